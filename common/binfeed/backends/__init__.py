@@ -1,0 +1,1 @@
+"""Models, their export, and the runtimes that run them."""

@@ -1,0 +1,1 @@
+"""The batch set on disk: plan, write, resume, read, check."""

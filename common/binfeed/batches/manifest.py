@@ -1,0 +1,64 @@
+"""The two files that make a set finished: samples.jsonl, then manifest.json."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from binfeed.batches.format import MANIFEST, SAMPLES, Contents, Record, load_metadata, new_checksum, parsing
+from binfeed.files import write_json, write_lines
+
+
+@dataclass(frozen=True)
+class Manifest:
+    contents: Contents
+    samples_checksum: str
+    identity: str
+
+
+def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> None:
+    samples_checksum = new_checksum()
+
+    def lines() -> Iterator[str]:
+        for record in records:
+            line = json.dumps({"source": record.source, "label": record.label})
+            samples_checksum.update(f"{line}\n".encode())
+            yield line
+
+    write_lines(folder / SAMPLES, lines())
+    stored = contents.to_json() | {
+        "samples_checksum": samples_checksum.hexdigest(),
+        "identity": _identity(contents, samples_checksum.hexdigest()),
+        "written_by": f"binfeed {version('binfeed')}",
+    }
+    write_json(folder / MANIFEST, stored)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    stored = load_metadata(folder / MANIFEST)
+    with parsing(folder / MANIFEST):
+        manifest = Manifest(Contents.from_json(stored), stored["samples_checksum"], stored["identity"])
+        if manifest.identity != _identity(manifest.contents, manifest.samples_checksum):
+            raise ValueError("its tensor type, rows and checksums do not add up to its identity")
+    return manifest
+
+
+def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None]]:
+    """Each sample's source and label, in order."""
+    with parsing(folder / SAMPLES):
+        data = (folder / SAMPLES).read_bytes()
+        if new_checksum(data).hexdigest() != manifest.samples_checksum:
+            raise ValueError("its checksum is not the manifest's")
+        samples = [(sample["source"], sample["label"]) for sample in map(json.loads, data.splitlines())]
+        if len(samples) != sum(file.rows for file in manifest.contents.files):
+            raise ValueError("it does not have a line for each row of the batches")
+    return samples
+
+
+def _identity(contents: Contents, samples_checksum: str) -> str:
+    """Two sets with one identity hold the same tensors and labels, wherever and whenever they were made."""
+    settings = contents.settings
+    batches = [(file.rows, file.checksum) for file in contents.files]
+    facts = [settings.dtype, settings.sample_shape, settings.layout, samples_checksum, batches]
+    return new_checksum(json.dumps(facts).encode()).hexdigest()

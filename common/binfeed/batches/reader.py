@@ -1,0 +1,146 @@
+"""Reads a finished batch set."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.check import REPAIR, WRONG_CHECKSUM, size_fault
+from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
+from binfeed.batches.manifest import Manifest, read_manifest, read_samples
+from binfeed.errors import BinfeedError
+from binfeed.text import counted, reason_table
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Real samples only: `data` is [rows, *sample_shape], and `labels` is int64 [rows] or None."""
+
+    data: NDArray[Any]
+    labels: NDArray[np.int64] | None
+    sources: tuple[str, ...]
+
+
+class BatchSet:
+    """A finished batch set, from `open_batches`. It is a sequence of its batches, memory-mapped."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._files = manifest.contents.files
+        self._settings = settings = manifest.contents.settings
+        self.path: Path = path
+        self.identity: str = manifest.identity
+        self.batch_size: int = settings.batch_size
+        self.sample_count: int = sum(file.rows for file in self._files)
+        self.sample_shape: tuple[int, ...] = settings.sample_shape
+        self.dtype: np.dtype[Any] = np.dtype(settings.dtype)
+        self.layout: str = settings.layout
+        self.recipe: Mapping[str, Any] = settings.recipe
+        self.class_names: tuple[str, ...] = settings.class_names
+        self.demo: bool = settings.demo
+        self.skipped: Mapping[str, str] = {left.source: left.reason for left in manifest.contents.skipped}
+
+    @cached_property
+    def _samples(self) -> list[tuple[str, int | None]]:
+        return read_samples(self.path, self._manifest)
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """Where each sample came from, within its dataset."""
+        return tuple(source for source, _ in self._samples)
+
+    @cached_property
+    def labels(self) -> NDArray[np.int64] | None:
+        """Each sample's class, or None for a set without labels."""
+        labels = [label for _, label in self._samples]
+        return None if None in labels else np.array(labels, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, index: int) -> Batch:
+        """One file's samples, memory-mapped and read-only. Its checksum is not checked."""
+        file = self._files[index]
+        shape = (file.rows, *self.sample_shape)
+        data = np.memmap(self.path / file.name, self._settings.stored_dtype, mode="r", shape=shape)
+        return self._batch(data, first=index % len(self) * self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self[index] for index in range(len(self)))
+
+    def read(self, batch_size: int | None = None) -> Iterator[Batch]:
+        """Every sample in order, in fresh arrays of `batch_size` rows; the last may be short.
+
+        A file's checksum is checked as its last row is read.
+        """
+        size = self.batch_size if batch_size is None else batch_size
+        if size < 1:
+            raise ValueError(f"batch_size must be at least 1, not {size}")
+        first = filled = 0
+        data = self._empty(size, first)
+        for file in self._files:
+            checksum = new_checksum()
+            with (self.path / file.name).open("rb") as stream:
+                unread = file.rows
+                while unread:
+                    rows = data[filled : filled + unread]
+                    checksum.update(rows.data.cast("B")[: stream.readinto(rows.data)])
+                    filled += len(rows)
+                    unread -= len(rows)
+                    if not unread:
+                        checksum.update(stream.read())
+                        self._require_checksum(file, checksum.hexdigest())
+                    if filled == len(data):
+                        yield self._batch(data, first)
+                        first, filled = first + filled, 0
+                        data = self._empty(size, first)
+
+    def _empty(self, size: int, first: int) -> NDArray[Any]:
+        rows = min(size, self.sample_count - first)
+        return np.empty((rows, *self.sample_shape), self._settings.stored_dtype)
+
+    def _require_checksum(self, file: BatchFile, checksum: str) -> None:
+        if checksum != file.checksum:
+            raise BinfeedError(f"{self.path / file.name} is damaged: {WRONG_CHECKSUM}. {REPAIR}")
+
+    def _batch(self, data: NDArray[Any], first: int) -> Batch:
+        rows = slice(first, first + len(data))
+        return Batch(data, None if self.labels is None else self.labels[rows], self.sources[rows])
+
+
+def is_batch_set(path: Path) -> bool:
+    """Whether a set, finished or not, lies at `path`."""
+    return (path / METADATA).is_dir()
+
+
+def finished_manifest(folder: Path) -> Manifest:
+    """The manifest of the set at `folder`, or an error that says what lies there instead."""
+    if not folder.exists():
+        raise BinfeedError(f"{folder} does not exist. Give the folder that a preprocess command wrote.")
+    if not is_batch_set(folder):
+        raise BinfeedError(
+            f"{folder} is not a batch set: it has no {METADATA} folder. Make one with a preprocess command; "
+            "when you copy a set, copy that hidden folder too."
+        )
+    if not (folder / MANIFEST).exists():
+        raise BinfeedError(f"{folder} is unfinished. Repeat the command that made it, and it will resume.")
+    return read_manifest(folder)
+
+
+def open_batches(path: str | PathLike[str]) -> BatchSet:
+    """Open a finished batch set. Raises BinfeedError if it is unfinished, or a file is missing or cut short."""
+    folder = Path(path)
+    manifest = finished_manifest(folder)
+    settings = manifest.contents.settings
+    faults = [
+        (file.name, fault) for file in manifest.contents.files if (fault := size_fault(folder, settings, file))
+    ]
+    if faults:
+        heading = f"{folder} has {counted(len(faults), 'bad file')}:"
+        raise BinfeedError(f"{heading}\n{reason_table(faults)}\n{REPAIR}")
+    return BatchSet(folder, manifest)

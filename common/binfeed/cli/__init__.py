@@ -1,0 +1,1 @@
+"""What the scripts share: the `binfeed` command, error handling, options and summaries."""

@@ -1,0 +1,1 @@
+"""Accuracy, timing and the run folder that records them."""

@@ -1,0 +1,73 @@
+"""Files that appear whole or not at all, and the folder for caches."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from binfeed.errors import BinfeedError, describe_os_error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an operating system error into one that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise BinfeedError(f"Cannot write {path}: {describe_os_error(error)}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden path to write to, which becomes `path` when the block ends well."""
+    draft = path.with_name(f".binfeed-{os.urandom(6).hex()}.draft")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write a UTF-8 text file atomically. Undecodable bytes in file names are written back as they were."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_lines(path, [json.dumps(value, indent=1, allow_nan=False)])
+
+
+def cache_folder(name: str) -> Path:
+    """A writable cache folder: in $BINFEED_CACHE, else the user's cache, else the temporary folder."""
+    if chosen := os.environ.get("BINFEED_CACHE"):
+        folder = Path(chosen, name)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "binfeed", name)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    folder = _private_temporary_folder() / name
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _private_temporary_folder() -> Path:
+    """Caches hold compiled code, so a folder that another user could have prepared is not used."""
+    folder = Path(tempfile.gettempdir(), f"binfeed-{os.getuid()}")
+    with writing(folder):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise BinfeedError(f"Others can write to {folder}. Set BINFEED_CACHE to a folder of your own.")
+    return folder

@@ -1,0 +1,1 @@
+"""One sample in, one tensor out."""

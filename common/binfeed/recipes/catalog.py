@@ -1,0 +1,73 @@
+"""Recipes by name: the built-in ones, and any timm model's."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from binfeed.errors import BinfeedError, UsageError
+from binfeed.extras import require_extra
+from binfeed.recipes.image import ImageRecipe
+
+TIMM_PREFIX = "timm:"
+
+BUILT_IN = {
+    recipe.name: recipe
+    for recipe in (
+        ImageRecipe(name="volo", model="volo_d1_224.sail_in1k", crop=0.96),
+        ImageRecipe(name="resnet50", model="resnet50.a1_in1k", crop=0.95),
+        ImageRecipe(name="resnet18", model="resnet18.a1_in1k", crop=0.95),
+    )
+}
+
+
+def find_recipe(name: str) -> ImageRecipe:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name.startswith(TIMM_PREFIX):
+        return timm_recipe(name.removeprefix(TIMM_PREFIX))
+    raise UsageError(f"There is no recipe {name!r}. Use {', '.join(BUILT_IN)}, or timm:NAME for a timm model.")
+
+
+def timm_recipe(model: str) -> ImageRecipe:
+    """The recipe of a timm model. Its `model` is the full name, with the tag of the weights.
+
+    Needs no download, and no torch where the recipe is built in.
+    """
+    for recipe in BUILT_IN.values():
+        if recipe.model and model in (recipe.model, recipe.model.partition(".")[0]):
+            return recipe
+    require_extra("timm", f"The timm model {model}")
+    import timm
+
+    try:
+        config = timm.models.get_pretrained_cfg(model)
+    except RuntimeError:  # a known architecture with an unknown tag
+        config = None
+    if config is None and not (timm.is_model(model) and "." not in model):
+        names = [*timm.list_models(), *timm.list_pretrained()]
+        close = difflib.get_close_matches(model, names, n=3)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "timm.list_pretrained() lists them."
+        raise BinfeedError(f"timm has no model {model!r}. {hint}")
+    if config is None:
+        return recipe_from_timm_config(model, timm.models.PretrainedCfg().to_dict())
+    full_name = f"{config.architecture}.{config.tag}" if config.tag else model
+    return recipe_from_timm_config(full_name, config.to_dict())
+
+
+def recipe_from_timm_config(model: str, pretrained_config: Mapping[str, Any]) -> ImageRecipe:
+    import timm.data
+
+    config = timm.data.resolve_data_config(pretrained_cfg=dict(pretrained_config))
+    channels, height, width = config["input_size"]
+    if channels != 3:
+        raise BinfeedError(f"{model} takes {channels} channels, and recipes make 3. Choose a colour model.")
+    return ImageRecipe(
+        name=TIMM_PREFIX + model,
+        model=model,
+        size=(height, width),
+        crop=float(config["crop_pct"]),
+        crop_mode=config["crop_mode"],
+        interpolation=config["interpolation"],
+        mean=tuple(map(float, config["mean"])),
+        std=tuple(map(float, config["std"])),
+    )

@@ -1,0 +1,1 @@
+"""One click script per task. Each is also a subcommand of `binfeed`."""
