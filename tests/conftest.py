@@ -1,0 +1,62 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from binfeed.cli.main import main
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_TEST_DATA = Path(os.environ["BINFEED_TEST_DATA"]).resolve() if os.environ.get("BINFEED_TEST_DATA") else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BINFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_working_folder(tmp_path, monkeypatch):
+    """Some commands write to the current folder by default."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Call the binfeed command in this process. It must succeed, or with `ok=False` must not."""
+
+    def invoke(*args, ok=True, env=None):
+        result = CliRunner().invoke(main, list(map(str, args)), env=env, catch_exceptions=False)
+        assert (result.exit_code == 0) == ok, result.output
+        return result
+
+    return invoke
+
+
+def _real_data(name):
+    if _TEST_DATA is None:
+        pytest.skip("needs real data: set BINFEED_TEST_DATA, as docs/development.md describes")
+    assert (_TEST_DATA / name).is_dir(), f"BINFEED_TEST_DATA has no {name} folder"
+    return _TEST_DATA / name
+
+
+@pytest.fixture(scope="session")
+def photos():
+    return _real_data("photos")
+
+
+@pytest.fixture(scope="session")
+def pngsuite():
+    return _real_data("pngsuite")
+
+
+@pytest.fixture(scope="session")
+def videos():
+    return _real_data("videos")
