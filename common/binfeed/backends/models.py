@@ -1,0 +1,117 @@
+"""A model by name: an ONNX file, or a timm model with its weights."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from binfeed.backends.hub import WeightsUnavailableError, fetch_weights
+from binfeed.backends.onnx_file import read_onnx_file
+from binfeed.errors import BinfeedError, UsageError
+from binfeed.extras import require_extra
+from binfeed.files import cache_folder, write_json
+from binfeed.recipes.catalog import BUILT_IN, TIMM_PREFIX, timm_recipe
+from binfeed.recipes.image import ImageRecipe
+
+__all__ = ["Model", "WeightsUnavailableError", "cache_key", "find_model", "names_a_file"]
+
+_MODEL_SUFFIXES = {".onnx", ".ort", ".engine", ".pt", ".pth", ".tar", ".bin", ".safetensors"}
+_USUAL_HUB_FILES = ["model.safetensors", "pytorch_model.bin"]
+
+
+@dataclass(frozen=True)
+class Model:
+    """`name` is the path of an ONNX file, or timm's full name.
+
+    `sha256` is that of the ONNX file with its external data, or of the weights file. For untrained
+    weights it is a hash of what decides them. A timm model has at most one of `checkpoint` and `hub_file`.
+    """
+
+    name: str
+    recipe: ImageRecipe | None
+    untrained: bool
+    sha256: str
+    onnx_file: Path | None = None
+    checkpoint: Path | None = None
+    hub_file: Path | None = None
+
+
+def names_a_file(name: str) -> bool:
+    """A folder that happens to bear a timm model's name does not hide that model."""
+    return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in _MODEL_SUFFIXES
+
+
+def find_model(name: str, *, checkpoint: Path | None = None, untrained: bool = False) -> Model:
+    """Downloads hub weights that are not yet cached, and exports nothing."""
+    if checkpoint is not None and untrained:
+        raise UsageError("--checkpoint gives weights and --untrained does without. Pass only one of them.")
+    if names_a_file(name):
+        if checkpoint is not None or untrained:
+            raise UsageError(
+                f"--checkpoint and --untrained go with a timm model's name, and {name} is a file."
+            )
+        file = read_onnx_file(Path(name))
+        sha256 = _sha256([file.path, *file.external_data])
+        return Model(name, file.recipe, file.untrained, sha256, onnx_file=file.path)
+
+    name = name.removeprefix(TIMM_PREFIX)
+    require_extra("timm", f"The timm model {name}")
+    if checkpoint is not None and not checkpoint.is_file():
+        cause = "is not a file" if checkpoint.exists() else "does not exist"
+        raise BinfeedError(f"The checkpoint {checkpoint} {cause}. Give a PyTorch or safetensors file.")
+    recipe, hub_id, hub_files = _timm_entry(name)
+    name = recipe.model or name
+    if untrained:
+        return Model(name, recipe, True, cache_key(name, "untrained"))
+    if checkpoint is not None:
+        return Model(name, recipe, False, _sha256([checkpoint]), checkpoint=checkpoint)
+    if not hub_id:
+        raise WeightsUnavailableError(name, "timm has none on the Hugging Face Hub")
+    hub_file = fetch_weights(name, hub_id, hub_files)
+    return Model(name, recipe, False, _sha256([hub_file]), hub_file=hub_file)
+
+
+def cache_key(*parts: str) -> str:
+    """A hash of `parts` and the versions of the libraries that build and export models."""
+    versions = [version(library) for library in ("binfeed", "torch", "timm", "onnx", "onnxscript")]
+    return hashlib.sha256(json.dumps([*parts, *versions]).encode()).hexdigest()
+
+
+def _timm_entry(name: str) -> tuple[ImageRecipe, str | None, list[str]]:
+    """A model's recipe, hub repository and weights files. Remembered, since asking timm imports torch."""
+    memo = cache_folder("models") / f"{cache_key(name)[:16]}.json"
+    with suppress(OSError, ValueError, TypeError, AttributeError, BinfeedError):
+        stored, hub_id, hub_files = json.loads(memo.read_bytes())
+        if recipe := ImageRecipe.from_json(stored):
+            return recipe, hub_id, hub_files
+    recipe = timm_recipe(name)
+    if recipe in BUILT_IN.values():
+        return recipe, f"timm/{recipe.model}", _USUAL_HUB_FILES
+    import timm
+
+    config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    hub_files = _hub_files(config.hf_hub_filename)
+    write_json(memo, [recipe.to_json(), config.hf_hub_id, hub_files])
+    return recipe, config.hf_hub_id, hub_files
+
+
+def _hub_files(named: str | None) -> list[str]:
+    """As timm does, prefer the safetensors twin of a pickled file."""
+    if named is None:
+        return _USUAL_HUB_FILES
+    if not named.endswith(".bin"):
+        return [named]
+    return [named.replace("pytorch_model", "model").removesuffix(".bin") + ".safetensors", named]
+
+
+def _sha256(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
