@@ -1,0 +1,115 @@
+"""Labels images by the folder they are in."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from binfeed.batches.format import Record
+from binfeed.datasets.dataset import Dataset
+from binfeed.datasets.imagenet import imagenet_wnids, is_wnid
+from binfeed.datasets.layout import Outline, outline_of, refuse_splits, refuse_wrapper
+from binfeed.datasets.tree import ImageTree, walk_images
+from binfeed.errors import BinfeedError
+from binfeed.progress import note, warn
+from binfeed.text import counted, printable, shell_word, some_names
+
+ClassMap = Literal["auto", "folders"]
+
+
+def list_image_folder(root: Path, *, class_map: ClassMap = "auto") -> Dataset:
+    """The images under `root`, each labelled by its outermost folder, or unlabelled if there are no folders.
+
+    With "auto", WordNet ids get their ImageNet-1k indices. Otherwise the folders count from 0.
+    """
+    tree = walk_images(root)
+    if tree.demo:
+        note(
+            "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
+            "Use your own data for an accuracy that means something."
+        )
+    outline = outline_of({image.source.rpartition("/")[0] for image in tree.images})
+    if not outline:
+        note(f"{printable(root)} has no class folders, so the set has no labels and gives no accuracy.")
+        return Dataset(root, tree.images, (), tree.ignored, tree.demo)
+
+    refuse_splits(root, outline)
+    strays = [image.source for image in tree.images if "/" not in image.source]
+    empty = [name for name in tree.folders if name not in outline]
+    if class_map == "auto" and any(map(is_wnid, outline)):
+        class_names = imagenet_wnids()
+        labels = _imagenet_labels(root, list(outline))
+    else:
+        class_names = tuple(outline)
+        labels = _labels_in_order(tree, outline, strays, empty)
+    if strays:
+        warn(f"Left out {counted(len(strays), 'image')} outside the class folders: {some_names(strays)}.")
+    if empty:
+        warn(f"Left out {counted(len(empty), 'folder')} without images: {some_names(empty)}.")
+
+    records = [
+        Record(source, labels[source.partition("/")[0]], size, mtime_ns)
+        for source, _, size, mtime_ns in tree.images
+        if "/" in source
+    ]
+    ignored = {**tree.ignored, "stray image": len(strays), "empty folder": len(empty)}
+    return Dataset(root, records, class_names, {what: n for what, n in ignored.items() if n}, tree.demo)
+
+
+def _imagenet_labels(root: Path, classes: Sequence[str]) -> dict[str, int]:
+    indices = {wnid: index for index, wnid in enumerate(imagenet_wnids())}
+    if others := [name for name in classes if name.lower() not in indices]:
+        raise BinfeedError(
+            f"{printable(root)} has folders named by WordNet id, but these are not classes of ImageNet-1k: "
+            f"{some_names(others)}. Move them out, or pass --class-map folders to number the folders from 0."
+        )
+    labels = {name: indices[name.lower()] for name in classes}
+    if list(labels.values()) != list(range(len(classes))):
+        note(
+            f"The folders are WordNet ids, so the labels are their ImageNet-1k indices "
+            f"({some_names(list(labels.values()))}). --class-map folders numbers them from 0 instead."
+        )
+    return labels
+
+
+def _labels_in_order(
+    tree: ImageTree, outline: Outline, strays: Sequence[str], empty: Sequence[str]
+) -> dict[str, int]:
+    """Here a label depends on every folder before it, so what is a class must not be in doubt."""
+    root = printable(tree.root)
+    if strays:
+        raise BinfeedError(
+            f"{root} has {counted(len(strays), 'image')} outside its class folders: {some_names(strays)}. "
+            "As a class, that would shift every label. Move each into a class folder, or out of the dataset."
+        )
+    refuse_wrapper(tree.root, outline)
+    before_last_class = set(tree.folders[: tree.folders.index(next(reversed(outline)))])
+    if shifting := [name for name in empty if name in before_last_class]:
+        raise BinfeedError(
+            f"{root} has {counted(len(shifting), 'folder')} without images: {some_names(shifting)}. Later "
+            "labels depend on whether that is a class. Add its images, or move it out of the dataset."
+        )
+    labels = {name: index for index, name in enumerate(outline)}
+    _warn_of_surprises(tree.root, outline, labels)
+    return labels
+
+
+def _warn_of_surprises(root: Path, outline: Outline, labels: dict[str, int]) -> None:
+    classes = list(labels)
+    if len(classes) == 1:
+        warn(
+            f"There is one class, so every label is 0. If {printable(classes[0])} is not a class, "
+            f"give {shell_word(root / classes[0])} instead."
+        )
+    if all(name.isdecimal() for name in classes) and (
+        renumbered := [f"{name} is {label}" for name, label in labels.items() if int(name) != label]
+    ):
+        warn(f"Labels count the folders from 0, and differ from their names: {some_names(renumbered)}.")
+    for label, (ours, theirs) in enumerate(zip(classes, sorted(classes), strict=True)):
+        if ours != theirs:
+            warn(
+                f"Labels follow timm's order of folders, where {label} is {printable(ours)}. In "
+                f"torchvision's it is {printable(theirs)}: a model trained in that order would score wrongly."
+            )
+            break
+    if divided := [name for name, inside in outline.items() if len(inside) > 1]:
+        warn(f"Labels come from the outermost folders, and these hold several: {some_names(divided)}.")

@@ -1,0 +1,163 @@
+"""Finds the image files under a folder. Knows nothing of labels, and opens no file."""
+
+import errno
+import os
+import stat
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from binfeed.batches.format import METADATA, Record
+from binfeed.datasets.order import natural_key
+from binfeed.errors import BinfeedError, describe_os_error
+from binfeed.progress import warn
+from binfeed.text import counted, printable, some_names
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+DEMO_MARKER = ".binfeed-demo.txt"
+
+_SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "lost+found", "$recycle.bin", "system volume information"}
+# What binfeed writes may lie inside the dataset, and a run holds a picture.
+_OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.jsonl"}}
+
+
+@dataclass(frozen=True)
+class ImageTree:
+    """`images` are unlabelled, in timm's order. `folders` are those directly in `root`, even if empty."""
+
+    root: Path
+    images: Sequence[Record]
+    folders: Sequence[str]
+    ignored: Mapping[str, int]
+    demo: bool
+
+
+class _Folder(NamedTuple):
+    prefix: str  # its path under the root, ready for a name to be added
+    ancestors: frozenset[tuple[int, int]]
+
+
+def walk_images(root: Path) -> ImageTree:
+    """Every image file under `root`, of which there must be one. Follows links."""
+    if not root.is_dir():
+        fault = "is not a folder" if root.exists() else "does not exist"
+        raise BinfeedError(
+            f"{printable(root)} {fault}. Give a folder of images, and unpack an archive first."
+        )
+    walk = _Walk(root)
+    if not walk.images:
+        found = ", ".join(counted(count, phrase) for phrase, count in walk.ignored.items())
+        raise BinfeedError(
+            f"{printable(root)} holds no images{f' (only {found})' if found else ''}. "
+            f"Give a folder of {', '.join(IMAGE_SUFFIXES)} files."
+        )
+    if walk.dead_links:
+        warn(
+            f"Left out {counted(len(walk.dead_links), 'broken link')}: {some_names(sorted(walk.dead_links))}."
+        )
+    if walk.repeats:
+        warn(
+            f"Links lead to one folder twice, so its images count twice: {some_names(sorted(walk.repeats))}."
+        )
+    walk.images.sort(key=lambda image: natural_key(image.source))
+    folders = sorted(walk.top_folders - (walk.output_holders - walk.image_holders), key=natural_key)
+    return ImageTree(root, walk.images, folders, dict(sorted(walk.ignored.items())), walk.demo)
+
+
+class _Walk:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.images: list[Record] = []
+        self.ignored: Counter[str] = Counter()
+        self.top_folders: set[str] = set()
+        self.image_holders: set[str] = set()
+        self.output_holders: set[str] = set()
+        self.dead_links: list[str] = []
+        self.repeats: list[str] = []
+        self.demo = False
+        self._first_seen: dict[tuple[int, int], str] = {}
+        # A link to a folder above the root is a loop too, and is not worth walking to find out.
+        above = frozenset(_identity(parent) for parent in root.resolve().parents)
+        self._waiting = [_Folder("", above)]
+        while self._waiting:
+            self._visit(self._waiting.pop())
+
+    def _visit(self, folder: _Folder) -> None:
+        path = self.root / folder.prefix
+        try:
+            identity = _identity(path)
+            if identity in folder.ancestors:
+                raise self._loop(folder.prefix)
+            with os.scandir(path) as listing:
+                entries = list(listing)
+        except OSError as error:
+            raise BinfeedError(f"Cannot list {printable(path)}: {describe_os_error(error)}") from error
+        if self._is_own_output(folder.prefix, {entry.name for entry in entries}):
+            return
+        images_before = len(self.images)
+        ancestors = folder.ancestors | {identity}
+        for entry in entries:
+            self._add(entry, folder.prefix, ancestors)
+        if len(self.images) > images_before:
+            self.image_holders.add(folder.prefix.partition("/")[0])
+            if (first := self._first_seen.setdefault(identity, folder.prefix)) != folder.prefix:
+                self.repeats.append(" = ".join(sorted((first, folder.prefix))))
+
+    def _is_own_output(self, prefix: str, names: set[str]) -> bool:
+        for phrase, telltales in _OWN_OUTPUTS.items():
+            if telltales <= names:
+                if not prefix:
+                    raise BinfeedError(f"{printable(self.root)} is a {phrase}. Give a folder of images.")
+                self.ignored[phrase] += 1
+                self.output_holders.add(prefix.partition("/")[0])
+                return True
+        return False
+
+    def _add(self, entry: os.DirEntry[str], prefix: str, ancestors: frozenset[tuple[int, int]]) -> None:
+        source = prefix + entry.name
+        name = entry.name.lower()
+        if source == DEMO_MARKER:
+            self.demo = True
+            return
+        if name.startswith(".") or name in _SYSTEM_NAMES:
+            self.ignored["hidden or system file"] += 1
+            return
+        try:
+            status = entry.stat()
+        except OSError as error:
+            self._add_unreachable(source, error)
+            return
+        if stat.S_ISREG(status.st_mode) and name.endswith(IMAGE_SUFFIXES):
+            self.images.append(Record(source, None, status.st_size, status.st_mtime_ns))
+        elif stat.S_ISDIR(status.st_mode):
+            self._waiting.append(_Folder(f"{source}/", ancestors))
+            if not prefix:
+                self.top_folders.add(source)
+        else:
+            self.ignored["other file"] += 1
+
+    def _add_unreachable(self, source: str, error: OSError) -> None:
+        if source.lower().endswith(IMAGE_SUFFIXES):
+            # Still a sample, so that reading it reports it as broken.
+            self.images.append(Record(source, None, 0, 0))
+        elif error.errno == errno.ELOOP:
+            raise self._loop(source) from error
+        elif error.errno in (errno.ENOENT, errno.ENOTDIR):
+            self.ignored["broken link"] += 1
+            self.dead_links.append(source)
+            if "/" not in source and "." not in source:
+                self.top_folders.add(source)  # perhaps a class, on a disk that is not mounted
+        else:
+            path = printable(self.root / source)
+            raise BinfeedError(f"Cannot list {path}: {describe_os_error(error)}") from error
+
+    def _loop(self, source: str) -> BinfeedError:
+        path = printable(self.root / source)
+        return BinfeedError(f"{path} is a link loop: it leads back to where it lies. Remove the link.")
+
+
+def _identity(folder: Path) -> tuple[int, int]:
+    status = folder.stat()
+    return status.st_dev, status.st_ino
