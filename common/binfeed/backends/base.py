@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.backends.quiet import first_line
 from binfeed.errors import BinfeedError
 from binfeed.text import tensor_type
 
@@ -52,3 +53,10 @@ class Backend(Protocol):
     def run(self, batch: NDArray[Any]) -> NDArray[Any]:
         """Host to host, and finished when it returns. The result, [rows, ...], is a fresh array."""
         ...
+
+
+def run_failure(info: BackendInfo, batch: NDArray[Any], error: Exception) -> BinfeedError:
+    return BinfeedError(
+        f"{info.name} on {info.device} failed on {tensor_type(batch.dtype, batch.shape)}: "
+        f"{first_line(error)}. Try a smaller batch, or check that the model takes this shape."
+    )

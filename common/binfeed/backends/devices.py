@@ -1,0 +1,73 @@
+"""The hardware at hand, found without importing a runtime."""
+
+import ctypes
+import platform
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from binfeed.errors import BinfeedError, UsageError
+from binfeed.execution import usable_cores
+from binfeed.text import counted
+
+_CUDA_DRIVER = "libcuda.so.1"
+_CUDA_SUCCESS = 0
+
+
+class DeviceUnavailableError(BinfeedError):
+    """A backend cannot use a device."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """`gpu` is CUDA's index, or None for the CPU."""
+
+    gpu: int | None = None
+
+    def __str__(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+    def hardware_name(self) -> str:
+        """Fails where the device is not there."""
+        if self.gpu is None:
+            return f"{_cpu_name()}, {counted(usable_cores(), 'thread')}"
+        names = gpu_names()
+        if self.gpu >= len(names):
+            raise DeviceUnavailableError(
+                f"There is no device {self}: CUDA sees {counted(len(names), 'GPU')} here. "
+                "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or pass --device cpu."
+            )
+        return names[self.gpu]
+
+
+def parse_device(text: str) -> Device:
+    match = re.fullmatch(r"cpu|(cuda)(?::([0-9]{1,4}))?", text.strip().lower())
+    if match is None:
+        raise UsageError(f"There is no device {text!r}. Use cpu, cuda or cuda:N.")
+    return Device(int(match[2] or 0)) if match[1] else Device()
+
+
+def gpu_names() -> list[str]:
+    """The GPUs that the CUDA driver offers this process, in its order."""
+    try:
+        driver = ctypes.CDLL(_CUDA_DRIVER)
+    except OSError:
+        return []
+    count = ctypes.c_int()
+    if driver.cuInit(0) != _CUDA_SUCCESS or driver.cuDeviceGetCount(ctypes.byref(count)) != _CUDA_SUCCESS:
+        return []
+    names = []
+    for index in range(count.value):
+        handle, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+        if driver.cuDeviceGet(ctypes.byref(handle), index) == _CUDA_SUCCESS:
+            driver.cuDeviceGetName(name, len(name), handle)
+        names.append(name.value.decode(errors="replace") or "unknown GPU")
+    return names
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        if match := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return " ".join(match[1].split())
+    return platform.machine() or "unknown CPU"

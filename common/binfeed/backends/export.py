@@ -1,0 +1,121 @@
+"""A torch module to one checked ONNX file."""
+
+import io
+import json
+from collections.abc import Mapping
+from contextlib import closing, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from binfeed.backends import onnx_file
+from binfeed.backends.base import TensorSpec
+from binfeed.backends.devices import Device
+from binfeed.backends.fold import fold_as_conv_transpose
+from binfeed.backends.models import Model
+from binfeed.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
+from binfeed.backends.quiet import first_line, no_library_logs
+from binfeed.backends.timm_module import build_module
+from binfeed.errors import BinfeedError
+from binfeed.files import replacing
+from binfeed.progress import note, warn
+from binfeed.text import byte_size
+
+OPSET = 18
+CHECKED_BATCH_SIZES = (1, 3)  # neither is the traced one
+TOLERANCE = 1e-3  # of the largest output
+
+_TRACED_BATCH_SIZE = 2  # a batch of 1 would be frozen into the graph
+_LARGEST_WEIGHTS = 2_100_000_000  # a protobuf ends at 2 GiB
+_USE_TORCH = "To bench it all the same, pass --backend torch."
+
+
+@dataclass(frozen=True)
+class ExportCheck:
+    """`difference` is the largest one from torch, as a share of the largest output."""
+
+    input: TensorSpec
+    output_shape: tuple[int, ...]
+    difference: float
+
+
+def export_timm_model(model: Model, path: Path) -> ExportCheck:
+    """`path` appears only once the file has passed its check."""
+    assert model.recipe is not None, "every timm model has one"
+    metadata = {
+        onnx_file.MODEL_KEY: model.name,
+        onnx_file.RECIPE_KEY: json.dumps(model.recipe.to_json()),
+        onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
+        onnx_file.WEIGHTS_KEY: model.sha256,
+    }
+    with replacing(path) as draft:
+        draft.touch()  # a folder that can't be written to fails now, not after the export
+        module = build_module(model)
+        note(f"Exporting {model.name} to ONNX.")
+        draft.write_bytes(trace(model.name, module, model.recipe.sample_shape, metadata))
+        return check_export(model.name, module, draft, model.recipe.sample_shape)
+
+
+def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mapping[str, str]) -> bytes:
+    """The module as a serialised ONNX model with a dynamic batch."""
+    weight_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
+    if weight_bytes > _LARGEST_WEIGHTS:
+        raise BinfeedError(
+            f"{name} has {byte_size(weight_bytes)} of weights, and one ONNX file holds "
+            f"{byte_size(_LARGEST_WEIGHTS)}. {_USE_TORCH}"
+        )
+    import_onnxruntime()  # before the exporter can, with telemetry on
+    try:
+        with no_library_logs(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(
+                module,
+                (torch.zeros(_TRACED_BATCH_SIZE, *sample_shape),),
+                dynamo=True,
+                opset_version=OPSET,
+                input_names=["input"],
+                output_names=["logits"],
+                dynamic_shapes=({0: "batch"},),
+                custom_translation_table={torch.ops.aten.col2im.default: fold_as_conv_transpose},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise BinfeedError(f"PyTorch cannot export {name} to ONNX: {cause}. {_USE_TORCH}") from error
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this installation
+    program.model.metadata_props.update(metadata)
+    return bytes(program.model_proto.SerializeToString())
+
+
+def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ...]) -> ExportCheck:
+    """Reopen the file in ONNX Runtime, and hold it against the module on seeded noise."""
+    random = np.random.default_rng(0)
+    worst = 0.0
+    with closing(OnnxRuntimeBackend(path, Device())) as backend:
+        if backend.input.shape[0] is not None:
+            raise BinfeedError(f"The export of {name} is fixed to {backend.input}. {_USE_TORCH}")
+        for batch_size in CHECKED_BATCH_SIZES:
+            batch = random.standard_normal((batch_size, *sample_shape), dtype=np.float32)
+            # Pooling makes plain noise look alike, so each sample gets colours of its own.
+            batch += random.standard_normal((batch_size, sample_shape[0]) + (1,) * (batch.ndim - 2))
+            with torch.inference_mode():
+                expected = module(torch.from_numpy(batch)).numpy()
+            if not np.isfinite(expected).all():
+                raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
+            actual = backend.run(batch)
+            peak = float(np.abs(expected).max()) or 1.0
+            same_shape = actual.shape == expected.shape
+            difference = float(np.abs(actual - expected).max()) / peak if same_shape else np.inf
+            if not difference <= TOLERANCE:
+                raise BinfeedError(
+                    f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
+                    f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), so it was not kept. "
+                    + _USE_TORCH
+                )
+            worst = max(worst, difference)
+        if np.ptp(expected, axis=0).max() <= TOLERANCE * peak:
+            warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
+        return ExportCheck(backend.input, expected.shape[1:], worst)

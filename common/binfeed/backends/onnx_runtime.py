@@ -1,0 +1,129 @@
+"""The `onnxruntime` backend."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.backends.base import BackendInfo, TensorSpec, run_failure
+from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.onnx_file import read_onnx_file
+from binfeed.backends.quiet import first_line, no_library_logs
+from binfeed.errors import BinfeedError
+from binfeed.execution import usable_cores
+from binfeed.progress import note
+from binfeed.text import counted, some_names, tensor_type
+
+_CUDA = "CUDAExecutionProvider"
+_ONLY_FATAL_LOGS = 4  # errors arrive as exceptions
+_FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
+_DTYPES = _FLOATS | {
+    f"tensor({sign}int{bits})": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+def import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
+    import onnxruntime
+
+    return onnxruntime
+
+
+def require_provider(device: Device) -> None:
+    if device.gpu is not None and _CUDA not in import_onnxruntime().get_available_providers():
+        raise DeviceUnavailableError(
+            "This build of ONNX Runtime has no CUDA support. "
+            "Run: pip uninstall onnxruntime && pip install onnxruntime-gpu"
+        )
+
+
+class OnnxRuntimeBackend:
+    def __init__(self, path: Path, device: Device) -> None:
+        weight_type = read_onnx_file(path).weight_type
+        device_name = device.hardware_name()
+        self._session = _open_session(path, device)
+        self.input = _only_input(path, self._session.get_inputs())
+        self._outputs = [_scores_output(path, self._session.get_outputs())]
+        precision = weight_type or str(self.input.dtype)
+        if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
+            precision += " (TF32 allowed)"
+        versions = {"onnxruntime": import_onnxruntime().__version__}
+        self.info = BackendInfo("onnxruntime", str(device), device_name, precision, versions)
+        self._checked: tuple[object, ...] = ()
+
+    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
+        if (batch.shape, batch.dtype) != self._checked:  # a timing loop repeats one shape
+            self.input.check(batch)
+            self._checked = (batch.shape, batch.dtype)
+        try:
+            output: NDArray[Any] = self._session.run(self._outputs, {self.input.name: batch})[0]
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise run_failure(self.info, batch, error) from error
+        if output.shape[:1] != batch.shape[:1]:
+            raise BinfeedError(
+                f"The model gave {tensor_type(output.dtype, output.shape)} for a batch of {len(batch)}, "
+                "not a row for each sample. Export it with the batch as the first dimension of its output."
+            )
+        return output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
+
+    def close(self) -> None:
+        del self._session
+
+
+def _open_session(path: Path, device: Device) -> Any:
+    require_provider(device)
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    options.log_severity_level = _ONLY_FATAL_LOGS
+    provider: object = "CPUExecutionProvider"
+    if device.gpu is not None:
+        provider = (_CUDA, {"device_id": device.gpu})
+        if hasattr(onnxruntime, "preload_dlls"):  # from 1.21: finds the CUDA libraries that pip installed
+            onnxruntime.preload_dlls()
+    try:
+        with no_library_logs():
+            session = onnxruntime.InferenceSession(str(path), options, [provider], enable_fallback=False)
+    except Exception as error:
+        raise BinfeedError(
+            f"ONNX Runtime {onnxruntime.__version__} cannot load {path} on {device}: {first_line(error)}. "
+            "Export the model again, or upgrade ONNX Runtime."
+        ) from error
+    session.disable_fallback()  # older versions ignore the argument above
+    # A provider whose libraries are missing is dropped with no more than a log line.
+    if device.gpu is not None and _CUDA not in session.get_providers():
+        raise DeviceUnavailableError(
+            f"ONNX Runtime could not start CUDA on {device}. "
+            "Install the CUDA and cuDNN versions that its build needs, or pass --device cpu."
+        )
+    return session
+
+
+def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:
+    if len(inputs) != 1:
+        names = f" ({some_names([each.name for each in inputs])})" if inputs else ""
+        raise BinfeedError(
+            f"{path} has {counted(len(inputs), 'input')}{names}, and a batch set feeds one. "
+            "Export it with the batch as its only input."
+        )
+    name, kind, shape = inputs[0].name, inputs[0].type, inputs[0].shape
+    if kind not in _DTYPES or not shape:
+        raise BinfeedError(
+            f"The input {name} of {path} is a {kind}{'' if shape else ' of no stated shape'}. "
+            "Export it to take a batch of floats or integers, with the batch as the first dimension."
+        )
+    sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in shape)
+    return TensorSpec(name, np.dtype(_DTYPES[kind]), sizes)
+
+
+def _scores_output(path: Path, outputs: list[Any]) -> str:
+    """The first float output: exports from TensorFlow often put the class's index before the scores."""
+    usable = [each for each in outputs if each.type in _FLOATS] or [e for e in outputs if e.type in _DTYPES]
+    if not usable:
+        raise BinfeedError(f"{path} has no output of floats or integers. Export it to give class scores.")
+    if len(outputs) > 1:
+        names = some_names([each.name for each in outputs])
+        note(f"{path} has {len(outputs)} outputs ({names}). Using {usable[0].name}.")
+    return str(usable[0].name)

@@ -1,0 +1,68 @@
+"""The `torch` backend: a timm model in eager mode."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from numpy.typing import NDArray
+
+from binfeed.backends.base import BackendInfo, TensorSpec, run_failure
+from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.models import Model
+from binfeed.backends.quiet import first_line, no_library_logs
+from binfeed.backends.timm_module import build_module
+from binfeed.errors import BinfeedError
+from binfeed.execution import usable_cores
+
+
+class TorchBackend:
+    def __init__(self, model: Model, device: Device) -> None:
+        assert model.recipe is not None, "every timm model has one"
+        device_name = device.hardware_name()
+        precision = "float32"
+        versions = {"torch": str(torch.__version__), "timm": timm.__version__}
+        if device.gpu is not None:
+            _require_cuda(device)
+            versions["cuda"] = str(torch.version.cuda)
+            if torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32:
+                precision += " (TF32 allowed)"
+        self.info = BackendInfo("torch", str(device), device_name, precision, versions)
+        self.input = TensorSpec("input", np.dtype(np.float32), (None, *model.recipe.sample_shape))
+        self._device = torch.device(str(device))
+        module = build_module(model)
+        try:
+            self._module = module.to(self._device)
+        except RuntimeError as error:
+            raise BinfeedError(
+                f"Cannot put {model.name} on {device}: {first_line(error)}. Free the GPU, or pass --device cpu."
+            ) from error
+        self._threads_before = torch.get_num_threads()
+        torch.set_num_threads(usable_cores())
+        # Batches may be mapped read-only, and no timm model writes to its input.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
+    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
+        self.input.check(batch)
+        try:
+            with torch.inference_mode():
+                on_device = torch.from_numpy(np.ascontiguousarray(batch)).to(self._device)
+                output: NDArray[Any] = self._module(on_device).cpu().numpy()  # the copy waits for the GPU
+        except RuntimeError as error:
+            raise run_failure(self.info, batch, error) from error
+        return output
+
+    def close(self) -> None:
+        del self._module
+        torch.set_num_threads(self._threads_before)
+
+
+def _require_cuda(device: Device) -> None:
+    with no_library_logs():
+        available = torch.cuda.is_available()
+    if not available:
+        raise DeviceUnavailableError(
+            f"PyTorch {torch.__version__} cannot use {device}. "
+            "Install a CUDA build of it that suits the driver, or pass --device cpu."
+        )

@@ -1,0 +1,47 @@
+"""A timm model to a checked ONNX file."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from binfeed.backends.models import Model, find_model, names_a_file
+from binfeed.backends.onnx_file import MODEL_KEY, read_onnx_file
+from binfeed.errors import BinfeedError, UsageError
+
+if TYPE_CHECKING:
+    from binfeed.backends.export import ExportCheck
+
+
+@dataclass(frozen=True)
+class Exported:
+    model: Model
+    check: "ExportCheck"
+    file_bytes: int
+
+
+def export_model(name: str, out: Path, *, checkpoint: Path | None, untrained: bool) -> Exported:
+    if names_a_file(name):
+        raise UsageError(
+            f"{name} is a path. Name a timm model, such as resnet50.a1_in1k, and pass weights as --checkpoint."
+        )
+    if out.suffix.lower() != ".onnx":
+        raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
+    _refuse_foreign_file(out)
+    model = find_model(name, checkpoint=checkpoint, untrained=untrained)
+    from binfeed.backends.export import export_timm_model  # imports torch, so after the quick refusals
+
+    check = export_timm_model(model, out)
+    return Exported(model, check, out.stat().st_size)
+
+
+def _refuse_foreign_file(out: Path) -> None:
+    if not os.path.lexists(out):
+        return
+    with suppress(BinfeedError):
+        if MODEL_KEY in read_onnx_file(out).metadata:
+            return
+    raise BinfeedError(
+        f"{out} exists, and is not a model that binfeed exported. Move it, or choose another -o."
+    )
