@@ -1,0 +1,24 @@
+"""Click callbacks that check the values of bench's options."""
+
+import click
+
+_LARGEST_BATCH = 65_536
+_LONGEST_BUDGET_S = 3_600
+
+
+def parse_batch_sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    if text is None:
+        return ()
+    try:
+        sizes = tuple(int(word) for word in text.replace(",", " ").split())
+    except ValueError:
+        sizes = ()
+    if not sizes or not all(1 <= size <= _LARGEST_BATCH for size in sizes):
+        raise click.BadParameter(f"{text!r}. Give whole numbers from 1 to {_LARGEST_BATCH}, such as 1,8,64.")
+    return sizes
+
+
+def check_time_budget(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+    if not 0 <= seconds <= _LONGEST_BUDGET_S:  # unlike click.FloatRange, this refuses "nan"
+        raise click.BadParameter(f"{seconds:g}. Give 0 to {_LONGEST_BUDGET_S} seconds.")
+    return seconds

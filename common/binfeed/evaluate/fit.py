@@ -1,0 +1,121 @@
+"""Whether a batch set is what a model expects."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.backends.base import TensorSpec
+from binfeed.backends.models import Model
+from binfeed.batches.reader import BatchSet
+from binfeed.errors import BinfeedError
+from binfeed.recipes.image import ImageRecipe
+from binfeed.text import byte_size, tensor_type
+
+_PIXEL_TOLERANCE = 0.05  # grey levels: forgives rounded constants, and no real difference
+_BATCHES_IN_MEMORY = 4
+_GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "exif")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`mismatches` spoil the accuracy, and were let through. `notes` are worth a line."""
+
+    mismatches: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mismatch: bool) -> Fit:
+    """Raise BinfeedError if the set does not fit the model, whose input is `takes`."""
+    _require_tensor(batch_set, model, takes)
+    made, expected = ImageRecipe.from_json(batch_set.recipe), model.recipe
+    if made is None or expected is None:
+        lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
+        return Fit(notes=[f"{lacking} recipe, so normalisation and channel order cannot be checked."])
+    mismatches = []
+    if made.channel_order != expected.channel_order:
+        mismatches.append(_both("channel order", made.channel_order.upper(), expected.channel_order.upper()))
+    if not _same_normalisation(made, expected):
+        mismatches.append(_both("normalisation", _normalisation(made), _normalisation(expected)))
+    if mismatches and not allow_mismatch:
+        raise _misfit(batch_set, model, mismatches, f"{_remake(model)}, or pass --allow-mismatch.")
+    differences = [
+        f"{name.replace('_', ' ')} {getattr(made, name)} (the model's: {getattr(expected, name)})"
+        for name in _GEOMETRY
+        if getattr(made, name) != getattr(expected, name)
+    ]
+    notes = [f"The set was made with {', '.join(differences)}, which may move the accuracy a little."]
+    return Fit(mismatches, notes if differences else [])
+
+
+def choose_batch_sizes(asked: Sequence[int], default: int, model: Model, takes: TensorSpec) -> list[int]:
+    """The sizes asked for, else the model's own if that is fixed, else `default`."""
+    fixed = takes.shape[0] if takes.shape else None
+    if refused := [str(size) for size in asked if fixed not in (None, size)]:
+        raise BinfeedError(
+            f"{model.name} has a fixed batch size of {fixed}, so it cannot run at {', '.join(refused)}. "
+            "Leave --batch-size out, or export the model with a dynamic batch."
+        )
+    return list(dict.fromkeys(asked)) or [fixed or default]
+
+
+def require_memory(batch_set: BatchSet, batch_size: int) -> None:
+    needed = batch_size * math.prod(batch_set.sample_shape) * batch_set.dtype.itemsize
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed * _BATCHES_IN_MEMORY > memory:
+        raise BinfeedError(
+            f"A batch of {batch_size:,} takes {byte_size(needed)}, more than a quarter of this machine's "
+            f"{byte_size(memory)} of memory. Use a smaller --batch-size."
+        )
+
+
+def _require_tensor(batch_set: BatchSet, model: Model, takes: TensorSpec) -> None:
+    held, wanted = batch_set.sample_shape, takes.shape[1:]
+    shape_fits = len(held) == len(wanted) and all(w in (None, h) for h, w in zip(held, wanted, strict=True))
+    faults = [
+        name for name, fits in (("shape", shape_fits), ("type", batch_set.dtype == takes.dtype)) if not fits
+    ]
+    if faults:
+        has = tensor_type(batch_set.dtype, ("N", *held))
+        expects = tensor_type(takes.dtype, ("N", *(side or "any" for side in wanted)))
+        way_out = (
+            "Preprocess again with the --size, --layout and --dtype that the model takes, or change --model."
+        )
+        raise _misfit(batch_set, model, [_both(" and ".join(faults), has, expects)], way_out)
+
+
+def _same_normalisation(made: ImageRecipe, expected: ImageRecipe) -> bool:
+    """Compared by effect: scale 255 with a mean of 0.5 is scale 1 with a mean of 127.5."""
+    if made.dtype == "uint8":  # plain pixels, for a model that normalises them itself
+        return True
+    grey_level = 1 / (expected.scale * np.array(expected.std))
+    return bool(
+        (abs(_black_and_white(made) - _black_and_white(expected)) <= _PIXEL_TOLERANCE * grey_level).all()
+    )
+
+
+def _black_and_white(recipe: ImageRecipe) -> NDArray[np.float64]:
+    pixels = np.array([[0], [255]], np.float64)
+    return np.asarray((pixels / recipe.scale - recipe.mean) / recipe.std, np.float64)
+
+
+def _normalisation(recipe: ImageRecipe) -> str:
+    mean, std = (",".join(f"{value:g}" for value in values) for values in (recipe.mean, recipe.std))
+    return f"--scale {recipe.scale:g} --mean {mean} --std {std}"
+
+
+def _remake(model: Model) -> str:
+    known = model.recipe.model if model.recipe else None
+    return f"Preprocess again with {f'--recipe timm:{known}' if known else 'what the model expects'}"
+
+
+def _both(what: str, has: str, expects: str) -> str:
+    return f"{what}: the set has {has}, and the model expects {expects}"
+
+
+def _misfit(batch_set: BatchSet, model: Model, faults: Sequence[str], way_out: str) -> BinfeedError:
+    lines = [f"{batch_set.path} does not fit {model.name}:", *(f"  {fault}" for fault in faults), way_out]
+    return BinfeedError("\n".join(lines))

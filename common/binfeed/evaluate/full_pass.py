@@ -1,0 +1,104 @@
+"""Runs a model over every real sample of a set, in memory that does not grow with the set."""
+
+import os
+import queue
+import shutil
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.format import dtype_to_descr, write_array_header_1_0
+from numpy.typing import NDArray
+
+from binfeed.backends.base import Backend
+from binfeed.batches.reader import BatchSet
+from binfeed.errors import BinfeedError
+from binfeed.evaluate.scoring import score_vectors
+from binfeed.files import writing
+from binfeed.progress import progress
+from binfeed.text import byte_size, tensor_type
+
+Item = TypeVar("Item")
+
+
+def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The same items, each fetched on another thread while the one before it is in use."""
+    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+    fetched: queue.SimpleQueue[tuple[Item] | BaseException] = queue.SimpleQueue()
+
+    def fetch() -> None:
+        try:
+            while wanted.get():
+                fetched.put((next(items),))
+        except BaseException as error:
+            fetched.put(error)
+
+    # A daemon, so that Ctrl-C does not wait for a read from a dead network mount.
+    threading.Thread(target=fetch, daemon=True).start()
+    try:
+        wanted.put(True)
+        while not isinstance(outcome := fetched.get(), StopIteration):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            wanted.put(True)
+            yield outcome[0]
+    finally:
+        wanted.put(False)
+
+
+def save_scores(
+    backend: Backend, batch_set: BatchSet, batch_size: int, path: Path, like: NDArray[Any]
+) -> NDArray[Any]:
+    """Write each real sample's scores to the .npy file `path`, and return them memory-mapped.
+
+    `like` is one sample's scores, whose type and width all must share.
+    """
+    _require_space(path, batch_set.sample_count * like.nbytes)
+    shape = (batch_set.sample_count, like.size)
+    header = {"descr": dtype_to_descr(like.dtype), "fortran_order": False, "shape": shape}
+    with writing(path):
+        file = path.open("wb", buffering=0)
+        write_array_header_1_0(file, header)
+    with (
+        file,
+        closing(read_ahead(batch_set.read(batch_size))) as batches,
+        progress(f"Batch size {batch_size}", batch_set.sample_count, "samples") as advance,
+    ):
+        for batch in batches:
+            scores = _real_scores(backend, batch.data, like)
+            with writing(path):
+                unwritten = memoryview(scores.tobytes())
+                while unwritten:
+                    unwritten = unwritten[file.write(unwritten) :]
+            advance(len(scores))
+        with writing(path):
+            os.fsync(file.fileno())
+    saved: NDArray[Any] = np.load(path, mmap_mode="r")
+    return saved
+
+
+def _real_scores(backend: Backend, data: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    real_rows = len(data)
+    rows = backend.input.shape[0] or real_rows
+    if rows > real_rows:
+        data = np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
+    output = backend.run(data)
+    scores = score_vectors(output, rows)
+    if scores is None or scores.shape[1] != like.size or scores.dtype != like.dtype:
+        raise BinfeedError(
+            f"The model answered a batch of {rows:,} with {tensor_type(output.dtype, output.shape)}, not "
+            f"{tensor_type(like.dtype, (rows, like.size))}. Export it so that only the batch axis varies."
+        )
+    return scores[:real_rows]
+
+
+def _require_space(path: Path, needed: int) -> None:
+    free = shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise BinfeedError(
+            f"The model's outputs take {byte_size(needed)} at each batch size, and the run's disk has "
+            f"{byte_size(free)} free. Free some space, or give -o a folder on another disk."
+        )

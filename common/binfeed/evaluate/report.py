@@ -1,0 +1,103 @@
+"""A run in words, for the terminal, report.md and report.png alike."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from binfeed.evaluate.run import Result, Run
+from binfeed.evaluate.run_reader import FIGURE
+from binfeed.evaluate.timing import calls_needed
+from binfeed.text import counted, markdown_text, printable
+
+HEADINGS = ("batch", "top-1", "top-5", "samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
+
+_ABSENT = "-"
+_UNSTABLE = "~"
+
+
+def model_title(run: Run) -> str:
+    return run.model.name + (" (untrained)" if run.model.untrained else "")
+
+
+def runtime_title(run: Run) -> str:
+    named = run.device_name not in ("", run.device)
+    return f"{run.backend} on {run.device}{f' ({run.device_name})' if named else ''}, {run.precision}"
+
+
+def set_title(run: Run) -> str:
+    skipped = f", {run.batch_set.skipped:,} skipped" if run.batch_set.skipped else ""
+    return f"{run.batch_set.path} ({counted(run.batch_set.samples, 'sample')}{skipped})"
+
+
+def figure_text(value: float | None) -> str:
+    """At least three significant digits, and never an exponent."""
+    if value is None:
+        return _ABSENT
+    decimals = sum(value < limit for limit in (100, 10, 1, 0.1))
+    return f"{value:,.{decimals}f}"
+
+
+def table_row(result: Result) -> list[str]:
+    """The cells under HEADINGS."""
+    latency = result.latency_ms
+    percentiles = (latency.p50, latency.p90, latency.p99) if latency else (None, None, None)
+    return [
+        str(result.batch_size),
+        *(_ABSENT if share is None else f"{share:.2%}" for share in (result.top1, result.top5)),
+        (_UNSTABLE if latency and latency.unstable else "") + figure_text(result.throughput),
+        *map(figure_text, percentiles),
+        f"{latency.calls:,}" if latency else _ABSENT,
+    ]
+
+
+def table_legend(run: Run) -> list[str]:
+    latencies = [result.latency_ms for result in run.results if result.latency_ms]
+    legend = []
+    if any(latency.p99 is None for latency in latencies):
+        legend.append(
+            f"p90 needs {calls_needed(90)} calls and p99 {calls_needed(99)}: --time-budget buys more."
+        )
+    if any(latency.unstable for latency in latencies):
+        legend.append(f"{_UNSTABLE} marks unstable timings.")
+    return legend
+
+
+def caveats(run: Run) -> list[str]:
+    """What nobody should read the figures without."""
+    lines = [f"Mismatch allowed in {mismatch}." for mismatch in run.mismatches]
+    if run.no_accuracy_reason:
+        lines.append(f"No accuracy: {run.no_accuracy_reason}.")
+    if run.batch_set.demo:
+        lines.append("Only a demonstration: these are sample photos, and their labels are model-labelled.")
+    return lines
+
+
+def markdown_report(run: Run) -> Iterator[str]:
+    yield f"# {markdown_text(model_title(run))}\n"
+    yield f"Ran with {markdown_text(runtime_title(run))}, over {markdown_text(set_title(run))}.\n"
+    for caveat in caveats(run):
+        yield f"**{markdown_text(caveat)}**\n"
+    yield from _table(HEADINGS, "--:", [table_row(result) for result in run.results])
+    if legend := table_legend(run):
+        yield markdown_text(" ".join(legend)) + "\n"
+    yield f"![The results against batch size]({FIGURE})\n"
+    for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
+        if remarks:
+            yield f"## {heading}\n"
+            yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
+    yield "## Record\n"
+    record = [
+        ("Made", run.created),
+        ("Model SHA-256", run.model.sha256 or "unknown"),
+        ("Batch set identity", run.batch_set.identity),
+        ("Recipe", str(run.batch_set.recipe.get("name", "unnamed"))),
+        *run.versions.items(),
+    ]
+    yield from _table(("What", "Value"), "---", record)
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", run.command))])
+    yield f"To repeat it:\n\n{fence}sh\n{printable(run.command)}\n{fence}"
+
+
+def _table(headings: Sequence[str], rule: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    for cells in (headings, [rule] * len(headings), *rows):
+        yield f"| {' | '.join(map(markdown_text, cells))} |"
+    yield ""

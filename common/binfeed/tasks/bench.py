@@ -1,0 +1,124 @@
+"""bench: a batch set or an image folder, and a model, to a run."""
+
+import shlex
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+
+import numpy as np
+
+from binfeed.backends.base import BackendInfo, TensorSpec
+from binfeed.backends.choose import open_backend
+from binfeed.backends.models import Model
+from binfeed.batches.reader import BatchSet
+from binfeed.evaluate.fit import check_fit, choose_batch_sizes, require_memory
+from binfeed.evaluate.measure import Bench, Remarks, plan_scoring
+from binfeed.evaluate.run import ModelFacts, Run, SetFacts
+from binfeed.evaluate.run_writer import drafting_run
+from binfeed.tasks.bench_inputs import (
+    FOLDER_BATCH_SIZE,
+    BenchOptions,
+    choose_model,
+    folder_recipe,
+    open_set,
+    preprocess_folder,
+    run_folder,
+)
+from binfeed.text import counted, some_names
+
+
+@dataclass(frozen=True)
+class Benched:
+    run: Run
+    folder: Path
+
+
+def bench(source: Path, options: BenchOptions) -> Benched:
+    """Refuses what it can before the slow steps: export, preprocessing, and the model's calls."""
+    remarks = Remarks()
+    batch_set = open_set(source)
+    model = choose_model(batch_set, options, remarks)
+    if batch_set is None:
+        folder_recipe(source, model)
+    elif model.onnx_file is None and model.recipe:  # a timm model's input is known without exporting it
+        takes = TensorSpec("input", np.dtype(model.recipe.dtype), (None, *model.recipe.sample_shape))
+        check_fit(batch_set, model, takes, allow_mismatch=options.allow_mismatch)
+    folder = run_folder(source, model, options)
+    with ExitStack() as stack:
+        draft = stack.enter_context(drafting_run(folder))
+        backend = stack.enter_context(open_backend(model, backend=options.backend, device=options.device))
+        default_size = FOLDER_BATCH_SIZE if batch_set is None else batch_set.batch_size
+        batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend.input)
+        if batch_set is None:
+            batch_set = preprocess_folder(source, model, options.work_dir)
+        fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
+        require_memory(batch_set, max(batch_sizes))
+        for line in (*fit.notes, *_skipped_note(batch_set)):
+            remarks.note(line)
+        scoring = plan_scoring(backend, batch_set, remarks, untrained=model.untrained)
+        results = Bench(backend, batch_set, scoring, draft, remarks).measure(
+            batch_sizes, options.time_budget_s
+        )
+        info = backend.info
+        run = Run(
+            model=ModelFacts(name=model.name, sha256=model.sha256, untrained=model.untrained),
+            backend=info.name,
+            device=info.device,
+            device_name=info.device_name,
+            precision=info.precision,
+            versions={"binfeed": version("binfeed"), "python": python_version(), **info.versions},
+            batch_set=_set_facts(batch_set),
+            command=_command(source, model, info, batch_sizes, options),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            results=results,
+            no_accuracy_reason=scoring.no_accuracy_reason,
+            label_offset=scoring.label_offset,
+            mismatches=fit.mismatches,
+            notes=remarks.notes,
+            warnings=remarks.warnings,
+        )
+        draft.publish(run, batch_set.sources, batch_set.labels)
+    return Benched(run, folder)
+
+
+def _skipped_note(batch_set: BatchSet) -> list[str]:
+    skipped = list(batch_set.skipped)
+    count = counted(len(skipped), "sample")
+    return [f"The figures leave out {count} that the set skipped: {some_names(skipped)}."] if skipped else []
+
+
+def _set_facts(batch_set: BatchSet) -> SetFacts:
+    return SetFacts(
+        path=str(batch_set.path),
+        identity=batch_set.identity,
+        samples=batch_set.sample_count,
+        skipped=len(batch_set.skipped),
+        demo=batch_set.demo,
+        recipe=dict(batch_set.recipe),
+    )
+
+
+def _command(
+    source: Path, model: Model, info: BackendInfo, batch_sizes: list[int], options: BenchOptions
+) -> str:
+    """The command that repeats the run, with every choice that was left to bench spelt out."""
+    words = ["binfeed", "bench", str(source), "--model", model.name]
+    if options.checkpoint:
+        words += ["--checkpoint", str(options.checkpoint)]
+    if model.untrained and model.onnx_file is None:
+        words.append("--untrained")
+    words += [
+        "--backend",
+        info.name,
+        "--device",
+        info.device,
+        "--batch-size",
+        ",".join(map(str, batch_sizes)),
+    ]
+    words += ["--time-budget", f"{options.time_budget_s:g}"]
+    if options.allow_mismatch:
+        words.append("--allow-mismatch")
+    return shlex.join(words)

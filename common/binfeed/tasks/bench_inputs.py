@@ -1,0 +1,103 @@
+"""What bench works on: its options, the set, the model, and the folders that it writes."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from binfeed.backends.choose import BackendName
+from binfeed.backends.models import Model, WeightsUnavailableError, find_model
+from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
+from binfeed.errors import BinfeedError
+from binfeed.evaluate.measure import Remarks
+from binfeed.progress import note
+from binfeed.recipes.image import ImageRecipe
+
+DEFAULT_MODEL = "resnet50.a1_in1k"
+FOLDER_BATCH_SIZE = 16
+
+_LONGEST_NAME_PART = 48
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions:
+    model: str | None
+    checkpoint: Path | None
+    untrained: bool
+    backend: BackendName
+    device: str | None
+    batch_sizes: tuple[int, ...]
+    time_budget_s: float
+    allow_mismatch: bool
+    out: Path | None
+    work_dir: Path
+
+
+def open_set(source: Path) -> BatchSet | None:
+    """The batch set at `source`, or None for what should be a folder of images."""
+    if not source.is_dir():
+        cause = "is not a folder" if source.exists() else "does not exist"
+        raise BinfeedError(f"{source} {cause}. Give a batch set, or a folder of images.")
+    # Batch files without their hidden metadata get the reader's advice, not "no images".
+    return open_batches(source) if is_batch_set(source) or (source / "test_0.bin").exists() else None
+
+
+def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> Model:
+    """The model asked for; else the set's own or the default, which alone may go without its weights."""
+    if options.model is not None:
+        return find_model(options.model, checkpoint=options.checkpoint, untrained=options.untrained)
+    recipe = None if batch_set is None else ImageRecipe.from_json(batch_set.recipe)
+    name = (recipe and recipe.model) or DEFAULT_MODEL
+    try:
+        return find_model(name, checkpoint=options.checkpoint, untrained=options.untrained)
+    except WeightsUnavailableError as error:
+        remarks.warn(f"{error}\nMeanwhile {name} is timed untrained, and no accuracy is reported.")
+        return find_model(name, untrained=True)
+
+
+def folder_recipe(source: Path, model: Model) -> ImageRecipe:
+    if model.recipe is None:
+        raise BinfeedError(
+            f"{source} is not a batch set, and {model.name} stores no recipe to make one with. "
+            "Run preprocess-images with the model's settings, then bench the set that it writes."
+        )
+    return model.recipe
+
+
+def preprocess_folder(source: Path, model: Model, work_dir: Path) -> BatchSet:
+    """The images as a set of bench's own, which is kept, and made again when they change."""
+    from binfeed.batches.writer import WriteOptions
+    from binfeed.tasks.preprocess_images import preprocess_images
+
+    recipe = folder_recipe(source, model)
+    out = work_dir / "batches" / _name(source.resolve().name, recipe.name.removeprefix("timm:"))
+    options = WriteOptions(existing="refresh")
+    written = preprocess_images(
+        source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, options=options
+    ).written
+    if written.files_written:
+        note(f"Preprocessed {source} into {out}, with the recipe {recipe.name}.")
+    return written.batch_set
+
+
+def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
+    """-o, or a name made of what was asked for, so that only a repeat of a run replaces it."""
+    folder = options.out or options.work_dir / "runs" / _name(
+        source.resolve().name,
+        model.onnx_file.name if model.onnx_file else model.name,
+        options.checkpoint.stem if options.checkpoint else None,
+        "untrained" if model.untrained else None,
+        None if options.backend == "auto" else options.backend,
+        options.device,
+    )
+    if Path(os.path.realpath(folder)).is_relative_to(source.resolve()):
+        raise BinfeedError(
+            f"The run would be written to {folder}, inside {source}, where it would be taken for input. "
+            f"Give {'-o' if options.out else '--work-dir'} a folder outside it."
+        )
+    return folder
+
+
+def _name(*parts: str | None) -> str:
+    plain = (re.sub(r"[^\w.-]+", "_", part).strip(".-") for part in parts if part)
+    return "-".join(part.encode()[:_LONGEST_NAME_PART].decode(errors="ignore") for part in plain if part)

@@ -1,0 +1,61 @@
+"""Measure a model's accuracy and speed on a batch set or a folder of images."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.bench_options import check_time_budget, parse_batch_sizes
+from binfeed.cli.command import Command, say
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command(cls=Command, help=__doc__)
+@click.argument("source", metavar="SET", type=_PATH)
+@click.option(
+    "--model", show_default="the set's own, else resnet50.a1_in1k", help="An ONNX file or a timm name."
+)
+@click.option(
+    "--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model, in place of the hub's."
+)
+@click.option("--untrained", is_flag=True, help="Time the timm model with random weights. Gives no accuracy.")
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "onnxruntime", "torch"]),
+    default="auto",
+    help="What runs the model. One that you name never falls back.",
+)
+@click.option("--device", show_default="CUDA if it works, else the CPU", help="cpu, cuda or cuda:N.")
+@click.option(
+    "--batch-size",
+    "batch_sizes",
+    callback=parse_batch_sizes,
+    metavar="N[,N...]",
+    show_default="the set's",
+    help="Such as 1,8,64.",
+)
+@click.option(
+    "--time-budget",
+    "time_budget_s",
+    callback=check_time_budget,
+    metavar="SECONDS",
+    default=5.0,
+    help="For timing each batch size.",
+)
+@click.option("--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs.")
+@click.option(
+    "-o", "--out", type=_PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
+)
+@click.option("--work-dir", type=_PATH, default="out", help="Where runs and an image folder's batches go.")
+def main(source: Path, **options: Any) -> None:
+    from binfeed.cli.bench_summary import run_summary
+    from binfeed.tasks.bench import bench
+    from binfeed.tasks.bench_inputs import BenchOptions
+
+    benched = bench(source, BenchOptions(**options))
+    say(run_summary(benched.run, benched.folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from binfeed.errors import BinfeedError
+from binfeed.evaluate.report import markdown_report
+from binfeed.evaluate.run import Latency, ModelFacts, Result, Run, SetFacts
+from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.run_writer import drafting_run
+from tests.support.sets import snapshot
+
+SOURCES = ("a/1.jpg", "b/caf\udce9\n.jpg")
+LATENCY = Latency(p50=2.0, p90=None, p99=None, mean=2.0, min=1.0, max=3.0, calls=5, unstable=True)
+RUN = Run(
+    model=ModelFacts(name="net.onnx", sha256="ab", untrained=False),
+    backend="onnxruntime",
+    device="cpu",
+    device_name="Some CPU",
+    precision="float32",
+    versions={"binfeed": "1"},
+    batch_set=SetFacts(path="set", identity="cd", samples=2, skipped=0, demo=False, recipe={"size": [1, 2]}),
+    command="binfeed bench set",
+    created="2026-01-01T00:00:00+00:00",
+    results=[Result(batch_size=4, samples=2, top1=0.5, top5=1.0, throughput=2000.0, latency_ms=LATENCY)],
+)
+
+
+def publish(folder, run=RUN):
+    with drafting_run(folder) as draft:
+        for result in run.results:
+            np.save(draft.outputs_path(result.batch_size), np.eye(2, 3))
+        draft.publish(run, SOURCES, np.array([0, 2]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    return snapshot(publish(tmp_path_factory.mktemp("runs") / "run"))
+
+
+@pytest.fixture
+def folder(tmp_path, published):
+    (tmp_path / "run/outputs").mkdir(parents=True)
+    for name, content in published.items():
+        (tmp_path / "run" / name).write_bytes(content)
+    return tmp_path / "run"
+
+
+def test_a_run_reads_back_as_written(folder, published):
+    assert set(published) == {"report.json", "report.md", "report.png", "samples.jsonl", "outputs/bs4.npy"}
+    stored = read_run(folder)
+    assert (stored.run, stored.sources, stored.labels.tolist()) == (RUN, SOURCES, [0, 2])
+    assert np.array_equal(stored.outputs[4], np.eye(2, 3))
+
+
+def test_a_run_needs_no_timings(tmp_path):
+    untimed = replace(RUN, results=[replace(RUN.results[0], throughput=None, latency_ms=None)])
+    assert read_run(publish(tmp_path / "run", untimed)).run == untimed
+
+
+def test_only_the_earlier_runs_own_files_are_replaced(folder, published):
+    for name in ("notes.txt", "outputs/mine.npy"):
+        (folder / name).write_text("mine")
+    publish(folder, replace(RUN, results=[replace(RUN.results[0], batch_size=8)]))
+    expected = set(published) - {"outputs/bs4.npy"} | {"outputs/bs8.npy", "notes.txt", "outputs/mine.npy"}
+    assert set(snapshot(folder)) == expected
+    assert list(read_run(folder).outputs) == [8]
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "report.md", "report.json"])
+def test_a_folder_of_other_files_is_refused(tmp_path, name):
+    (tmp_path / name).write_text('{"format": 1, "results": []}')
+    with pytest.raises(BinfeedError, match=f"holds {name}, and is not a run"):
+        publish(tmp_path)
+    assert os.listdir(tmp_path) == [name]
+
+
+def test_the_current_folder_can_be_the_run():
+    assert read_run(publish(Path())).run == RUN
+
+
+@pytest.mark.parametrize("name", ["run", "new"])
+def test_an_interrupted_run_changes_nothing(folder, published, name):
+    with pytest.raises(KeyboardInterrupt), drafting_run(folder.with_name(name)):
+        raise KeyboardInterrupt
+    assert os.listdir(folder.parent) == ["run"]
+    assert snapshot(folder) == published
+
+
+def test_what_a_killed_run_left_is_cleared(folder, published):
+    (folder / ".binfeed-draft/outputs").mkdir(parents=True)
+    (folder / ".binfeed-draft/outputs/bs9.npy").touch()
+    (folder / "report.json").rename(folder / ".binfeed-swapping")
+    with pytest.raises(BinfeedError, match="is not a run"):
+        read_run(folder)
+    assert snapshot(publish(folder)) == published
+
+
+def test_two_commands_cannot_write_one_run(tmp_path):
+    with drafting_run(tmp_path / "run") as first:
+        with pytest.raises(BinfeedError, match="Another binfeed is writing"):
+            publish(tmp_path / "run")
+        assert first.outputs_path(1).parent.is_dir()
+
+
+@pytest.mark.parametrize("name", ["report.json", "samples.jsonl", "outputs/bs4.npy"])
+def test_a_cut_or_missing_file_is_named(folder, published, name):
+    (folder / name).write_bytes(published[name][:-9])
+    with pytest.raises(BinfeedError, match=f"{name} is damaged"):
+        read_run(folder)
+    (folder / name).unlink()
+    with pytest.raises(BinfeedError, match=name):
+        read_run(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "format 2.*Upgrade binfeed"),
+        ({"format": "1"}, "damaged"),
+        ({"results": []}, "damaged: it has no results"),
+        ({"results": [{"batch_size": 4}]}, "damaged"),
+        ({"model": "net"}, "damaged: model cannot be 'net'"),
+        ({"label_offset": True}, "damaged: label_offset"),
+    ],
+)
+def test_a_newer_or_wrong_report_is_refused(folder, published, change, message):
+    (folder / "report.json").write_text(json.dumps(json.loads(published["report.json"]) | change))
+    with pytest.raises(BinfeedError, match=message):
+        read_run(folder)
+
+
+def test_unknown_keys_are_ignored(folder, published):
+    (folder / "report.json").write_text(json.dumps(json.loads(published["report.json"]) | {"later": 1}))
+    assert read_run(folder).run == RUN
+
+
+def test_names_stay_text(tmp_path):
+    name = "<b>$\\frac{$|[x](y)```\x1b\udce9\n# 模型.onnx"
+    run = replace(RUN, model=replace(RUN.model, name=name), command=f"binfeed bench {name}", notes=[name])
+    prose, command = "\n".join(markdown_report(run)).split("To repeat it:\n\n")
+    assert prose.count(r"\<b\>\$\\frac{\$\|\[x\](y)\`\`\`\\x1b\\udce9\\n\# 模型.onnx") == 2
+    assert command.split("\n")[::2] == ["````sh", "````"]
+    with Image.open(publish(tmp_path / "run", run) / "report.png") as figure:  # as maths, it would not parse
+        assert figure.width > 1000

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from binfeed.errors import BinfeedError
+from binfeed.evaluate.scoring import accuracy, label_offset, non_finite_fault, score_vectors
+
+
+@given(
+    st.integers(1, 30),
+    st.integers(2, 12),
+    st.sampled_from(["float32", "float16", "uint8"]),
+    st.integers(0, 99),
+)
+def test_accuracy_equals_a_stable_sort_even_with_many_ties(rows, width, dtype, seed):
+    rng = np.random.default_rng(seed)
+    scores, labels = rng.integers(0, 3, (rows, width)).astype(dtype), rng.integers(0, width, rows)
+    hits = np.argsort(-scores.astype(float), axis=1, kind="stable") == labels[:, None]
+    assert accuracy(scores, labels) == (hits[:, 0].mean(), hits[:, :5].any(axis=1).mean())
+
+
+def test_a_constant_output_is_right_only_for_the_lowest_classes():
+    assert accuracy(np.zeros((10, 10)), np.arange(10)) == (0.1, 0.5)
+
+
+def test_scores_larger_than_a_chunk_keep_their_rows():
+    scores = np.zeros((5, 1 << 21), np.float16)
+    scores[np.arange(5), [10, 11, 12, 13, 14]] = 1
+    assert accuracy(scores, np.array([10, 11, 12, 99, 14])).top1 == 0.8
+    scores[3, 7] = np.nan
+    assert "1 of 5 samples (d)" in non_finite_fault(scores, "abcde")
+
+
+@pytest.mark.parametrize("shape", [(4, 10), (4, 10, 1, 1), (4, 1, 10)])
+def test_axes_of_one_do_not_hide_a_score_vector(shape):
+    assert score_vectors(np.zeros(shape), 4).shape == (4, 10)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1), (4, 0), (4, 10, 3), (2, 10), ()])
+def test_other_outputs_are_not_score_vectors(shape):
+    assert score_vectors(np.zeros(shape), 4) is None
+
+
+@pytest.mark.parametrize(
+    ("width", "highest", "classes", "offset"),
+    [(1001, 999, 1000, 1), (1001, 5, 0, 1), (1001, 5, 1001, 0), (1001, 1000, 0, 0), (1000, 999, 1000, 0)],
+)
+def test_only_imagenet_gets_a_background_class(width, highest, classes, offset):
+    assert label_offset(width, np.array([0, highest]), classes) == offset
+
+
+@pytest.mark.parametrize("label", [-1, 10])
+def test_a_label_without_a_column_is_refused(label):
+    with pytest.raises(BinfeedError, match="only classes 0 to 9"):
+        label_offset(10, np.array([3, label]), 0)

@@ -1,0 +1,95 @@
+"""bench with real timm models."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from binfeed.evaluate.run_reader import read_run
+from binfeed.recipes.catalog import BUILT_IN
+from tests.support.sets import write_arrays
+
+MODEL = "resnet18.a1_in1k"
+
+
+@pytest.fixture(scope="module")
+def timm_alone(photos):
+    """Each photo's scores and label, from timm and torch with nothing of binfeed's."""
+    import timm
+    import torch
+
+    model = timm.create_model(MODEL, pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    indices = {wnid: index for index, wnid in enumerate(timm.data.ImageNetInfo().label_names())}
+    dataset = timm.data.ImageDataset(
+        str(photos), class_map=indices, transform=transform, input_img_mode="RGB"
+    )
+    with torch.inference_mode():
+        batches = [(model(images), labels) for images, labels in torch.utils.data.DataLoader(dataset, 20)]
+    return [torch.cat(parts).numpy() for parts in zip(*batches, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def work_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("work")
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_real_photos_score_as_with_timm_alone(run, photos, timm_alone, work_dir, backend):
+    options = ["--backend", backend, "--device", "cpu", "--batch-size", 7, "--time-budget", 0]
+    result = run("bench", photos, "--model", MODEL, *options, "--work-dir", work_dir, "-o", "run")
+    assert f"{backend} on cpu" in result.stdout
+    scores, labels = timm_alone
+    stored = read_run(Path("run"))
+    assert np.array_equal(stored.labels, labels)
+    assert np.array_equal(stored.outputs[7].argmax(axis=1), scores.argmax(axis=1))
+    hits = np.argsort(-scores)[:, :5] == labels[:, None]
+    (row,) = stored.run.results
+    assert (row.top1, row.top5) == (hits[:, 0].mean(), hits.any(axis=1).mean())
+    assert row.top1 > 0.5
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "no weights"))
+
+
+def one_sample(recipe, side=224):
+    write_arrays(Path("set"), np.ones((1, 3, side, side), np.float32), [0], batch_size=1, recipe=recipe)
+
+
+@pytest.mark.usefixtures("offline")
+@pytest.mark.parametrize(
+    ("recipe", "model"), [(BUILT_IN["resnet18"].to_json(), MODEL), ({"kind": "other"}, "resnet50.a1_in1k")]
+)
+def test_a_default_model_without_weights_is_timed_untrained(run, recipe, model):
+    one_sample(recipe)
+    result = run("bench", "set", "--backend", "torch", "--time-budget", 0)
+    assert "--checkpoint" in result.stderr
+    assert f"{model} (untrained)" in result.stdout
+    stored = read_run(Path(f"out/runs/set-{model}-untrained-torch")).run
+    assert (stored.model.untrained, stored.results[0].top1) == (True, None)
+    assert "--untrained" in stored.command
+
+
+@pytest.mark.usefixtures("offline")
+def test_a_named_model_without_weights_is_an_error(run):
+    one_sample(BUILT_IN["resnet18"].to_json())
+    assert "can't be downloaded" in run("bench", "set", "--model", MODEL, ok=False).stderr
+    assert not Path("out").exists()
+
+
+def test_a_misfit_or_an_unwritable_run_is_refused_before_any_export(run, tmp_path):
+    def refusal(*args):
+        env = {"BINFEED_CACHE": str(tmp_path / "cache")}
+        return run("bench", "set", "--model", MODEL, "--untrained", *args, ok=False, env=env).stderr
+
+    one_sample(BUILT_IN["resnet18"].to_json(), side=32)
+    assert "float32[N,3,32,32], and the model expects float32[N,3,224,224]" in refusal()
+    Path("set").rename("small")
+    one_sample(BUILT_IN["resnet18"].to_json())
+    assert "Cannot write" in refusal("-o", "small/test_0.bin/run")
+    assert not list(tmp_path.rglob("*.onnx"))
