@@ -61,6 +61,8 @@ def run_in_threads(
 
     ThreadPoolExecutor would not do: it waits at exit for a thread that hangs on a dead network mount.
     """
+    if workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}")
     waiting = iter(units)
     taking = threading.Lock()
     cancelled = threading.Event()

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from binfeed.errors import BinfeedError, describe_os_error
 
+_DRAFT = ".binfeed-{}.draft"
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -21,18 +23,36 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write to, which becomes `path` when the block ends well."""
-    draft = path.with_name(f".binfeed-{os.urandom(6).hex()}.draft")
+    """Yield a hidden path to write to, which becomes `path` when the block ends well. Links are followed."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise BinfeedError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    target = Path(os.path.realpath(path)) if os.path.islink(path) else path
+    draft = target.parent / _DRAFT.format(os.urandom(6).hex())
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             yield draft
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
-            draft.replace(path)
+            draft.replace(target)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def abandoned_drafts(folder: Path) -> list[Path]:
+    """What `replacing` left in a folder when its process was killed. The caller must be the only writer."""
+    return list(folder.glob(_DRAFT.format("*")))
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the renames and deletions in a folder outlast a power cut, where the file system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

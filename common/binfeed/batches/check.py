@@ -1,5 +1,6 @@
 """Whether a batch file on disk is the one that was written."""
 
+import stat
 from pathlib import Path
 
 from binfeed.batches.format import BatchFile, Settings, new_checksum
@@ -14,12 +15,14 @@ REPAIR = "Copy the set again, or delete the bad files and repeat the command tha
 
 def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
     try:
-        size = (folder / file.name).stat().st_size
+        status = (folder / file.name).lstat()
     except FileNotFoundError:
         return BrokenSampleError("missing", "missing")
     except OSError as error:
         return _unreadable(error)
-    expected = settings.file_bytes(file)
+    if not stat.S_ISREG(status.st_mode):  # a link could lead out of the set
+        return BrokenSampleError("damaged", "damaged: a link or a folder, not a plain file")
+    size, expected = status.st_size, settings.file_bytes(file)
     if size == expected:
         return None
     kind = "truncated" if size < expected else "damaged"
@@ -30,17 +33,20 @@ def content_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSa
     """`size_fault`, and then the checksum."""
     if fault := size_fault(folder, settings, file):
         return fault
-    checksum = new_checksum()
     try:
-        with (folder / file.name).open("rb", buffering=0) as stream:
-            while block := stream.read(_READ_BYTES):
-                stop_if_cancelled()
-                checksum.update(block)
+        checksum = file_checksum(folder / file.name)
     except OSError as error:
         return _unreadable(error)
-    if checksum.hexdigest() != file.checksum:
-        return BrokenSampleError("damaged", f"damaged: {WRONG_CHECKSUM}")
-    return None
+    return None if checksum == file.checksum else BrokenSampleError("damaged", f"damaged: {WRONG_CHECKSUM}")
+
+
+def file_checksum(path: Path) -> str:
+    checksum = new_checksum()
+    with path.open("rb", buffering=0) as stream:
+        while block := stream.read(_READ_BYTES):
+            stop_if_cancelled()
+            checksum.update(block)
+    return checksum.hexdigest()
 
 
 def _unreadable(error: OSError) -> BrokenSampleError:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -19,11 +20,18 @@ PLAN = Path(METADATA, "plan.json")
 SOURCES = Path(METADATA, "sources.jsonl")
 MANIFEST = Path(METADATA, "manifest.json")
 SAMPLES = Path(METADATA, "samples.jsonl")
+FAILED = Path(METADATA, "failed")
+LOCK = Path(METADATA, "lock")
+PARTIAL = Path(METADATA, "partial")
+
+EXCLUDED = "excluded"
+DROPPED = "dropped"
 
 Tail = Literal["pad", "short", "drop"]
 new_checksum = xxhash.xxh3_128
 
 _DTYPES = ("float32", "float16", "uint8")
+_FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.bin")
 
 
 class Record(NamedTuple):
@@ -124,7 +132,9 @@ class Contents:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         settings = Settings.from_json(stored)
         files = tuple(
-            BatchFile(_file_name(batch["file"]), _count(batch["rows"], "rows"), batch.get("checksum", ""))
+            BatchFile(
+                valid_file_name(batch["file"]), _count(batch["rows"], "rows"), batch.get("checksum", "")
+            )
             for batch in _field(stored, "batches", list)
         )
         if len({file.name for file in files}) < len(files):
@@ -182,8 +192,8 @@ def _count(value: object, name: str) -> int:
     return value
 
 
-def _file_name(name: object) -> str:
+def valid_file_name(name: object) -> str:
     """Names are read and deleted inside the set, so none may lead anywhere else."""
-    if not isinstance(name, str) or not name or name.startswith(".") or set(name) & set("/\\\0"):
-        raise ValueError(f"{name!r} is not the name of a file in the set")
+    if not isinstance(name, str) or not _FILE_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not the name of a .bin file in the set")
     return name

@@ -6,8 +6,18 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from binfeed.batches.format import MANIFEST, SAMPLES, Contents, Record, load_metadata, new_checksum, parsing
-from binfeed.files import write_json, write_lines
+from binfeed.batches.check import file_checksum
+from binfeed.batches.format import (
+    MANIFEST,
+    METADATA,
+    SAMPLES,
+    Contents,
+    Record,
+    load_metadata,
+    new_checksum,
+    parsing,
+)
+from binfeed.files import sync_folder, write_json, write_lines
 
 
 @dataclass(frozen=True)
@@ -17,7 +27,7 @@ class Manifest:
     identity: str
 
 
-def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> None:
+def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
     samples_checksum = new_checksum()
 
     def lines() -> Iterator[str]:
@@ -27,12 +37,17 @@ def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) 
             yield line
 
     write_lines(folder / SAMPLES, lines())
+    sync_folder(folder / METADATA)
+    manifest = Manifest(
+        contents, samples_checksum.hexdigest(), _identity(contents, samples_checksum.hexdigest())
+    )
     stored = contents.to_json() | {
-        "samples_checksum": samples_checksum.hexdigest(),
-        "identity": _identity(contents, samples_checksum.hexdigest()),
+        "samples_checksum": manifest.samples_checksum,
+        "identity": manifest.identity,
         "written_by": f"binfeed {version('binfeed')}",
     }
     write_json(folder / MANIFEST, stored)
+    return manifest
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -44,13 +59,17 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def check_samples(folder: Path, manifest: Manifest) -> None:
+    with parsing(folder / SAMPLES):
+        if file_checksum(folder / SAMPLES) != manifest.samples_checksum:
+            raise ValueError("its checksum is not the manifest's")
+
+
 def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None]]:
     """Each sample's source and label, in order."""
-    with parsing(folder / SAMPLES):
-        data = (folder / SAMPLES).read_bytes()
-        if new_checksum(data).hexdigest() != manifest.samples_checksum:
-            raise ValueError("its checksum is not the manifest's")
-        samples = [(sample["source"], sample["label"]) for sample in map(json.loads, data.splitlines())]
+    check_samples(folder, manifest)
+    with parsing(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
+        samples = [(sample["source"], sample["label"]) for sample in map(json.loads, lines)]
         if len(samples) != sum(file.rows for file in manifest.contents.files):
             raise ValueError("it does not have a line for each row of the batches")
     return samples

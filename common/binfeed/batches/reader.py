@@ -1,8 +1,10 @@
 """Reads a finished batch set."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from io import BufferedReader
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 from binfeed.batches.check import REPAIR, WRONG_CHECKSUM, size_fault
 from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
 from binfeed.batches.manifest import Manifest, read_manifest, read_samples
-from binfeed.errors import BinfeedError
+from binfeed.errors import BinfeedError, describe_os_error
 from binfeed.text import counted, reason_table
 
 
@@ -67,7 +69,8 @@ class BatchSet:
         """One file's samples, memory-mapped and read-only. Its checksum is not checked."""
         file = self._files[index]
         shape = (file.rows, *self.sample_shape)
-        data = np.memmap(self.path / file.name, self._settings.stored_dtype, mode="r", shape=shape)
+        with self._opened(file) as stream:
+            data = np.memmap(stream, self._settings.stored_dtype, mode="r", shape=shape)
         return self._batch(data, first=index % len(self) * self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -85,7 +88,7 @@ class BatchSet:
         data = self._empty(size, first)
         for file in self._files:
             checksum = new_checksum()
-            with (self.path / file.name).open("rb") as stream:
+            with self._opened(file) as stream:
                 unread = file.rows
                 while unread:
                     rows = data[filled : filled + unread]
@@ -100,6 +103,19 @@ class BatchSet:
                         first, filled = first + filled, 0
                         data = self._empty(size, first)
 
+    @contextmanager
+    def _opened(self, file: BatchFile) -> Iterator[BufferedReader]:
+        path = self.path / file.name
+        if fault := size_fault(
+            self.path, self._settings, file
+        ):  # it may have changed since the set was opened
+            raise BinfeedError(f"{path} is {fault}. {REPAIR}")
+        try:
+            with path.open("rb") as stream:
+                yield stream
+        except OSError as error:
+            raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
+
     def _empty(self, size: int, first: int) -> NDArray[Any]:
         rows = min(size, self.sample_count - first)
         return np.empty((rows, *self.sample_shape), self._settings.stored_dtype)
@@ -110,7 +126,7 @@ class BatchSet:
 
     def _batch(self, data: NDArray[Any], first: int) -> Batch:
         rows = slice(first, first + len(data))
-        return Batch(data, None if self.labels is None else self.labels[rows], self.sources[rows])
+        return Batch(data, None if self.labels is None else self.labels[rows].copy(), self.sources[rows])
 
 
 def is_batch_set(path: Path) -> bool:
@@ -133,12 +149,14 @@ def finished_manifest(folder: Path) -> Manifest:
 
 
 def open_batches(path: str | PathLike[str]) -> BatchSet:
-    """Open a finished batch set. Raises BinfeedError if it is unfinished, or a file is missing or cut short."""
+    """Open a finished batch set. Raises BinfeedError if it is unfinished, or a file is missing or short."""
     folder = Path(path)
     manifest = finished_manifest(folder)
     settings = manifest.contents.settings
     faults = [
-        (file.name, fault) for file in manifest.contents.files if (fault := size_fault(folder, settings, file))
+        (file.name, fault)
+        for file in manifest.contents.files
+        if (fault := size_fault(folder, settings, file))
     ]
     if faults:
         heading = f"{folder} has {counted(len(faults), 'bad file')}:"

@@ -1,0 +1,151 @@
+"""What is already in an output folder, and which of it is ours to delete."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from binfeed.batches.format import (
+    FAILED,
+    MANIFEST,
+    METADATA,
+    PARTIAL,
+    PLAN,
+    SAMPLES,
+    SOURCES,
+    BatchFile,
+    Contents,
+    DamagedMetadataError,
+    parsing,
+)
+from binfeed.batches.manifest import Manifest, check_samples, read_manifest
+from binfeed.batches.plan import StoredPlan, read_plan
+from binfeed.batches.receipts import journals, read_receipts
+from binfeed.errors import BinfeedError
+from binfeed.files import abandoned_drafts, sync_folder, writing
+from binfeed.progress import warn
+from binfeed.text import counted, some_names
+
+_Parsed = TypeVar("_Parsed")
+
+
+@dataclass(frozen=True)
+class Existing:
+    """With `damage` there is no `plan`. `failed` tells that a broken sample stopped the plan."""
+
+    plan: StoredPlan | None
+    manifest: Manifest | None
+    damage: DamagedMetadataError | None
+    failed: bool
+    batch_names: frozenset[str]
+
+
+def check_location(folder: Path) -> None:
+    """The refusals that come before the lock, so that they leave nothing in a folder that isn't ours."""
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise BinfeedError(f"{folder} is not a folder. Choose another output folder.")
+    entries = {entry.name: entry for entry in _entries(folder)}
+    if METADATA not in entries:
+        _refuse_foreign_batches(folder, list(entries))
+        return
+    metadata = entries[METADATA]
+    inside = _entries(folder / METADATA) if metadata.is_dir(follow_symlinks=False) else None
+    strays = [metadata.path] if inside is None else [entry.path for entry in inside if entry.is_symlink()]
+    if strays:
+        raise BinfeedError(
+            f"{strays[0]} is a link or a file that binfeed did not make. "
+            "Move it away, or choose another output folder."
+        )
+
+
+def look_in(folder: Path) -> Existing:
+    """Read the folder's metadata. A newer format, or a .bin file that isn't ours, is refused."""
+    damage: list[DamagedMetadataError] = []
+
+    def attempt(read: Callable[[Path], _Parsed]) -> _Parsed | None:
+        try:
+            return read(folder)
+        except DamagedMetadataError as error:
+            damage.append(error)
+            return None
+
+    finished = os.path.exists(folder / MANIFEST)
+    manifest = attempt(read_manifest) if finished else None
+    plan = attempt(read_plan) if finished or os.path.exists(folder / PLAN) else None
+    if plan and manifest:
+        attempt(lambda _: _require_agreement(folder, plan.contents, manifest))
+    ours = {file.name for stored in (plan, manifest) if stored for file in stored.contents.files}
+    if damage or not plan:
+        ours.update(read_receipts(folder))
+    names = _our_batch_names(folder, ours)
+    if damage:
+        return Existing(None, None, damage[0], False, names)
+    return Existing(plan, manifest, None, not finished and os.path.exists(folder / FAILED), names)
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """The files that a killed run was in the middle of."""
+    return [*(folder / PARTIAL).glob("*.part"), *abandoned_drafts(folder / METADATA)]
+
+
+def whole_set(folder: Path, existing: Existing) -> list[Path]:
+    """Every file of the old set, in an order of deletion that may be cut short anywhere.
+
+    Batch files go while the metadata still proves them ours, and the plan outlasts the manifest.
+    """
+    batches = [folder / name for name in existing.batch_names]
+    metadata = [folder / path for path in (MANIFEST, SAMPLES, PLAN, FAILED, SOURCES)]
+    return [*batches, *journals(folder), *metadata]
+
+
+def delete(folder: Path, paths: Iterable[Path]) -> None:
+    synced = False
+    for path in paths:
+        if not synced and path.parent != folder:
+            sync_folder(folder)  # a power cut must not bring back batch files whose proof is gone
+            synced = True
+        with writing(path):
+            path.unlink(missing_ok=True)
+
+
+def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> None:
+    files = tuple(BatchFile(file.name, file.rows) for file in manifest.contents.files)
+    with parsing(folder / MANIFEST):
+        if replace(manifest.contents, files=files) != planned:
+            raise ValueError(f"it does not agree with {PLAN.name}")
+    check_samples(folder, manifest)
+
+
+def _our_batch_names(folder: Path, ours: set[str]) -> frozenset[str]:
+    entries = _entries(folder)
+    names = frozenset(
+        entry.name for entry in entries if entry.name in ours and entry.is_file(follow_symlinks=False)
+    )
+    foreign = sorted(entry.name for entry in entries if entry.name not in names)
+    _refuse_foreign_batches(folder, foreign)
+    if visible := [name for name in foreign if not name.startswith(".")]:
+        warn(
+            f"{folder} also holds {some_names(visible)}. "
+            "Tools that take a whole folder as input will read more than the batches."
+        )
+    return names
+
+
+def _refuse_foreign_batches(folder: Path, foreign: Iterable[str]) -> None:
+    if names := sorted(
+        name for name in foreign if name.lower().endswith(".bin") and not name.startswith(".")
+    ):
+        raise BinfeedError(
+            f"{folder} holds {counted(len(names), '.bin file')} that binfeed has no record of writing: "
+            f"{some_names(names)}. Even --overwrite leaves such files alone. "
+            "Move or delete them, or choose another output folder."
+        )
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with writing(folder):
+        try:
+            return list(os.scandir(folder))
+        except FileNotFoundError:
+            return []

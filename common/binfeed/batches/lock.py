@@ -1,0 +1,58 @@
+"""One writer to a folder at a time. The lock ends with its process, so a killed run leaves none behind."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from binfeed.batches.format import LOCK, METADATA
+from binfeed.errors import BinfeedError
+from binfeed.files import writing
+from binfeed.progress import warn
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Hold the folder, and yield a function to call before changing anything in it.
+
+    A read-only folder may hold a finished set, so it is an error only once that function is called.
+    """
+    refusal: OSError | None = None
+
+    def require_writable() -> None:
+        with writing(folder):
+            if refusal:
+                raise refusal
+            if not os.access(folder, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    with ExitStack() as held:
+
+        def hold(flags: int, mode: int) -> None:
+            descriptor = os.open(folder / LOCK, flags | os.O_NOFOLLOW, 0o666)
+            held.callback(os.close, descriptor)
+            _take(folder, descriptor, mode)
+
+        try:
+            (folder / METADATA).mkdir(parents=True, exist_ok=True)
+            hold(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
+        except OSError as error:
+            refusal = error
+            if not os.path.isdir(folder / METADATA):
+                require_writable()
+            with suppress(OSError):
+                hold(os.O_RDONLY, fcntl.LOCK_SH)
+        yield require_writable
+
+
+def _take(folder: Path, descriptor: int, mode: int) -> None:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BinfeedError(
+            f"Another run is writing to {folder}. Wait for it to end, or choose another output folder."
+        ) from None
+    except OSError as error:
+        warn(f"{folder} cannot be locked ({error.strerror}). Make sure that no other run writes to it.")

@@ -1,0 +1,156 @@
+"""Which sample goes into which row of which file, decided before anything is written."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from binfeed.batches.format import (
+    DROPPED,
+    EXCLUDED,
+    METADATA,
+    PLAN,
+    SOURCES,
+    BatchFile,
+    Contents,
+    Record,
+    Settings,
+    Skipped,
+    load_metadata,
+    new_checksum,
+    parsing,
+    valid_file_name,
+)
+from binfeed.errors import BinfeedError
+from binfeed.files import sync_folder, write_json, write_lines
+from binfeed.text import counted, reason_table, some_names
+
+FileName = Callable[[int, Sequence[Record]], str]
+
+_LONGEST_NAME_BYTES = 255
+_FINGERPRINT_RECORDS = 4096
+
+
+def index_name(index: int, records: Sequence[Record]) -> str:
+    return f"test_{index}.bin"
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """What plan.json says. `screened` tells that every sample was checked first."""
+
+    contents: Contents
+    fingerprint: str
+    screened: bool
+
+    @property
+    def broken(self) -> list[Skipped]:
+        return [sample for sample in self.contents.skipped if sample.kind not in (EXCLUDED, DROPPED)]
+
+
+@dataclass(frozen=True)
+class Plan(StoredPlan):
+    """A stored plan with its records, one for each real row."""
+
+    records: Sequence[Record]
+
+    def records_of(self, index: int) -> Sequence[Record]:
+        size = self.contents.settings.batch_size
+        return self.records[index * size : (index + 1) * size]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The set that was asked for. `records` still holds the samples that will be left out."""
+
+    settings: Settings
+    records: Sequence[Record]
+    exclude: Collection[str]
+    file_name: FileName
+    noun: str
+
+    @cached_property
+    def wanted(self) -> list[Record]:
+        return [record for record in self.records if record.source not in self.exclude]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        checksum = new_checksum()
+        for first in range(0, len(self.records), _FINGERPRINT_RECORDS):
+            checksum.update(json.dumps(list(self.records[first : first + _FINGERPRINT_RECORDS])).encode())
+        return checksum.hexdigest()
+
+
+def make_plan(request: Request, broken: Iterable[Skipped] | None = None) -> Plan:
+    """`broken` is what screening found, or None where there was no screening."""
+    # As it will be read back, so that the two compare equal.
+    settings = Settings.from_json(request.settings.to_json())
+    size = settings.batch_size
+    left_out = {sample.source: sample for sample in broken or ()}
+    left_out.update((source, Skipped(source, EXCLUDED, "excluded on request")) for source in request.exclude)
+    records = [record for record in request.records if record.source not in left_out]
+    skipped = [left_out[record.source] for record in request.records if record.source in left_out]
+    _require_a_batch(request, len(records), skipped)
+    _require_unique([record.source for record in records], f"Each {request.noun} may be listed only once")
+    if settings.tail == "drop" and (extra := len(records) % size):
+        skipped += [Skipped(record.source, DROPPED, "in the short last batch") for record in records[-extra:]]
+        del records[-extra:]
+    batches = (records[first : first + size] for first in range(0, len(records), size))
+    files = tuple(BatchFile(request.file_name(index, rows), len(rows)) for index, rows in enumerate(batches))
+    _require_usable([file.name for file in files])
+    return Plan(Contents(settings, files, tuple(skipped)), request.fingerprint, broken is not None, records)
+
+
+def write_plan(folder: Path, plan: Plan, request: Request) -> None:
+    write_lines(folder / SOURCES, map(json.dumps, request.records))
+    stored = plan.contents.to_json() | {"fingerprint": plan.fingerprint, "screened": plan.screened}
+    write_json(folder / PLAN, stored)
+    # The plan is the proof that the batch files are ours, so it reaches the disk before they do.
+    sync_folder(folder / METADATA)
+
+
+def read_plan(folder: Path) -> StoredPlan:
+    stored = load_metadata(folder / PLAN)
+    with parsing(folder / PLAN):
+        return StoredPlan(Contents.from_json(stored), stored["fingerprint"], stored["screened"])
+
+
+def read_sources(folder: Path) -> dict[str, Record]:
+    """The records that the stored plan was made from."""
+    with parsing(folder / SOURCES), (folder / SOURCES).open("rb") as lines:
+        return {record.source: record for record in (Record(*json.loads(line)) for line in lines)}
+
+
+def _require_a_batch(request: Request, count: int, skipped: Sequence[Skipped]) -> None:
+    size, noun = request.settings.batch_size, request.noun
+    if not request.records:
+        raise BinfeedError(f"Nothing to write: there are no {noun}s. Check the source.")
+    if not count:
+        table = reason_table([(sample.source, sample.reason) for sample in skipped])
+        raise BinfeedError(
+            f"Nothing to write: every {noun} is left out:\n{table}\nFix them, or exclude fewer."
+        )
+    if request.settings.tail == "drop" and count < size:
+        raise BinfeedError(
+            f"Nothing to write: a batch of {size:,} is more than the {counted(count, noun)}, and --tail drop "
+            "leaves a short batch out. Use a smaller batch size, or --tail pad."
+        )
+
+
+def _require_unique(names: Sequence[str], rule: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise BinfeedError(f"{rule}. Repeated: {some_names(repeated)}.")
+
+
+def _require_usable(names: Sequence[str]) -> None:
+    for name in names:
+        if (length := len(os.fsencode(valid_file_name(name)))) > _LONGEST_NAME_BYTES:
+            raise BinfeedError(
+                f"The file name {name[:40]}... would be {length:,} bytes long, and file systems allow "
+                f"{_LONGEST_NAME_BYTES}. Use a smaller batch size, or name the files by index."
+            )
+    _require_unique(names, "Each batch file needs a name of its own")

@@ -1,0 +1,53 @@
+"""Journals of the batch files that are whole, with their checksums. Each process appends to its own."""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from binfeed.batches.format import METADATA, BatchFile, parsing, valid_file_name
+from binfeed.files import write_lines, writing
+
+_GATHERED = "receipts-all.jsonl"
+
+
+class Journal:
+    """This process's receipts. It is for one thread."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / METADATA / f"receipts-{os.urandom(6).hex()}.jsonl"
+
+    def record(self, file: BatchFile) -> None:
+        with writing(self._path), self._path.open("a", encoding="ascii") as journal:
+            journal.write(f"{_line(file)}\n")
+
+
+def read_receipts(folder: Path) -> dict[str, set[str]]:
+    """The checksums recorded for each file name. A torn line only costs its file being written again."""
+    receipts: dict[str, set[str]] = {}
+    for path in journals(folder):
+        with parsing(path), path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError, RecursionError):
+                    receipt = json.loads(line)
+                    name, checksum = valid_file_name(receipt["file"]), str(receipt["checksum"])
+                    receipts.setdefault(name, set()).add(checksum)
+    return receipts
+
+
+def gather_receipts(folder: Path, files: Iterable[BatchFile]) -> None:
+    """Leave one journal in plan order, so that a finished set shows nothing of how it was written."""
+    write_lines(folder / METADATA / _GATHERED, map(_line, files))
+    for path in journals(folder):
+        if path.name != _GATHERED:
+            with writing(path):
+                path.unlink(missing_ok=True)
+
+
+def journals(folder: Path) -> list[Path]:
+    return sorted((folder / METADATA).glob("receipts-*.jsonl"))
+
+
+def _line(file: BatchFile) -> str:
+    return json.dumps({"file": file.name, "checksum": file.checksum})
