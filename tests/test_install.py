@@ -1,0 +1,58 @@
+"""Make's installer, with real pip and a checkout whose dependencies are tiny local wheels."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+
+PROJECT = f"""[project]
+version = "{version("binfeed")}"
+dependencies = ["tiny_core"]
+optional-dependencies = {{ more = ["tiny_more"] }}
+"""
+
+
+def write_wheel(name, number):
+    info = f"{name}-{number}.dist-info"
+    with zipfile.ZipFile(f"{name}-{number}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def test_installs_pinned_versions_once_and_carries_on_after_a_failure(tmp_path):
+    shutil.copytree(Path(__file__).parent.parent / "tools", "tools")
+    Path("common/binfeed").mkdir(parents=True)
+    Path("common/binfeed/__init__.py").touch()
+    Path("pyproject.toml").write_text(PROJECT)
+    Path("requirements.txt").write_text("tiny_core==1\n")
+    # The environment borrows pip and binfeed's metadata from this one, which is quick.
+    venv.create("my env", symlinks=True)
+    [packages] = Path("my env").glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(f"{tmp_path / 'common'}\n{sysconfig.get_path('purelib')}\n")
+    environment = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+
+    def install(extra):
+        command = [sys.executable, "tools/install.py", "my env", extra]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert result.stdout == ""
+        return result.returncode, result.stderr, sorted(path.stem for path in packages.glob("*.dist-info"))
+
+    code, said, installed = install("core")
+    assert (code, installed) == (1, [])
+    assert "run make again" in said
+
+    for wheel in (("tiny_core", 1), ("tiny_core", 2), ("tiny_more", 1)):
+        write_wheel(*wheel)
+    assert install("core")[::2] == (0, ["tiny_core-1"])
+    Path("requirements.txt").touch()
+    assert install("core") == (0, "", ["tiny_core-1"])
+    assert install("more")[::2] == (0, ["tiny_core-1", "tiny_more-1"])
+
+    Path("requirements.txt").write_text("tiny_core==2\n")
+    assert install("core")[::2] == (0, ["tiny_core-2", "tiny_more-1"])

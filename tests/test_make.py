@@ -1,0 +1,160 @@
+"""The Makefile, in a folder of its own so that the checkout's data and output play no part."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.images import class_folders
+
+CHECKOUT = Path(__file__).parent.parent
+SAMPLE_DATA = "binfeed sample-data -o out/sample-data"
+AWKWARD = 'it\'s  a "set", $(HOME) $x `id` #1 50% *;\\é'
+
+
+@pytest.fixture(autouse=True)
+def _makefile(tmp_path):
+    shutil.copy(CHECKOUT / "Makefile", tmp_path)
+
+
+def make(*words, ok=True):
+    # Nothing of the `make test` that may be running reaches this one.
+    environment = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "HOME": "/my home",
+        "BINFEED_CACHE": os.environ["BINFEED_CACHE"],
+    }
+    result = subprocess.run(["make", *words], env=environment, capture_output=True, text=True)
+    assert (result.returncode == 0) == ok, result.stderr
+    return result
+
+
+def commands(*words):
+    """The binfeed commands that make would run, as the shell would read them."""
+    lines = make("-n", "PREINSTALLED=1", *words).stdout.splitlines()
+    show = "binfeed() { printf '%s\\0' binfeed \"$@\"; }; "
+    outputs = [
+        subprocess.check_output(["sh", "-c", show + line], text=True)
+        for line in lines
+        if line.startswith("binfeed")
+    ]
+    return [shlex.join(output.split("\0")[:-1]) for output in outputs]
+
+
+def volo_set(batch_size, age_s, finished=True):
+    metadata = Path(f"out/volo-bs{batch_size}/.binfeed")
+    metadata.mkdir(parents=True)
+    file = metadata / ("manifest.json" if finished else "plan.json")
+    file.write_text("{}")
+    os.utime(file, (1e9 - age_s, 1e9 - age_s))
+
+
+def test_help_is_the_default_and_names_a_target_for_every_command():
+    listed = {line.split()[0] for line in make().stdout.splitlines()}
+    scripts = {path.stem.replace("_", "-") for path in CHECKOUT.glob("scripts/[a-z]*.py")}
+    assert listed >= scripts | {"setup", "test", "lint", "speed", "clean", "DATA", "BS", "MODEL"}
+
+
+def test_a_file_named_like_a_target_does_not_silence_it():
+    Path("help").touch()
+    assert "Targets:" in make("help").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "extras"),
+    [
+        ("bench", "timm demo"),
+        ("bench DATA=d MODEL=resnet18", "timm core"),
+        ("bench BATCHES=b MODEL=x.onnx", "core"),
+        ("bench MODEL=x.onnx", "core demo"),
+        ("preprocess-volo", "demo"),
+        ("preprocess-images DATA=d RECIPE=volo", "core"),
+        ("preprocess-images DATA=d RECIPE=timm:vit", "core timm"),
+        ("lint", "lint"),
+        ("help", ""),
+        ("setup PREINSTALLED=1", ""),
+    ],
+)
+def test_a_target_installs_only_what_it_needs(words, extras):
+    lines = make("-n", *words.split()).stdout.splitlines()
+    assert [line.split()[-1] for line in lines if "install.py" in line] == extras.split()
+
+
+def test_an_old_python_is_told_so_before_anything_is_made():
+    Path("sitecustomize.py").write_text("import sys; sys.version_info = (3, 10, 12)")
+    old = Path("old python").resolve()
+    old.write_text(f'#!/bin/sh\nPYTHONPATH=. exec {shlex.quote(sys.executable)} "$@"')
+    old.chmod(0o755)
+    assert "needs Python 3.11 or newer" in make("bench", f"PYTHON={old}", ok=False).stderr
+    assert not Path(".venv").exists()
+
+
+def test_data_is_the_sample_until_imagenet_is_there_even_as_a_broken_link():
+    assert commands("bench") == [SAMPLE_DATA, "binfeed bench out/sample-data --work-dir out"]
+    Path("data/imagenet").mkdir(parents=True)
+    Path("data/imagenet/val").symlink_to("/not mounted")
+    assert commands("preprocess-volo", "BS=8") == [
+        "binfeed preprocess-volo --src data/imagenet/val --des out/volo-bs8 --batchsize 8 "
+        "--label-file out/volo_val_bs8.txt"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("", "out/volo-bs8 --work-dir out"),
+        ("BS=1,4 BACKEND=torch", "out/volo-bs8 --work-dir out --backend torch --batch-size 1,4"),
+        ("BATCHES=b DATA=d ARGS=--untrained", "b --work-dir out --untrained"),
+        ("DATA=d", "d --work-dir out"),
+        ("MODEL=resnet18", "out/sample-data --work-dir out --model resnet18"),
+        ("OUT=other", "other/sample-data --work-dir other"),
+    ],
+)
+def test_bench_takes_the_newest_finished_volo_set_unless_told_otherwise(words, expected):
+    volo_set(16, age_s=30)
+    volo_set(8, age_s=20)
+    volo_set("8-copy", age_s=10)
+    volo_set(4, age_s=0, finished=False)
+    assert commands("bench", *words.split())[-1] == f"binfeed bench {expected}"
+
+
+@pytest.mark.parametrize(("given", "meant"), [(AWKWARD, AWKWARD), ("~/a  b/~/c", "/my home/a  b/~/c")])
+def test_paths_arrive_whole(given, meant):
+    [command] = commands("bench", f"DATA={given}", f"OUT={given}", f"MODEL={given}.onnx")
+    assert shlex.split(command)[2:] == [meant, "--work-dir", meant, "--model", f"{meant}.onnx"]
+
+
+def test_output_names_come_from_the_recipe_and_the_model():
+    assert commands("preprocess-images", "export-model", "DATA=d", "RECIPE=timm:vit.a", "MODEL=vit.a") == [
+        "binfeed preprocess-images d -o out/timm-vit.a-bs16 --recipe timm:vit.a --batch-size 16",
+        "binfeed export-model vit.a -o out/vit.a.onnx",
+    ]
+
+
+def test_a_sample_set_gives_way_to_real_data():
+    out = f"OUT={AWKWARD}"
+    bench = shlex.join(["binfeed", "bench", f"{AWKWARD}/volo-bs16", "--work-dir", AWKWARD])
+    labels = Path(AWKWARD, "volo_val_bs16.txt")
+    first = make("-j4", "PREINSTALLED=1", "preprocess-volo", "BS=16", out)
+    assert "only a demonstration" in first.stderr
+    assert len(labels.read_text().splitlines()) == 3
+    assert commands("bench", out) == [bench]
+
+    class_folders(Path("data/imagenet/val"), {"n01440764": 16})
+    assert commands("bench", out) == [*commands("preprocess-volo", out), bench]
+    make("PREINSTALLED=1", "preprocess-volo", out)
+    assert len(labels.read_text().splitlines()) == 1
+    assert commands("bench", out) == [bench]
+
+
+def test_clean_keeps_results_data_and_the_environment():
+    kept = ["out/volo-bs16", "data/imagenet", ".venv/__pycache__", "benchmarks", "scripts", "tests", "tools"]
+    removed = ["build", ".mypy_cache", "common/binfeed/__pycache__"]
+    for folder in kept + removed:
+        Path(folder).mkdir(parents=True)
+    make("clean")
+    assert [folder for folder in kept + removed if Path(folder).exists()] == kept
