@@ -1,5 +1,7 @@
 """Generated pictures and folders of them."""
 
+import io
+
 import numpy as np
 from PIL import Image
 
@@ -28,3 +30,9 @@ def class_folders(root, counts, suffix=".jpg"):
             seed += 1
             save_picture(root / name / f"{name}_{index}{suffix}", 60 + seed % 7, 44 + seed % 5, seed)
     return root
+
+
+def encoded(image, format="JPEG", **options):
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()

@@ -25,7 +25,9 @@ def find_recipe(name: str) -> ImageRecipe:
         return BUILT_IN[name]
     if name.startswith(TIMM_PREFIX):
         return timm_recipe(name.removeprefix(TIMM_PREFIX))
-    raise UsageError(f"There is no recipe {name!r}. Use {', '.join(BUILT_IN)}, or timm:NAME for a timm model.")
+    raise UsageError(
+        f"There is no recipe {name!r}. Use {', '.join(BUILT_IN)}, or timm:NAME for a timm model."
+    )
 
 
 def timm_recipe(model: str) -> ImageRecipe:

@@ -1,0 +1,59 @@
+"""Where a recipe's output lies within the resized picture, by timm's and torchvision's arithmetic."""
+
+import math
+from typing import NamedTuple
+
+from binfeed.errors import BrokenSampleError
+from binfeed.recipes.image import ImageRecipe
+
+
+class Axis(NamedTuple):
+    """Along one axis, `source` pixels become `resized`; `kept` of those from `first` go to `offset`."""
+
+    source: int
+    resized: int
+    first: int
+    kept: int
+    offset: int
+
+
+class Placement(NamedTuple):
+    rows: Axis
+    columns: Axis
+
+
+def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    resized_height, resized_width = _resized_size(recipe, height, width)
+    if resized_height < 1 or resized_width < 1:
+        raise BrokenSampleError(
+            "too-thin", f"too thin for this recipe: {width} x {height} resizes to nothing"
+        )
+    return Placement(
+        _centred(height, resized_height, recipe.size[0]), _centred(width, resized_width, recipe.size[1])
+    )
+
+
+def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
+    """The RGB pixel around a picture that does not fill the output."""
+    if recipe.crop_mode != "border":
+        return (0, 0, 0)
+    return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)
+
+
+def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    # Each rounding here is timm's own. Any other changes the bytes of many photos.
+    target_height, target_width = (math.floor(side / recipe.crop) for side in recipe.size)
+    if recipe.crop_mode == "squash":
+        return target_height, target_width
+    if recipe.crop_mode == "center" and target_height == target_width:
+        long_side = int(target_height * max(height, width) / min(height, width))
+        return (long_side, target_width) if width <= height else (target_height, long_side)
+    ratios = (height / target_height, width / target_width)
+    ratio = max(ratios) if recipe.crop_mode == "border" else min(ratios)
+    return round(height / ratio), round(width / ratio)
+
+
+def _centred(source: int, resized: int, output: int) -> Axis:
+    if resized < output:
+        return Axis(source, resized, first=0, kept=resized, offset=(output - resized) // 2)
+    return Axis(source, resized, first=round((resized - output) / 2.0), kept=output, offset=0)

@@ -1,0 +1,94 @@
+"""Fills a batch's rows from image files, on the tuned path or through plain Pillow, with the same bytes."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record
+from binfeed.progress import warn
+from binfeed.recipes import jpeg
+from binfeed.recipes.decode import decode, decoder_versions
+from binfeed.recipes.geometry import place
+from binfeed.recipes.image import ImageRecipe
+from binfeed.recipes.image_file import read_source
+from binfeed.recipes.plain import resize_and_crop
+from binfeed.recipes.scratch import Scratch
+from binfeed.recipes.tensor import TensorFormat
+
+if TYPE_CHECKING:
+    from binfeed.recipes.kernel.resizer import Resizer
+
+TUNED_FROM_IMAGES = 500
+"""Fewer images do not repay loading the kernel."""
+
+# Pillow resizes all of a picture, and a very thin one becomes huge. The kernel computes only the crop.
+_THIN_RATIO = 100
+
+
+class ImageProducer:
+    def __init__(self, root: Path, recipe: ImageRecipe, *, tuned: bool | None = None) -> None:
+        """`tuned` forces a path. By default the number of images decides."""
+        self._root = root
+        self._recipe = recipe
+        self._tensor = TensorFormat(recipe)
+        self._wants_tuned = tuned
+        self._resizer: Resizer | None = None
+        self._fast_buffer: jpeg.Allocate | None = None
+        self._loading = threading.Lock()
+        self._loaded: list[Resizer | None] = []
+        self._checked_pixels = Scratch()
+
+    @property
+    def tuned(self) -> bool:
+        return self._resizer is not None
+
+    def prepare(self, sample_count: int) -> None:
+        if self._wants_tuned or (self._wants_tuned is None and sample_count >= TUNED_FROM_IMAGES):
+            self._resizer = self._kernel()
+        if self._resizer is None:
+            return
+        if jpeg.decodes_like_pillow():
+            self._fast_buffer = self._resizer.room_for
+        else:
+            warn(
+                "simplejpeg and Pillow decode differently here, so Pillow decodes. That is slower, and exact."
+            )
+
+    def check(self, record: Record) -> None:
+        pixels = decode(
+            read_source(self._root, record),
+            self._recipe.exif,
+            lambda height, width, colours: self._checked_pixels.take(height * width * colours),
+        )
+        place(self._recipe, *pixels.shape[:2])
+
+    def fill(self, record: Record, row: NDArray[Any]) -> None:
+        pixels = decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer)
+        height, width = pixels.shape[:2]
+        placement = place(self._recipe, height, width)
+        area = self._tensor.picture_area(row, placement)
+        resizer = self._kernel() if max(height, width) > _THIN_RATIO * min(height, width) else self._resizer
+        if resizer:
+            resizer.store(pixels, placement, area)
+        else:
+            self._tensor.store(resize_and_crop(pixels, placement, self._recipe.interpolation), area)
+
+    def _kernel(self) -> "Resizer | None":
+        with self._loading:
+            if not self._loaded:
+                self._loaded.append(self._load_kernel())
+        return self._loaded[0]
+
+    def _load_kernel(self) -> "Resizer | None":
+        try:
+            from binfeed.recipes.kernel.resizer import checked_resizer
+
+            resizer = checked_resizer(self._recipe.interpolation, self._tensor)
+            cause = f"does not give the bytes of Pillow {decoder_versions()['pillow']}"
+        except Exception as error:  # numba fails in many ways: a newer numpy, a damaged cache, a full disk
+            resizer, cause = None, f"cannot be loaded ({type(error).__name__}: {error})"
+        if resizer is None:
+            warn(f"The tuned kernel {cause}, so Pillow resizes. That is slower, and exact.")
+        return resizer

@@ -1,0 +1,47 @@
+"""From 8-bit pixels to a recipe's tensor: normalisation as a table, channel order and layout."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.errors import UsageError
+from binfeed.recipes.geometry import Placement, padding_colour
+from binfeed.recipes.image import ImageRecipe
+
+
+class TensorFormat:
+    def __init__(self, recipe: ImageRecipe) -> None:
+        self._layout = recipe.layout
+        self.colours = np.array([0, 1, 2] if recipe.channel_order == "rgb" else [2, 1, 0])
+        """For each output channel, the RGB channel that it comes from."""
+        self.table = np.ascontiguousarray(_normalised_levels(recipe)[self.colours])
+        """[output channel, pixel value]"""
+        self._padding = self.table[np.arange(3), np.array(padding_colour(recipe))[self.colours]]
+
+    def picture_area(self, row: NDArray[Any], placement: Placement) -> NDArray[Any]:
+        """The [3, height, width] view of `row` that the picture covers. Pads whatever is around it."""
+        planes = row if self._layout == "nchw" else row.transpose(2, 0, 1)
+        rows, columns = placement
+        if planes.shape[1:] == (rows.kept, columns.kept):
+            return planes
+        planes[...] = self._padding[:, None, None]
+        return planes[:, rows.offset :, columns.offset :][:, : rows.kept, : columns.kept]
+
+    def store(self, pixels: NDArray[np.uint8], area: NDArray[Any]) -> None:
+        """Normalise RGB `pixels` [height, width, 3] into `area` [3, height, width]."""
+        for channel, colour in enumerate(self.colours):
+            area[channel] = self.table[channel].take(pixels[..., colour])
+
+
+def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
+    """[RGB channel, pixel value], with the float32 roundings of torchvision's ToTensor and Normalize."""
+    if recipe.dtype == "uint8":
+        return np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+    mean, std = (np.array(values, np.float32)[:, None] for values in (recipe.mean, recipe.std))
+    with np.errstate(all="ignore"):
+        levels = (np.arange(256, dtype=np.float32) / np.float32(recipe.scale) - mean) / std
+        stored: NDArray[Any] = levels.astype(recipe.dtype)
+    if not np.isfinite(stored).all():
+        raise UsageError(f"With this scale, mean and std, pixels overflow {recipe.dtype}. Check the three.")
+    return stored

@@ -1,0 +1,127 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import simplejpeg
+from PIL import Image
+
+from binfeed.errors import BrokenSampleError
+from binfeed.recipes.catalog import BUILT_IN
+from binfeed.recipes.image import ImageRecipe
+from binfeed.recipes.image_producer import TUNED_FROM_IMAGES, ImageProducer
+from tests.support.images import save_picture
+from tests.support.reference import assert_both_paths_give, binfeed_tensor, record_of, timm_tensor
+
+VOLO = BUILT_IN["volo"]
+
+
+def filled(path, producer, recipe=VOLO):
+    row = np.empty(recipe.sample_shape, recipe.dtype)
+    producer.fill(record_of(path), row)
+    return row
+
+
+@pytest.mark.parametrize(("count", "tuned"), [(TUNED_FROM_IMAGES - 1, False), (TUNED_FROM_IMAGES, True)])
+def test_the_number_of_images_picks_the_path(tmp_path, count, tuned):
+    producer = ImageProducer(tmp_path, VOLO)
+    producer.prepare(count)
+    assert producer.tuned == tuned
+
+
+def resize_in_order(monkeypatch, vertical_first):
+    """Make Pillow run its passes in another order, as its other releases do."""
+    real = Image.Image.resize
+
+    def resize(image, size, resample, *args):
+        middle = (image.width, size[1]) if vertical_first(image, size) else (size[0], image.height)
+        return real(real(image, middle, resample), size, resample)
+
+    monkeypatch.setattr(Image.Image, "resize", resize)
+
+
+@pytest.mark.parametrize(
+    "vertical_first",
+    [
+        lambda image, size: False,
+        lambda image, size: image.height > 100 * image.width and size[1] < image.height,
+    ],
+)
+def test_the_kernel_follows_older_pillows(tmp_path, monkeypatch, vertical_first):
+    path = save_picture(tmp_path / "tall.jpg", 241, 500)
+    newest = timm_tensor(path, VOLO)
+    resize_in_order(monkeypatch, vertical_first)
+    older = timm_tensor(path, VOLO)
+    assert older.tobytes() != newest.tobytes()
+    assert_both_paths_give(older, path, VOLO)
+
+
+def test_an_unknown_pillow_is_used_in_place_of_the_kernel(tmp_path, monkeypatch, capsys):
+    path = save_picture(tmp_path / "a.jpg", 300, 260)
+    resize_in_order(monkeypatch, lambda image, size: True)
+    producer = ImageProducer(tmp_path, VOLO, tuned=True)
+    producer.prepare(1)
+    assert not producer.tuned
+    assert "does not give the bytes of Pillow" in capsys.readouterr().err
+    assert filled(path, producer).tobytes() == timm_tensor(path, VOLO).tobytes()
+
+
+def test_a_decoder_that_differs_from_pillow_is_not_used(tmp_path, monkeypatch, capsys):
+    path = save_picture(tmp_path / "a.jpg")
+    real = simplejpeg.decode_jpeg
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *a, **k: real(*a, **k | {"fastdct": True}))
+    assert binfeed_tensor(path, VOLO, tuned=True).tobytes() == timm_tensor(path, VOLO).tobytes()
+    assert "so Pillow decodes" in capsys.readouterr().err
+
+
+def test_a_kernel_that_cannot_load_leaves_the_work_to_pillow(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "binfeed.recipes.kernel.resizer", None)
+    path = save_picture(tmp_path / "a.jpg")
+    producer = ImageProducer(tmp_path, VOLO, tuned=True)
+    producer.prepare(1)
+    assert "cannot be loaded" in capsys.readouterr().err
+    assert filled(path, producer).tobytes() == timm_tensor(path, VOLO).tobytes()
+
+
+@pytest.mark.parametrize("size", [(1, 5000), (5000, 1)])
+def test_a_thin_picture_is_never_resized_whole(tmp_path, monkeypatch, size):
+    recipe = ImageRecipe(name="small", size=(16, 16))
+    path = save_picture(tmp_path / "thin.png", *size)
+    expected = timm_tensor(path, recipe)
+    real = Image.Image.resize
+
+    def resize(image, size, *args):
+        assert max(size) < 1000
+        return real(image, size, *args)
+
+    monkeypatch.setattr(Image.Image, "resize", resize)
+    assert_both_paths_give(expected, path, recipe)
+
+
+def test_a_file_that_changes_after_listing_is_refused(tmp_path):
+    path = save_picture(tmp_path / "a.jpg")
+    record = record_of(path)
+    save_picture(path, seed=1)
+    with pytest.raises(BrokenSampleError, match="changed while binfeed was running"):
+        ImageProducer(tmp_path, VOLO).check(record)
+
+
+def test_a_pipe_is_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "a.jpg")
+    with pytest.raises(BrokenSampleError, match="not a regular file"):
+        ImageProducer(tmp_path, VOLO).check(record_of(tmp_path / "a.jpg"))
+
+
+def test_the_compiled_kernel_is_cached_outside_the_package(tmp_path):
+    binfeed_tensor(save_picture(tmp_path / "a.jpg"), VOLO, tuned=True)
+    program = (
+        "from pathlib import Path; from binfeed.recipes import catalog, image_producer as p;"
+        "p.ImageProducer(Path(), catalog.BUILT_IN['volo'], tuned=True).prepare(1);"
+        "from binfeed.recipes.kernel.passes import resample as r;"
+        "print(r.stats.cache_path, len(r.stats.cache_hits))"
+    )
+    runs = [subprocess.check_output([sys.executable, "-c", program], text=True).split() for _ in range(2)]
+    folder, hits = runs[-1]
+    assert folder.startswith(os.environ["BINFEED_CACHE"])
+    assert hits == "1"
