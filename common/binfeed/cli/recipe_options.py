@@ -1,0 +1,84 @@
+"""--recipe, and the flags that change single steps of it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, get_args
+
+import click
+
+from binfeed.cli.options import option_group
+from binfeed.progress import note
+from binfeed.recipes.catalog import BUILT_IN, find_recipe
+from binfeed.recipes.image import ChannelOrder, CropMode, Dtype, Exif, ImageRecipe, Interpolation, Layout
+
+_DEFAULT_RECIPE = "resnet50"
+
+
+def _numbers(kind: type, count: int, example: str) -> Callable[[str], tuple[Any, ...]]:
+    """A parser of `count` numbers, or of one that stands for all."""
+
+    def parse(text: str) -> tuple[Any, ...]:
+        try:
+            numbers = tuple(map(kind, re.split(r"[\s,xX]+", text.strip("[]() "))))
+        except ValueError:
+            numbers = ()
+        if len(numbers) not in (1, count):
+            raise click.BadParameter(f"{text!r} is not one number or {count}, such as {example}.")
+        return numbers * (count // len(numbers))
+
+    return parse
+
+
+def _choice(choices: Any) -> click.Choice[str]:
+    return click.Choice(get_args(choices), case_sensitive=False)
+
+
+def _gather_recipe(values: dict[str, Any]) -> None:
+    given = {field.name: values.pop(field.name, None) for field in fields(ImageRecipe)}
+    changes = {name: value for name, value in given.items() if value is not None}
+    recipe = replace(find_recipe(values["recipe"] or _DEFAULT_RECIPE), **changes)
+    if values["recipe"] is None:
+        note(f"No --recipe was given, so {_DEFAULT_RECIPE} is used. Other models need other recipes.")
+    if recipe.dtype == "uint8" and changes.keys() & {"scale", "mean", "std"}:
+        note("uint8 batches hold the pixels themselves. The scale, mean and std are recorded, not applied.")
+    values["recipe"] = recipe
+
+
+_PER_CHANNEL = _numbers(float, 3, "0.485,0.456,0.406")
+
+recipe_options = option_group(
+    click.option(
+        "--recipe",
+        metavar="NAME",
+        show_default=_DEFAULT_RECIPE,
+        help=f"{', '.join(BUILT_IN)}, or timm:NAME for any timm model. The flags below change its steps.",
+    ),
+    click.option(
+        "--size", type=_numbers(int, 2, "224,224"), metavar="H,W", help="Height and width, or one for both."
+    ),
+    click.option("--crop", type=float, help="The share of the resized picture to keep, such as 0.875."),
+    click.option("--crop-mode", type=_choice(CropMode), help="How the picture is fitted, as in timm."),
+    click.option("--interpolation", type=_choice(Interpolation), help="Pillow's resampling filter."),
+    click.option(
+        "--scale", type=float, help="Pixels are divided by this first: 255, or 1 to keep their scale."
+    ),
+    click.option(
+        "--mean",
+        type=_PER_CHANNEL,
+        metavar="R,G,B",
+        help="Then subtracted. In RGB order, even for BGR batches.",
+    ),
+    click.option(
+        "--std",
+        type=_PER_CHANNEL,
+        metavar="R,G,B",
+        help="Then divided by. In RGB order, even for BGR batches.",
+    ),
+    click.option("--channel-order", type=_choice(ChannelOrder)),
+    click.option("--layout", type=_choice(Layout)),
+    click.option("--dtype", type=_choice(Dtype), help="uint8 holds the pixels, not normalised."),
+    click.option("--exif", type=_choice(Exif), help="Whether to turn pictures upright. timm does not."),
+    gather=_gather_recipe,
+)
+"""Gives `recipe`, an ImageRecipe."""

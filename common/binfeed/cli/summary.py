@@ -1,0 +1,46 @@
+"""What the commands that write a batch set print."""
+
+from typing import TYPE_CHECKING
+
+from binfeed.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
+
+if TYPE_CHECKING:
+    from binfeed.batches.reader import BatchSet
+    from binfeed.tasks.preprocess_images import Preprocessed
+
+_SKIPPED_SHOWN = 10
+
+
+def set_summary(result: "Preprocessed") -> str:
+    written, noun = result.written, result.noun
+    batch_set, settings, files = written.batch_set, written.contents.settings, written.contents.files
+    dropped = sum(sample.kind == "dropped" for sample in written.contents.skipped)
+    skipped = [
+        (sample.source, sample.reason) for sample in written.contents.skipped if sample.kind != "dropped"
+    ]
+    facts = [
+        byte_size(sum(map(settings.file_bytes, files))),
+        f"{settings.stored_rows(files[-1]) - files[-1].rows:,} padded",
+        f"{len(skipped):,} skipped",
+    ]
+    if dropped:
+        facts.append(f"the last {dropped:,} dropped")
+    if settings.stored_rows(files[-1]) < settings.batch_size:
+        facts.append(f"the last file has {counted(files[-1].rows, 'row')}")
+    tensor = tensor_type(settings.dtype, (settings.batch_size, *settings.sample_shape))
+    lines = [
+        f"{counted(batch_set.sample_count, noun)} -> {len(files):,} x {tensor} "
+        f"in {printable(batch_set.path)} ({', '.join(facts)})"
+    ]
+    if not written.files_written:
+        lines.append("The set was already up to date.")
+    if skipped:
+        lines += ["Skipped:", reason_table(skipped, _SKIPPED_SHOWN)]
+    if result.ignored:
+        lines.append("Ignored: " + ", ".join(counted(count, kind) for kind, count in result.ignored.items()))
+    return "\n".join(lines)
+
+
+def next_step(batch_set: "BatchSet") -> str:
+    model = batch_set.recipe.get("model") or "MODEL.onnx"
+    return f"Next: binfeed bench {shell_word(batch_set.path)} --model {shell_word(model)}"
