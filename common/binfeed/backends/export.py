@@ -112,8 +112,8 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
             if not difference <= TOLERANCE:
                 raise BinfeedError(
                     f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
-                    f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), so it was not kept. "
-                    + _USE_TORCH
+                    f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), "
+                    f"so it was not kept. {_USE_TORCH}"
                 )
             worst = max(worst, difference)
         if np.ptp(expected, axis=0).max() <= TOLERANCE * peak:

@@ -16,7 +16,7 @@ def fold_as_conv_transpose(
     padding: Sequence[int],
     stride: Sequence[int],
 ) -> Any:
-    """[N, C x kh x kw, blocks] to [N, C, H, W]. A one-hot kernel puts each column at its place in its block."""
+    """[N, C x kh x kw, blocks] to [N, C, H, W]. One-hot kernels put each value in its place."""
     taps = kernel_size[0] * kernel_size[1]
     channels = columns.shape[1] // taps
     slack = [

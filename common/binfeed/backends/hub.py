@@ -65,15 +65,21 @@ def _size_on_hub(url: str) -> int | None:
     The Hub's own download retries for minutes. A plain short timeout would not do either: a mirror
     may fetch the whole file before it answers. So a slow server gets its time once it shows any life.
     """
-    import huggingface_hub as hub
+    from huggingface_hub import constants, get_hf_file_metadata, get_session
 
-    endpoint, patience_s = hub.constants.ENDPOINT, hub.constants.HF_HUB_ETAG_TIMEOUT
-    answer = _in_background(lambda: hub.get_hf_file_metadata(url, timeout=patience_s).size)
+    session = get_session()  # slow to make on a busy machine, so made before the clock starts
+    answer = _in_background(lambda: get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size)
     if not wait([answer], _PROMPT_ANSWER_S).done:
-        life = _in_background(lambda: hub.get_session().head(endpoint, timeout=_SIGN_OF_LIFE_S).status_code)
+        life = _in_background(
+            lambda: session.head(constants.ENDPOINT, timeout=2 * _SIGN_OF_LIFE_S).status_code
+        )
         wait([answer, life], _SIGN_OF_LIFE_S, return_when="FIRST_COMPLETED")
-        if not answer.done() and (not life.done() or life.exception()):
-            raise TimeoutError(f"no answer in {_PROMPT_ANSWER_S + _SIGN_OF_LIFE_S:g} s")
+        if not answer.done():
+            if not life.done():
+                raise TimeoutError(f"no answer in {_PROMPT_ANSWER_S + _SIGN_OF_LIFE_S:g} s")
+            life.result()  # raises if the connection failed
+            if not wait([answer], _SIGN_OF_LIFE_S).done:
+                note(f"Waiting for {constants.ENDPOINT}, which is up but slow.")
     return answer.result()
 
 

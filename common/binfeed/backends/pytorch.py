@@ -36,7 +36,7 @@ class TorchBackend:
             self._module = module.to(self._device)
         except RuntimeError as error:
             raise BinfeedError(
-                f"Cannot put {model.name} on {device}: {first_line(error)}. Free the GPU, or pass --device cpu."
+                f"Cannot put {model.name} on {device}: {first_line(error)}. Free it, or pass --device cpu."
             ) from error
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(usable_cores())

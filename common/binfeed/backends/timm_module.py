@@ -70,12 +70,8 @@ def _from_checkpoint(name: str, checkpoint: Path) -> Any:
         source = {"state_dict": weights, "custom_load": False, "label_offset": 0, **head}
         module = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **head)
     except Exception as error:
-        faults = (("lacks", missing), ("has no place for", unexpected))
-        causes = "; ".join(
-            f"{subject} {verb} {some_names(keys)}"
-            for subject, (verb, keys) in zip(("the file", "the model"), faults, strict=True)
-            if keys
-        )
+        faults = {"the file lacks": missing, "the model has no place for": unexpected}
+        causes = "; ".join(f"{fault} {some_names(keys)}" for fault, keys in faults.items() if keys)
         raise BinfeedError(
             f"{checkpoint} does not fit {name}: {causes}. Name the model that it was saved from."
         ) from error

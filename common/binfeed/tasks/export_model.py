@@ -24,7 +24,7 @@ class Exported:
 def export_model(name: str, out: Path, *, checkpoint: Path | None, untrained: bool) -> Exported:
     if names_a_file(name):
         raise UsageError(
-            f"{name} is a path. Name a timm model, such as resnet50.a1_in1k, and pass weights as --checkpoint."
+            f"{name} is a path. Name a timm model, such as resnet50, and pass weights as --checkpoint."
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")

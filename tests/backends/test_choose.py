@@ -1,0 +1,79 @@
+"""Only the list of GPUs is pretended. The runtimes are real, and really have no GPU to use."""
+
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from binfeed.backends import choose, devices
+from binfeed.backends.choose import open_backend
+from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
+from binfeed.backends.models import find_model
+from binfeed.backends.onnx_runtime import import_onnxruntime
+from binfeed.errors import BinfeedError, UsageError
+from tests.support.models import write_classifier
+
+without_gpu = pytest.mark.skipif(bool(gpu_names()), reason="needs a machine without a GPU")
+
+
+@pytest.fixture
+def model():
+    return find_model(str(write_classifier("m.onnx")))
+
+
+@pytest.fixture
+def unusable_gpu(monkeypatch):
+    for module in (devices, choose):
+        monkeypatch.setattr(module, "gpu_names", lambda: ["Pretended GPU"])
+
+
+def test_device_names():
+    assert [parse_device(text) for text in ("cpu", "cuda", "CUDA:2")] == [Device(), Device(0), Device(2)]
+    for text in ("gpu", "cuda:", "cuda:-1", "cpu:0", ""):
+        with pytest.raises(UsageError, match="Use cpu, cuda or cuda:N"):
+            parse_device(text)
+
+
+@without_gpu
+def test_auto_says_what_it_took(model, capsys):
+    with open_backend(model, backend="auto", device=None):
+        assert capsys.readouterr().err == "Note: Chose onnxruntime on cpu.\n"
+
+
+@pytest.mark.parametrize("backend", ["auto", "onnxruntime"])
+def test_a_missing_gpu_is_an_error(model, backend):
+    refused = pytest.raises(DeviceUnavailableError, match="There is no device cuda:99")
+    with refused, open_backend(model, backend=backend, device="cuda:99"):
+        pass
+
+
+@without_gpu
+@pytest.mark.usefixtures("unusable_gpu")
+class TestWithAnUnusableGpu:
+    def test_onnx_runtime_s_silent_fallback_is_caught(self, model, monkeypatch):
+        onnxruntime = import_onnxruntime()
+        monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+        refused = pytest.raises(DeviceUnavailableError, match="could not start CUDA")
+        with refused, open_backend(model, backend="onnxruntime", device="cuda"):
+            pass
+
+    def test_auto_on_a_named_gpu_gives_each_backend_s_reason(self):
+        model = find_model("resnet18", untrained=True)
+        refused = pytest.raises(
+            DeviceUnavailableError, match=r"onnxruntime-gpu\nPyTorch .* cannot use cuda:0"
+        )
+        with refused, open_backend(model, backend="auto", device="cuda"):
+            pass
+
+    def test_an_open_device_goes_to_the_cpu_and_says_why(self, model, capsys):
+        with open_backend(model, backend="onnxruntime", device=None) as backend:
+            assert backend.info.device == "cpu"
+        assert "Chose onnxruntime on cpu. This build of ONNX Runtime has no CUDA" in capsys.readouterr().err
+
+
+def test_a_provider_that_fails_while_running_is_not_replaced(model):
+    failure = import_onnxruntime().capi._pybind_state.EPFail("the device fell off the bus")
+    with open_backend(model, backend="onnxruntime", device="cpu") as backend:
+        backend._session._sess = Mock(wraps=backend._session._sess, run=Mock(side_effect=failure))
+        with pytest.raises(BinfeedError, match="fell off the bus"):
+            backend.run(np.zeros((1, 3, 8, 8), "float32"))
