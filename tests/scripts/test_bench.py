@@ -234,3 +234,21 @@ def test_an_image_folder_is_preprocessed_again_only_when_it_changes(bench):
     save_picture(Path("my photos/b/new.jpg"))
     bench(source="my photos")
     assert scores()[0][:2] == (16, 4)
+
+
+def test_a_folder_that_cannot_work_is_refused_before_it_is_preprocessed(bench):
+    class_folders(Path("set"), {"a": 1, "b": 1})
+    make_model(dtype="float16")
+    assert "the model expects float16[N,3,8,8]" in bench(ok=False).stderr
+    make_model()
+    assert "Give --work-dir a folder outside it" in bench("--work-dir", "set/out", ok=False).stderr
+    assert not list(Path().rglob("*.bin"))
+
+
+def test_a_broken_image_points_to_the_command_that_can_skip_it(bench):
+    class_folders(Path("set"), {"a": 1, "b": 1})
+    Path("set/b/broken.jpg").write_text("<html>")
+    make_model()
+    message = bench(ok=False).stderr
+    assert "broken.jpg" in message
+    assert "--on-error is an option of preprocess-images" in message

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ class Fit:
 
 def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mismatch: bool) -> Fit:
     """Raise BinfeedError if the set does not fit the model, whose input is `takes`."""
-    _require_tensor(batch_set, model, takes)
+    require_tensor(batch_set.path, batch_set, model, takes)
     made, expected = ImageRecipe.from_json(batch_set.recipe), model.recipe
     if made is None or expected is None:
         lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
@@ -41,7 +42,7 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
     if not _same_normalisation(made, expected):
         mismatches.append(_both("normalisation", _normalisation(made), _normalisation(expected)))
     if mismatches and not allow_mismatch:
-        raise _misfit(batch_set, model, mismatches, f"{_remake(model)}, or pass --allow-mismatch.")
+        raise _misfit(batch_set.path, model, mismatches, f"{_remake(model)}, or pass --allow-mismatch.")
     differences = [
         f"{name.replace('_', ' ')} {getattr(made, name)} (the model's: {getattr(expected, name)})"
         for name in _GEOMETRY
@@ -72,19 +73,16 @@ def require_memory(batch_set: BatchSet, batch_size: int) -> None:
         )
 
 
-def _require_tensor(batch_set: BatchSet, model: Model, takes: TensorSpec) -> None:
-    held, wanted = batch_set.sample_shape, takes.shape[1:]
+def require_tensor(path: Path, made: BatchSet | ImageRecipe, model: Model, takes: TensorSpec) -> None:
+    """Shape and type alone, of the set at `path` or of the recipe that would make it."""
+    held, wanted = made.sample_shape, takes.shape[1:]
     shape_fits = len(held) == len(wanted) and all(w in (None, h) for h, w in zip(held, wanted, strict=True))
-    faults = [
-        name for name, fits in (("shape", shape_fits), ("type", batch_set.dtype == takes.dtype)) if not fits
-    ]
+    faults = [name for name, fits in (("shape", shape_fits), ("type", takes.dtype == made.dtype)) if not fits]
     if faults:
-        has = tensor_type(batch_set.dtype, ("N", *held))
+        has = tensor_type(made.dtype, ("N", *held))
         expects = tensor_type(takes.dtype, ("N", *(side or "any" for side in wanted)))
-        way_out = (
-            "Preprocess again with the --size, --layout and --dtype that the model takes, or change --model."
-        )
-        raise _misfit(batch_set, model, [_both(" and ".join(faults), has, expects)], way_out)
+        way_out = "Run preprocess-images with the --size, --layout and --dtype that the model takes."
+        raise _misfit(path, model, [_both(" and ".join(faults), has, expects)], way_out)
 
 
 def _same_normalisation(made: ImageRecipe, expected: ImageRecipe) -> bool:
@@ -116,6 +114,6 @@ def _both(what: str, has: str, expects: str) -> str:
     return f"{what}: the set has {has}, and the model expects {expects}"
 
 
-def _misfit(batch_set: BatchSet, model: Model, faults: Sequence[str], way_out: str) -> BinfeedError:
-    lines = [f"{batch_set.path} does not fit {model.name}:", *(f"  {fault}" for fault in faults), way_out]
+def _misfit(path: Path, model: Model, faults: Sequence[str], way_out: str) -> BinfeedError:
+    lines = [f"{path} does not fit {model.name}:", *(f"  {fault}" for fault in faults), way_out]
     return BinfeedError("\n".join(lines))

@@ -14,7 +14,7 @@ from binfeed.backends.base import BackendInfo, TensorSpec
 from binfeed.backends.choose import open_backend
 from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
-from binfeed.evaluate.fit import check_fit, choose_batch_sizes, require_memory
+from binfeed.evaluate.fit import check_fit, choose_batch_sizes, require_memory, require_tensor
 from binfeed.evaluate.measure import Bench, Remarks, plan_scoring
 from binfeed.evaluate.run import ModelFacts, Run, SetFacts
 from binfeed.evaluate.run_writer import drafting_run
@@ -25,6 +25,7 @@ from binfeed.tasks.bench_inputs import (
     folder_recipe,
     open_set,
     preprocess_folder,
+    require_outside,
     run_folder,
 )
 from binfeed.text import counted, some_names
@@ -43,6 +44,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
     model = choose_model(batch_set, options, remarks)
     if batch_set is None:
         folder_recipe(source, model)
+        require_outside(source, options.work_dir, "--work-dir")
     elif model.onnx_file is None and model.recipe:  # a timm model's input is known without exporting it
         takes = TensorSpec("input", np.dtype(model.recipe.dtype), (None, *model.recipe.sample_shape))
         check_fit(batch_set, model, takes, allow_mismatch=options.allow_mismatch)
@@ -53,7 +55,9 @@ def bench(source: Path, options: BenchOptions) -> Benched:
         default_size = FOLDER_BATCH_SIZE if batch_set is None else batch_set.batch_size
         batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend.input)
         if batch_set is None:
-            batch_set = preprocess_folder(source, model, options.work_dir)
+            recipe = folder_recipe(source, model)
+            require_tensor(source, recipe, model, backend.input)
+            batch_set = preprocess_folder(source, recipe, options.work_dir)
         fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
         require_memory(batch_set, max(batch_sizes))
         for line in (*fit.notes, *_skipped_note(batch_set)):

@@ -8,9 +8,11 @@ from pathlib import Path
 from binfeed.backends.choose import BackendName
 from binfeed.backends.models import Model, WeightsUnavailableError, find_model
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
+from binfeed.batches.writer import WriteOptions
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.measure import Remarks
 from binfeed.progress import note
+from binfeed.recipes.catalog import TIMM_PREFIX
 from binfeed.recipes.image import ImageRecipe
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
@@ -64,25 +66,29 @@ def folder_recipe(source: Path, model: Model) -> ImageRecipe:
     return model.recipe
 
 
-def preprocess_folder(source: Path, model: Model, work_dir: Path) -> BatchSet:
+def preprocess_folder(source: Path, recipe: ImageRecipe, work_dir: Path) -> BatchSet:
     """The images as a set of bench's own, which is kept, and made again when they change."""
-    from binfeed.batches.writer import WriteOptions
     from binfeed.tasks.preprocess_images import preprocess_images
 
-    recipe = folder_recipe(source, model)
-    out = work_dir / "batches" / _name(source.resolve().name, recipe.name.removeprefix("timm:"))
+    out = work_dir / "batches" / _name(source.resolve().name, recipe.name.removeprefix(TIMM_PREFIX))
     options = WriteOptions(existing="refresh")
-    written = preprocess_images(
-        source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, options=options
-    ).written
-    if written.files_written:
+    try:
+        result = preprocess_images(source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, options=options)
+    except BinfeedError as error:
+        if flag := re.search("--(on-error|class-map|exclude|overwrite)", str(error)):
+            advice = (
+                f"{flag[0]} is an option of preprocess-images: run that, then bench the set that it writes."
+            )
+            raise BinfeedError(f"{error}\n{advice}") from error
+        raise
+    if result.written.files_written:
         note(f"Preprocessed {source} into {out}, with the recipe {recipe.name}.")
-    return written.batch_set
+    return result.written.batch_set
 
 
 def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
-    """-o, or a name made of what was asked for, so that only a repeat of a run replaces it."""
-    folder = options.out or options.work_dir / "runs" / _name(
+    """-o, or a name made of what was asked for, so that runs to be compared lie side by side."""
+    name = _name(
         source.resolve().name,
         model.onnx_file.name if model.onnx_file else model.name,
         options.checkpoint.stem if options.checkpoint else None,
@@ -90,12 +96,17 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
         None if options.backend == "auto" else options.backend,
         options.device,
     )
+    folder = options.out or options.work_dir / "runs" / name
+    require_outside(source, folder, "-o" if options.out else "--work-dir")
+    return folder
+
+
+def require_outside(source: Path, folder: Path, flag: str) -> None:
     if Path(os.path.realpath(folder)).is_relative_to(source.resolve()):
         raise BinfeedError(
-            f"The run would be written to {folder}, inside {source}, where it would be taken for input. "
-            f"Give {'-o' if options.out else '--work-dir'} a folder outside it."
+            f"{folder} lies inside {source}, where what bench writes would be taken for input. "
+            f"Give {flag} a folder outside it."
         )
-    return folder
 
 
 def _name(*parts: str | None) -> str:
