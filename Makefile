@@ -95,8 +95,9 @@ lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m mypy
 	$(bin)lint-imports
 
-speed: needs-timm ## Time preprocessing against a plain timm loader
-	$(python) -m benchmarks $(args)
+test_photos := $(if $(real_data),,$(if $(value BINFEED_TEST_DATA),$(call path,BINFEED_TEST_DATA)/photos))
+speed: needs-timm $(if $(test_photos),,$(needs_data)) ## Race binfeed against its baselines, on DATA
+	$(python) -m benchmarks --data $(or $(test_photos),$(data)) --work-dir $(out) $(args)
 
 clean: ## Remove the tools' caches and build files. Keeps OUT, VENV and data
 	rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

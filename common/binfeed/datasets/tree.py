@@ -47,6 +47,8 @@ def walk_images(root: Path) -> ImageTree:
             f"{printable(root)} {fault}. Give a folder of images, and unpack an archive first."
         )
     walk = _Walk(root)
+    if walk.root_output and not walk.images:
+        raise BinfeedError(f"{printable(root)} is a {walk.root_output}. Give a folder of images.")
     if not walk.images:
         found = ", ".join(counted(count, phrase) for phrase, count in walk.ignored.items())
         raise BinfeedError(
@@ -77,6 +79,7 @@ class _Walk:
         self.dead_links: list[str] = []
         self.repeats: list[str] = []
         self.demo = False
+        self.root_output: str | None = None
         self._first_seen: dict[tuple[int, int], str] = {}
         # A link to a folder above the root is a loop too, and is not worth walking to find out.
         above = frozenset(_identity(parent) for parent in root.resolve().parents)
@@ -109,7 +112,8 @@ class _Walk:
         for phrase, telltales in _OWN_OUTPUTS.items():
             if telltales <= names:
                 if not prefix:
-                    raise BinfeedError(f"{printable(self.root)} is a {phrase}. Give a folder of images.")
+                    self.root_output = phrase
+                    return phrase != "batch set"  # by default, preprocess-volo writes among the images
                 self.ignored[phrase] += 1
                 self.output_holders.add(prefix.partition("/")[0])
                 return True
