@@ -87,7 +87,7 @@ sample-data: needs-demo ## Write the sample photos to OUT/sample-data
 setup: needs-timm needs-demo needs-lint needs-test ## Install everything that needs no GPU
 
 test: needs-timm needs-demo needs-test ## Run the tests
-	$(python) -m pytest $(args)
+	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(args)
 
 lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m ruff check .

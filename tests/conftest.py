@@ -7,6 +7,9 @@ from hypothesis import HealthCheck, settings
 
 from binfeed.cli.main import main
 
+# Test processes share the cores, and torch's idle threads would spin on them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -19,6 +19,7 @@ from binfeed.batches.receipts import Journal, gather_receipts
 from binfeed.batches.resume import whole_by_receipt, whole_by_size
 from binfeed.batches.screen import find_broken
 from binfeed.batches.space import require_space
+from binfeed.batches.write_behind import write_behind
 from binfeed.errors import BinfeedError
 from binfeed.execution import run_in_threads, usable_cores
 from binfeed.files import writing
@@ -167,15 +168,20 @@ class _Job:
             return writer.write(index, manifest.contents.files[index].checksum if manifest else None)
 
         total = sum(plan.contents.files[index].rows for index in indices)
-        with progress("Writing", total, f"{self.request.noun}s") as advance:
+        settings = plan.contents.settings
+        with (
+            progress("Writing", total, f"{self.request.noun}s") as advance,
+            write_behind(total * settings.row_bytes, settings.batch_size * settings.row_bytes) as release,
+        ):
 
             def collect(file: BatchFile) -> None:
                 if not manifest:
                     journal.record(file)
                 whole[file.name] = file
+                release(self.folder / file.name)
                 advance(file.rows)
 
-            workers = affordable_workers(plan.contents.settings, self.workers)
+            workers = affordable_workers(settings, self.workers)
             run_in_threads(write, indices, workers=workers, collect=collect)
         with suppress(OSError):
             (self.folder / PARTIAL).rmdir()
