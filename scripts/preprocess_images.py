@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, image_options, write_options
+from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
 from binfeed.cli.recipe_options import recipe_options
 from binfeed.cli.summary import next_step, set_summary
 
@@ -16,6 +16,7 @@ from binfeed.cli.summary import next_step, set_summary
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="The set's folder.")
 @click.option("--batch-size", type=BATCH_SIZE, default=1, metavar="N", help="Images in each file.")
 @recipe_options
+@label_options
 @image_options
 @write_options
 def main(source: Path, out: Path, **choices: Any) -> None:

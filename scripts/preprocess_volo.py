@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, image_options, write_options
+from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
 from binfeed.cli.summary import next_step, set_summary
 from binfeed.text import printable
 
@@ -26,6 +26,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     help="Images in each file.",
 )
 @click.option("--label-file", type=_PATH, show_default="volo_val_bsN.txt", help="The label file to write.")
+@label_options
 @image_options
 @write_options
 def main(source: Path, out: Path, **choices: Any) -> None:

@@ -2,16 +2,22 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
+
+from binfeed.datasets.listing import Labelling
 
 Script = Callable[..., None]
 Decorator = Callable[[Script], Script]
 
 MAX_BATCH_SIZE = 1_000_000
 MAX_WORKERS = 1024
+MAX_LABEL_OFFSET = 100_000
 BATCH_SIZE = click.IntRange(1, MAX_BATCH_SIZE)
+
+_FILE = click.Path(path_type=Path, readable=False)
 
 
 def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] | None = None) -> Decorator:
@@ -63,13 +69,43 @@ write_options = option_group(
 )
 """Gives `tail` and `options`."""
 
-image_options = option_group(
+
+def _gather_label_options(values: dict[str, Any]) -> None:
+    class_map = values.pop("class_map")
+    values["labelling"] = Labelling(
+        labels=values.pop("labels"),
+        class_map=class_map if class_map in ("auto", "folders") else Path(class_map),
+        label_offset=values.pop("label_offset"),
+    )
+
+
+label_options = option_group(
+    click.option(
+        "--labels",
+        type=_FILE,
+        metavar="FILE",
+        show_default="the class folders",
+        help="A list of the images and their labels, such as val.txt or a CSV file.",
+    ),
     click.option(
         "--class-map",
-        type=click.Choice(["auto", "folders"]),
+        metavar="auto|folders|FILE",
         default="auto",
-        help="auto gives WordNet-id folders their ImageNet-1k indices; folders always numbers them from 0.",
+        help="auto gives WordNet ids their ImageNet-1k indices; folders numbers the classes from 0; "
+        "a file lists them in the model's order.",
     ),
+    click.option(
+        "--label-offset",
+        type=click.IntRange(-MAX_LABEL_OFFSET, MAX_LABEL_OFFSET),
+        default=0,
+        metavar="N",
+        help="Added to every label: -1 for a list that counts from 1, 1 for a model with a background class.",
+    ),
+    gather=_gather_label_options,
+)
+"""Gives `labelling`."""
+
+image_options = option_group(
     click.option(
         "--tuned/--plain",
         default=None,
@@ -77,4 +113,4 @@ image_options = option_group(
         help="The compiled kernel, or plain Pillow. The bytes are the same.",
     ),
 )
-"""Gives `class_map` and `tuned`."""
+"""Gives `tuned`."""

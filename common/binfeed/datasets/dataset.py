@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from binfeed.batches.format import Record
+from binfeed.batches.format import Record, Skipped
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Dataset:
 
     `ignored` counts what was left out, by a singular phrase that suits `text.counted`.
     `demo` marks the sample photos, whose accuracy means nothing.
+    `faults` are a label file's wrong entries. `records` has each file that exists once, perhaps unlabelled.
     """
 
     root: Path
@@ -20,3 +21,4 @@ class Dataset:
     class_names: tuple[str, ...]
     ignored: Mapping[str, int]
     demo: bool
+    faults: Sequence[Skipped] = ()

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from binfeed.batches.format import Settings, Tail
 from binfeed.batches.writer import WriteOptions, Written, write_set
-from binfeed.datasets.folders import list_image_folder
+from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
 from binfeed.recipes.decode import decoder_versions
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import ImageProducer
@@ -31,12 +30,12 @@ def preprocess_images(
     recipe: ImageRecipe,
     batch_size: int,
     tail: Tail = "pad",
-    class_map: Literal["auto", "folders"] = "auto",
+    labelling: Labelling = BY_FOLDERS,
     tuned: bool | None = None,
     options: WriteOptions = _DEFAULT_OPTIONS,
 ) -> Preprocessed:
     producer = ImageProducer(source, recipe, tuned=tuned)
-    dataset = list_image_folder(source, class_map=class_map)
+    dataset = list_images(source, labelling)
     settings = Settings(
         sample_shape=recipe.sample_shape,
         dtype=recipe.dtype,
