@@ -14,6 +14,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 PINS = CHECKOUT / "requirements.txt"
 
 _SHOW_BINFEED = "import binfeed, importlib.metadata as m; print(binfeed.__path__[0], m.version('binfeed'))"
+_IS_HEADLESS = "import cv2.version; raise SystemExit(not cv2.version.headless)"
 
 
 def install(venv: Path, extra: str) -> None:
@@ -37,6 +38,10 @@ def install(venv: Path, extra: str) -> None:
         pip: list[str | Path] = [python, "-m", "pip", "install", "--disable-pip-version-check"]
         way_out = "Check the network and the free space, then run make again: it carries on from here."
         _run([*pip, "--constraint", PINS, *wanted], way_out)
+        if any(name.startswith("opencv") for name in wanted) and not _has_headless_opencv(python):
+            # All builds share the cv2 folder. The others stay on record, so pip never puts them back.
+            again = ["--force-reinstall", "--no-deps", "--constraint", str(PINS)]
+            _run([*pip, *again, "opencv-python-headless"], way_out)
         if not _has_this_checkout(python, project["version"]):
             _run([*pip, "--quiet", "--no-deps", "--editable", CHECKOUT], way_out)
         stamp.write_text(state)
@@ -56,6 +61,11 @@ def _has_this_checkout(python: Path, version: str) -> bool:
     """Installing it again would take it away, for a moment, from whatever is running."""
     shown = subprocess.run([python, "-I", "-c", _SHOW_BINFEED], capture_output=True, text=True).stdout
     return shown == f"{CHECKOUT / 'common' / 'binfeed'} {version}\n"
+
+
+def _has_headless_opencv(python: Path) -> bool:
+    """OpenMMLab brings builds that need libGL, which servers often lack."""
+    return subprocess.run([python, "-I", "-c", _IS_HEADLESS], capture_output=True).returncode == 0
 
 
 def _run(command: list[str | Path], way_out: str) -> None:
