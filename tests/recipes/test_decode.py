@@ -9,7 +9,7 @@ from PIL import Image
 
 from binfeed.errors import BrokenSampleError
 from binfeed.recipes import jpeg
-from binfeed.recipes.decode import decode
+from binfeed.recipes.decode import decode, decoded_size
 from tests.support.images import encoded, picture
 
 PHOTO = encoded(picture(320, 240), quality=90)
@@ -158,3 +158,24 @@ def test_real_photos_pass_and_nearly_all_fail_with_4_kb_zeroed(photos):
             except BrokenSampleError:
                 caught += 1
     assert caught >= 0.95 * total > 0
+
+
+@pytest.mark.parametrize("exif", ["ignore", "apply"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_quick_check_accepts_exactly_what_decoding_does(exif):
+    def outcome(function, data):
+        try:
+            return function(data)
+        except BrokenSampleError as error:
+            return error.kind, error.reason
+
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    files = [*HARMLESS.values(), *(data for data, _, _ in BROKEN.values()), CMYK, PNG, PHOTO[:-2]]
+    rng = random.Random(0)
+    for options in ({}, {"progressive": True}, {"subsampling": 0}, {"exif": turned}):
+        whole = encoded(picture(40, 30), optimize=True, **options)
+        files += [whole[:at] + rng.randbytes(1) + whole[at + 1 :] for at in range(0, len(whole), 2)]
+    for data in files:
+        full = outcome(lambda data: decode(data, exif).shape[:2], data)
+        assert outcome(lambda data: decoded_size(data, exif), data) == full

@@ -53,6 +53,15 @@ def decode(data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None) ->
         raise
 
 
+def decoded_size(data: bytes, exif: Exif) -> tuple[int, int]:
+    """The height and width that `decode` would give, or its error, in less time."""
+    may_be_fast = data.startswith(jpeg.MAGIC) and not (exif == "apply" and _is_turned(data))
+    if may_be_fast and (size := jpeg.clean_size(data)):
+        return size
+    height, width, _ = decode(data, exif).shape
+    return height, width
+
+
 def open_image(data: bytes) -> Image.Image:
     """The image with only its header read. Raises BrokenSampleError."""
     with _reading(data):

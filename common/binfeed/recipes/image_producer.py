@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record
 from binfeed.progress import warn
 from binfeed.recipes import jpeg
-from binfeed.recipes.decode import decode, decoder_versions
+from binfeed.recipes.decode import decode, decoded_size, decoder_versions
 from binfeed.recipes.geometry import place
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_file import read_source
 from binfeed.recipes.plain import resize_and_crop
-from binfeed.recipes.scratch import Scratch
 from binfeed.recipes.tensor import TensorFormat
 
 if TYPE_CHECKING:
@@ -38,7 +37,6 @@ class ImageProducer:
         self._fast_buffer: jpeg.Allocate | None = None
         self._loading = threading.Lock()
         self._loaded: list[Resizer | None] = []
-        self._checked_pixels = Scratch()
 
     @property
     def tuned(self) -> bool:
@@ -57,12 +55,7 @@ class ImageProducer:
             )
 
     def check(self, record: Record) -> None:
-        pixels = decode(
-            read_source(self._root, record),
-            self._recipe.exif,
-            lambda height, width, colours: self._checked_pixels.take(height * width * colours),
-        )
-        place(self._recipe, *pixels.shape[:2])
+        place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif))
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
         pixels = decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer)

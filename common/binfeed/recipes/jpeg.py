@@ -52,6 +52,15 @@ def decode_clean(data: bytes, allocate: Allocate | None = None) -> NDArray[np.ui
     return pixels
 
 
+def clean_size(data: bytes) -> tuple[int, int] | None:
+    """The height and width of what `decode_clean` would give, else None. It makes few of the pixels."""
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
+    except (ValueError, KeyError):
+        return None
+    return (height, width) if space in ("YCbCr", "Gray") and not _complaint(data) else None
+
+
 def decodes_like_pillow() -> bool:
     """Whether the two libraries' builds of libjpeg agree, at each chroma subsampling and in grey."""
     for subsampling, colours in (("444", 3), ("422", 3), ("420", 3), ("440", 3), ("411", 3), ("Gray", 1)):
