@@ -1,0 +1,1 @@
+"""Finds what is broken in a dataset or a batch set."""

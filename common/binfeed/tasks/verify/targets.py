@@ -1,0 +1,101 @@
+"""Tells what kind of thing a TARGET is, and lists its samples. A new kind of target is added here."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from binfeed.batches.format import MANIFEST
+from binfeed.batches.reader import is_batch_set
+from binfeed.datasets.dataset import Dataset
+from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
+from binfeed.datasets.tree import walk_images
+from binfeed.errors import BinfeedError, UsageError
+from binfeed.openmmlab import is_config, load_config
+from binfeed.progress import note, warn
+from binfeed.recipes.image_checker import ImageChecker
+from binfeed.tasks.verify.batch_set import batch_set_target
+from binfeed.tasks.verify.checking import Target
+from binfeed.text import shell_word
+
+_DEFAULT_PHASE = "train"
+_LABEL_FLAGS = ("--labels", "--class-map", "--label-offset")
+_CONFIG_FLAGS = ("--phase", "--cfg-options")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """The options that choose a target's samples. Each suits only some kinds of target."""
+
+    labelling: Labelling = BY_FOLDERS
+    phase: str | None = None
+    cfg_options: Sequence[str] = ()
+
+    def allow_only(self, flags: Sequence[str], what: str) -> None:
+        given = {
+            "--labels": self.labelling.labels != BY_FOLDERS.labels,
+            "--class-map": self.labelling.class_map != BY_FOLDERS.class_map,
+            "--label-offset": self.labelling.label_offset != BY_FOLDERS.label_offset,
+            "--phase": self.phase is not None,
+            "--cfg-options": bool(self.cfg_options),
+        }
+        if unfit := [flag for flag, is_given in given.items() if is_given and flag not in flags]:
+            raise UsageError(f"{what}, so {' and '.join(unfit)} would have no effect. Leave that out.")
+
+
+def open_targets(name: str, selection: Selection) -> list[Target]:
+    """One target, or two with one root where a batch set was written among its images."""
+    path = Path(name)
+    if not os.path.isdir(name):
+        if is_config(name):
+            selection.allow_only(_CONFIG_FLAGS, f"{name} is a config")
+            return [_config_target(name, selection)]
+        fault = "is not a folder or a config" if os.path.exists(name) else "does not exist"
+        raise BinfeedError(
+            f"{shell_word(name)} {fault}. "
+            "Give a folder of images (and its list as --labels), a batch set, or an mmpretrain config."
+        )
+    if is_batch_set(path) and not _holds_images(path):
+        selection.allow_only((), f"{name} is a batch set")
+        return [batch_set_target(path)]
+    selection.allow_only(_LABEL_FLAGS, f"{name} is a folder")
+    if (path / MANIFEST).exists():
+        return [batch_set_target(path), _folder_target(path, selection.labelling)]
+    if is_batch_set(path):
+        note(f"{name} also holds an unfinished batch set, which is not checked.")
+    return [_folder_target(path, selection.labelling)]
+
+
+def _holds_images(folder: Path) -> bool:
+    try:
+        return bool(walk_images(folder).images)
+    except BinfeedError:
+        if any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir()):
+            note(f"Only the batch set in {folder} is checked, not the folders inside it.")
+        return False
+
+
+def _folder_target(root: Path, labelling: Labelling) -> Target:
+    try:
+        return _image_target(list_images(root, labelling, collect_faults=True))
+    except UsageError:
+        raise
+    except BinfeedError as error:
+        if labelling.labels or isinstance(labelling.class_map, Path):
+            raise
+        layout_fault = str(error)
+    tree = walk_images(root)
+    warn("The folders give no sure labels, as the summary will explain. The files are checked all the same.")
+    return _image_target(Dataset(root, tree.images, (), tree.ignored, tree.demo), layout_fault)
+
+
+def _image_target(dataset: Dataset, layout_fault: str | None = None) -> Target:
+    way_out = "Fix them, or leave them out of a batch set by giving their list to --exclude."
+    return Target(dataset, ImageChecker(dataset.root), "image", way_out, layout_fault=layout_fault)
+
+
+def _config_target(name: str, selection: Selection) -> Target:
+    from binfeed.datasets.mmpretrain import list_mmpretrain
+
+    config = load_config(name, selection.cfg_options)
+    return _image_target(list_mmpretrain(config, selection.phase or _DEFAULT_PHASE))

@@ -1,0 +1,50 @@
+"""Lists a target, checks every sample, and stores the list of broken files."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from binfeed.datasets.order import natural_key
+from binfeed.execution import usable_cores
+from binfeed.tasks.verify.checking import Finding, Findings, check_target
+from binfeed.tasks.verify.out_path import OutPath
+from binfeed.tasks.verify.report import Report
+from binfeed.tasks.verify.targets import Selection, open_targets
+
+
+def verify_dataset(
+    name: str, selection: Selection, *, out_path: Path | None = None, workers: int | None = None
+) -> Report:
+    """`name` is a folder of images, a batch set or a config. Without `out_path`, the default is used."""
+    inputs = (selection.labelling.labels, selection.labelling.class_map)
+    listing = OutPath(out_path, [path for path in inputs if isinstance(path, Path)])
+    targets = open_targets(name, selection)
+    for target in targets:
+        listing.keep_clear_of(target.dataset, whole_root=os.path.isdir(name))
+
+    found = Findings()
+    checked, ways_out = {}, []
+    for target in targets:
+        part = check_target(target, workers=workers or usable_cores())
+        checked[target.noun] = part.checked
+        found.add(part)
+        if part.broken:
+            ways_out.append(target.way_out)
+
+    main = targets[-1]
+    report = Report(
+        target=name,
+        root=main.dataset.root,
+        checked=checked,
+        ignored=main.dataset.ignored,
+        layout_fault=main.layout_fault,
+        broken=_in_order(found.broken),
+        notes=_in_order(found.notes),
+        ways_out=ways_out,
+    )
+    return replace(report, out_path=listing.store(list(dict.fromkeys(map(report.path_of, report.broken)))))
+
+
+def _in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda each: (natural_key(each.source), each.kind, natural_key(each.reason)))

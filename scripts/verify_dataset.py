@@ -1,0 +1,59 @@
+"""Find what is broken in a folder of images, a batch set or an mmpretrain config's dataset."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.command import say
+from binfeed.cli.options import MAX_WORKERS, label_options
+from binfeed.cli.verify_summary import verify_summary
+
+
+@click.command(cls=ConfigCommand, help=__doc__)
+@click.argument("target")
+@label_options
+@click.option(
+    "--phase",
+    type=click.Choice(["train", "test", "val"]),
+    show_default="train",
+    help="Which of a config's datasets to check.",
+)
+@cfg_options
+@click.option(
+    "-o",
+    "--out",
+    "--out-path",
+    "out_path",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    show_default="brokenfiles.log",
+    help="Gets each broken file's path, and is removed when there is none.",
+)
+@click.option(
+    "--workers",
+    "--num-process",
+    "workers",
+    type=click.IntRange(1, MAX_WORKERS),
+    metavar="N",
+    show_default="every usable core",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
+@click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")
+def main(
+    target: str, out_path: Path | None, workers: int | None, as_json: bool, exit_zero: bool, **choices: Any
+) -> None:
+    from binfeed.tasks.verify.targets import Selection
+    from binfeed.tasks.verify.verify import verify_dataset
+
+    report = verify_dataset(target, Selection(**choices), out_path=out_path, workers=workers)
+    say(json.dumps(report.to_json(), indent=1) if as_json else verify_summary(report))
+    if not (report.ok or exit_zero):
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
