@@ -10,22 +10,28 @@ import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
 PROJECT = f"""[project]
 version = "{version("binfeed")}"
 dependencies = ["tiny_core"]
-optional-dependencies = {{ more = ["tiny_more"] }}
+optional-dependencies = {{ more = ["tiny_more"], gui = ["opencv_gui"] }}
 """
 
 
-def write_wheel(name, number):
+def write_wheel(name, number, cv2_version_file=None):
     info = f"{name}-{number}.dist-info"
     with zipfile.ZipFile(f"{name}-{number}-py3-none-any.whl", "w") as wheel:
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{info}/RECORD", "")
+        if cv2_version_file:
+            wheel.writestr("cv2/__init__.py", "")
+            wheel.writestr("cv2/version.py", cv2_version_file)
 
 
-def test_installs_pinned_versions_once_and_carries_on_after_a_failure(tmp_path):
+@pytest.fixture
+def install(tmp_path):
     shutil.copytree(Path(__file__).parent.parent / "tools", "tools")
     Path("common/binfeed").mkdir(parents=True)
     Path("common/binfeed/__init__.py").touch()
@@ -37,12 +43,16 @@ def test_installs_pinned_versions_once_and_carries_on_after_a_failure(tmp_path):
     (packages / "borrowed.pth").write_text(f"{tmp_path / 'common'}\n{sysconfig.get_path('purelib')}\n")
     environment = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
 
-    def install(extra):
+    def run(extra):
         command = [sys.executable, "tools/install.py", "my env", extra]
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert result.stdout == ""
         return result.returncode, result.stderr, sorted(path.stem for path in packages.glob("*.dist-info"))
 
+    return run
+
+
+def test_installs_pinned_versions_once_and_carries_on_after_a_failure(install):
     code, said, installed = install("core")
     assert (code, installed) == (1, [])
     assert "run make again" in said
@@ -56,3 +66,16 @@ def test_installs_pinned_versions_once_and_carries_on_after_a_failure(tmp_path):
 
     Path("requirements.txt").write_text("tiny_core==2\n")
     assert install("core")[::2] == (0, ["tiny_core-2", "tiny_more-1"])
+
+
+def test_the_pinned_headless_opencv_replaces_any_other_and_stays(install):
+    Path("requirements.txt").write_text("opencv_python_headless==4\n")
+    write_wheel("tiny_core", 1)
+    write_wheel("tiny_more", 1)
+    write_wheel("opencv_gui", 4, "headless = False")
+    write_wheel("opencv_python_headless", 4, "headless = 4")
+    write_wheel("opencv_python_headless", 5, "headless = 5")
+    for extra in ("gui", "more"):
+        assert install(extra)[0] == 0
+        [file] = Path("my env").glob("lib/*/site-packages/cv2/version.py")
+        assert file.read_text() == "headless = 4"

@@ -74,6 +74,11 @@ def test_a_file_named_like_a_target_does_not_silence_it():
         ("preprocess-volo", "demo"),
         ("preprocess-images DATA=d RECIPE=volo", "core"),
         ("preprocess-images DATA=d RECIPE=timm:vit", "core timm"),
+        ("verify-dataset", "demo"),
+        ("verify-dataset DATA=d", "core"),
+        ("verify-dataset BATCHES=b", "core"),
+        ("verify-dataset CONFIG=c.py", "openmmlab"),
+        ("setup", "timm openmmlab opencv demo lint test"),
         ("lint", "lint"),
         ("help", ""),
         ("setup PREINSTALLED=1", ""),
@@ -110,6 +115,8 @@ def test_data_is_the_sample_until_imagenet_is_there_even_as_a_broken_link():
         ("BS=1,4 BACKEND=torch", "out/volo-bs8 --work-dir out --backend torch --batch-size 1,4"),
         ("BATCHES=b DATA=d ARGS=--untrained", "b --work-dir out --untrained"),
         ("DATA=d", "d --work-dir out"),
+        ("LABELS=l.txt", "out/sample-data --labels l.txt --work-dir out"),
+        ("BATCHES=b LABELS=l.txt", "b --work-dir out"),
         ("MODEL=resnet18", "out/sample-data --work-dir out --model resnet18"),
         ("OUT=other", "other/sample-data --work-dir other"),
     ],
@@ -126,6 +133,26 @@ def test_bench_takes_the_newest_finished_volo_set_unless_told_otherwise(words, e
 def test_paths_arrive_whole(given, meant):
     [command] = commands("bench", f"DATA={given}", f"OUT={given}", f"MODEL={given}.onnx")
     assert shlex.split(command)[2:] == [meant, "--work-dir", meant, "--model", f"{meant}.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("words", "target"),
+    [
+        ("", "out/sample-data"),
+        ("DATA=d LABELS=l.txt", "d --labels l.txt"),
+        ("DATA=d LABELS=l.txt BATCHES=b", "b"),
+        ("DATA=d LABELS=l.txt BATCHES=b CONFIG=mmpretrain::c.py", "mmpretrain::c.py"),
+    ],
+)
+def test_verify_dataset_takes_the_config_else_the_batches_else_the_data(words, target):
+    expected = f"binfeed verify-dataset {target} --out-path out/brokenfiles.log --json"
+    assert commands("verify-dataset", "ARGS=--json", *words.split())[-1] == expected
+
+
+def test_labels_and_configs_arrive_whole():
+    for command in commands("preprocess-volo", "preprocess-images", "DATA=d", f"LABELS={AWKWARD}"):
+        assert shlex.split(command)[-2:] == ["--labels", AWKWARD]
+    assert shlex.split(*commands("verify-dataset", f"CONFIG={AWKWARD}"))[2] == AWKWARD
 
 
 def test_output_names_come_from_the_recipe_and_the_model():

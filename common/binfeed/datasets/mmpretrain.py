@@ -45,7 +45,8 @@ def list_mmpretrain(config: "Config", phase: str) -> Dataset:
     class_names = max((part.class_names for part in parts), key=len)
     class_count = 1 + max((record.label for record in records if record.label is not None), default=-1)
     class_names += tuple(map(str, range(len(class_names), class_count)))
-    return Dataset(Path(listing.root), records, class_names, {}, False, faults=listing.faults)
+    faults = list(dict.fromkeys(listing.faults))  # joined datasets may share a list
+    return Dataset(Path(listing.root), records, class_names, {}, demo=False, faults=faults)
 
 
 def _entries(part: Part, phase: str) -> Iterator[_Entry]:

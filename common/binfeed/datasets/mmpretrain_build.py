@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from binfeed.datasets.mmpretrain_lines import Line, read_lines
 from binfeed.errors import BinfeedError
 from binfeed.openmmlab import library_fault, library_output_hidden
-from binfeed.text import printable
+from binfeed.progress import warn
+from binfeed.text import counted, printable, some_names
 
 if TYPE_CHECKING:
     from mmengine import Config
@@ -139,6 +140,7 @@ class _Builder:
         self._lists[given] = (str(unread.ann_file), lines)
 
     def part(self, dataset: Any) -> Part:
+        _warn_of_empty_classes(dataset)
         # With no pipeline an item is its description, and MultiTaskDataset has no other way to ask.
         describe = getattr(dataset, "get_data_info", None) or dataset.__getitem__
         samples = [describe(index) for index in range(len(dataset))]
@@ -151,6 +153,20 @@ class _Builder:
             str(prefix.get("img_path", "") if isinstance(prefix, Mapping) else prefix),
             ann_file,
             lines,
+        )
+
+
+def _warn_of_empty_classes(dataset: Any) -> None:
+    """mmpretrain numbers every folder, even `.ipynb_checkpoints`."""
+
+    def has_images(folder: str) -> bool:
+        walk = os.walk(os.path.join(dataset.img_prefix, folder), followlinks=True)
+        return any(dataset.is_valid_file(name) for _, _, names in walk for name in names)
+
+    if empty := [folder for folder in getattr(dataset, "folder_to_idx", ()) if not has_images(folder)]:
+        warn(
+            f"mmpretrain finds no images in {counted(len(empty), 'folder')}, yet gives each a label, which "
+            f"shifts the later ones: {some_names(empty)}."
         )
 
 
