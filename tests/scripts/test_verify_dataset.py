@@ -103,6 +103,13 @@ def test_a_label_files_faults_are_found_with_the_files_own(report, broken_pets):
     assert LOG.read_text().splitlines() == [each["path"] for each in found["broken"]]
 
 
+def test_the_list_never_names_a_folder_or_replaces_the_label_file(run, report, pets):
+    Path("val.log").write_text("cat/cat_0.jpg 0\ncat/cat_1.jpg 0\ndog 1\ndog/dog_0.jpg 1\n")
+    assert kinds(report(pets, "--labels", "val.log")["broken"]) == {"dog": "bad-entry"}
+    assert not LOG.exists()
+    assert "inputs" in run("verify-dataset", pets, "--labels", "val.log", "-o", "val.log", ok=False).stderr
+
+
 def test_a_wrong_layout_is_reported_with_the_broken_files(run, report, broken_pets):
     (broken_pets / "stray.jpg").write_bytes(PHOTO)
     found = report(broken_pets)

@@ -43,7 +43,13 @@ def verify_dataset(
         notes=_in_order(found.notes),
         ways_out=ways_out,
     )
-    return replace(report, out_path=listing.store(list(dict.fromkeys(map(report.path_of, report.broken)))))
+    paths = [path for each in report.broken if _names_a_file(each, path := report.path_of(each))]
+    return replace(report, out_path=listing.store(list(dict.fromkeys(paths))))
+
+
+def _names_a_file(finding: Finding, path: str) -> bool:
+    """Scripts delete what the list names, and a bad entry may stand for a folder, or for LIST:LINE."""
+    return finding.kind != "bad-entry" or not (os.path.isdir(path) or os.path.isfile(path.rpartition(":")[0]))
 
 
 def _in_order(findings: Iterable[Finding]) -> list[Finding]:
