@@ -104,7 +104,8 @@ class _Builder:
         if cls is None:
             raise BinfeedError(
                 f"{key}.type is {printable(kind)}, which mmpretrain does not know. "
-                "Check the spelling, or name the module that registers it in custom_imports."
+                "Check the spelling, or name the module that registers it in custom_imports. "
+                "Its caption, retrieval and VQA datasets need: pip install 'mmpretrain[multimodal]'"
             )
         _refuse_remote([settings.get(place) for place in _PLACES], key)
         if "pipeline" in settings:
