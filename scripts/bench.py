@@ -7,6 +7,7 @@ import click
 
 from binfeed.cli.bench_options import check_time_budget, parse_batch_sizes
 from binfeed.cli.command import Command, say
+from binfeed.cli.options import label_options
 
 _PATH = click.Path(path_type=Path)
 
@@ -48,6 +49,7 @@ _PATH = click.Path(path_type=Path)
     "-o", "--out", type=_PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
 )
 @click.option("--work-dir", type=_PATH, default="out", help="Where runs and an image folder's batches go.")
+@label_options
 def main(source: Path, **options: Any) -> None:
     from binfeed.cli.bench_summary import run_summary
     from binfeed.tasks.bench import bench

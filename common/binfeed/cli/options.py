@@ -61,13 +61,20 @@ write_options = option_group(
         default="stop",
         help="Stop at broken samples, or leave them out and record them.",
     ),
+    click.option(
+        "--exclude",
+        "exclude_file",
+        type=_FILE,
+        metavar="FILE",
+        help="Leave out the samples that it names, such as verify-dataset's --out-path file.",
+    ),
     click.option("--overwrite", is_flag=True, help="Replace the set that is in the output folder."),
     click.option(
         "--workers", type=click.IntRange(1, MAX_WORKERS), metavar="N", show_default="every usable core"
     ),
     gather=_gather_write_options,
 )
-"""Gives `tail` and `options`."""
+"""Gives `tail`, `exclude_file` and `options`."""
 
 
 def _gather_label_options(values: dict[str, Any]) -> None:

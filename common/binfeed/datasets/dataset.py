@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from binfeed.batches.format import Record, Skipped
+from binfeed.errors import BinfeedError
+from binfeed.text import counted, printable, reason_table
+
+MISSING = "missing"
+
+_FAULTS_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -22,3 +28,18 @@ class Dataset:
     ignored: Mapping[str, int]
     demo: bool
     faults: Sequence[Skipped] = ()
+
+
+def refuse_faults(label_file: Path | None, faults: Sequence[Skipped]) -> None:
+    if not faults:
+        return
+    # So that thousands of missing files do not hide the one wrong label.
+    ordered = (
+        sorted(faults, key=lambda fault: fault.kind == MISSING) if len(faults) > _FAULTS_SHOWN else faults
+    )
+    table = reason_table([(fault.source, fault.reason) for fault in ordered], _FAULTS_SHOWN)
+    way_out = "Correct the list, or name those files in --exclude FILE."
+    if any(fault.kind == MISSING for fault in faults):
+        way_out += " --on-error skip leaves missing files out."
+    count = counted(len(faults), "entry", "entries")
+    raise BinfeedError(f"{printable(label_file)} has {count} that cannot be used:\n{table}\n{way_out}")

@@ -5,54 +5,84 @@ from pathlib import Path
 from typing import Literal
 
 from binfeed.batches.format import Record
+from binfeed.datasets.classes import Classes, warn_of_torchvision_order, warn_of_unused_first_class
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.imagenet import imagenet_wnids, is_wnid
 from binfeed.datasets.layout import Outline, outline_of, refuse_splits, refuse_wrapper
 from binfeed.datasets.tree import ImageTree, walk_images
 from binfeed.errors import BinfeedError
 from binfeed.progress import note, warn
-from binfeed.text import counted, printable, shell_word, some_names
+from binfeed.text import counted, printable, reason_table, shell_word, some_names
 
 ClassMap = Literal["auto", "folders"]
 
 
 def list_image_folder(root: Path, *, class_map: ClassMap = "auto") -> Dataset:
-    """The images under `root`, each labelled by its outermost folder, or unlabelled if there are no folders.
+    """The images under `root`, each labelled by its outermost folder, or unlabelled if there is none."""
+    return label_by_folders(walk_images(root), class_map)
 
-    With "auto", WordNet ids get their ImageNet-1k indices. Otherwise the folders count from 0.
-    """
-    tree = walk_images(root)
-    if tree.demo:
-        note(
-            "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
-            "Use your own data for an accuracy that means something."
-        )
+
+def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0) -> Dataset:
+    """With "auto", WordNet ids get their ImageNet-1k indices. Without a map the folders count from 0."""
+    root = tree.root
     outline = outline_of({image.source.rpartition("/")[0] for image in tree.images})
     if not outline:
-        note(f"{printable(root)} has no class folders, so the set has no labels and gives no accuracy.")
+        note(
+            f"{printable(root)} has no class folders, so the set has no labels and gives no accuracy. "
+            "--labels FILE takes them from a list."
+        )
         return Dataset(root, tree.images, (), tree.ignored, tree.demo)
 
-    refuse_splits(root, outline)
+    if not (isinstance(class_map, Classes) and all(map(class_map.find, outline))):
+        refuse_splits(root, outline)
     strays = [image.source for image in tree.images if "/" not in image.source]
     empty = [name for name in tree.folders if name not in outline]
-    if class_map == "auto" and any(map(is_wnid, outline)):
-        class_names = imagenet_wnids()
+    if isinstance(class_map, Classes):
+        classes = class_map
+        labels = _mapped_labels(root, outline, classes)
+    elif class_map == "auto" and any(map(is_wnid, outline)):
+        classes = Classes(imagenet_wnids())
         labels = _imagenet_labels(root, list(outline))
     else:
-        class_names = tuple(outline)
+        classes = Classes(tuple(outline))
         labels = _labels_in_order(tree, outline, strays, empty)
+    class_names = classes.shifted_names(offset)
+    if negative := [name for name, label in labels.items() if label + offset < 0]:
+        raise BinfeedError(
+            f"--label-offset {offset} gives {some_names(negative)} a label below 0. Class folders count "
+            "from 0 already: leave it out."
+        )
     if strays:
         warn(f"Left out {counted(len(strays), 'image')} outside the class folders: {some_names(strays)}.")
     if empty:
         warn(f"Left out {counted(len(empty), 'folder')} without images: {some_names(empty)}.")
 
     records = [
-        Record(source, labels[source.partition("/")[0]], size, mtime_ns)
+        Record(source, labels[source.partition("/")[0]] + offset, size, mtime_ns)
         for source, _, size, mtime_ns in tree.images
         if "/" in source
     ]
     ignored = {**tree.ignored, "stray image": len(strays), "empty folder": len(empty)}
     return Dataset(root, records, class_names, {what: n for what, n in ignored.items() if n}, tree.demo)
+
+
+def _mapped_labels(root: Path, outline: Outline, classes: Classes) -> dict[str, int]:
+    found = {name: classes.find(name) for name in outline}
+    if not any(found.values()):
+        refuse_wrapper(root, outline)
+    faults = [
+        (name, f"fits the classes {some_names(indices)}" if indices else "is not in it")
+        for name, indices in found.items()
+        if len(indices) != 1
+    ]
+    if faults:
+        raise BinfeedError(
+            f"{printable(classes.file)} gives no label to {counted(len(faults), 'folder')} of "
+            f"{printable(root)}:\n{reason_table(faults)}\nName each once in it, or move the folder out."
+        )
+    labels = {name: index for name, [index] in found.items()}
+    warn_of_unused_first_class(classes, set(labels.values()))
+    return labels
 
 
 def _imagenet_labels(root: Path, classes: Sequence[str]) -> dict[str, int]:
@@ -104,12 +134,6 @@ def _warn_of_surprises(root: Path, outline: Outline, labels: dict[str, int]) -> 
         renumbered := [f"{name} is {label}" for name, label in labels.items() if int(name) != label]
     ):
         warn(f"Labels count the folders from 0, and differ from their names: {some_names(renumbered)}.")
-    for label, (ours, theirs) in enumerate(zip(classes, sorted(classes), strict=True)):
-        if ours != theirs:
-            warn(
-                f"Labels follow timm's order of folders, where {label} is {printable(ours)}. In "
-                f"torchvision's it is {printable(theirs)}: a model trained in that order would score wrongly."
-            )
-            break
+    warn_of_torchvision_order(classes)
     if divided := [name for name, inside in outline.items() if len(inside) > 1]:
         warn(f"Labels come from the outermost folders, and these hold several: {some_names(divided)}.")

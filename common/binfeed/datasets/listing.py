@@ -16,14 +16,36 @@ class Labelling:
     class_map: str | Path = "auto"
     label_offset: int = 0
 
+    def flags(self) -> list[str]:
+        """The words that ask for this on a command line."""
+        class_map = str(self.class_map)
+        if isinstance(self.class_map, Path) and class_map in ("auto", "folders"):
+            class_map = f"./{class_map}"
+        return [
+            *(["--labels", str(self.labels)] if self.labels else []),
+            *(["--class-map", class_map] if class_map != "auto" else []),
+            *(["--label-offset", str(self.label_offset)] if self.label_offset else []),
+        ]
+
 
 BY_FOLDERS = Labelling()
 
 
 def list_images(root: Path, labelling: Labelling = BY_FOLDERS, *, collect_faults: bool = False) -> "Dataset":
     """With `collect_faults`, the faults of single entries are returned in the dataset instead of raised."""
-    from binfeed.datasets.folders import list_image_folder
+    # Every script imports Labelling, and these bring numpy.
+    from binfeed.datasets.class_map import read_class_map
+    from binfeed.datasets.dataset import refuse_faults
+    from binfeed.datasets.folders import label_by_folders
+    from binfeed.datasets.listed import label_by_list
+    from binfeed.datasets.tree import walk_images
 
-    if labelling.labels or labelling.label_offset or isinstance(labelling.class_map, Path):
-        raise NotImplementedError
-    return list_image_folder(root, class_map="folders" if labelling.class_map == "folders" else "auto")
+    chosen = labelling.class_map
+    class_map = str(chosen) if chosen in ("auto", "folders") else read_class_map(Path(chosen))
+    tree = walk_images(root)
+    if labelling.labels is None:
+        return label_by_folders(tree, class_map, labelling.label_offset)
+    dataset = label_by_list(tree, labelling.labels, class_map, labelling.label_offset)
+    if not collect_faults:
+        refuse_faults(labelling.labels, dataset.faults)
+    return dataset

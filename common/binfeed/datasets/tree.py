@@ -12,7 +12,7 @@ from typing import NamedTuple
 from binfeed.batches.format import METADATA, Record
 from binfeed.datasets.order import natural_key
 from binfeed.errors import BinfeedError, describe_os_error
-from binfeed.progress import warn
+from binfeed.progress import note, warn
 from binfeed.text import counted, printable, some_names
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -62,6 +62,11 @@ def walk_images(root: Path) -> ImageTree:
     if walk.repeats:
         warn(
             f"Links lead to one folder twice, so its images count twice: {some_names(sorted(walk.repeats))}."
+        )
+    if walk.demo:
+        note(
+            "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
+            "Use your own data for an accuracy that means something."
         )
     walk.images.sort(key=lambda image: natural_key(image.source))
     folders = sorted(walk.top_folders - (walk.output_holders - walk.image_holders), key=natural_key)

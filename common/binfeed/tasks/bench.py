@@ -26,6 +26,7 @@ from binfeed.tasks.bench_inputs import (
     open_set,
     preprocess_folder,
     require_outside,
+    require_own_labels,
     run_folder,
 )
 from binfeed.text import counted, some_names
@@ -41,6 +42,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
     """Refuses what it can before the slow steps: export, preprocessing, and the model's calls."""
     remarks = Remarks()
     batch_set = open_set(source)
+    require_own_labels(batch_set, options.labelling)
     model = choose_model(batch_set, options, remarks)
     if batch_set is None:
         folder_recipe(source, model)
@@ -57,7 +59,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
         if batch_set is None:
             recipe = folder_recipe(source, model)
             require_tensor(source, recipe, model, backend.input)
-            batch_set = preprocess_folder(source, recipe, options.work_dir)
+            batch_set = preprocess_folder(source, recipe, options.work_dir, options.labelling)
         fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
         require_memory(batch_set, max(batch_sizes))
         for line in (*fit.notes, *_skipped_note(batch_set)):
@@ -109,7 +111,7 @@ def _command(
     source: Path, model: Model, info: BackendInfo, batch_sizes: list[int], options: BenchOptions
 ) -> str:
     """The command that repeats the run, with every choice that was left to bench spelt out."""
-    words = ["binfeed", "bench", str(source), "--model", model.name]
+    words = ["binfeed", "bench", str(source), "--model", model.name, *options.labelling.flags()]
     if options.checkpoint:
         words += ["--checkpoint", str(options.checkpoint)]
     if model.untrained and model.onnx_file is None:

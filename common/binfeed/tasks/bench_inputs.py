@@ -9,7 +9,8 @@ from binfeed.backends.choose import BackendName
 from binfeed.backends.models import Model, WeightsUnavailableError, find_model
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.batches.writer import WriteOptions
-from binfeed.errors import BinfeedError
+from binfeed.datasets.listing import BY_FOLDERS, Labelling
+from binfeed.errors import BinfeedError, UsageError
 from binfeed.evaluate.measure import Remarks
 from binfeed.progress import note
 from binfeed.recipes.catalog import TIMM_PREFIX
@@ -33,6 +34,7 @@ class BenchOptions:
     allow_mismatch: bool
     out: Path | None
     work_dir: Path
+    labelling: Labelling = BY_FOLDERS
 
 
 def open_set(source: Path) -> BatchSet | None:
@@ -42,6 +44,14 @@ def open_set(source: Path) -> BatchSet | None:
         raise BinfeedError(f"{source} {cause}. Give a batch set, or a folder of images.")
     # Batch files without their hidden metadata get the reader's advice, not "no images".
     return open_batches(source) if is_batch_set(source) or (source / "test_0.bin").exists() else None
+
+
+def require_own_labels(batch_set: BatchSet | None, labelling: Labelling) -> None:
+    if batch_set is not None and (flags := labelling.flags()):
+        raise UsageError(
+            f"{batch_set.path} is a batch set, which has its labels, and {flags[0]} is for a folder of "
+            "images. Give it to preprocess-images instead."
+        )
 
 
 def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> Model:
@@ -66,16 +76,18 @@ def folder_recipe(source: Path, model: Model) -> ImageRecipe:
     return model.recipe
 
 
-def preprocess_folder(source: Path, recipe: ImageRecipe, work_dir: Path) -> BatchSet:
+def preprocess_folder(source: Path, recipe: ImageRecipe, work_dir: Path, labelling: Labelling) -> BatchSet:
     """The images as a set of bench's own, which is kept, and made again when they change."""
     from binfeed.tasks.preprocess_images import preprocess_images
 
     out = work_dir / "batches" / _name(source.resolve().name, recipe.name.removeprefix(TIMM_PREFIX))
     options = WriteOptions(existing="refresh")
     try:
-        result = preprocess_images(source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, options=options)
+        result = preprocess_images(
+            source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, labelling=labelling, options=options
+        )
     except BinfeedError as error:
-        if flag := re.search("--(on-error|class-map|exclude|overwrite)", str(error)):
+        if flag := re.search("--(on-error|exclude|overwrite)", str(error)):
             advice = (
                 f"{flag[0]} is an option of preprocess-images: run that, then bench the set that it writes."
             )

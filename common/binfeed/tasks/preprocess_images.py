@@ -1,12 +1,15 @@
 """An image dataset to a batch set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from binfeed.batches.format import Settings, Tail
+from binfeed.batches.format import Record, Settings, Tail
 from binfeed.batches.writer import WriteOptions, Written, write_set
+from binfeed.datasets.dataset import MISSING, refuse_faults
 from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
+from binfeed.datasets.lists.exclusions import read_exclusions
+from binfeed.datasets.tree import IMAGE_SUFFIXES
 from binfeed.recipes.decode import decoder_versions
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import ImageProducer
@@ -31,11 +34,30 @@ def preprocess_images(
     batch_size: int,
     tail: Tail = "pad",
     labelling: Labelling = BY_FOLDERS,
+    exclude_file: Path | None = None,
     tuned: bool | None = None,
     options: WriteOptions = _DEFAULT_OPTIONS,
 ) -> Preprocessed:
     producer = ImageProducer(source, recipe, tuned=tuned)
-    dataset = list_images(source, labelling)
+    dataset = list_images(source, labelling, collect_faults=True)
+    # Files that a list names and that are not there join the plan, so that it records them as left out.
+    present = {record.source for record in dataset.records} if dataset.faults else set()
+    absent = dict.fromkeys(fault.source for fault in dataset.faults if fault.source not in present)
+    records = [*dataset.records, *(Record(name, None, 0, 0) for name in absent)]
+    if exclude_file:
+        excluded = read_exclusions(
+            exclude_file, source, [record.source for record in records], IMAGE_SUFFIXES
+        )
+        options = replace(options, exclude={*options.exclude, *excluded})
+    skippable = MISSING if options.on_error == "skip" else None
+    refuse_faults(
+        labelling.labels,
+        [
+            fault
+            for fault in dataset.faults
+            if fault.kind != skippable and fault.source not in options.exclude
+        ],
+    )
     settings = Settings(
         sample_shape=recipe.sample_shape,
         dtype=recipe.dtype,
@@ -47,4 +69,4 @@ def preprocess_images(
         versions=decoder_versions(),
         demo=dataset.demo,
     )
-    return Preprocessed(write_set(out, settings, dataset.records, producer, options), dataset.ignored)
+    return Preprocessed(write_set(out, settings, records, producer, options), dataset.ignored)

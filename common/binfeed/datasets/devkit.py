@@ -1,0 +1,62 @@
+"""ImageNet's validation labels without file names: line N belongs to validation image N."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from binfeed.datasets.imagenet import is_wnid
+from binfeed.datasets.lists.cells import DELIMITERS, is_number, unquoted, whole_number
+from binfeed.datasets.lists.lines import Line
+from binfeed.errors import BinfeedError
+from binfeed.progress import note
+from binfeed.text import printable
+
+_FIRST_DEVKIT_ID = 490
+_DEVKIT_NAME = re.compile(r"ground.?truth", re.IGNORECASE)
+_DEVKIT_FOLDERS = (".", "data", "ILSVRC2012_devkit_t12/data")
+
+
+def image_name(position: int) -> str:
+    return f"ILSVRC2012_val_{position:08d}"
+
+
+def bare_labels(lines: Sequence[Line]) -> list[Line]:
+    """The lines below any title, if they are only numbers or only WordNet ids."""
+    beginning = [_cell(line) for _, line in lines[:20]]
+    first = next((index for index, cell in enumerate(beginning) if is_number(cell) or is_wnid(cell)), None)
+    if first is None or not all(is_number(cell) or is_wnid(cell) for cell in beginning[first:]):
+        return []
+    return [(number, cell) for number, line in lines[first:] if (cell := _cell(line))]
+
+
+def is_devkit_file(path: Path, labels: Sequence[Line]) -> bool:
+    return bool(_DEVKIT_NAME.search(path.name)) or whole_number(labels[0][1]) == _FIRST_DEVKIT_ID
+
+
+def devkit_wnids(path: Path, root: Path) -> dict[int, str]:
+    """The WordNet id of each devkit id, from the meta.mat that lies near the label file or the images."""
+    near = (path.parent, path.resolve().parent, root, root.absolute().parent, root.resolve().parent)
+    places = (folder / inside / "meta.mat" for folder in near for inside in _DEVKIT_FOLDERS)
+    meta = next((place for place in places if place.is_file()), None)
+    if meta is None:
+        raise BinfeedError(
+            f"{printable(path)} holds the devkit's ids, which are not in a model's class order, and "
+            "meta.mat, which translates them, is not beside it. Copy it from ILSVRC2012_devkit_t12/data, "
+            "or use val.txt or LOC_val_solution.csv."
+        )
+    from scipy.io import loadmat
+
+    try:
+        synsets = loadmat(meta, squeeze_me=True)["synsets"]
+        wnids = {int(s["ILSVRC2012_ID"]): str(s["WNID"]) for s in synsets if not s["num_children"]}
+    except Exception as error:  # scipy reports damage as almost any exception
+        raise BinfeedError(
+            f"{printable(meta)} is not the 2012 devkit's list of classes ({printable(error)}). "
+            "Copy it again from ILSVRC2012_devkit_t12/data."
+        ) from error
+    note(f"{printable(path)} holds the devkit's ids, which {printable(meta)} translates.")
+    return wnids
+
+
+def _cell(line: str) -> str:
+    return unquoted(line.strip(DELIMITERS + " "))

@@ -1,0 +1,151 @@
+"""Reads a label file into entries: a line number, a file's name and a label, as they are written."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from binfeed.datasets.devkit import bare_labels, devkit_wnids, image_name, is_devkit_file
+from binfeed.datasets.imagenet import is_wnid
+from binfeed.datasets.lists.cells import title_key, whole_number
+from binfeed.datasets.lists.lines import Line, read_lines
+from binfeed.datasets.lists.matching import SourceMatcher
+from binfeed.datasets.lists.table import Table, parse_table
+from binfeed.errors import BinfeedError
+from binfeed.progress import note
+from binfeed.text import printable, some_names
+
+_NAME_TITLE = re.compile(r"(image|img|video|file|rel|relative|full)*(path|name|file|id)?s?")
+_LABEL_TITLE = re.compile(
+    r"(true|gt)?(label|class|category|target|synset|wnid|groundtruth|gt|y|predictionstring)"
+    r"(e?s)?(id|idx|index|name|number|num|no)?"
+)
+_ROW_NUMBER_TITLE = re.compile(r"|unnamed\d+|index|idx|id|row|no|nr")
+_SPLIT_TITLE = re.compile(r"split|set|subset|partition|phase|isvalid|fold")
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Parallel lists. `labels` is None for a list of names alone. `faults` are kinds and causes, by line."""
+
+    lines: Sequence[int]
+    names: Sequence[str]
+    labels: Sequence[str] | None
+    faults: dict[int, tuple[str, str]] = field(default_factory=dict)
+
+
+def read_entries(path: Path, root: Path, matcher: SourceMatcher, suffixes: tuple[str, ...]) -> Entries:
+    lines = read_lines(path, not_comments=matcher.hash_names)
+    if not lines:
+        raise BinfeedError(f"{printable(path)} is empty. Give a list with a line for each file.")
+    if lines[0][1].lstrip().startswith(("{", '["', "[{", "[[", "<")) or lines[0][1].strip() == "[":
+        raise BinfeedError(f"{printable(path)} is JSON or XML. Give a list such as val.txt, or a CSV file.")
+    bare = bare_labels(lines)
+    if bare and (matcher.matches(image_name(1)) or not any(matcher.matches(cell) for _, cell in bare[:20])):
+        return _by_position(path, root, bare)
+    table = parse_table(path, lines, lambda cell: matcher.rate(cell, suffixes))
+    if table is None:
+        raise BinfeedError(
+            f"{printable(path)} names no file in {printable(root)}. Line {lines[-1][0]:,} is: "
+            f"{printable(lines[-1][1][:100])}\nGive the folder that its paths start from, or another list."
+        )
+    name_column = _name_column(path, table)
+    label_column = _label_column(path, table, name_column)
+    cause = f"where the others have {table.width}; quote a name that holds the separator"
+    faults = {
+        line: ("bad-entry", f"has {len(cells)} fields, {cause}")
+        for line, cells in table.rows
+        if len(cells) > table.width
+    }
+    labels = None if label_column is None else table.column(label_column)
+    return Entries([line for line, _ in table.rows], table.column(name_column), labels, faults)
+
+
+def _by_position(path: Path, root: Path, bare: Sequence[Line]) -> Entries:
+    lines, labels = [line for line, _ in bare], [cell for _, cell in bare]
+    names = [image_name(position) for position in range(1, len(bare) + 1)]
+    if is_wnid(labels[0]):
+        return Entries(lines, names, labels)
+    if not is_devkit_file(path, bare):
+        raise BinfeedError(
+            f"{printable(path)} has numbers and no file names, so neither the images nor the class order "
+            "is known. Put each file's name before its label. If these are the devkit's ids, call the file "
+            "ILSVRC2012_validation_ground_truth.txt, and put meta.mat beside it."
+        )
+    wnids = devkit_wnids(path, root)
+    translated = [wnids.get(whole_number(cell) or 0, "") for cell in labels]
+    faults = {
+        line: ("label-out-of-range", f"{cell} is not the devkit's id of a class")
+        for (line, cell), wnid in zip(bare, translated, strict=True)
+        if not wnid
+    }
+    return Entries(lines, names, translated, faults)
+
+
+def _name_column(path: Path, table: Table) -> int:
+    """Where files are named by number, row numbers and labels fit files too. Then the header decides."""
+    columns = table.name_columns
+    if len(columns) == 1 or any("." in cell for cell in table.column(columns[0])[:20]):
+        return columns[0]
+    titled = [c for c in columns if (title := _title(table, c)) and _NAME_TITLE.fullmatch(title)]
+    if len(titled) == 1:
+        return titled[0]
+    if table.width == 2 and not table.header:
+        return 0
+    raise BinfeedError(
+        f"In {printable(path)}, several columns could name the files: {_described(table, columns)}. "
+        "Add a header that calls one path."
+    )
+
+
+def _label_column(path: Path, table: Table, name_column: int) -> int | None:
+    columns = [c for c in range(table.width) if c != name_column]
+    if len(columns) == 1 and columns[0] > name_column and not table.header:
+        return columns[0]
+    titled = [c for c in columns if _LABEL_TITLE.fullmatch(_title(table, c))]
+    if not titled:
+        columns = [c for c in columns if _may_hold_labels(table, c, name_column)]
+    candidates = (
+        [c for c in titled if _title(table, c) == "label" and _are_one(table, titled)] or titled or columns
+    )
+    if len(candidates) > 1:
+        raise BinfeedError(
+            f"In {printable(path)}, several columns could be the label: {_described(table, candidates)}. "
+            "Remove the others, or give the file a header in which only one is called label or class."
+        )
+    if candidates and table.header and not titled:
+        note(f"The labels in {printable(path)} are taken from {_described(table, candidates)}.")
+    return candidates[0] if candidates else None
+
+
+def _may_hold_labels(table: Table, column: int, name_column: int) -> bool:
+    cells, title = table.column(column), _title(table, column)
+    if not any(cells) or _SPLIT_TITLE.fullmatch(title):
+        return False
+    if column > name_column or not _ROW_NUMBER_TITLE.fullmatch(title):
+        return True
+    if table.header:
+        return False
+    # Without a header, only a second candidate shows that a column of distinct numbers is not the label.
+    return table.width == 2 or len(set(cells)) < len(cells) or whole_number(cells[0]) is None
+
+
+def _are_one(table: Table, columns: Sequence[int]) -> bool:
+    """Whether these are a class's number and its name: they agree row by row, and only `label` is numbers."""
+    cells = [table.column(column) for column in columns]
+    numeric = [c for c, values in zip(columns, cells, strict=True) if whole_number(values[0]) is not None]
+    classes = len(set(zip(*cells, strict=True)))
+    return [_title(table, c) for c in numeric] == ["label"] and all(len(set(v)) == classes for v in cells)
+
+
+def _title(table: Table, column: int) -> str:
+    return title_key(table.header[column]) if column < len(table.header) else ""
+
+
+def _described(table: Table, columns: Sequence[int]) -> str:
+    line, cells = table.rows[0]
+    names = [
+        f"{table.header[c] if _title(table, c) else f'column {c + 1}'} ({cells[c] if c < len(cells) else ''})"
+        for c in columns
+    ]
+    return f"{some_names(names, 6)} at line {line:,}"

@@ -1,0 +1,120 @@
+"""Finds the source that a listed name means."""
+
+import os
+import posixpath
+import unicodedata
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+
+def folded(text: str) -> str:
+    """Without letter case and Unicode normal form. Bytes that are not UTF-8 count as Windows-1252."""
+    if text.isascii():
+        return text.lower()
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        text = "".join(
+            os.fsencode(char).decode("cp1252", "replace") if "\udc80" <= char <= "\udcff" else char
+            for char in text
+        )
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+class SourceMatcher:
+    """`sources` are POSIX paths under `root`. With `any_root`, the root may have had any name."""
+
+    def __init__(self, root: Path, sources: Iterable[str], *, any_root: bool = False) -> None:
+        self._sources = dict.fromkeys(sources)
+        self._any_root = any_root
+        spellings = (root, Path(os.path.abspath(root)), root.resolve())
+        self._prefixes = tuple(f"{path.as_posix().rstrip('/')}/" for path in spellings)
+        self._root_names = {folded(path.name) for path in spellings if path.name}
+
+    @cached_property
+    def hash_names(self) -> tuple[str, ...]:
+        """The beginnings of lines that name a source and look like comments."""
+        return tuple({part for source in self._sources if "#" in source for part in _hash_starts(source)})
+
+    def matches(self, name: str) -> list[str]:
+        """The sources that fit best. The name is usable only if there is exactly one."""
+        if name in self._sources:
+            return [name]
+        paths = self._readings(name)
+        for path in paths:
+            if path in self._sources:
+                return [path]
+        for path in paths:
+            if found := _lookup(self._by_path, path, bare=False):
+                return found
+        return [] if "/" in paths[0] else _lookup(self._by_file_name, paths[0], bare=True)
+
+    def source_for(self, name: str) -> str:
+        """What to call a listed file that is not among the sources."""
+        path = _tidy(name)
+        return next((path[len(prefix) :] for prefix in self._prefixes if path.startswith(prefix)), path)
+
+    def namesakes(self, name: str) -> list[str]:
+        """Sources with this file name, in any folder and with any extension."""
+        return self._by_file_name.get(_stem(folded(_file_name(_tidy(name)))), [])
+
+    def rate(self, cell: str, suffixes: tuple[str, ...]) -> int:
+        """For `parse_table`. A bare number may fit a file by chance, so a suffix counts for more."""
+        has_suffix = cell.lower().endswith(suffixes)
+        return has_suffix + 2 * bool(cell and self.matches(cell))
+
+    def _readings(self, name: str) -> list[str]:
+        """`val/cat/1.jpg` may begin with the root. `train/cat/1.jpg` must not pass for it."""
+        path = _tidy(name)
+        if "/" not in path:
+            return [path]
+        readings = [path, *(path[len(prefix) :] for prefix in self._prefixes if path.startswith(prefix))]
+        parts = path.split("/")
+        for index, part in enumerate(parts[:-1], 1):
+            if self._any_root or not part or folded(part) in self._root_names:
+                readings.append("/".join(parts[index:]))
+        return readings
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for source in self._sources:
+            index.setdefault(_stem(folded(source)), []).append(source)
+        return index
+
+    @cached_property
+    def _by_file_name(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for key, sources in self._by_path.items():
+            index.setdefault(_file_name(key), []).extend(sources)
+        return index
+
+
+def _lookup(index: dict[str, list[str]], name: str, *, bare: bool) -> list[str]:
+    """A name with its extension first, then one without. Of several, those in the same letter case."""
+    key = folded(name)
+    part = _file_name if bare else str
+    found = [source for source in index.get(_stem(key), ()) if folded(part(source)) == key]
+    found = found or index.get(key, [])
+    if len(found) > 1:
+        return [source for source in found if name in (part(source), _stem(part(source)))] or found
+    return found
+
+
+def _tidy(name: str) -> str:
+    path = name.replace("\\", "/")
+    return posixpath.normpath(path) if "./" in path or "//" in path else path
+
+
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _stem(path: str) -> str:
+    stem, dot, suffix = path.rpartition(".")
+    return stem if dot and "/" not in suffix else path
+
+
+def _hash_starts(source: str) -> list[str]:
+    return [_stem(name) for name in (source, _file_name(source)) if name.startswith("#")]

@@ -1,0 +1,134 @@
+"""A list file as a table in which one column names things, such as files.
+
+Names hold spaces and commas, so the text alone does not tell the separator, or a header from an entry.
+The caller's knowledge of the names does.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from binfeed.datasets.lists.cells import (
+    DELIMITERS,
+    Row,
+    is_number,
+    split_rows,
+    unquoted,
+    without_remark,
+    word_spans,
+)
+from binfeed.datasets.lists.lines import Line
+from binfeed.progress import note
+from binfeed.text import printable, some_names
+
+Rate = Callable[[str], int]
+"""How surely a cell is a name: 0 for not at all."""
+
+_SAMPLE_LINES = 100
+_LONGEST_NAME_WORDS = 24
+_DATA_LIKE = re.compile(r"^\W*\d|\d\d")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows may be shorter or longer than `width`. `name_columns` are those that hold names, best first."""
+
+    header: Sequence[str]
+    rows: Sequence[Row]
+    width: int
+    name_columns: Sequence[int]
+
+    def column(self, index: int) -> list[str]:
+        return [cells[index] if index < len(cells) else "" for _, cells in self.rows]
+
+
+def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
+    """None if no line holds a name. Cells are divided by tabs, semicolons, commas, bars or white space."""
+    rate_once = cache(rate)
+    sample = [*lines[:_SAMPLE_LINES], *lines[_SAMPLE_LINES :: max(1, len(lines) // _SAMPLE_LINES)]]
+    trials = {delimiter: list(split_rows(sample, delimiter)) for delimiter in DELIMITERS}
+    trials[" "] = [(number, _cells_around_name(line, rate_once)) for number, line in sample]
+    scores = {key: sum(max(map(rate_once, cells)) for _, cells in rows) for key, rows in trials.items()}
+    separator = max(scores, key=scores.__getitem__)
+    named = [cells for _, cells in trials[separator] if any(map(rate_once, cells))]
+    if not named:
+        return None
+    [(width, _)] = Counter(map(len, named)).most_common(1)
+    name_columns = _name_columns(named, rate_once)
+    if separator == " ":
+        rows = list(_spaced_rows(lines, name_columns[0], width, rate))
+    else:
+        rows = list(split_rows(lines, separator))
+    first = _first_entry(rows, name_columns[0], rate_once)
+    above, rows = rows[:first], rows[first:]
+    header: list[str] = []
+    if above and len(above[-1][1]) >= width:
+        header = above.pop()[1]
+        rows = [row for row in rows if row[1] != header]  # files that were joined repeat it
+        if separator == " " and len(header) > width:
+            above, header = [*above, (rows[0][0] - 1, header)], []
+    if above:
+        titles = some_names([separator.join(cells) for _, cells in above])
+        note(f"The entries of {printable(path)} begin at line {rows[0][0]:,}, below the title: {titles}")
+    return Table(header, rows, max(width, len(header)), name_columns)
+
+
+def _name_columns(rows: Sequence[list[str]], rate: Rate) -> list[int]:
+    """Names differ from row to row. Labels repeat, though they may be the names of files too."""
+    scores: Counter[int] = Counter()
+    for column, cell in sorted({pair for cells in rows for pair in enumerate(cells)}):
+        scores[column] += rate(cell)
+    best = max(scores.values())
+    return [column for column, score in scores.most_common() if 4 * score > best]
+
+
+def _first_entry(rows: Sequence[Row], column: int, rate: Rate) -> int:
+    """An entry whose file is missing must not pass for a header."""
+    named = (index for index, (_, cells) in enumerate(rows) if column < len(cells) and rate(cells[column]))
+    first = next(named, 0)
+    model = rows[first][1]
+    if column < len(model) and _SUFFIX.search(model[column]):
+        return first
+    while first and len(cells := rows[first - 1][1]) == len(model):
+        below = (other for _, other in rows[first:])
+        repeated = any(
+            a and a == b for other in below if other != cells for a, b in zip(cells, other, strict=False)
+        )
+        if not (repeated or any(map(_DATA_LIKE.search, cells))):
+            break
+        first -= 1
+    return first
+
+
+def _spaced_rows(lines: Sequence[Line], column: int, width: int, rate: Rate) -> Iterator[Row]:
+    for number, line in lines:
+        cells = line.split()
+        if len(cells) != width or '"' in line or "'" in line or not line.isascii():
+            cells = _cells_around_name(line, rate)
+            if len(cells) > width > column and not any(map(rate, cells)):
+                end = len(cells) - (width - column - 1)  # an unknown name takes the spare words
+                cells[column:end] = [" ".join(cells[column:end])]
+        yield number, cells
+
+
+def _cells_around_name(line: str, rate: Rate) -> list[str]:
+    """The surest run of words is the name, and words after it that are not numbers are one phrase."""
+    spans = word_spans(line)
+    words = [unquoted(line[start:end]) for start, end in spans]
+    runs = [
+        (rate(unquoted(line[spans[first][0] : spans[last][1]])), -first, last)
+        for first in range(min(len(spans), 3))
+        for last in range(first, min(len(spans), _LONGEST_NAME_WORDS))
+    ]
+    rating, first, last = max(runs)
+    if not rating:
+        return words
+    rest = without_remark(line[spans[last][1] :])
+    after = [unquoted(rest[start:end]) for start, end in word_spans(rest)]
+    if len(after) > 1 and not any(map(is_number, after)):
+        after = [" ".join(after)]
+    return [*words[:-first], unquoted(line[spans[-first][0] : spans[last][1]]), *after]
