@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from binfeed.datasets.devkit import bare_labels, devkit_wnids, image_name, is_devkit_file
@@ -102,6 +103,11 @@ def _label_column(path: Path, table: Table, name_column: int) -> int | None:
     columns = [c for c in range(table.width) if c != name_column]
     if len(columns) == 1 and columns[0] > name_column and not table.header:
         return columns[0]
+    if columns == [0] and not table.header and len(table.rows) > 2 and _rises(table.column(0)):
+        raise BinfeedError(
+            f"In {printable(path)}, {_described(table, columns)} could hold row numbers or labels. "
+            "Add a header that calls it index or label."
+        )
     titled = [c for c in columns if _LABEL_TITLE.fullmatch(_title(table, c))]
     if not titled:
         columns = [c for c in columns if _may_hold_labels(table, c, name_column)]
@@ -122,12 +128,14 @@ def _may_hold_labels(table: Table, column: int, name_column: int) -> bool:
     cells, title = table.column(column), _title(table, column)
     if not any(cells) or _SPLIT_TITLE.fullmatch(title):
         return False
-    if column > name_column or not _ROW_NUMBER_TITLE.fullmatch(title):
-        return True
     if table.header:
-        return False
-    # Without a header, only a second candidate shows that a column of distinct numbers is not the label.
-    return table.width == 2 or len(set(cells)) < len(cells) or whole_number(cells[0]) is None
+        return column > name_column or not _ROW_NUMBER_TITLE.fullmatch(title)
+    return column > 0 or table.width == 2 or not _rises(cells)
+
+
+def _rises(cells: Sequence[str]) -> bool:
+    """Row numbers do, even after rows were filtered out."""
+    return all(map(str.isdecimal, cells)) and all(float(a) < float(b) for a, b in pairwise(cells))
 
 
 def _are_one(table: Table, columns: Sequence[int]) -> bool:

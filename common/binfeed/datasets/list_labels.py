@@ -86,7 +86,7 @@ def _unusable(text: str, others: Collection[str]) -> str | None:
     if whole_number(text) is not None:
         return None
     if _SEVERAL_NUMBERS.fullmatch(text) or len(_WNID.findall(text)) > 1:
-        return f"has several labels ({text}), and a sample takes one"
+        return f"{text} reads as several labels; give one, without a thousands separator"
     return f"{text} is not a whole number" if is_number(text) else None
 
 

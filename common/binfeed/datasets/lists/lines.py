@@ -66,7 +66,7 @@ def _encoding(path: Path, beginning: bytes) -> str:
     if b"\0" not in beginning:
         return "utf-8"
     even, odd = beginning[::2].count(0), beginning[1::2].count(0)
-    if max(even, odd) <= 10 * min(even, odd):
+    if max(even, odd) <= max(10 * min(even, odd), len(beginning) // 8):
         raise _not_a_list(path, "is not text")
     return "utf-16-be" if even > odd else "utf-16-le"
 

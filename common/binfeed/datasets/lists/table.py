@@ -91,17 +91,19 @@ def _first_entry(rows: Sequence[Row], column: int, rate: Rate) -> int:
     named = (index for index, (_, cells) in enumerate(rows) if column < len(cells) and rate(cells[column]))
     first = next(named, 0)
     model = rows[first][1]
-    if column < len(model) and _SUFFIX.search(model[column]):
-        return first
+    with_suffix = column < len(model) and _SUFFIX.search(model[column])
     while first and len(cells := rows[first - 1][1]) == len(model):
-        below = (other for _, other in rows[first:])
-        repeated = any(
-            a and a == b for other in below if other != cells for a, b in zip(cells, other, strict=False)
-        )
-        if not (repeated or any(map(_DATA_LIKE.search, cells))):
+        if not (_SUFFIX.search(cells[column]) if with_suffix else _is_like_data(cells, rows[first:])):
             break
         first -= 1
     return first
+
+
+def _is_like_data(cells: list[str], below: Sequence[Row]) -> bool:
+    if any(map(_DATA_LIKE.search, cells)):
+        return True
+    pairs = (pair for _, other in below if other != cells for pair in zip(cells, other, strict=False))
+    return any(cell and cell == other for cell, other in pairs)
 
 
 def _spaced_rows(lines: Sequence[Line], column: int, width: int, rate: Rate) -> Iterator[Row]:
