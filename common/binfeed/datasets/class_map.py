@@ -70,7 +70,7 @@ def _with_number_column(rows: Sequence[Row]) -> list[_Class]:
     """Of a table's columns of numbers, the one that numbers the classes. Most rows must have it."""
     candidates: list[list[_Class]] = []
     for column in range(max((len(cells) for _, cells in rows), default=0)):
-        found = []
+        found: list[_Class] = []
         for line, cells in rows:
             number = whole_number(cells[column]) if column < len(cells) else None
             names = [cell for cell in cells if cell and whole_number(cell) is None]

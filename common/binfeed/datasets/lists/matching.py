@@ -41,14 +41,14 @@ class SourceMatcher:
         """The sources that fit best. The name is usable only if there is exactly one."""
         if name in self._sources:
             return [name]
-        paths = self._readings(name)
+        paths = self._readings(name) if "/" in name or "\\" in name else [name]
         for path in paths:
             if path in self._sources:
                 return [path]
-        for path in paths:
-            if found := _lookup(self._by_path, path, bare=False):
-                return found
-        return [] if "/" in paths[0] else _lookup(self._by_file_name, paths[0], bare=True)
+        if "/" not in paths[0]:
+            found = _lookup(self._by_file_name, paths[0], bare=True)
+            return found if len(found) < 2 else [source for source in found if "/" not in source] or found
+        return next((found for path in paths if (found := _lookup(self._by_path, path, bare=False))), [])
 
     def source_for(self, name: str) -> str:
         """What to call a listed file that is not among the sources."""
@@ -86,8 +86,8 @@ class SourceMatcher:
     @cached_property
     def _by_file_name(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
-        for key, sources in self._by_path.items():
-            index.setdefault(_file_name(key), []).extend(sources)
+        for source in self._sources:
+            index.setdefault(_stem(folded(_file_name(source))), []).append(source)
         return index
 
 
