@@ -87,8 +87,8 @@ class _Walk:
         self.root_output: str | None = None
         self._first_seen: dict[tuple[int, int], str] = {}
         # A link to a folder above the root is a loop too, and is not worth walking to find out.
-        above = frozenset(_identity(parent) for parent in root.resolve().parents)
-        self._waiting = [_Folder("", above)]
+        above = (parent for parent in root.resolve().parents if os.path.exists(parent))
+        self._waiting = [_Folder("", frozenset(map(_identity, above)))]
         while self._waiting:
             self._visit(self._waiting.pop())
 
