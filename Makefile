@@ -105,7 +105,7 @@ lint: needs-lint ## Check style, types and the direction of imports
 	$(bin)lint-imports
 
 test_photos := $(if $(real_data),,$(if $(value BINFEED_TEST_DATA),$(call path,BINFEED_TEST_DATA)/photos))
-speed: needs-timm $(if $(test_photos),,$(needs_data)) ## Race binfeed against its baselines, on DATA
+speed: needs-timm needs-openmmlab $(if $(test_photos),,$(needs_data)) ## Race binfeed against its baselines, on DATA
 	$(python) -m benchmarks --data $(or $(test_photos),$(data)) --work-dir $(out) $(args)
 
 clean: ## Remove the tools' caches and build files. Keeps OUT, VENV and data
