@@ -1,5 +1,6 @@
 """Optional dependencies."""
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -10,6 +11,7 @@ _MODULES = {
     "timm": ("torch", "torchvision", "timm", "onnx", "onnxscript"),
     "openmmlab": ("torch", "torchvision", "mmengine", "mmcv", "mmpretrain", "av", "cv2"),
     "opencv": ("cv2",),
+    "tensorrt": ("tensorrt", "cuda.bindings", "onnx"),
     "demo": ("skimage",),
 }
 _SWAP_OPENCV = "Run: pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
@@ -17,7 +19,16 @@ _SWAP_OPENCV = "Run: pip install --force-reinstall --no-deps 'opencv-python-head
 
 def has_extra(extra: str) -> bool:
     """Whether the extra is installed. Imports none of it."""
-    return all(find_spec(module) is not None for module in _MODULES[extra])
+    return all(map(_is_installed, _MODULES[extra]))
+
+
+def _is_installed(module: str) -> bool:
+    if sys.modules.get(module) is not None:  # find_spec refuses a loaded module that has no spec
+        return True
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # the package above it is missing
+        return False
 
 
 def require_extra(extra: str, purpose: str) -> None:
