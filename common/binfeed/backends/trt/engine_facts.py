@@ -1,0 +1,122 @@
+"""What binfeed knows of an engine that it built.
+
+It lies in a file beside the engine, so that the engine itself stays loadable by trtexec and Triton.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from binfeed.errors import BinfeedError, describe_os_error
+from binfeed.files import write_json
+from binfeed.progress import warn
+from binfeed.recipes.image import ImageRecipe
+
+_FORMAT_KEY, _FORMAT = "binfeed_engine", 1
+_LARGEST_SIDECAR = 1 << 20
+_LARGEST_READ = 1 << 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineFacts:
+    """`model` and `model_sha256` are those of the source. `precision` is text for reports."""
+
+    model: str
+    model_sha256: str
+    recipe: ImageRecipe | None
+    untrained: bool
+    precision: str
+    tensorrt_version: str
+    gpu_name: str
+    engine_bytes: int
+    engine_sha256: str
+
+
+def sidecar_of(engine: Path) -> Path:
+    """Beside the real file, so that a link such as `latest.engine` finds it too."""
+    target = Path(os.path.realpath(engine)) if engine.is_symlink() else engine
+    return target.with_name(f"{target.name}.json")
+
+
+def write_engine_facts(engine: Path, facts: EngineFacts, content: Path | None = None) -> None:
+    """`content` is the file with the engine's bytes, while that is still a draft."""
+    stored = {field.name: getattr(facts, field.name) for field in fields(facts)}
+    stored["recipe"] = facts.recipe.to_json() if facts.recipe else None
+    stored["prefix_hashes"] = _hashes(content or engine)[1]
+    write_json(sidecar_of(engine), {_FORMAT_KEY: _FORMAT, **stored})
+
+
+def read_engine_facts(engine: Path) -> EngineFacts | None:
+    """None unless a sidecar describes these very bytes. Fails where it shows them to be cut short."""
+    stored = _stored(engine)
+    if stored is None or not engine.is_file():
+        return None
+    ignored = "The engine's recipe and precision are unknown."
+    try:
+        facts = _facts(stored)
+        known_prefixes = list(stored["prefix_hashes"])
+    except (KeyError, TypeError, ValueError, AttributeError, BinfeedError):
+        warn(f"{sidecar_of(engine)} is damaged. {ignored}")
+        return None
+    sha256, prefixes = _hashes(engine)
+    if sha256 == facts.engine_sha256:
+        return facts
+    size = engine.stat().st_size
+    if size < facts.engine_bytes and prefixes == known_prefixes[: len(prefixes)]:
+        raise BinfeedError(
+            f"The engine {engine} is truncated: it has {size:,} of its {facts.engine_bytes:,} bytes. "
+            "Copy or build it again."
+        )
+    warn(f"{engine} has changed since binfeed built it, so {sidecar_of(engine).name} is ignored. {ignored}")
+    return None
+
+
+def has_sidecar(engine: Path) -> bool:
+    """Whether the file in the sidecar's place is one that binfeed wrote."""
+    return _stored(engine) is not None
+
+
+def is_as_built(engine: Path) -> bool:
+    """Whether the engine is byte for byte one that binfeed wrote. Says nothing to the user."""
+    stored = _stored(engine)
+    return stored is not None and engine.is_file() and stored.get("engine_sha256") == _hashes(engine)[0]
+
+
+def _stored(engine: Path) -> dict[str, Any] | None:
+    sidecar = sidecar_of(engine)
+    try:
+        if not sidecar.is_file() or sidecar.stat().st_size > _LARGEST_SIDECAR:
+            return None
+        stored = json.loads(sidecar.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return stored if isinstance(stored, dict) and stored.get(_FORMAT_KEY) == _FORMAT else None
+
+
+def _facts(stored: dict[str, Any]) -> EngineFacts:
+    hints = get_type_hints(EngineFacts)
+    values = {name: stored[name] for name in hints}
+    if values["recipe"] is not None:
+        values["recipe"] = ImageRecipe.from_json(values["recipe"])
+    if not all(isinstance(values[name], hint) for name, hint in hints.items()):
+        raise TypeError("a field of another type")
+    return EngineFacts(**values)
+
+
+def _hashes(path: Path) -> tuple[str, list[str]]:
+    """The file's hash, and those of its first 1, 2, 4, ... bytes, which tell a cut file from another one."""
+    digest, done = hashlib.sha256(), 0
+    prefixes: list[str] = []
+    try:
+        with path.open("rb") as file:
+            while block := file.read(min(done, _LARGEST_READ) or 1):
+                digest.update(block)
+                done += len(block)
+                if done == 1 << len(prefixes):
+                    prefixes.append(digest.hexdigest()[:8])
+    except OSError as error:
+        raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
+    return digest.hexdigest(), prefixes
