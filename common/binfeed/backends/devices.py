@@ -12,7 +12,7 @@ from binfeed.execution import usable_cores
 from binfeed.text import counted
 
 _CUDA_DRIVER = "libcuda.so.1"
-_CUDA_SUCCESS = 0
+_CUDA_SUCCESS, _CUDA_NO_DEVICE = 0, 100
 
 
 class DeviceUnavailableError(BinfeedError):
@@ -50,9 +50,7 @@ def parse_device(text: str) -> Device:
 
 def gpu_names() -> list[str]:
     """The GPUs that the CUDA driver offers this process, in its order."""
-    try:
-        driver = ctypes.CDLL(_CUDA_DRIVER)
-    except OSError:
+    if (driver := _load_driver()) is None:
         return []
     count = ctypes.c_int()
     if driver.cuInit(0) != _CUDA_SUCCESS or driver.cuDeviceGetCount(ctypes.byref(count)) != _CUDA_SUCCESS:
@@ -64,6 +62,39 @@ def gpu_names() -> list[str]:
             driver.cuDeviceGetName(name, len(name), handle)
         names.append(name.value.decode(errors="replace") or "unknown GPU")
     return names
+
+
+def require_gpu(device: Device, purpose: str) -> None:
+    """Tell a missing driver, a missing GPU and a wrong number apart. `purpose` is the sentence's subject."""
+    if device.gpu is None:
+        raise UsageError(f"{purpose} needs an NVIDIA GPU, and the device is cpu. Pass --device cuda.")
+    if (driver := _load_driver()) is None:
+        raise DeviceUnavailableError(
+            f"{purpose} needs NVIDIA's driver, and {_CUDA_DRIVER} does not load here. "
+            "Install the driver, or start the container with --gpus all."
+        )
+    if (status := driver.cuInit(0)) not in (_CUDA_SUCCESS, _CUDA_NO_DEVICE):
+        raise DeviceUnavailableError(
+            f"{purpose} needs NVIDIA's driver, which does not start (CUDA error {status}). "
+            "Check nvidia-smi; a driver that was just updated needs a reboot."
+        )
+    if not (names := gpu_names()):
+        raise DeviceUnavailableError(
+            f"{purpose} needs an NVIDIA GPU, and the driver sees none. "
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        )
+    if device.gpu >= len(names):
+        raise DeviceUnavailableError(
+            f"There is no device {device}: CUDA sees {counted(len(names), 'GPU')} here, numbered from 0. "
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        )
+
+
+def _load_driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(_CUDA_DRIVER)
+    except OSError:
+        return None
 
 
 def _cpu_name() -> str:

@@ -7,19 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.base import BackendInfo, TensorSpec, run_failure
+from binfeed.backends.base import (
+    DEFAULT_OPTIONS,
+    BackendInfo,
+    BackendOptions,
+    TensorSpec,
+    choose_output,
+    not_a_row_each,
+    require_one_input,
+    run_failure,
+)
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.backends.quiet import first_line, no_library_logs
 from binfeed.errors import BinfeedError
 from binfeed.execution import usable_cores
-from binfeed.progress import note
-from binfeed.text import counted, some_names, tensor_type
 
 _CUDA = "CUDAExecutionProvider"
 _ONLY_FATAL_LOGS = 4  # errors arrive as exceptions
-_FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
-_DTYPES = _FLOATS | {
+_DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"} | {
     f"tensor({sign}int{bits})": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 
@@ -40,12 +46,12 @@ def require_provider(device: Device) -> None:
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, path: Path, device: Device) -> None:
+    def __init__(self, path: Path, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
         weight_type = read_onnx_file(path).weight_type
         device_name = device.hardware_name()
-        self._session = _open_session(path, device)
+        self._session = _open_session(path, device, tf32=options.tf32)
         self.input = _only_input(path, self._session.get_inputs())
-        self._outputs = [_scores_output(path, self._session.get_outputs())]
+        self._outputs = [_scores_output(path, self._session.get_outputs(), options)]
         precision = weight_type or str(self.input.dtype)
         if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
             precision += " (TF32 allowed)"
@@ -62,17 +68,14 @@ class OnnxRuntimeBackend:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise run_failure(self.info, batch, error) from error
         if output.shape[:1] != batch.shape[:1]:
-            raise BinfeedError(
-                f"The model gave {tensor_type(output.dtype, output.shape)} for a batch of {len(batch)}, "
-                "not a row for each sample. Export it with the batch as the first dimension of its output."
-            )
+            raise not_a_row_each(output.dtype, output.shape, len(batch))
         return output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
 
     def close(self) -> None:
         del self._session
 
 
-def _open_session(path: Path, device: Device) -> Any:
+def _open_session(path: Path, device: Device, *, tf32: bool) -> Any:
     require_provider(device)
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
@@ -80,7 +83,7 @@ def _open_session(path: Path, device: Device) -> Any:
     options.log_severity_level = _ONLY_FATAL_LOGS
     provider: object = "CPUExecutionProvider"
     if device.gpu is not None:
-        provider = (_CUDA, {"device_id": device.gpu})
+        provider = (_CUDA, {"device_id": device.gpu, "use_tf32": int(tf32)})
         if hasattr(onnxruntime, "preload_dlls"):  # from 1.21: finds the CUDA libraries that pip installed
             onnxruntime.preload_dlls()
     try:
@@ -102,12 +105,7 @@ def _open_session(path: Path, device: Device) -> Any:
 
 
 def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:
-    if len(inputs) != 1:
-        names = f" ({some_names([each.name for each in inputs])})" if inputs else ""
-        raise BinfeedError(
-            f"{path} has {counted(len(inputs), 'input')}{names}, and a batch set feeds one. "
-            "Export it with the batch as its only input."
-        )
+    require_one_input(path, [each.name for each in inputs])
     name, kind, shape = inputs[0].name, inputs[0].type, inputs[0].shape
     if kind not in _DTYPES or not shape:
         raise BinfeedError(
@@ -118,12 +116,11 @@ def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:
     return TensorSpec(name, np.dtype(_DTYPES[kind]), sizes)
 
 
-def _scores_output(path: Path, outputs: list[Any]) -> str:
-    """The first float output: exports from TensorFlow often put the class's index before the scores."""
-    usable = [each for each in outputs if each.type in _FLOATS] or [e for e in outputs if e.type in _DTYPES]
-    if not usable:
+def _scores_output(path: Path, outputs: list[Any], options: BackendOptions) -> str:
+    dtypes = {each.name: np.dtype(_DTYPES[each.type]) if each.type in _DTYPES else None for each in outputs}
+    name = choose_output(path, dtypes, options)
+    if all(dtype is None for dtype in dtypes.values()):
         raise BinfeedError(f"{path} has no output of floats or integers. Export it to give class scores.")
-    if len(outputs) > 1:
-        names = some_names([each.name for each in outputs])
-        note(f"{path} has {len(outputs)} outputs ({names}). Using {usable[0].name}.")
-    return str(usable[0].name)
+    if dtypes[name] is None:
+        raise BinfeedError(f"The output {name} of {path} holds neither floats nor integers. Name another.")
+    return name
