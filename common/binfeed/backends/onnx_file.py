@@ -4,6 +4,7 @@ ONNX Runtime could tell some of it, but only by building a session, and it names
 The field numbers are those of onnx.proto, where they are fixed for good.
 """
 
+import hashlib
 import json
 import mmap
 from collections import Counter
@@ -20,7 +21,11 @@ UNTRAINED_KEY = "binfeed.untrained"
 WEIGHTS_KEY = "binfeed.weights_sha256"
 
 _IR_VERSION, _GRAPH, _OPSET, _METADATA = 1, 7, 8, 14  # of ModelProto
-_DATA_TYPE, _EXTERNAL_DATA = 2, 13  # of TensorProto
+_INPUT = 11  # of GraphProto
+_OP_TYPE = 4  # of NodeProto
+_DATA_TYPE, _TENSOR_NAME, _EXTERNAL_DATA = 2, 8, 13  # of TensorProto
+_NAME, _WAY_TO_SHAPE = 1, (2, 1, 2)  # of ValueInfoProto, and on through type and tensor_type
+_DIMENSION = _DIMENSION_VALUE = 1  # of TensorShapeProto, and of its Dimension
 _WAYS_TO_TENSORS = {
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
@@ -28,8 +33,10 @@ _WAYS_TO_TENSORS = {
 }
 _WEIGHT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 10: "float16", 11: "float64", 16: "bfloat16",
-    17: "float8", 18: "float8", 19: "float8", 20: "float8", 21: "uint4", 22: "int4",
+    17: "float8", 18: "float8", 19: "float8", 20: "float8", 21: "uint4", 22: "int4", 23: "float4",
 }  # fmt: skip
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_NARROWEST_FIRST = ("float4", "int4", "uint4", "float8", "int8", "uint8")
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _LFS_POINTER = b"version https://git-lfs"
@@ -37,12 +44,28 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True)
 class OnnxFile:
-    """`weight_type` is the type that takes up most of the weights, if there are any."""
+    """`weight_type` is the type that takes up most of the weights, if there are any, and `float_type` is
+    that among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes.
+
+    `inputs` holds each input's shape, with None for a dynamic size. It is empty where none is stated.
+    """
 
     path: Path
     metadata: dict[str, str]
     external_data: tuple[Path, ...]
     weight_type: str | None
+    float_type: str | None
+    quantised_type: str | None
+    inputs: dict[str, tuple[int | None, ...]]
+
+    def sha256(self) -> str:
+        """Of the file with its external data."""
+        digest = hashlib.sha256()
+        for path in (self.path, *self.external_data):
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+        return digest.hexdigest()
 
     @property
     def untrained(self) -> bool:
@@ -94,7 +117,12 @@ def _read_model(path: Path, data: mmap.mmap) -> OnnxFile:
         raise ValueError("no graph or no operator set")
     least_sizes: dict[Path, int] = {}
     bytes_by_type: Counter[str] = Counter()
-    for tensor in _tensors(data, graphs[0], "graph"):
+    parts = list(_parts(data, graphs[0], "graph"))
+    operators = {_text(data, part, _OP_TYPE) for kind, part in parts if kind == "node"}
+    quantised = any(operator.endswith("DequantizeLinear") for operator in operators)
+    weight_names = set()
+    for tensor in (part for kind, part in parts if kind == "tensor"):
+        weight_names.add(_text(data, tensor, _TENSOR_NAME))
         external = _text_pairs(data, tensor, _EXTERNAL_DATA)
         size = int(external.get("length", 0)) if external else tensor.stop - tensor.start
         if "location" in external:
@@ -109,24 +137,46 @@ def _read_model(path: Path, data: mmap.mmap) -> OnnxFile:
             raise BinfeedError(
                 f"{path} keeps its weights in {file}, which is {cause}. Copy the two together."
             )
-    weight_type = max(bytes_by_type, key=bytes_by_type.__getitem__, default=None)
-    return OnnxFile(path, _text_pairs(data, whole, _METADATA), tuple(sorted(least_sizes)), weight_type)
+    by_size = [name for name, _ in bytes_by_type.most_common()]
+    # Weights may be stored as floats and quantised in the graph, but zero points have the narrow type.
+    narrowest = next((name for name in _NARROWEST_FIRST if name in by_size), "int8")
+    # Before IR version 4, weights were listed as inputs too.
+    inputs = {_text(data, each, _NAME): each for each in _messages(data, graphs[0], _INPUT)}
+    return OnnxFile(
+        path,
+        _text_pairs(data, whole, _METADATA),
+        tuple(sorted(least_sizes)),
+        weight_type=next(iter(by_size), None),
+        float_type=next((name for name in by_size if name in _FLOATS), None),
+        quantised_type=narrowest if quantised else None,
+        inputs={name: _shape(data, each) for name, each in inputs.items() if name not in weight_names},
+    )
 
 
-def _tensors(data: mmap.mmap, message: slice, kind: str) -> Iterator[slice]:
+def _shape(data: mmap.mmap, value_info: slice) -> tuple[int | None, ...]:
+    found = [value_info]
+    for number in (*_WAY_TO_SHAPE, _DIMENSION):
+        found = [inner for outer in found for inner in _messages(data, outer, number)]
+    sizes = [dict(_fields(data, dimension)).get(_DIMENSION_VALUE) for dimension in found]
+    # Some exporters write -1 for a dynamic size, which is read here as a 64-bit unsigned number.
+    return tuple(size if isinstance(size, int) and 0 < size < 1 << 63 else None for size in sizes)
+
+
+def _parts(data: mmap.mmap, message: slice, kind: str) -> Iterator[tuple[str, slice]]:
+    yield kind, message
     if kind == "tensor":
-        yield message
         return
     for number, value in _fields(data, message):
         if isinstance(value, slice) and number in _WAYS_TO_TENSORS[kind]:
-            yield from _tensors(data, value, _WAYS_TO_TENSORS[kind][number])
+            yield from _parts(data, value, _WAYS_TO_TENSORS[kind][number])
+
+
+def _text(data: mmap.mmap, message: slice, number: int) -> str:
+    return "".join(data[part].decode(errors="surrogateescape") for part in _messages(data, message, number))
 
 
 def _text_pairs(data: mmap.mmap, message: slice, number: int) -> dict[str, str]:
-    def text(entry: slice, field: int) -> str:
-        return "".join(data[part].decode(errors="surrogateescape") for part in _messages(data, entry, field))
-
-    return {text(entry, 1): text(entry, 2) for entry in _messages(data, message, number)}
+    return {_text(data, entry, 1): _text(data, entry, 2) for entry in _messages(data, message, number)}
 
 
 def _messages(data: mmap.mmap, message: slice, number: int) -> list[slice]:

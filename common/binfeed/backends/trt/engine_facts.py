@@ -8,7 +8,7 @@ import json
 import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from binfeed.errors import BinfeedError, describe_os_error
 from binfeed.files import write_json
@@ -18,6 +18,8 @@ from binfeed.recipes.image import ImageRecipe
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
 _LARGEST_SIDECAR = 1 << 20
 _LARGEST_READ = 1 << 24
+
+_State = Literal["unknown", "damaged", "whole", "truncated", "changed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,38 +53,47 @@ def write_engine_facts(engine: Path, facts: EngineFacts, content: Path | None = 
 
 def read_engine_facts(engine: Path) -> EngineFacts | None:
     """None unless a sidecar describes these very bytes. Fails where it shows them to be cut short."""
+    state, facts = _examine(engine)
+    if state == "truncated" and facts:
+        raise BinfeedError(
+            f"The engine {engine} is truncated: it has {engine.stat().st_size:,} of its "
+            f"{facts.engine_bytes:,} bytes. Copy or build it again."
+        )
+    if state in ("changed", "damaged"):
+        cause = "is damaged" if state == "damaged" else f"describes another engine than today's {engine.name}"
+        warn(f"{sidecar_of(engine)} {cause}, so the engine's recipe and precision are unknown.")
+    return facts if state == "whole" else None
+
+
+def is_as_built(engine: Path) -> bool:
+    return _examine(engine)[0] == "whole"
+
+
+def refuse_foreign_files(engine: Path) -> None:
+    """Fail unless whatever lies in the places of the engine and its sidecar was written by binfeed."""
+    way_out = "Move it, or choose another -o."
+    if os.path.exists(engine) and _examine(engine)[0] not in ("whole", "truncated"):
+        raise BinfeedError(f"{engine} exists, and is not an engine that binfeed built. {way_out}")
+    if os.path.lexists(sidecar_of(engine)) and _stored(engine) is None:
+        raise BinfeedError(
+            f"{sidecar_of(engine)} exists, and binfeed would write the engine's description there. {way_out}"
+        )
+
+
+def _examine(engine: Path) -> tuple[_State, EngineFacts | None]:
     stored = _stored(engine)
     if stored is None or not engine.is_file():
-        return None
-    ignored = "The engine's recipe and precision are unknown."
+        return "unknown", None
     try:
         facts = _facts(stored)
         known_prefixes = list(stored["prefix_hashes"])
     except (KeyError, TypeError, ValueError, AttributeError, BinfeedError):
-        warn(f"{sidecar_of(engine)} is damaged. {ignored}")
-        return None
+        return "damaged", None
     sha256, prefixes = _hashes(engine)
     if sha256 == facts.engine_sha256:
-        return facts
-    size = engine.stat().st_size
-    if size < facts.engine_bytes and prefixes == known_prefixes[: len(prefixes)]:
-        raise BinfeedError(
-            f"The engine {engine} is truncated: it has {size:,} of its {facts.engine_bytes:,} bytes. "
-            "Copy or build it again."
-        )
-    warn(f"{engine} has changed since binfeed built it, so {sidecar_of(engine).name} is ignored. {ignored}")
-    return None
-
-
-def has_sidecar(engine: Path) -> bool:
-    """Whether the file in the sidecar's place is one that binfeed wrote."""
-    return _stored(engine) is not None
-
-
-def is_as_built(engine: Path) -> bool:
-    """Whether the engine is byte for byte one that binfeed wrote. Says nothing to the user."""
-    stored = _stored(engine)
-    return stored is not None and engine.is_file() and stored.get("engine_sha256") == _hashes(engine)[0]
+        return "whole", facts
+    cut = engine.stat().st_size < facts.engine_bytes and prefixes == known_prefixes[: len(prefixes)]
+    return "truncated" if cut else "changed", facts
 
 
 def _stored(engine: Path) -> dict[str, Any] | None:

@@ -1,0 +1,193 @@
+"""The calls to TensorRT's parser and builder."""
+
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from binfeed.backends.half import write_fp16
+from binfeed.backends.onnx_file import OnnxFile
+from binfeed.backends.quiet import first_line
+from binfeed.backends.trt.build_plan import BuildPlan
+from binfeed.backends.trt.library import major_version
+from binfeed.errors import BinfeedError
+from binfeed.files import cache_folder, replacing
+from binfeed.progress import warn
+from binfeed.text import counted, printable
+
+_MOST_LINES = 8
+_LONGEST_LINE = 600
+_NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "insufficient workspace")
+_PARSER_HINTS = {
+    "col2im": "binfeed export-model writes timm models without Col2Im.",
+    "plugin": "An operator that TensorRT lacks needs its library as --plugin.",
+    "zero point": "TensorRT takes only symmetric int8, with zero points of 0.",
+}
+
+
+def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_file: Path, out: Path) -> None:
+    """Build the engine into `out`, with the device current and the plugins loaded."""
+    try:
+        builder = trt.Builder(logger)
+    except TypeError as error:  # how the bindings report a null pointer
+        raise _failure(trt, logger, file, error) from error
+    # TensorRT 10 picks float16 layer by layer when a flag allows it, and its DLA builds know no other way.
+    # Otherwise, and always from 11 on, the graph's own types are binding.
+    by_flags = major_version(trt) == 10 and (plan.to_half or plan.dla_core is not None)
+    strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    network = builder.create_network(0 if by_flags else strongly_typed)
+    config = _configure(trt, builder, plan, by_flags)
+    parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlast the build
+    with ExitStack() as stack:
+        source = file.path
+        if plan.to_half and not by_flags:
+            source = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder("engines"))), "m.onnx"
+            )
+            write_fp16(file, source)
+        if not parser.parse_from_file(str(source)):
+            raise _parser_failure(trt, logger, file, parser)
+        _add_profiles(builder, config, plan, file)
+        timings = _attach_timings(config, timing_file)
+        logger.errors.clear()  # those of a stale timing cache explain nothing below
+        with _interruptible(trt, config):
+            engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise _failure(trt, logger, file)
+    out.write_bytes(engine)
+    for message in list(dict.fromkeys(logger.warnings))[:_MOST_LINES]:
+        warn(f"TensorRT: {message[:_LONGEST_LINE]}")
+    if timings is not None:
+        _keep_timings(timings, timing_file)
+
+
+def _configure(trt: Any, builder: Any, plan: BuildPlan, by_flags: bool) -> Any:
+    config = builder.create_builder_config()
+    (config.set_flag if plan.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
+    if by_flags and plan.float_type == "float16":
+        config.set_flag(trt.BuilderFlag.FP16)
+    if by_flags and plan.quantised_type:
+        if plan.quantised_type not in ("int8", "uint8"):
+            raise BinfeedError(
+                f"Q/DQ nodes of {plan.quantised_type} decide the precision. Leave --precision and --dla-core out."
+            )
+        config.set_flag(trt.BuilderFlag.INT8)
+    if plan.dla_core is not None:
+        if plan.dla_core >= builder.num_DLA_cores:
+            raise BinfeedError(
+                f"There is no DLA core {plan.dla_core}: TensorRT {trt.__version__} sees "
+                f"{counted(builder.num_DLA_cores, 'DLA core')} here. Leave --dla-core out to use the GPU."
+            )
+        config.default_device_type = trt.DeviceType.DLA
+        config.DLA_core = plan.dla_core
+        config.set_flag(trt.BuilderFlag.GPU_FALLBACK)  # a DLA core lacks many layers, casts among them
+    return config
+
+
+def _add_profiles(builder: Any, config: Any, plan: BuildPlan, file: OnnxFile) -> None:
+    for least, most in plan.batch_ranges if plan.dynamic else ():
+        profile = builder.create_optimization_profile()
+        smallest, largest = (least, *plan.sample_shape), (most, *plan.sample_shape)
+        try:
+            profile.set_shape(plan.input_name, smallest, largest, largest)
+            accepted = config.add_optimization_profile(profile) >= 0
+        except (ValueError, RuntimeError):
+            accepted = False
+        if not accepted:
+            raise BinfeedError(
+                f"TensorRT refuses the shape {list(largest)} for {file.path}. Give a smaller --batch-size."
+            )
+
+
+def _attach_timings(config: Any, timing_file: Path) -> Any:
+    """Earlier builds' kernel timings, or a new cache where those are missing or refused."""
+    stored = b""
+    with suppress(OSError):
+        stored = timing_file.read_bytes()
+    for content in dict.fromkeys([stored, b""]):
+        timings = config.create_timing_cache(content)
+        if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):
+            return timings
+    return None
+
+
+def _keep_timings(timings: Any, timing_file: Path) -> None:
+    content = timings.serialize()
+    try:
+        if content is not None:
+            with replacing(timing_file) as draft:
+                draft.write_bytes(content)
+    except BinfeedError as error:
+        warn(f"The next build will time its kernels afresh. {error}")
+
+
+@contextmanager
+def _interruptible(trt: Any, config: Any) -> Iterator[None]:
+    """Ctrl-C would be lost in one of TensorRT's callbacks, so it is noted there and raised afterwards."""
+    interrupted = threading.Event()
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+
+        def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+            pass
+
+        def phase_finish(self, phase_name: str) -> None:
+            pass
+
+        def step_complete(self, phase_name: str, step: int) -> bool:
+            return not interrupted.is_set()
+
+    config.progress_monitor = monitor = Monitor()  # noqa: F841  the name keeps it alive
+    with ExitStack() as stack:
+        ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if ours and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+        yield
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+
+
+def _parser_failure(trt: Any, logger: Any, file: OnnxFile, parser: Any) -> BinfeedError:
+    lines = [_describe(parser.get_error(index)) for index in range(parser.num_errors)] or logger.errors
+    hints = [hint for word, hint in _PARSER_HINTS.items() if word in " ".join(lines).lower()]
+    way_out = " ".join(
+        [*hints, "Export the model again without what is named, or use --backend onnxruntime."]
+    )
+    return BinfeedError(
+        f"TensorRT {trt.__version__} cannot parse {file.path}:\n{_indented(lines)}\n{way_out}"
+    )
+
+
+def _describe(error: Any) -> str:
+    cause = " ".join(error.desc().split())
+    if error.node() < 0:
+        return cause
+    return f"node {error.node_name() or error.node()} ({error.node_operator()}): {cause}"
+
+
+def _failure(trt: Any, logger: Any, file: OnnxFile, error: Exception | None = None) -> BinfeedError:
+    lines = logger.errors or [first_line(error) if error else "it gave no reason"]
+    if any(words in " ".join([*lines, *logger.warnings]).lower() for words in _NO_MEMORY):
+        cause = "ran out of GPU memory building"
+        way_out = "Give a smaller --batch-size, or free the GPU: nvidia-smi shows what holds it."
+    elif error:
+        cause = "cannot start its builder for"
+        way_out = "Check with nvidia-smi that the driver and the GPU suit this TensorRT."
+    else:
+        cause = "cannot build"
+        way_out = "Check that the model takes these batch sizes, or use --backend onnxruntime."
+    return BinfeedError(f"TensorRT {trt.__version__} {cause} {file.path}:\n{_indented(lines)}\n{way_out}")
+
+
+def _indented(lines: list[str]) -> str:
+    distinct = list(dict.fromkeys(lines))
+    shown = [printable(line[:_LONGEST_LINE]) for line in distinct[:_MOST_LINES]]
+    if len(distinct) > _MOST_LINES:
+        shown.append(f"... and {len(distinct) - _MOST_LINES:,} more")
+    return "\n".join(f"  {line}" for line in shown)
