@@ -61,6 +61,9 @@ def lines(names, values):
         "2\t65.000000\tb.jpg\n3\t970.000000\ta 1.jpg\n9\t0.000000\té.jpg\n",
         'Unnamed: 0,width,class_id,image,note\n0,5,65,b,"two\nlines"\n1,5,970,a 1\n2,5,0,é,"""x"""\n',
         "path,label,class_name\nb.jpg,65,snake\na 1.jpg,970,alp\né.jpg,0,tench\n",
+        "path,label_id,label\nb.jpg,65,snake\na 1.jpg,970,alp\né.jpg,0,tench\n",
+        "b.jpg,65,train\na 1.jpg,970,val\né.jpg,0,val\n",
+        f"b.jpg\t{SNAKE}\t0\t1\t8\t9\na 1.jpg\t{ALP}\t0\t1\t8\t9\né.jpg\t{TENCH}\t0\t1\t8\t9\n",
         f"b.jpg {SNAKE}\na 1.jpg {ALP} alp\né.jpg {TENCH.upper()}\n",
     ],
 )
@@ -137,7 +140,29 @@ def test_files_named_by_number_are_not_taken_for_row_numbers_or_labels():
     files = ["0.png", "1.png", "2.png"]
     records = listed(files, ",id,label\n0,2,0\n1,0,1\n2,1,2\n").records
     assert [record[:2] for record in records] == [("2.png", 0), ("0.png", 1), ("1.png", 2)]
-    assert labels(files, "2 0\n0 1\n1 2\n") == [0, 1, 2]
+    for text in ("2 0\n0 1\n1 2\n", "2,0\n0,1\n1,2\n", "id,label\n2,0\n0,1\n1,2\n"):
+        assert labels(files, text) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,width\ndog/1.jpg,500\ncat/1.jpg,375\n",
+        "path,id\ndog/1.jpg,0\ncat/1.jpg,1\n",
+        "image,caption\ndog/1.jpg,a dog\ncat/1.jpg,some cat\n",
+        "dog/1.jpg train\ncat/1.jpg val\n",
+    ],
+)
+def test_a_column_that_is_no_label_leaves_the_labels_to_the_folders(text, capsys):
+    assert labels(["cat/1.jpg", "dog/1.jpg"], text) == [1, 0]
+    assert "is no label" in capsys.readouterr().err
+
+
+def test_the_row_numbers_in_kaggles_val_txt_are_no_labels(capsys):
+    names = [f"ILSVRC2012_val_{number:08d}" for number in range(1, 1003)]
+    assert set(labels([f"{name}.JPEG" for name in names], lines(names, range(1, 1003)))) == {None}
+    assert "is no label" in capsys.readouterr().err
+    assert labels([], lines(names[:1000], range(1000))) == list(range(1000))
 
 
 @pytest.mark.parametrize(
@@ -201,6 +226,8 @@ def test_a_list_may_name_a_file_of_another_suffix_or_with_a_hash():
         "dog\nsea_lion\ncat\n",
         "Class name\ndog\nSea lion\ncat\n\n",
         "1 dog\n3 cat\n2 sea lion\n",
+        "dog,sea lion,cat\n",
+        "['dog', 'sea lion', 'cat']",
         "My classes\nname;id\ncat;2\ndog;0\nsea lion;1\n",
         "{0: 'dog, Canis',\n 1: 'sea lion',\n 2: 'cat'}",
         "n00000001 dog, Canis\nn00000002 sea lion\nn00000003 cat\n",
@@ -237,6 +264,11 @@ def test_timms_class_maps_give_timms_indices():
 )
 def test_a_class_map_that_does_not_fit_is_refused(classes, words):
     assert words in refusal(["cat/1.jpg", "dog/1.jpg"], None, classes=classes)
+
+
+def test_folders_that_share_a_label_draw_a_warning(capsys):
+    assert labels(["cat/1.jpg", "dog/1.jpg", "owl/1.jpg"], None, classes="cat,dog\nowl\n") == [0, 0, 1]
+    assert "several folders one label: cat and dog" in capsys.readouterr().err
 
 
 def test_a_title_that_passes_for_a_class_draws_a_warning(capsys):

@@ -1,6 +1,7 @@
 """The reader of list files, with sources that are not images."""
 
 import os
+import tracemalloc
 import unicodedata
 from pathlib import Path
 
@@ -22,7 +23,7 @@ SOURCES = ["cat/Café 1.avi", "cat/1.avi", "dog/1.avi", "dog/x.avi", "dog/X.avi"
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
 def test_lines_keep_their_numbers_in_any_encoding(encoding, end):
     LIST.write_bytes(end.join(["# note", "café 1", " ", "b 2", "\x1a"]).encode(encoding))
-    assert read_lines(LIST) == [(2, "café 1"), (4, "b 2")]
+    assert list(read_lines(LIST)) == [(2, "café 1"), (4, "b 2")]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,19 @@ def test_names_with_spaces_before_two_numbers():
     table = parse_table(LIST, lines, {"a", "b", "take", "take  2"}.__contains__)
     assert table.column(0) == ["a", "take  2", "gone away", "b"]
     assert (table.column(1), table.column(2)) == (["30", "31", "32", "33"], ["0", "1", "2", "3"])
+
+
+def test_a_long_table_is_whole_and_costs_little_more_than_its_names():
+    names = [f"n01440764_{number}.JPEG" for number in range(51_000)]
+    lines = [(number, f"{name} {number % 100}") for number, name in enumerate(names, 1)]
+    tracemalloc.start()
+    try:
+        table = parse_table(LIST, lines, set(names[:200]).__contains__)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (table.column(0), table.column(1)[-1], table.lines[-1]) == (names, "0", len(names))
+    assert peak < 220 * len(names)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +104,10 @@ def test_exclusions_may_begin_with_any_spelling_of_the_root(root, capsys):
     names = {"cat/Café 1.avi", "dog/1.avi", "#1.avi"}
     assert excluded("".join(f"{root.format(here=Path.cwd())}{name}\n" for name in sorted(names))) == names
     assert ("by the end alone" in capsys.readouterr().err) == root.startswith("/mnt")
+
+
+def test_a_backslash_may_be_part_of_a_name():
+    assert SourceMatcher(Path("val"), ["a\\b.avi", "a/b.avi"]).matches("val/a\\b.avi") == ["a\\b.avi"]
 
 
 def test_exclusions_that_are_empty_unknown_or_ambiguous():

@@ -52,6 +52,12 @@ def test_a_sound_folder_passes_and_the_earlier_list_goes(run, pets):
     assert not LOG.exists()
 
 
+def test_batches_copied_without_their_hidden_folder_are_explained(run):
+    Path("copy").mkdir()
+    Path("copy/test_0.bin").write_bytes(bytes(8))
+    assert "copy the whole folder" in run("verify-dataset", "copy", ok=False).stderr
+
+
 def test_one_pass_names_each_broken_file_and_changes_nothing(run, broken_pets):
     before = sets.snapshot(broken_pets)
     result = run("verify-dataset", "pets/", "--num-process", 3, ok=False)

@@ -44,9 +44,19 @@ def read_class_map(path: Path) -> Classes:
         except (ValueError, RecursionError) as error:
             _refuse(path, f"is not valid JSON: {error}")
     lines = [(number, line) for number, line in lines_of(text) if line.strip(DELIMITERS + " ")]
+    if len(lines) == 1 and (names := _names_in_a_row(lines[0])):
+        return _from_data(path, names)
     if numbered := _numbered(lines):
         return _classes(path, numbered, may_count_from_1=True)
     return _classes(path, _in_order(path, lines), may_count_from_1=False)
+
+
+def _names_in_a_row(line: Line) -> list[str]:
+    """`cat,dog` or `['cat', 'dog']` as a whole file is two classes, not one class with two names."""
+    row = [(line[0], line[1].strip().strip("[]"))]
+    names = max((cells for mark in DELIMITERS for _, cells in split_rows(row, mark)), key=len, default=[])
+    is_one_entry = len(names) == 2 and sum(whole_number(name) is not None for name in names) == 1
+    return names if len(names) > 1 and not is_one_entry else []
 
 
 def _numbered(lines: Sequence[Line]) -> list[_Class]:

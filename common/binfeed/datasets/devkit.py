@@ -23,8 +23,8 @@ def image_name(position: int) -> str:
 def bare_labels(lines: Sequence[Line]) -> list[Line]:
     """The lines below any title, if they are only numbers or only WordNet ids."""
     beginning = [_cell(line) for _, line in lines[:20]]
-    first = next((index for index, cell in enumerate(beginning) if is_number(cell) or is_wnid(cell)), None)
-    if first is None or not all(is_number(cell) or is_wnid(cell) for cell in beginning[first:]):
+    first = next((index for index, cell in enumerate(beginning) if _is_label(cell)), None)
+    if first is None or not all(map(_is_label, beginning[first:])):
         return []
     return [(number, cell) for number, line in lines[first:] if (cell := _cell(line))]
 
@@ -56,6 +56,11 @@ def devkit_wnids(path: Path, root: Path) -> dict[int, str]:
         ) from error
     note(f"{printable(path)} holds the devkit's ids, which {printable(meta)} translates.")
     return wnids
+
+
+def _is_label(cell: str) -> bool:
+    """`7,1` is a file and its label."""
+    return (is_number(cell) and "," not in cell) or is_wnid(cell)
 
 
 def _cell(line: str) -> str:

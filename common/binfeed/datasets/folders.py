@@ -82,6 +82,9 @@ def _mapped_labels(root: Path, outline: Outline, classes: Classes) -> dict[str, 
         )
     labels = {name: index for name, [index] in found.items()}
     warn_of_unused_first_class(classes, set(labels.values()))
+    firsts = {index: name for name, index in reversed(labels.items())}
+    if merged := [f"{firsts[index]} and {name}" for name, index in labels.items() if firsts[index] != name]:
+        warn(f"{printable(classes.file)} gives several folders one label: {some_names(merged)}.")
     return labels
 
 

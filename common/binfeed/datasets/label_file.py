@@ -22,7 +22,15 @@ _LABEL_TITLE = re.compile(
     r"(e?s)?(id|idx|index|name|number|num|no)?"
 )
 _ROW_NUMBER_TITLE = re.compile(r"|unnamed\d+|index|idx|id|row|no|nr")
-_SPLIT_TITLE = re.compile(r"split|set|subset|partition|phase|isvalid|fold")
+_OTHER_TITLE = re.compile(
+    r"split|set|subset|partition|phase|usage|fold|is(valid|val|train|training|test)|caption|description|url"
+    r"|(image|img|file)?(width|height|size|bytes|format)|md5(sum)?|sha\d*|hash|checksum|date|time|timestamp"
+    r"|pred|predicted|prediction|score|confidence"
+)
+_BOX_NUMBERS = 4
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+# One image for each of ImageNet's classes, in order, looks just like row numbers.
+_MOST_CLASSES_IN_A_ROW = 1001
 
 
 @dataclass(frozen=True)
@@ -53,13 +61,9 @@ def read_entries(path: Path, root: Path, matcher: SourceMatcher, suffixes: tuple
     name_column = _name_column(path, table)
     label_column = _label_column(path, table, name_column)
     cause = f"where the others have {table.width}; quote a name that holds the separator"
-    faults = {
-        line: ("bad-entry", f"has {len(cells)} fields, {cause}")
-        for line, cells in table.rows
-        if len(cells) > table.width
-    }
+    faults = {line: ("bad-entry", f"has {count} fields, {cause}") for line, count in table.overlong.items()}
     labels = None if label_column is None else table.column(label_column)
-    return Entries([line for line, _ in table.rows], table.column(name_column), labels, faults)
+    return Entries(table.lines, table.column(name_column), labels, faults)
 
 
 def _by_position(path: Path, root: Path, bare: Sequence[Line]) -> Entries:
@@ -101,19 +105,22 @@ def _name_column(path: Path, table: Table) -> int:
 
 def _label_column(path: Path, table: Table, name_column: int) -> int | None:
     columns = [c for c in range(table.width) if c != name_column]
-    if len(columns) == 1 and columns[0] > name_column and not table.header:
-        return columns[0]
-    if columns == [0] and not table.header and len(table.rows) > 2 and _rises(table.column(0)):
+    if columns == [0] and not table.header and len(table.lines) > 2 and _rises(table.column(0)):
         raise BinfeedError(
             f"In {printable(path)}, {_described(table, columns)} could hold row numbers or labels. "
             "Add a header that calls it index or label."
         )
     titled = [c for c in columns if _LABEL_TITLE.fullmatch(_title(table, c))]
-    if not titled:
-        columns = [c for c in columns if _may_hold_labels(table, c, name_column)]
-    candidates = (
-        [c for c in titled if _title(table, c) == "label" and _are_one(table, titled)] or titled or columns
-    )
+    candidates = titled or [c for c in columns if _may_hold_labels(table, c, name_column)]
+    if len(candidates) > 1 and titled:
+        candidates = _number_of_named_class(table, titled) or titled
+    elif len(candidates) == 1 + _BOX_NUMBERS and is_wnid(table.column(candidates[0])[0]):
+        candidates = candidates[:1]
+    elif columns and not candidates:
+        note(
+            f"{printable(path)} is read for its file names alone, as this is no label: "
+            f"{_described(table, columns)}. If it is, add a header that calls it label."
+        )
     if len(candidates) > 1:
         raise BinfeedError(
             f"In {printable(path)}, several columns could be the label: {_described(table, candidates)}. "
@@ -126,10 +133,13 @@ def _label_column(path: Path, table: Table, name_column: int) -> int | None:
 
 def _may_hold_labels(table: Table, column: int, name_column: int) -> bool:
     cells, title = table.column(column), _title(table, column)
-    if not any(cells) or _SPLIT_TITLE.fullmatch(title):
+    values = {cell.lower() for cell in cells}
+    if not any(values) or _OTHER_TITLE.fullmatch(title) or (values <= _SPLITS and len(values) > 1):
+        return False
+    if len(values) == len(cells) > _MOST_CLASSES_IN_A_ROW and _rises(cells):
         return False
     if table.header:
-        return column > name_column or not _ROW_NUMBER_TITLE.fullmatch(title)
+        return not _ROW_NUMBER_TITLE.fullmatch(title) or (column > name_column and len(values) < len(cells))
     return column > 0 or table.width == 2 or not _rises(cells)
 
 
@@ -138,12 +148,12 @@ def _rises(cells: Sequence[str]) -> bool:
     return all(map(str.isdecimal, cells)) and all(float(a) < float(b) for a, b in pairwise(cells))
 
 
-def _are_one(table: Table, columns: Sequence[int]) -> bool:
-    """Whether these are a class's number and its name: they agree row by row, and only `label` is numbers."""
+def _number_of_named_class(table: Table, columns: Sequence[int]) -> list[int]:
+    """The one column of numbers, if the others name the same classes row by row."""
     cells = [table.column(column) for column in columns]
     numeric = [c for c, values in zip(columns, cells, strict=True) if whole_number(values[0]) is not None]
     classes = len(set(zip(*cells, strict=True)))
-    return [_title(table, c) for c in numeric] == ["label"] and all(len(set(v)) == classes for v in cells)
+    return numeric if len(numeric) == 1 and all(len(set(values)) == classes for values in cells) else []
 
 
 def _title(table: Table, column: int) -> str:
@@ -151,9 +161,8 @@ def _title(table: Table, column: int) -> str:
 
 
 def _described(table: Table, columns: Sequence[int]) -> str:
-    line, cells = table.rows[0]
     names = [
-        f"{table.header[c] if _title(table, c) else f'column {c + 1}'} ({cells[c] if c < len(cells) else ''})"
+        f"{table.header[c] if _title(table, c) else f'column {c + 1}'} ({table.column(c)[0]})"
         for c in columns
     ]
-    return f"{some_names(names, 6)} at line {line:,}"
+    return f"{some_names(names, 6)} at line {table.lines[0]:,}"

@@ -12,7 +12,7 @@ from binfeed.datasets.classes import Classes
 from binfeed.datasets.dataset import MISSING, Dataset
 from binfeed.datasets.folders import label_by_folders
 from binfeed.datasets.label_file import Entries, read_entries
-from binfeed.datasets.list_labels import Fault, class_of, index_labels
+from binfeed.datasets.list_labels import Fault, Given, class_of, index_labels
 from binfeed.datasets.lists.matching import SourceMatcher
 from binfeed.datasets.order import natural_key
 from binfeed.datasets.tree import IMAGE_SUFFIXES, ImageTree
@@ -39,11 +39,14 @@ def label_by_list(tree: ImageTree, path: Path, class_map: Classes | str, offset:
     matcher = SourceMatcher(tree.root, files)
     entries = read_entries(path, tree.root, matcher, IMAGE_SUFFIXES)
     sources, unfound = _find_files(tree.root, entries, matcher, files)
+    del matcher  # its indices are as large as the list
     if entries.labels is None:
         class_names, labels = _folder_labels(tree, sources, class_map, offset)
     else:
-        outermost = [source.partition("/")[0] if "/" in source else "" for source in sources]
-        given = list(zip(map(class_of, entries.labels), outermost, strict=True))
+        outermost = (source.partition("/")[0] if "/" in source else "" for source in sources)
+        shared: dict[Given, Given] = {}  # a million pairs are a thousand distinct ones
+        pairs = zip(map(class_of, entries.labels), outermost, strict=True)
+        given = [shared.setdefault(pair, pair) for pair in pairs]
         folders = {image.source.partition("/")[0] for image in tree.images if "/" in image.source}
         indexed = index_labels(path, Counter(given), sorted(folders, key=natural_key), class_map, offset)
         class_names, labels = indexed.class_names, [indexed.outcomes[pair] for pair in given]
@@ -56,7 +59,7 @@ def label_by_list(tree: ImageTree, path: Path, class_map: Classes | str, offset:
         if line in unfound:
             fault = entries.faults.get(line) or unfound[line]
         elif first == line:
-            _, _, size, mtime_ns = files[source]
+            source, _, size, mtime_ns = files[source]
             records.append(
                 Record(source, None if fault or isinstance(label, tuple) else label, size, mtime_ns)
             )

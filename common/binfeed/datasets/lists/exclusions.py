@@ -24,7 +24,7 @@ def read_exclusions(path: Path, root: Path, sources: Collection[str], suffixes: 
     if table is None:
         return {line.strip() for _, line in lines}
     excluded, moved, doubtful = set(), [], []
-    for (number, _), name in zip(table.rows, table.column(table.name_columns[0]), strict=True):
+    for number, name in zip(table.lines, table.column(table.name_columns[0]), strict=True):
         found = here.matches(name)
         if (
             not found

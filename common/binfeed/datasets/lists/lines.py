@@ -1,7 +1,10 @@
 """A list file's text, and its lines with their numbers."""
 
 import codecs
+from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import overload
 
 from binfeed.errors import BinfeedError, describe_os_error
 from binfeed.text import byte_size, printable
@@ -20,17 +23,45 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BEGINNING_BYTES = 4096
 
 
-def read_lines(path: Path, *, not_comments: tuple[str, ...] = ()) -> list[Line]:
+class _Lines(Sequence[Line]):
+    """Lines cut from the text on demand. A million of them as objects would take four times its memory."""
+
+    def __init__(self, text: str, not_comments: tuple[str, ...]) -> None:
+        self._text = text if text.endswith("\n") else f"{text}\n"
+        self._numbers, self._starts = array("I"), array("I")
+        start, number = 0, 1
+        while (end := self._text.find("\n", start)) >= 0:
+            if (bare := text[start:end].lstrip()) and (bare[0] != "#" or bare.startswith(not_comments)):
+                self._numbers.append(number)
+                self._starts.append(start)
+            start, number = end + 1, number + 1
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[Line]:
+        return map(self._line, self._numbers, self._starts)
+
+    @overload
+    def __getitem__(self, index: int) -> Line: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Line]: ...
+    def __getitem__(self, index: int | slice) -> Line | list[Line]:
+        if isinstance(index, slice):
+            return list(map(self._line, self._numbers[index], self._starts[index]))
+        return self._line(self._numbers[index], self._starts[index])
+
+    def _line(self, number: int, start: int) -> Line:
+        return number, self._text[start : self._text.index("\n", start)]
+
+
+def read_lines(path: Path, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]:
     return lines_of(read_text(path), not_comments=not_comments)
 
 
-def lines_of(text: str, *, not_comments: tuple[str, ...] = ()) -> list[Line]:
+def lines_of(text: str, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]:
     """The lines that are neither blank nor comments. `not_comments` are real names that begin with #."""
-    return [
-        (number, line)
-        for number, line in enumerate(text.split("\n"), 1)
-        if (bare := line.lstrip()) and (bare[0] != "#" or bare.startswith(not_comments))
-    ]
+    return _Lines(text, not_comments)
 
 
 def read_text(path: Path) -> str:

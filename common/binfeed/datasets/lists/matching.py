@@ -3,7 +3,7 @@
 import os
 import posixpath
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,30 @@ def folded(text: str) -> str:
             for char in text
         )
     return unicodedata.normalize("NFKC", text).casefold()
+
+
+class _Index:
+    """Sources by the folded stem of a `part` of each. Few share one, so only those cost a list."""
+
+    def __init__(self, sources: Iterable[str], part: Callable[[str], str]) -> None:
+        self._part = part
+        self._first: dict[str, str] = {}
+        self._shared: dict[str, list[str]] = {}
+        for source in sources:
+            stem = _stem(folded(part(source)))
+            if (first := self._first.setdefault(stem, source)) != source:
+                self._shared.setdefault(stem, [first]).append(source)
+
+    def find(self, stem: str) -> list[str]:
+        return self._shared.get(stem) or ([self._first[stem]] if stem in self._first else [])
+
+    def lookup(self, name: str) -> list[str]:
+        """A name with its extension first, then one without. Of several, those in the same letter case."""
+        key, part = folded(name), self._part
+        found = [source for source in self.find(_stem(key)) if folded(part(source)) == key] or self.find(key)
+        if len(found) > 1:
+            return [source for source in found if name in (part(source), _stem(part(source)))] or found
+        return found
 
 
 class SourceMatcher:
@@ -41,14 +65,18 @@ class SourceMatcher:
         """The sources that fit best. The name is usable only if there is exactly one."""
         if name in self._sources:
             return [name]
+        if "\\" in name:  # a Linux name may hold one
+            for prefix in self._prefixes:
+                if (path := name.removeprefix(prefix)) in self._sources:
+                    return [path]
         paths = self._readings(name) if "/" in name or "\\" in name else [name]
         for path in paths:
             if path in self._sources:
                 return [path]
         if "/" not in paths[0]:
-            found = _lookup(self._by_file_name, paths[0], bare=True)
+            found = self._by_file_name.lookup(paths[0])
             return found if len(found) < 2 else [source for source in found if "/" not in source] or found
-        return next((found for path in paths if (found := _lookup(self._by_path, path, bare=False))), [])
+        return next((found for path in paths if (found := self._by_path.lookup(path))), [])
 
     def source_for(self, name: str) -> str:
         """What to call a listed file that is not among the sources."""
@@ -57,7 +85,7 @@ class SourceMatcher:
 
     def namesakes(self, name: str) -> list[str]:
         """Sources with this file name, in any folder and with any extension."""
-        return self._by_file_name.get(_stem(folded(_file_name(_tidy(name)))), [])
+        return self._by_file_name.find(_stem(folded(_file_name(_tidy(name)))))
 
     def rate(self, cell: str, suffixes: tuple[str, ...]) -> int:
         """For `parse_table`. A bare number may fit a file by chance, so a suffix counts for more."""
@@ -77,29 +105,12 @@ class SourceMatcher:
         return readings
 
     @cached_property
-    def _by_path(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for source in self._sources:
-            index.setdefault(_stem(folded(source)), []).append(source)
-        return index
+    def _by_path(self) -> _Index:
+        return _Index(self._sources, str)
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for source in self._sources:
-            index.setdefault(_stem(folded(_file_name(source))), []).append(source)
-        return index
-
-
-def _lookup(index: dict[str, list[str]], name: str, *, bare: bool) -> list[str]:
-    """A name with its extension first, then one without. Of several, those in the same letter case."""
-    key = folded(name)
-    part = _file_name if bare else str
-    found = [source for source in index.get(_stem(key), ()) if folded(part(source)) == key]
-    found = found or index.get(key, [])
-    if len(found) > 1:
-        return [source for source in found if name in (part(source), _stem(part(source)))] or found
-    return found
+    def _by_file_name(self) -> _Index:
+        return _Index(self._sources, _file_name)
 
 
 def _tidy(name: str) -> str:

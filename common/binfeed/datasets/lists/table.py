@@ -5,10 +5,12 @@ The caller's knowledge of the names does.
 """
 
 import re
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 from binfeed.datasets.lists.cells import (
@@ -28,6 +30,7 @@ Rate = Callable[[str], int]
 """How surely a cell is a name: 0 for not at all."""
 
 _SAMPLE_LINES = 100
+_ROWS_AT_ONCE = 5000
 _LONGEST_NAME_WORDS = 24
 _DATA_LIKE = re.compile(r"^\W*\d|\d\d")
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
@@ -35,15 +38,23 @@ _SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 @dataclass(frozen=True)
 class Table:
-    """Rows may be shorter or longer than `width`. `name_columns` are those that hold names, best first."""
+    """Kept by column, as a million rows would take twice the memory. A short row has empty cells.
+
+    `overlong` counts the cells of rows wider than the table, by line. `name_columns` hold names, best first.
+    """
 
     header: Sequence[str]
-    rows: Sequence[Row]
-    width: int
+    lines: Sequence[int]
+    columns: Sequence[list[str]]
+    overlong: Mapping[int, int]
     name_columns: Sequence[int]
 
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
     def column(self, index: int) -> list[str]:
-        return [cells[index] if index < len(cells) else "" for _, cells in self.rows]
+        return self.columns[index] if index < self.width else [""] * len(self.lines)
 
 
 def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
@@ -59,22 +70,35 @@ def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
         return None
     [(width, _)] = Counter(map(len, named)).most_common(1)
     name_columns = _name_columns(named, rate_once)
-    if separator == " ":
-        rows = list(_spaced_rows(lines, name_columns[0], width, rate))
-    else:
-        rows = list(split_rows(lines, separator))
-    first = _first_entry(rows, name_columns[0], rate_once)
-    above, rows = rows[:first], rows[first:]
+    column = name_columns[0]
+    rows = _spaced_rows(lines, column, width, rate) if separator == " " else split_rows(lines, separator)
+    beginning = list(islice(rows, _ROWS_AT_ONCE))
+    first = _first_entry(beginning, column, rate_once)
+    above, rows, first_line = beginning[:first], chain(beginning[first:], rows), beginning[first][0]
     header: list[str] = []
     if above and len(above[-1][1]) >= width:
-        header = above.pop()[1]
-        rows = [row for row in rows if row[1] != header]  # files that were joined repeat it
+        header = repeated = above.pop()[1]
+        rows = (row for row in rows if row[1] != repeated)  # files that were joined repeat it
         if separator == " " and len(header) > width:
-            above, header = [*above, (rows[0][0] - 1, header)], []
+            above, header = [*above, (first_line - 1, header)], []
     if above:
         titles = some_names([separator.join(cells) for _, cells in above])
-        note(f"The entries of {printable(path)} begin at line {rows[0][0]:,}, below the title: {titles}")
-    return Table(header, rows, max(width, len(header)), name_columns)
+        note(f"The entries of {printable(path)} begin at line {first_line:,}, below the title: {titles}")
+    return _by_column(header, rows, max(width, len(header)), name_columns)
+
+
+def _by_column(header: list[str], rows: Iterator[Row], width: int, name_columns: list[int]) -> Table:
+    lines = array("I")
+    overlong: dict[int, int] = {}
+    columns: list[list[str]] = [[] for _ in range(width)]
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        lines.extend(line for line, _ in some)
+        overlong |= {line: len(cells) for line, cells in some if len(cells) > width}
+        for index, column in enumerate(columns):
+            shared: dict[str, str] = {}  # labels repeat
+            texts = (cells[index] if index < len(cells) else "" for _, cells in some)
+            column += [shared.setdefault(text, text) for text in texts]
+    return Table(header, lines, columns, overlong, name_columns)
 
 
 def _name_columns(rows: Sequence[list[str]], rate: Rate) -> list[int]:

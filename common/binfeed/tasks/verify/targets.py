@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from binfeed.batches.format import MANIFEST
+from binfeed.batches.format import MANIFEST, METADATA
 from binfeed.batches.reader import is_batch_set
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
@@ -58,6 +58,11 @@ def open_targets(name: str, selection: Selection) -> list[Target]:
     if is_batch_set(path) and not _holds_images(path):
         selection.allow_only((), f"{name} is a batch set")
         return [batch_set_target(path)]
+    if any(path.glob("*.bin")) and not _holds_images(path):
+        raise BinfeedError(
+            f"{shell_word(name)} has .bin files, but no images, and no hidden folder {METADATA} with a set's "
+            "checksums. If it is a copy of a set, copy the whole folder: `cp SET/*` leaves that behind."
+        )
     selection.allow_only(_LABEL_FLAGS, f"{name} is a folder")
     if (path / MANIFEST).exists():
         return [batch_set_target(path), _folder_target(path, selection.labelling)]
@@ -70,7 +75,8 @@ def _holds_images(folder: Path) -> bool:
     try:
         return bool(walk_images(folder).images)
     except BinfeedError:
-        if any(entry.is_dir() and not entry.name.startswith(".") for entry in folder.iterdir()):
+        inside = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        if is_batch_set(folder) and any(entry.is_dir() for entry in inside):
             note(f"Only the batch set in {folder} is checked, not the folders inside it.")
         return False
 
