@@ -97,7 +97,8 @@ def _build(
     with replacing(out) as draft:
         draft.touch()  # a folder that can't be written to fails now, not after the build
         note(
-            f"Building an engine of {name} for {cuda.name}: {precision}, {plan.batches()}. It can take minutes."
+            f"Building an engine of {name} for {cuda.name}: {precision}, {plan.batches()}. "
+            "It can take minutes."
         )
         serialize(trt, logger, file, plan, timing_file, draft)
         facts = EngineFacts(

@@ -72,7 +72,7 @@ def _configure(trt: Any, builder: Any, plan: BuildPlan, by_flags: bool) -> Any:
     if by_flags and plan.quantised_type:
         if plan.quantised_type not in ("int8", "uint8"):
             raise BinfeedError(
-                f"Q/DQ nodes of {plan.quantised_type} decide the precision. Leave --precision and --dla-core out."
+                f"The Q/DQ nodes are in {plan.quantised_type}. Leave --precision and --dla-core out."
             )
         config.set_flag(trt.BuilderFlag.INT8)
     if plan.dla_core is not None:

@@ -1,0 +1,51 @@
+"""An ONNX file to a TensorRT engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from binfeed.backends.base import BackendOptions
+from binfeed.backends.devices import parse_device
+from binfeed.backends.models import names_a_file
+from binfeed.backends.onnx_file import read_onnx_file
+from binfeed.backends.trt import build
+from binfeed.backends.trt.build_plan import BuildPlan, plan_build
+from binfeed.backends.trt.engine_facts import EngineFacts
+from binfeed.errors import BinfeedError, UsageError
+from binfeed.text import shell_word
+
+_SUFFIXES = (".engine", ".plan", ".trt")
+
+
+@dataclass(frozen=True)
+class Built:
+    facts: EngineFacts
+    plan: BuildPlan
+
+
+def build_engine(
+    source: str, out: Path, *, device: str, options: BackendOptions, sample_shape: Sequence[int] | None
+) -> Built:
+    if not names_a_file(source):
+        raise UsageError(
+            f"{source} is not an ONNX file. If it is a timm model, export it first: "
+            f"binfeed export-model {shell_word(source)} -o model.onnx"
+        )
+    if Path(source).suffix.lower() in _SUFFIXES:
+        raise UsageError(f"{source} is an engine already. Give the ONNX file that it was built from.")
+    if out.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"The output is {out}. Give a file name that ends in .engine, .plan or .trt.")
+    gpu = parse_device(device)
+    if gpu.gpu is None:
+        raise UsageError(
+            "TensorRT builds on the GPU that is to run the engine. Pass --device cuda or cuda:N."
+        )
+    file = read_onnx_file(Path(source))
+    plan = plan_build(file, options, sample_shape)
+    fixed_batch = file.inputs[plan.input_name][0]
+    if fixed_batch and set(options.batch_sizes) - {fixed_batch}:
+        raise BinfeedError(
+            f"{source} is fixed to batches of {fixed_batch}. "
+            "Leave --batch-size out, or export the model with a dynamic batch."
+        )
+    return Built(build.build_engine(file.path, out, gpu, options, sample_shape=sample_shape), plan)
