@@ -13,12 +13,14 @@ from tests.support.images import class_folders
 
 CHECKOUT = Path(__file__).parent.parent
 SAMPLE_DATA = "binfeed sample-data -o out/sample-data"
+CK_IMAGES = "CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR=images"
 AWKWARD = 'it\'s  a "set", $(HOME) $x `id` #1 50% *;\\é'
 
 
 @pytest.fixture(autouse=True)
 def _makefile(tmp_path):
     shutil.copy(CHECKOUT / "Makefile", tmp_path)
+    shutil.copytree(CHECKOUT / "make", tmp_path / "make")
 
 
 def make(*words, ok=True):
@@ -74,6 +76,17 @@ def test_a_file_named_like_a_target_does_not_silence_it():
         ("preprocess-volo", "demo"),
         ("preprocess-images DATA=d RECIPE=volo", "core"),
         ("preprocess-images DATA=d RECIPE=timm:vit", "core timm"),
+        ("preprocess-images DATA=d RECIPE=mlperf-resnet50", "core opencv"),
+        ("preprocess-images DATA=d RECIPE=ck-mobilenet", "core opencv"),
+        ("bench BATCHES=b MODEL=x.engine", "tensorrt"),
+        ("bench BATCHES=b MODEL=x.onnx BACKEND=tensorrt", "core tensorrt"),
+        ("bench BATCHES=b BACKEND=tensorrt", "timm tensorrt"),
+        ("build-engine MODEL=x.onnx", "tensorrt"),
+        ("build-engine", "tensorrt timm"),
+        ("bench-ck", "timm demo"),
+        ("bench-ck DATA=d MODEL=x.onnx RECIPE=ck-resnet", "core opencv"),
+        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt {CK_IMAGES}", "tensorrt"),
+        ("bench DOCKER=1", ""),
         ("verify-dataset", "demo"),
         ("verify-dataset DATA=d", "core"),
         ("verify-dataset BATCHES=b", "core"),
@@ -160,6 +173,22 @@ def test_output_names_come_from_the_recipe_and_the_model():
         "binfeed preprocess-images d -o out/timm-vit.a-bs16 --recipe timm:vit.a --batch-size 16",
         "binfeed export-model vit.a -o out/vit.a.onnx",
     ]
+
+
+def test_an_engine_is_built_from_a_file_or_from_a_timm_name_exported_first():
+    assert commands("build-engine", "MODEL=vit.a", "BS=1,8", "ARGS=--precision fp16") == [
+        "binfeed export-model vit.a -o out/vit.a.onnx",
+        "binfeed build-engine out/vit.a.onnx -o out/vit.a.engine --batch-size 1,8 --precision fp16",
+    ]
+    [command] = commands("build-engine", f"MODEL=my models/{AWKWARD}.v2.onnx")
+    assert shlex.split(command)[2:] == [f"my models/{AWKWARD}.v2.onnx", "-o", f"out/{AWKWARD}.v2.engine"]
+
+
+def test_bench_ck_starts_from_photos_unless_ck_names_its_images():
+    assert commands("bench-ck", "DATA=d", "MODEL=x.onnx", "RECIPE=ck-resnet", "BS=4") == [
+        "binfeed bench-ck --data d -o out/ck --model x.onnx --recipe ck-resnet --batch-size 4"
+    ]
+    assert commands("bench-ck", CK_IMAGES) == ["binfeed bench-ck"]
 
 
 def test_a_sample_set_gives_way_to_real_data():

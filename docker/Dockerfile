@@ -1,0 +1,59 @@
+# binfeed with TensorRT, ONNX Runtime for CUDA and PyTorch. docs/docker.md is the manual.
+
+# CUDA 13, as the pinned torch, onnxruntime-gpu and cuda-bindings are. They bring their own libraries.
+ARG BASE=nvidia/cuda:13.0.2-base-ubuntu24.04
+# The same system with CUDA's compiler and headers. None of it reaches the image.
+ARG DEVEL=nvidia/cuda:13.0.2-devel-ubuntu24.04
+# 0 leaves out TensorRT, pycuda and onnxruntime-gpu.
+ARG GPU=1
+
+
+FROM ${DEVEL} AS devel
+ARG GPU
+COPY requirements.txt /tmp/
+# binfeed needs only pycuda's driver API, and the base has no cuRAND to link to.
+RUN mkdir /tmp/built && if [ "$GPU" = 1 ]; then \
+        apt-get update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+            ca-certificates g++ python3-dev python3-venv \
+        && python3 -m venv /opt/venv \
+        && echo "CUDA_ENABLE_CURAND = False" > /etc/aksetup-defaults.py \
+        && /opt/venv/bin/pip wheel --no-deps --constraint /tmp/requirements.txt --wheel-dir /tmp/built pycuda; \
+    fi
+
+
+FROM ${BASE}
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        ca-certificates make python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv \
+    && groupadd --gid 10001 binfeed \
+    && useradd --uid 10001 --gid 10001 --create-home binfeed \
+    && chmod 1777 /home/binfeed
+ENV PATH=/opt/venv/bin:$PATH
+WORKDIR /opt/binfeed
+
+# The dependencies, which a change to the source leaves cached.
+ARG GPU
+ARG TENSORRT_VERSION=11.4.0.106
+ARG EXTRAS="timm openmmlab opencv demo lint test"
+COPY --from=devel /tmp/built /tmp/built
+COPY pyproject.toml requirements.txt ./
+COPY tools/image_packages.py tools/
+RUN python tools/image_packages.py --gpu "$GPU" --tensorrt "$TENSORRT_VERSION" --wheels /tmp/built $EXTRAS \
+    && rm -r /tmp/built
+
+# Whoever `--user` names must be able to read the source, and to write results and caches.
+COPY . .
+RUN pip install --no-cache-dir --no-index --no-deps --no-build-isolation --editable . \
+    && python -m compileall -q common scripts \
+    && mkdir -p out /home/binfeed/.cache \
+    && chmod -R a+rX . \
+    && chmod 1777 . out /home/binfeed/.cache
+
+# A user given by number has no name or home of its own, and PyTorch asks for both.
+ENV HOME=/home/binfeed USER=binfeed LANG=C.UTF-8 PREINSTALLED=1
+USER 10001:10001
+ENTRYPOINT []
+CMD ["make", "help"]

@@ -1,0 +1,19 @@
+# Targets for working on binfeed itself.
+
+setup: needs-timm needs-openmmlab needs-opencv needs-demo needs-lint needs-test ## Install everything that needs no GPU
+
+test: needs-timm needs-openmmlab needs-opencv needs-demo needs-test ## Run the tests
+	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(args)
+
+test-gpu: needs-tensorrt needs-timm needs-openmmlab needs-opencv needs-demo needs-test ## Run the GPU's tests on a real one
+	BINFEED_TEST_GPU=1 $(python) -m pytest -m gpu $(args)
+
+lint: needs-lint ## Check style, types and the direction of imports
+	$(python) -m ruff check .
+	$(python) -m ruff format --check .
+	$(python) -m mypy
+	$(bin)lint-imports
+
+test_photos := $(if $(real_data),,$(if $(value BINFEED_TEST_DATA),$(call path,BINFEED_TEST_DATA)/photos))
+speed: needs-timm needs-openmmlab $(if $(test_photos),,$(needs_data)) ## Race binfeed against its baselines, on DATA
+	$(python) -m benchmarks --data $(or $(test_photos),$(data)) --work-dir $(out) $(args)

@@ -1,0 +1,74 @@
+# A target for each of binfeed's commands.
+
+labels := $(call option,--labels,LABELS)
+batch_size := $(or $(BS),16)
+recipe := $(or $(RECIPE),resnet50)
+export_model := $(or $(value MODEL),resnet50.a1_in1k)
+file_name = $(call quote,$(subst /,-,$(subst :,-,$(1))))
+
+# A link to a disk that is not mounted is an error to report, not a reason to use the sample photos.
+imagenet := data/imagenet/val
+real_data := $(or $(value DATA),$(call succeeds,{ test -e $(imagenet) || test -L $(imagenet); }))
+data := $(if $(real_data),$(call path,DATA,$(imagenet)),$(out)/sample-data)
+needs_data := $(if $(real_data),needs-core,sample-data)
+
+# Looked up late, so that `make preprocess-volo bench` finds the set that it has just written.
+manifest := .binfeed/manifest.json
+volo_bs = $(if $(value BATCHES)$(value MODEL)$(value DATA)$(labels),,$(shell ls -t $(out)/volo-bs*/$(manifest) \
+	2>/dev/null | sed -n 's|.*/volo-bs\([0-9][0-9]*\)/$(manifest)$$|\1|p' | head -n 1))
+volo_set = $(if $(volo_bs),$(out)/volo-bs$(volo_bs))
+volo_outdated = $(and $(volo_set),$(real_data),$(call succeeds,grep -qs '"demo": true' $(volo_set)/$(manifest)))
+bench_set = $(if $(value BATCHES),$(call path,BATCHES),$(volo_set))
+
+# These take a model: an ONNX file, an engine, or else a timm name.
+is_onnx = $(filter %.onnx %.ONNX,$(lastword $(1)))
+is_engine = $(filter %.engine %.plan %.trt,$(lastword $(1)))
+model_needs = $(if $(call is_engine,$(1)),needs-tensorrt,$(if $(call is_onnx,$(1)),needs-core,needs-timm))
+
+backend_needs := $(if $(filter tensorrt,$(value BACKEND)),needs-tensorrt)
+bench_needs := $(call model_needs,$(value MODEL)) $(backend_needs)
+recipe_needs := $(if $(filter timm:%,$(recipe)),needs-timm) $(if $(filter mlperf-% ck-%,$(recipe)),needs-opencv)
+verify_needs := $(if $(value CONFIG),needs-openmmlab,$(if $(value BATCHES),needs-core,$(needs_data)))
+
+preprocess_volo = $(bin)binfeed preprocess-volo --src $(data) --des $(out)/volo-bs$(1) --batchsize $(1) \
+	--label-file $(out)/volo_val_bs$(1).txt $(labels)
+
+bench: $(bench_needs) $(if $(bench_set),,$(needs_data)) ## Measure accuracy and speed
+	$(if $(volo_outdated),$(call preprocess_volo,$(volo_bs)))
+	$(bin)binfeed bench $(or $(bench_set),$(data) $(labels)) --work-dir $(out) $(call option,--model,MODEL) $(call \
+		option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
+
+preprocess-volo: $(needs_data) ## Write DATA as VOLO's batches in OUT/volo-bsN, with the label file in OUT
+	$(call preprocess_volo,$(batch_size)) $(args)
+
+preprocess-images: $(needs_data) $(recipe_needs) ## Write DATA as batches in OUT/RECIPE-bsN
+	$(bin)binfeed preprocess-images $(data) -o $(out)/$(call file_name,$(recipe)-bs$(batch_size)) --recipe $(call \
+		quote,$(recipe)) --batch-size $(batch_size) $(labels) $(args)
+
+verify-dataset: $(verify_needs) ## Check CONFIG, else BATCHES, else DATA, and list what is broken in OUT/brokenfiles.log
+	@mkdir -p -- $(out)
+	$(bin)binfeed verify-dataset $(or $(call path,CONFIG),$(call \
+		path,BATCHES),$(data) $(labels)) --out-path $(out)/brokenfiles.log $(args)
+
+exported := $(out)/$(call file_name,$(export_model).onnx)
+export_onnx = $(bin)binfeed export-model $(call quote,$(export_model)) -o $(exported)
+export-model: needs-timm ## Export a timm model to OUT/MODEL.onnx
+	$(export_onnx) $(args)
+
+given_onnx := $(if $(call is_onnx,$(value MODEL)),$(call path,MODEL))
+engine_name = $(if $(given_onnx),$(shell name=$$(basename -- $(given_onnx)); printf %s "$${name%.*}"),$(export_model))
+build-engine: needs-tensorrt $(if $(given_onnx),,needs-timm) ## Build OUT/MODEL.engine from an ONNX file or a timm name
+	$(if $(given_onnx),,$(export_onnx))
+	$(bin)binfeed build-engine $(or $(given_onnx),$(exported)) -o $(out)/$(call file_name,$(engine_name).engine) $(call \
+		option,--batch-size,BS) $(args)
+
+# CK's variables, where they are set, take the place of DATA and MODEL, and the files go where CK expects them.
+ck_images := $(value CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR)
+ck_model := $(or $(value MODEL),$(value CK_ENV_TENSORRT_MODEL_FILENAME))
+ck_needs := $(call model_needs,$(ck_model)) $(backend_needs) $(recipe_needs) $(if $(ck_images),,$(needs_data))
+bench-ck: $(ck_needs) ## Run Collective Knowledge's benchmark, into OUT/ck
+	$(bin)binfeed bench-ck $(if $(ck_images),,--data $(data) $(labels) -o $(out)/ck) $(call option,--model,MODEL) $(call \
+		option,--recipe,RECIPE) $(call option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
+
+sample-data: needs-demo ## Write the sample photos to OUT/sample-data
+	$(bin)binfeed sample-data -o $(out)/sample-data

@@ -1,0 +1,1 @@
+"""What Make and the Dockerfile run, before or without binfeed itself."""

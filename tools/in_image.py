@@ -1,0 +1,139 @@
+"""Run a Make target in the image, as the caller and on the caller's files. This is DOCKER=1.
+
+The host may have nothing but Docker, Make and Python 3.9, so it uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tools.mounts import Mounts, mount_option
+
+_IMAGE_SOURCE = Path("/opt/binfeed")
+_PASSED = (
+    "BINFEED_* CK_* ML_MODEL_* HF_* CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES NUMBA_CACHE_DIR "
+    "NO_COLOR *_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY "
+    "http_proxy https_proxy no_proxy"
+)
+# Those of them that name paths. The Makefile lists its own.
+_READ = (
+    "BINFEED_TEST_DATA",
+    "CK_CAFFE_IMAGENET_SYNSET_WORDS_TXT",
+    "CK_ENV_DATASET_IMAGENET_AUX",
+    "CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR",
+    "CK_ENV_DATASET_IMAGENET_PREPROCESSED_SUBSET_FOF",
+    "CK_ENV_TENSORRT_MODEL_FILENAME",
+    "CK_ENV_TENSORRT_PLUGIN_PATH",
+    "ML_MODEL_TENSORRT_PLUGIN",
+)
+_WRITTEN = ("OUT", "CK_RESULTS_DIR", "BINFEED_CACHE", "NUMBA_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE")
+
+
+def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[str]:
+    variables = dict(setting.split("=", 1) for setting in options.set)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    environment = {"BINFEED_CACHE": str(cache / "binfeed"), "HF_HOME": str(cache / "huggingface")}
+    for name, value in os.environ.items():
+        if value and any(fnmatchcase(name, pattern) for pattern in _PASSED.split()):
+            environment[name] = value
+    inputs = [*options.inputs.split(), *_READ]
+    for name in {*inputs, *_WRITTEN} & variables.keys():
+        if variables[name].startswith("~/"):  # the image has another home
+            variables[name] = os.path.expanduser(variables[name])
+    mounts = _mounts({"OUT": "out"} | environment | variables, inputs)
+
+    if options.target == "docker-shell":
+        environment, command = environment | variables, ["bash"]
+    else:
+        command = ["make", options.target, *(f"{name}={value}" for name, value in variables.items())]
+    # By name alone, so that no token shows in the list of processes.
+    os.environ.update(environment)
+    return [
+        *("docker", "run", "--rm", "--init", "--pull=never", "--shm-size=2g", f"--workdir={Path.cwd()}"),
+        *_terminal_options(options.target),
+        *_user_options(),
+        *_gpu_options(options.gpus),
+        *mounts.options(),
+        # The image gives the dependencies and the checkout the code, so an edit needs no new build.
+        *[mount_option(Path.cwd(), _IMAGE_SOURCE, read_only=True)] * (Path.cwd() != _IMAGE_SOURCE),
+        *(f"--env={name}" for name in sorted(environment)),
+        *docker_args,
+        options.image,
+        *command,
+    ]
+
+
+def _mounts(values: dict[str, str], inputs: list[str]) -> Mounts:
+    mounts = Mounts()
+    mounts.write(Path.cwd())
+    for name in _WRITTEN:
+        if values.get(name):
+            mounts.write(Path(values[name]))
+    for path in ["data", *filter(None, map(values.get, inputs))]:
+        mounts.read(Path(path))
+    for word in shlex.split(values.get("ARGS", "")):
+        path = word.partition("=")[2] if word.startswith("--") else word
+        if "/" not in path or mounts.is_written(Path(path)):
+            continue
+        if os.path.exists(path):
+            mounts.read(Path(path))
+        else:
+            print(
+                f"Warning: {path} is not mounted, so nothing written there is kept. Use OUT.", file=sys.stderr
+            )
+    return mounts
+
+
+def _terminal_options(target: str) -> list[str]:
+    # A terminal in the container joins standard error to standard output, so a pipe must not get one.
+    if all(map(os.isatty, (0, 1, 2))):
+        return ["--interactive", "--tty"]
+    return ["--interactive"] if target == "docker-shell" else []
+
+
+def _user_options() -> list[str]:
+    if "rootless" in _output("docker", "info", "--format={{.SecurityOptions}}"):
+        return ["--user=0:0"]  # there, root is the caller
+    # Shared datasets are often open to one of the caller's other groups.
+    groups = sorted(set(os.getgroups()) - {os.getgid()})
+    return [f"--user={os.getuid()}:{os.getgid()}", *(f"--group-add={group}" for group in groups)]
+
+
+def _gpu_options(gpus: str) -> list[str]:
+    if gpus == "auto":
+        gpus = "all" if _output("nvidia-smi", "--list-gpus").startswith("GPU ") else "none"
+    if gpus.startswith("device="):
+        gpus = f'"{gpus}"'  # CSV again: device=0,1 is one field
+    return [] if gpus == "none" else [f"--gpus={gpus}"]
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True).stdout
+    except OSError:
+        return ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target")
+    parser.add_argument("--image", required=True)
+    parser.add_argument("--inputs", required=True, help="the variables that name something to read")
+    parser.add_argument("--gpus", required=True)
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    end = sys.argv.index("--")
+    try:
+        command = docker_command(parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :])
+        os.execvp(command[0], command)
+    except (OSError, ValueError) as error:
+        sys.exit(f"Error: cannot run in the image: {error}")
+
+
+if __name__ == "__main__":
+    main()
