@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from binfeed.cli.backend_options import backend_options
 from binfeed.cli.bench_options import check_time_budget, parse_batch_sizes
 from binfeed.cli.command import Command, say
 from binfeed.cli.options import label_options
@@ -15,19 +16,15 @@ _PATH = click.Path(path_type=Path)
 @click.command(cls=Command, help=__doc__)
 @click.argument("source", metavar="SET", type=_PATH)
 @click.option(
-    "--model", show_default="the set's own, else resnet50.a1_in1k", help="An ONNX file or a timm name."
+    "--model",
+    show_default="the set's own, else resnet50.a1_in1k",
+    help="An ONNX file, a TensorRT engine or a timm name.",
 )
 @click.option(
     "--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model, in place of the hub's."
 )
 @click.option("--untrained", is_flag=True, help="Time the timm model with random weights. Gives no accuracy.")
-@click.option(
-    "--backend",
-    type=click.Choice(["auto", "onnxruntime", "torch"]),
-    default="auto",
-    help="What runs the model. One that you name never falls back.",
-)
-@click.option("--device", show_default="CUDA if it works, else the CPU", help="cpu, cuda or cuda:N.")
+@backend_options
 @click.option(
     "--batch-size",
     "batch_sizes",

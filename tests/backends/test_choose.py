@@ -37,7 +37,10 @@ def test_device_names():
 @without_gpu
 def test_auto_says_what_it_took(model, capsys):
     with open_backend(model, backend="auto", device=None):
-        assert capsys.readouterr().err == "Note: Chose onnxruntime on cpu.\n"
+        assert (
+            capsys.readouterr().err
+            == "Note: Chose onnxruntime on cpu. TensorRT needs an NVIDIA GPU, and none is visible.\n"
+        )
 
 
 @pytest.mark.parametrize("backend", ["auto", "onnxruntime"])

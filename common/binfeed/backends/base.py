@@ -127,8 +127,16 @@ class PipelinedBackend(Backend, Protocol):
         """Run the first few of `batches` in turn, until the generator is closed."""
         ...
 
-    def launch_mode(self) -> str:
-        """How the last batch was launched, for reports."""
+    def nearest_batch_size(self, batch_size: int, sample_shape: tuple[int, ...]) -> int:
+        """The size itself if it runs unpadded, else the next larger that does, else the largest."""
+        ...
+
+    def shapes_text(self) -> str:
+        """The shapes that it takes, for messages."""
+        ...
+
+    def used_cuda_graph(self) -> bool:
+        """Whether the last batch was launched as one."""
         ...
 
     def warnings(self) -> Sequence[str]:

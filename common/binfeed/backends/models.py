@@ -1,4 +1,4 @@
-"""A model by name: an ONNX file, or a timm model with its weights."""
+"""A model by name: an ONNX file, a TensorRT engine, or a timm model with its weights."""
 
 import hashlib
 import json
@@ -11,24 +11,30 @@ from pathlib import Path
 
 from binfeed.backends.hub import WeightsUnavailableError, fetch_weights
 from binfeed.backends.onnx_file import read_onnx_file
-from binfeed.errors import BinfeedError, UsageError
+from binfeed.backends.trt.engine_facts import EngineFacts, read_engine_facts
+from binfeed.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.extras import require_extra
 from binfeed.files import cache_folder, write_json
 from binfeed.recipes.catalog import BUILT_IN, TIMM_PREFIX, timm_recipe
 from binfeed.recipes.image import ImageRecipe
 
-__all__ = ["Model", "WeightsUnavailableError", "cache_key", "find_model", "names_a_file"]
+__all__ = ["Model", "WeightsUnavailableError", "cache_key", "find_model", "is_engine", "names_a_file"]
 
-_MODEL_SUFFIXES = {".onnx", ".ort", ".engine", ".pt", ".pth", ".tar", ".bin", ".safetensors"}
+_ENGINE_SUFFIXES = {".engine", ".plan", ".trt"}
+_ENGINE_START = b"ftrt"
+_ONNX_START = b"\x08"
+_LFS_START = b"version https://git-lfs"
+_MODEL_SUFFIXES = _ENGINE_SUFFIXES | {".onnx", ".ort", ".pt", ".pth", ".tar", ".bin", ".safetensors"}
 _USUAL_HUB_FILES = ["model.safetensors", "pytorch_model.bin"]
 
 
 @dataclass(frozen=True)
 class Model:
-    """`name` is the path of an ONNX file, or timm's full name.
+    """`name` is the path of an ONNX file or an engine, or timm's full name.
 
-    `sha256` is that of the ONNX file with its external data, or of the weights file. For untrained
-    weights it is a hash of what decides them. A timm model has at most one of `checkpoint` and `hub_file`.
+    `sha256` is that of the ONNX file with its external data, of the engine, or of the weights file. For
+    untrained weights it is a hash of what decides them. A timm model has at most one of `checkpoint` and
+    `hub_file`. Only an engine that binfeed built has `engine_facts`.
     """
 
     name: str
@@ -38,6 +44,13 @@ class Model:
     onnx_file: Path | None = None
     checkpoint: Path | None = None
     hub_file: Path | None = None
+    engine_file: Path | None = None
+    engine_facts: EngineFacts | None = None
+
+    @property
+    def file(self) -> Path | None:
+        """None for a timm model."""
+        return self.onnx_file or self.engine_file
 
 
 def names_a_file(name: str) -> bool:
@@ -54,6 +67,8 @@ def find_model(name: str, *, checkpoint: Path | None = None, untrained: bool = F
             raise UsageError(
                 f"--checkpoint and --untrained go with a timm model's name, and {name} is a file."
             )
+        if is_engine(Path(name)):
+            return _engine_model(name)
         file = read_onnx_file(Path(name))
         sha256 = _sha256([file.path, *file.external_data])
         return Model(name, file.recipe, file.untrained, sha256, onnx_file=file.path)
@@ -73,6 +88,40 @@ def find_model(name: str, *, checkpoint: Path | None = None, untrained: bool = F
         raise WeightsUnavailableError(name, "timm has none on the Hugging Face Hub")
     hub_file = fetch_weights(name, hub_id, hub_files)
     return Model(name, recipe, False, _sha256([hub_file]), hub_file=hub_file)
+
+
+def is_engine(path: Path) -> bool:
+    """By its content where that tells, else by its suffix."""
+    start = b""
+    with suppress(OSError):
+        start = _start_of(path) if path.is_file() else b""
+    by_suffix = path.suffix.lower() in _ENGINE_SUFFIXES and not start.startswith(_ONNX_START)
+    return by_suffix or start.startswith(_ENGINE_START)
+
+
+def _engine_model(name: str) -> Model:
+    path = Path(name)
+    if not path.is_file():
+        cause = "is not a file" if path.exists() else "does not exist"
+        raise BinfeedError(f"The engine {path} {cause}. Make one with binfeed build-engine.")
+    try:
+        start = _start_of(path)
+    except OSError as error:
+        raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
+    if not start:
+        raise BinfeedError(f"The engine {path} is empty. Copy or build it again.")
+    if start == _LFS_START:
+        raise BinfeedError(f"{path} is only a Git LFS pointer. Fetch the engine with: git lfs pull")
+    if (facts := read_engine_facts(path)) is None:
+        return Model(name, None, False, _sha256([path]), engine_file=path)
+    return Model(
+        name, facts.recipe, facts.untrained, facts.engine_sha256, engine_file=path, engine_facts=facts
+    )
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_START))
 
 
 def cache_key(*parts: str) -> str:

@@ -16,9 +16,11 @@ from binfeed.backends.timm_module import build_module
 from binfeed.errors import BinfeedError
 from binfeed.execution import usable_cores
 
+_TF32_SWITCHES = (torch.backends.cudnn, torch.backends.cuda.matmul)
+
 
 class TorchBackend:
-    def __init__(self, model: Model, device: Device) -> None:
+    def __init__(self, model: Model, device: Device, *, tf32: bool = True) -> None:
         assert model.recipe is not None, "every timm model has one"
         device_name = device.hardware_name()
         precision = "float32"
@@ -26,7 +28,7 @@ class TorchBackend:
         if device.gpu is not None:
             _require_cuda(device)
             versions["cuda"] = str(torch.version.cuda)
-            if torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32:
+            if tf32 and any(switch.allow_tf32 for switch in _TF32_SWITCHES):
                 precision += " (TF32 allowed)"
         self.info = BackendInfo("torch", str(device), device_name, precision, versions)
         self.input = TensorSpec("input", np.dtype(np.float32), (None, *model.recipe.sample_shape))
@@ -38,6 +40,9 @@ class TorchBackend:
             raise BinfeedError(
                 f"Cannot put {model.name} on {device}: {first_line(error)}. Free it, or pass --device cpu."
             ) from error
+        self._tf32_turned_off = [] if tf32 else [switch for switch in _TF32_SWITCHES if switch.allow_tf32]
+        for switch in self._tf32_turned_off:
+            switch.allow_tf32 = False
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(usable_cores())
         # Batches may be mapped read-only, and no timm model writes to its input.
@@ -55,6 +60,8 @@ class TorchBackend:
 
     def close(self) -> None:
         del self._module
+        for switch in self._tf32_turned_off:
+            switch.allow_tf32 = True
         torch.set_num_threads(self._threads_before)
 
 

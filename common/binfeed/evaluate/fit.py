@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.base import TensorSpec
+from binfeed.backends.base import Backend, PipelinedBackend, TensorSpec
 from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
@@ -52,8 +52,19 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
     return Fit(mismatches, notes if differences else [])
 
 
-def choose_batch_sizes(asked: Sequence[int], default: int, model: Model, takes: TensorSpec) -> list[int]:
-    """The sizes asked for, else the model's own if that is fixed, else `default`."""
+def choose_batch_sizes(
+    asked: Sequence[int], default: int, model: Model, backend: Backend, sample_shape: tuple[int, ...]
+) -> list[int]:
+    """The sizes asked for, else the model's own if that is fixed, else the nearest to `default` that runs."""
+    takes = backend.input
+    if isinstance(backend, PipelinedBackend) and model.engine_file:
+        # Padding would run any small size, and charge its figures for rows that are not there.
+        if refused := [str(size) for size in asked if backend.nearest_batch_size(size, sample_shape) != size]:
+            raise BinfeedError(
+                f"{model.name} takes {backend.shapes_text()}, so it cannot run at batch size "
+                f"{', '.join(refused)}. Give a size that it takes, or build an engine for this one."
+            )
+        default = backend.nearest_batch_size(default, sample_shape)
     fixed = takes.shape[0] if takes.shape else None
     if refused := [str(size) for size in asked if fixed not in (None, size)]:
         raise BinfeedError(

@@ -4,6 +4,7 @@ import os
 import queue
 import shutil
 import threading
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from numpy.typing import NDArray
 
-from binfeed.backends.base import Backend
+from binfeed.backends.base import Backend, run_each
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.scoring import score_vectors
@@ -65,10 +66,10 @@ def save_scores(
     with (
         file,
         closing(read_ahead(batch_set.read(batch_size))) as batches,
+        closing(_real_scores(backend, (batch.data for batch in batches), like)) as scored,
         progress(f"Batch size {batch_size}", batch_set.sample_count, "samples") as advance,
     ):
-        for batch in batches:
-            scores = _real_scores(backend, batch.data, like)
+        for scores in scored:
             with writing(path):
                 unwritten = memoryview(scores.tobytes())
                 while unwritten:
@@ -80,12 +81,25 @@ def save_scores(
     return saved
 
 
-def _real_scores(backend: Backend, data: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
-    real_rows = len(data)
-    rows = backend.input.shape[0] or real_rows
-    if rows > real_rows:
-        data = np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
-    output = backend.run(data)
+def _real_scores(
+    backend: Backend, batches: Iterator[NDArray[Any]], like: NDArray[Any]
+) -> Generator[NDArray[Any], None, None]:
+    waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
+
+    def padded(data: NDArray[Any]) -> NDArray[Any]:
+        real_rows = len(data)
+        rows = backend.input.shape[0] or real_rows
+        waiting.append((rows, real_rows))
+        if rows > real_rows:
+            return np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
+        return data
+
+    with closing(run_each(backend, map(padded, batches))) as outputs:
+        for output in outputs:
+            yield _scores_of(output, *waiting.popleft(), like)
+
+
+def _scores_of(output: NDArray[Any], rows: int, real_rows: int, like: NDArray[Any]) -> NDArray[Any]:
     scores = score_vectors(output, rows)
     if scores is None or scores.shape[1] != like.size or scores.dtype != like.dtype:
         raise BinfeedError(

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.base import Backend
+from binfeed.backends.base import Backend, PipelinedBackend
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.full_pass import save_scores
+from binfeed.evaluate.gpu_report import gpu_bounds
 from binfeed.evaluate.run import Result
 from binfeed.evaluate.run_writer import RunDraft
 from binfeed.evaluate.scoring import (
@@ -21,7 +22,7 @@ from binfeed.evaluate.scoring import (
     non_finite_fault,
     score_vectors,
 )
-from binfeed.evaluate.timing import UNSTABLE_SHARE, summarise, time_calls, timing_inputs
+from binfeed.evaluate.timing import UNSTABLE_SHARE, measure_speed, timing_inputs
 from binfeed.progress import note, warn
 from binfeed.text import tensor_type
 
@@ -56,9 +57,12 @@ class Scoring:
     no_accuracy_reason: str | None = None
 
 
-def plan_scoring(backend: Backend, batch_set: BatchSet, remarks: Remarks, *, untrained: bool) -> Scoring:
+def plan_scoring(
+    backend: Backend, batch_set: BatchSet, remarks: Remarks, *, untrained: bool, largest_batch: int = 2
+) -> Scoring:
     """Decide from one call, so that a model which cannot be scored is known before the long pass."""
-    rows = backend.input.shape[0] or 2
+    # Two rows tell a batch axis from others, but an engine may take only one.
+    rows = backend.input.shape[0] or (min(2, largest_batch) if isinstance(backend, PipelinedBackend) else 2)
     output = backend.run(timing_inputs(batch_set, rows)[0])
     scores = score_vectors(output, rows)
     if scores is None:
@@ -95,20 +99,23 @@ class Bench:
                 f"Timings are unstable at batch size {', '.join(unstable)}: calls differ by more than "
                 f"{UNSTABLE_SHARE:.0%}. Stop other work on this machine, or raise --time-budget."
             )
+        for bound in gpu_bounds(results):
+            self.remarks.note(bound)
+        if isinstance(self.backend, PipelinedBackend):
+            self.remarks.warnings.extend(self.backend.warnings())  # shown already
         return results
 
     def _measure(self, batch_size: int, time_budget_s: float) -> Result:
         scored = self._accuracy(batch_size)
-        latency = summarise(
-            time_calls(self.backend.run, timing_inputs(self.batch_set, batch_size), time_budget_s)
-        )
+        speed = measure_speed(self.backend, timing_inputs(self.batch_set, batch_size), time_budget_s)
         return Result(
             batch_size=batch_size,
             samples=self.batch_set.sample_count,
             top1=scored.top1 if scored else None,
             top5=scored.top5 if scored else None,
-            throughput=batch_size * 1000 / latency.mean,
-            latency_ms=latency,
+            throughput=speed.throughput,
+            latency_ms=speed.latency_ms,
+            gpu=speed.gpu,
         )
 
     def _accuracy(self, batch_size: int) -> Accuracy | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from binfeed.evaluate.gpu_report import GPU_HEADINGS, GPU_LEGEND, gpu_medians
 from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_reader import FIGURE
 from binfeed.evaluate.timing import calls_needed
@@ -49,6 +50,16 @@ def table_row(result: Result) -> list[str]:
     ]
 
 
+def gpu_table(run: Run) -> list[Sequence[str]]:
+    """Two rows of headings and a row for each batch size, or nothing where no device events were taken."""
+    rows = [
+        [str(result.batch_size), *map(figure_text, gpu_medians(gpu)), "yes" if gpu.cuda_graph else "no"]
+        for result in run.results
+        if (gpu := result.gpu)
+    ]
+    return [*GPU_HEADINGS, *rows] if rows else []
+
+
 def table_legend(run: Run) -> list[str]:
     latencies = [result.latency_ms for result in run.results if result.latency_ms]
     legend = []
@@ -79,6 +90,9 @@ def markdown_report(run: Run) -> Iterator[str]:
     yield from _table(HEADINGS, "--:", [table_row(result) for result in run.results])
     if legend := table_legend(run):
         yield markdown_text(" ".join(legend)) + "\n"
+    if table := gpu_table(run):
+        yield from _table(table[0], "--:", table[1:])
+        yield markdown_text(" ".join(GPU_LEGEND)) + "\n"
     yield f"![The results against batch size]({FIGURE})\n"
     for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
         if remarks:

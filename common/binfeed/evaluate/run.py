@@ -36,6 +36,25 @@ class Latency:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Spread:
+    median: float
+    mean: float
+    min: float
+    max: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuTimes:
+    """Milliseconds a batch. `enqueue_ms` is the host's time in the launch; device events give the rest."""
+
+    enqueue_ms: Spread
+    h2d_ms: Spread
+    compute_ms: Spread
+    d2h_ms: Spread
+    cuda_graph: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """One batch size. Accuracies are fractions, and throughput is samples a second. None: not measured."""
 
@@ -45,6 +64,7 @@ class Result:
     top5: float | None
     throughput: float | None
     latency_ms: Latency | None
+    gpu: GpuTimes | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

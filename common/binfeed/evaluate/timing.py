@@ -3,16 +3,18 @@
 import gc
 import math
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import cycle, islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.backends.base import Backend, PipelinedBackend, Trace
 from binfeed.batches.reader import BatchSet
-from binfeed.evaluate.run import Latency
+from binfeed.evaluate.run import GpuTimes, Latency, Spread
 
 UNSTABLE_SHARE = 0.10
 
@@ -20,6 +22,33 @@ _WARM_UP_SHARE = 0.2
 _RISK = 0.05
 _MOST_INPUTS = 8
 _INPUT_BYTES = 128 << 20
+
+
+class Speed(NamedTuple):
+    """`throughput` is samples a second."""
+
+    throughput: float
+    latency_ms: Latency
+    gpu: GpuTimes | None = None
+
+
+def measure_speed(backend: Backend, inputs: Sequence[NDArray[Any]], budget_s: float) -> Speed:
+    """Host to host, one call at a time; or, for a pipelined backend, by trtexec's definitions."""
+    batch_size = len(inputs[0])
+    if not isinstance(backend, PipelinedBackend):
+        latency = summarise(time_calls(backend.run, inputs, budget_s))
+        return Speed(batch_size * 1000 / latency.mean, latency)
+    with _no_collections():
+        _trace_for(backend, inputs, budget_s * _WARM_UP_SHARE, least_batches=1)
+        enqueue, h2d, compute, d2h, interval = _trace_for(backend, inputs, budget_s, calls_needed(50))
+    gpu = GpuTimes(
+        enqueue_ms=_spread(enqueue),
+        h2d_ms=_spread(h2d),
+        compute_ms=_spread(compute),
+        d2h_ms=_spread(d2h),
+        cuda_graph=backend.used_cuda_graph(),
+    )
+    return Speed(batch_size * 1000 / float(interval.mean()), summarise((h2d + compute + d2h) / 1000), gpu)
 
 
 def calls_needed(percentile: int) -> int:
@@ -40,14 +69,40 @@ def time_calls(
     call: Callable[[NDArray[Any]], object], inputs: Sequence[NDArray[Any]], budget_s: float
 ) -> Sequence[float]:
     """Seconds for each call: after a warm-up, for `budget_s` and until there are enough for a median."""
+    with _no_collections():
+        _call_for(call, inputs, budget_s * _WARM_UP_SHARE, least_calls=1)
+        return _call_for(call, inputs, budget_s, least_calls=calls_needed(50))
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()  # a collection would be charged to the model
     try:
-        _call_for(call, inputs, budget_s * _WARM_UP_SHARE, least_calls=1)
-        return _call_for(call, inputs, budget_s, least_calls=calls_needed(50))
+        yield
     finally:
         if collecting:
             gc.enable()
+
+
+def _trace_for(
+    backend: PipelinedBackend, inputs: Sequence[NDArray[Any]], span_s: float, least_batches: int
+) -> NDArray[np.float64]:
+    """A row for each field of Trace, and a column for each batch."""
+    values, width = array("d"), len(Trace._fields)
+    deadline = perf_counter() + span_s
+    with closing(backend.trace(inputs)) as traces:
+        for trace in traces:
+            values.extend(trace)
+            if perf_counter() >= deadline and len(values) >= least_batches * width:
+                break
+    return np.asarray(values).reshape(-1, width).T
+
+
+def _spread(ms: NDArray[np.float64]) -> Spread:
+    return Spread(
+        median=float(np.median(ms)), mean=float(ms.mean()), min=float(ms.min()), max=float(ms.max())
+    )
 
 
 def _call_for(
@@ -65,7 +120,7 @@ def _call_for(
     return seconds
 
 
-def summarise(seconds: Sequence[float]) -> Latency:
+def summarise(seconds: Sequence[float] | NDArray[np.float64]) -> Latency:
     ms = np.asarray(seconds) * 1000
 
     def percentile(rank: int) -> float | None:

@@ -2,7 +2,7 @@
 
 import shlex
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -47,24 +47,38 @@ def bench(source: Path, options: BenchOptions) -> Benched:
     if batch_set is None:
         folder_recipe(source, model)
         require_outside(source, options.work_dir, "--work-dir")
-    elif model.onnx_file is None and model.recipe:  # a timm model's input is known without exporting it
+    elif model.file is None and model.recipe:  # a timm model's input is known without exporting it
         takes = TensorSpec("input", np.dtype(model.recipe.dtype), (None, *model.recipe.sample_shape))
         check_fit(batch_set, model, takes, allow_mismatch=options.allow_mismatch)
     folder = run_folder(source, model, options)
+    sample_shape = (folder_recipe(source, model) if batch_set is None else batch_set).sample_shape
+    default_size = FOLDER_BATCH_SIZE if batch_set is None else batch_set.batch_size
+    planned = replace(options.backend_options, batch_sizes=options.batch_sizes or (default_size,))
     with ExitStack() as stack:
         draft = stack.enter_context(drafting_run(folder))
-        backend = stack.enter_context(open_backend(model, backend=options.backend, device=options.device))
-        default_size = FOLDER_BATCH_SIZE if batch_set is None else batch_set.batch_size
-        batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend.input)
+        backend = stack.enter_context(
+            open_backend(
+                model,
+                backend=options.backend,
+                device=options.device,
+                options=planned,
+                sample_shape=sample_shape,
+            )
+        )
+        require_tensor(
+            source, folder_recipe(source, model) if batch_set is None else batch_set, model, backend.input
+        )
+        batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend, sample_shape)
         if batch_set is None:
             recipe = folder_recipe(source, model)
-            require_tensor(source, recipe, model, backend.input)
             batch_set = preprocess_folder(source, recipe, options.work_dir, options.labelling)
         fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
         require_memory(batch_set, max(batch_sizes))
         for line in (*fit.notes, *_skipped_note(batch_set)):
             remarks.note(line)
-        scoring = plan_scoring(backend, batch_set, remarks, untrained=model.untrained)
+        scoring = plan_scoring(
+            backend, batch_set, remarks, untrained=model.untrained, largest_batch=max(batch_sizes)
+        )
         results = Bench(backend, batch_set, scoring, draft, remarks).measure(
             batch_sizes, options.time_budget_s
         )
@@ -114,7 +128,7 @@ def _command(
     words = ["binfeed", "bench", str(source), "--model", model.name, *options.labelling.flags()]
     if options.checkpoint:
         words += ["--checkpoint", str(options.checkpoint)]
-    if model.untrained and model.onnx_file is None:
+    if model.untrained and model.file is None:
         words.append("--untrained")
     words += [
         "--backend",
@@ -124,6 +138,7 @@ def _command(
         "--batch-size",
         ",".join(map(str, batch_sizes)),
     ]
+    words += [word for flag in options.backend_options.flags().values() for word in flag]
     words += ["--time-budget", f"{options.time_budget_s:g}"]
     if options.allow_mismatch:
         words.append("--allow-mismatch")

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from binfeed.backends.base import DEFAULT_OPTIONS, BackendOptions
 from binfeed.backends.choose import BackendName
 from binfeed.backends.models import Model, WeightsUnavailableError, find_model
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
@@ -35,6 +36,7 @@ class BenchOptions:
     out: Path | None
     work_dir: Path
     labelling: Labelling = BY_FOLDERS
+    backend_options: BackendOptions = DEFAULT_OPTIONS
 
 
 def open_set(source: Path) -> BatchSet | None:
@@ -102,11 +104,15 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
     """-o, or a name made of what was asked for, so that runs to be compared lie side by side."""
     name = _name(
         source.resolve().name,
-        model.onnx_file.name if model.onnx_file else model.name,
+        model.file.name if model.file else model.name,
         options.checkpoint.stem if options.checkpoint else None,
         "untrained" if model.untrained else None,
         None if options.backend == "auto" else options.backend,
         options.device,
+        options.backend_options.precision,
+        None if options.backend_options.tf32 else "no-tf32",
+        None if options.backend_options.dla_core is None else f"dla{options.backend_options.dla_core}",
+        options.backend_options.output_name,
     )
     folder = options.out or options.work_dir / "runs" / name
     require_outside(source, folder, "-o" if options.out else "--work-dir")

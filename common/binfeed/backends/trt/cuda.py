@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,9 +18,9 @@ Stream = Any
 Event = Any
 Bytes = NDArray[np.uint8]
 
-_INSTALL = {
-    "cuda-bindings": "In binfeed's checkout, run: pip install '.[tensorrt]'",
-    "pycuda": "Run: pip install pycuda (it needs the CUDA toolkit), or leave --cuda-adapter out.",
+_ADAPTERS = {
+    "cuda-bindings": ("cuda.bindings.runtime", "cuda_bindings", "Run: pip install cuda-bindings"),
+    "pycuda": ("pycuda.driver", "cuda_pycuda", "Run: pip install pycuda, or leave --cuda-adapter out."),
 }
 
 
@@ -33,7 +34,7 @@ class CudaError(BinfeedError):
             else "Check the GPU with nvidia-smi."
         )
         super().__init__(f"CUDA's {call} failed: {cause}. {way_out}")
-        self.call, self.cause, self.out_of_memory = call, cause, out_of_memory
+        self.cause, self.out_of_memory = cause, out_of_memory
 
 
 class Cuda(Protocol):
@@ -82,22 +83,18 @@ def open_cuda(device: Device, adapter: CudaAdapter = "cuda-bindings") -> Iterato
     """Make the device's primary context current on this thread, which is where TensorRT looks for it."""
     require_gpu(device, "TensorRT")
     assert device.gpu is not None
+    package, ours, way_out = _ADAPTERS[adapter]
     try:
-        if adapter == "pycuda":
-            from binfeed.backends.trt.cuda_pycuda import connect
-        else:
-            from binfeed.backends.trt.cuda_bindings import connect
+        library = import_module(package)
     except ImportError as error:
-        raise DeviceUnavailableError(
-            f"{adapter} does not load: {first_line(error)}. {_INSTALL[adapter]}"
-        ) from error
-    with connect(device.gpu) as cuda:
+        raise DeviceUnavailableError(f"{adapter} does not load: {first_line(error)}. {way_out}") from error
+    with import_module(f"binfeed.backends.trt.{ours}").connect(library, device.gpu) as cuda:
         yield cuda
 
 
 @contextmanager
 def releasing(release: Callable[[], object]) -> Iterator[None]:
-    """Call `release` after the block. After a fault every CUDA call fails, and the first error is the news."""
+    """Call `release` after the block. After a fault every CUDA call fails, so the first error stands."""
     try:
         yield
     except BaseException:
@@ -110,10 +107,15 @@ def releasing(release: Callable[[], object]) -> Iterator[None]:
 def cannot_start(gpu: int, error: CudaError) -> BinfeedError:
     if error.out_of_memory:
         return BinfeedError(
-            f"cuda:{gpu} is out of memory before anything is loaded. Free it (nvidia-smi shows what holds it), "
-            "or pass another --device."
+            f"cuda:{gpu} is out of memory before anything is loaded. "
+            "Free it (nvidia-smi shows what holds it), or pass another --device."
         )
     return DeviceUnavailableError(
         f"CUDA does not start on cuda:{gpu}: {error.cause}. Check with nvidia-smi that the GPU is free, and "
         "that the driver suits the installed CUDA packages (CUDA 13 needs driver 580 or newer)."
     )
+
+
+def version_text(number: int) -> str:
+    """CUDA's 13020 as 13.2."""
+    return f"{number // 1000}.{number % 1000 // 10}"

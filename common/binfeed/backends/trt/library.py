@@ -30,9 +30,9 @@ def import_tensorrt(device: Device) -> Any:
         import tensorrt
     except (ImportError, OSError) as error:
         raise DeviceUnavailableError(f"TensorRT does not load: {first_line(error)}. {_REINSTALL}") from error
-    if major_version(tensorrt) not in SUPPORTED_MAJORS:
+    if major_version(tensorrt) not in SUPPORTED_MAJORS or tensorrt.__version__.startswith("10.0."):
         raise DeviceUnavailableError(
-            f"binfeed works with TensorRT 10 and 11, and this is {tensorrt.__version__}. {_REINSTALL}"
+            f"binfeed works with TensorRT 10.1 to 11, and this is {tensorrt.__version__}. {_REINSTALL}"
         )
     return tensorrt
 

@@ -1,0 +1,179 @@
+"""Two batches in flight on three streams: one is copied while the other is computed."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from time import perf_counter
+from typing import NamedTuple
+
+from binfeed.backends.base import BackendOptions, Trace
+from binfeed.backends.trt.cuda import Cuda, CudaError, Event, releasing
+from binfeed.backends.trt.engine import Context, Engine
+from binfeed.backends.trt.lane import Lane
+from binfeed.errors import BinfeedError
+from binfeed.text import byte_size
+
+DEPTH = 2
+
+
+class _Marks(NamedTuple):
+    h2d_start: Event
+    h2d_end: Event
+    compute_start: Event
+    compute_end: Event
+    d2h_start: Event
+    d2h_end: Event
+
+
+class Flight(NamedTuple):
+    lane: Lane
+    marks: _Marks
+    since: Event
+    enqueue_ms: float
+
+
+class Pipeline:
+    """Everything is made here, once, and `stack` releases it in reverse after the streams have drained."""
+
+    def __init__(
+        self,
+        cuda: Cuda,
+        engine: Engine,
+        options: BackendOptions,
+        warn: Callable[[str], None],
+        stack: ExitStack,
+    ) -> None:
+        self._cuda, self._engine, self._warn = cuda, engine, warn
+        self._use_graphs = options.cuda_graph and cuda.has_graphs
+        # An odd size, such as a short last batch, would not repay a capture.
+        self._graph_rows = {p.nearest_rows(size) for p in engine.profiles.all for size in options.batch_sizes}
+        self._streams = [stack.enter_context(cuda.stream()) for _ in range(3)]
+        self._h2d, self._compute, self._d2h = self._streams
+        # One more than the lanes, so that a batch's end is still marked when the next one is timed from it.
+        self._marks = deque(
+            _Marks(*(stack.enter_context(cuda.event()) for _ in _Marks._fields)) for _ in range(DEPTH + 1)
+        )
+        self._flights: deque[Flight] = deque()
+        self._last_end: Event | None = None
+        self._unsettled = True
+        self.lanes: list[Lane] = []
+        self.used_graph = False
+        memory = stack.enter_context(ExitStack())  # outlasts the contexts that point into it
+        users = stack.enter_context(ExitStack())
+        stack.enter_context(releasing(self.settle))
+        self._make_lanes(options.batch_sizes, memory, users)
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._flights)
+
+    def begin(self) -> None:
+        """Call it before using a lane, and `settle` afterwards."""
+        if self._unsettled:
+            raise RuntimeError("The backend is still busy with other batches.")
+        self._unsettled = True
+
+    def submit(self, lane: Lane) -> None:
+        """Queue the copies and the launch of a filled lane that is not in flight."""
+        cuda, marks = self._cuda, self._marks[0]
+        self._marks.rotate()
+        cuda.record(marks.h2d_start, self._h2d)
+        lane.upload(self._h2d)
+        cuda.record(marks.h2d_end, self._h2d)
+
+        cuda.stream_wait(self._compute, marks.h2d_end)
+        cuda.record(marks.compute_start, self._compute)
+        start = perf_counter()
+        lane.launch()
+        enqueue_ms = (perf_counter() - start) * 1000
+        cuda.record(marks.compute_end, self._compute)
+
+        cuda.stream_wait(self._d2h, marks.compute_end)
+        cuda.record(marks.d2h_start, self._d2h)
+        lane.download(self._d2h)
+        cuda.record(marks.d2h_end, self._d2h)
+
+        since = marks.h2d_start if self._last_end is None else self._last_end
+        self._flights.append(Flight(lane, marks, since, enqueue_ms))
+        self._last_end, self.used_graph = marks.d2h_end, lane.has_graph
+        if (
+            self._use_graphs
+            and not lane.has_graph
+            and (lane.rows in self._graph_rows or not self._graph_rows)
+        ):
+            self._capture(lane)
+
+    def land(self) -> Flight:
+        """Wait for the oldest batch. Its lane is then idle, and holds its output."""
+        flight = self._flights.popleft()
+        self._cuda.host_wait(flight.marks.d2h_end)
+        return flight
+
+    def trace(self, flight: Flight) -> Trace:
+        """Of the batch that has just landed, before another is submitted."""
+        elapsed, marks = self._cuda.elapsed_ms, flight.marks
+        return Trace(
+            enqueue=flight.enqueue_ms,
+            h2d=elapsed(marks.h2d_start, marks.h2d_end),
+            compute=elapsed(marks.compute_start, marks.compute_end),
+            d2h=elapsed(marks.d2h_start, marks.d2h_end),
+            interval=elapsed(flight.since, marks.d2h_end),
+        )
+
+    def settle(self) -> None:
+        """Wait for all work, that of a half-submitted batch too, and forget it."""
+        if self._unsettled:
+            self._flights.clear()
+            self._last_end = None
+            for stream in self._streams:
+                self._cuda.drain(stream)
+            self._unsettled = False
+
+    def _capture(self, lane: Lane) -> None:
+        self._cuda.drain(self._compute)
+        try:
+            lane.capture(self._compute)
+        except BinfeedError:
+            self._cuda.drain(self._compute)  # fails if the trouble is more than the capture
+            self._use_graphs = False
+            self._warn(
+                f"{self._engine.path} cannot be captured as a CUDA graph, as happens with loops, shapes that "
+                "depend on data, and some plugins. It runs without one, so launches take longer."
+            )
+
+    def _make_lanes(self, batch_sizes: Sequence[int], memory: ExitStack, users: ExitStack) -> None:
+        cuda, engine = self._cuda, self._engine
+        contexts = [
+            users.enter_context(closing(Context(engine, cuda.handle(self._compute)))) for _ in range(DEPTH)
+        ]
+        sizes = _buffer_sizes(engine, contexts[0], batch_sizes)
+        try:
+            # Both contexts run on one stream, and so never need their working memory at once.
+            scratch = memory.enter_context(cuda.device_memory(max(engine.scratch_bytes, 1)))
+            for context in contexts:
+                context.use_scratch(scratch, engine.scratch_bytes)
+                self.lanes.append(Lane(cuda, engine, context, sizes, memory))
+                users.enter_context(releasing(self.lanes[-1].drop_graph))
+        except CudaError as error:
+            if not error.out_of_memory:
+                raise
+            raise BinfeedError(
+                f"Out of memory on {cuda.name}: beyond its weights, {engine.path} needs "
+                f"{byte_size(engine.scratch_bytes + DEPTH * sum(sizes.values()))} there, and its input and "
+                "output as pinned host memory too. Free the GPU (nvidia-smi shows what holds it), or use an "
+                "engine for smaller batches."
+            ) from error
+        self.settle()
+
+
+def _buffer_sizes(engine: Engine, context: Context, batch_sizes: Sequence[int]) -> dict[str, int]:
+    """Each tensor's bytes at the largest batch to come, or at the engine's largest if none is named."""
+    sizes = dict.fromkeys([engine.input.name, *engine.output_names], 1)
+    for profile in engine.profiles.all:
+        shape = (profile.nearest_rows(max(batch_sizes, default=profile.most[0])), *profile.most[1:])
+        context.set_shape(profile, shape)
+        needed = {name: context.most_output_bytes(name) for name in engine.output_names}
+        needed[engine.input.name] = math.prod(shape) * engine.input.dtype.itemsize
+        sizes = {name: max(size, needed[name]) for name, size in sizes.items()}
+    return sizes
