@@ -1,11 +1,16 @@
 # Targets for working on binfeed itself.
 
-setup: needs-timm needs-openmmlab needs-opencv needs-demo needs-lint needs-test ## Install everything that needs no GPU
+test_needs := needs-timm needs-openmmlab needs-opencv needs-demo needs-test
+fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) tools/fetch_contracts.py)
 
-test: needs-timm needs-openmmlab needs-opencv needs-demo needs-test ## Run the tests
+setup: $(test_needs) needs-lint ## Install everything that needs no GPU
+	@$(fetch_contracts)
+
+test: $(test_needs) ## Run the tests
+	@$(fetch_contracts)
 	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(args)
 
-test-gpu: needs-tensorrt needs-timm needs-openmmlab needs-opencv needs-demo needs-test ## Run the GPU's tests on a real one
+test-gpu: needs-tensorrt $(test_needs) ## Run the GPU's tests on a real one
 	BINFEED_TEST_GPU=1 $(python) -m pytest -m gpu $(args)
 
 lint: needs-lint ## Check style, types and the direction of imports

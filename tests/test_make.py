@@ -91,7 +91,7 @@ def test_a_file_named_like_a_target_does_not_silence_it():
         ("verify-dataset DATA=d", "core"),
         ("verify-dataset BATCHES=b", "core"),
         ("verify-dataset CONFIG=c.py", "openmmlab"),
-        ("setup", "timm openmmlab opencv demo lint test"),
+        ("setup", "timm openmmlab opencv demo test lint"),
         ("lint", "lint"),
         ("help", ""),
         ("setup PREINSTALLED=1", ""),

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.docker import CHECKOUT, DockerHost
-from tests.support.images import class_folders
+from tests.support.images import class_folders, save_picture
 from tests.support.models import write_classifier
 from tools.image_packages import wanted_packages
 
@@ -121,7 +121,8 @@ def test_a_plain_run_preprocesses_and_benches_as_any_user(in_image, tmp_path):
 
 def test_what_docker_1_asks_for_works(in_image, tmp_path):
     host = DockerHost(tmp_path, parts=("Makefile", "make", "tools", "common", "scripts"))
-    class_folders(tmp_path / "disk 2/val", {"n01440764": 3})
+    class_folders(tmp_path / "disk 2/val", {"n01440764": 2})
+    save_picture(tmp_path / "disk 2/val/n01440764/thin.jpg", 2400, 20)  # always resized by numba's kernel
     (tmp_path / "datasets").symlink_to("disk 2")
     (host.checkout / "data/imagenet").mkdir()
     (host.checkout / "data/imagenet/val").symlink_to(tmp_path / "datasets/val")
