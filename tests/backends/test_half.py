@@ -3,6 +3,9 @@
 So the small graphs also run on onnx's reference evaluator, which rounds after every node as a GPU does.
 """
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -12,10 +15,11 @@ from onnx.reference import ReferenceEvaluator
 
 from binfeed.backends import half
 from binfeed.backends.half import cached_fp16
-from binfeed.backends.models import find_model
+from binfeed.backends.models import WeightsUnavailableError, find_model
 from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.backends.onnx_runtime import import_onnxruntime
 from binfeed.errors import BinfeedError
+from binfeed.evaluate.run_reader import read_run
 from binfeed.recipes.catalog import BUILT_IN
 from tests.support.models import write_classifier, write_graph
 from tests.support.quantised import write_quantised
@@ -141,3 +145,18 @@ def test_what_cannot_be_converted_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(half, "_LARGEST_MODEL", 1000)
     with pytest.raises(BinfeedError, match=r"conversion to float16 takes 1\.0 kB"):
         converted(write_classifier(tmp_path / "large.onnx"))
+
+
+def test_real_photos_keep_their_classes(run, photos):
+    try:
+        model = find_model("resnet18.a1_in1k")
+    except WeightsUnavailableError:
+        pytest.skip("needs the Hugging Face Hub")
+    for folder in sorted(path for path in photos.iterdir() if path.is_dir())[::5]:
+        shutil.copytree(folder, Path("photos", folder.name))
+    options = ["--backend", "onnxruntime", "--device", "cpu", "--batch-size", 8, "--time-budget", 0]
+    for precision in ("fp32", "fp16"):
+        run("bench", "photos", "--model", model.name, *options, "--precision", precision, "-o", precision)
+    single, halved = (read_run(Path(precision)).outputs[8] for precision in ("fp32", "fp16"))
+    assert 0 < np.abs(halved - single).max() < 0.01 * np.abs(single).max()
+    assert np.array_equal(halved.argmax(axis=1), single.argmax(axis=1))

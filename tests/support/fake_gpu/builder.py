@@ -61,8 +61,8 @@ class IProgressMonitor:
 class ParserError:
     __slots__ = ("_desc", "_index", "_node")
 
-    def __init__(self, _desc, _index=-1, _node=None):
-        self._desc, self._index, self._node = _desc, _index, _node or onnx.NodeProto()
+    def __init__(self, desc, index=-1, node=None):
+        self._desc, self._index, self._node = desc, index, node or onnx.NodeProto()
 
     def desc(self):
         return self._desc

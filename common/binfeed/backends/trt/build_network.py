@@ -34,7 +34,7 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
         builder = trt.Builder(logger)
     except TypeError as error:  # how the bindings report a null pointer
         raise _failure(trt, logger, file, error) from error
-    # TensorRT 10 picks float16 layer by layer when a flag allows it, and its DLA builds know no other way.
+    # TensorRT 10 picks float16 layer by layer when a flag allows it, which is also its usual way to DLA.
     # Otherwise, and always from 11 on, the graph's own types are binding.
     by_flags = major_version(trt) == 10 and (plan.to_half or plan.dla_core is not None)
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)

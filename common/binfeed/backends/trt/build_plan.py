@@ -105,7 +105,7 @@ def _sample_shape(
         if not fits(given):
             raise BinfeedError(
                 f"{takes}, which samples of {tensor_type('', given)} do not fit. "
-                "Give the shape of one sample, without the batch."
+                "Use the model's own recipe, and give any --sample-shape without the batch."
             )
         return tuple(given)
     if None not in shape[1:]:
