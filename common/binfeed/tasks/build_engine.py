@@ -6,7 +6,7 @@ from pathlib import Path
 
 from binfeed.backends.base import BackendOptions
 from binfeed.backends.devices import parse_device
-from binfeed.backends.models import names_a_file
+from binfeed.backends.models import is_engine, names_a_file
 from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.backends.trt import build
 from binfeed.backends.trt.build_plan import BuildPlan, plan_build
@@ -31,7 +31,7 @@ def build_engine(
             f"{source} is not an ONNX file. If it is a timm model, export it first: "
             f"binfeed export-model {shell_word(source)} -o model.onnx"
         )
-    if Path(source).suffix.lower() in _SUFFIXES:
+    if is_engine(Path(source)):
         raise UsageError(f"{source} is an engine already. Give the ONNX file that it was built from.")
     if out.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"The output is {out}. Give a file name that ends in .engine, .plan or .trt.")
