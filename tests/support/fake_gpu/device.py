@@ -93,6 +93,9 @@ class FakeDevice:
         """Make one call fail, with a CUDA error code or an exception. `call` None counts every call."""
         self._failures[call] = [after, error]
 
+    def recover(self):
+        self._failures, self._sticky = {}, None
+
     def call(self, name):
         self.calls.append(name)
         for key in (name, None):

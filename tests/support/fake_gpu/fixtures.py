@@ -95,7 +95,7 @@ def installed_double(major=11, adapter="cuda-bindings"):
         yield Gpu(modules[0], adapter, device)
     if device.live:
         gc.collect()
-    assert not device.problems()
+    assert not device.problems(), device.problems()
 
 
 def _name(double):

@@ -1,65 +1,26 @@
 """The half of `tensorrt` that runs engines. ONNX Runtime computes the outputs."""
 
-import math
-from enum import Enum
 from pathlib import Path
-from types import SimpleNamespace
-
-import numpy as np
 
 from binfeed.backends.onnx_runtime import import_onnxruntime
-from tests.support.fake_gpu.device import OUT_OF_MEMORY, Held, StatusError, Work
+from tests.support.fake_gpu.context import IExecutionContext
+from tests.support.fake_gpu.device import OUT_OF_MEMORY, StatusError
 from tests.support.fake_gpu.engine_format import VERSIONS, parse_engine
+from tests.support.fake_gpu.runtime_types import (
+    DataType,
+    ExecutionContextAllocationStrategy,
+    ILogger,
+    Owned,
+    TensorFormat,
+    TensorIOMode,
+    TensorLocation,
+    nptype,
+)
 
-DataType = Enum("DataType", "FLOAT HALF BF16 INT8 INT32 INT64 BOOL UINT8 FP8 INT4")
-TensorFormat = Enum("TensorFormat", "LINEAR CHW4 CHW32 HWC8")
-TensorIOMode = Enum("TensorIOMode", "NONE INPUT OUTPUT")
-TensorLocation = Enum("TensorLocation", "DEVICE HOST")
-ExecutionContextAllocationStrategy = Enum("ExecutionContextAllocationStrategy", "STATIC USER_MANAGED")
-
-_NUMPY = {"FLOAT": "float32", "HALF": "float16"} | {
-    name: name.lower() for name in ("INT8", "INT32", "INT64", "BOOL", "UINT8")
-}
 _FROM_ONNX = {"float16": "HALF", "bfloat16": "BF16"}
 
 
-class ILogger:
-    Severity = Enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
-
-    def __init__(self):
-        self._initialised = True
-
-    def log(self, severity, msg):
-        raise NotImplementedError
-
-
-def nptype(trt_type):
-    if trt_type.name not in _NUMPY:
-        raise TypeError("Could not resolve TensorRT datatype to an equivalent numpy datatype.")
-    return np.dtype(_NUMPY[trt_type.name]).type
-
-
-class _Owned:
-    """Released with its last reference."""
-
-    _handle = None
-
-    def _own(self, device, logger, kind):
-        self._device, self._logger, self._kind = device, logger, kind
-        self._handle = device.create(Held(kind))
-
-    def _error(self, message, result=False):
-        self._logger.log(ILogger.Severity.ERROR, message)
-        return result
-
-    def __del__(self):
-        if self._handle:
-            if self._device.current is None:
-                self._device.faults.append(f"{self._kind} outlived its CUDA context")
-            self._device.release_quietly(self._handle, self._kind)
-
-
-class Runtime(_Owned):
+class Runtime(Owned):
     _device = _version = None
 
     def __init__(self, logger):
@@ -102,7 +63,7 @@ class Runtime(_Owned):
             return self._error(f"[defaultAllocator.cpp::allocate] Error Code 1: Cuda Runtime ({cause})", None)
 
 
-class ICudaEngine(_Owned):
+class ICudaEngine(Owned):
     def __init__(self, runtime, description, model):
         self._own(runtime._device, runtime._logger, "engine")
         self._runtime, self._description = runtime, description
@@ -158,134 +119,6 @@ class ICudaEngine(_Owned):
 
     def _stated(self, key, name, default):
         return self._description.get(key, {}).get(name, default)
-
-
-class IExecutionContext(_Owned):
-    def __init__(self, engine, strategy):
-        self._own(engine._device, engine._logger, "execution context")
-        self._engine = engine
-        self._scratch = None if strategy is ExecutionContextAllocationStrategy.USER_MANAGED else ()
-        self._profile, self._shapes, self._addresses = 0, {}, {}
-        # Apart from the context, so that work in a queue does not keep it alive.
-        self._state = SimpleNamespace(revision=0, enqueued=None)
-
-    def set_device_memory(self, memory, size):
-        self._device.bytes_at(memory, size)
-        if size >= self._engine.device_memory_size_v2:
-            self._scratch = (memory,)
-        self._state.revision += 1
-
-    def set_optimization_profile_async(self, profile_index, stream_handle):
-        if not self._works("set profile") or not 0 <= profile_index < self._engine.num_optimization_profiles:
-            return self._error("IExecutionContext::setOptimizationProfileAsync: Error Code 3")
-        self._profile, self._shapes = profile_index, {}
-        self._state.revision += 1
-        self._device.launch(stream_handle, Work("profile switch", lambda: None, writes=(self._handle,)))
-        return True
-
-    def set_input_shape(self, name, shape):
-        least, _, most = self._engine.get_tensor_profile_shape(name, self._profile)
-        fits = len(shape) == len(least) and all(
-            a <= b <= c for a, b, c in zip(least, shape, most, strict=True)
-        )
-        if not self._works("set shape") or not fits:
-            return self._error("IExecutionContext::setInputShape: Error Code 3: API Usage Error")
-        self._shapes[name] = tuple(shape)
-        self._state.revision += 1
-        return True
-
-    def set_tensor_address(self, name, memory):
-        if not self._works("set address") or name not in self._engine._tensors:
-            return self._error("IExecutionContext::setTensorAddress: Error Code 3: API Usage Error")
-        self._addresses[name] = memory
-        self._state.revision += 1
-        return True
-
-    def infer_shapes(self):
-        if not self._works("infer shapes"):
-            raise RuntimeError("infer_shapes() failed")
-        return [name for name in self._engine._inputs if -1 in self.get_tensor_shape(name)]
-
-    def get_tensor_shape(self, name):
-        engine = self._engine
-        if name in engine._inputs or name in engine._description.get("data_dependent", ()):
-            return self._shapes.get(name, engine.get_tensor_shape(name))
-        return self._output_shape(name) or engine.get_tensor_shape(name)
-
-    def get_max_output_size(self, name):
-        shape = self._output_shape(name) if name in self._engine._outputs else None
-        if not self._works("max output size") or shape is None:
-            return -1
-        return (
-            math.prod(shape) * np.dtype(_NUMPY.get(self._engine.get_tensor_dtype(name).name, "f4")).itemsize
-        )
-
-    def execute_async_v3(self, stream_handle):
-        device, state, revision = self._device, self._state, self._state.revision
-        stream = device.get(stream_handle, "stream")
-        unset = set(self._engine._tensors) - set(self._addresses) or self._scratch is None
-        if not self._works("enqueue") or unset or None in self._input_shapes().values():
-            return self._error("IExecutionContext::enqueueV3: Error Code 3: API Usage Error")
-        if stream.captured is None:
-            state.enqueued = revision
-        elif not self._engine._description.get("capturable", True):
-            stream.capture_broken = True
-            return self._error(
-                "Error Code 1: Cuda Runtime (operation not permitted when stream is capturing)"
-            )
-        elif state.enqueued != revision:
-            device.misuse("a graph captured before the context's first enqueue with this shape")
-        session, addresses, outputs = (
-            self._engine._session,
-            dict(self._addresses),
-            list(self._engine._outputs),
-        )
-        feed = {
-            name: device.bytes_at(addresses[name], zeros.nbytes).view(zeros.dtype).reshape(zeros.shape)
-            for name, zeros in self._zeros().items()
-        }
-
-        def check():
-            if state.revision != revision:
-                device.misuse("a graph launched after its context's shapes or addresses changed")
-
-        def run():
-            for name, array in zip(outputs, session.run(outputs, feed), strict=True):
-                device.bytes_at(addresses[name], array.nbytes)[:] = array.reshape(-1).view(np.uint8)
-
-        written = (*(addresses[name] for name in outputs), *self._scratch, self._handle)
-        device.launch(stream_handle, Work("compute", run, tuple(map(addresses.get, feed)), written, check))
-        return True
-
-    def _works(self, call):
-        try:
-            self._device.call(call)
-        except StatusError:
-            return False
-        return True
-
-    def _input_shapes(self):
-        shapes = {
-            name: self._shapes.get(name, self._engine.get_tensor_shape(name)) for name in self._engine._inputs
-        }
-        return {name: None if -1 in shape else shape for name, shape in shapes.items()}
-
-    def _zeros(self):
-        dtype = self._engine.get_tensor_dtype
-        return {name: np.zeros(shape, nptype(dtype(name))) for name, shape in self._input_shapes().items()}
-
-    def _output_shape(self, name):
-        shapes, engine = self._input_shapes(), self._engine
-        if None in shapes.values():
-            return None
-        sizes = {}
-        for each, shape in shapes.items():
-            sizes |= dict(zip(engine._inputs[each].shape, shape, strict=True))
-        sizes.pop(None, None)
-        declared = [sizes.get(size, size) for size in engine._outputs[name].shape]
-        if declared and all(isinstance(size, int) for size in declared):
-            return tuple(declared)
-        return engine._session.run([name], self._zeros())[0].shape
 
 
 def runtime_members(device, major):

@@ -49,7 +49,7 @@ class CudaBindings:
     @contextmanager
     def pinned_memory(self, size: int) -> Iterator[Bytes]:
         with self._owned("cudaMallocHost", "cudaFreeHost", size) as address:
-            yield np.frombuffer((ctypes.c_uint8 * size).from_address(int(address)), np.uint8)
+            yield np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
 
     def stream(self) -> AbstractContextManager[Stream]:
         return self._owned("cudaStreamCreate", "cudaStreamDestroy")
