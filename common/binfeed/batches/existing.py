@@ -1,13 +1,14 @@
 """What is already in an output folder, and which of it is ours to delete."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from binfeed.batches.format import (
     FAILED,
+    LISTINGS,
     MANIFEST,
     METADATA,
     PARTIAL,
@@ -19,6 +20,7 @@ from binfeed.batches.format import (
     DamagedMetadataError,
     parsing,
 )
+from binfeed.batches.listings import own_listings
 from binfeed.batches.manifest import Manifest, check_samples, read_manifest
 from binfeed.batches.plan import StoredPlan, read_plan
 from binfeed.batches.receipts import journals, read_receipts
@@ -39,15 +41,19 @@ class Existing:
     damage: DamagedMetadataError | None
     failed: bool
     batch_names: frozenset[str]
+    listing_names: frozenset[str]
 
 
-def check_location(folder: Path) -> None:
-    """The refusals that come before the lock, so that they leave nothing in a folder that isn't ours."""
+def check_location(folder: Path, wanted: Collection[str]) -> None:
+    """The refusals that come before the lock, so that they leave nothing in a folder that isn't ours.
+
+    `wanted` are the names of the files to be written.
+    """
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise BinfeedError(f"{folder} is not a folder. Choose another output folder.")
     entries = {entry.name: entry for entry in _entries(folder)}
     if METADATA not in entries:
-        _refuse_foreign_batches(folder, list(entries))
+        _refuse_foreign(folder, list(entries), wanted)
         return
     metadata = entries[METADATA]
     inside = _entries(folder / METADATA) if metadata.is_dir(follow_symlinks=False) else None
@@ -59,8 +65,8 @@ def check_location(folder: Path) -> None:
         )
 
 
-def look_in(folder: Path) -> Existing:
-    """Read the folder's metadata. A newer format, or a .bin file that isn't ours, is refused."""
+def look_in(folder: Path, wanted: Collection[str]) -> Existing:
+    """Read the folder's metadata. A newer format, or a .bin or `wanted` file that isn't ours, is refused."""
     damage: list[DamagedMetadataError] = []
 
     def attempt(read: Callable[[Path], _Parsed]) -> _Parsed | None:
@@ -78,10 +84,11 @@ def look_in(folder: Path) -> Existing:
     ours = {file.name for stored in (plan, manifest) if stored for file in stored.contents.files}
     if damage or not plan:
         ours.update(read_receipts(folder))
-    names = _our_batch_names(folder, ours)
+    listings = own_listings(folder)
+    names = _our_names(folder, ours | listings, wanted) - listings
     if damage:
-        return Existing(None, None, damage[0], False, names)
-    return Existing(plan, manifest, None, not finished and os.path.exists(folder / FAILED), names)
+        return Existing(None, None, damage[0], False, names, listings)
+    return Existing(plan, manifest, None, not finished and os.path.exists(folder / FAILED), names, listings)
 
 
 def leftovers(folder: Path) -> list[Path]:
@@ -94,8 +101,8 @@ def whole_set(folder: Path, existing: Existing) -> list[Path]:
 
     Batch files go while the metadata still proves them ours, and the plan outlasts the manifest.
     """
-    batches = [folder / name for name in existing.batch_names]
-    metadata = [folder / path for path in (MANIFEST, SAMPLES, PLAN, FAILED, SOURCES)]
+    batches = [folder / name for name in (*existing.listing_names, *existing.batch_names)]
+    metadata = [folder / path for path in (LISTINGS, MANIFEST, SAMPLES, PLAN, FAILED, SOURCES)]
     return [*batches, *journals(folder), *metadata]
 
 
@@ -117,13 +124,13 @@ def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> N
     check_samples(folder, manifest)
 
 
-def _our_batch_names(folder: Path, ours: set[str]) -> frozenset[str]:
+def _our_names(folder: Path, ours: set[str], wanted: Collection[str]) -> frozenset[str]:
     entries = _entries(folder)
     names = frozenset(
         entry.name for entry in entries if entry.name in ours and entry.is_file(follow_symlinks=False)
     )
     foreign = sorted(entry.name for entry in entries if entry.name not in names)
-    _refuse_foreign_batches(folder, foreign)
+    _refuse_foreign(folder, foreign, wanted)
     if visible := [name for name in foreign if not name.startswith(".")]:
         warn(
             f"{folder} also holds {some_names(visible)}. "
@@ -132,12 +139,12 @@ def _our_batch_names(folder: Path, ours: set[str]) -> frozenset[str]:
     return names
 
 
-def _refuse_foreign_batches(folder: Path, foreign: Iterable[str]) -> None:
-    if names := sorted(
-        name for name in foreign if name.lower().endswith(".bin") and not name.startswith(".")
-    ):
+def _refuse_foreign(folder: Path, foreign: Collection[str], wanted: Collection[str]) -> None:
+    batches = [name for name in foreign if name.lower().endswith(".bin") and not name.startswith(".")]
+    if names := sorted(batches or (name for name in foreign if name in wanted)):
+        count = counted(len(names), ".bin file" if batches else "file")
         raise BinfeedError(
-            f"{folder} holds {counted(len(names), '.bin file')} that binfeed has no record of writing: "
+            f"{folder} holds {count} that binfeed has no record of writing: "
             f"{some_names(names)}. Even --overwrite leaves such files alone. "
             "Move or delete them, or choose another output folder."
         )

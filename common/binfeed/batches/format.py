@@ -21,6 +21,7 @@ SOURCES = Path(METADATA, "sources.jsonl")
 MANIFEST = Path(METADATA, "manifest.json")
 SAMPLES = Path(METADATA, "samples.jsonl")
 FAILED = Path(METADATA, "failed")
+LISTINGS = Path(METADATA, "listings.json")
 LOCK = Path(METADATA, "lock")
 PARTIAL = Path(METADATA, "partial")
 
@@ -31,7 +32,7 @@ Tail = Literal["pad", "short", "drop"]
 new_checksum = xxhash.xxh3_128
 
 _DTYPES = ("float32", "float16", "uint8")
-_FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.bin")
+_FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|rgb8|rgbf32)")
 
 
 class Record(NamedTuple):

@@ -10,6 +10,7 @@ from binfeed.batches.batch_file import BatchFileWriter, FillError, affordable_wo
 from binfeed.batches.changes import is_same, name_changes
 from binfeed.batches.existing import Existing, check_location, delete, leftovers, look_in, whole_set
 from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Contents, Record, Settings, Skipped
+from binfeed.batches.listings import Listings, no_listings, write_listings
 from binfeed.batches.lock import locked
 from binfeed.batches.manifest import Manifest, write_manifest
 from binfeed.batches.plan import FileName, Plan, Request, StoredPlan, index_name, make_plan, write_plan
@@ -61,15 +62,17 @@ def write_set(
     *,
     noun: str = "image",
     file_name: FileName = index_name,
+    listings: Listings = no_listings,
 ) -> Written:
     """Make `folder` hold the finished set of `records`. `noun` is what messages call a sample."""
     request = Request(settings, records, frozenset(options.exclude), file_name, noun)
     unscreened = make_plan(request)
     if options.exclude and (unknown := set(options.exclude) - {record.source for record in records}):
         warn(f"Not excluded, as no {noun} has that name: {some_names(sorted(unknown))}.")
-    check_location(folder)
+    wanted = {*(file.name for file in unscreened.contents.files), *listings(unscreened)}
+    check_location(folder, wanted)
     with locked(folder) as require_writable:
-        job = _Job(folder, request, producer, options, look_in(folder), require_writable)
+        job = _Job(folder, request, producer, options, look_in(folder, wanted), require_writable, listings)
         return job.carry_out(job.settle_plan(unscreened))
 
 
@@ -81,6 +84,7 @@ class _Job:
     options: WriteOptions
     existing: Existing
     require_writable: Callable[[], None]
+    listings: Listings
 
     @property
     def workers(self) -> int:
@@ -118,14 +122,16 @@ class _Job:
         kept = old is not None and self.options.existing != "overwrite" and is_same(old, plan)
         manifest = self.existing.manifest if kept else None
         whole = whole_by_size(folder, manifest.contents) if manifest else {}
-        if manifest and len(whole) == len(files):
+        listings = self.listings(plan)
+        if manifest and len(whole) == len(files) and listings.keys() == self.existing.listing_names:
             return Written(BatchSet(folder, manifest), manifest.contents, 0)
         self.require_writable()
         if kept and not manifest:
             whole = whole_by_receipt(folder, plan.contents, workers=self.workers)
         to_write = [index for index, file in enumerate(files) if file.name not in whole]
         if kept:
-            doomed = [*(folder / name for name in self.existing.batch_names - whole.keys()), folder / FAILED]
+            names = (*self.existing.listing_names, *(self.existing.batch_names - whole.keys()))
+            doomed = [*(folder / name for name in names), folder / FAILED]
         else:
             doomed = whole_set(folder, self.existing)
         doomed += leftovers(folder)
@@ -147,6 +153,7 @@ class _Job:
             contents = replace(plan.contents, files=tuple(whole[file.name] for file in files))
             gather_receipts(folder, contents.files)
             manifest = write_manifest(folder, contents, plan.records)
+        write_listings(folder, listings)
         return Written(BatchSet(folder, manifest), manifest.contents, len(to_write))
 
     def _announce(self, *, kept: bool, whole: int, total: int) -> None:

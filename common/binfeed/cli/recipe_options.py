@@ -9,8 +9,8 @@ import click
 
 from binfeed.cli.options import option_group
 from binfeed.progress import note
-from binfeed.recipes.catalog import BUILT_IN, find_recipe
-from binfeed.recipes.image import ChannelOrder, CropMode, Dtype, Exif, ImageRecipe, Interpolation, Layout
+from binfeed.recipes.catalog import BY_NAME, find_recipe
+from binfeed.recipes.image import ChannelOrder, CropMode, Dtype, Exif, Filter, ImageRecipe, Layout
 
 _DEFAULT_RECIPE = "resnet50"
 
@@ -37,6 +37,8 @@ def _choice(choices: Any) -> click.Choice[str]:
 def _gather_recipe(values: dict[str, Any]) -> None:
     given = {field.name: values.pop(field.name, None) for field in fields(ImageRecipe)}
     changes = {name: value for name, value in given.items() if value is not None}
+    if values.get("file_format") == "ck" and changes.get("layout") == "nchw":
+        raise click.UsageError("CK's files are always height x width x channels. Leave --layout out.")
     recipe = replace(find_recipe(values["recipe"] or _DEFAULT_RECIPE), **changes)
     if values["recipe"] is None:
         note(f"No --recipe was given, so {_DEFAULT_RECIPE} is used. Other models need other recipes.")
@@ -52,14 +54,14 @@ recipe_options = option_group(
         "--recipe",
         metavar="NAME",
         show_default=_DEFAULT_RECIPE,
-        help=f"{', '.join(BUILT_IN)}, or timm:NAME for any timm model. The flags below change its steps.",
+        help=f"{', '.join(BY_NAME)}, or timm:NAME for any timm model. The flags below change its steps.",
     ),
     click.option(
         "--size", type=_numbers(int, 2, "224,224"), metavar="H,W", help="Height and width, or one for both."
     ),
     click.option("--crop", type=float, help="The share of the resized picture to keep, such as 0.875."),
     click.option("--crop-mode", type=_choice(CropMode), help="How the picture is fitted, as in timm."),
-    click.option("--interpolation", type=_choice(Interpolation), help="Pillow's resampling filter."),
+    click.option("--interpolation", type=_choice(Filter), help="The resampling filter. area is OpenCV's."),
     click.option(
         "--scale", type=float, help="Pixels are divided by this first: 255, or 1 to keep their scale."
     ),

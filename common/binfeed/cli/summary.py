@@ -41,6 +41,7 @@ def set_summary(result: "Preprocessed") -> str:
     return "\n".join(lines)
 
 
-def next_step(batch_set: "BatchSet") -> str:
+def next_step(batch_set: "BatchSet", *, ck: bool = False) -> str:
     model = batch_set.recipe.get("model") or "MODEL.onnx"
-    return f"Next: binfeed bench {shell_word(batch_set.path)} --model {shell_word(model)}"
+    command = "bench-ck --data" if ck else "bench"
+    return f"Next: binfeed {command} {shell_word(batch_set.path)} --model {shell_word(model)}"

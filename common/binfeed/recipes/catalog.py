@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from binfeed.errors import BinfeedError, UsageError
@@ -18,16 +19,35 @@ BUILT_IN = {
         ImageRecipe(name="resnet18", model="resnet18.a1_in1k", crop=0.95),
     )
 }
+"""Those of timm models, which work without timm."""
+
+_MLPERF_RESNET = ImageRecipe(
+    name="mlperf-resnet50",
+    library="opencv",
+    interpolation="area",
+    scale=1.0,
+    mean=(123.68, 116.78, 103.94),
+    std=(1.0, 1.0, 1.0),
+    exif="apply",
+)
+
+BY_NAME = BUILT_IN | {
+    recipe.name: recipe
+    for recipe in (
+        _MLPERF_RESNET,
+        # CK subtracts a Python list, which NumPy does in float64. The last bits differ from MLPerf's.
+        replace(_MLPERF_RESNET, name="ck-resnet", arithmetic="float64"),
+        replace(_MLPERF_RESNET, name="ck-mobilenet", interpolation="bilinear", scale=127.5, mean=(1.0,) * 3),
+    )
+}
 
 
 def find_recipe(name: str) -> ImageRecipe:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if name in BY_NAME:
+        return BY_NAME[name]
     if name.startswith(TIMM_PREFIX):
         return timm_recipe(name.removeprefix(TIMM_PREFIX))
-    raise UsageError(
-        f"There is no recipe {name!r}. Use {', '.join(BUILT_IN)}, or timm:NAME for a timm model."
-    )
+    raise UsageError(f"There is no recipe {name!r}. Use {', '.join(BY_NAME)}, or timm:NAME for a timm model.")
 
 
 def timm_recipe(model: str) -> ImageRecipe:

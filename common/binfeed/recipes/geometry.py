@@ -1,4 +1,4 @@
-"""Where a recipe's output lies within the resized picture, by timm's and torchvision's arithmetic."""
+"""Where a recipe's output lies within the resized picture, by the arithmetic of timm, or of MLPerf."""
 
 import math
 from typing import NamedTuple
@@ -23,6 +23,8 @@ class Placement(NamedTuple):
 
 
 def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    if recipe.library == "opencv":
+        return _place_as_mlperf(recipe, height, width)
     resized_height, resized_width = _resized_size(recipe, height, width)
     if resized_height < 1 or resized_width < 1:
         raise BrokenSampleError(
@@ -38,6 +40,21 @@ def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
     if recipe.crop_mode != "border":
         return (0, 0, 0)
     return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)
+
+
+def _place_as_mlperf(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    """CK's too. It starts from a percentage, and truncates the crop's offset where timm rounds it."""
+    percent = round(100 * recipe.crop, 10)
+    rows, columns = (int(100.0 * side / percent) for side in recipe.size)
+    if height > width:
+        rows = int(rows * height / width)
+    else:
+        columns = int(columns * width / height)
+    kept_rows, kept_columns = recipe.size
+    return Placement(
+        Axis(height, rows, first=(rows - kept_rows) // 2, kept=kept_rows, offset=0),
+        Axis(width, columns, first=(columns - kept_columns) // 2, kept=kept_columns, offset=0),
+    )
 
 
 def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:

@@ -9,29 +9,39 @@ from binfeed.errors import BinfeedError, UsageError
 
 CropMode = Literal["center", "squash", "border"]
 Interpolation = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
+Filter = Literal[Interpolation, "area"]
+"""Pillow's, and one that only OpenCV has."""
 ChannelOrder = Literal["rgb", "bgr"]
 Layout = Literal["nchw", "nhwc"]
 Dtype = Literal["float32", "float16", "uint8"]
 Exif = Literal["ignore", "apply"]
+Library = Literal["pillow", "opencv"]
+Arithmetic = Literal["float32", "float64"]
 
 MAX_SIZE = 4096
 CROP_RANGE = (0.1, 2.0)
 
 _CHOICES = {
     "crop_mode": CropMode,
-    "interpolation": Interpolation,
+    "interpolation": Filter,
     "channel_order": ChannelOrder,
     "layout": Layout,
     "dtype": Dtype,
     "exif": Exif,
+    "library": Library,
+    "arithmetic": Arithmetic,
 }
+_FOREIGN_FILTERS = {"pillow": ("area",), "opencv": ("box", "hamming")}
+# Left out of the stored form at these values, so that sets and models from before them still compare equal.
+_IMPLIED = {"library": "pillow", "arithmetic": "float32"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageRecipe:
     """Resize so that `size` is the share `crop` of the picture, cut out the centre, then normalise.
 
-    Normalising is (pixel / scale - mean) / std in float32; uint8 tensors hold the pixels themselves.
+    Normalising is (pixel / scale - mean) / std in `arithmetic`; uint8 tensors hold the pixels themselves.
+    `library` decodes and resizes: Pillow with timm's geometry, or OpenCV with that of MLPerf and CK.
     `size` is height, width. `mean` and `std` are in RGB order, whatever `channel_order` is.
     `model` names the timm weights that the recipe belongs to.
     """
@@ -41,7 +51,7 @@ class ImageRecipe:
     size: tuple[int, int] = (224, 224)
     crop: float = 0.875
     crop_mode: CropMode = "center"
-    interpolation: Interpolation = "bicubic"
+    interpolation: Filter = "bicubic"
     scale: float = 255.0
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
@@ -49,6 +59,8 @@ class ImageRecipe:
     layout: Layout = "nchw"
     dtype: Dtype = "float32"
     exif: Exif = "ignore"
+    library: Library = "pillow"
+    arithmetic: Arithmetic = "float32"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -71,6 +83,21 @@ class ImageRecipe:
                 f"The mean is {self.mean}, but pixels are divided by {self.scale:g} first. "
                 "Give it on that scale, or pass --scale 1 for a mean and std on the 0 to 255 scale."
             )
+        self._require_library_can()
+
+    def _require_library_can(self) -> None:
+        foreign = _FOREIGN_FILTERS[self.library]
+        if self.interpolation in foreign:
+            usable = ", ".join(name for name in get_args(Filter) if name not in foreign)
+            raise UsageError(
+                f"The recipe {self.name} resizes with {self.library}, which has no {self.interpolation} "
+                f"filter. Use {usable}."
+            )
+        if self.library == "opencv" and (self.crop_mode != "center" or self.crop > 1):
+            raise UsageError(
+                f"The recipe {self.name} only cuts out the centre. Leave --crop-mode out, and keep --crop "
+                "at 1 or below."
+            )
 
     @property
     def sample_shape(self) -> tuple[int, int, int]:
@@ -78,7 +105,8 @@ class ImageRecipe:
 
     def to_json(self) -> dict[str, Any]:
         values = {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items()}
-        return {"kind": "image", **values}
+        stated = {name: v for name, v in values.items() if name not in _IMPLIED or v != _IMPLIED[name]}
+        return {"kind": "image", **stated}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self | None:

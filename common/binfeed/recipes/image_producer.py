@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
@@ -11,7 +11,7 @@ from binfeed.progress import warn
 from binfeed.recipes import jpeg
 from binfeed.recipes.decode import decode, decoded_size, decoder_versions
 from binfeed.recipes.geometry import place
-from binfeed.recipes.image import ImageRecipe
+from binfeed.recipes.image import ImageRecipe, Interpolation
 from binfeed.recipes.image_file import read_source
 from binfeed.recipes.plain import resize_and_crop
 from binfeed.recipes.tensor import TensorFormat
@@ -31,6 +31,8 @@ class ImageProducer:
         """`tuned` forces a path. By default the number of images decides."""
         self._root = root
         self._recipe = recipe
+        assert recipe.library == "pillow"
+        self._interpolation = cast(Interpolation, recipe.interpolation)
         self._tensor = TensorFormat(recipe)
         self._wants_tuned = tuned
         self._resizer: Resizer | None = None
@@ -66,7 +68,7 @@ class ImageProducer:
         if resizer:
             resizer.store(pixels, placement, area)
         else:
-            self._tensor.store(resize_and_crop(pixels, placement, self._recipe.interpolation), area)
+            self._tensor.store(resize_and_crop(pixels, placement, self._interpolation), area)
 
     def _kernel(self) -> "Resizer | None":
         with self._loading:
@@ -78,7 +80,7 @@ class ImageProducer:
         try:
             from binfeed.recipes.kernel.resizer import checked_resizer
 
-            resizer = checked_resizer(self._recipe.interpolation, self._tensor)
+            resizer = checked_resizer(self._interpolation, self._tensor)
             cause = f"does not give the bytes of Pillow {decoder_versions()['pillow']}"
         except Exception as error:  # numba fails in many ways: a newer numpy, a damaged cache, a full disk
             resizer, cause = None, f"cannot be loaded ({type(error).__name__}: {error})"

@@ -35,12 +35,13 @@ class TensorFormat:
 
 
 def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
-    """[RGB channel, pixel value], with the float32 roundings of torchvision's ToTensor and Normalize."""
+    """[RGB channel, pixel value], rounded at each step, as by torchvision's ToTensor and Normalize."""
     if recipe.dtype == "uint8":
         return np.tile(np.arange(256, dtype=np.uint8), (3, 1))
-    mean, std = (np.array(values, np.float32)[:, None] for values in (recipe.mean, recipe.std))
+    number = np.dtype(recipe.arithmetic).type
+    mean, std = (np.array(values, number)[:, None] for values in (recipe.mean, recipe.std))
     with np.errstate(all="ignore"):
-        levels = (np.arange(256, dtype=np.float32) / np.float32(recipe.scale) - mean) / std
+        levels = (np.arange(256, dtype=number) / number(recipe.scale) - mean) / std
         stored: NDArray[Any] = levels.astype(recipe.dtype)
     if not np.isfinite(stored).all():
         raise UsageError(f"With this scale, mean and std, pixels overflow {recipe.dtype}. Check the three.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from binfeed.batches.format import Record, Settings, Tail
 from binfeed.batches.writer import WriteOptions, Written, write_set
@@ -13,6 +14,8 @@ from binfeed.datasets.tree import IMAGE_SUFFIXES
 from binfeed.recipes.decode import decoder_versions
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import ImageProducer
+from binfeed.recipes.opencv_producer import OpenCvProducer
+from binfeed.tasks.ck.layout import ck_recipe, write_ck_set
 
 _DEFAULT_OPTIONS = WriteOptions()
 
@@ -33,12 +36,16 @@ def preprocess_images(
     recipe: ImageRecipe,
     batch_size: int,
     tail: Tail = "pad",
+    file_format: Literal["bin", "ck"] = "bin",
     labelling: Labelling = BY_FOLDERS,
     exclude_file: Path | None = None,
     tuned: bool | None = None,
     options: WriteOptions = _DEFAULT_OPTIONS,
 ) -> Preprocessed:
-    producer = ImageProducer(source, recipe, tuned=tuned)
+    if file_format == "ck":
+        recipe = ck_recipe(recipe, batch_size)
+    opencv = OpenCvProducer(source, recipe) if recipe.library == "opencv" else None
+    producer = opencv or ImageProducer(source, recipe, tuned=tuned)
     dataset = list_images(source, labelling, collect_faults=True)
     # Files that a list names and that are not there join the plan, so that it records them as left out.
     present = {record.source for record in dataset.records} if dataset.faults else set()
@@ -66,7 +73,8 @@ def preprocess_images(
         tail=tail,
         recipe=recipe.to_json(),
         class_names=dataset.class_names,
-        versions=decoder_versions(),
+        versions=opencv.versions if opencv else decoder_versions(),
         demo=dataset.demo,
     )
-    return Preprocessed(write_set(out, settings, records, producer, options), dataset.ignored)
+    write = write_ck_set if file_format == "ck" else write_set
+    return Preprocessed(write(out, settings, records, producer, options), dataset.ignored)

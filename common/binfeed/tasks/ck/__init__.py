@@ -1,0 +1,1 @@
+"""Collective Knowledge (CK): its layout of images, and its benchmark."""

@@ -1,0 +1,49 @@
+"""Run Collective Knowledge's image classification benchmark, from its variables or from photos."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.command import Command, say
+from binfeed.cli.options import BATCH_SIZE, label_options
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command(cls=Command, help=__doc__, epilog="CK's variables come first, and the flags fill in the rest.")
+@click.option(
+    "--data", type=_PATH, metavar="FOLDER", help="Photos, or a folder from preprocess-images --format ck."
+)
+@click.option("--model", show_default="resnet50.a1_in1k", help="An engine, an ONNX file or a timm name.")
+@click.option(
+    "--recipe", metavar="NAME", show_default="the model's", help="For the photos, such as ck-resnet."
+)
+@click.option("--batch-size", type=BATCH_SIZE, metavar="N", show_default="1")
+@click.option(
+    "--backend",
+    type=click.Choice(["auto", "tensorrt", "onnxruntime", "torch"]),
+    default="auto",
+    help="What runs the model. One that you name never falls back.",
+)
+@click.option("--device", show_default="CUDA if it works, else the CPU", help="cpu, cuda or cuda:N.")
+@click.option(
+    "-o",
+    "--out",
+    type=_PATH,
+    default=".",
+    metavar="FOLDER",
+    help="For the timer file, the results and the preprocessed photos.",
+)
+@label_options
+def main(**options: Any) -> None:
+    from binfeed.cli.ck_summary import ck_summary
+    from binfeed.tasks.ck.benchmark import bench_ck
+    from binfeed.tasks.ck.fill_in import CkOptions
+
+    say(ck_summary(bench_ck(os.environ, CkOptions(**options), say)))
+
+
+if __name__ == "__main__":
+    main()
