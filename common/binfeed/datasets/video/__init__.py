@@ -1,0 +1,1 @@
+"""The test sets of mmaction2 configs."""

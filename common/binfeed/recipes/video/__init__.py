@@ -1,0 +1,1 @@
+"""One video in, one tensor out, as an mmaction2 config says."""
