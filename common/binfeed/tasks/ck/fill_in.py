@@ -48,7 +48,7 @@ def without_overruled(options: CkOptions, given: ck.Variables) -> CkOptions:
 def require_variables(given: ck.Variables, options: CkOptions) -> None:
     if options.data:
         return
-    required = {
+    required: dict[ck.Names, str] = {
         ck.MODEL: "the engine or ONNX file (or pass --model)",
         ck.IMAGES: "the folder of .rgb8 or .rgbf32 files",
         ck.IMAGE_LIST: f"their list in that folder, usually {layout.IMAGE_LIST}",
