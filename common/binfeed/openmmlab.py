@@ -7,11 +7,13 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.extras import import_cv2, require_extra
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 _PACKAGES = ("mmpretrain", "mmaction")
 _PURPOSE = "An OpenMMLab config"
 _LONGEST_CAUSE = 400
+_DRN = "mmaction.models.localizers.drn"
 
 
 def is_config(text: str) -> bool:
@@ -46,8 +49,55 @@ def load_config(name: str, options: Sequence[str] = ()) -> "Config":
         except (Exception, SystemExit) as error:
             raise BinfeedError(f"Cannot load {printable(path)}: {_load_fault(path, error)}") from error
         _merge_options(config, options)
-        _import_custom_modules(config, path)
+        import_custom_modules(custom_modules(config))
     return config
+
+
+def custom_modules(config: "Config") -> dict[str, Any] | None:
+    """The config's `custom_imports` and where to find them, as plain data for another process."""
+    if not config.get("custom_imports"):
+        return None
+    # OpenMMLab's own launchers put the project's folder on the path.
+    folders = [os.getcwd(), str(Path(config.filename or "").resolve().parent)]
+    settings = config.to_dict()["custom_imports"]
+    return {"config": str(config.filename), "folders": folders, "settings": settings}
+
+
+def import_custom_modules(modules: Mapping[str, Any] | None) -> None:
+    """Import what `custom_modules` describes."""
+    if not modules:
+        return
+    from mmengine.utils import import_modules_from_strings
+
+    sys.path += [folder for folder in modules["folders"] if folder not in sys.path]
+    _stand_in_for_drn()
+    try:
+        import_modules_from_strings(**modules["settings"])
+    except (Exception, SystemExit) as error:
+        cause = library_fault(error.__context__ or error if isinstance(error, ImportError) else error)
+        raise BinfeedError(
+            f"Cannot import the custom_imports of {printable(modules['config'])}: {cause}. Modules are "
+            "looked for on PYTHONPATH, in the current folder and beside the config."
+        ) from error
+
+
+def require_mmaction(purpose: str) -> None:
+    """Fail in one line unless mmaction2 can be used. Imports OpenCV alone."""
+    require_extra("openmmlab", purpose)
+    if find_spec("mmaction") is None:
+        raise BinfeedError(
+            f"{purpose} needs mmaction2, which the [openmmlab] extra installs only on x86-64 Linux and "
+            "Windows, since decord has no wheels elsewhere. Use such a machine."
+        )
+    import_cv2(purpose)
+
+
+def import_mmaction_models() -> ModuleType:
+    """`mmaction.models`, which takes seconds. Call this before anything else builds an mmaction2 model."""
+    require_mmaction("An mmaction2 model")
+    _stand_in_for_drn()
+    with library_output_hidden():
+        return import_module("mmaction.models")
 
 
 @contextmanager
@@ -167,18 +217,10 @@ def _merge_options(config: "Config", options: Sequence[str]) -> None:
             warn(f"The config had no {section}, so --cfg-options added it. Did you mean {close[0]}?")
 
 
-def _import_custom_modules(config: "Config", path: Path) -> None:
-    from mmengine.utils import import_modules_from_strings
-
-    if not config.get("custom_imports"):
+def _stand_in_for_drn() -> None:
+    """mmaction2 1.2's wheel lacks this localiser, and `mmaction.models` does not import without it."""
+    spec = find_spec("mmaction")
+    if not (spec and spec.origin) or Path(spec.origin).parent.joinpath(*_DRN.split(".")[1:]).exists():
         return
-    # OpenMMLab's own launchers put the project's folder on the path.
-    sys.path += [folder for folder in (os.getcwd(), str(path.resolve().parent)) if folder not in sys.path]
-    try:
-        import_modules_from_strings(**config.custom_imports)
-    except (Exception, SystemExit) as error:
-        cause = library_fault(error.__context__ or error if isinstance(error, ImportError) else error)
-        raise BinfeedError(
-            f"Cannot import the custom_imports of {printable(path)}: {cause}. Modules are looked for on "
-            "PYTHONPATH, in the current folder and beside the config."
-        ) from error
+    for name in (_DRN, f"{_DRN}.drn"):
+        vars(sys.modules.setdefault(name, ModuleType(name)))["DRN"] = None

@@ -1,0 +1,53 @@
+"""Builds a pipeline's step with mmaction2 itself."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+from binfeed.errors import BinfeedError
+from binfeed.openmmlab import library_fault, library_output_hidden, require_mmaction
+from binfeed.text import printable
+
+Results = dict[str, Any]
+Step = Callable[[Results], Results]
+
+
+def library_step(step: Mapping[str, Any]) -> Step:
+    require_mmaction("A video pipeline")
+    kind = printable(step["type"])
+    with library_output_hidden():
+        from mmaction.registry import TRANSFORMS
+        from mmengine import DefaultScope
+
+        import_module("mmaction.datasets")
+        try:
+            if TRANSFORMS.get(step["type"]) is None:
+                raise BinfeedError(
+                    f"The pipeline has the step {kind}, which mmaction2 1.x does not know. "
+                    "Check the spelling, or name the module that registers it in custom_imports."
+                )
+            # A step that wraps others looks them up in the default scope.
+            with DefaultScope.overwrite_default_scope("mmaction"):
+                built: Step = TRANSFORMS.build(dict(step))
+        except BinfeedError:
+            raise
+        except Exception as error:
+            raise BinfeedError(
+                f"Cannot build the step {kind}: {library_fault(error)}. Correct it."
+            ) from error
+    if backend := step.get("decoding_backend"):
+        _require_image_backend(backend)
+    return built
+
+
+def _require_image_backend(backend: str) -> None:
+    """mmaction2 finds out only at the first frame, which would blame a video."""
+    import mmcv
+
+    try:
+        mmcv.use_backend(backend)
+    except Exception as error:
+        raise BinfeedError(
+            f"The decoding_backend {printable(backend)} cannot be used: {library_fault(error)}. "
+            "Install it, or set cv2 in the config."
+        ) from error
