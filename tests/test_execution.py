@@ -46,7 +46,7 @@ def test_a_failure_cancels_the_units_in_progress(failing):
 
 
 def test_a_hung_unit_does_not_hold_up_a_failure(monkeypatch):
-    monkeypatch.setattr(execution, "_WIND_DOWN_S", 0.01)
+    monkeypatch.setattr(execution.threads, "_WIND_DOWN_S", 0.01)
     release = threading.Event()
     with pytest.raises(ZeroDivisionError):
         run_in_threads(lambda unit: release.wait() if unit else 1 / 0, [1, 0], workers=2, collect=pytest.fail)
@@ -76,5 +76,5 @@ def test_cgroup_quotas(tmp_path, membership, files, quota):
 @pytest.mark.parametrize(("quota", "cores"), [(None, 8), (0.2, 1), (2.5, 3), (64, 8)])
 def test_usable_cores_is_the_lesser_of_affinity_and_quota(monkeypatch, quota, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr(execution, "cgroup_cpu_quota", lambda *_: quota)
+    monkeypatch.setattr(execution.cores, "cgroup_cpu_quota", lambda *_: quota)
     assert usable_cores() == cores

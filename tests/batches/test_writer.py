@@ -230,6 +230,9 @@ def test_memory_does_not_grow_with_the_batch():
 
 
 def test_huge_rows_get_fewer_workers():
-    assert batch_file.affordable_workers(settings(sample_shape=(3, 224, 224), batch_size=256), 64) == 64
-    assert batch_file.affordable_workers(settings(sample_shape=(100_000_000,)), 64) == 2
-    assert batch_file.affordable_workers(settings(sample_shape=(10**9,)), 64) == 1
+    assert (
+        batch_file.affordable_workers(settings(sample_shape=(3, 224, 224), batch_size=256), Samples(), 64)
+        == 64
+    )
+    assert batch_file.affordable_workers(settings(sample_shape=(100_000_000,)), Samples(), 64) == 2
+    assert batch_file.affordable_workers(settings(sample_shape=(10**9,)), Samples(), 64) == 1

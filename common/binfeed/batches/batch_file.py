@@ -2,23 +2,27 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.format import PARTIAL, BatchFile, Record, Settings, Skipped, new_checksum
+from binfeed.batches.format import PARTIAL, BatchFile, Facts, Record, Settings, Skipped, new_checksum
 from binfeed.batches.plan import Plan
-from binfeed.batches.producer import Producer
+from binfeed.batches.producer import Producer, RowProducer, StreamProducer, Write
 from binfeed.errors import BinfeedError, BrokenSampleError
 from binfeed.execution import stop_if_cancelled
+from binfeed.execution.watch import off_the_clock
 from binfeed.files import writing
 
 _BUFFER_BYTES = 2 << 20  # still in the core's cache when it is checksummed and written
 _ALL_BUFFERS_BYTES = 1 << 30
+
+_thread = threading.local()
 
 
 class FillError(BinfeedError):
@@ -33,34 +37,43 @@ def buffer_rows(settings: Settings) -> int:
     return max(1, min(settings.batch_size, _BUFFER_BYTES // settings.row_bytes))
 
 
-def affordable_workers(settings: Settings, workers: int) -> int:
+def affordable_workers(settings: Settings, producer: Producer, workers: int) -> int:
     """As many of `workers` as the memory budget has buffers for."""
+    if isinstance(producer, StreamProducer):
+        return workers
     return min(workers, max(1, _ALL_BUFFERS_BYTES // (buffer_rows(settings) * settings.row_bytes)))
 
 
+@dataclass(frozen=True)
 class BatchFileWriter:
-    """Writes any file of a plan, from any thread."""
+    """Writes any file of a plan, from any thread or process. It can be pickled if its producer can.
 
-    def __init__(self, folder: Path, plan: Plan, producer: Producer) -> None:
-        self._folder = folder
-        self._plan = plan
-        self._settings = plan.contents.settings
-        self._producer = producer
-        self._thread = threading.local()
+    `checksums` are what the files must come to, for a set under repair.
+    """
 
-    def write(self, index: int, expected_checksum: str | None = None) -> BatchFile:
-        """The file takes its name only when it is whole, and has the expected checksum if one is given."""
-        file = self._plan.contents.files[index]
-        path = self._folder / file.name
-        partial = self._folder / PARTIAL / f"{index}-{os.urandom(6).hex()}.part"
+    folder: Path
+    plan: Plan
+    producer: Producer
+    checksums: Sequence[str] = ()
+
+    def __call__(self, index: int) -> BatchFile:
+        """The file takes its name only when it is whole."""
+        file = self.plan.contents.files[index]
+        path = self.folder / file.name
+        partial = self.folder / PARTIAL / f"{index}-{os.urandom(6).hex()}.part"
         checksum = new_checksum()
+
+        def write(chunk: memoryview) -> None:
+            stop_if_cancelled()
+            checksum.update(chunk)
+            with off_the_clock(), writing(path):
+                stream.write(chunk)
+
         try:
             with writing(path):
                 with partial.open("xb") as stream:
-                    for chunk in self._chunks(index):
-                        checksum.update(chunk)
-                        stream.write(chunk)
-                if expected_checksum not in (None, checksum.hexdigest()):
+                    facts = self._produce(index, write)
+                if self.checksums and self.checksums[index] != checksum.hexdigest():
                     raise BinfeedError(
                         f"{path} cannot be restored: its sources now give other bytes than the manifest "
                         "records. Pass --overwrite to write the whole set again."
@@ -71,36 +84,73 @@ class BatchFileWriter:
             with suppress(OSError):
                 partial.unlink()
             raise
-        return file._replace(checksum=checksum.hexdigest())
+        return file._replace(checksum=checksum.hexdigest(), facts=facts)
 
-    def _chunks(self, index: int) -> Iterator[memoryview]:
-        """The file's bytes, a buffer at a time. Each chunk is overwritten by the next."""
-        buffer = self._buffer()
-        records = self._plan.records_of(index)
-        stored_rows = self._settings.stored_rows(self._plan.contents.files[index])
-        for first in range(0, stored_rows, len(buffer)):
-            rows = buffer[: stored_rows - first]
-            real = records[first : first + len(rows)]
-            for position, record in enumerate(real):
-                stop_if_cancelled()
-                self._fill(record, rows[position, ...])
-            rows[len(real) :] = 0
+    def _produce(self, index: int, write: Write) -> tuple[Facts, ...]:
+        settings, records = self.plan.contents.settings, self.plan.records_of(index)
+        stored_rows = settings.stored_rows(self.plan.contents.files[index])
+        if not isinstance(self.producer, StreamProducer):
+            _fill_rows(self.producer, records, stored_rows, settings, write)
+            return ()
+        facts = tuple(_stream_row(self.producer, record, settings.row_bytes, write) for record in records)
+        _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
+        return facts
+
+
+def _fill_rows(
+    producer: RowProducer, records: Sequence[Record], stored_rows: int, settings: Settings, write: Write
+) -> None:
+    buffer = _buffer(settings)
+    for first in range(0, stored_rows, len(buffer)):
+        rows = buffer[: stored_rows - first]
+        real = records[first : first + len(rows)]
+        for position, record in enumerate(real):
             stop_if_cancelled()
-            yield rows.data.cast("B")
+            try:
+                producer.fill(record, rows[position, ...])
+            except (BrokenSampleError, OSError) as error:
+                raise _failure(record, error) from error
+        rows[len(real) :] = 0
+        write(rows.data.cast("B"))
 
-    def _buffer(self) -> NDArray[Any]:
-        if not hasattr(self._thread, "buffer"):
-            shape = (buffer_rows(self._settings), *self._settings.sample_shape)
-            self._thread.buffer = np.empty(shape, self._settings.stored_dtype)
-        buffer: NDArray[Any] = self._thread.buffer
-        return buffer
 
-    def _fill(self, record: Record, row: NDArray[Any]) -> None:
-        try:
-            self._producer.fill(record, row)
-        except BrokenSampleError as error:
-            raise FillError(Skipped(record.source, error.kind, error.reason)) from error
-        except OSError as error:  # or it would be reported as a failure to write
-            raise BinfeedError(
-                f"Cannot read {record.source}: {error.strerror or error}. Repeat the command to resume."
-            ) from error
+def _buffer(settings: Settings) -> NDArray[Any]:
+    kind = (buffer_rows(settings), *settings.sample_shape), settings.stored_dtype
+    if getattr(_thread, "kind", None) != kind:
+        _thread.buffer, _thread.kind = np.empty(*kind), kind
+    buffer: NDArray[Any] = _thread.buffer
+    return buffer
+
+
+def _stream_row(producer: StreamProducer, record: Record, row_bytes: int, write: Write) -> Facts:
+    written = 0
+
+    def count(chunk: memoryview) -> None:
+        nonlocal written
+        written += chunk.nbytes
+        write(chunk)
+
+    try:
+        facts = producer.stream(record, count)
+    except (BrokenSampleError, OSError) as error:
+        raise _failure(record, error) from error
+    if written != row_bytes:  # every later row would shift
+        raise BinfeedError(
+            f"{record.source} gave {written:,} bytes, and its shape needs {row_bytes:,}. This is a bug."
+        )
+    return facts
+
+
+def _write_zeros(count: int, write: Write) -> None:
+    zeros = memoryview(bytes(min(count, _BUFFER_BYTES)))
+    for left in range(count, 0, -_BUFFER_BYTES):
+        write(zeros[:left])
+
+
+def _failure(record: Record, error: BrokenSampleError | OSError) -> BinfeedError:
+    """An OSError would otherwise be reported as a failure to write."""
+    if isinstance(error, BrokenSampleError):
+        return FillError(Skipped(record.source, error.kind, error.reason))
+    return BinfeedError(
+        f"Cannot read {record.source}: {error.strerror or error}. Repeat the command to resume."
+    )

@@ -28,6 +28,9 @@ PARTIAL = Path(METADATA, "partial")
 EXCLUDED = "excluded"
 DROPPED = "dropped"
 
+Facts = Mapping[str, Any]
+"""JSON that a producer learnt of one sample, for its line in samples.jsonl."""
+
 Tail = Literal["pad", "short", "drop"]
 new_checksum = xxhash.xxh3_128
 
@@ -53,11 +56,15 @@ class Skipped(NamedTuple):
 
 
 class BatchFile(NamedTuple):
-    """A file of the set. `rows` leaves padding out, and a plan has no checksums yet."""
+    """A file of the set. `rows` leaves padding out, and a plan has no checksums yet.
+
+    `facts` are empty, or there for each row. They travel from the writer by the receipts to samples.jsonl.
+    """
 
     name: str
     rows: int
     checksum: str = ""
+    facts: tuple[Facts, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +132,7 @@ class Contents:
             "skipped": [sample._asdict() for sample in self.skipped],
             "batches": [
                 {"file": name, "rows": rows} | ({"checksum": checksum} if checksum else {})
-                for name, rows, checksum in self.files
+                for name, rows, checksum, _ in self.files
             ],
         }
 

@@ -31,8 +31,9 @@ def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) 
     samples_checksum = new_checksum()
 
     def lines() -> Iterator[str]:
-        for record in records:
-            line = json.dumps({"source": record.source, "label": record.label})
+        all_facts = (facts for file in contents.files for facts in file.facts or [{}] * file.rows)
+        for record, facts in zip(records, all_facts, strict=True):
+            line = json.dumps({"source": record.source, "label": record.label, **facts})
             samples_checksum.update(f"{line}\n".encode())
             yield line
 

@@ -1,20 +1,36 @@
 """What the writer needs from whoever makes the samples."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from binfeed.batches.format import Record
+from binfeed.batches.format import Facts, Record
+
+Write = Callable[[memoryview], None]
 
 
-class Producer(Protocol):
-    """`check` and `fill` are called from several threads at once, and raise BrokenSampleError."""
+class _Producer(Protocol):
+    """Its methods are called from several threads at once, or on copies in several processes."""
 
     def prepare(self, sample_count: int) -> None:
-        """Called once before the first `fill`, with the number of samples that are left to fill."""
+        """Called once before the first sample is made, with the number of those that are left to make."""
 
     def check(self, record: Record) -> None:
-        """Fail if `fill` would. This may be called without `prepare`."""
+        """Raise BrokenSampleError if making the sample would. This may be called without `prepare`."""
 
+
+class RowProducer(_Producer, Protocol):
     def fill(self, record: Record, row: NDArray[Any]) -> None:
         """Set every element of `row`, which is C-contiguous [*sample_shape] and holds an earlier sample."""
+
+
+@runtime_checkable
+class StreamProducer(_Producer, Protocol):
+    """For samples that are too large to hold whole."""
+
+    def stream(self, record: Record, write: Write) -> Facts:
+        """Pass the sample's bytes to `write` in order. A chunk may be reused once that returns."""
+
+
+Producer = RowProducer | StreamProducer

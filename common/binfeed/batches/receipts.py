@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from binfeed.batches.format import METADATA, BatchFile, parsing, valid_file_name
+from binfeed.batches.format import METADATA, BatchFile, Facts, parsing, valid_file_name
 from binfeed.files import write_lines, writing
 
 _GATHERED = "receipts-all.jsonl"
@@ -23,16 +23,17 @@ class Journal:
             journal.write(f"{_line(file)}\n")
 
 
-def read_receipts(folder: Path) -> dict[str, set[str]]:
-    """The checksums recorded for each file name. A torn line only costs its file being written again."""
-    receipts: dict[str, set[str]] = {}
+def read_receipts(folder: Path) -> dict[str, dict[str, tuple[Facts, ...]]]:
+    """By file name, the checksums and their facts. A torn line only costs its file being written again."""
+    receipts: dict[str, dict[str, tuple[Facts, ...]]] = {}
     for path in journals(folder):
         with parsing(path), path.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError, RecursionError):
                     receipt = json.loads(line)
                     name, checksum = valid_file_name(receipt["file"]), str(receipt["checksum"])
-                    receipts.setdefault(name, set()).add(checksum)
+                    facts = tuple(map(dict, receipt.get("facts", ())))
+                    receipts.setdefault(name, {})[checksum] = facts
     return receipts
 
 
@@ -50,4 +51,5 @@ def journals(folder: Path) -> list[Path]:
 
 
 def _line(file: BatchFile) -> str:
-    return json.dumps({"file": file.name, "checksum": file.checksum})
+    facts = {"facts": file.facts} if file.facts else {}
+    return json.dumps({"file": file.name, "checksum": file.checksum} | facts)

@@ -17,7 +17,10 @@ def whole_by_receipt(folder: Path, planned: Contents, *, workers: int) -> dict[s
     """Each file is read back: it was never synced, so after a power cut its receipt alone proves nothing."""
     receipts = read_receipts(folder)
     claims = [
-        file._replace(checksum=checksum) for file in planned.files for checksum in receipts.get(file.name, ())
+        file._replace(checksum=checksum, facts=facts)
+        for file in planned.files
+        for checksum, facts in receipts.get(file.name, {}).items()
+        if len(facts) in (0, file.rows)
     ]
     whole: dict[str, BatchFile] = {}
 

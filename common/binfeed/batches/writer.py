@@ -22,7 +22,7 @@ from binfeed.batches.screen import find_broken
 from binfeed.batches.space import require_space
 from binfeed.batches.write_behind import write_behind
 from binfeed.errors import BinfeedError
-from binfeed.execution import run_in_threads, usable_cores
+from binfeed.execution import Runner, run_in_threads, usable_cores
 from binfeed.files import writing
 from binfeed.progress import note, progress, warn
 from binfeed.text import counted, reason_table, some_names
@@ -63,6 +63,7 @@ def write_set(
     noun: str = "image",
     file_name: FileName = index_name,
     listings: Listings = no_listings,
+    run: Runner = run_in_threads,
 ) -> Written:
     """Make `folder` hold the finished set of `records`. `noun` is what messages call a sample."""
     request = Request(settings, records, frozenset(options.exclude), file_name, noun)
@@ -72,7 +73,9 @@ def write_set(
     wanted = {*(file.name for file in unscreened.contents.files), *listings(unscreened)}
     check_location(folder, wanted)
     with locked(folder) as require_writable:
-        job = _Job(folder, request, producer, options, look_in(folder, wanted), require_writable, listings)
+        job = _Job(
+            folder, request, producer, options, look_in(folder, wanted), require_writable, listings, run
+        )
         return job.carry_out(job.settle_plan(unscreened))
 
 
@@ -85,6 +88,7 @@ class _Job:
     existing: Existing
     require_writable: Callable[[], None]
     listings: Listings
+    run: Runner
 
     @property
     def workers(self) -> int:
@@ -166,14 +170,11 @@ class _Job:
         self, plan: Plan, indices: Sequence[int], whole: dict[str, BatchFile], manifest: Manifest | None
     ) -> None:
         """Adds each file to `whole`. The manifest of a set under repair says what the files must be."""
-        writer = BatchFileWriter(self.folder, plan, self.producer)
+        checksums = [file.checksum for file in manifest.contents.files] if manifest else []
+        writer = BatchFileWriter(self.folder, plan, self.producer, checksums)
         journal = Journal(self.folder)
         with writing(self.folder / PARTIAL):
             (self.folder / PARTIAL).mkdir(exist_ok=True)
-
-        def write(index: int) -> BatchFile:
-            return writer.write(index, manifest.contents.files[index].checksum if manifest else None)
-
         total = sum(plan.contents.files[index].rows for index in indices)
         settings = plan.contents.settings
         with (
@@ -188,13 +189,17 @@ class _Job:
                 release(self.folder / file.name)
                 advance(file.rows)
 
-            workers = affordable_workers(settings, self.workers)
-            run_in_threads(write, indices, workers=workers, collect=collect)
+            workers = affordable_workers(settings, self.producer, self.workers)
+            try:
+                self.run(writer, indices, workers=workers, collect=collect)
+            finally:
+                with suppress(BinfeedError):  # a process that was killed could not clean up
+                    delete(self.folder, leftovers(self.folder))
         with suppress(OSError):
             (self.folder / PARTIAL).rmdir()
 
     def _find_broken(self, records: Sequence[Record]) -> list[Skipped]:
-        return find_broken(records, self.producer, workers=self.workers, noun=self.request.noun)
+        return find_broken(records, self.producer, run=self.run, workers=self.workers, noun=self.request.noun)
 
     def _broken_samples_error(self, plan: Plan, whole: Collection[str], first: Skipped) -> BinfeedError:
         noun = self.request.noun

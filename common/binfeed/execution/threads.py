@@ -1,14 +1,10 @@
-"""Runs independent units of work on the cores that this process may use."""
+"""Runs units of work in threads, and says what any way of running them must offer."""
 
-import math
-import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
@@ -17,34 +13,22 @@ _WIND_DOWN_S = 1.0
 _worker = threading.local()
 
 
+class Runner(Protocol):
+    """A way to run units. Outside threads, `work`, the units and the results must be picklable."""
+
+    def __call__(
+        self,
+        work: Callable[[Unit], Result],
+        units: Sequence[Unit],
+        *,
+        workers: int,
+        collect: Callable[[Result], None],
+    ) -> None:
+        """Do every unit, and pass each result to `collect` on this thread. A failure ends them all."""
+
+
 class _CancelledError(Exception):
     """Unwinds a unit whose result nobody is waiting for."""
-
-
-def usable_cores() -> int:
-    """The cores in this process's affinity mask, capped by its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = cgroup_cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
-    return cores if quota is None else max(1, min(cores, math.ceil(quota)))
-
-
-def cgroup_cpu_quota(mount: Path, membership: Path) -> float | None:
-    """The tightest quota, in cores, on this process's cgroup (v1 or v2) and those above it."""
-    folders = {mount, mount / "cpu"}
-    with suppress(OSError, ValueError):
-        for line in membership.read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                relative = Path(group.lstrip("/"))
-                folders.update(mount / controllers / part for part in (relative, *relative.parents))
-    quotas = []
-    for folder in folders:
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with suppress(OSError, ValueError):  # "max" means no quota, as does -1
-                allowed, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                if allowed > 0:
-                    quotas.append(allowed / period)
-    return min(quotas, default=None)
 
 
 def stop_if_cancelled() -> None:
@@ -57,10 +41,7 @@ def stop_if_cancelled() -> None:
 def run_in_threads(
     work: Callable[[Unit], Result], units: Sequence[Unit], *, workers: int, collect: Callable[[Result], None]
 ) -> None:
-    """Do every unit, and pass each result to `collect` on this thread. The first failure ends them all.
-
-    ThreadPoolExecutor would not do: it waits at exit for a thread that hangs on a dead network mount.
-    """
+    """ThreadPoolExecutor would not do: it waits at exit for a thread that hangs on a dead network mount."""
     if workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
     waiting = iter(units)
