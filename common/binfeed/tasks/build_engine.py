@@ -14,8 +14,6 @@ from binfeed.backends.trt.engine_facts import EngineFacts
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.text import shell_word
 
-_SUFFIXES = (".engine", ".plan", ".trt")
-
 
 @dataclass(frozen=True)
 class Built:
@@ -33,8 +31,8 @@ def build_engine(
         )
     if is_engine(Path(source)):
         raise UsageError(f"{source} is an engine already. Give the ONNX file that it was built from.")
-    if out.suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"The output is {out}. Give a file name that ends in .engine, .plan or .trt.")
+    if not is_engine(out):
+        raise UsageError(f"The output is {out}. Give a new file name that ends in .engine.")
     gpu = parse_device(device)
     if gpu.gpu is None:
         raise UsageError(

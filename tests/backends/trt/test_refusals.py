@@ -88,7 +88,9 @@ def test_a_device_that_cannot_serve(fake_gpu, refusal, call, error, message):
         ({"compute_capability": [7, 5]}, "it is for another kind of GPU"),
         ({"plugins": ["libabsent.so"]}, "Pass the plugin's library with --plugin"),
         ({"dla": True}, "Pass --dla-core"),
-        ({"formats": {"input": "CHW4"}}, "input of m.engine has the format CHW4"),
+        ({"formats": {"input": "HWC8"}}, "input of m.engine has the format HWC8"),
+        ({"formats": {"input": "CHW4"}}, "8,8,4]"),
+        ({"formats": {"logits": "CHW4"}}, "logits of m.engine has the format CHW4"),
         ({"formats": {"logits": "CHW32"}}, "logits of m.engine has the format CHW32"),
         ({"dtypes": {"input": "BF16"}}, "input of m.engine is BF16, a type that NumPy lacks"),
         ({"dtypes": {"logits": "FP8"}}, "logits of m.engine is FP8, a type that NumPy lacks"),
@@ -98,6 +100,27 @@ def test_a_device_that_cannot_serve(fake_gpu, refusal, call, error, message):
 )
 def test_an_engine_that_cannot_be_used(one_fake_gpu, refusal, extras, message):
     assert message in refusal(fake_engine(one_fake_gpu, **extras))
+
+
+def test_a_chw4_input_of_more_than_four_channels(one_fake_gpu, refusal):
+    wide = write_graph(
+        "wide.onnx",
+        [helper.make_node("Flatten", ["input"], ["rows"])],
+        inputs={"input": ("float32", [1, 5, 2, 2])},
+        outputs={"rows": ("float32", [1, 20])},
+    )
+    assert "up to four channels" in refusal(fake_engine(one_fake_gpu, wide, formats={"input": "CHW4"}))
+
+
+def test_what_plugins_log_is_not_blamed_for_a_truncated_engine(one_fake_gpu, refusal):
+    def register(logger, namespace):
+        logger.log(logger.Severity.ERROR, "Could not register plugin creator - ::Mine version 1")
+        return True
+
+    one_fake_gpu.trt.init_libnvinfer_plugins = register
+    engine = fake_engine(one_fake_gpu)
+    engine.write_bytes(engine.read_bytes()[:-9])
+    assert "it is truncated" in refusal(engine)
 
 
 def test_unused_outputs_may_be_of_any_kind(one_fake_gpu, run, batch_set):

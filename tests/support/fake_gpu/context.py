@@ -95,10 +95,7 @@ class IExecutionContext(Owned):
             dict(self._addresses),
             list(self._engine._outputs),
         )
-        feed = {
-            name: device.bytes_at(addresses[name], zeros.nbytes).view(zeros.dtype).reshape(zeros.shape)
-            for name, zeros in self._zeros().items()
-        }
+        feed = {name: self._view(name, zeros) for name, zeros in self._zeros().items()}
 
         def check():
             if state.revision != revision:
@@ -111,6 +108,16 @@ class IExecutionContext(Owned):
         written = (*(addresses[name] for name in outputs), *self._scratch, self._handle)
         device.launch(stream_handle, Work("compute", run, tuple(map(addresses.get, feed)), written, check))
         return True
+
+    def _view(self, name, zeros):
+        """An input's memory by its dimensions. CHW4 has (n, c, h, w) at [n][c / 4][h][w][c % 4]."""
+        address = self._addresses[name]
+        if self._engine.get_tensor_format(name, self._profile).name != "CHW4":
+            return self._device.bytes_at(address, zeros.nbytes).view(zeros.dtype).reshape(zeros.shape)
+        rows, channels, height, width = zeros.shape
+        assert channels <= 4
+        memory = self._device.bytes_at(address, rows * height * width * 4 * zeros.itemsize)
+        return memory.view(zeros.dtype).reshape(rows, height, width, 4).transpose(0, 3, 1, 2)[:, :channels]
 
     def _works(self, call):
         try:

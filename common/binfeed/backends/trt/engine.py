@@ -13,10 +13,12 @@ import numpy as np
 
 from binfeed.backends.base import BackendOptions, TensorSpec, choose_output, require_one_input
 from binfeed.backends.quiet import first_line
+from binfeed.backends.trt import chw4
 from binfeed.backends.trt.engine_facts import EngineFacts
 from binfeed.backends.trt.library import load_plugins, make_logger
 from binfeed.backends.trt.profiles import Profile, Profiles, Shape
 from binfeed.errors import BinfeedError, describe_os_error
+from binfeed.progress import warn
 from binfeed.text import counted, tensor_type
 
 _REBUILD = "Build it again here, with: binfeed build-engine"
@@ -54,6 +56,7 @@ class Engine:
         self._trt = trt
         self._runtime: Any = None
         self._engine: Any = None
+        self._chw4_channels: int | None = None
 
     def load(self, facts: EngineFacts | None, options: BackendOptions) -> None:
         load_plugins(self._trt, self.logger, options.plugins)
@@ -68,6 +71,7 @@ class Engine:
                     f"{counted(cores, 'core')} here. Leave --dla-core out to use the GPU."
                 )
             self._runtime.DLA_core = options.dla_core
+        self.logger.errors.clear()  # a plugin that was registered twice explains nothing below
         try:
             self._engine = self._runtime.deserialize_cuda_engine(self.path.read_bytes())
         except OSError as error:
@@ -84,6 +88,10 @@ class Engine:
         """Without working memory of its own, so that contexts which never run together can share it."""
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         return self._engine.create_execution_context(strategy)
+
+    def dimensions(self, shape: Shape) -> Shape:
+        """A batch's shape as TensorRT names it."""
+        return chw4.as_dimensions(shape, self._chw4_channels) if self._chw4_channels else shape
 
     def failure(self, action: str) -> BinfeedError:
         """For a call that returned False or None, whose cause is only in the log."""
@@ -120,8 +128,13 @@ class Engine:
         for name in names:
             if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
                 raise self._unusable(name, "is a shape tensor, kept on the host", "without that tensor")
-        input_type, self.output = self._plain_type(inputs[0]), Output(chosen, self._plain_type(chosen))
+        input_type, self.output = self._host_type(inputs[0]), Output(chosen, self._host_type(chosen))
         shape = tuple(self._engine.get_tensor_shape(inputs[0]))
+        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and chw4.is_one_vector_a_pixel(shape):
+            self._chw4_channels = shape[1]
+        else:
+            self._require_linear(inputs[0])
+        self._require_linear(chosen)
         if not shape:
             raise self._unusable(inputs[0], "is a scalar", "with the batch as the first dimension")
         count = self._engine.num_optimization_profiles if -1 in shape else 1
@@ -129,10 +142,17 @@ class Engine:
         self.profiles = Profiles(self.path, listed)
         self.input = TensorSpec(inputs[0], input_type, self.profiles.common_shape())
         self.scratch_bytes: int = self._engine.device_memory_size_v2
+        row_bytes = shape[-1] * chw4.CHANNELS * input_type.itemsize
+        if self._chw4_channels and row_bytes % chw4.DLA_ROW_BYTES and self._runtime.num_DLA_cores:
+            warn(
+                f"A DLA core may read CHW4 rows as padded to {chw4.DLA_ROW_BYTES} bytes. binfeed does not "
+                f"pad them. If {self.path} is for DLA, check its accuracy, or build it with a linear input."
+            )
 
     def _profile(self, name: str, index: int, shape: Shape) -> Profile:
         shapes = self._engine.get_tensor_profile_shape(name, index) if -1 in shape else [shape] * 3
-        return Profile(index, *map(tuple, shapes))
+        sizes = map(tuple, shapes)
+        return Profile(index, *(map(chw4.in_memory, sizes) if self._chw4_channels else sizes))
 
     def _dtype(self, name: str) -> np.dtype[Any] | None:
         try:
@@ -141,16 +161,24 @@ class Engine:
             return None
         return dtype
 
-    def _plain_type(self, name: str) -> np.dtype[Any]:
-        """The type of a tensor that the host reads or writes, which must be an ordinary array."""
+    def _host_type(self, name: str) -> np.dtype[Any]:
+        """The type of a tensor that the host reads or writes."""
         if (dtype := self._dtype(name)) is None:
             kind = self._engine.get_tensor_dtype(name).name
             raise self._unusable(name, f"is {kind}, a type that NumPy lacks", "with a cast to float32 there")
-        for index in range(self._engine.num_optimization_profiles):
-            if (layout := self._engine.get_tensor_format(name, index)) != self._trt.TensorFormat.LINEAR:
-                fault = f"has the format {layout.name}, and binfeed's arrays are row-major"
-                raise self._unusable(name, fault, "with linear input and output formats")
         return dtype
+
+    def _formats(self, name: str) -> set[Any]:
+        profiles = range(self._engine.num_optimization_profiles)
+        return {self._engine.get_tensor_format(name, index) for index in profiles}
+
+    def _require_linear(self, name: str) -> None:
+        if others := self._formats(name) - {self._trt.TensorFormat.LINEAR}:
+            raise self._unusable(
+                name,
+                f"has the format {min(other.name for other in others)}",
+                "with linear formats, or with CHW4 for an input of images with up to four channels",
+            )
 
     def _unusable(self, name: str, fault: str, how: str) -> BinfeedError:
         return BinfeedError(f"The tensor {name} of {self.path} {fault}. Build the engine {how}.")
@@ -181,7 +209,8 @@ class Context:
             self._require(switched, f"select profile {profile.index}")
             self._profile = profile.index
         action = f"take {tensor_type(self._engine.input.dtype, shape)}"
-        self._require(self._context.set_input_shape(self._engine.input.name, shape), action)
+        dimensions = self._engine.dimensions(shape)
+        self._require(self._context.set_input_shape(self._engine.input.name, dimensions), action)
         try:
             self._require(not self._context.infer_shapes(), action)
         except RuntimeError as error:

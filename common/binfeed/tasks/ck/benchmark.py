@@ -23,7 +23,7 @@ from binfeed.tasks.ck.fill_in import (
     with_images,
     without_overruled,
 )
-from binfeed.tasks.ck.fit import rows_to_feed, warn_of_doubts
+from binfeed.tasks.ck.fit import rows_to_feed, shape_to_build, warn_of_doubts
 from binfeed.tasks.ck.results import class_scores, old_results, result_path, write_result
 from binfeed.tasks.ck.settings import CkSettings, read_settings
 from binfeed.tasks.ck.timer import TIMER_FILE, Prediction, Times, accuracy_keys, timing_keys, why_unscored
@@ -65,11 +65,16 @@ def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[
     results, timer_file = given.path(ck.RESULTS) or options.out / _DEFAULT_RESULTS, options.out / TIMER_FILE
     gpu = f"cuda:{given.count(ck.CUDA_DEVICE, 0, lowest=0)}" if given.found(ck.CUDA_DEVICE) else None
     backend_options = _backend_options(given, settings)
+    sample_shape = shape_to_build(settings.loading, model)
 
     began = perf_counter()
     stale = old_results(results, [image.entry for image in settings.images])
     with open_backend(
-        model, backend=options.backend, device=options.device or gpu, options=backend_options
+        model,
+        backend=options.backend,
+        device=options.device or gpu,
+        options=backend_options,
+        sample_shape=sample_shape,
     ) as backend:
         loop = _Loop(settings, results, rows_to_feed(settings, model, backend.input))
         _clear(timer_file, stale)

@@ -4,6 +4,7 @@ import numpy as np
 
 from binfeed.backends.base import TensorSpec
 from binfeed.backends.models import Model
+from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.errors import BinfeedError
 from binfeed.progress import note, warn
 from binfeed.recipes.image import ImageRecipe
@@ -15,6 +16,20 @@ from binfeed.text import tensor_type
 
 _PIXEL_TOLERANCE = 0.25  # grey levels: forgives rounded constants and float16
 _GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "library")
+
+
+def shape_to_build(loading: Loading, model: Model) -> tuple[int, ...] | None:
+    """The sample's shape, where an ONNX file leaves it open. Raises BinfeedError if that cannot fit."""
+    inputs = list(read_onnx_file(model.onnx_file).inputs.values()) if model.onnx_file else []
+    if len(inputs) != 1 or None not in (sides := inputs[0][1:]):
+        return None
+    if not _fits(loading.sample_shape, sides):
+        raise BinfeedError(
+            f"{model.name} takes samples of {tensor_type('', [side or '?' for side in sides])}, and the "
+            f"variables give {tensor_type('', loading.sample_shape)}. "
+            f"Check {ck.LAYOUT} (NCHW, NHWC or CHW4) and the images' size."
+        )
+    return loading.sample_shape
 
 
 def rows_to_feed(settings: CkSettings, model: Model, takes: TensorSpec) -> int:
@@ -30,15 +45,18 @@ def rows_to_feed(settings: CkSettings, model: Model, takes: TensorSpec) -> int:
             f"Set it to {fixed}{padding}."
         )
     shape = (rows, *loading.sample_shape)
-    fits = len(shape) == len(takes.shape) and all(
-        wanted in (None, side) for side, wanted in zip(shape, takes.shape, strict=True)
-    )
-    if not fits or takes.dtype != loading.input_type:
+    if not _fits(shape, takes.shape) or takes.dtype != loading.input_type:
         raise BinfeedError(
             f"{model.name} takes {takes}, and the variables give {tensor_type(loading.input_type, shape)}. "
             f"Check {ck.INPUT_TYPE}, {ck.LAYOUT} (NCHW, NHWC or CHW4) and the images' size."
         )
     return rows
+
+
+def _fits(shape: tuple[int, ...], taken: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(taken) and all(
+        wanted in (None, side) for side, wanted in zip(shape, taken, strict=True)
+    )
 
 
 def warn_of_doubts(loading: Loading, made: ImageRecipe | None, model: Model) -> None:

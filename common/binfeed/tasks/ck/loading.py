@@ -58,7 +58,7 @@ class Loading:
         height, width, channels = self.shape
         if self.layout == "NCHW":
             return channels, height, width
-        return height, width, channels + (self.layout == "CHW4")
+        return height, width, max(channels, 4) if self.layout == "CHW4" else channels
 
     def require_files(self, paths: Sequence[Path]) -> None:
         """So that a bad file stops the run before the model is loaded or any result is deleted."""
