@@ -1,6 +1,6 @@
 # Variables in, one command out. docs/make.md is the manual, and docs/development.md shows how to add a target.
 
-#: DATA          The image folder. Default: data/imagenet/val if it exists, else the sample photos
+#: DATA          The folder of images or videos. Default: data/imagenet/val if it exists, else the sample photos
 #: LABELS        A label file for DATA. Default: the labels come from the folders
 #: OUT           Where everything is written. Default: out
 #: BS            The batch size. Default: 16. bench and build-engine take a list, such as 1,8,64, and have their own default
@@ -8,7 +8,7 @@
 #: MODEL         An ONNX file, an engine or a timm name. Default: the model of the set's recipe, else resnet50.a1_in1k
 #: BACKEND       For bench and bench-ck: tensorrt, onnxruntime or torch
 #: BATCHES       A batch set. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
-#: CONFIG        For verify-dataset: an mmpretrain config, as a file or by name
+#: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: ARGS          More options for the target's command, as the shell would read them
 #: PYTHON        The interpreter that VENV is made from. Default: python3
 #: VENV          The virtual environment that targets install into. Default: .venv

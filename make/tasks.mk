@@ -5,6 +5,8 @@ batch_size := $(or $(BS),16)
 recipe := $(or $(RECIPE),resnet50)
 export_model := $(or $(value MODEL),resnet50.a1_in1k)
 file_name = $(call quote,$(subst /,-,$(subst :,-,$(1))))
+config := $(call path,CONFIG)
+config_name = $(shell name=$$(basename -- $(config) .py); printf %s "$$name" | sed 's/.*:://')
 
 # A link to a disk that is not mounted is an error to report, not a reason to use the sample photos.
 imagenet := data/imagenet/val
@@ -14,7 +16,7 @@ needs_data := $(if $(real_data),needs-core,sample-data)
 
 # Looked up late, so that `make preprocess-volo bench` finds the set that it has just written.
 manifest := .binfeed/manifest.json
-volo_bs = $(if $(value BATCHES)$(value MODEL)$(value DATA)$(labels),,$(shell ls -t $(out)/volo-bs*/$(manifest) \
+volo_bs = $(if $(value BATCHES)$(value MODEL)$(config)$(value DATA)$(labels),,$(shell ls -t $(out)/volo-bs*/$(manifest) \
 	2>/dev/null | sed -n 's|.*/volo-bs\([0-9][0-9]*\)/$(manifest)$$|\1|p' | head -n 1))
 volo_set = $(if $(volo_bs),$(out)/volo-bs$(volo_bs))
 volo_outdated = $(and $(volo_set),$(real_data),$(call succeeds,grep -qs '"demo": true' $(volo_set)/$(manifest)))
@@ -26,24 +28,42 @@ is_engine = $(filter %.engine %.plan %.trt,$(lastword $(1)))
 model_needs = $(if $(call is_engine,$(1)),needs-tensorrt,$(if $(call is_onnx,$(1)),needs-core,needs-timm))
 
 backend_needs := $(if $(filter tensorrt,$(value BACKEND)),needs-tensorrt)
-bench_needs := $(call model_needs,$(value MODEL)) $(backend_needs)
+config_model := $(if $(value MODEL),,$(config))
+config_needs := $(if $(config_model),needs-openmmlab)
+bench_needs := $(call model_needs,$(value MODEL)) $(config_needs) $(backend_needs)
 recipe_needs := $(if $(filter timm:%,$(recipe)),needs-timm) $(if $(filter mlperf-% ck-%,$(recipe)),needs-opencv)
-verify_needs := $(if $(value CONFIG),needs-openmmlab,$(if $(value BATCHES),needs-core,$(needs_data)))
+has_videos = $(and $(value DATA),$(call succeeds,find -L $(data) -maxdepth 4 -type f 2>/dev/null | head -n 200 | \
+	grep -qiE '[.](3gp|avi|flv|m4v|mkv|mov|mp4|mpeg|mpg|ogv|ts|webm|wmv)$$'))
+folder_needs = $(if $(and $(filter verify-dataset,$(MAKECMDGOALS)),$(has_videos)),needs-openmmlab,$(needs_data))
+verify_needs := $(if $(config),needs-openmmlab,$(if $(value BATCHES),needs-core,$(folder_needs)))
 
 preprocess_volo = $(bin)binfeed preprocess-volo --src $(data) --des $(out)/volo-bs$(1) --batchsize $(1) \
 	--label-file $(out)/volo_val_bs$(1).txt $(labels)
 
 bench: $(bench_needs) $(if $(bench_set),,$(needs_data)) ## Measure accuracy and speed
 	$(if $(volo_outdated),$(call preprocess_volo,$(volo_bs)))
-	$(bin)binfeed bench $(or $(bench_set),$(data) $(labels)) --work-dir $(out) $(call option,--model,MODEL) $(call \
-		option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
+	$(bin)binfeed bench $(or $(bench_set),$(data) $(labels)) --work-dir $(out) $(call option,--model,$(if \
+		$(config_model),CONFIG,MODEL)) $(call option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
 
 preprocess-volo: $(needs_data) ## Write DATA as VOLO's batches in OUT/volo-bsN, with the label file in OUT
 	$(call preprocess_volo,$(batch_size)) $(args)
 
-preprocess-images: $(needs_data) $(recipe_needs) ## Write DATA as batches in OUT/RECIPE-bsN
-	$(bin)binfeed preprocess-images $(data) -o $(out)/$(call file_name,$(recipe)-bs$(batch_size)) --recipe $(call \
-		quote,$(recipe)) --batch-size $(batch_size) $(labels) $(args)
+set_folder = -o $(out)/$(call file_name,$(1)-bs$(batch_size))
+by_recipe = $(data) $(call set_folder,$(recipe)) --recipe $(call quote,$(recipe))
+by_config = $(call path,DATA) --config $(config) $(call set_folder,$(config_name)) $(call option,--recipe,RECIPE)
+image_needs := $(if $(config),needs-openmmlab,$(needs_data) $(recipe_needs))
+preprocess-images: $(image_needs) ## Write DATA as batches in OUT/RECIPE-bsN, or CONFIG's images in OUT/CONFIG-bsN
+	$(bin)binfeed preprocess-images $(if $(config),$(by_config),$(by_recipe)) --batch-size $(batch_size) $(labels) $(args)
+
+video_set = $(call set_folder,$(1)) --bts $(batch_size)
+clips := $(out)/sample-videos
+own_videos = --config $(config) $(call option,--data-root,DATA) $(call option,--ann-file,LABELS) $(call \
+	video_set,$(config_name))
+demo_videos = --config $(clips)/tsn.py --data-root $(clips) --ann-file $(clips)/list.txt $(call video_set,sample-videos)
+no_config = $(error Videos need a pipeline, so give CONFIG too: an mmaction2 config, as a file or by name)
+video_needs := $(if $(config)$(value DATA)$(labels),$(if $(config),needs-openmmlab),sample-videos)
+preprocess-video: $(video_needs) ## Write CONFIG's test videos, else a few generated clips, as batches in OUT/CONFIG-bsN
+	$(bin)binfeed preprocess-video $(if $(config),$(own_videos),$(if $(video_needs),$(demo_videos),$(no_config))) $(args)
 
 verify-dataset: $(verify_needs) ## Check CONFIG, else BATCHES, else DATA, and list what is broken in OUT/brokenfiles.log
 	@mkdir -p -- $(out)
@@ -52,8 +72,9 @@ verify-dataset: $(verify_needs) ## Check CONFIG, else BATCHES, else DATA, and li
 
 exported := $(out)/$(call file_name,$(export_model).onnx)
 export_onnx = $(bin)binfeed export-model $(call quote,$(export_model)) -o $(exported)
-export-model: needs-timm ## Export a timm model to OUT/MODEL.onnx
-	$(export_onnx) $(args)
+export_config = $(bin)binfeed export-model $(config) -o $(out)/$(call file_name,$(config_name).onnx)
+export-model: needs-timm $(config_needs) ## Export a timm model to OUT/MODEL.onnx, or CONFIG's to OUT/CONFIG.onnx
+	$(if $(config_model),$(export_config),$(export_onnx)) $(args)
 
 given_onnx := $(if $(call is_onnx,$(value MODEL)),$(call path,MODEL))
 engine_name = $(if $(given_onnx),$(shell name=$$(basename -- $(given_onnx)); printf %s "$${name%.*}"),$(export_model))
@@ -64,7 +85,7 @@ build-engine: needs-tensorrt $(if $(given_onnx),,needs-timm) ## Build OUT/MODEL.
 
 # CK's variables, where they are set, take the place of DATA and MODEL, and the files go where CK expects them.
 ck_images := $(value CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR)
-ck_model := $(or $(value MODEL),$(value CK_ENV_TENSORRT_MODEL_FILENAME))
+ck_model := $(or $(value CK_ENV_TENSORRT_MODEL_FILENAME),$(value MODEL))
 ck_needs := $(call model_needs,$(ck_model)) $(backend_needs) $(recipe_needs) $(if $(ck_images),,$(needs_data))
 bench-ck: $(ck_needs) ## Run Collective Knowledge's benchmark, into OUT/ck
 	$(bin)binfeed bench-ck $(if $(ck_images),,--data $(data) $(labels) -o $(out)/ck) $(call option,--model,MODEL) $(call \
@@ -72,3 +93,6 @@ bench-ck: $(ck_needs) ## Run Collective Knowledge's benchmark, into OUT/ck
 
 sample-data: needs-demo ## Write the sample photos to OUT/sample-data
 	$(bin)binfeed sample-data -o $(out)/sample-data
+
+sample-videos: needs-openmmlab ## Write a few generated clips, with a list and a config, to OUT/sample-videos
+	$(bin)binfeed sample-videos -o $(clips)

@@ -1,4 +1,4 @@
-"""Find what is broken in a folder of images, a batch set or an mmpretrain config's dataset."""
+"""Find what is broken in a folder of images or videos, a batch set or an OpenMMLab config's dataset."""
 
 import json
 import sys
@@ -11,6 +11,7 @@ from binfeed.cli.cfg_options import ConfigCommand, cfg_options
 from binfeed.cli.command import say
 from binfeed.cli.options import MAX_WORKERS, label_options
 from binfeed.cli.verify_summary import verify_summary
+from binfeed.cli.video_options import time_limit_option
 
 
 @click.command(cls=ConfigCommand, help=__doc__)
@@ -41,6 +42,7 @@ from binfeed.cli.verify_summary import verify_summary
     metavar="N",
     show_default="every usable core",
 )
+@time_limit_option
 @click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
 @click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")
 def main(

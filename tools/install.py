@@ -3,6 +3,7 @@
 It runs before anything is installed, so it uses the standard library alone.
 """
 
+import ctypes
 import fcntl
 import hashlib
 import subprocess
@@ -29,6 +30,8 @@ def install(venv: Path, extra: str) -> None:
     if python.exists() and stamp.exists() and stamp.read_text() == state:
         return
 
+    if extra == "tensorrt":
+        _require_nvidia_driver()
     venv.mkdir(parents=True, exist_ok=True)
     with (venv / ".binfeed.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -45,6 +48,17 @@ def install(venv: Path, extra: str) -> None:
         if not _has_this_checkout(python, project["version"]):
             _run([*pip, "--quiet", "--no-deps", "--editable", CHECKOUT], way_out)
         stamp.write_text(state)
+
+
+def _require_nvidia_driver() -> None:
+    """Asked before gigabytes are downloaded that could not run."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        sys.exit(
+            "Error: TensorRT needs NVIDIA's driver, and libcuda.so.1 cannot be loaded here. Install the driver, "
+            "use a machine with an NVIDIA GPU, or bench an ONNX file with BACKEND=onnxruntime."
+        )
 
 
 def _ensure_environment(venv: Path, python: Path) -> None:

@@ -34,7 +34,7 @@ Facts = Mapping[str, Any]
 Tail = Literal["pad", "short", "drop"]
 new_checksum = xxhash.xxh3_128
 
-_DTYPES = ("float32", "float16", "uint8")
+DTYPES = ("float32", "float16", "uint8")
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|rgb8|rgbf32)")
 
 
@@ -111,7 +111,7 @@ class Settings:
             versions=_field(stored, "versions", dict),
             demo=_field(stored, "demo", bool),
         )
-        for name, known in (("dtype", _DTYPES), ("tail", get_args(Tail))):
+        for name, known in (("dtype", DTYPES), ("tail", get_args(Tail))):
             if stored[name] not in known:
                 raise ValueError(f"{name} is {stored[name]!r}")
         return settings

@@ -30,7 +30,7 @@ from binfeed.text import counted, reason_table, some_names
 
 FileName = Callable[[int, Sequence[Record]], str]
 
-_LONGEST_NAME_BYTES = 255
+LONGEST_NAME_BYTES = 255
 _FINGERPRINT_RECORDS = 4096
 
 
@@ -148,9 +148,9 @@ def _require_unique(names: Sequence[str], rule: str) -> None:
 
 def _require_usable(names: Sequence[str]) -> None:
     for name in names:
-        if (length := len(os.fsencode(valid_file_name(name)))) > _LONGEST_NAME_BYTES:
+        if (length := len(os.fsencode(valid_file_name(name)))) > LONGEST_NAME_BYTES:
             raise BinfeedError(
                 f"The file name {name[:40]}... would be {length:,} bytes long, and file systems allow "
-                f"{_LONGEST_NAME_BYTES}. Use a smaller batch size, or name the files by index."
+                f"{LONGEST_NAME_BYTES}. Use a smaller batch size, or name the files by index."
             )
     _require_unique(names, "Each batch file needs a name of its own")

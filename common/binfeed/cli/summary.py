@@ -7,6 +7,7 @@ from binfeed.text import byte_size, counted, printable, reason_table, shell_word
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
     from binfeed.tasks.preprocess_images import Preprocessed
+    from binfeed.tasks.preprocess_video import PreprocessedVideo
 
 _SKIPPED_SHOWN = 10
 
@@ -39,6 +40,13 @@ def set_summary(result: "Preprocessed") -> str:
     if result.ignored:
         lines.append("Ignored: " + ", ".join(counted(count, kind) for kind, count in result.ignored.items()))
     return "\n".join(lines)
+
+
+def video_path_summary(result: "PreprocessedVideo") -> str:
+    views = counted(result.written.batch_set.recipe["views"], "view")
+    if result.plain_because is None:
+        return f"{views} a video, by the tuned path, which covers this pipeline."
+    return f"{views} a video, by mmaction2's own transforms, because {printable(result.plain_because)}."
 
 
 def next_step(batch_set: "BatchSet", *, ck: bool = False) -> str:

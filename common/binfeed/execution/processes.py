@@ -12,6 +12,7 @@ from typing import Any
 
 from binfeed.errors import BinfeedError, BrokenSampleError
 from binfeed.execution.threads import Result, Unit
+from binfeed.execution.watch import DEFAULT_TIME_LIMIT_S
 from binfeed.execution.worker import DONE, FAILED, ON, serve
 
 # A fork inherits torch and OpenMMLab, which take seconds to import. Elsewhere, forking is not safe.
@@ -25,8 +26,8 @@ _WIND_DOWN_S = 1.0
 class Processes:
     """A `Runner` whose units mark each sample with `working_on`. It remembers those that ended a worker."""
 
-    def __init__(self, time_limit_s: float) -> None:
-        self._time_limit_s = time_limit_s
+    def __init__(self, time_limit_s: float | None = None) -> None:
+        self._time_limit_s = time_limit_s or DEFAULT_TIME_LIMIT_S
         self._fatal: dict[str, BrokenSampleError] = {}
 
     def __call__(

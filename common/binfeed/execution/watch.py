@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from binfeed.errors import BrokenSampleError
 
+DEFAULT_TIME_LIMIT_S = 120.0
+
 
 @dataclass(frozen=True)
 class Watch:

@@ -1,7 +1,7 @@
 """A small demonstration dataset, cut from the openly licensed photos that scikit-image installs."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -58,15 +58,19 @@ _VIEWS = (
 def make_sample_data(folder: Path) -> int:
     """Write the photos, and return how many there are. A file that is right already is not touched."""
     require_extra("demo", "The sample data")
+    photos = {name: data for subject in SUBJECTS for name, data in _photos(subject)}
+    write_demo_folder(folder, _credits(), photos)
+    return len(photos)
+
+
+def write_demo_folder(folder: Path, credits: str, contents: Mapping[str, bytes]) -> None:
     marker = folder / DEMO_MARKER
     if folder.exists() and not marker.exists() and any(folder.glob("[!.]*")):
         raise BinfeedError(f"{printable(folder)} holds other files. Choose a new or empty folder.")
-    photos = {name: data for subject in SUBJECTS for name, data in _photos(subject)}
-    # The marker comes first, so that no part of the photos can pass for real data.
-    _write_if_changed(marker, _credits().encode())
-    for name, data in photos.items():
+    # The marker comes first, so that no part of the files can pass for real data.
+    _write_if_changed(marker, credits.encode())
+    for name, data in contents.items():
         _write_if_changed(folder / name, data)
-    return len(photos)
 
 
 def _photos(subject: Subject) -> Iterator[tuple[str, bytes]]:

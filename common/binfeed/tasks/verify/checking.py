@@ -8,9 +8,11 @@ from typing import NamedTuple
 from binfeed.batches.format import Record
 from binfeed.datasets.dataset import Dataset
 from binfeed.errors import BrokenSampleError
-from binfeed.execution import run_in_threads, stop_if_cancelled
+from binfeed.execution import Runner, run_in_threads, stop_if_cancelled
 from binfeed.progress import progress
 from binfeed.recipes.checker import Checker
+
+EXCLUDE_THEM = "Fix them, or leave them out of a batch set by giving their list to --exclude."
 
 
 class Finding(NamedTuple):
@@ -35,6 +37,7 @@ class Target:
     chunk_records: int = 16
     notes: Sequence[Finding] = ()
     layout_fault: str | None = None
+    run: Runner = run_in_threads
 
 
 @dataclass
@@ -81,7 +84,7 @@ def check_target(target: Target, *, workers: int) -> Findings:
             found.add(chunk)
             advance(chunk.checked)
 
-        run_in_threads(partial(check_chunk, target.checker), chunks, workers=workers, collect=collect)
+        target.run(partial(check_chunk, target.checker), chunks, workers=workers, collect=collect)
     for copies in _groups_of_copies(records, found.digests):
         found.add(_judge_copies(copies))
     return found

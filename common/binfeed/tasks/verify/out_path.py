@@ -9,6 +9,7 @@ from binfeed.batches.check import file_checksum
 from binfeed.batches.format import new_checksum
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.tree import IMAGE_SUFFIXES
+from binfeed.datasets.video.entries import VIDEO_SUFFIXES
 from binfeed.errors import BinfeedError
 from binfeed.files import cache_folder, write_lines, writing
 from binfeed.progress import warn
@@ -16,7 +17,7 @@ from binfeed.text import counted, some_names
 
 DEFAULT = Path("brokenfiles.log")
 
-_LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".bin")
+_LISTED_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".bin")
 _LONGEST_LINE = 4096
 
 

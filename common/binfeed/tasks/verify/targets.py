@@ -10,17 +10,20 @@ from binfeed.batches.reader import is_batch_set
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
 from binfeed.datasets.tree import walk_images
+from binfeed.datasets.video.config import is_video_config
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.openmmlab import is_config, load_config
 from binfeed.progress import note, warn
 from binfeed.recipes.image_checker import ImageChecker
 from binfeed.tasks.verify.batch_set import batch_set_target
-from binfeed.tasks.verify.checking import Target
+from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
+from binfeed.tasks.verify.videos import holds_videos, video_config_target, video_folder_target
 from binfeed.text import shell_word
 
 _DEFAULT_PHASE = "train"
 _LABEL_FLAGS = ("--labels", "--class-map", "--label-offset")
 _CONFIG_FLAGS = ("--phase", "--cfg-options")
+_TIME_LIMIT = "--time-limit"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,7 @@ class Selection:
     labelling: Labelling = BY_FOLDERS
     phase: str | None = None
     cfg_options: Sequence[str] = ()
+    time_limit_s: float | None = None
 
     def allow_only(self, flags: Sequence[str], what: str) -> None:
         given = {
@@ -38,6 +42,7 @@ class Selection:
             "--label-offset": self.labelling.label_offset != BY_FOLDERS.label_offset,
             "--phase": self.phase is not None,
             "--cfg-options": bool(self.cfg_options),
+            _TIME_LIMIT: self.time_limit_s is not None,
         }
         if unfit := [flag for flag, is_given in given.items() if is_given and flag not in flags]:
             raise UsageError(f"{what}, so {' and '.join(unfit)} would have no effect. Leave that out.")
@@ -48,13 +53,18 @@ def open_targets(name: str, selection: Selection) -> list[Target]:
     path = Path(name)
     if not os.path.isdir(name):
         if is_config(name):
-            selection.allow_only(_CONFIG_FLAGS, f"{name} is a config")
+            selection.allow_only((*_CONFIG_FLAGS, _TIME_LIMIT), f"{name} is a config")
             return [_config_target(name, selection)]
         fault = "is not a folder or a config" if os.path.exists(name) else "does not exist"
         raise BinfeedError(
             f"{shell_word(name)} {fault}. "
-            "Give a folder of images (and its list as --labels), a batch set, or an mmpretrain config."
+            "Give a folder of images or videos (and its list as --labels), a batch set, "
+            "or an mmpretrain or mmaction2 config."
         )
+    if holds_videos(path):
+        selection.allow_only(("--labels", _TIME_LIMIT), f"{name} is a folder of videos")
+        videos = video_folder_target(path, selection.labelling.labels, selection.time_limit_s)
+        return [batch_set_target(path), videos] if (path / MANIFEST).exists() else [videos]
     if is_batch_set(path) and not _holds_images(path):
         selection.allow_only((), f"{name} is a batch set")
         return [batch_set_target(path)]
@@ -96,12 +106,15 @@ def _folder_target(root: Path, labelling: Labelling) -> Target:
 
 
 def _image_target(dataset: Dataset, layout_fault: str | None = None) -> Target:
-    way_out = "Fix them, or leave them out of a batch set by giving their list to --exclude."
-    return Target(dataset, ImageChecker(dataset.root), "image", way_out, layout_fault=layout_fault)
+    return Target(dataset, ImageChecker(dataset.root), "image", EXCLUDE_THEM, layout_fault=layout_fault)
 
 
 def _config_target(name: str, selection: Selection) -> Target:
     from binfeed.datasets.mmpretrain import list_mmpretrain
 
     config = load_config(name, selection.cfg_options)
-    return _image_target(list_mmpretrain(config, selection.phase or _DEFAULT_PHASE))
+    phase = selection.phase or _DEFAULT_PHASE
+    if is_video_config(config):
+        return video_config_target(config, phase, selection.time_limit_s)
+    selection.allow_only(_CONFIG_FLAGS, f"{name} is a config for images")
+    return _image_target(list_mmpretrain(config, phase))

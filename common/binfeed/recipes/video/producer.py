@@ -1,0 +1,115 @@
+"""Makes a batch set's rows from videos. Decoders hang and crash, so this runs in worker processes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from binfeed.batches.format import Facts, Record
+from binfeed.batches.producer import Write
+from binfeed.datasets.video.config import VideoConfig
+from binfeed.errors import BrokenSampleError, UsageError
+from binfeed.execution.watch import working_on
+from binfeed.extras import import_cv2
+from binfeed.recipes.video.damage import require_intact_video, require_unchanged
+from binfeed.recipes.video.frames import FrameFolder
+from binfeed.recipes.video.rendered import Rendered, Renderer
+from binfeed.recipes.video.tuned import tuned_renderer
+from binfeed.text import tensor_type
+
+_PURPOSE = "Preprocessing video"
+
+
+class SampleType(NamedTuple):
+    """The tensor that one video gave, and so that every other must."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    source: str
+
+
+class Pipeline:
+    """The renderer for a config. `plain_because` is None on the tuned path. It pickles as its arguments."""
+
+    def __init__(self, config: VideoConfig, tuned: bool | None) -> None:
+        self._arguments = config, tuned
+        # The workers fill the cores, and a fork must not inherit a pool of threads.
+        import_cv2(_PURPOSE).setNumThreads(1)
+        found = None if tuned is False else tuned_renderer(config)
+        if tuned and isinstance(found, str):
+            raise UsageError(f"The tuned path does not cover {found}. Leave --tuned out.")
+        self.plain_because: str | None = None
+        if found is None or isinstance(found, str):
+            from binfeed.recipes.video.reference import ReferenceRenderer
+
+            self.plain_because = f"the tuned path does not cover {found}" if found else "--plain was given"
+            found = ReferenceRenderer(config)
+        self.renderer: Renderer = found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, self._arguments
+
+
+@dataclass(frozen=True)
+class VideoProducer:
+    """`infos` are what mmaction2 hands to its pipeline, by source. `known_broken` need no second look."""
+
+    pipeline: Pipeline
+    infos: Mapping[str, Mapping[str, Any]]
+    sample_type: SampleType | None = None
+    known_broken: Mapping[str, BrokenSampleError] = field(default_factory=dict)
+
+    def prepare(self, sample_count: int) -> None:
+        pass
+
+    def check(self, record: Record) -> None:
+        with working_on(record.source):
+            self._render(record)
+
+    def probe(self, record: Record) -> SampleType:
+        with working_on(record.source):
+            rendered = self._render(record)
+        return SampleType(rendered.dtype, tuple(rendered.shape), record.source)
+
+    def stream(self, record: Record, write: Write) -> Facts:
+        with working_on(record.source):
+            rendered = self._render(record)
+            for chunk in rendered.chunks:
+                write((chunk.data if isinstance(chunk, np.ndarray) else memoryview(chunk)).cast("B"))
+        return {"frame_indices": rendered.frame_indices}
+
+    def _render(self, record: Record) -> Rendered:
+        if record.source in self.known_broken:
+            raise self.known_broken[record.source]
+        if (info := self.infos.get(record.source)) is None:
+            raise BrokenSampleError("missing", "missing")
+        if "frame_dir" in info:
+            folder = FrameFolder.of(info)
+            folder.require_all_frames()
+            rendered = self.pipeline.renderer.render(info)
+            folder.require_whole(rendered.frame_indices)
+        else:
+            require_unchanged(path := video_file(info), record)
+            require_intact_video(path)
+            rendered = self.pipeline.renderer.render(info)
+        if (usual := self.sample_type) and (rendered.dtype, tuple(rendered.shape)) != usual[:2]:
+            gives, should = tensor_type(rendered.dtype, rendered.shape), tensor_type(*usual[:2])
+            raise BrokenSampleError("shape", f"gives {gives}, and {usual.source} gave {should}")
+        return rendered
+
+
+def video_file(info: Mapping[str, Any]) -> Path:
+    return Path(info["filename"])
+
+
+def video_versions() -> dict[str, str]:
+    """The libraries whose version could change a set's bytes."""
+    versions = {"opencv": str(import_cv2(_PURPOSE).__version__)}
+    for package in ("decord", "av", "mmaction2"):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

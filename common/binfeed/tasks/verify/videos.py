@@ -1,0 +1,110 @@
+"""Videos as a target: a folder, a list, or an mmaction2 config's dataset."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from binfeed.batches.format import Record
+from binfeed.datasets.dataset import Dataset
+from binfeed.datasets.order import natural_key
+from binfeed.datasets.tree import IMAGE_SUFFIXES, _Walk
+from binfeed.datasets.video.config import VIDEOS, VideoConfig, video_config
+from binfeed.datasets.video.entries import VIDEO_SUFFIXES
+from binfeed.datasets.video.listing import list_videos
+from binfeed.execution.processes import Processes
+from binfeed.extras import require_extra
+from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
+
+if TYPE_CHECKING:
+    from mmengine import Config
+
+_GLANCE_FILES = 2000
+_GLANCE_FOLDERS = 2000
+
+
+def holds_videos(root: Path) -> bool:
+    """Whether videos outnumber images among the first files, as either may have a few of the other."""
+    videos = images = 0
+    for visited, (_, folders, files) in enumerate(os.walk(root, followlinks=True)):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        names = [name.lower() for name in files if not name.startswith(".")]
+        videos += sum(name.endswith(VIDEO_SUFFIXES) for name in names)
+        images += sum(name.endswith(IMAGE_SUFFIXES) for name in names)
+        if videos + images >= _GLANCE_FILES or visited >= _GLANCE_FOLDERS:
+            break
+    return videos > 0 and videos >= images
+
+
+def video_folder_target(root: Path, labels: Path | None, time_limit_s: float | None) -> Target:
+    """A list is read as preprocess-video reads --ann-file. Without one, there are no labels."""
+    if labels:
+        listed = list_videos(_config_of_list(root, labels))
+        return _target(listed.dataset, listed.infos, time_limit_s)
+    walk = _VideoWalk(root)
+    records = sorted(walk.images, key=lambda record: natural_key(record.source))
+    return _target(
+        Dataset(root, records, (), dict(sorted(walk.ignored.items())), walk.demo), {}, time_limit_s
+    )
+
+
+def video_config_target(config: "Config", phase: str, time_limit_s: float | None) -> Target:
+    """The test set also goes through the pipeline, whose decoder may fail where PyAV does not."""
+    settings = video_config(config, phase=phase)
+    listed = list_videos(settings)
+    return _target(listed.dataset, listed.infos, time_limit_s, settings if phase == "test" else None)
+
+
+def _target(
+    dataset: Dataset,
+    infos: Mapping[str, Mapping[str, Any]],
+    time_limit_s: float | None,
+    to_run: VideoConfig | None = None,
+) -> Target:
+    require_extra("openmmlab", "Checking videos")
+    from binfeed.recipes.video.checker import VideoChecker
+    from binfeed.recipes.video.producer import Pipeline
+
+    checker = VideoChecker(dataset.root, infos, to_run and Pipeline(to_run, None))
+    return Target(dataset, checker, "video", EXCLUDE_THEM, chunk_records=1, run=Processes(time_limit_s))
+
+
+def _config_of_list(root: Path, labels: Path) -> VideoConfig:
+    dataset = {
+        "type": VIDEOS,
+        "ann_file": str(labels),
+        "prefix": str(root),
+        "modality": "RGB",
+        "start_index": 0,
+        "delimiter": " ",
+        "multi_class": False,
+        "num_classes": None,
+        "indices": None,
+    }
+    return VideoConfig(
+        name=labels.stem,
+        generation="1.x",
+        dataset=dataset,
+        pipeline=[],
+        preprocessor=None,
+        average_clips=None,
+        num_classes=None,
+    )
+
+
+class _VideoWalk(_Walk):
+    """The walk of image folders, with its care for links and hidden files, taking videos instead."""
+
+    def _add(self, entry: os.DirEntry[str], prefix: str, ancestors: frozenset[tuple[int, int]]) -> None:
+        name = entry.name.lower()
+        if name.startswith(".") or not name.endswith(VIDEO_SUFFIXES + IMAGE_SUFFIXES) or os.path.isdir(entry):
+            super()._add(entry, prefix, ancestors)
+        elif name.endswith(IMAGE_SUFFIXES):
+            self.ignored["image"] += 1
+        else:
+            record = Record(prefix + entry.name, None, 0, 0)
+            with suppress(OSError):  # still a sample, so that reading it reports it as broken
+                status = entry.stat()
+                record = record._replace(size=status.st_size, mtime_ns=status.st_mtime_ns)
+            self.images.append(record)

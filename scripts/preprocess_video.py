@@ -1,0 +1,80 @@
+"""Turn an mmaction2 config's test set into a batch set."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.command import say
+from binfeed.cli.options import BATCH_SIZE, write_options
+from binfeed.cli.summary import next_step, set_summary, video_path_summary
+from binfeed.cli.video_options import time_limit_option
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command(cls=ConfigCommand, help=__doc__)
+@click.option(
+    "--config", required=True, help="A 0.x or 1.x config: a file, or the name of one that mmaction2 ships."
+)
+@click.option(
+    "--bts",
+    "--batch-size",
+    "batch_size",
+    type=BATCH_SIZE,
+    required=True,
+    metavar="N",
+    help="Videos in each file, whatever the config says.",
+)
+@click.option(
+    "-o",
+    "--out",
+    "--output_path",
+    "out",
+    type=_PATH,
+    default="./pre_base_clip1_bs16/",
+    help="The set's folder.",
+)
+@click.option(
+    "--ann-file",
+    type=_PATH,
+    metavar="FILE",
+    show_default="the config's",
+    help="The list of videos and labels.",
+)
+@click.option(
+    "--data-root",
+    type=_PATH,
+    metavar="FOLDER",
+    show_default="the config's",
+    help="Where the list's names begin.",
+)
+@cfg_options
+@click.option(
+    "--naming",
+    type=click.Choice(["labels", "index"]),
+    default="labels",
+    help="Name the files like bin0-1_3_7.bin, or like test_0.bin.",
+)
+@click.option(
+    "--tuned/--plain",
+    default=None,
+    show_default="tuned where it covers the pipeline",
+    help="binfeed's fast path, or mmaction2's own transforms. The bytes are the same.",
+)
+@time_limit_option
+@write_options
+def main(config: str, out: Path, **choices: Any) -> None:
+    from binfeed.tasks.preprocess_video import preprocess_video
+
+    result = preprocess_video(config, out, **choices)
+    say(set_summary(result))
+    say(video_path_summary(result))
+    say(next_step(result.written.batch_set))
+
+
+main.context_settings["default_map"] = {"tail": "short"}
+
+if __name__ == "__main__":
+    main()
