@@ -35,7 +35,7 @@ _CLIPS = {
     "odd.avi": {"size": (51, 37)},
     "short.mp4": {"frames": 3},
     "single.avi": {"frames": 1},
-    "rotated.mp4": {"rotation": 90},
+    "rotated.mp4": {"rotation": 90, "size": (70, 38)},
     "edit-list.mp4": {"cut": 5},
     "ten-bit.mp4": {"pixels": "yuv420p10le"},
 }
@@ -292,6 +292,13 @@ def test_unreadable_input_is_a_broken_sample(tmp_path, source):
     with pytest.raises(BrokenSampleError) as unreadable:
         renderer.render(info)
     assert (missing.value.kind, unreadable.value.kind) == ("missing", "unreadable")
+
+
+def test_a_video_that_decord_garbles_is_refused_as_by_mmaction2(tmp_path):
+    info = video_info(write_video(tmp_path / "narrow.mp4", size=(64, 48), rotation=90))
+    for renderer in (tuned_renderer(config_of()), ReferenceRenderer(config_of())):
+        with pytest.raises(BrokenSampleError, match=r"(?i)decord.* fails"):
+            renderer.render(info)
 
 
 def test_memory_holds_the_distinct_frames_and_not_the_tensor(sources):

@@ -59,6 +59,8 @@ class Decord(Decoder):
                 frame = self._reader[index]
             except StopIteration:
                 raise BrokenSampleError("unreadable", f"decord finds no frame {index}") from None
+            if frame.shape[2] != 3:  # It takes the padding of some narrow frames for more channels.
+                raise BrokenSampleError("unreadable", f"decord fails on frames {frame.shape[1]} pixels wide")
             yield places[index], [frame.asnumpy()]
 
 
