@@ -7,23 +7,23 @@ import click
 
 from binfeed.cli.backend_options import backend_options
 from binfeed.cli.bench_options import check_time_budget, parse_batch_sizes
-from binfeed.cli.command import Command, say
+from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.command import say
 from binfeed.cli.options import label_options
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(cls=ConfigCommand, help=__doc__)
 @click.argument("source", metavar="SET", type=_PATH)
 @click.option(
     "--model",
     show_default="the set's own, else resnet50.a1_in1k",
-    help="An ONNX file, a TensorRT engine or a timm name.",
+    help="An ONNX file, a TensorRT engine, a timm name or an OpenMMLab config.",
 )
-@click.option(
-    "--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model, in place of the hub's."
-)
-@click.option("--untrained", is_flag=True, help="Time the timm model with random weights. Gives no accuracy.")
+@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model or the config.")
+@click.option("--untrained", is_flag=True, help="Time the model with random weights. Gives no accuracy.")
+@cfg_options
 @backend_options
 @click.option(
     "--batch-size",

@@ -1,14 +1,19 @@
-"""Export a timm model to a checked ONNX file."""
+"""Export a timm, mmpretrain or mmaction2 model to a checked ONNX file."""
 
 from pathlib import Path
 
 import click
 
-from binfeed.cli.command import Command, say
+from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.command import say
 from binfeed.text import byte_size, shell_word, tensor_type
 
 
-@click.command(cls=Command, help=f"{__doc__} NAME is timm's, such as resnet50.a1_in1k or volo_d1_224.")
+@click.command(
+    cls=ConfigCommand,
+    help=f"{__doc__} NAME is timm's, such as resnet50.a1_in1k, or an OpenMMLab config: a path, or the name "
+    "of one that is shipped.",
+)
 @click.argument("name")
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="The .onnx file to write.")
 @click.option(
@@ -17,17 +22,21 @@ from binfeed.text import byte_size, shell_word, tensor_type
     help="A PyTorch or safetensors file of weights, in place of the hub's.",
 )
 @click.option("--untrained", is_flag=True, help="Seeded random weights: good for speed, not for accuracy.")
-def main(name: str, out: Path, checkpoint: Path | None, untrained: bool) -> None:
+@cfg_options
+def main(
+    name: str, out: Path, checkpoint: Path | None, untrained: bool, cfg_options: tuple[str, ...]
+) -> None:
     from binfeed.tasks.export_model import export_model
 
-    result = export_model(name, out, checkpoint=checkpoint, untrained=untrained)
+    result = export_model(name, out, checkpoint=checkpoint, untrained=untrained, cfg_options=cfg_options)
     check = result.check
     weights = "UNTRAINED" if untrained else f"weights from {checkpoint or 'the hub'}"
+    sizes = "two batch sizes" if len(check.batch_sizes) > 1 else "batch size 1"
     say(
-        f"{result.model.name} ({weights}) -> {out} ({byte_size(result.file_bytes)})\n"
+        f"{result.model.short_name} ({weights}) -> {out} ({byte_size(result.file_bytes)})\n"
         f"{check.input} -> {tensor_type('float32', ('N', *check.output_shape))}, within "
-        f"{check.difference:.1e} of PyTorch's largest output at two batch sizes\n"
-        f"Next: binfeed bench IMAGES --model {shell_word(out)}"
+        f"{check.difference:.1e} of PyTorch's largest output at {sizes}\n"
+        f"Next: binfeed bench {'SET' if result.model.config else 'IMAGES'} --model {shell_word(out)}"
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from binfeed.backends import export
-from binfeed.backends.export import check_export, export_timm_model, trace
+from binfeed.backends.export import check_export, export_module, trace
 from binfeed.backends.models import find_model
 from binfeed.backends.onnx_runtime import import_onnxruntime
 from binfeed.errors import BinfeedError
@@ -85,7 +85,7 @@ def test_a_failed_check_leaves_the_old_file_and_nothing_else(monkeypatch, tmp_pa
     monkeypatch.setattr(export, "trace", lambda *_: wrong)
     Path("m.onnx").write_text("older")
     with pytest.raises(BinfeedError, match="was not kept"):
-        export_timm_model(model, Path("m.onnx"))
+        export_module(model, Path("m.onnx"))
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"m.onnx": "older"}
 
 

@@ -12,7 +12,7 @@ import torch
 
 from binfeed.backends.choose import open_backend
 from binfeed.backends.models import WeightsUnavailableError, find_model
-from binfeed.backends.timm_module import build_module
+from binfeed.backends.modules import build_module
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.recipes.catalog import BUILT_IN
 

@@ -24,6 +24,7 @@ class BackendOptions:
 
     With no `output_name`, `last_output` takes the last output rather than the first float one.
     A `precision` of None leaves the model as it is.
+    With `row_per_view`, the output may have several rows for each sample, as a video model's has.
     """
 
     batch_sizes: Sequence[int] = ()
@@ -35,6 +36,7 @@ class BackendOptions:
     tf32: bool = True
     cuda_adapter: CudaAdapter = "cuda-bindings"
     cuda_graph: bool = True
+    row_per_view: bool = False
 
     def flags(self) -> dict[str, list[str]]:
         """Each option that is not at its default, with the words that give it on a command line."""
@@ -173,6 +175,11 @@ def choose_output(model: object, outputs: Mapping[str, np.dtype[Any] | None], op
     if len(names) > 1:
         note(f"{model} has {len(names)} outputs ({some_names(names)}). Using {chosen}.")
     return chosen
+
+
+def has_rows_for(output_shape: Sequence[int], samples: int, options: BackendOptions) -> bool:
+    rows = output_shape[0] if output_shape else 0
+    return rows == samples or (options.row_per_view and rows > 0 and rows % samples == 0)
 
 
 def not_a_row_each(dtype: object, shape: Iterable[object], rows: int) -> BinfeedError:

@@ -3,7 +3,8 @@
 import argparse
 import pickle
 import re
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,34 @@ import torch
 
 from binfeed.errors import BinfeedError
 from binfeed.progress import note
+from binfeed.text import counted, some_names
 
 _WEIGHTS_KEYS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")  # timm's order
 _WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")  # left by DataParallel and torch.compile
 _SAFETENSORS_HEADER_AT = 8
+# What mmengine's record of a training run is made of. getattr is how it stores a buffer's min and max.
+_BOOKKEEPING = (
+    "mmengine.logging.history_buffer.HistoryBuffer",
+    "mmengine.logging.message_hub.MessageHub",
+    "mmengine.config.config.ConfigDict",
+    "builtins.getattr",
+    "numpy.ndarray",
+    "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray._reconstruct",
+)
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+class _Discarded:
+    """Is unpickled in place of each of those, so that none of their code runs."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def read_checkpoint(path: Path) -> OrderedDict[str, Any]:
     """The state dict, from among whatever else a training run saved."""
     content = _load(path)
     if isinstance(content, Mapping):
@@ -36,7 +58,26 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} holds no state dict, by itself or under {', '.join(_WEIGHTS_KEYS)}. "
             "Save one with torch.save(model.state_dict(), FILE)."
         )
-    return {_WRAPPER_PREFIXES.sub("", key): value for key, value in content.items()}
+    weights = OrderedDict((_WRAPPER_PREFIXES.sub("", key), value) for key, value in content.items())
+    # The layers' versions, by which some of them decide whether to convert what they are given.
+    if isinstance(versions := getattr(content, "_metadata", None), Mapping):
+        vars(weights)["_metadata"] = {_WRAPPER_PREFIXES.sub("", str(key)): v for key, v in versions.items()}
+    return weights
+
+
+def misshapen_weights(module: Any, weights: Mapping[str, Any]) -> tuple[list[str], str | None]:
+    """The keys whose shape is not the module's, and that in words."""
+    shapes = {key: value.shape for key, value in module.state_dict().items()}
+    keys = [key for key, value in weights.items() if shapes.get(key, value.shape) != value.shape]
+    if not keys:
+        return [], None
+    first = f"{keys[0]} is {list(weights[keys[0]].shape)}, not {list(shapes[keys[0]])}"
+    return keys, f"{first} ({counted(len(keys), 'tensor')} of another shape)"
+
+
+def unmatched_weights(missing: Sequence[str], unexpected: Sequence[str]) -> str:
+    faults = {"the file lacks": missing, "the model has no place for": unexpected}
+    return "; ".join(f"{fault} {some_names(keys)}" for fault, keys in faults.items() if keys)
 
 
 def _load(path: Path) -> object:
@@ -65,5 +106,15 @@ def _load(path: Path) -> object:
 def _plain_data_types() -> list[object]:
     """Training runs save their arguments, and scores as NumPy scalars, beside the weights."""
     scalar = np.float64(0).__reduce__()[0]
-    dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
-    return [argparse.Namespace, np.dtype, *dtypes, scalar, (scalar, "numpy.core.multiarray.scalar")]
+    dtypes = [
+        type(np.dtype(name)) for name in ("float16", "float32", "float64", "int32", "int64", "uint8", "bool")
+    ]
+    discarded = [(_Discarded, name) for name in _BOOKKEEPING]
+    return [
+        argparse.Namespace,
+        np.dtype,
+        *dtypes,
+        scalar,
+        (scalar, "numpy.core.multiarray.scalar"),
+        *discarded,
+    ]

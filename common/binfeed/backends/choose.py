@@ -93,7 +93,7 @@ def _objection(backend: BackendName, model: Model, options: BackendOptions) -> s
         )
     if backend == "torch" and model.onnx_file:
         return (
-            f"The torch backend runs timm models, and {model.name} is an ONNX file. "
+            f"The torch backend runs timm models and configs, and {model.name} is an ONNX file. "
             "Pass --backend onnxruntime, or the timm model's name."
         )
     refused = [flag for flag in _ONLY_TENSORRT if flag in flags]
@@ -162,12 +162,14 @@ def _in_precision(model: Model, path: Path, options: BackendOptions) -> Path:
 
 
 def _cached_export(model: Model) -> Path:
-    key = cache_key(model.name, model.sha256, _EXPORT_REVISION)
-    stem = re.sub(r"[^\w.-]", "_", model.name)
+    key = cache_key(
+        model.name, model.sha256, _EXPORT_REVISION, *([model.config.digest] if model.config else [])
+    )
+    stem = re.sub(r"[^\w.-]", "_", model.short_name)
     path = cache_folder("models") / f"{stem}-{key[:16]}.onnx"
     with suppress(BinfeedError):  # missing or damaged
         return read_onnx_file(path).path
-    from binfeed.backends.export import export_timm_model
+    from binfeed.backends.export import export_module
 
-    export_timm_model(model, path)
+    export_module(model, path)
     return path

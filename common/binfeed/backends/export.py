@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Mapping
 from contextlib import closing, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -10,15 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from binfeed.backends import onnx_file
 from binfeed.backends.base import TensorSpec
 from binfeed.backends.devices import Device
 from binfeed.backends.fold import fold_as_conv_transpose
 from binfeed.backends.models import Model
+from binfeed.backends.modules import build_module
 from binfeed.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
 from binfeed.backends.quiet import first_line, no_library_logs
-from binfeed.backends.timm_module import build_module
 from binfeed.errors import BinfeedError
 from binfeed.files import replacing
 from binfeed.progress import note, warn
@@ -29,6 +31,7 @@ CHECKED_BATCH_SIZES = (1, 3)  # neither is the traced one
 TOLERANCE = 1e-3  # of the largest output
 
 _TRACED_BATCH_SIZE = 2  # a batch of 1 would be frozen into the graph
+_LARGE_SAMPLE_VALUES = 8_000_000  # three such videos can need more memory than a laptop has
 _LARGEST_WEIGHTS = 2_100_000_000  # a protobuf ends at 2 GiB
 _USE_TORCH = "To bench it all the same, pass --backend torch."
 
@@ -40,23 +43,25 @@ class ExportCheck:
     input: TensorSpec
     output_shape: tuple[int, ...]
     difference: float
+    batch_sizes: tuple[int, ...]
 
 
-def export_timm_model(model: Model, path: Path) -> ExportCheck:
+def export_module(model: Model, path: Path) -> ExportCheck:
     """`path` appears only once the file has passed its check."""
-    assert model.recipe is not None, "every timm model has one"
+    name, recipe = model.short_name, model.recipe or model.config_recipe
+    assert recipe is not None, "only files go without one"
     metadata = {
-        onnx_file.MODEL_KEY: model.name,
-        onnx_file.RECIPE_KEY: json.dumps(model.recipe.to_json()),
+        onnx_file.MODEL_KEY: name,
+        onnx_file.RECIPE_KEY: json.dumps(recipe.to_json()),
         onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
         onnx_file.WEIGHTS_KEY: model.sha256,
     }
     with replacing(path) as draft:
         draft.touch()  # a folder that can't be written to fails now, not after the export
         module = build_module(model)
-        note(f"Exporting {model.name} to ONNX.")
-        draft.write_bytes(trace(model.name, module, model.recipe.sample_shape, metadata))
-        return check_export(model.name, module, draft, model.recipe.sample_shape)
+        note(f"Exporting {name} to ONNX.")
+        draft.write_bytes(trace(name, module, model.sample_shape, metadata))
+        return check_export(name, module, draft, model.sample_shape)
 
 
 def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mapping[str, str]) -> bytes:
@@ -90,19 +95,28 @@ def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mappi
     return bytes(program.model_proto.SerializeToString())
 
 
+def _torch_outputs(name: str, module: Any, batch: NDArray[np.float32]) -> Any:
+    try:
+        with torch.inference_mode(), no_library_logs():
+            return module(torch.from_numpy(batch)).numpy()
+    except RuntimeError as error:
+        raise BinfeedError(f"{name} fails in PyTorch itself: {first_line(error)}.") from error
+
+
 def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ...]) -> ExportCheck:
     """Reopen the file in ONNX Runtime, and hold it against the module on seeded noise."""
     random = np.random.default_rng(0)
     worst = 0.0
+    batch_sizes = CHECKED_BATCH_SIZES if math.prod(sample_shape) < _LARGE_SAMPLE_VALUES else (1, 1)
+    answers = []
     with closing(OnnxRuntimeBackend(path, Device())) as backend:
         if backend.input.shape[0] is not None:
             raise BinfeedError(f"The export of {name} is fixed to {backend.input}. {_USE_TORCH}")
-        for batch_size in CHECKED_BATCH_SIZES:
+        for batch_size in batch_sizes:
             batch = random.standard_normal((batch_size, *sample_shape), dtype=np.float32)
             # Pooling makes plain noise look alike, so each sample gets colours of its own.
             batch += random.standard_normal((batch_size, sample_shape[0]) + (1,) * (batch.ndim - 2))
-            with torch.inference_mode():
-                expected = module(torch.from_numpy(batch)).numpy()
+            expected = _torch_outputs(name, module, batch)
             if not np.isfinite(expected).all():
                 raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
             actual = backend.run(batch)
@@ -116,6 +130,7 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
                     f"so it was not kept. {_USE_TORCH}"
                 )
             worst = max(worst, difference)
-        if np.ptp(expected, axis=0).max() <= TOLERANCE * peak:
+            answers.extend(expected)
+        if np.ptp(answers, axis=0).max() <= TOLERANCE * peak:
             warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
-        return ExportCheck(backend.input, expected.shape[1:], worst)
+        return ExportCheck(backend.input, expected.shape[1:], worst, tuple(sorted(set(batch_sizes))))

@@ -1,9 +1,9 @@
-"""A model by name: an ONNX file, a TensorRT engine, or a timm model with its weights."""
+"""A model by name: an ONNX file, a TensorRT engine, or a timm model or OpenMMLab config with its weights."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -11,11 +11,14 @@ from pathlib import Path
 
 from binfeed.backends.hub import WeightsUnavailableError, fetch_weights
 from binfeed.backends.onnx_file import read_onnx_file
+from binfeed.backends.openmmlab_config import ModelConfig, read_model_config
 from binfeed.backends.trt.engine_facts import EngineFacts, read_engine_facts
 from binfeed.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.extras import require_extra
 from binfeed.files import cache_folder, write_json
+from binfeed.openmmlab import is_config
 from binfeed.recipes.catalog import BUILT_IN, TIMM_PREFIX, timm_recipe
+from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.recipes.image import ImageRecipe
 
 __all__ = ["Model", "WeightsUnavailableError", "cache_key", "find_model", "is_engine", "names_a_file"]
@@ -30,11 +33,12 @@ _USUAL_HUB_FILES = ["model.safetensors", "pytorch_model.bin"]
 
 @dataclass(frozen=True)
 class Model:
-    """`name` is the path of an ONNX file or an engine, or timm's full name.
+    """`name` is the path of an ONNX file or an engine, timm's full name, or a config as it was given.
 
     `sha256` is that of the ONNX file with its external data, of the engine, or of the weights file. For
     untrained weights it is a hash of what decides them. A timm model has at most one of `checkpoint` and
-    `hub_file`. Only an engine that binfeed built has `engine_facts`.
+    `hub_file`. Only an engine that binfeed built has `engine_facts`. A model from an OpenMMLab config has
+    `config_recipe` in place of `recipe`, and `config` too until it is exported.
     """
 
     name: str
@@ -46,11 +50,25 @@ class Model:
     hub_file: Path | None = None
     engine_file: Path | None = None
     engine_facts: EngineFacts | None = None
+    config: ModelConfig | None = None
+    config_recipe: ConfigRecipe | None = None
 
     @property
     def file(self) -> Path | None:
-        """None for a timm model."""
+        """None for a timm model or a config."""
         return self.onnx_file or self.engine_file
+
+    @property
+    def short_name(self) -> str:
+        """Without any folder."""
+        return self.file.name if self.file else self.config.recipe.name if self.config else self.name
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """Only of a model that is not a file."""
+        source = self.config or self.recipe
+        assert source is not None
+        return source.sample_shape
 
 
 def names_a_file(name: str) -> bool:
@@ -58,26 +76,32 @@ def names_a_file(name: str) -> bool:
     return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in _MODEL_SUFFIXES
 
 
-def find_model(name: str, *, checkpoint: Path | None = None, untrained: bool = False) -> Model:
+def find_model(
+    name: str, *, checkpoint: Path | None = None, untrained: bool = False, cfg_options: Sequence[str] = ()
+) -> Model:
     """Downloads hub weights that are not yet cached, and exports nothing."""
     if checkpoint is not None and untrained:
         raise UsageError("--checkpoint gives weights and --untrained does without. Pass only one of them.")
+    if is_config(name):
+        return _config_model(name, checkpoint, untrained, cfg_options)
+    if cfg_options:
+        raise UsageError(f"--cfg-options changes an OpenMMLab config, and {name} is not one.")
     if names_a_file(name):
         if checkpoint is not None or untrained:
             raise UsageError(
-                f"--checkpoint and --untrained go with a timm model's name, and {name} is a file."
+                f"--checkpoint and --untrained go with a timm model's name or a config, and {name} is a file."
             )
         if is_engine(Path(name)):
             return _engine_model(name)
         file = read_onnx_file(Path(name))
         sha256 = _sha256([file.path, *file.external_data])
-        return Model(name, file.recipe, file.untrained, sha256, onnx_file=file.path)
+        return Model(
+            name, file.recipe, file.untrained, sha256, onnx_file=file.path, config_recipe=file.config_recipe
+        )
 
     name = name.removeprefix(TIMM_PREFIX)
     require_extra("timm", f"The timm model {name}")
-    if checkpoint is not None and not checkpoint.is_file():
-        cause = "is not a file" if checkpoint.exists() else "does not exist"
-        raise BinfeedError(f"The checkpoint {checkpoint} {cause}. Give a PyTorch or safetensors file.")
+    _require_checkpoint(checkpoint)
     recipe, hub_id, hub_files = _timm_entry(name)
     name = recipe.model or name
     if untrained:
@@ -88,6 +112,26 @@ def find_model(name: str, *, checkpoint: Path | None = None, untrained: bool = F
         raise WeightsUnavailableError(name, "timm has none on the Hugging Face Hub")
     hub_file = fetch_weights(name, hub_id, hub_files)
     return Model(name, recipe, False, _sha256([hub_file]), hub_file=hub_file)
+
+
+def _config_model(name: str, checkpoint: Path | None, untrained: bool, cfg_options: Sequence[str]) -> Model:
+    if checkpoint is None and not untrained:
+        raise UsageError(
+            f"{name} is a config, which has no weights. Pass --checkpoint FILE, or --untrained to time it."
+        )
+    require_extra("timm", "A model from a config")
+    _require_checkpoint(checkpoint)
+    config = read_model_config(name, cfg_options)
+    sha256 = _sha256([checkpoint]) if checkpoint else cache_key(config.digest, "untrained")
+    return Model(
+        name, None, untrained, sha256, checkpoint=checkpoint, config=config, config_recipe=config.recipe
+    )
+
+
+def _require_checkpoint(checkpoint: Path | None) -> None:
+    if checkpoint is not None and not checkpoint.is_file():
+        cause = "is not a file" if checkpoint.exists() else "does not exist"
+        raise BinfeedError(f"The checkpoint {checkpoint} {cause}. Give a PyTorch or safetensors file.")
 
 
 def is_engine(path: Path) -> bool:

@@ -8,12 +8,16 @@ import hashlib
 import json
 import mmap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 from binfeed.errors import BinfeedError, describe_os_error
+from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.recipes.image import ImageRecipe
+
+Recipe = TypeVar("Recipe")
 
 MODEL_KEY = "binfeed.model"
 RECIPE_KEY = "binfeed.recipe"
@@ -73,10 +77,17 @@ class OnnxFile:
 
     @property
     def recipe(self) -> ImageRecipe | None:
+        return self._recipe(ImageRecipe.from_json)
+
+    @property
+    def config_recipe(self) -> ConfigRecipe | None:
+        return self._recipe(ConfigRecipe.from_json)
+
+    def _recipe(self, from_json: Callable[[Mapping[str, Any]], Recipe | None]) -> Recipe | None:
         if RECIPE_KEY not in self.metadata:
             return None
         try:
-            return ImageRecipe.from_json(json.loads(self.metadata[RECIPE_KEY]))
+            return from_json(json.loads(self.metadata[RECIPE_KEY]))
         except (ValueError, AttributeError, BinfeedError) as error:
             raise BinfeedError(f"The recipe in {self.path} is damaged. Export the model again.") from error
 
@@ -106,7 +117,7 @@ def _not_onnx(path: Path, start: bytes) -> str:
         return f"{path} is only a Git LFS pointer. Fetch the model with: git lfs pull"
     return (
         f"{path} is not an ONNX file (it begins {start[:8]!r}). "
-        "For PyTorch weights, name the timm model and pass the file as --checkpoint."
+        "For PyTorch weights, name the timm model or the config, and pass the file as --checkpoint."
     )
 
 

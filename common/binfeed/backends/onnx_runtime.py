@@ -13,6 +13,7 @@ from binfeed.backends.base import (
     BackendOptions,
     TensorSpec,
     choose_output,
+    has_rows_for,
     not_a_row_each,
     require_one_input,
     run_failure,
@@ -57,6 +58,7 @@ class OnnxRuntimeBackend:
             precision += " (TF32 allowed)"
         versions = {"onnxruntime": import_onnxruntime().__version__}
         self.info = BackendInfo("onnxruntime", str(device), device_name, precision, versions)
+        self._options = options
         self._checked: tuple[object, ...] = ()
 
     def run(self, batch: NDArray[Any]) -> NDArray[Any]:
@@ -67,7 +69,7 @@ class OnnxRuntimeBackend:
             output: NDArray[Any] = self._session.run(self._outputs, {self.input.name: batch})[0]
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise run_failure(self.info, batch, error) from error
-        if output.shape[:1] != batch.shape[:1]:
+        if not has_rows_for(output.shape, len(batch), self._options):
             raise not_a_row_each(output.dtype, output.shape, len(batch))
         return output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
 

@@ -1,18 +1,18 @@
-"""The `torch` backend: a timm model in eager mode."""
+"""The `torch` backend: a timm or OpenMMLab model in eager mode."""
 
 import warnings
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from numpy.typing import NDArray
 
 from binfeed.backends.base import BackendInfo, TensorSpec, run_failure
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.models import Model
+from binfeed.backends.modules import build_module
 from binfeed.backends.quiet import first_line, no_library_logs
-from binfeed.backends.timm_module import build_module
 from binfeed.errors import BinfeedError
 from binfeed.execution import usable_cores
 
@@ -21,17 +21,17 @@ _TF32_SWITCHES = (torch.backends.cudnn, torch.backends.cuda.matmul)
 
 class TorchBackend:
     def __init__(self, model: Model, device: Device, *, tf32: bool = True) -> None:
-        assert model.recipe is not None, "every timm model has one"
         device_name = device.hardware_name()
         precision = "float32"
-        versions = {"torch": str(torch.__version__), "timm": timm.__version__}
+        library = "timm" if model.config is None else model.config.distribution
+        versions = {"torch": str(torch.__version__), library: version(library)}
         if device.gpu is not None:
             _require_cuda(device)
             versions["cuda"] = str(torch.version.cuda)
             if tf32 and any(switch.allow_tf32 for switch in _TF32_SWITCHES):
                 precision += " (TF32 allowed)"
         self.info = BackendInfo("torch", str(device), device_name, precision, versions)
-        self.input = TensorSpec("input", np.dtype(np.float32), (None, *model.recipe.sample_shape))
+        self.input = TensorSpec("input", np.dtype(np.float32), (None, *model.sample_shape))
         self._device = torch.device(str(device))
         module = build_module(model)
         try:
@@ -45,7 +45,7 @@ class TorchBackend:
             switch.allow_tf32 = False
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(usable_cores())
-        # Batches may be mapped read-only, and no timm model writes to its input.
+        # Batches may be mapped read-only, and no model writes to its input.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
     def run(self, batch: NDArray[Any]) -> NDArray[Any]:

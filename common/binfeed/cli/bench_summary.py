@@ -17,7 +17,7 @@ def run_summary(run: Run, folder: Path) -> str:
         f"Backend:  {report.runtime_title(run)}",
         f"Set:      {report.set_title(run)}",
         "",
-        *_aligned([report.HEADINGS, *map(report.table_row, run.results)]),
+        *_aligned(report.results_table(run)),
         "",
         *([*_aligned(gpu_table), "", *GPU_LEGEND] if gpu_table else []),
         *report.table_legend(run),

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, get_args
 
 import click
+from click.core import ParameterSource
 
 from binfeed.cli.options import option_group
 from binfeed.progress import note
@@ -13,6 +14,7 @@ from binfeed.recipes.catalog import BY_NAME, find_recipe
 from binfeed.recipes.image import ChannelOrder, CropMode, Dtype, Exif, Filter, ImageRecipe, Layout
 
 _DEFAULT_RECIPE = "resnet50"
+_ALSO_DECIDED_BY_A_CONFIG = {"recipe", "labels", "class_map", "label_offset", "tuned"}
 
 
 def _numbers(kind: type, count: int, example: str) -> Callable[[str], tuple[Any, ...]]:
@@ -34,8 +36,29 @@ def _choice(choices: Any) -> click.Choice[str]:
     return click.Choice(get_args(choices), case_sensitive=False)
 
 
+def _refuse_what_a_config_decides() -> None:
+    context = click.get_current_context()
+    decided = {field.name for field in fields(ImageRecipe)} | _ALSO_DECIDED_BY_A_CONFIG
+    for option in context.command.params:
+        if (
+            option.name in decided
+            and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE
+        ):
+            raise click.UsageError(
+                f"{'/'.join([*option.opts, *option.secondary_opts])} does not go with --config, which "
+                "decides the labels and every step. Change the config with --cfg-options."
+            )
+
+
 def _gather_recipe(values: dict[str, Any]) -> None:
     given = {field.name: values.pop(field.name, None) for field in fields(ImageRecipe)}
+    if values.get("config") is not None:
+        _refuse_what_a_config_decides()
+        return
+    if values.get("cfg_options"):
+        raise click.UsageError("--cfg-options changes an mmpretrain config. Give one as --config.")
+    if "config" in values and values["source"] is None:
+        raise click.UsageError("Give SRC, a folder of images, or an mmpretrain config as --config.")
     changes = {name: value for name, value in given.items() if value is not None}
     if values.get("file_format") == "ck" and changes.get("layout") == "nchw":
         raise click.UsageError("CK's files are always height x width x channels. Leave --layout out.")
@@ -83,4 +106,4 @@ recipe_options = option_group(
     click.option("--exif", type=_choice(Exif), help="Whether to turn pictures upright. timm does not."),
     gather=_gather_recipe,
 )
-"""Gives `recipe`, an ImageRecipe."""
+"""Gives `recipe`, an ImageRecipe, unless the script has a --config and it is given."""

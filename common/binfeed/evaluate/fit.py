@@ -13,10 +13,12 @@ from binfeed.backends.base import Backend, PipelinedBackend, TensorSpec
 from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
+from binfeed.evaluate.config_fit import PIXEL_TOLERANCE, Recipe, pipeline_note, pixel_differences
+from binfeed.evaluate.views import Feed, feed_for
+from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.recipes.image import ImageRecipe
 from binfeed.text import byte_size, tensor_type
 
-_PIXEL_TOLERANCE = 0.05  # grey levels: forgives rounded constants, and no real difference
 _BATCHES_IN_MEMORY = 4
 _GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "exif")
 
@@ -32,10 +34,13 @@ class Fit:
 def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mismatch: bool) -> Fit:
     """Raise BinfeedError if the set does not fit the model, whose input is `takes`."""
     require_tensor(batch_set.path, batch_set, model, takes)
-    made, expected = ImageRecipe.from_json(batch_set.recipe), model.recipe
+    made = ImageRecipe.from_json(batch_set.recipe) or ConfigRecipe.from_json(batch_set.recipe)
+    expected = model.recipe or model.config_recipe
     if made is None or expected is None:
         lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
         return Fit(notes=[f"{lacking} recipe, so normalisation and channel order cannot be checked."])
+    if isinstance(made, ConfigRecipe) or isinstance(expected, ConfigRecipe):
+        return _config_fit(batch_set, model, made, expected, allow_mismatch)
     mismatches = []
     if made.channel_order != expected.channel_order:
         mismatches.append(_both("channel order", made.channel_order.upper(), expected.channel_order.upper()))
@@ -50,6 +55,20 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
     ]
     notes = [f"The set was made with {', '.join(differences)}, which may move the accuracy a little."]
     return Fit(mismatches, notes if differences else [])
+
+
+def _config_fit(batch_set: BatchSet, model: Model, made: Recipe, expected: Recipe, allowed: bool) -> Fit:
+    # uint8 is plain pixels, for a model that normalises them itself.
+    differences = [
+        each
+        for each in pixel_differences(made, expected)
+        if each.what != "normalisation" or batch_set.dtype != np.uint8
+    ]
+    mismatches = [_both(*difference) for difference in differences]
+    if mismatches and not allowed:
+        raise _misfit(batch_set.path, model, mismatches, f"{_remake(model)}, or pass --allow-mismatch.")
+    note = pipeline_note(made, expected)
+    return Fit(mismatches, [note] if note else [])
 
 
 def choose_batch_sizes(
@@ -74,7 +93,7 @@ def choose_batch_sizes(
     return list(dict.fromkeys(asked)) or [fixed or default]
 
 
-def require_memory(batch_set: BatchSet, batch_size: int) -> None:
+def require_memory(batch_set: Feed, batch_size: int) -> None:
     needed = batch_size * math.prod(batch_set.sample_shape) * batch_set.dtype.itemsize
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed * _BATCHES_IN_MEMORY > memory:
@@ -86,13 +105,16 @@ def require_memory(batch_set: BatchSet, batch_size: int) -> None:
 
 def require_tensor(path: Path, made: BatchSet | ImageRecipe, model: Model, takes: TensorSpec) -> None:
     """Shape and type alone, of the set at `path` or of the recipe that would make it."""
-    held, wanted = made.sample_shape, takes.shape[1:]
+    held = (feed_for(made, takes.shape) if isinstance(made, BatchSet) else made).sample_shape
+    wanted = takes.shape[1:]
     shape_fits = len(held) == len(wanted) and all(w in (None, h) for h, w in zip(held, wanted, strict=True))
     faults = [name for name, fits in (("shape", shape_fits), ("type", takes.dtype == made.dtype)) if not fits]
     if faults:
-        has = tensor_type(made.dtype, ("N", *held))
+        has = tensor_type(made.dtype, ("N", *made.sample_shape))
         expects = tensor_type(takes.dtype, ("N", *(side or "any" for side in wanted)))
         way_out = "Run preprocess-images with the --size, --layout and --dtype that the model takes."
+        if model.config_recipe or (isinstance(made, BatchSet) and ConfigRecipe.from_json(made.recipe)):
+            way_out = "Make the set and the model from the same config, with the same --cfg-options."
         raise _misfit(path, model, [_both(" and ".join(faults), has, expects)], way_out)
 
 
@@ -102,7 +124,7 @@ def _same_normalisation(made: ImageRecipe, expected: ImageRecipe) -> bool:
         return True
     grey_level = 1 / (expected.scale * np.array(expected.std))
     return bool(
-        (abs(_black_and_white(made) - _black_and_white(expected)) <= _PIXEL_TOLERANCE * grey_level).all()
+        (abs(_black_and_white(made) - _black_and_white(expected)) <= PIXEL_TOLERANCE * grey_level).all()
     )
 
 
@@ -117,6 +139,8 @@ def _normalisation(recipe: ImageRecipe) -> str:
 
 
 def _remake(model: Model) -> str:
+    if model.config_recipe:
+        return f"Preprocess again with the model's config, {model.config_recipe.name}"
     known = model.recipe.model if model.recipe else None
     return f"Preprocess again with {f'--recipe timm:{known}' if known else 'what the model expects'}"
 

@@ -8,21 +8,29 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from numpy.typing import NDArray
 
 from binfeed.backends.base import Backend, run_each
-from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.scoring import score_vectors
+from binfeed.evaluate.views import Averaging, Feed, SingleViews, average_views, regroup, view_scores
 from binfeed.files import writing
 from binfeed.progress import progress
 from binfeed.text import byte_size, tensor_type
 
 Item = TypeVar("Item")
+
+
+class _Answer(NamedTuple):
+    """The output for a batch of `rows`, of which those after `real_rows` are padding."""
+
+    output: NDArray[Any]
+    rows: int
+    real_rows: int
 
 
 def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
@@ -51,25 +59,31 @@ def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
 
 
 def save_scores(
-    backend: Backend, batch_set: BatchSet, batch_size: int, path: Path, like: NDArray[Any]
+    backend: Backend,
+    feed: Feed,
+    batch_size: int,
+    path: Path,
+    like: NDArray[Any],
+    averaging: Averaging | None = None,
 ) -> NDArray[Any]:
     """Write each real sample's scores to the .npy file `path`, and return them memory-mapped.
 
-    `like` is one sample's scores, whose type and width all must share.
+    `like` is one sample's scores, whose type and width all must share. A video set needs `averaging`.
     """
-    _require_space(path, batch_set.sample_count * like.nbytes)
-    shape = (batch_set.sample_count, like.size)
+    samples = feed.sample_count // feed.views if isinstance(feed, SingleViews) else feed.sample_count
+    _require_space(path, samples * like.nbytes)
+    shape = (samples, like.size)
     header = {"descr": dtype_to_descr(like.dtype), "fortran_order": False, "shape": shape}
     with writing(path):
         file = path.open("wb", buffering=0)
         write_array_header_1_0(file, header)
     with (
         file,
-        closing(read_ahead(batch_set.read(batch_size))) as batches,
-        closing(_real_scores(backend, (batch.data for batch in batches), like)) as scored,
-        progress(f"Batch size {batch_size}", batch_set.sample_count, "samples") as advance,
+        closing(read_ahead(feed.read(batch_size))) as batches,
+        closing(_answers(backend, (batch.data for batch in batches))) as answers,
+        progress(f"Batch size {batch_size}", samples, "samples") as advance,
     ):
-        for scores in scored:
+        for scores in _real_scores(answers, feed, like, averaging):
             with writing(path):
                 unwritten = memoryview(scores.tobytes())
                 while unwritten:
@@ -81,9 +95,7 @@ def save_scores(
     return saved
 
 
-def _real_scores(
-    backend: Backend, batches: Iterator[NDArray[Any]], like: NDArray[Any]
-) -> Generator[NDArray[Any], None, None]:
+def _answers(backend: Backend, batches: Iterator[NDArray[Any]]) -> Generator[_Answer, None, None]:
     waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
 
     def padded(data: NDArray[Any]) -> NDArray[Any]:
@@ -96,11 +108,26 @@ def _real_scores(
 
     with closing(run_each(backend, map(padded, batches))) as outputs:
         for output in outputs:
-            yield _scores_of(output, *waiting.popleft(), like)
+            yield _Answer(output, *waiting.popleft())
 
 
-def _scores_of(output: NDArray[Any], rows: int, real_rows: int, like: NDArray[Any]) -> NDArray[Any]:
-    scores = score_vectors(output, rows)
+def _real_scores(
+    answers: Iterator[_Answer], feed: Feed, like: NDArray[Any], averaging: Averaging | None
+) -> Iterator[NDArray[Any]]:
+    if averaging and isinstance(feed, SingleViews):
+        views = (_scores_of(answer, like.astype(answer.output.dtype), None) for answer in answers)
+        return (average_views(video[None], 1, averaging.method) for video in regroup(views, feed.views))
+    return (_scores_of(answer, like, averaging) for answer in answers)
+
+
+def _scores_of(answer: _Answer, like: NDArray[Any], averaging: Averaging | None) -> NDArray[Any]:
+    output, rows, real_rows = answer
+    if averaging is None:
+        scores = score_vectors(output, rows)
+    elif (views := view_scores(output, rows)) is None or views.shape[1] != averaging.views:
+        scores = None
+    else:
+        scores = average_views(views[:real_rows], real_rows, averaging.method)
     if scores is None or scores.shape[1] != like.size or scores.dtype != like.dtype:
         raise BinfeedError(
             f"The model answered a batch of {rows:,} with {tensor_type(output.dtype, output.shape)}, not "

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.backends.base import Backend, PipelinedBackend
+from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.full_pass import save_scores
@@ -15,16 +16,28 @@ from binfeed.evaluate.gpu_report import gpu_bounds
 from binfeed.evaluate.run import Result
 from binfeed.evaluate.run_writer import RunDraft
 from binfeed.evaluate.scoring import (
-    Accuracy,
     accuracy,
     class_doubt,
     label_offset,
+    mean_class_accuracy,
     non_finite_fault,
     score_vectors,
 )
 from binfeed.evaluate.timing import UNSTABLE_SHARE, measure_speed, timing_inputs
+from binfeed.evaluate.views import (
+    Averaging,
+    Feed,
+    SingleViews,
+    are_probabilities,
+    average_views,
+    is_video_set,
+    view_scores,
+)
 from binfeed.progress import note, warn
+from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.text import tensor_type
+
+_FRAME_SET_AXES = 4  # frames, channels, height, width
 
 
 @dataclass
@@ -48,32 +61,43 @@ class Scoring:
     """How a model's outputs meet a set's labels.
 
     `like` is one sample's scores, if the model gives scores. `columns` is each sample's true column; where it
-    is None, `no_accuracy_reason` says why.
+    is None, `no_accuracy_reason` says why. `averaging` is for a model that scores each view of a video.
     """
 
     like: NDArray[Any] | None
     columns: NDArray[np.int64] | None = None
     label_offset: int = 0
     no_accuracy_reason: str | None = None
+    averaging: Averaging | None = None
 
 
 def plan_scoring(
-    backend: Backend, batch_set: BatchSet, remarks: Remarks, *, untrained: bool, largest_batch: int = 2
+    backend: Backend,
+    batch_set: BatchSet,
+    feed: Feed,
+    model: Model,
+    remarks: Remarks,
+    *,
+    largest_batch: int = 2,
 ) -> Scoring:
     """Decide from one call, so that a model which cannot be scored is known before the long pass."""
     # Two rows tell a batch axis from others, but an engine may take only one.
     rows = backend.input.shape[0] or (min(2, largest_batch) if isinstance(backend, PipelinedBackend) else 2)
-    output = backend.run(timing_inputs(batch_set, rows)[0])
+    output = backend.run(timing_inputs(feed, rows)[0])
     scores = score_vectors(output, rows)
+    averaging = None
+    if (views := _first_video_s_views(output, rows, batch_set, feed)) is not None:
+        averaging = _plan_averaging(views, batch_set, model, remarks)
+        scores = average_views(views[None], 1, averaging.method)
     if scores is None:
         answer = f"{tensor_type(output.dtype, output.shape)} for a batch of {rows:,}"
         reason = f"the model's output ({answer}) is not one vector of scores a sample"
         remarks.warn(f"Only speed is measured, because {reason}.")
         return Scoring(None, no_accuracy_reason=reason)
     like = scores[0]
-    if untrained or batch_set.labels is None:
-        reason = "the model is untrained" if untrained else "the set has no labels"
-        return Scoring(like, no_accuracy_reason=reason)
+    if model.untrained or batch_set.labels is None:
+        reason = "the model is untrained" if model.untrained else "the set has no labels"
+        return Scoring(like, no_accuracy_reason=reason, averaging=averaging)
     offset = label_offset(like.size, batch_set.labels, len(batch_set.class_names))
     if offset:
         remarks.note(
@@ -81,13 +105,47 @@ def plan_scoring(
         )
     if doubt := class_doubt(batch_set.class_names, like.size - offset):
         remarks.warn(doubt)
-    return Scoring(like, batch_set.labels + offset, offset)
+    return Scoring(like, batch_set.labels + offset, offset, averaging=averaging)
+
+
+def _first_video_s_views(
+    output: NDArray[Any], rows: int, batch_set: BatchSet, feed: Feed
+) -> NDArray[Any] | None:
+    """[views, classes], where the model's output is scores that are yet to be averaged."""
+    if isinstance(feed, SingleViews):
+        scores = score_vectors(output, rows)
+        return None if scores is None else np.resize(scores, (feed.views, scores.shape[1]))
+    views = view_scores(output, rows) if is_video_set(batch_set) else None
+    # A clip is a whole number of the sample's views. Any other count is boxes or a map.
+    if views is None or batch_set.sample_shape[0] % views.shape[1] or output.shape == (rows, views.shape[2]):
+        return None
+    return np.asarray(views[0])
+
+
+def _plan_averaging(views: NDArray[Any], batch_set: BatchSet, model: Model, remarks: Remarks) -> Averaging:
+    """The model's config decides, else the set's."""
+    recipes = (model.config_recipe, ConfigRecipe.from_json(batch_set.recipe))
+    method = next((recipe.average_clips for recipe in recipes if recipe and recipe.average_clips), None)
+    if len(views) == 1 or method is None:
+        return Averaging(len(views), method)
+    softmax = method == "prob" and not are_probabilities(views)
+    what = "softmax" if softmax else "probabilities" if method == "prob" else "scores"
+    remarks.note(
+        f"A video's scores are the mean of the {what} of its {len(views):,} views (average_clips={method})."
+    )
+    if softmax and len(batch_set.sample_shape) == _FRAME_SET_AXES and len(views) == batch_set.sample_shape[0]:
+        remarks.warn(
+            "The model scores single frames. mmaction2's TSN averages those before its softmax, so for its "
+            "figures make the set with --cfg-options model.cls_head.average_clips=score."
+        )
+    return Averaging(len(views), method)
 
 
 @dataclass(frozen=True, eq=False)
 class Bench:
     backend: Backend
     batch_set: BatchSet
+    feed: Feed
     scoring: Scoring
     draft: RunDraft
     remarks: Remarks
@@ -106,25 +164,29 @@ class Bench:
         return results
 
     def _measure(self, batch_size: int, time_budget_s: float) -> Result:
-        scored = self._accuracy(batch_size)
-        speed = measure_speed(self.backend, timing_inputs(self.batch_set, batch_size), time_budget_s)
+        scores, columns = self._scores(batch_size), self.scoring.columns
+        top1 = top5 = by_class = None
+        if scores is not None and columns is not None:
+            (top1, top5), by_class = accuracy(scores, columns), mean_class_accuracy(scores, columns)
+        speed = measure_speed(self.backend, timing_inputs(self.feed, batch_size), time_budget_s)
+        rows_a_sample = self.feed.sample_count // self.batch_set.sample_count
         return Result(
             batch_size=batch_size,
             samples=self.batch_set.sample_count,
-            top1=scored.top1 if scored else None,
-            top5=scored.top5 if scored else None,
-            throughput=speed.throughput,
+            top1=top1,
+            top5=top5,
+            mean_class_accuracy=by_class,
+            throughput=speed.throughput / rows_a_sample,
             latency_ms=speed.latency_ms,
             gpu=speed.gpu,
         )
 
-    def _accuracy(self, batch_size: int) -> Accuracy | None:
+    def _scores(self, batch_size: int) -> NDArray[Any] | None:
         like, columns = self.scoring.like, self.scoring.columns
         if like is None:
             return None
-        scores = save_scores(
-            self.backend, self.batch_set, batch_size, self.draft.outputs_path(batch_size), like
-        )
+        path = self.draft.outputs_path(batch_size)
+        scores = save_scores(self.backend, self.feed, batch_size, path, like, self.scoring.averaging)
         if fault := non_finite_fault(scores, self.batch_set.sources):
             message = f"At batch size {batch_size} the model gave {fault}."
             if columns is not None:
@@ -133,4 +195,4 @@ class Bench:
                     "and look for an overflow if the model runs in float16."
                 )
             self.remarks.warn(message)
-        return None if columns is None else accuracy(scores, columns)
+        return scores

@@ -7,10 +7,10 @@ from binfeed.evaluate.gpu_report import GPU_HEADINGS, GPU_LEGEND, gpu_medians
 from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_reader import FIGURE
 from binfeed.evaluate.timing import calls_needed
+from binfeed.recipes.config_recipe import VIDEO
 from binfeed.text import counted, markdown_text, printable
 
-HEADINGS = ("batch", "top-1", "top-5", "samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
-
+_SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
 _ABSENT = "-"
 _UNSTABLE = "~"
 
@@ -37,13 +37,20 @@ def figure_text(value: float | None) -> str:
     return f"{value:,.{decimals}f}"
 
 
-def table_row(result: Result) -> list[str]:
-    """The cells under HEADINGS."""
+def results_table(run: Run) -> list[Sequence[str]]:
+    """The headings, and a row for each batch size."""
+    by_class = run.batch_set.recipe.get("kind") == VIDEO
+    headings = ["batch", "top-1", "top-5", *["mean class"] * by_class, *_SPEED_HEADINGS]
+    return [headings, *(_table_row(result, by_class) for result in run.results)]
+
+
+def _table_row(result: Result, by_class: bool) -> list[str]:
+    shares = [result.top1, result.top5, *[result.mean_class_accuracy] * by_class]
     latency = result.latency_ms
     percentiles = (latency.p50, latency.p90, latency.p99) if latency else (None, None, None)
     return [
         str(result.batch_size),
-        *(_ABSENT if share is None else f"{share:.2%}" for share in (result.top1, result.top5)),
+        *(_ABSENT if share is None else f"{share:.2%}" for share in shares),
         (_UNSTABLE if latency and latency.unstable else "") + figure_text(result.throughput),
         *map(figure_text, percentiles),
         f"{latency.calls:,}" if latency else _ABSENT,
@@ -87,7 +94,8 @@ def markdown_report(run: Run) -> Iterator[str]:
     yield f"Ran with {markdown_text(runtime_title(run))}, over {markdown_text(set_title(run))}.\n"
     for caveat in caveats(run):
         yield f"**{markdown_text(caveat)}**\n"
-    yield from _table(HEADINGS, "--:", [table_row(result) for result in run.results])
+    headings, *rows = results_table(run)
+    yield from _table(headings, "--:", rows)
     if legend := table_legend(run):
         yield markdown_text(" ".join(legend)) + "\n"
     if table := gpu_table(run):

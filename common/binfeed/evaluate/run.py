@@ -65,6 +65,7 @@ class Result:
     throughput: float | None
     latency_ms: Latency | None
     gpu: GpuTimes | None = None
+    mean_class_accuracy: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Top-1 and top-5 accuracy, and the checks that decide whether outputs can be scored."""
+"""Top-1, top-5 and mean class accuracy, and the checks that decide whether outputs can be scored."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -75,6 +75,19 @@ def accuracy(scores: NDArray[Any], columns: NDArray[np.int64]) -> Accuracy:
     """Of finite `scores` [samples, width], given each sample's true column. Ties go to the lower index."""
     ranks = np.concatenate([_ranks(scores[rows], columns[rows, None]) for rows in _chunks(scores)])
     return Accuracy(float(np.mean(ranks < 1)), float(np.mean(ranks < 5)))
+
+
+def mean_class_accuracy(scores: NDArray[Any], columns: NDArray[np.int64]) -> float:
+    """The mean of each class's own top-1.
+
+    As in mmaction2, a class that is predicted and has no samples counts as 0, and one that is neither
+    predicted nor labelled does not count.
+    """
+    predicted = np.concatenate([scores[rows].argmax(axis=1) for rows in _chunks(scores)])
+    width = scores.shape[1]
+    hits = np.bincount(columns[predicted == columns], minlength=width)
+    shares = hits / np.maximum(np.bincount(columns, minlength=width), 1)
+    return float(shares[np.union1d(predicted, columns)].mean())
 
 
 def _ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64]:

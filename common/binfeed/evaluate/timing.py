@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.backends.base import Backend, PipelinedBackend, Trace
-from binfeed.batches.reader import BatchSet
 from binfeed.evaluate.run import GpuTimes, Latency, Spread
+from binfeed.evaluate.views import Feed
 
 UNSTABLE_SHARE = 0.10
 
@@ -56,7 +56,7 @@ def calls_needed(percentile: int) -> int:
     return math.ceil(math.log(_RISK) / math.log(percentile / 100))
 
 
-def timing_inputs(batch_set: BatchSet, batch_size: int) -> list[NDArray[Any]]:
+def timing_inputs(batch_set: Feed, batch_size: int) -> list[NDArray[Any]]:
     """A few full batches of real samples. A set smaller than one batch is repeated to fill it."""
     shape = (batch_size, *batch_set.sample_shape)
     fitting = _INPUT_BYTES // (math.prod(shape) * batch_set.dtype.itemsize)

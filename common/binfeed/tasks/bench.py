@@ -13,11 +13,13 @@ import numpy as np
 from binfeed.backends.base import BackendInfo, TensorSpec
 from binfeed.backends.choose import open_backend
 from binfeed.backends.models import Model
+from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.batches.reader import BatchSet
 from binfeed.evaluate.fit import check_fit, choose_batch_sizes, require_memory, require_tensor
 from binfeed.evaluate.measure import Bench, Remarks, plan_scoring
 from binfeed.evaluate.run import ModelFacts, Run, SetFacts
 from binfeed.evaluate.run_writer import drafting_run
+from binfeed.evaluate.views import Feed, SingleViews, feed_for, is_video_set
 from binfeed.tasks.bench_inputs import (
     FOLDER_BATCH_SIZE,
     BenchOptions,
@@ -47,13 +49,16 @@ def bench(source: Path, options: BenchOptions) -> Benched:
     if batch_set is None:
         folder_recipe(source, model)
         require_outside(source, options.work_dir, "--work-dir")
-    elif model.file is None and model.recipe:  # a timm model's input is known without exporting it
-        takes = TensorSpec("input", np.dtype(model.recipe.dtype), (None, *model.recipe.sample_shape))
+    elif model.file is None:  # its input is known without exporting it
+        takes = TensorSpec("input", np.dtype(np.float32), (None, *model.sample_shape))
         check_fit(batch_set, model, takes, allow_mismatch=options.allow_mismatch)
     folder = run_folder(source, model, options)
-    sample_shape = (folder_recipe(source, model) if batch_set is None else batch_set).sample_shape
-    default_size = FOLDER_BATCH_SIZE if batch_set is None else batch_set.batch_size
-    planned = replace(options.backend_options, batch_sizes=options.batch_sizes or (default_size,))
+    sample_shape, default_size = _batches_for(_stated_input(model), source, batch_set, model)
+    planned = replace(
+        options.backend_options,
+        batch_sizes=options.batch_sizes or (default_size,),
+        row_per_view=batch_set is not None and is_video_set(batch_set),
+    )
     with ExitStack() as stack:
         draft = stack.enter_context(drafting_run(folder))
         backend = stack.enter_context(
@@ -68,18 +73,18 @@ def bench(source: Path, options: BenchOptions) -> Benched:
         require_tensor(
             source, folder_recipe(source, model) if batch_set is None else batch_set, model, backend.input
         )
+        sample_shape, default_size = _batches_for(backend.input.shape, source, batch_set, model)
         batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend, sample_shape)
         if batch_set is None:
             recipe = folder_recipe(source, model)
             batch_set = preprocess_folder(source, recipe, options.work_dir, options.labelling)
         fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
-        require_memory(batch_set, max(batch_sizes))
-        for line in (*fit.notes, *_skipped_note(batch_set)):
+        feed = feed_for(batch_set, backend.input.shape)
+        require_memory(feed, max(batch_sizes))
+        for line in (*fit.notes, *_views_note(feed), *_skipped_note(batch_set)):
             remarks.note(line)
-        scoring = plan_scoring(
-            backend, batch_set, remarks, untrained=model.untrained, largest_batch=max(batch_sizes)
-        )
-        results = Bench(backend, batch_set, scoring, draft, remarks).measure(
+        scoring = plan_scoring(backend, batch_set, feed, model, remarks, largest_batch=max(batch_sizes))
+        results = Bench(backend, batch_set, feed, scoring, draft, remarks).measure(
             batch_sizes, options.time_budget_s
         )
         info = backend.info
@@ -104,6 +109,32 @@ def bench(source: Path, options: BenchOptions) -> Benched:
     return Benched(run, folder)
 
 
+def _stated_input(model: Model) -> tuple[int | None, ...]:
+    """As far as it is known before a backend opens the model."""
+    if model.onnx_file:
+        return next(iter(read_onnx_file(model.onnx_file).inputs.values()), ())
+    return () if model.file else (None, *model.sample_shape)
+
+
+def _batches_for(
+    input_shape: tuple[int | None, ...], source: Path, batch_set: BatchSet | None, model: Model
+) -> tuple[tuple[int, ...], int]:
+    """The shape of a row of the model's batches, and their default size."""
+    if batch_set is None:
+        return folder_recipe(source, model).sample_shape, FOLDER_BATCH_SIZE
+    feed = feed_for(batch_set, input_shape)
+    return feed.sample_shape, feed.batch_size
+
+
+def _views_note(feed: Feed) -> list[str]:
+    if not isinstance(feed, SingleViews):
+        return []
+    return [
+        f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
+        "and samples/s counts videos."
+    ]
+
+
 def _skipped_note(batch_set: BatchSet) -> list[str]:
     skipped = list(batch_set.skipped)
     count = counted(len(skipped), "sample")
@@ -126,6 +157,8 @@ def _command(
 ) -> str:
     """The command that repeats the run, with every choice that was left to bench spelt out."""
     words = ["binfeed", "bench", str(source), "--model", model.name, *options.labelling.flags()]
+    if options.cfg_options:
+        words += ["--cfg-options", *options.cfg_options]
     if options.checkpoint:
         words += ["--checkpoint", str(options.checkpoint)]
     if model.untrained and model.file is None:

@@ -15,6 +15,7 @@ from binfeed.errors import BinfeedError, UsageError
 from binfeed.evaluate.measure import Remarks
 from binfeed.progress import note
 from binfeed.recipes.catalog import TIMM_PREFIX
+from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.recipes.image import ImageRecipe
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
@@ -37,6 +38,7 @@ class BenchOptions:
     work_dir: Path
     labelling: Labelling = BY_FOLDERS
     backend_options: BackendOptions = DEFAULT_OPTIONS
+    cfg_options: tuple[str, ...] = ()
 
 
 def open_set(source: Path) -> BatchSet | None:
@@ -59,7 +61,19 @@ def require_own_labels(batch_set: BatchSet | None, labelling: Labelling) -> None
 def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> Model:
     """The model asked for; else the set's own or the default, which alone may go without its weights."""
     if options.model is not None:
-        return find_model(options.model, checkpoint=options.checkpoint, untrained=options.untrained)
+        return find_model(
+            options.model,
+            checkpoint=options.checkpoint,
+            untrained=options.untrained,
+            cfg_options=options.cfg_options,
+        )
+    if batch_set is not None and (config := ConfigRecipe.from_json(batch_set.recipe)):
+        raise UsageError(
+            f"{batch_set.path} was made from the config {config.name}, which has no weights. Pass "
+            "--model with an ONNX file or an engine, or with that config and --checkpoint FILE."
+        )
+    if options.cfg_options:
+        raise UsageError("--cfg-options changes an OpenMMLab config. Give one as --model.")
     recipe = None if batch_set is None else ImageRecipe.from_json(batch_set.recipe)
     name = (recipe and recipe.model) or DEFAULT_MODEL
     try:
@@ -70,6 +84,12 @@ def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Rem
 
 
 def folder_recipe(source: Path, model: Model) -> ImageRecipe:
+    if model.config_recipe:
+        command = "preprocess-video" if model.config_recipe.is_video else "preprocess-images"
+        raise BinfeedError(
+            f"{source} is not a batch set, and {model.name} needs one made from its config, "
+            f"{model.config_recipe.name}. Run {command} --config, then bench the set that it writes."
+        )
     if model.recipe is None:
         raise BinfeedError(
             f"{source} is not a batch set, and {model.name} stores no recipe to make one with. "
@@ -104,7 +124,7 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
     """-o, or a name made of what was asked for, so that runs to be compared lie side by side."""
     name = _name(
         source.resolve().name,
-        model.file.name if model.file else model.name,
+        model.short_name,
         options.checkpoint.stem if options.checkpoint else None,
         "untrained" if model.untrained else None,
         None if options.backend == "auto" else options.backend,

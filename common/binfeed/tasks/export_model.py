@@ -1,6 +1,7 @@
-"""A timm model to a checked ONNX file."""
+"""A timm model or an OpenMMLab config to a checked ONNX file."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from binfeed.backends.models import Model, find_model, names_a_file
 from binfeed.backends.onnx_file import MODEL_KEY, read_onnx_file
 from binfeed.errors import BinfeedError, UsageError
+from binfeed.openmmlab import is_config
 
 if TYPE_CHECKING:
     from binfeed.backends.export import ExportCheck
@@ -21,18 +23,20 @@ class Exported:
     file_bytes: int
 
 
-def export_model(name: str, out: Path, *, checkpoint: Path | None, untrained: bool) -> Exported:
-    if names_a_file(name):
+def export_model(
+    name: str, out: Path, *, checkpoint: Path | None, untrained: bool, cfg_options: Sequence[str] = ()
+) -> Exported:
+    if names_a_file(name) and not is_config(name):
         raise UsageError(
-            f"{name} is a path. Name a timm model, such as resnet50, and pass weights as --checkpoint."
+            f"{name} is a path. Name a timm model or a config, and pass weights as --checkpoint."
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
     _refuse_foreign_file(out)
-    model = find_model(name, checkpoint=checkpoint, untrained=untrained)
-    from binfeed.backends.export import export_timm_model  # imports torch, so after the quick refusals
+    model = find_model(name, checkpoint=checkpoint, untrained=untrained, cfg_options=cfg_options)
+    from binfeed.backends.export import export_module  # imports torch, so after the quick refusals
 
-    check = export_timm_model(model, out)
+    check = export_module(model, out)
     return Exported(model, check, out.stat().st_size)
 
 

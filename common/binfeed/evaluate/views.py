@@ -1,0 +1,113 @@
+"""From the scores of a video's views to the video's own, as mmaction2 averages them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import Batch, BatchSet
+from binfeed.errors import BinfeedError
+from binfeed.evaluate.scoring import score_vectors
+from binfeed.recipes.config_recipe import VIDEO
+from binfeed.text import counted, tensor_type
+
+_SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
+
+
+class Averaging(NamedTuple):
+    """A model gives `views` rows of scores a video, and `method` is as for `average_views`."""
+
+    views: int
+    method: str | None
+
+
+def view_scores(output: NDArray[Any], videos: int) -> NDArray[Any] | None:
+    """[videos, views, classes], from that, [videos x views, classes] or [videos, classes]. Else None."""
+    if not output.ndim or len(output) % videos:
+        return None
+    rows = output
+    if len(output) == videos and output.ndim >= 3 and output.shape[2] > 1:
+        rows = output.reshape(videos * output.shape[1], *output.shape[2:])
+    scores = score_vectors(rows, len(rows))
+    return None if scores is None else scores.reshape(videos, -1, scores.shape[1])
+
+
+def are_probabilities(scores: NDArray[Any]) -> bool:
+    """Whether the model has applied a softmax itself."""
+    sums = scores.sum(axis=-1, dtype=np.float64)
+    return bool((scores >= 0).all() and (abs(sums - 1) <= _SUM_TOLERANCE).all())
+
+
+def average_views(output: NDArray[Any], videos: int, method: str | None) -> NDArray[Any]:
+    """[videos, classes], from any shape that `view_scores` takes.
+
+    `method` is the config's average_clips: "prob" is the mean of the views' softmax, and "score" the mean of
+    their scores. An output of [videos, classes] is averaged already, and is returned as it is.
+    """
+    scores = view_scores(output, videos)
+    if scores is None:
+        raise BinfeedError(
+            f"{tensor_type(output.dtype, output.shape)} is not class scores for {counted(videos, 'video')}. "
+            "Give [videos x views, classes], [videos, views, classes] or [videos, classes]."
+        )
+    if output.shape == (videos, scores.shape[2]):
+        return output
+    if method is None and scores.shape[1] > 1:
+        raise BinfeedError(
+            f"The model gives {scores.shape[1]:,} rows of scores a video, and the config does not say how to "
+            "average them. Make the set or the model with --cfg-options model.cls_head.average_clips=prob, "
+            "or =score (model.test_cfg.average_clips in a 0.x config)."
+        )
+    wide = scores.astype(np.float64)
+    wide[~np.isfinite(wide)] = np.nan  # a softmax would hide minus infinity
+    if method == "prob" and not are_probabilities(wide):
+        wide = np.exp(wide - wide.max(axis=2, keepdims=True))
+        wide /= wide.sum(axis=2, keepdims=True)
+    return np.asarray(wide.mean(axis=1), np.float32)
+
+
+def regroup(chunks: Iterable[NDArray[Any]], size: int) -> Iterator[NDArray[Any]]:
+    """The same rows, `size` at a time. The last group may be short."""
+    held: list[NDArray[Any]] = []
+    room = size
+    for chunk in chunks:
+        while len(chunk):
+            held.append(chunk[:room])
+            chunk, room = chunk[room:], room - len(held[-1])
+            if not room:
+                yield held[0] if len(held) == 1 else np.concatenate(held)
+                held, room = [], size
+    if held:
+        yield np.concatenate(held)
+
+
+class SingleViews:
+    """A video set as a model sees it whose input is a batch of single views."""
+
+    def __init__(self, batch_set: BatchSet) -> None:
+        self._batch_set = batch_set
+        self.views = batch_set.sample_shape[0]
+        self.sample_shape = batch_set.sample_shape[1:]
+        self.sample_count = batch_set.sample_count * self.views
+        self.batch_size = batch_set.batch_size * self.views
+        self.dtype = batch_set.dtype
+
+    def read(self, batch_size: int) -> Iterator[Batch]:
+        videos = self._batch_set.read(max(1, batch_size // self.views))
+        views = (batch.data.reshape(-1, *self.sample_shape) for batch in videos)
+        return (Batch(data, None, ()) for data in regroup(views, batch_size))
+
+
+Feed = BatchSet | SingleViews
+"""What a model's batches are drawn from."""
+
+
+def is_video_set(batch_set: BatchSet) -> bool:
+    return batch_set.recipe.get("kind") == VIDEO
+
+
+def feed_for(batch_set: BatchSet, input_shape: tuple[int | None, ...]) -> Feed:
+    """The set's single views, if the model's input has no axis for them."""
+    single = is_video_set(batch_set) and len(input_shape) == len(batch_set.sample_shape)
+    return SingleViews(batch_set) if single else batch_set
