@@ -124,7 +124,7 @@ class MmpretrainPipeline:
     def render(self, pixels: NDArray[Any], path: str) -> NDArray[np.float32]:
         size = pixels.shape[:2]
         pixels = pixels.astype(np.float32) if self._loader and self._loader.to_float32 else pixels
-        results = {"img": pixels, "img_path": path, "img_shape": size, "ori_shape": size}
+        results: dict[str, Any] = {"img": pixels, "img_path": path, "img_shape": size, "ori_shape": size}
         try:
             for step in self._steps:
                 results = step(results)
