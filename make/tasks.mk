@@ -16,11 +16,14 @@ needs_data := $(if $(real_data),needs-core,sample-data)
 
 # Looked up late, so that `make preprocess-volo bench` finds the set that it has just written.
 manifest := .binfeed/manifest.json
-volo_bs = $(if $(value BATCHES)$(value MODEL)$(config)$(value DATA)$(labels),,$(shell ls -t $(out)/volo-bs*/$(manifest) \
-	2>/dev/null | sed -n 's|.*/volo-bs\([0-9][0-9]*\)/$(manifest)$$|\1|p' | head -n 1))
+newest_bs = $(shell ls -t $(out)/$(call file_name,$(1))-bs*/$(manifest) 2>/dev/null | \
+	sed -n 's|.*-bs\([0-9][0-9]*\)/$(manifest)$$|\1|p' | head -n 1)
+volo_bs = $(if $(value BATCHES)$(value MODEL)$(config)$(value DATA)$(labels),,$(call newest_bs,volo))
+config_bs = $(if $(config),$(call newest_bs,$(config_name)))
+config_set = $(if $(config_bs),$(out)/$(call file_name,$(config_name)-bs$(config_bs)))
 volo_set = $(if $(volo_bs),$(out)/volo-bs$(volo_bs))
 volo_outdated = $(and $(volo_set),$(real_data),$(call succeeds,grep -qs '"demo": true' $(volo_set)/$(manifest)))
-bench_set = $(if $(value BATCHES),$(call path,BATCHES),$(volo_set))
+bench_set = $(if $(value BATCHES),$(call path,BATCHES),$(or $(config_set),$(volo_set)))
 
 # These take a model: an ONNX file, an engine, or else a timm name.
 is_onnx = $(filter %.onnx %.ONNX,$(lastword $(1)))

@@ -8,7 +8,7 @@ import click
 from binfeed.cli.cfg_options import ConfigCommand, cfg_options
 from binfeed.cli.command import say
 from binfeed.cli.options import BATCH_SIZE, write_options
-from binfeed.cli.summary import next_step, set_summary, video_path_summary
+from binfeed.cli.summary import set_summary, video_summary
 from binfeed.cli.video_options import time_limit_option
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -70,8 +70,7 @@ def main(config: str, out: Path, **choices: Any) -> None:
 
     result = preprocess_video(config, out, **choices)
     say(set_summary(result))
-    say(video_path_summary(result))
-    say(next_step(result.written.batch_set))
+    say(video_summary(result, config, choices["cfg_options"]))
 
 
 main.context_settings["default_map"] = {"tail": "short"}

@@ -1,5 +1,6 @@
 """Make's installer, with real pip and a checkout whose dependencies are tiny local wheels."""
 
+import ctypes.util
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ import pytest
 PROJECT = f"""[project]
 version = "{version("binfeed")}"
 dependencies = ["tiny_core"]
-optional-dependencies = {{ more = ["tiny_more"], gui = ["opencv_gui"] }}
+optional-dependencies = {{ more = ["tiny_more"], gui = ["opencv_gui"], tensorrt = ["tiny_more"] }}
 """
 
 
@@ -79,3 +80,12 @@ def test_the_pinned_headless_opencv_replaces_any_other_and_stays(install):
         assert install(extra)[0] == 0
         [file] = Path("my env").glob("lib/*/site-packages/cv2/version.py")
         assert file.read_text() == "headless = 4"
+
+
+@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has NVIDIA's driver")
+def test_tensorrt_is_not_downloaded_without_a_driver(install):
+    write_wheel("tiny_core", 1)
+    write_wheel("tiny_more", 1)
+    code, said, installed = install("tensorrt")
+    assert (code, len(said.splitlines()), installed) == (1, 1, [])
+    assert "needs NVIDIA's driver" in said

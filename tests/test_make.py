@@ -91,6 +91,12 @@ def test_a_file_named_like_a_target_does_not_silence_it():
         ("verify-dataset DATA=d", "core"),
         ("verify-dataset BATCHES=b", "core"),
         ("verify-dataset CONFIG=c.py", "openmmlab"),
+        ("preprocess-video", "openmmlab"),
+        ("preprocess-video CONFIG=c.py", "openmmlab"),
+        ("preprocess-images CONFIG=c.py", "openmmlab"),
+        ("export-model CONFIG=c.py", "timm openmmlab"),
+        ("bench BATCHES=b CONFIG=c.py", "timm openmmlab"),
+        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt MODEL=x.onnx {CK_IMAGES}", "tensorrt"),
         ("setup", "timm openmmlab opencv demo test lint"),
         ("lint", "lint"),
         ("help", ""),
@@ -166,6 +172,42 @@ def test_labels_and_configs_arrive_whole():
     for command in commands("preprocess-volo", "preprocess-images", "DATA=d", f"LABELS={AWKWARD}"):
         assert shlex.split(command)[-2:] == ["--labels", AWKWARD]
     assert shlex.split(*commands("verify-dataset", f"CONFIG={AWKWARD}"))[2] == AWKWARD
+
+
+def test_preprocess_video_takes_a_config_or_else_the_sample_clips():
+    clips = "out/sample-videos"
+    assert commands("preprocess-video") == [
+        f"binfeed sample-videos -o {clips}",
+        f"binfeed preprocess-video --config {clips}/tsn.py --data-root {clips} --ann-file {clips}/list.txt "
+        f"-o {clips}-bs16 --bts 16",
+    ]
+    assert commands("preprocess-video", "CONFIG=mmaction::tsn.py", "BS=2", "DATA=d", "LABELS=l.txt") == [
+        "binfeed preprocess-video --config mmaction::tsn.py --data-root d --ann-file l.txt "
+        "-o out/tsn-bs2 --bts 2"
+    ]
+    words = shlex.split(*commands("preprocess-video", f"CONFIG=a/{AWKWARD}.py"))
+    assert words[3:6] == [f"a/{AWKWARD}.py", "-o", f"out/{AWKWARD}-bs16"]
+    assert "give CONFIG too" in make("preprocess-video", "DATA=d", ok=False).stderr
+
+
+def test_a_config_names_the_model_and_the_set_of_the_other_targets():
+    volo_set(16, age_s=0)
+    Path("out/c-bs4/.binfeed").mkdir(parents=True)
+    Path("out/c-bs4/.binfeed/manifest.json").touch()
+    assert commands("preprocess-images", "export-model", "bench", "CONFIG=a/c.py") == [
+        "binfeed preprocess-images --config a/c.py -o out/c-bs16 --batch-size 16",
+        "binfeed export-model a/c.py -o out/c.onnx",
+        "binfeed bench out/c-bs4 --work-dir out --model a/c.py",
+    ]
+    assert commands("bench", "CONFIG=c", "MODEL=x.onnx") == [
+        "binfeed bench out/c-bs4 --work-dir out --model x.onnx"
+    ]
+
+
+def test_verifying_a_folder_of_videos_installs_their_decoder():
+    Path("my clips/run").mkdir(parents=True)
+    Path("my clips/run/a.MP4").touch()
+    assert "install.py .venv openmmlab" in make("-n", "verify-dataset", "DATA=my clips").stdout
 
 
 def test_output_names_come_from_the_recipe_and_the_model():

@@ -56,7 +56,7 @@ def _require_nvidia_driver() -> None:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         sys.exit(
-            "Error: TensorRT needs NVIDIA's driver, and libcuda.so.1 cannot be loaded here. Install the driver, "
+            "Error: TensorRT needs NVIDIA's driver, and libcuda.so.1 cannot be loaded here. Install it, "
             "use a machine with an NVIDIA GPU, or bench an ONNX file with BACKEND=onnxruntime."
         )
 

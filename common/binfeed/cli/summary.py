@@ -1,5 +1,6 @@
 """What the commands that write a batch set print."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from binfeed.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
@@ -42,11 +43,18 @@ def set_summary(result: "Preprocessed") -> str:
     return "\n".join(lines)
 
 
-def video_path_summary(result: "PreprocessedVideo") -> str:
-    views = counted(result.written.batch_set.recipe["views"], "view")
-    if result.plain_because is None:
-        return f"{views} a video, by the tuned path, which covers this pipeline."
-    return f"{views} a video, by mmaction2's own transforms, because {printable(result.plain_because)}."
+def video_summary(result: "PreprocessedVideo", config: str, cfg_options: Sequence[str]) -> str:
+    """Which path ran and why, and the next step."""
+    batch_set = result.written.batch_set
+    path = "the tuned path, which covers this pipeline"
+    if result.plain_because:
+        path = f"mmaction2's own transforms, because {printable(result.plain_because)}"
+    model = " ".join(map(shell_word, [config, *(["--cfg-options", *cfg_options] if cfg_options else [])]))
+    weights = "--untrained" if batch_set.demo else "--checkpoint WEIGHTS.pth"
+    return (
+        f"{counted(batch_set.recipe['views'], 'view')} a video, by {path}.\n"
+        f"Next: binfeed bench {shell_word(batch_set.path)} --model {model} {weights}"
+    )
 
 
 def next_step(batch_set: "BatchSet", *, ck: bool = False) -> str:

@@ -106,7 +106,7 @@ def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) ->
     name = f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
     if len(name) > LONGEST_NAME_BYTES:
         raise BinfeedError(
-            f"With its {len(records):,} labels, the file name {name[:30]}... would be {len(name):,} bytes long, "
+            f"With its labels, the file name {name[:30]}... would be {len(name):,} bytes long, "
             f"and file systems allow {LONGEST_NAME_BYTES}. Pass --naming index, or use a smaller --bts."
         )
     return name

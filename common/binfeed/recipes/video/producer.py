@@ -90,7 +90,11 @@ class VideoProducer:
         if "frame_dir" in info:
             folder = FrameFolder.of(info)
             folder.require_all_frames()
-            rendered = self.pipeline.renderer.render(info)
+            try:
+                rendered = self.pipeline.renderer.render(info)
+            except BrokenSampleError:
+                folder.decode_every_frame()  # its error names the frame
+                raise
             folder.require_whole(rendered.frame_indices)
         else:
             require_unchanged(path := video_file(info), record)

@@ -16,7 +16,7 @@ from binfeed.tasks.verify.targets import Selection, open_targets
 def verify_dataset(
     name: str, selection: Selection, *, out_path: Path | None = None, workers: int | None = None
 ) -> Report:
-    """`name` is a folder of images or videos, a batch set or a config. Without `out_path`, the default is used."""
+    """`name` is a folder, a batch set or a config. Without `out_path`, the default is used."""
     inputs = (selection.labelling.labels, selection.labelling.class_map)
     listing = OutPath(out_path, [path for path in inputs if isinstance(path, Path)])
     targets = open_targets(name, selection)
