@@ -13,6 +13,13 @@ test: $(test_needs) ## Run the tests
 test-gpu: needs-tensorrt $(test_needs) ## Run the GPU's tests on a real one
 	BINFEED_TEST_GPU=1 $(python) -m pytest -m gpu $(args)
 
+test-shipped: $(test_needs) ## Hold every test pipeline that mmaction2 1.x ships against mmaction2 itself. Slow
+	$(python) -m pytest tests/shipped/check_current.py $(args)
+
+test-legacy: $(test_needs) ## The same for mmaction2 0.24.1, which it installs beside. Slow; needs Python 3.11
+	$(python) tools/legacy_environment.py
+	$(python) -m pytest tests/shipped/check_legacy.py $(args)
+
 lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m ruff check .
 	$(python) -m ruff format --check .

@@ -50,6 +50,14 @@ def test_a_target_runs_as_the_caller_in_the_checkout_with_the_hosts_caches(host)
     assert not (host.checkout / ".venv").exists()
 
 
+def test_preprocess_video_gets_its_config_videos_and_list(host, tmp_path):
+    config, labels = file(tmp_path / "configs/tsn.py"), file(tmp_path / "lists/test.txt")
+    clips = folder(tmp_path / "clips")
+    container = host.container("preprocess-video", f"CONFIG={config}", f"DATA={clips}", f"LABELS={labels}")
+    assert container.command[:2] == ["make", "preprocess-video"]
+    assert all(container.mounts[path] == (path, "ro") for path in (config.parent, clips, labels.parent))
+
+
 def test_under_rootless_docker_root_is_the_caller(host):
     assert host.container("lint", FAKE_SECURITY="[name=seccomp name=rootless]").values("--user") == ["0:0"]
 

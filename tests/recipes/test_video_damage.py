@@ -69,7 +69,7 @@ def test_what_is_legal_is_only_noted(choices, kinds):
 
 
 def test_real_videos_are_sound(videos):
-    assert [notes(path) for path in videos.iterdir()] == [[], []]
+    assert {tuple(notes(path)) for path in videos.iterdir()} == {()}
 
 
 def test_what_is_no_video():

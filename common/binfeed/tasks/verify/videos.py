@@ -66,7 +66,7 @@ def _target(
     from binfeed.recipes.video.checker import VideoChecker
     from binfeed.recipes.video.producer import Pipeline
 
-    checker = VideoChecker(dataset.root, infos, to_run and Pipeline(to_run, None))
+    checker = VideoChecker(dataset.root, infos, Pipeline(to_run, None) if to_run else None)
     return Target(dataset, checker, "video", EXCLUDE_THEM, chunk_records=1, run=Processes(time_limit_s))
 
 
