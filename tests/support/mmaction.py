@@ -8,7 +8,6 @@ import xxhash
 from PIL import Image
 
 from binfeed.datasets.video.config import video_config
-from binfeed.errors import BinfeedError
 from binfeed.openmmlab import import_mmaction_models, library_output_hidden, load_config
 
 HAS_MMACTION = find_spec("mmaction") is not None
@@ -25,11 +24,10 @@ def distinct_pipelines(package=None):
     """The paths of the configs with a test set, grouped by all that decides their bytes. Takes seconds."""
     groups = {}
     for path in recognition_configs(package):
-        try:
-            config = video_config(load_config(str(path)))
-        except BinfeedError as error:
-            assert "has no test set" in str(error), path
+        loaded = load_config(str(path))
+        if not (loaded.get("test_dataloader") or loaded.get("data")):
             continue
+        config = video_config(loaded)
         part = config.parts[0]
         reading = [part.get(key) for key in ("type", "modality", "start_index", "with_offset")]
         preprocessor = {**(config.preprocessor or {}), "blending": None}
@@ -123,3 +121,19 @@ def answer(rendered):
     for chunk in rendered.chunks:
         checksum.update(chunk)
     return tuple(rendered.shape), rendered.dtype, checksum.hexdigest()
+
+
+def binfeed_answers(config):
+    """For a VideoConfig, the answers of each path that covers it: "reference", and perhaps "tuned"."""
+    from binfeed.datasets.video.listing import list_videos
+    from binfeed.recipes.video.reference import ReferenceRenderer
+    from binfeed.recipes.video.tuned import tuned_renderer
+
+    listed = list_videos(config)
+    assert not listed.dataset.faults
+    renderers = {"reference": ReferenceRenderer(config), "tuned": tuned_renderer(config)}
+    return {
+        path: [answer(renderer.render(info)) for info in listed.infos.values()]
+        for path, renderer in renderers.items()
+        if not isinstance(renderer, str)
+    }

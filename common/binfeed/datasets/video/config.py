@@ -163,10 +163,9 @@ def _dataset(
     prefix = prefixes.get(prefix_key) if isinstance(prefixes, dict) else prefixes
     if prefix is None and not data_root:
         raise BinfeedError(f"{key}.data_prefix has no {prefix_key}, which a {kind} needs. Add it.")
-    if not (ann_file or settings.get("ann_file")):
-        raise BinfeedError(f"{key} has no ann_file. Give the list of videos with --ann-file.")
+    listed = settings.get("ann_file") or ""
     places = {
-        "ann_file": str(ann_file or _place(root, settings["ann_file"], f"{key}.ann_file")),
+        "ann_file": str(ann_file or (listed and _place(root, listed, f"{key}.ann_file"))),
         "prefix": str(data_root or _place(root, prefix, f"{key}.data_prefix")),
     }
     if generation == "0.x" and os.path.isdir(places["prefix"]):

@@ -127,7 +127,8 @@ def _with_several_numbers(
     if table is None:
         raise BinfeedError(
             f"{printable(path)} names no {'folder of frames' if fields else 'video'} in "
-            f"{printable(dataset['prefix'] or '.')}. Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n"
+            f"{printable(dataset['prefix'] or '.')}. "
+            f"Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n"
             "Give the folder that its paths start from with --data-root, or another list with --ann-file."
         )
     name_column, *columns = map(table.column, _columns(path, table, fields))
@@ -160,18 +161,16 @@ def _columns(path: Path, table: Table, fields: Sequence[str]) -> list[int]:
         for field, pattern in _TITLES.items()
     }
     # Where folders are named by number, counts and labels fit folders too.
-    name = next(
-        (column for column in titled["name"] if column in table.name_columns), min(table.name_columns)
-    )
+    named = [column for column in titled["name"] if column in table.name_columns]
+    name = min(named or table.name_columns) if titles else 0
     after = list(range(name + 1, table.width))
     if titled["label"] and all(len(titled[field]) == 1 for field in fields):
         return [name, *(titled[field][0] for field in fields), *titled["label"]]
     expected = dict(zip(after, [*fields, *["label"] * len(after)], strict=False))
     misplaced = any(expected.get(column) != field for field in (*fields, "label") for column in titled[field])
-    if misplaced or (name and not titles):
-        first = [table.column(column)[0] for column in range(table.width)]
+    if misplaced:
         raise BinfeedError(
-            f"Cannot tell the columns of {printable(path)}: {some_names(table.header or first, 8)}. "
+            f"Cannot tell the columns of {printable(path)}: {some_names(table.header, 8)}. "
             f"Put them in the order {', '.join(['path', *fields, 'label'])}, or give them those titles."
         )
     return [name, *range(name + 1, max(table.width, name + 1 + len(fields)))]

@@ -1,6 +1,7 @@
 """Lists the videos of an mmaction2 config, in mmaction2's order."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ NO_LABEL = -1
 
 _MOST_CLASSES = 1_000_000
 _MOST_FRAMES = 2**31 - 1  # mmaction2 holds their indices as int32
+_THOUSANDS = re.compile(r"\d{1,3}[.,]000")  # a spreadsheet's thousand must not pass for 1.0
 _FIELD_NAMES = {"offset": "offset", "total_frames": "frame count"}
 
 _Fault = tuple[str, str]
@@ -87,6 +89,8 @@ def _source(path: str, root: str, info: Mapping[str, Any]) -> str:
 
 
 def _samples(config: VideoConfig, part: Mapping[str, Any]) -> Iterator[_Sample]:
+    if not part["ann_file"]:
+        raise BinfeedError("The config's dataset has no ann_file. Give the list of videos with --ann-file.")
     if not os.path.exists(part["ann_file"]):
         raise BinfeedError(
             f"The list of videos, {printable(part['ann_file'])}, does not exist. Relative paths start from "
@@ -131,7 +135,10 @@ def _numbers(entry: Entry, part: Mapping[str, Any], *, has_labels: bool) -> tupl
     faults = [entry.fault, "" if entry.name else "has no file name"]
     values: dict[str, Any] = {}
     for field, cell in zip(fields, [*entry.numbers, "", ""], strict=False):
-        least, value = int(field == "total_frames"), whole_number(cell)
+        least, value = (
+            int(field == "total_frames"),
+            None if _THOUSANDS.fullmatch(cell) else whole_number(cell),
+        )
         if value is None or not least <= value <= _MOST_FRAMES:
             wrong = f"the {_FIELD_NAMES[field]} {cell} is not a whole number from {least} to {_MOST_FRAMES:,}"
             faults.append(wrong if cell else f"has no {_FIELD_NAMES[field]}")
@@ -146,9 +153,9 @@ def _numbers(entry: Entry, part: Mapping[str, Any], *, has_labels: bool) -> tupl
         values["label"] = labels[0] if len(labels) == 1 else NO_LABEL
         if len(cells) > 1:
             settings = "multi_class=True" + (" or with_offset=True" if len(fields) == 1 else "")
-            faults.append(f"has {len(entry.numbers)} numbers after its name, which needs {settings}")
+            faults.insert(1, f"has {len(entry.numbers)} numbers after its name, which needs {settings}")
         elif has_labels and not cells:
-            faults.append(f"has a number fewer than the others; write {NO_LABEL} for no label")
+            faults.append(f"lacks a number that the others have; write {NO_LABEL} for no label")
     return values, next(filter(None, faults), "")
 
 

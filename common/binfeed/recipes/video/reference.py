@@ -76,7 +76,7 @@ def _run(kind: str, step: Step, results: Results) -> Results:
         raise
     except Exception as error:
         if size is None:
-            raise BrokenSampleError("unreadable", f"{kind} fails: {library_fault(error)}") from error
+            raise BrokenSampleError("decode", f"{kind} fails: {library_fault(error)}") from error
         reason = f"{kind} fails on frames of {size[1]}x{size[0]}: {library_fault(error)}"
         raise BrokenSampleError("unsuitable", reason) from error
     if outcome is None:

@@ -1,4 +1,4 @@
-"""Which frames a pipeline takes. The usual samplers need numpy alone, as mmaction2 takes seconds to import."""
+"""Which frames a pipeline takes. The usual samplers need numpy alone, as mmaction2 is slow to import."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
