@@ -22,7 +22,7 @@ from benchmarks.race import (
     require_same_bytes,
 )
 
-_VIDEOS = 32
+_VIDEOS = 24
 _BATCH_SIZE = 2
 _SUFFIXES = {".avi", ".mkv", ".mov", ".mp4", ".webm"}
 # A title, mmaction2's config, and the number of float32 values that it makes of a video.

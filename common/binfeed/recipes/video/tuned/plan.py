@@ -105,10 +105,10 @@ def _read_decoder(opening: Step | None, steps: Steps, is_legacy: bool) -> Open:
 
 def _read_packing(steps: Steps, is_legacy: bool) -> None:
     if not is_legacy:
-        step = steps.take("PackActionInputs")
-        step.read("collect_keys", one_of(None))
-        step.read("meta_keys", anything)
-        step.read("algorithm_keys", anything)
+        packing = steps.take("PackActionInputs")
+        packing.read("collect_keys", one_of(None))
+        packing.read("meta_keys", anything)
+        packing.read("algorithm_keys", anything)
         return
     while step := steps.take_if("Collect", "ToTensor"):
         step.read("keys", lambda keys: isinstance(keys, list | tuple) and "imgs" in keys)

@@ -50,7 +50,8 @@ class Resize:
     def apply(self, picture: NDArray[Any], size: Size) -> NDArray[Any]:
         if picture.shape[1::-1] == size:
             return picture
-        return cv2.resize(picture, size, interpolation=self._interpolation)
+        resized: NDArray[Any] = cv2.resize(picture, size, interpolation=self._interpolation)
+        return resized
 
 
 class View(NamedTuple):
