@@ -123,6 +123,12 @@ def test_a_0x_config_builds_the_same_model():
         build_module(find_model("old.py", untrained=True, cfg_options=["model.backbone.type=mmcls.ResNeXt"]))
 
 
+def test_the_input_of_a_flow_model():
+    flow = "slowonly_r50_8xb16-16x4x1-256e_kinetics400-flow"
+    found = find_model(flow, untrained=True, cfg_options=[f"{DATASET}.pipeline.0.num_clips=1"])
+    assert found.sample_shape == (3, 2, 16, 256, 256)
+
+
 def test_weights_that_do_not_fit_are_refused(run):
     trained(SLOWONLY, SMALL_SLOWONLY)
     for change, message in [
@@ -146,6 +152,7 @@ def test_untrained_weights_are_seeded_and_a_backbone_s_own_are_not_fetched():
     ("words", "message"),
     [
         ([TSN], "Pass --checkpoint FILE, or --untrained"),
+        ([TSN.replace("r50", "r5"), "--untrained"], "Close matches"),
         (["resnet18", "--cfg-options", "a=1"], "resnet18 is not one"),
         (["mmaction::_base_/default_runtime.py", "--untrained"], "has no model"),
         (["stgcn_8xb16-joint-u100-80e_ntu60-xsub-keypoint-2d", "--untrained"], "is a RecognizerGCN"),

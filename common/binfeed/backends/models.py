@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _ENGINE_START = b"ftrt"
 _ONNX_START = b"\x08"
 _LFS_START = b"version https://git-lfs"
 _MODEL_SUFFIXES = _ENGINE_SUFFIXES | {".onnx", ".ort", ".pt", ".pth", ".tar", ".bin", ".safetensors"}
+_OPENMMLAB_NAME = re.compile(r"_\d+xb\d+")  # GPUs x batch: a mistyped config gets its close matches
 _USUAL_HUB_FILES = ["model.safetensors", "pytorch_model.bin"]
 
 
@@ -82,7 +84,7 @@ def find_model(
     """Downloads hub weights that are not yet cached, and exports nothing."""
     if checkpoint is not None and untrained:
         raise UsageError("--checkpoint gives weights and --untrained does without. Pass only one of them.")
-    if is_config(name):
+    if is_config(name) or (_OPENMMLAB_NAME.search(name) and not names_a_file(name)):
         return _config_model(name, checkpoint, untrained, cfg_options)
     if cfg_options:
         raise UsageError(f"--cfg-options changes an OpenMMLab config, and {name} is not one.")

@@ -131,6 +131,10 @@ def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> 
             for step in first_steps:
                 info = step(info)
         del info["array"]
+        if info["modality"] == "Flow" and video.generation == "1.x":  # its RawFrameDecode pairs x with y
+            info["imgs"] = [
+                np.dstack(pair) for pair in zip(info["imgs"][::2], info["imgs"][1::2], strict=True)
+            ]
         return renderer.render(info).shape
     except Exception as error:  # a sampler may be the user's own
         raise BinfeedError(

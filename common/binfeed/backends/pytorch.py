@@ -54,7 +54,7 @@ class TorchBackend:
             with torch.inference_mode():
                 on_device = torch.from_numpy(np.ascontiguousarray(batch)).to(self._device)
                 output: NDArray[Any] = self._module(on_device).cpu().numpy()  # the copy waits for the GPU
-        except RuntimeError as error:
+        except (RuntimeError, ImportError, AssertionError, ValueError) as error:  # OpenMMLab raises all four
             raise run_failure(self.info, batch, error) from error
         return output
 
