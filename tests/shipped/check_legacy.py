@@ -21,8 +21,11 @@ from tools.legacy_environment import FOLDER
 
 assert FOLDER.is_dir(), "run make test-legacy, which installs mmaction2 0.24.1"
 
-# Shipped configs that mmaction2 0.24.1 itself cannot run, and what binfeed says of each.
-NOT_RUNNING = {}
+# Shipped configs that mmaction2 0.24.1 itself cannot run here, and that binfeed must refuse too.
+NOT_RUNNING = {
+    "i3d_r50_lazy_32x2x1_100e_kinetics400_rgb",  # needs PyTurboJPEG
+    "tsn_r50_1x1x6_100e_mit_rgb",  # has no DecordInit, and no input_format
+}
 
 
 @pytest.fixture(scope="module")
@@ -54,18 +57,18 @@ def both_answers(legacy, path, videos, folder):
 
 
 @pytest.mark.parametrize("paths", distinct_pipelines(FOLDER / "mmaction"), ids=lambda paths: paths[0].stem)
-def test_shipped_pipeline(paths, legacy, videos, folder, record_property):
-    expected, ours = both_answers(legacy, paths[0], sorted(videos.iterdir()), folder)
-    record_property("configs", len(paths))
-    if paths[0].stem in NOT_RUNNING:
-        assert "error" in expected
-        with pytest.raises(BinfeedError, match=NOT_RUNNING[paths[0].stem]):
-            ours()
-        return
-    assert "error" not in expected
-    found = ours()
-    record_property("paths", " ".join(found))
-    assert found == dict.fromkeys(found, expected)
+def test_shipped_pipeline(paths, legacy, videos, folder):
+    """A pipeline that does not resize runs only on videos of its size."""
+    errors = []
+    for video in sorted(videos.iterdir()):
+        expected, ours = both_answers(legacy, paths[0], [video], folder)
+        if "error" in expected:
+            errors.append(expected["error"])
+            with pytest.raises(BinfeedError):
+                ours()
+        else:
+            assert ours() == {"reference": expected, "tuned": expected}
+    assert (len(errors) == len(list(videos.iterdir()))) == (paths[0].stem in NOT_RUNNING), errors
 
 
 @pytest.mark.parametrize("name", VARIANTS)

@@ -39,7 +39,8 @@ def _as_action_preprocessor(views: NDArray[Any], settings: Mapping[str, Any]) ->
     mean, std = (
         np.array(settings[key], np.float32).reshape(-1, *[1] * inner_axes) for key in ("mean", "std")
     )
-    tensor = views.astype(np.float64 if views.dtype == np.float64 else np.float32, order="C")
+    dtype = np.float64 if views.dtype == np.float64 else np.float32
+    tensor: NDArray[Any] = views.astype(dtype, order="C")
     try:
         tensor -= mean
         tensor /= std
