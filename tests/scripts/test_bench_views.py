@@ -122,7 +122,15 @@ def test_a_video_set_has_no_default_model(run):
     assert "made from the config tiny" in run("bench", "set", ok=False).stderr
 
 
-@pytest.mark.parametrize("layout", ["nested", "single"])
+@pytest.mark.parametrize("layout", ["flat", "nested", "single"])
 def test_tensorrt_takes_the_same_path(gpu, bench, layout):
     bench(write_model(layout), "--backend", "tensorrt", "--no-tf32", "--batch-size", "1,4", *gpu.flags)
     assert assert_outputs(EXPECTED["prob"]).backend == "tensorrt"
+
+
+def test_an_engine_keeps_the_recipe_and_its_padding_is_not_scored(gpu, run, bench):
+    model = write_model("flat", recipe=RECIPE | {"mean": [114.75] * 3})
+    run("build-engine", model, "-o", "m.engine", "--batch-size", 4, "--no-tf32")
+    assert "normalisation: the set has" in bench("m.engine", *gpu.flags, ok=False).stderr
+    bench("m.engine", "--allow-mismatch", "--batch-size", 4, *gpu.flags)
+    assert_outputs(EXPECTED["prob"])

@@ -161,7 +161,13 @@ def _engine_model(name: str) -> Model:
     if (facts := read_engine_facts(path)) is None:
         return Model(name, None, False, _sha256([path]), engine_file=path)
     return Model(
-        name, facts.recipe, facts.untrained, facts.engine_sha256, engine_file=path, engine_facts=facts
+        name,
+        facts.recipe,
+        facts.untrained,
+        facts.engine_sha256,
+        engine_file=path,
+        engine_facts=facts,
+        config_recipe=facts.config_recipe,
     )
 
 

@@ -105,6 +105,7 @@ def _build(
             model=name,
             model_sha256=sha256,
             recipe=recipe,
+            config_recipe=file.config_recipe,
             untrained=file.untrained,
             precision=precision,
             tensorrt_version=trt.__version__,

@@ -13,6 +13,7 @@ from typing import Any, Literal, get_type_hints
 from binfeed.errors import BinfeedError, describe_os_error
 from binfeed.files import write_json
 from binfeed.progress import warn
+from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.recipes.image import ImageRecipe
 
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
@@ -35,6 +36,7 @@ class EngineFacts:
     gpu_name: str
     engine_bytes: int
     engine_sha256: str
+    config_recipe: ConfigRecipe | None = None
 
 
 def sidecar_of(engine: Path) -> Path:
@@ -47,6 +49,7 @@ def write_engine_facts(engine: Path, facts: EngineFacts, content: Path | None = 
     """`content` is the file with the engine's bytes, while that is still a draft."""
     stored = {field.name: getattr(facts, field.name) for field in fields(facts)}
     stored["recipe"] = facts.recipe.to_json() if facts.recipe else None
+    stored["config_recipe"] = facts.config_recipe.to_json() if facts.config_recipe else None
     stored["prefix_hashes"] = _hashes(content or engine)[1]
     write_json(sidecar_of(engine), {_FORMAT_KEY: _FORMAT, **stored})
 
@@ -109,7 +112,8 @@ def _stored(engine: Path) -> dict[str, Any] | None:
 
 def _facts(stored: dict[str, Any]) -> EngineFacts:
     hints = get_type_hints(EngineFacts)
-    values = {name: stored[name] for name in hints}
+    values = {name: stored[name] for name in hints if name != "config_recipe"}
+    values["config_recipe"] = ConfigRecipe.from_json(stored.get("config_recipe") or {})
     if values["recipe"] is not None:
         values["recipe"] = ImageRecipe.from_json(values["recipe"])
     if not all(isinstance(values[name], hint) for name, hint in hints.items()):

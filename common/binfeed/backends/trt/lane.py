@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.base import TensorSpec, not_a_row_each
+from binfeed.backends.base import BackendOptions, TensorSpec, has_rows_for, not_a_row_each
 from binfeed.backends.trt.cuda import Cuda, Stream
 from binfeed.backends.trt.engine import Context, Engine
 from binfeed.backends.trt.profiles import Profile, Shape
@@ -22,9 +22,16 @@ class Lane:
     """
 
     def __init__(
-        self, cuda: Cuda, engine: Engine, context: Context, sizes: Mapping[str, int], stack: ExitStack
+        self,
+        cuda: Cuda,
+        engine: Engine,
+        context: Context,
+        sizes: Mapping[str, int],
+        options: BackendOptions,
+        stack: ExitStack,
     ) -> None:
         self._cuda, self._engine, self._context, self._sizes = cuda, engine, context, sizes
+        self._options = options
         self._addresses = {
             name: stack.enter_context(cuda.device_memory(size)) for name, size in sizes.items()
         }
@@ -70,7 +77,8 @@ class Lane:
     def result(self) -> NDArray[Any]:
         """A copy of the real rows' output. Only once the download is done."""
         output = self._pinned_output[: self._output_bytes].view(self._engine.output.dtype)
-        return np.array(output.reshape(self._output_shape)[: self._real_rows])
+        rows_each = self._output_shape[0] // self.rows
+        return np.array(output.reshape(self._output_shape)[: self._real_rows * rows_each])
 
     def capture(self, stream: Stream) -> None:
         """Only after a plain launch at this shape, which lets TensorRT do the work that it had put off."""
@@ -96,7 +104,7 @@ class Lane:
                 f"The shape of the output {engine.output.name} of {engine.path} depends on the data. "
                 "Name an output with a row of scores for each sample, with --output-name."
             )
-        if self._output_shape[:1] != shape[:1]:
+        if not has_rows_for(self._output_shape, shape[0], self._options):
             raise not_a_row_each(engine.output.dtype, self._output_shape, shape[0])
         self._input_bytes = math.prod(shape) * engine.input.dtype.itemsize
         self._output_bytes = math.prod(self._output_shape) * engine.output.dtype.itemsize

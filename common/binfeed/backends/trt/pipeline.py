@@ -45,6 +45,7 @@ class Pipeline:
         stack: ExitStack,
     ) -> None:
         self._cuda, self._engine, self._warn = cuda, engine, warn
+        self._options = options
         self._use_graphs = options.cuda_graph and cuda.has_graphs
         # An odd size, such as a short last batch, would not repay a capture.
         self._graph_rows = {p.nearest_rows(size) for p in engine.profiles.all for size in options.batch_sizes}
@@ -153,7 +154,7 @@ class Pipeline:
             scratch = memory.enter_context(cuda.device_memory(max(engine.scratch_bytes, 1)))
             for context in contexts:
                 context.use_scratch(scratch, engine.scratch_bytes)
-                self.lanes.append(Lane(cuda, engine, context, sizes, memory))
+                self.lanes.append(Lane(cuda, engine, context, sizes, self._options, memory))
                 users.enter_context(releasing(self.lanes[-1].drop_graph))
         except CudaError as error:
             if not error.out_of_memory:
