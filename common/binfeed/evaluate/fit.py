@@ -20,7 +20,7 @@ from binfeed.recipes.image import ImageRecipe
 from binfeed.text import byte_size, tensor_type
 
 _BATCHES_IN_MEMORY = 4
-_GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "exif")
+_GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "exif", "library")
 
 
 @dataclass(frozen=True)
