@@ -8,11 +8,13 @@ from typing import Literal
 from binfeed.batches.format import Settings, Tail
 from binfeed.batches.writer import WriteOptions, write_set
 from binfeed.datasets.mmpretrain import list_mmpretrain
+from binfeed.datasets.tree import IMAGE_SUFFIXES
 from binfeed.datasets.video.config import is_video_config
 from binfeed.errors import UsageError
 from binfeed.openmmlab import load_config
 from binfeed.recipes.mmpretrain import MmpretrainPipeline, MmpretrainProducer, validation_phase
-from binfeed.tasks.preprocess_images import Preprocessed, planned_records
+from binfeed.tasks.admission import admit
+from binfeed.tasks.preprocess_images import Preprocessed
 
 
 def preprocess_mmpretrain(
@@ -48,7 +50,9 @@ def preprocess_mmpretrain(
     label_file = (
         Path(listed.get("data_root") or "", listed.ann_file) if listed.get("ann_file") else Path(name)
     )
-    records, options = planned_records(dataset, label_file, exclude_file, options)
+    records, options = admit(
+        dataset, options, label_file=label_file, exclude_file=exclude_file, suffixes=IMAGE_SUFFIXES
+    )
     settings = Settings(
         sample_shape=pipeline.sample_shape,
         dtype="float32",
