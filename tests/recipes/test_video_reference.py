@@ -1,6 +1,7 @@
 from itertools import product
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -8,12 +9,13 @@ from binfeed.datasets.video.config import video_config
 from binfeed.datasets.video.listing import list_videos
 from binfeed.errors import BinfeedError, BrokenSampleError
 from binfeed.openmmlab import load_config
+from binfeed.recipes.video.last_frames import steady_last_frames
 from binfeed.recipes.video.reference import ReferenceRenderer
 from binfeed.recipes.video.samplers import build_sampler
 from binfeed.recipes.video.steps import library_step
 from tests.support.legacy_cases import PINNED_INDICES, VARIANTS, write_legacy_config
 from tests.support.mmaction import HAS_MMACTION, answer, binfeed_answers, data_for, mmaction_answers
-from tests.support.videos import write_video
+from tests.support.videos import picture, write_video
 
 pytestmark = pytest.mark.skipif(not HAS_MMACTION, reason="mmaction2 needs x86-64")
 
@@ -130,6 +132,27 @@ def test_random_steps_depend_on_the_video_alone(clips, capsys):
     assert [answer(renderer.render(info)) for info in infos[::-1]] == forwards[::-1]
     drawn = build_sampler(config.pipeline[1], "1.x")({**infos[1], "total_frames": 40})
     assert renderer.render(infos[1]).frame_indices == drawn["frame_inds"].tolist()
+
+
+def test_the_last_frame_of_an_avi_with_b_frames_is_the_real_one(clips):
+    """decord loses it only when its threads race, so the stand-in loses it every time."""
+    import decord
+
+    class Racing(decord.VideoReader):
+        def get_batch(self, indices):
+            return super().get_batch(np.minimum(indices, len(self) - 2))
+
+    with av.open("b.avi", "w") as container:
+        stream = container.add_stream("mpeg4", rate=25, width=64, height=48, options={"bf": "2", "g": "99"})
+        for number in range(30):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(number), format="rgb24")))
+        container.mux(stream.encode())
+    with av.open("b.avi") as container:
+        real = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    video = {"filename": "b.avi", "video_reader": Racing("b.avi"), "frame_inds": np.array([3, 29, 28, 29])}
+    frames = library_step({"type": "DecordDecode"})(video)["imgs"]
+    np.testing.assert_array_equal(frames, [real[3], real[29], real[28], real[29]])
+    assert steady_last_frames(str(clips[1]), decord.VideoReader(str(clips[1])), [39]) == {}
 
 
 def render_first(config):

@@ -16,6 +16,7 @@ def folder(tmp_path_factory):
 def test_same_bytes_as_mmaction2(paths, videos, folder):
     loaded = load_config(str(paths[0]))
     ann_file, root = data_for(video_config(loaded).parts[0], sorted(videos.iterdir()), folder)
-    expected = mmaction_answers(loaded, ann_file, root)
     found = binfeed_answers(video_config(loaded, ann_file=ann_file, data_root=root))
-    assert found == {"reference": expected, "tuned": expected}
+    assert found["tuned"] == found["reference"]
+    # On a busy machine mmaction2 may disagree with itself: see recipes/video/last_frames.py.
+    assert found["reference"] in (mmaction_answers(loaded, ann_file, root) for _ in range(5))

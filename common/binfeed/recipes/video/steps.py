@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from binfeed.errors import BinfeedError
 from binfeed.openmmlab import library_fault, library_output_hidden, require_mmaction
+from binfeed.recipes.video.last_frames import steady_last_frames
 from binfeed.text import printable
 
 Results = dict[str, Any]
@@ -37,7 +40,20 @@ def library_step(step: Mapping[str, Any]) -> Step:
             ) from error
     if backend := step.get("decoding_backend"):
         _require_image_backend(backend)
-    return built
+    return _with_steady_last_frames(built) if step["type"] == "DecordDecode" else built
+
+
+def _with_steady_last_frames(decode: Any) -> Step:
+    def decode_steadily(results: Results) -> Results:
+        reader, indices = results["video_reader"], np.ravel(results["frame_inds"]).tolist()
+        last = steady_last_frames(results["filename"], reader, indices) if decode.mode == "accurate" else {}
+        results = decode(results)
+        for place, index in enumerate(indices):
+            if index in last:
+                results["imgs"][place] = last[index].copy()
+        return results
+
+    return decode_steadily
 
 
 def _require_image_backend(backend: str) -> None:
