@@ -47,11 +47,11 @@ def _with_steady_last_frames(decode: Any) -> Step:
     def decode_steadily(results: Results) -> Results:
         reader, indices = results["video_reader"], np.ravel(results["frame_inds"]).tolist()
         last = steady_last_frames(results["filename"], reader, indices) if decode.mode == "accurate" else {}
-        results = decode(results)
+        decoded: Results = decode(results)
         for place, index in enumerate(indices):
             if index in last:
-                results["imgs"][place] = last[index].copy()
-        return results
+                decoded["imgs"][place] = last[index].copy()
+        return decoded
 
     return decode_steadily
 
