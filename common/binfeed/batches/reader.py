@@ -1,5 +1,7 @@
 """Reads a finished batch set."""
 
+import errno
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from binfeed.batches.check import REPAIR, WRONG_CHECKSUM, size_fault
 from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
 from binfeed.batches.manifest import Manifest, read_manifest, read_samples
 from binfeed.errors import BinfeedError, describe_os_error
-from binfeed.text import counted, reason_table
+from binfeed.text import counted, reason_table, tensor_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class BatchSet:
     """A finished batch set, from `open_batches`. It is a sequence of its batches, memory-mapped."""
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
+        self._folder = path.absolute()  # the caller may change its working folder
         self._manifest = manifest
         self._files = manifest.contents.files
         self._settings = settings = manifest.contents.settings
@@ -47,9 +50,13 @@ class BatchSet:
         self.demo: bool = settings.demo
         self.skipped: Mapping[str, str] = {left.source: left.reason for left in manifest.contents.skipped}
 
+    def __repr__(self) -> str:
+        tensor = tensor_type(self.dtype, (self.batch_size, *self.sample_shape))
+        return f"<BatchSet {self.path}: {counted(self.sample_count, 'sample')}, {len(self):,} x {tensor}>"
+
     @cached_property
     def _samples(self) -> list[tuple[str, int | None]]:
-        return read_samples(self.path, self._manifest)
+        return read_samples(self._folder, self._manifest)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
@@ -58,15 +65,22 @@ class BatchSet:
 
     @cached_property
     def labels(self) -> NDArray[np.int64] | None:
-        """Each sample's class, or None for a set without labels."""
+        """Each sample's class, read-only, or None unless every sample has one."""
         labels = [label for _, label in self._samples]
-        return None if None in labels else np.array(labels, np.int64)
+        if None in labels:
+            return None
+        shared = np.array(labels, np.int64)
+        shared.flags.writeable = False  # every batch's labels are cut from these
+        return shared
 
     def __len__(self) -> int:
         return len(self._files)
 
     def __getitem__(self, index: int) -> Batch:
         """One file's samples, memory-mapped and read-only. Its checksum is not checked."""
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no batch {index} in a set of {counted(len(self), 'file')}")
         file = self._files[index]
         shape = (file.rows, *self.sample_shape)
         with self._opened(file) as stream:
@@ -84,6 +98,9 @@ class BatchSet:
         size = self.batch_size if batch_size is None else batch_size
         if size < 1:
             raise ValueError(f"batch_size must be at least 1, not {size}")
+        return self._regrouped(size)
+
+    def _regrouped(self, size: int) -> Iterator[Batch]:
         first = filled = 0
         data = self._empty(size, first)
         for file in self._files:
@@ -106,14 +123,18 @@ class BatchSet:
     @contextmanager
     def _opened(self, file: BatchFile) -> Iterator[BufferedReader]:
         path = self.path / file.name
-        if fault := size_fault(
-            self.path, self._settings, file
-        ):  # it may have changed since the set was opened
+        # It may have changed since the set was opened.
+        if fault := size_fault(self._folder, self._settings, file):
             raise BinfeedError(f"{path} is {fault}. {REPAIR}")
         try:
-            with path.open("rb") as stream:
+            with (self._folder / file.name).open("rb") as stream:
                 yield stream
         except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise BinfeedError(
+                    f"Cannot read {path}: too many files are open, and each memory-mapped batch holds one. "
+                    "Keep fewer batches at a time, or use BatchSet.read, which holds none."
+                ) from error
             raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
 
     def _empty(self, size: int, first: int) -> NDArray[Any]:

@@ -71,9 +71,9 @@ def _classes(found: Inspection) -> list[str]:
     heading += f", with {f'{fewest:,} to ' if fewest < most else ''}{counted(most, found.noun)} each"
     if found.unlabelled:
         heading += f"; {counted(found.unlabelled, found.noun)} without a label"
-    width = len(f"{most:,}")
     shown = used if len(used) <= _CLASSES_SHOWN else by_size[:_EXTREMES_SHOWN] + by_size[-_EXTREMES_SHOWN:]
-    rows = [f"  {each.samples:>{width},} x {class_title(found.batch_set, each.label)}" for each in shown]
+    counts = [(class_title(found.batch_set, each.label), f"{each.samples:,}") for each in shown]
+    rows = reason_table(counts, len(counts)).split("\n")
     if len(shown) < len(used):
         rows.insert(_EXTREMES_SHOWN, f"  ... {len(used) - len(shown):,} more, which --json gives")
     return [heading, *rows]
