@@ -46,6 +46,13 @@ def test_a_real_set_is_described(run, report):
     assert [each["source"] for each in found["skipped"]] == ["n01440764/bad.jpg"]
 
 
+def test_a_subset_is_shown_as_one(run, report):
+    class_folders(Path("images"), {"a": 3, "b": 2})
+    run("preprocess-images", "images", "-o", "set", "--size", 8, "--per-class", 1, "--seed", 7)
+    assert "5 samples (--per-class 1 --seed 7)" in run("inspect-batches", "set").stdout
+    assert report()["subset"] == {"limit": None, "per_class": 1, "seed": 7, "chosen_from": 5}
+
+
 @pytest.mark.parametrize(
     ("layout", "shape", "dtype"),
     [("nchw", (3, 4, 5), "float32"), ("nhwc", (4, 5, 3), "uint8"), ("NVCTHW", (2, 3, 2, 4, 5), "float16")],

@@ -18,11 +18,12 @@ _IMAGE_RECIPE_LINES = (
 
 
 def inspect_summary(found: Inspection) -> str:
-    batch_set = found.batch_set
+    batch_set, subset = found.batch_set, found.contents.settings.subset
     tensor = tensor_type(batch_set.dtype, (batch_set.batch_size, *batch_set.sample_shape))
     sections = {
         "Tensor": [f"{tensor}, layout {printable(batch_set.layout)}"],
         "Recipe": _recipe(batch_set.recipe),
+        "Subset": [str(subset).removeprefix("subset ")] if subset else [],
         "Classes": _classes(found),
         "Padding": [_padding(found)],
         "Skipped": _skipped(found),

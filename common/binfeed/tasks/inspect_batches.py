@@ -60,6 +60,7 @@ class Inspection:
             "samples": self.batch_set.sample_count,
             "files": len(self.batch_set),
             "bytes": self.total_bytes,
+            "subset": None,
             **settings,
             "padded_rows": self.padded_rows,
             "classes": [each._asdict() for each in self.classes],
@@ -93,11 +94,11 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
 
 
 def class_title(batch_set: BatchSet, label: int | None) -> str:
-    """`0 tench`, or the number alone where the set has no other name for it."""
+    """`0 tench`, or `class 0` where the set has no other name for it."""
     if label is None:
         return "no label"
     name = _class_name(batch_set, label)
-    return f"{label} {printable(readable_name(name))}" if name and name != str(label) else str(label)
+    return f"{label} {printable(readable_name(name))}" if name and name != str(label) else f"class {label}"
 
 
 def _class_name(batch_set: BatchSet, label: int) -> str | None:
