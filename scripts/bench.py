@@ -9,7 +9,7 @@ from binfeed.cli.backend_options import backend_options
 from binfeed.cli.bench_options import check_time_budget, parse_batch_sizes
 from binfeed.cli.cfg_options import ConfigCommand, cfg_options
 from binfeed.cli.command import say
-from binfeed.cli.options import label_options
+from binfeed.cli.options import label_options, subset_options
 
 _PATH = click.Path(path_type=Path)
 
@@ -47,11 +47,13 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--work-dir", type=_PATH, default="out", help="Where runs and an image folder's batches go.")
 @label_options
+@subset_options
 def main(source: Path, **options: Any) -> None:
     from binfeed.cli.bench_summary import run_summary
     from binfeed.tasks.bench import bench
-    from binfeed.tasks.bench_inputs import BenchOptions
+    from binfeed.tasks.bench_inputs import BenchOptions, FolderChoices
 
+    options["labelling"] = FolderChoices(**vars(options["labelling"]), subset=options.pop("subset"))
     benched = bench(source, BenchOptions(**options))
     say(run_summary(benched.run, benched.folder))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import PARTIAL, BatchFile, Facts, Record, Settings, Skipped, new_checksum
 from binfeed.batches.plan import Plan
-from binfeed.batches.producer import Producer, RowProducer, StreamProducer, Write
+from binfeed.batches.producer import BatchProducer, Producer, RowProducer, StreamProducer, Write
 from binfeed.errors import BinfeedError, BrokenSampleError
 from binfeed.execution import stop_if_cancelled
 from binfeed.execution.watch import off_the_clock
@@ -39,7 +39,7 @@ def buffer_rows(settings: Settings) -> int:
 
 def affordable_workers(settings: Settings, producer: Producer, workers: int) -> int:
     """As many of `workers` as the memory budget has buffers for."""
-    if isinstance(producer, StreamProducer):
+    if isinstance(producer, StreamProducer | BatchProducer):
         return workers
     return min(workers, max(1, _ALL_BUFFERS_BYTES // (buffer_rows(settings) * settings.row_bytes)))
 
@@ -89,12 +89,16 @@ class BatchFileWriter:
     def _produce(self, index: int, write: Write) -> tuple[Facts, ...]:
         settings, records = self.plan.contents.settings, self.plan.records_of(index)
         stored_rows = settings.stored_rows(self.plan.contents.files[index])
-        if not isinstance(self.producer, StreamProducer):
-            _fill_rows(self.producer, records, stored_rows, settings, write)
+        producer = self.producer
+        if isinstance(producer, BatchProducer):
+            facts = tuple(producer.stream_batch(records, write))
+        elif isinstance(producer, StreamProducer):
+            facts = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
+        else:
+            _fill_rows(producer, records, stored_rows, settings, write)
             return ()
-        facts = tuple(_stream_row(self.producer, record, settings.row_bytes, write) for record in records)
         _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
-        return facts
+        return facts if any(facts) else ()
 
 
 def _fill_rows(

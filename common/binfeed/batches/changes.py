@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,19 @@ def is_same(old: StoredPlan, new: StoredPlan) -> bool:
 
 def name_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[Change]:
     """What changed and how, for two plans that differ. Causes only: a new source moves every later row."""
-    changes = list(_value_changes("", old.contents.settings.to_json(), new.contents.settings.to_json()))
-    if old.fingerprint != new.fingerprint:
+    was, now = old.contents.settings, new.contents.settings
+    changes = list(_value_changes("", *(replace(each, subset=None).to_json() for each in (was, now))))
+    if was.subset != now.subset:
+        whole = "the whole dataset"
+        before, after = (f"a {each.subset}" if each.subset else whole for each in (was, now))
+        changes.append(("selection", f"was {before}, now {after}"))
+    elif old.fingerprint != new.fingerprint:
         changes += _source_changes(folder, request)
     first_names = old.contents.files[0].name, new.contents.files[0].name
     return (
         changes
         or _left_out_changes(old, new)
+        or _dropped_changes(old, new)
         or [("file names", "were like {}, now {}".format(*first_names))]
     )
 
@@ -75,4 +82,14 @@ def _left_out_changes(old: StoredPlan, new: StoredPlan) -> list[Change]:
         (source, f"was {words.get(was.get(source), broken)}, now {words.get(now.get(source), broken)}")
         for source in was | now
         if was.get(source) != now.get(source)
+    ]
+
+
+def _dropped_changes(old: StoredPlan, new: StoredPlan) -> list[Change]:
+    """A rebatched set lacks what the set that it was made from had dropped."""
+    still = {sample.source for sample in new.contents.skipped}
+    return [
+        (sample.source, "was lost to --tail drop, now included")
+        for sample in old.contents.skipped
+        if sample.source not in still
     ]

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 import numpy as np
 import xxhash
 
+from binfeed.batches.subset import Subset
 from binfeed.errors import BinfeedError
 
 FORMAT = 1
@@ -80,6 +81,7 @@ class Settings:
     class_names: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     demo: bool = False
+    subset: Subset | None = None
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
@@ -96,7 +98,10 @@ class Settings:
         return self.stored_rows(file) * self.row_bytes
 
     def to_json(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(asdict(self))))
+        stored = dict(json.loads(json.dumps(asdict(self))))
+        if self.subset is None:
+            del stored["subset"]
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -110,6 +115,7 @@ class Settings:
             class_names=tuple(map(str, _field(stored, "class_names", list))),
             versions=_field(stored, "versions", dict),
             demo=_field(stored, "demo", bool),
+            subset=Subset.from_json(stored["subset"]) if "subset" in stored else None,
         )
         for name, known in (("dtype", DTYPES), ("tail", get_args(Tail))):
             if stored[name] not in known:

@@ -47,6 +47,20 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
         yield require_writable
 
 
+@contextmanager
+def kept_from_writers(folder: Path) -> Iterator[None]:
+    """Hold a set while it is read. Other readers may too, and a copy without its lock file is not held."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            descriptor = os.open(folder / LOCK, os.O_RDONLY | os.O_NOFOLLOW)
+            held.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BinfeedError(f"Another run is writing to {folder}. Wait for it to end.") from None
+        yield
+
+
 def _take(folder: Path, descriptor: int, mode: int) -> None:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)

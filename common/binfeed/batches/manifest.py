@@ -12,6 +12,7 @@ from binfeed.batches.format import (
     METADATA,
     SAMPLES,
     Contents,
+    Facts,
     Record,
     load_metadata,
     new_checksum,
@@ -68,9 +69,16 @@ def check_samples(folder: Path, manifest: Manifest) -> None:
 
 def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None]]:
     """Each sample's source and label, in order."""
+    return [(record.source, record.label) for record, _ in read_facts(folder, manifest)]
+
+
+def read_facts(folder: Path, manifest: Manifest) -> list[tuple[Record, Facts]]:
+    """Each sample's record, which has no size or time, and the rest of its line."""
     check_samples(folder, manifest)
     with parsing(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
-        samples = [(sample["source"], sample["label"]) for sample in map(json.loads, lines)]
+        samples = [
+            (Record(line.pop("source"), line.pop("label"), 0, 0), line) for line in map(json.loads, lines)
+        ]
         if len(samples) != sum(file.rows for file in manifest.contents.files):
             raise ValueError("it does not have a line for each row of the batches")
     return samples

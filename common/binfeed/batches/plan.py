@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,18 +24,12 @@ from binfeed.batches.format import (
     parsing,
     valid_file_name,
 )
+from binfeed.batches.naming import LONGEST_NAME_BYTES, FileName
 from binfeed.errors import BinfeedError
 from binfeed.files import sync_folder, write_json, write_lines
 from binfeed.text import counted, reason_table, some_names
 
-FileName = Callable[[int, Sequence[Record]], str]
-
-LONGEST_NAME_BYTES = 255
 _FINGERPRINT_RECORDS = 4096
-
-
-def index_name(index: int, records: Sequence[Record]) -> str:
-    return f"test_{index}.bin"
 
 
 @dataclass(frozen=True)
@@ -64,24 +58,33 @@ class Plan(StoredPlan):
 
 @dataclass(frozen=True)
 class Request:
-    """The set that was asked for. `records` still holds the samples that will be left out."""
+    """The set that was asked for. `records` still holds the samples that will be left out.
+
+    `left_out` are those that are known to be absent already, with their reasons.
+    """
 
     settings: Settings
     records: Sequence[Record]
     exclude: Collection[str]
     file_name: FileName
     noun: str
+    left_out: Sequence[Skipped] = ()
 
     @cached_property
     def wanted(self) -> list[Record]:
-        return [record for record in self.records if record.source not in self.exclude]
+        absent = {*self.exclude, *(sample.source for sample in self.left_out)}
+        return [record for record in self.records if record.source not in absent]
 
     @cached_property
     def fingerprint(self) -> str:
-        checksum = new_checksum()
-        for first in range(0, len(self.records), _FINGERPRINT_RECORDS):
-            checksum.update(json.dumps(list(self.records[first : first + _FINGERPRINT_RECORDS])).encode())
-        return checksum.hexdigest()
+        return fingerprint_of(self.records)
+
+
+def fingerprint_of(records: Sequence[Record]) -> str:
+    checksum = new_checksum()
+    for first in range(0, len(records), _FINGERPRINT_RECORDS):
+        checksum.update(json.dumps(list(records[first : first + _FINGERPRINT_RECORDS])).encode())
+    return checksum.hexdigest()
 
 
 def make_plan(request: Request, broken: Iterable[Skipped] | None = None) -> Plan:
@@ -89,7 +92,7 @@ def make_plan(request: Request, broken: Iterable[Skipped] | None = None) -> Plan
     # As it will be read back, so that the two compare equal.
     settings = Settings.from_json(request.settings.to_json())
     size = settings.batch_size
-    left_out = {sample.source: sample for sample in broken or ()}
+    left_out = {sample.source: sample for sample in (*request.left_out, *(broken or ()))}
     left_out.update((source, Skipped(source, EXCLUDED, "excluded on request")) for source in request.exclude)
     records = [record for record in request.records if record.source not in left_out]
     skipped = [left_out[record.source] for record in request.records if record.source in left_out]

@@ -1,6 +1,6 @@
 """What the writer needs from whoever makes the samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
@@ -33,4 +33,12 @@ class StreamProducer(_Producer, Protocol):
         """Pass the sample's bytes to `write` in order. A chunk may be reused once that returns."""
 
 
-Producer = RowProducer | StreamProducer
+@runtime_checkable
+class BatchProducer(_Producer, Protocol):
+    """For samples whose bytes lie side by side already."""
+
+    def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[Facts]:
+        """`StreamProducer.stream` for all of a file's samples at once."""
+
+
+Producer = RowProducer | StreamProducer | BatchProducer

@@ -13,13 +13,15 @@ from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Contents, Record,
 from binfeed.batches.listings import Listings, no_listings, write_listings
 from binfeed.batches.lock import locked
 from binfeed.batches.manifest import Manifest, write_manifest
-from binfeed.batches.plan import FileName, Plan, Request, StoredPlan, index_name, make_plan, write_plan
+from binfeed.batches.naming import FileName, index_name
+from binfeed.batches.plan import Plan, Request, StoredPlan, make_plan, write_plan
 from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.receipts import Journal, gather_receipts
 from binfeed.batches.resume import whole_by_receipt, whole_by_size
 from binfeed.batches.screen import find_broken
 from binfeed.batches.space import require_space
+from binfeed.batches.subset import Subset
 from binfeed.batches.write_behind import write_behind
 from binfeed.errors import BinfeedError
 from binfeed.execution import Runner, run_in_threads, usable_cores
@@ -36,12 +38,15 @@ class WriteOptions:
 
     "keep" resumes it and refuses if anything changed, "refresh" replaces it if anything changed,
     and "overwrite" always replaces it.
+
+    `subset` is applied to a dataset by `tasks.admission.admit`. The writer only records it.
     """
 
     workers: int | None = None
     on_error: Literal["stop", "skip"] = "stop"
     exclude: Collection[str] = ()
     existing: Literal["keep", "refresh", "overwrite"] = "keep"
+    subset: Subset | None = None
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,11 @@ def write_set(
     file_name: FileName = index_name,
     listings: Listings = no_listings,
     run: Runner = run_in_threads,
+    left_out: Sequence[Skipped] = (),
 ) -> Written:
     """Make `folder` hold the finished set of `records`. `noun` is what messages call a sample."""
-    request = Request(settings, records, frozenset(options.exclude), file_name, noun)
+    settings = replace(settings, subset=options.subset or settings.subset)
+    request = Request(settings, records, frozenset(options.exclude), file_name, noun, left_out)
     unscreened = make_plan(request)
     if options.exclude and (unknown := set(options.exclude) - {record.source for record in records}):
         warn(f"Not excluded, as no {noun} has that name: {some_names(sorted(unknown))}.")

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
+from binfeed.batches.subset import Subset
 from binfeed.datasets.listing import Labelling
+from binfeed.errors import UsageError
 
 Script = Callable[..., None]
 Decorator = Callable[[Script], Script]
@@ -15,6 +17,7 @@ Decorator = Callable[[Script], Script]
 MAX_BATCH_SIZE = 1_000_000
 MAX_WORKERS = 1024
 MAX_LABEL_OFFSET = 100_000
+MAX_SEED = 2**32 - 1
 BATCH_SIZE = click.IntRange(1, MAX_BATCH_SIZE)
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -38,23 +41,68 @@ def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] |
     return decorate
 
 
-def _gather_write_options(values: dict[str, Any]) -> None:
-    from binfeed.batches.writer import WriteOptions
+def _gather_subset(values: dict[str, Any]) -> None:
+    limit, per_class, seed = values.pop("limit"), values.pop("per_class"), values.pop("seed")
+    if limit is None and per_class is None:
+        if seed is not None:
+            raise UsageError("--seed chooses the samples of --limit or --per-class. Give one of them too.")
+        values["subset"] = None
+    else:
+        values["subset"] = Subset(limit=limit, per_class=per_class, seed=seed or 0)
 
-    values["options"] = WriteOptions(
-        workers=values.pop("workers"),
-        on_error=values.pop("on_error"),
-        existing="overwrite" if values.pop("overwrite") else "keep",
+
+_SUBSET_OPTIONS = (
+    click.option(
+        "--limit",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Take N samples: one from each class, then in proportion to the classes' sizes.",
+    ),
+    click.option("--per-class", type=click.IntRange(1), metavar="N", help="Take N samples of each class."),
+    click.option(
+        "--seed",
+        type=click.IntRange(0, MAX_SEED),
+        metavar="N",
+        show_default="0",
+        help="Which samples --limit and --per-class take.",
+    ),
+)
+subset_options = option_group(*_SUBSET_OPTIONS, gather=_gather_subset)
+"""Gives `subset`."""
+
+
+def _tail_option(**default: Any) -> Decorator:
+    return click.option(
+        "--tail",
+        type=click.Choice(["pad", "short", "drop"]),
+        help="A last batch that is not full: pad it with zeros, write it short, or leave it out.",
+        **default,
     )
 
 
-write_options = option_group(
+_WRITER_OPTIONS = (
+    click.option("--overwrite", is_flag=True, help="Replace the set that is in the output folder."),
     click.option(
-        "--tail",
-        type=click.Choice(["pad", "short", "drop"]),
-        default="pad",
-        help="A last batch that is not full: pad it with zeros, write it short, or leave it out.",
+        "--workers", type=click.IntRange(1, MAX_WORKERS), metavar="N", show_default="every usable core"
     ),
+)
+
+
+def _gather_writer(values: dict[str, Any], **more: Any) -> None:
+    from binfeed.batches.writer import WriteOptions
+
+    existing: Literal["overwrite", "keep"] = "overwrite" if values.pop("overwrite") else "keep"
+    values["options"] = WriteOptions(workers=values.pop("workers"), existing=existing, **more)
+
+
+def _gather_write_options(values: dict[str, Any]) -> None:
+    _gather_subset(values)
+    _gather_writer(values, on_error=values.pop("on_error"), subset=values.pop("subset"))
+
+
+write_options = option_group(
+    *_SUBSET_OPTIONS,
+    _tail_option(default="pad"),
     click.option(
         "--on-error",
         type=click.Choice(["stop", "skip"]),
@@ -68,13 +116,13 @@ write_options = option_group(
         metavar="FILE",
         help="Leave out the samples that it names, such as verify-dataset's --out-path file.",
     ),
-    click.option("--overwrite", is_flag=True, help="Replace the set that is in the output folder."),
-    click.option(
-        "--workers", type=click.IntRange(1, MAX_WORKERS), metavar="N", show_default="every usable core"
-    ),
+    *_WRITER_OPTIONS,
     gather=_gather_write_options,
 )
 """Gives `tail`, `exclude_file` and `options`."""
+
+copy_options = option_group(_tail_option(show_default="the set's"), *_WRITER_OPTIONS, gather=_gather_writer)
+"""Gives `tail`, which may be None, and `options`."""
 
 
 def _gather_label_options(values: dict[str, Any]) -> None:

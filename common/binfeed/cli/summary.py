@@ -34,6 +34,8 @@ def set_summary(result: "Preprocessed") -> str:
         f"{counted(batch_set.sample_count, noun)} -> {len(files):,} x {tensor} "
         f"in {printable(batch_set.path)} ({', '.join(facts)})"
     ]
+    if settings.subset:
+        lines.append(f"This is a {settings.subset}.")
     if not written.files_written:
         lines.append("The set was already up to date.")
     if skipped:

@@ -1,12 +1,19 @@
-"""Decides what becomes of a dataset's faulty entries, before a batch set is planned."""
+"""Decides which of a dataset's entries a set is planned with: faults, exclusions and subsets."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from binfeed.batches.format import Record
+from binfeed.batches.subset import Subset
 from binfeed.batches.writer import WriteOptions
 from binfeed.datasets.dataset import MISSING, Dataset, refuse_faults
 from binfeed.datasets.lists.exclusions import read_exclusions
+from binfeed.datasets.selection import select
+from binfeed.errors import BinfeedError
+from binfeed.progress import note, warn
+from binfeed.text import counted, some_names
 
 
 def admit(
@@ -17,7 +24,10 @@ def admit(
     exclude_file: Path | None,
     suffixes: tuple[str, ...],
 ) -> tuple[list[Record], WriteOptions]:
-    """The records to plan with, and the options with their exclusions. Refuses a fault that is left in."""
+    """The records to plan with, and the options with their exclusions and subset.
+
+    Refuses a fault that is left in, whether or not its entry would have been chosen.
+    """
     # Files that a list names and that are not there join the plan, so that it records them as left out.
     present = {record.source for record in dataset.records} if dataset.faults else set()
     absent = dict.fromkeys(fault.source for fault in dataset.faults if fault.source not in present)
@@ -36,4 +46,39 @@ def admit(
             if fault.kind != skippable and fault.source not in options.exclude
         ],
     )
-    return records, options
+    if options.subset is None:
+        return records, options
+    pool = [record for record in dataset.records if record.source not in options.exclude]
+    chosen = _choose(dataset, pool, options.subset)
+    if len(chosen) == len(pool):
+        return records, replace(options, subset=None)
+    # What is excluded or missing stays in the plan, which thus tells what the choice was made from.
+    passed_over = {record.source for record in pool} - chosen
+    subset = replace(options.subset, chosen_from=len(pool))
+    return [record for record in records if record.source not in passed_over], replace(options, subset=subset)
+
+
+def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str]:
+    if not pool:
+        return set()  # the plan says why there is nothing to write
+    sizes = Counter(record.label for record in pool)
+    if subset.per_class is not None:
+        if sizes.keys() == {None}:
+            raise BinfeedError(f"--per-class needs labels, and {dataset.root} has none. Use --limit.")
+        labels = sorted({record.label for record in dataset.records if record.label is not None})
+        names = dict(enumerate(dataset.class_names))
+        if short := [
+            f"{names.get(label) or label} ({sizes[label]:,})"
+            for label in labels
+            if sizes[label] < subset.per_class
+        ]:
+            warn(
+                f"Too few samples for --per-class {subset.per_class} in "
+                f"{counted(len(short), 'class', 'classes')}: {some_names(short)}."
+            )
+    chosen = select(pool, subset)
+    if len(chosen) == len(pool):
+        note(f"The selection is the whole dataset, which has {counted(len(pool), 'sample')}.")
+    elif len(chosen) < len(sizes):
+        note(f"--limit {subset.limit} reaches {len(chosen):,} of the {len(sizes):,} classes.")
+    return chosen

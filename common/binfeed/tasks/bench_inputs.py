@@ -8,9 +8,10 @@ from pathlib import Path
 from binfeed.backends.base import DEFAULT_OPTIONS, BackendOptions
 from binfeed.backends.choose import BackendName
 from binfeed.backends.models import Model, WeightsUnavailableError, find_model
-from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
+from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, open_batches
+from binfeed.batches.subset import Subset
 from binfeed.batches.writer import WriteOptions
-from binfeed.datasets.listing import BY_FOLDERS, Labelling
+from binfeed.datasets.listing import Labelling
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.evaluate.measure import Remarks
 from binfeed.progress import note
@@ -25,6 +26,19 @@ _LONGEST_NAME_PART = 48
 
 
 @dataclass(frozen=True, kw_only=True)
+class FolderChoices(Labelling):
+    """Everything that says how to read a folder of images: its labels, and which part of it."""
+
+    subset: Subset | None = None
+
+    def flags(self) -> list[str]:
+        return [*super().flags(), *(self.subset.flags() if self.subset else [])]
+
+
+WHOLE_FOLDER = FolderChoices()
+
+
+@dataclass(frozen=True, kw_only=True)
 class BenchOptions:
     model: str | None
     checkpoint: Path | None
@@ -36,7 +50,7 @@ class BenchOptions:
     allow_mismatch: bool
     out: Path | None
     work_dir: Path
-    labelling: Labelling = BY_FOLDERS
+    labelling: FolderChoices = WHOLE_FOLDER
     backend_options: BackendOptions = DEFAULT_OPTIONS
     cfg_options: tuple[str, ...] = ()
 
@@ -60,6 +74,7 @@ def require_own_labels(batch_set: BatchSet | None, labelling: Labelling) -> None
 
 def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> Model:
     """The model asked for; else the set's own or the default, which alone may go without its weights."""
+    _warn_of_subset(batch_set, options, remarks)
     if options.model is not None:
         return find_model(
             options.model,
@@ -83,6 +98,15 @@ def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Rem
         return find_model(name, untrained=True)
 
 
+def _warn_of_subset(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> None:
+    if batch_set is None:
+        subset = options.labelling.subset
+    else:
+        subset = finished_manifest(batch_set.path).contents.settings.subset
+    if subset:
+        remarks.warn(f"The figures are for a {subset}. Do not quote them as the whole dataset's.")
+
+
 def folder_recipe(source: Path, model: Model) -> ImageRecipe:
     if model.config_recipe:
         command = "preprocess-video" if model.config_recipe.is_video else "preprocess-images"
@@ -98,12 +122,15 @@ def folder_recipe(source: Path, model: Model) -> ImageRecipe:
     return model.recipe
 
 
-def preprocess_folder(source: Path, recipe: ImageRecipe, work_dir: Path, labelling: Labelling) -> BatchSet:
+def preprocess_folder(
+    source: Path, recipe: ImageRecipe, work_dir: Path, labelling: FolderChoices
+) -> BatchSet:
     """The images as a set of bench's own, which is kept, and made again when they change."""
     from binfeed.tasks.preprocess_images import preprocess_images
 
-    out = work_dir / "batches" / _name(source.resolve().name, recipe.name.removeprefix(TIMM_PREFIX))
-    options = WriteOptions(existing="refresh")
+    name = _name(source.resolve().name, _subset_name(labelling), recipe.name.removeprefix(TIMM_PREFIX))
+    out = work_dir / "batches" / name
+    options = WriteOptions(existing="refresh", subset=labelling.subset)
     try:
         result = preprocess_images(
             source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, labelling=labelling, options=options
@@ -124,6 +151,7 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
     """-o, or a name made of what was asked for, so that runs to be compared lie side by side."""
     name = _name(
         source.resolve().name,
+        _subset_name(options.labelling),
         model.short_name,
         options.checkpoint.stem if options.checkpoint else None,
         "untrained" if model.untrained else None,
@@ -145,6 +173,11 @@ def require_outside(source: Path, folder: Path, flag: str) -> None:
             f"{folder} lies inside {source}, where what bench writes would be taken for input. "
             f"Give {flag} a folder outside it."
         )
+
+
+def _subset_name(choices: FolderChoices) -> str | None:
+    """`limit100-seed0`, so that a subset's batches and run never replace the whole folder's."""
+    return "".join(choices.subset.flags()).replace("--", "-") if choices.subset else None
 
 
 def _name(*parts: str | None) -> str:

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from binfeed.batches.existing import check_location
 from binfeed.batches.format import Record, Settings, Tail
-from binfeed.batches.plan import LONGEST_NAME_BYTES, Request, make_plan
-from binfeed.batches.writer import WriteOptions, index_name, write_set
+from binfeed.batches.naming import Naming, file_namer
+from binfeed.batches.plan import Request, make_plan
+from binfeed.batches.writer import WriteOptions, write_set
 from binfeed.datasets.tree import DEMO_MARKER
 from binfeed.datasets.video.config import VideoConfig, is_video_config, video_config
 from binfeed.datasets.video.entries import VIDEO_SUFFIXES
@@ -43,7 +42,7 @@ def preprocess_video(
     cfg_options: Sequence[str] = (),
     ann_file: Path | None = None,
     data_root: Path | None = None,
-    naming: Literal["labels", "index"] = "labels",
+    naming: Naming = "labels",
     tail: Tail = "short",
     exclude_file: Path | None = None,
     tuned: bool | None = None,
@@ -72,7 +71,7 @@ def preprocess_video(
         versions=video_versions(),
         demo=(dataset.root / DEMO_MARKER).exists(),
     )
-    file_name = partial(_name_with_labels, batch_size) if naming == "labels" else index_name
+    file_name = file_namer(naming, batch_size)
     # Whatever can be refused without decoding is refused first.
     request = Request(settings, records, frozenset(options.exclude), file_name, _NOUN)
     check_location(out, {file.name for file in make_plan(request).contents.files})
@@ -98,18 +97,6 @@ def _load(name: str, options: Sequence[str], ann_file: Path | None, data_root: P
             f"{printable(name)} is not an mmaction2 config. For images, use preprocess-images."
         )
     return video_config(config, ann_file=ann_file, data_root=data_root)
-
-
-def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:
-    """`bin0-1_3_7.bin`. A short last batch is named with the full range too."""
-    labels = "".join(f"_{record.label}" for record in records if record.label is not None)
-    name = f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
-    if len(name) > LONGEST_NAME_BYTES:
-        raise BinfeedError(
-            f"With its labels, the file name {name[:30]}... would be {len(name):,} bytes long, "
-            f"and file systems allow {LONGEST_NAME_BYTES}. Pass --naming index, or use a smaller --bts."
-        )
-    return name
 
 
 def _tell_of_surprises(

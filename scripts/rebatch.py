@@ -1,0 +1,45 @@
+"""Regroup a batch set at another batch size, with no decoding."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.command import Command, say
+from binfeed.cli.options import BATCH_SIZE, copy_options
+from binfeed.cli.summary import next_step, set_summary
+from binfeed.text import printable
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command(cls=Command, help=__doc__)
+@click.argument("source", metavar="SET", type=_PATH)
+@click.option("-o", "--out", required=True, type=_PATH, help="The new set's folder.")
+@click.option("--batch-size", type=BATCH_SIZE, required=True, metavar="N", help="Samples in each file.")
+@click.option(
+    "--naming",
+    type=click.Choice(["labels", "index"]),
+    show_default="the set's",
+    help="Name a video set's files like bin0-1_3_7.bin, or like test_0.bin.",
+)
+@click.option(
+    "--label-file",
+    type=_PATH,
+    metavar="FILE",
+    show_default="volo_val_bsN.txt for a VOLO set",
+    help="The label file to write, in VOLO's format.",
+)
+@copy_options
+def main(source: Path, out: Path, **choices: Any) -> None:
+    from binfeed.tasks.rebatch import rebatch
+
+    result, label_file = rebatch(source, out, **choices)
+    say(set_summary(result))
+    if label_file:
+        say(f"Labels: {printable(label_file)}")
+    say(next_step(result.written.batch_set))
+
+
+if __name__ == "__main__":
+    main()
