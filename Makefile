@@ -1,13 +1,13 @@
 # Variables in, one command out. docs/make.md is the manual, and docs/development.md shows how to add a target.
 
-#: DATA          The folder of images or videos. Default: data/imagenet/val if it exists, else the sample photos
+#: DATA          The folder of images or videos, or CIFAR. Default: data/imagenet/val if it exists, else the sample photos
 #: LABELS        A label file for DATA. Default: the labels come from the folders
 #: OUT           Where everything is written. Default: out
 #: BS            The batch size. Default: 16. bench and build-engine take a list, such as 1,8,64, and have their own default
-#: RECIPE        resnet50 (the default), resnet18, volo, mlperf-resnet50, ck-resnet, ck-mobilenet or timm:NAME
+#: RECIPE        resnet50 (the default), resnet18, volo, cifar10, cifar100, mlperf-resnet50, ck-resnet, ck-mobilenet or timm:NAME
 #: MODEL         An ONNX file, an engine or a timm name. Default: the model of the set's recipe, else resnet50.a1_in1k
 #: BACKEND       For bench and bench-ck: tensorrt, onnxruntime or torch
-#: BATCHES       A batch set. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
+#: BATCHES       A batch set to bench, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: ARGS          More options for the target's command, as the shell would read them
 #: PYTHON        The interpreter that VENV is made from. Default: python3

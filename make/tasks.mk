@@ -68,6 +68,25 @@ video_needs := $(if $(config)$(value DATA)$(labels),$(if $(config),needs-openmml
 preprocess-video: $(video_needs) ## Write CONFIG's test videos, else a few generated clips, as batches in OUT/CONFIG-bsN
 	$(bin)binfeed preprocess-video $(if $(config),$(own_videos),$(if $(video_needs),$(demo_videos),$(no_config))) $(args)
 
+cifar := data/cifar-10-batches-py
+subset-cifar: needs-core ## Write a class-balanced subset of DATA, else data/cifar-10-batches-py, to OUT/pickle-cifar-10
+	$(bin)binfeed subset-cifar --input_dir $(call path,DATA,$(cifar)) --output_dir $(out)/pickle-cifar-10 $(args)
+
+batches := $(call path,BATCHES)
+folder_name = $(shell basename -- $(1))
+set_name = $(shell basename -- $(batches) | sed 's/-bs[0-9][0-9]*$$//')
+is_volo = $(call succeeds,grep -qs '"name": "volo"' $(batches)/$(manifest))
+volo_labels = $(if $(is_volo),--label-file $(out)/$(call file_name,$(set_name)_val_bs$(batch_size).txt))
+rebatch: $(if $(batches),needs-core) ## Regroup BATCHES, a set called NAME or NAME-bsK, into OUT/NAME-bsN
+	$(if $(batches),,$(error Give the set to regroup, as in: make rebatch BATCHES=out/volo-bs16 BS=64))
+	$(bin)binfeed rebatch $(batches) $(call set_folder,$(set_name)) --batch-size $(batch_size) $(volo_labels) $(args)
+
+newest_set = $(shell ls -t -- $(out)/*/$(manifest) $(out)/batches/*/$(manifest) 2>/dev/null | sed -n '1s|/$(manifest)$$||p')
+no_set = $(error There is no finished batch set in $(out). Run a preprocess target, or give BATCHES)
+inspected = $(or $(batches),$(call quote,$(or $(newest_set),$(no_set))))
+inspect-batches: needs-core ## Describe BATCHES, else the newest set in OUT, and draw it in OUT/NAME.png
+	$(bin)binfeed inspect-batches $(inspected) --png $(out)/$(call file_name,$(call folder_name,$(inspected)).png) $(args)
+
 verify-dataset: $(verify_needs) ## Check CONFIG, else BATCHES, else DATA, and list what is broken in OUT/brokenfiles.log
 	@mkdir -p -- $(out)
 	$(bin)binfeed verify-dataset $(or $(call path,CONFIG),$(call \

@@ -224,3 +224,13 @@ def test_build_arguments_that_cannot_work_stop_the_build(cuda, words, message):
     result = subprocess.run([*command, *words.split()], env=environment, capture_output=True, text=True)
     assert result.returncode == 1
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "variable"), [("rebatch", "BATCHES"), ("inspect-batches", "BATCHES"), ("subset-cifar", "DATA")]
+)
+def test_the_small_set_targets_get_their_input(host, tmp_path, target, variable):
+    given = folder(tmp_path / "my sets/one set")
+    container = host.container(target, f"{variable}={given}")
+    assert container.command == ["make", target, f"{variable}={given}"]
+    assert container.mounts[given] == (given, "ro")

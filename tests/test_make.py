@@ -256,3 +256,25 @@ def test_clean_keeps_results_data_and_the_environment():
         Path(folder).mkdir(parents=True)
     make("clean")
     assert [folder for folder in kept + removed if Path(folder).exists()] == kept
+
+
+def test_subset_cifar_takes_data_or_the_usual_folder():
+    expected = "binfeed subset-cifar --input_dir data/cifar-10-batches-py --output_dir out/pickle-cifar-10"
+    assert commands("subset-cifar") == [expected]
+    assert shlex.split(*commands("subset-cifar", f"DATA={AWKWARD}"))[3] == AWKWARD
+
+
+def test_rebatch_names_its_set_after_the_old_one():
+    assert "Give the set" in make("rebatch", ok=False).stderr
+    [command] = commands("rebatch", f"BATCHES=a/{AWKWARD}-bs16/", "BS=4")
+    assert shlex.split(command)[2:] == [f"a/{AWKWARD}-bs16/", "-o", f"out/{AWKWARD}-bs4", "--batch-size", "4"]
+
+
+def test_a_volo_set_is_rebatched_and_then_inspected_as_the_newest():
+    words = ["PREINSTALLED=1", f"OUT={AWKWARD}"]
+    assert "no finished batch set" in make("inspect-batches", *words, ok=False).stderr
+    make("preprocess-volo", f"DATA={class_folders(Path('d'), {'n01440764': 3})}", *words)
+    make("rebatch", f"BATCHES={AWKWARD}/volo-bs16", "BS=2", *words)
+    assert len(Path(AWKWARD, "volo_val_bs2.txt").read_text().splitlines()) == 2
+    make("inspect-batches", *words)
+    assert Path(AWKWARD, "volo-bs2.png").exists()
