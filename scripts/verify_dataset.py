@@ -1,4 +1,4 @@
-"""Find what is broken in a folder of images or videos, a batch set or an OpenMMLab config's dataset."""
+"""Find what is broken in a folder of images or videos, CIFAR, a batch set or an OpenMMLab dataset."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.cifar_options import cifar_options
 from binfeed.cli.command import say
 from binfeed.cli.options import MAX_WORKERS, label_options
 from binfeed.cli.verify_summary import verify_summary
@@ -17,6 +18,7 @@ from binfeed.cli.video_options import time_limit_option
 @click.command(cls=ConfigCommand, help=__doc__)
 @click.argument("target")
 @label_options
+@cifar_options("both")
 @click.option(
     "--phase",
     type=click.Choice(["train", "test", "val"]),

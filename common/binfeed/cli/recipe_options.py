@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -10,11 +11,19 @@ from click.core import ParameterSource
 
 from binfeed.cli.options import option_group
 from binfeed.progress import note
-from binfeed.recipes.catalog import BY_NAME, find_recipe
+from binfeed.recipes.catalog import BY_NAME, cifar_recipe_name, find_recipe
 from binfeed.recipes.image import ChannelOrder, CropMode, Dtype, Exif, Filter, ImageRecipe, Layout
 
 _DEFAULT_RECIPE = "resnet50"
-_ALSO_DECIDED_BY_A_CONFIG = {"recipe", "labels", "class_map", "label_offset", "tuned"}
+_ALSO_DECIDED_BY_A_CONFIG = {
+    "recipe",
+    "labels",
+    "class_map",
+    "label_offset",
+    "tuned",
+    "split",
+    "cifar_labels",
+}
 
 
 def _numbers(kind: type, count: int, example: str) -> Callable[[str], tuple[Any, ...]]:
@@ -50,6 +59,13 @@ def _refuse_what_a_config_decides() -> None:
             )
 
 
+def _default_recipe(source: Path | None) -> str:
+    from binfeed.datasets.cifar.archive import is_cifar
+    from binfeed.datasets.cifar.reader import dataset_name
+
+    return cifar_recipe_name(dataset_name(source)) if source and is_cifar(source) else _DEFAULT_RECIPE
+
+
 def _gather_recipe(values: dict[str, Any]) -> None:
     given = {field.name: values.pop(field.name, None) for field in fields(ImageRecipe)}
     if values.get("config") is not None:
@@ -62,9 +78,10 @@ def _gather_recipe(values: dict[str, Any]) -> None:
     changes = {name: value for name, value in given.items() if value is not None}
     if values.get("file_format") == "ck" and changes.get("layout") == "nchw":
         raise click.UsageError("CK's files are always height x width x channels. Leave --layout out.")
-    recipe = replace(find_recipe(values["recipe"] or _DEFAULT_RECIPE), **changes)
+    name = values["recipe"] or _default_recipe(values.get("source"))
+    recipe = replace(find_recipe(name), **changes)
     if values["recipe"] is None:
-        note(f"No --recipe was given, so {_DEFAULT_RECIPE} is used. Other models need other recipes.")
+        note(f"No --recipe was given, so {name} is used. Other models need other recipes.")
     if recipe.dtype == "uint8" and changes.keys() & {"scale", "mean", "std"}:
         note("uint8 batches hold the pixels themselves. The scale, mean and std are recorded, not applied.")
     values["recipe"] = recipe
@@ -76,7 +93,7 @@ recipe_options = option_group(
     click.option(
         "--recipe",
         metavar="NAME",
-        show_default=_DEFAULT_RECIPE,
+        show_default=f"{_DEFAULT_RECIPE}, or CIFAR's own",
         help=f"{', '.join(BY_NAME)}, or timm:NAME for any timm model. The flags below change its steps.",
     ),
     click.option(

@@ -1,7 +1,6 @@
 """Reads the file of `--class-map`: text, JSON, or timm's pickled dict."""
 
 import json
-import pickle
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from binfeed.datasets.classes import Classes
 from binfeed.datasets.imagenet import is_wnid
 from binfeed.datasets.lists.cells import DELIMITERS, Row, split_rows, title_key, unquoted, whole_number
 from binfeed.datasets.lists.lines import Line, lines_of, read_text
+from binfeed.datasets.unpickling import UnreadablePickleError, load_plain_data
 from binfeed.errors import BinfeedError
 from binfeed.progress import note, warn
 from binfeed.text import printable, reason_table
@@ -176,16 +176,11 @@ def _no_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
-class _PlainData(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain data is read")
-
-
 def _unpickled(path: Path) -> object:
     with path.open("rb") as file:
         try:
-            return _PlainData(file).load()
-        except Exception as error:  # damage shows as almost any exception
+            return load_plain_data(file, path.stat().st_size)
+        except UnreadablePickleError as error:
             _refuse(path, f"cannot be read: {printable(error)}")
 
 

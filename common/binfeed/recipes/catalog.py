@@ -31,6 +31,11 @@ _MLPERF_RESNET = ImageRecipe(
     exif="apply",
 )
 
+# The deviation is not the pixels' own (0.247, ...), but the one that mmpretrain trains with.
+_CIFAR_10 = ImageRecipe(
+    name="cifar10", size=(32, 32), crop=1.0, mean=(0.4914, 0.4822, 0.4465), std=(0.2023, 0.1994, 0.2010)
+)
+
 BY_NAME = BUILT_IN | {
     recipe.name: recipe
     for recipe in (
@@ -38,6 +43,8 @@ BY_NAME = BUILT_IN | {
         # CK subtracts a Python list, which NumPy does in float64. The last bits differ from MLPerf's.
         replace(_MLPERF_RESNET, name="ck-resnet", arithmetic="float64"),
         replace(_MLPERF_RESNET, name="ck-mobilenet", interpolation="bilinear", scale=127.5, mean=(1.0,) * 3),
+        _CIFAR_10,
+        replace(_CIFAR_10, name="cifar100", mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)),
     )
 }
 
@@ -48,6 +55,10 @@ def find_recipe(name: str) -> ImageRecipe:
     if name.startswith(TIMM_PREFIX):
         return timm_recipe(name.removeprefix(TIMM_PREFIX))
     raise UsageError(f"There is no recipe {name!r}. Use {', '.join(BY_NAME)}, or timm:NAME for a timm model.")
+
+
+def cifar_recipe_name(dataset: str) -> str:
+    return "cifar100" if dataset == "CIFAR-100" else "cifar10"
 
 
 def timm_recipe(model: str) -> ImageRecipe:

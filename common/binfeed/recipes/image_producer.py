@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
@@ -60,7 +61,10 @@ class ImageProducer:
         place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif))
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        pixels = decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer)
+        self.store(decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer), row)
+
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+        """`pixels` are [height, width, 1 or 3], grey or RGB."""
         height, width = pixels.shape[:2]
         placement = place(self._recipe, height, width)
         area = self._tensor.picture_area(row, placement)

@@ -48,7 +48,13 @@ class OpenCvProducer:
         self._decode(record)
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        bgr, placement = self._decode(record)
+        self._store(*self._decode(record), row)
+
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+        """`pixels` are RGB [height, width, 3]."""
+        self._store(pixels[..., ::-1], place(self._recipe, *pixels.shape[:2]), row)
+
+    def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> None:
         rows, columns = placement
         with self._one_huge_at_a_time if rows.resized * columns.resized > _HUGE_PIXELS else nullcontext():
             resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)

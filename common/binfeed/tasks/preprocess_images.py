@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import Literal
 
 from binfeed.batches.format import Settings, Tail
+from binfeed.batches.producer import RowProducer
 from binfeed.batches.writer import WriteOptions, Written, write_set
+from binfeed.datasets.cifar.archive import is_cifar
+from binfeed.datasets.cifar.choice import NO_CHOICE, CifarChoice
+from binfeed.datasets.cifar.reader import Cifar, read_cifar
 from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
 from binfeed.datasets.tree import IMAGE_SUFFIXES
+from binfeed.errors import BinfeedError, UsageError
+from binfeed.progress import note
+from binfeed.recipes.cifar import CifarProducer
 from binfeed.recipes.decode import decoder_versions
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import ImageProducer
@@ -37,6 +44,7 @@ def preprocess_images(
     tail: Tail = "pad",
     file_format: Literal["bin", "ck"] = "bin",
     labelling: Labelling = BY_FOLDERS,
+    cifar: CifarChoice = NO_CHOICE,
     exclude_file: Path | None = None,
     tuned: bool | None = None,
     options: WriteOptions = _DEFAULT_OPTIONS,
@@ -44,8 +52,18 @@ def preprocess_images(
     if file_format == "ck":
         recipe = ck_recipe(recipe, batch_size)
     opencv = OpenCvProducer(source, recipe) if recipe.library == "opencv" else None
-    producer = opencv or ImageProducer(source, recipe, tuned=tuned)
-    dataset = list_images(source, labelling, collect_faults=True)
+    from_files = opencv or ImageProducer(source, recipe, tuned=tuned)
+    producer: RowProducer
+    if is_cifar(source):
+        data = _read_cifar(source, cifar, labelling)
+        dataset, noun = data.dataset(), data.noun
+        producer = CifarProducer(data.images(), recipe, from_files)
+    elif flags := cifar.flags():
+        if not source.exists():
+            raise BinfeedError(f"{source} does not exist. Give CIFAR's folder, or its .tar.gz.")
+        raise UsageError(f"{source} is not CIFAR, so {flags[0]} would have no effect. Leave it out.")
+    else:
+        dataset, noun, producer = list_images(source, labelling, collect_faults=True), "image", from_files
     records, options = admit(
         dataset, options, label_file=labelling.labels, exclude_file=exclude_file, suffixes=IMAGE_SUFFIXES
     )
@@ -61,4 +79,13 @@ def preprocess_images(
         demo=dataset.demo,
     )
     write = write_ck_set if file_format == "ck" else write_set
-    return Preprocessed(write(out, settings, records, producer, options), dataset.ignored)
+    return Preprocessed(write(out, settings, records, producer, options), dataset.ignored, noun)
+
+
+def _read_cifar(source: Path, choice: CifarChoice, labelling: Labelling) -> Cifar:
+    if flags := labelling.flags():
+        raise UsageError(f"{source} is CIFAR, which has its own labels. Leave {flags[0]} out.")
+    data = read_cifar(source, choice, prefer="test")
+    if choice.split is None and len({member.split for member in data.archive.data}) > 1:
+        note(f"The test split of {data.name} is used. preprocess-images --split train takes the other.")
+    return data

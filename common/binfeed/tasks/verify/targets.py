@@ -7,6 +7,9 @@ from pathlib import Path
 
 from binfeed.batches.format import MANIFEST, METADATA
 from binfeed.batches.reader import is_batch_set
+from binfeed.datasets.cifar.archive import is_cifar
+from binfeed.datasets.cifar.choice import NO_CHOICE, CifarChoice
+from binfeed.datasets.cifar.reader import read_cifar
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
 from binfeed.datasets.tree import walk_images
@@ -14,6 +17,7 @@ from binfeed.datasets.video.config import is_video_config
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.openmmlab import is_config, load_config
 from binfeed.progress import note, warn
+from binfeed.recipes.cifar import CifarChecker
 from binfeed.recipes.image_checker import ImageChecker
 from binfeed.tasks.verify.batch_set import batch_set_target
 from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
@@ -34,6 +38,7 @@ class Selection:
     phase: str | None = None
     cfg_options: Sequence[str] = ()
     time_limit_s: float | None = None
+    cifar: CifarChoice = NO_CHOICE
 
     def allow_only(self, flags: Sequence[str], what: str) -> None:
         given = {
@@ -43,6 +48,7 @@ class Selection:
             "--phase": self.phase is not None,
             "--cfg-options": bool(self.cfg_options),
             _TIME_LIMIT: self.time_limit_s is not None,
+            **dict.fromkeys(self.cifar.flags(), True),
         }
         if unfit := [flag for flag, is_given in given.items() if is_given and flag not in flags]:
             raise UsageError(f"{what}, so {' and '.join(unfit)} would have no effect. Leave that out.")
@@ -51,6 +57,10 @@ class Selection:
 def open_targets(name: str, selection: Selection) -> list[Target]:
     """One target, or two with one root where a batch set was written among its images."""
     path = Path(name)
+    if is_cifar(path):
+        selection.allow_only(selection.cifar.flags(), f"{name} is CIFAR")
+        cifar = _cifar_target(path, selection.cifar)
+        return [batch_set_target(path), cifar] if os.path.exists(path / MANIFEST) else [cifar]
     if not os.path.isdir(name):
         if is_config(name):
             selection.allow_only((*_CONFIG_FLAGS, _TIME_LIMIT), f"{name} is a config")
@@ -58,7 +68,7 @@ def open_targets(name: str, selection: Selection) -> list[Target]:
         fault = "is not a folder or a config" if os.path.exists(name) else "does not exist"
         raise BinfeedError(
             f"{shell_word(name)} {fault}. "
-            "Give a folder of images or videos (and its list as --labels), a batch set, "
+            "Give a folder of images or videos (and its list as --labels), CIFAR, a batch set, "
             "or an mmpretrain or mmaction2 config."
         )
     if holds_videos(path):
@@ -107,6 +117,12 @@ def _folder_target(root: Path, labelling: Labelling) -> Target:
 
 def _image_target(dataset: Dataset, layout_fault: str | None = None) -> Target:
     return Target(dataset, ImageChecker(dataset.root), "image", EXCLUDE_THEM, layout_fault=layout_fault)
+
+
+def _cifar_target(path: Path, choice: CifarChoice) -> Target:
+    cifar = read_cifar(path, choice, prefer=None, collect_faults=True)
+    way_out = "Download, copy or write the broken files again." if cifar.faults else EXCLUDE_THEM
+    return Target(cifar.dataset(), CifarChecker(cifar.images()), "image", way_out, chunk_records=1024)
 
 
 def _config_target(name: str, selection: Selection) -> Target:

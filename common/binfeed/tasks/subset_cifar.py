@@ -1,0 +1,119 @@
+"""CIFAR to a class-balanced subset, in as many pickles as there are classes."""
+
+import os
+import re
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import new_checksum
+from binfeed.datasets.cifar.choice import NO_CHOICE, CifarChoice
+from binfeed.datasets.cifar.reader import Cifar, read_cifar
+from binfeed.datasets.cifar.subset_file import Stamp, read_stamp, subset_bytes, subset_name
+from binfeed.errors import BinfeedError
+from binfeed.files import replacing, sync_folder, writing
+from binfeed.text import counted, printable, reason_table, some_names
+
+_SUBSET_NAME = re.compile(r"data_batch_[0-9]+\.pkl")
+
+
+@dataclass(frozen=True)
+class Subset:
+    """`removed` counts the files that only an earlier, larger subset had."""
+
+    stamp: Stamp
+    noun: str
+    removed: int
+
+
+def subset_cifar(
+    source: Path, out: Path, *, chunk_size: int, seed: int = 0, cifar: CifarChoice = NO_CHOICE
+) -> Subset:
+    """Takes the first `chunk_size` images of each class. `seed` decides only their files and rows."""
+    earlier = _earlier_files(out)
+    data = read_cifar(source, cifar, prefer="train")
+    if earlier and out.samefile(data.archive.root) and data.archive.data[0].name.endswith(".pkl"):
+        raise BinfeedError(f"The subset would replace its own source, {printable(out)}. Give another folder.")
+    labels = np.concatenate([rows.labels for _, rows in data.files])
+    chosen = _deal(_first_of_each_class(data, labels, chunk_size), seed)
+    images = _gather(data, chosen)
+    assert data.split
+    stamp = Stamp(
+        dataset=data.name,
+        split=data.split,
+        labels=data.labels,
+        class_names=data.class_names,
+        seed=seed,
+        checksum=new_checksum(images.data).hexdigest(),
+    )
+    paths = [out / subset_name(index) for index in range(len(chosen))]
+    stale = set(earlier) - set(paths)
+    with ExitStack() as drafts:  # no file takes its name until all are written
+        for path, file_images, positions in zip(paths, images, chosen, strict=True):
+            draft = drafts.enter_context(replacing(path))
+            draft.write_bytes(subset_bytes(stamp, file_images, labels[positions].tolist()))
+    for path in stale:
+        with writing(path):
+            path.unlink()
+    sync_folder(out)
+    return Subset(stamp, data.noun, len(stale))
+
+
+def _earlier_files(out: Path) -> list[Path]:
+    if not out.is_dir():
+        if os.path.lexists(out):
+            raise BinfeedError(f"{printable(out)} is not a folder. Give another --output_dir.")
+        return []
+    paths = sorted(path for path in out.iterdir() if _SUBSET_NAME.fullmatch(path.name))
+    if foreign := [path.name for path in paths if not _is_ours(path)]:
+        raise BinfeedError(
+            f"{printable(out)} holds {some_names(foreign)}, which binfeed did not write and will not "
+            "replace. Move them away, or give another --output_dir."
+        )
+    return paths
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return read_stamp(file) is not None
+
+
+def _first_of_each_class(data: Cifar, labels: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """Positions [class, count]."""
+    sizes = np.bincount(labels, minlength=len(data.class_names))
+    short = [
+        (f"{label} ({name})", counted(size, "image"))
+        for label, (name, size) in enumerate(zip(data.class_names, sizes.tolist(), strict=True))
+        if size < count
+    ]
+    if short:
+        way_out = f"Use --chunk_size {sizes.min()} or less." if sizes.min() else "Give the whole dataset."
+        raise BinfeedError(
+            f"The {data.split} split of {printable(data.archive.root)} has too few images for --chunk_size "
+            f"{count} in {counted(len(short), 'class', 'classes')}:\n{reason_table(short, 10)}\n{way_out}"
+        )
+    starts = np.cumsum(sizes) - sizes
+    return np.argsort(labels, kind="stable")[starts[:, None] + np.arange(count)]
+
+
+def _deal(by_class: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
+    """Positions [file, row]. Classes take turns, so their counts in any one file differ by 1 at most."""
+    random = np.random.RandomState(seed)  # unlike Generator, the same in every numpy
+    shuffled = np.array([random.permutation(positions) for positions in random.permutation(by_class)])
+    return np.array([random.permutation(file) for file in shuffled.T.reshape(by_class.shape)])
+
+
+def _gather(data: Cifar, positions: NDArray[np.int64]) -> NDArray[np.uint8]:
+    """The images at `positions`, without a copy of all the others."""
+    images = np.empty((*positions.shape, data.files[0][1].images.shape[1]), np.uint8)
+    first = 0
+    for _, rows in data.files:
+        inside = (first <= positions) & (positions < first + len(rows.labels))
+        images[inside] = rows.images[positions[inside] - first]
+        first += len(rows.labels)
+    return images

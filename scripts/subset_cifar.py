@@ -1,0 +1,64 @@
+"""Write a class-balanced subset of CIFAR-10 or CIFAR-100 as pickles."""
+
+from pathlib import Path
+
+import click
+
+from binfeed.cli.cifar_options import cifar_options
+from binfeed.cli.command import Command, say
+from binfeed.datasets.cifar.choice import CifarChoice
+from binfeed.text import counted, printable, shell_word
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command(cls=Command, help=__doc__)
+@click.option(
+    "--input_dir",
+    "--input-dir",
+    "source",
+    type=_PATH,
+    default="./cifar-10-batches-py",
+    help="CIFAR's folder or .tar.gz.",
+)
+@click.option(
+    "-o",
+    "--out",
+    "--output_dir",
+    "--output-dir",
+    "out",
+    type=_PATH,
+    default="./pickle-cifar-10",
+    help="Gets a data_batch_I.pkl for each class.",
+)
+@click.option(
+    "--chunk_size",
+    "--chunk-size",
+    type=click.IntRange(min=1),
+    default=100,
+    metavar="N",
+    help="Images of each class, and rows of each file.",
+)
+@click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="S", help="Decides the images' order."
+)
+@cifar_options("train")
+def main(source: Path, out: Path, chunk_size: int, seed: int, cifar: CifarChoice) -> None:
+    from binfeed.recipes.catalog import cifar_recipe_name
+    from binfeed.tasks.subset_cifar import subset_cifar
+
+    subset = subset_cifar(source, out, chunk_size=chunk_size, seed=seed, cifar=cifar)
+    files = len(subset.stamp.class_names)
+    say(
+        f"{counted(files * chunk_size, subset.noun)}, {chunk_size:,} of each class -> "
+        f"{counted(files, 'file')} of {counted(chunk_size, 'row')} in {printable(out)} (seed {seed})"
+    )
+    if subset.removed:
+        say(f"Removed {counted(subset.removed, 'file')} of an earlier subset.")
+    recipe = cifar_recipe_name(subset.stamp.dataset)
+    flags = f"-o out/{recipe} --recipe {recipe} --batch-size 100"
+    say(f"Next: binfeed preprocess-images {shell_word(out)} {flags}")
+
+
+if __name__ == "__main__":
+    main()
