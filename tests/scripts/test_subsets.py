@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from binfeed import open_batches
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import ImageProducer
+from tests.support.cifar import cifar10_files, write_pickles
 from tests.support.images import class_folders, save_picture
 from tests.support.models import write_classifier
 
@@ -102,3 +104,44 @@ def test_bench_says_that_it_measured_a_subset(run, preprocess):
     run("bench", made, *words, "-o", "run")
     assert "subset of the dataset's 12 samples" in Path("run/report.md").read_text()
     assert "--limit is for a folder" in run("bench", made, "--limit", 2, *words, ok=False).stderr
+
+
+def test_cifar_rows_are_chosen_by_class(run):
+    write_pickles(Path("cifar"), cifar10_files())
+    command = ["preprocess-images", "cifar", "--recipe", "cifar10", "--batch-size", 100]
+    run(*command, "-o", "full")
+    run(*command, "-o", "set", "--per-class", 1)
+    full, part = open_batches("full"), open_batches("set")
+    assert sorted(part.labels) == sorted(set(full.labels))
+    assert np.array_equal(part[0].data, full[0].data[list(map(full.sources.index, part.sources))])
+
+
+@pytest.mark.skipif(not find_spec("mmaction"), reason="mmaction2 has no wheels for this machine")
+def test_chosen_videos_have_the_full_sets_bytes(run):
+    run("sample-videos", "-o", "clips")
+    command = ["preprocess-video", "--config", "clips/tsn.py", "--data-root", "clips", "--bts", 1]
+    run(*command, "--ann-file", "clips/list.txt", "-o", "full")
+    run(*command, "--ann-file", "clips/list.txt", "-o", "set", "--limit", 2)
+    full, part = open_batches("full"), open_batches("set")
+    assert len(part) == 2 < len(full)
+    assert all(np.array_equal(one.data, full[full.sources.index(one.sources[0])].data) for one in part)
+
+
+def test_an_mmpretrain_configs_list(run):
+    class_folders(Path("data/imagenet/val"), {"a": 3})
+    Path("data/imagenet/list.txt").write_text("a/a_0.jpg 900\na/a_1.jpg 900\na/a_2.jpg 5\n")
+    options = [
+        f"val_dataloader.dataset.{each}" for each in ("split=", "ann_file=list.txt", "data_prefix=val")
+    ]
+    run(
+        "preprocess-images",
+        "--config",
+        "resnet18_8xb32_in1k",
+        "--cfg-options",
+        *options,
+        "-o",
+        "set",
+        "--limit",
+        2,
+    )
+    assert open_batches("set").labels.tolist() == [900, 5]
