@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.datasets.tree import walk_files
 from binfeed.datasets.video.config import is_video_config, video_config
 from binfeed.datasets.video.listing import list_videos
 from binfeed.errors import BinfeedError
@@ -242,3 +243,13 @@ def test_a_dataset_type_of_ones_own(monkeypatch):
         "a.mp4 1\nb.mp4 2", "custom_imports = dict(imports=['reversed_videos'])", type="Reversed"
     )
     assert samples(list_videos(video_config(config))) == [("b.mp4", 2), ("a.mp4", 1)]
+
+
+def test_the_walk_takes_videos_and_counts_images(tmp_path):
+    (folder := tmp_path / "walked").mkdir()
+    for name in ("10.mp4", "2.MP4", ".hidden.mp4", "cover.jpg", "list.txt"):
+        (folder / name).write_text("x")
+    (folder / "gone.mp4").symlink_to("nowhere")
+    tree = walk_files(folder, (".mp4",))
+    assert [record.source for record in tree.images] == ["2.MP4", "10.mp4", "gone.mp4"]
+    assert tree.ignored == {"hidden or system file": 1, "image": 1, "other file": 1}

@@ -20,9 +20,11 @@ from binfeed.datasets.video.config import VideoConfig, video_config
 from binfeed.datasets.video.listing import list_videos
 from binfeed.errors import BrokenSampleError
 from binfeed.openmmlab import load_config
+from binfeed.recipes.video.damage import decode_every_frame
 from binfeed.recipes.video.reference import ReferenceRenderer
 from binfeed.recipes.video.tuned import tuned_renderer
-from binfeed.recipes.video.tuned.seeking import seeks_exactly
+from binfeed.recipes.video.tuned.decoders import Decord
+from binfeed.recipes.video.tuned.seeking import seeking_hazard, seeks_exactly
 from tests.support.videos import picture, write_frames, write_video
 
 _OVERLAPPING = {"type": "SampleFrames", "clip_len": 6, "frame_interval": 3, "num_clips": 5, "test_mode": True}
@@ -210,9 +212,42 @@ def test_frames_are_read_in_one_pass_only_where_decord_seeks_exactly(
 ):
     path = encoded(tmp_path / name, codec, options)
     assert seeks_exactly(str(path), 60) == is_exact
+    assert [note.kind for note in decode_every_frame(path)] == ["inexact-seeking"] * (not is_exact)
     for interval in (1, 3, 5):
         sampler = _OVERLAPPING | {"clip_len": 8, "frame_interval": interval, "num_clips": 9}
         assert_same(config_of(sampler=sampler), video_info(path))
+
+
+def test_a_video_with_one_key_frame_has_no_seek_to_miss(tmp_path):
+    options = {"bf": "2", "g": "99", "sc_threshold": "1000000000"}
+    assert seeking_hazard(str(encoded(tmp_path / "b.avi", "mpeg4", options))) is None
+
+
+@pytest.mark.parametrize(("b_frames", "last", "readers"), [("2", 59, 2), ("2", 40, 1), ("0", 58, 1)])
+def test_only_a_last_frame_that_decord_may_lose_is_read_again(tmp_path, monkeypatch, b_frames, last, readers):
+    """decord loses it only when its threads race, so the stand-in loses it every time."""
+    import decord
+
+    opened = []
+
+    class Racing(decord.VideoReader):
+        def __getitem__(self, index):
+            return super().__getitem__(min(index, len(self) - 2))
+
+    monkeypatch.setattr(decord, "VideoReader", lambda *a, **k: opened.append(a) or Racing(*a, **k))
+    path = encoded(tmp_path / "b.avi", "mpeg4", {"bf": b_frames, "g": "99", "sc_threshold": "1000000000"})
+    with av.open(str(path)) as container:
+        real = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    frames = [frame for _, (frame,) in Decord(video_info(path)).frames([3, last])]
+    np.testing.assert_array_equal(frames, [real[3], real[last]])
+    assert len(opened) == readers
+
+
+@pytest.mark.parametrize("generation", ["0.x", "1.x"])
+def test_opencv_ignores_a_count_of_threads(sources, generation):
+    config = config_of("OpenCV", generation=generation)
+    config.pipeline[0]["num_threads"] = 1
+    assert_same(config, sources["OpenCV"][0])
 
 
 def test_every_shipped_test_pipeline_is_covered_with_the_same_bytes(tmp_path):

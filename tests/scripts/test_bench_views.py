@@ -1,6 +1,7 @@
 """bench on video sets, with hand-built models of each layout."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import helper
 from scipy.special import softmax
 
 from binfeed.backends.onnx_file import RECIPE_KEY
+from binfeed.evaluate.report import caveats
 from binfeed.evaluate.run_reader import read_run
 from tests.support.models import write_graph
 from tests.support.sets import write_arrays
@@ -134,3 +136,10 @@ def test_an_engine_keeps_the_recipe_and_its_padding_is_not_scored(gpu, run, benc
     assert "normalisation: the set has" in bench("m.engine", *gpu.flags, ok=False).stderr
     bench("m.engine", "--allow-mismatch", "--batch-size", 4, *gpu.flags)
     assert_outputs(EXPECTED["prob"])
+
+
+def test_generated_clips_are_not_called_photos(bench):
+    bench(write_model("flat"))
+    run = read_run(Path("run")).run
+    demo = replace(run, batch_set=replace(run.batch_set, demo=True))
+    assert caveats(demo) == ["Only a demonstration: these are a few generated clips."]

@@ -1,4 +1,4 @@
-"""Finds the image files under a folder. Knows nothing of labels, and opens no file."""
+"""Finds the image or video files under a folder. Knows nothing of labels, and opens no file."""
 
 import errno
 import os
@@ -46,7 +46,7 @@ def walk_images(root: Path) -> ImageTree:
         raise BinfeedError(
             f"{printable(root)} {fault}. Give a folder of images, and unpack an archive first."
         )
-    walk = _Walk(root)
+    walk = _Walk(root, IMAGE_SUFFIXES)
     if walk.root_output and not walk.images:
         raise BinfeedError(f"{printable(root)} is a {walk.root_output}. Give a folder of images.")
     if not walk.images:
@@ -55,27 +55,26 @@ def walk_images(root: Path) -> ImageTree:
             f"{printable(root)} holds no images{f' (only {found})' if found else ''}. "
             f"Give a folder of {', '.join(IMAGE_SUFFIXES)} files."
         )
-    if walk.dead_links:
-        warn(
-            f"Left out {counted(len(walk.dead_links), 'broken link')}: {some_names(sorted(walk.dead_links))}."
-        )
-    if walk.repeats:
-        warn(
-            f"Links lead to one folder twice, so its images count twice: {some_names(sorted(walk.repeats))}."
-        )
+    walk.warn_of_links("images")
     if walk.demo:
         note(
             "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
             "Use your own data for an accuracy that means something."
         )
-    walk.images.sort(key=lambda image: natural_key(image.source))
-    folders = sorted(walk.top_folders - (walk.output_holders - walk.image_holders), key=natural_key)
-    return ImageTree(root, walk.images, folders, dict(sorted(walk.ignored.items())), walk.demo)
+    return walk.tree()
+
+
+def walk_files(root: Path, suffixes: tuple[str, ...]) -> ImageTree:
+    """The same walk for another kind of file, which `images` then holds. There may be none."""
+    walk = _Walk(root, suffixes)
+    walk.warn_of_links("files")
+    return walk.tree()
 
 
 class _Walk:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, suffixes: tuple[str, ...]) -> None:
         self.root = root
+        self._suffixes = suffixes
         self.images: list[Record] = []
         self.ignored: Counter[str] = Counter()
         self.top_folders: set[str] = set()
@@ -91,6 +90,17 @@ class _Walk:
         self._waiting = [_Folder("", frozenset(map(_identity, above)))]
         while self._waiting:
             self._visit(self._waiting.pop())
+
+    def tree(self) -> ImageTree:
+        images = sorted(self.images, key=lambda image: natural_key(image.source))
+        folders = sorted(self.top_folders - (self.output_holders - self.image_holders), key=natural_key)
+        return ImageTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo)
+
+    def warn_of_links(self, things: str) -> None:
+        if dead := sorted(self.dead_links):
+            warn(f"Left out {counted(len(dead), 'broken link')}: {some_names(dead)}.")
+        if repeats := sorted(self.repeats):
+            warn(f"Links lead to one folder twice, so its {things} count twice: {some_names(repeats)}.")
 
     def _visit(self, folder: _Folder) -> None:
         path = self.root / folder.prefix
@@ -138,17 +148,17 @@ class _Walk:
         except OSError as error:
             self._add_unreachable(source, error)
             return
-        if stat.S_ISREG(status.st_mode) and name.endswith(IMAGE_SUFFIXES):
+        if stat.S_ISREG(status.st_mode) and name.endswith(self._suffixes):
             self.images.append(Record(source, None, status.st_size, status.st_mtime_ns))
         elif stat.S_ISDIR(status.st_mode):
             self._waiting.append(_Folder(f"{source}/", ancestors))
             if not prefix:
                 self.top_folders.add(source)
         else:
-            self.ignored["other file"] += 1
+            self.ignored["image" if name.endswith(IMAGE_SUFFIXES) and entry.is_file() else "other file"] += 1
 
     def _add_unreachable(self, source: str, error: OSError) -> None:
-        if source.lower().endswith(IMAGE_SUFFIXES):
+        if source.lower().endswith(self._suffixes):
             # Still a sample, so that reading it reports it as broken.
             self.images.append(Record(source, None, 0, 0))
         elif error.errno == errno.ELOOP:

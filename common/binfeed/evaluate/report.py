@@ -85,7 +85,11 @@ def caveats(run: Run) -> list[str]:
     if run.no_accuracy_reason:
         lines.append(f"No accuracy: {run.no_accuracy_reason}.")
     if run.batch_set.demo:
-        lines.append("Only a demonstration: these are sample photos, and their labels are model-labelled.")
+        is_video = run.batch_set.recipe.get("kind") == VIDEO
+        samples = (
+            "a few generated clips" if is_video else "sample photos, and their labels are model-labelled"
+        )
+        lines.append(f"Only a demonstration: these are {samples}.")
     return lines
 
 

@@ -18,6 +18,7 @@ from binfeed.errors import BrokenSampleError
 from binfeed.execution.watch import restart_clock
 from binfeed.recipes.checker import Surprise
 from binfeed.recipes.video.containers import declared_size
+from binfeed.recipes.video.tuned.seeking import seeking_hazard
 
 _BLOCK_BYTES = 1 << 20
 _MATROSKA = "matroska,webm"
@@ -80,6 +81,9 @@ def decode_every_frame(path: Path) -> list[Surprise]:
     if hidden:
         reason = f"an edit list hides {hidden:,} of its frames, and decord repeats others in their place"
         surprises.append(Surprise("edit-list", reason))
+    if hazard := seeking_hazard(str(path)):
+        reason = f"{hazard}: decord may return wrong frames. Encode it again, as H.264 in an MP4"
+        surprises.append(Surprise("inexact-seeking", reason))
     return surprises
 
 

@@ -2,14 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from binfeed.batches.format import Record
 from binfeed.datasets.dataset import Dataset
-from binfeed.datasets.order import natural_key
-from binfeed.datasets.tree import IMAGE_SUFFIXES, _Walk
+from binfeed.datasets.tree import IMAGE_SUFFIXES, walk_files
 from binfeed.datasets.video.config import VIDEOS, VideoConfig, video_config
 from binfeed.datasets.video.entries import VIDEO_SUFFIXES
 from binfeed.datasets.video.listing import list_videos
@@ -42,11 +39,8 @@ def video_folder_target(root: Path, labels: Path | None, time_limit_s: float | N
     if labels:
         listed = list_videos(_config_of_list(root, labels))
         return _target(listed.dataset, listed.infos, time_limit_s)
-    walk = _VideoWalk(root)
-    records = sorted(walk.images, key=lambda record: natural_key(record.source))
-    return _target(
-        Dataset(root, records, (), dict(sorted(walk.ignored.items())), walk.demo), {}, time_limit_s
-    )
+    tree = walk_files(root, VIDEO_SUFFIXES)
+    return _target(Dataset(root, tree.images, (), tree.ignored, tree.demo), {}, time_limit_s)
 
 
 def video_config_target(config: "Config", phase: str, time_limit_s: float | None) -> Target:
@@ -91,20 +85,3 @@ def _config_of_list(root: Path, labels: Path) -> VideoConfig:
         average_clips=None,
         num_classes=None,
     )
-
-
-class _VideoWalk(_Walk):
-    """The walk of image folders, with its care for links and hidden files, taking videos instead."""
-
-    def _add(self, entry: os.DirEntry[str], prefix: str, ancestors: frozenset[tuple[int, int]]) -> None:
-        name = entry.name.lower()
-        if name.startswith(".") or not name.endswith(VIDEO_SUFFIXES + IMAGE_SUFFIXES) or os.path.isdir(entry):
-            super()._add(entry, prefix, ancestors)
-        elif name.endswith(IMAGE_SUFFIXES):
-            self.ignored["image"] += 1
-        else:
-            record = Record(prefix + entry.name, None, 0, 0)
-            with suppress(OSError):  # still a sample, so that reading it reports it as broken
-                status = entry.stat()
-                record = record._replace(size=status.st_size, mtime_ns=status.st_mtime_ns)
-            self.images.append(record)

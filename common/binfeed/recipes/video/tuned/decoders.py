@@ -13,6 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from binfeed.errors import BrokenSampleError
+from binfeed.recipes.video.last_frames import steady_last_frames
 from binfeed.text import printable
 
 Frames = Iterator[tuple[list[int], list[NDArray[Any]]]]
@@ -54,6 +55,7 @@ class Decord(Decoder):
         order = list(places)
         if order != sorted(order) and seeks_exactly(self._path, self.total):
             order.sort()
+        last = steady_last_frames(self._path, self._reader, order)
         for index in order:
             try:
                 frame = self._reader[index]
@@ -61,7 +63,7 @@ class Decord(Decoder):
                 raise BrokenSampleError("unreadable", f"decord finds no frame {index}") from None
             if frame.shape[2] != 3:  # It takes the padding of some narrow frames for more channels.
                 raise BrokenSampleError("unreadable", f"decord fails on frames {frame.shape[1]} pixels wide")
-            yield places[index], [frame.asnumpy()]
+            yield places[index], [last.pop(index) if index in last else frame.asnumpy()]
 
 
 def decord_1x(info: Mapping[str, Any]) -> Decord:

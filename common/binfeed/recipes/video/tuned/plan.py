@@ -100,6 +100,7 @@ def _read_decoder(opening: Step | None, steps: Steps, is_legacy: bool) -> Open:
     if opening.kind == "PyAVInit":
         decoding.read("multi_thread", is_flag, False)
         return decoders.PyAV
+    opening.read("num_threads", anything)  # mmaction2 ignores it
     return decoders.OpenCV
 
 

@@ -29,6 +29,35 @@ def seeks_exactly(path: str, frame_count: int) -> bool:
         return False
 
 
+def seeking_hazard(path: str) -> str | None:
+    """What is known to make decord return wrong frames after a seek, if the video has it. Decodes nothing."""
+    try:
+        with open(path, "rb") as file, av.open(file, metadata_errors="ignore") as container:
+            return _hazard(container)
+    except (av.FFmpegError, OSError):
+        return None
+
+
+def _hazard(container: Any) -> str | None:
+    kind = container.format.name.partition(",")[0]
+    codec = container.streams.video[0].codec_context
+    if codec is None or kind not in _CODECS:
+        return None
+    times, keys, keys_lean = [], [], False
+    for packet in container.demux(video=0):
+        if packet.size:
+            times.append(packet.pts)
+            keys.append(packet.is_keyframe)
+            keys_lean |= _is_leaning_key(packet, codec)
+    if sum(keys) < 2:  # every seek goes to the start
+        return None
+    if kind == "avi":
+        return "H.264 or B-frames in an AVI" if codec.name == "h264" or codec.has_b_frames else None
+    if keys_lean or (None not in times and not _groups_are_closed(times, keys)):
+        return "open groups of pictures or intra refresh"
+    return None
+
+
 def _is_regular(container: Any, frame_count: int) -> bool:
     kind = container.format.name.partition(",")[0]
     codec = container.streams.video[0].codec_context
@@ -44,11 +73,15 @@ def _is_regular(container: Any, frame_count: int) -> bool:
             return False
         if codec.name == "mpeg4" and packet.size <= _LARGEST_EMPTY_MPEG4_PACKET:
             return False
-        if codec.name == "h264" and packet.is_keyframe and not _is_idr(bytes(packet), codec.extradata):
+        if _is_leaning_key(packet, codec):
             return False
         times.append(packet.pts)
         keys.append(packet.is_keyframe)
     return len(set(times)) == len(times) == frame_count and _groups_are_closed(times, keys)
+
+
+def _is_leaning_key(packet: Any, codec: Any) -> bool:
+    return codec.name == "h264" and packet.is_keyframe and not _is_idr(bytes(packet), codec.extradata)
 
 
 def _is_idr(packet: bytes, header: bytes | None) -> bool:
