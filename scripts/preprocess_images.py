@@ -1,4 +1,4 @@
-"""Turn a folder of images into a batch set, with any recipe or an mmpretrain config."""
+"""Turn a folder of images, or CIFAR, into a batch set, with any recipe or an mmpretrain config."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.cifar_options import cifar_options
 from binfeed.cli.command import say
 from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
 from binfeed.cli.recipe_options import recipe_options
@@ -32,6 +33,7 @@ from binfeed.cli.summary import next_step, set_summary
 @cfg_options
 @recipe_options
 @label_options
+@cifar_options("test")
 @image_options
 @write_options
 def main(source: Path, out: Path, config: str | None, cfg_options: tuple[str, ...], **choices: Any) -> None:

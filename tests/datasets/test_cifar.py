@@ -87,6 +87,7 @@ def changed(**values):
         (b"<html>", "is no pickle"),
         (changed(labels=[0] * 29), "30 rows and 29 labels"),
         (changed(labels=[0] * 29 + [10]), "row 29 has the label 10, outside 0 to 9"),
+        (changed(labels=[1 << 70] * 30), "more than 64 bits"),
         (changed(labels=[0.5] * 30), "not whole numbers"),
         (changed(data=np.zeros((30, 3072), "f4")), r"float32 \(30, 3072\)"),
         (changed(data=np.zeros((30, 32, 32, 3), "u1")), "not rows of 3,072"),

@@ -82,8 +82,10 @@ class PickledArray:
         if len(data) != math.prod(shape) * (1 if holds_objects else kind.dtype.itemsize):
             raise UnreadablePickleError(f"an array claims the shape {tuple(shape)}, and holds another amount")
         self.shape = tuple(shape)
-        order: Any = "F" if fortran else "C"
-        self.values = data if holds_objects else np.frombuffer(data, kind.dtype).reshape(shape, order=order)
+        if isinstance(data, list):
+            self.values = data
+        else:
+            self.values = np.frombuffer(data, kind.dtype).reshape(shape, order="F" if fortran else "C")
 
 
 def _from_buffer(data: object, kind: object, shape: object, order: object) -> PickledArray:

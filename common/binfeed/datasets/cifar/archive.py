@@ -114,6 +114,10 @@ def _is_wanted(name: str) -> bool:
     return bool(_DATA.fullmatch(name) or _NAMES.fullmatch(name))
 
 
+def _open_file(path: str) -> IO[bytes]:
+    return open(path, "rb")
+
+
 def _folder_members(folder: Path) -> tuple[list[Member], int]:
     files = [entry for entry in _entries(folder) if not entry.is_dir()]
     members = []
@@ -121,7 +125,7 @@ def _folder_members(folder: Path) -> tuple[list[Member], int]:
         status = entry.stat()
         if not entry.is_file():
             raise BinfeedError(f"{printable(entry.path)} is a pipe or a device. Put the file itself there.")
-        opener = partial(Path(entry.path).open, "rb")
+        opener = partial(_open_file, entry.path)
         members.append(Member(entry.name, status.st_size, status.st_mtime_ns, opener))
     _require_small(folder, (member.size for member in members))
     return members, len(files)

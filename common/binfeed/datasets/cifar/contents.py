@@ -125,4 +125,6 @@ def _items(stored: object) -> list[Any]:
 def _labels(values: list[Any]) -> list[int]:
     if set(map(type, values)) - {int}:
         raise _damaged("its labels are not whole numbers")
+    if max(map(abs, values), default=0) >= 1 << 63:
+        raise _damaged("it has a label of more than 64 bits")
     return values
