@@ -244,6 +244,18 @@ def test_verify_tells_videos_from_images(run, broken):
     assert broken("clips", "--labels", "list.txt") == dict.fromkeys(["a.mp4", "e.mp4"], "conflicting-labels")
 
 
+def test_verify_advises_only_flags_that_it_has(run, broken):
+    write_config("1.x")
+    Path("list.txt").write_text("other.mp4 1\n")
+    error = run("verify-dataset", "clips", "--labels", "list.txt", ok=False).stderr
+    assert "--labels" in error
+    assert "--data-root" not in error
+    Path("list.txt").unlink()
+    error = run("verify-dataset", "config.py", "--phase", "test", ok=False).stderr
+    assert "test set's ann_file and data_prefix with --cfg-options" in error
+    assert "--ann-file" not in error
+
+
 def test_the_sample_clips_are_a_demonstration(run):
     words = [
         "--config",

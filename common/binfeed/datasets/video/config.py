@@ -32,6 +32,14 @@ _WITHOUT_EFFECT = {
 }  # fmt: skip
 
 
+class MisplacedError(BinfeedError):
+    """The list or its videos are not where the config says. Each command has its own way to name them."""
+
+    def __init__(self, fault: str, remedy: str) -> None:
+        super().__init__(fault + remedy)
+        self.fault = fault
+
+
 @dataclass(frozen=True, kw_only=True)
 class VideoConfig:
     """`dataset` has type, ann_file, prefix, modality, start_index and the like, with defaults filled in.
@@ -192,9 +200,9 @@ def _place(root: object, path: object, key: str) -> str:
     if not (isinstance(root, str) and isinstance(path, str)):
         raise BinfeedError(f"{key} is {printable(path)}, which is not a path. Give one, in quotes.")
     if "://" in root + path:
-        raise BinfeedError(
-            f"{key} is remote: {printable(os.path.join(root, path))}. binfeed downloads nothing. "
-            "Name a local copy with --ann-file and --data-root."
+        raise MisplacedError(
+            f"{key} is remote: {printable(os.path.join(root, path))}. binfeed downloads nothing. ",
+            "Name a local copy with --ann-file and --data-root.",
         )
     return os.path.join(root, path)
 

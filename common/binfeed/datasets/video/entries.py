@@ -14,7 +14,7 @@ from binfeed.datasets.lists.cells import is_number, title_key
 from binfeed.datasets.lists.lines import Line, lines_of, read_text
 from binfeed.datasets.lists.matching import SourceMatcher
 from binfeed.datasets.lists.table import Table, parse_table
-from binfeed.datasets.video.config import FRAMES
+from binfeed.datasets.video.config import FRAMES, MisplacedError
 from binfeed.errors import BinfeedError
 from binfeed.text import printable, some_names
 
@@ -125,11 +125,11 @@ def _with_several_numbers(
         lines, more_labels = [row[:2] for row in cut], {number: rest for number, _, rest in cut}
     table = parse_table(path, lines, lambda cell: finder.rate(cell, VIDEO_SUFFIXES))
     if table is None:
-        raise BinfeedError(
+        raise MisplacedError(
             f"{printable(path)} names no {'folder of frames' if fields else 'video'} in "
             f"{printable(dataset['prefix'] or '.')}. "
-            f"Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n"
-            "Give the folder that its paths start from with --data-root, or another list with --ann-file."
+            f"Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n",
+            "Give the folder that its paths start from with --data-root, or another list with --ann-file.",
         )
     name_column, *columns = map(table.column, _columns(path, table, fields))
     entries = []

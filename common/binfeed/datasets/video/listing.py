@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from binfeed.batches.format import Record, Skipped
 from binfeed.datasets.dataset import MISSING, Dataset
 from binfeed.datasets.lists.cells import whole_number
-from binfeed.datasets.video.config import FRAMES, VideoConfig
+from binfeed.datasets.video.config import FRAMES, MisplacedError, VideoConfig
 from binfeed.datasets.video.entries import Entry, Finder, counts, read_video_entries
 from binfeed.datasets.video.own_type import infos_of_own_type
 from binfeed.errors import BinfeedError
@@ -90,20 +90,23 @@ def _source(path: str, root: str, info: Mapping[str, Any]) -> str:
 
 def _samples(config: VideoConfig, part: Mapping[str, Any]) -> Iterator[_Sample]:
     if not part["ann_file"]:
-        raise BinfeedError("The config's dataset has no ann_file. Give the list of videos with --ann-file.")
+        raise MisplacedError(
+            "The config's dataset has no ann_file. ", "Give the list of videos with --ann-file."
+        )
     if not os.path.exists(part["ann_file"]):
-        raise BinfeedError(
+        raise MisplacedError(
             f"The list of videos, {printable(part['ann_file'])}, does not exist. Relative paths start from "
-            "the current folder. Name yours with --ann-file, and the folder of its videos with --data-root."
+            "the current folder. ",
+            "Name yours with --ann-file, and the folder of its videos with --data-root.",
         )
     if "settings" in part:
         for number, info in enumerate(infos_of_own_type(config, part["settings"]), 1):
             yield _Sample(f"sample {number:,}", {"label": NO_LABEL, **info})
         return
     if not os.path.isdir(part["prefix"] or "."):
-        raise BinfeedError(
-            f"{printable(part['prefix'])} is not a folder. Give the one that the list's paths start from "
-            "with --data-root."
+        raise MisplacedError(
+            f"{printable(part['prefix'])} is not a folder. ",
+            "Give the one that the list's paths start from with --data-root.",
         )
     entries = _subset(read_video_entries(part), part["indices"])
     is_frames = part["type"] == FRAMES

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.tree import IMAGE_SUFFIXES, walk_files
-from binfeed.datasets.video.config import VIDEOS, VideoConfig, video_config
+from binfeed.datasets.video.config import VIDEOS, MisplacedError, VideoConfig, video_config
 from binfeed.datasets.video.entries import VIDEO_SUFFIXES
 from binfeed.datasets.video.listing import list_videos
+from binfeed.errors import BinfeedError
 from binfeed.execution.processes import Processes
 from binfeed.extras import require_extra
 from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
@@ -37,7 +38,11 @@ def holds_videos(root: Path) -> bool:
 def video_folder_target(root: Path, labels: Path | None, time_limit_s: float | None) -> Target:
     """A list is read as preprocess-video reads --ann-file. Without one, there are no labels."""
     if labels:
-        listed = list_videos(_config_of_list(root, labels))
+        try:
+            listed = list_videos(_config_of_list(root, labels))
+        except MisplacedError as error:
+            remedy = "Give the folder that the list's paths start from, and the list as --labels."
+            raise BinfeedError(error.fault + remedy) from error
         return _target(listed.dataset, listed.infos, time_limit_s)
     tree = walk_files(root, VIDEO_SUFFIXES)
     return _target(Dataset(root, tree.images, (), tree.ignored, tree.demo), {}, time_limit_s)
@@ -45,8 +50,14 @@ def video_folder_target(root: Path, labels: Path | None, time_limit_s: float | N
 
 def video_config_target(config: "Config", phase: str, time_limit_s: float | None) -> Target:
     """The test set also goes through the pipeline, whose decoder may fail where PyAV does not."""
-    settings = video_config(config, phase=phase)
-    listed = list_videos(settings)
+    try:
+        settings = video_config(config, phase=phase)
+        listed = list_videos(settings)
+    except MisplacedError as error:
+        raise BinfeedError(
+            f"{error.fault}Set the {phase} set's ann_file and data_prefix with --cfg-options, "
+            "or check another set with --phase."
+        ) from error
     return _target(listed.dataset, listed.infos, time_limit_s, settings if phase == "test" else None)
 
 
