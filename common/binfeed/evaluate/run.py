@@ -13,12 +13,15 @@ class ModelFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class SetFacts:
+    """`subset` says in words how --limit or --per-class chose the samples."""
+
     path: str
     identity: str
     samples: int
     skipped: int
     demo: bool
     recipe: dict[str, Any]
+    subset: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +59,10 @@ class GpuTimes:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One batch size. Accuracies are fractions, and throughput is samples a second. None: not measured."""
+    """One batch size. Accuracies are fractions, and throughput is samples a second. None: not measured.
+
+    An interval is Wilson's 95% one, as [low, high].
+    """
 
     batch_size: int
     samples: int
@@ -66,6 +72,8 @@ class Result:
     latency_ms: Latency | None
     gpu: GpuTimes | None = None
     mean_class_accuracy: float | None = None
+    top1_interval: list[float] | None = None
+    top5_interval: list[float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,3 +95,4 @@ class Run:
     mismatches: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    machine: dict[str, str] = field(default_factory=dict)

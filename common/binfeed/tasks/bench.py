@@ -15,9 +15,10 @@ from binfeed.backends.choose import open_backend
 from binfeed.backends.models import Model
 from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.batches.reader import BatchSet
+from binfeed.evaluate.facts import machine_facts, set_facts
 from binfeed.evaluate.fit import check_fit, choose_batch_sizes, require_memory, require_tensor
 from binfeed.evaluate.measure import Bench, Remarks, plan_scoring
-from binfeed.evaluate.run import ModelFacts, Run, SetFacts
+from binfeed.evaluate.run import ModelFacts, Run
 from binfeed.evaluate.run_writer import drafting_run
 from binfeed.evaluate.views import Feed, SingleViews, feed_for, is_video_set
 from binfeed.tasks.bench_inputs import (
@@ -95,7 +96,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
             device_name=info.device_name,
             precision=info.precision,
             versions={"binfeed": version("binfeed"), "python": python_version(), **info.versions},
-            batch_set=_set_facts(batch_set),
+            batch_set=set_facts(batch_set),
             command=_command(source, model, info, batch_sizes, options),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             results=results,
@@ -104,6 +105,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
             mismatches=fit.mismatches,
             notes=remarks.notes,
             warnings=remarks.warnings,
+            machine=machine_facts(),
         )
         draft.publish(run, batch_set.sources, batch_set.labels)
     return Benched(run, folder)
@@ -139,17 +141,6 @@ def _skipped_note(batch_set: BatchSet) -> list[str]:
     skipped = list(batch_set.skipped)
     count = counted(len(skipped), "sample")
     return [f"The figures leave out {count} that the set skipped: {some_names(skipped)}."] if skipped else []
-
-
-def _set_facts(batch_set: BatchSet) -> SetFacts:
-    return SetFacts(
-        path=str(batch_set.path),
-        identity=batch_set.identity,
-        samples=batch_set.sample_count,
-        skipped=len(batch_set.skipped),
-        demo=batch_set.demo,
-        recipe=dict(batch_set.recipe),
-    )
 
 
 def _command(
