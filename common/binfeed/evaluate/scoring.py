@@ -1,5 +1,6 @@
 """Top-1, top-5 and mean class accuracy, and the checks that decide whether outputs can be scored."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from binfeed.text import counted, some_names
 
 _IMAGENET_CLASSES = 1000
 _CHUNK_VALUES = 1 << 22
+_Z_95 = 1.959963984540054
 
 
 class Accuracy(NamedTuple):
@@ -77,13 +79,26 @@ def accuracy(scores: NDArray[Any], columns: NDArray[np.int64]) -> Accuracy:
     return Accuracy(float(np.mean(ranks < 1)), float(np.mean(ranks < 5)))
 
 
+def predictions(scores: NDArray[Any]) -> NDArray[np.int64]:
+    """Each sample's top-1 column. Ties go to the lower index."""
+    return np.concatenate([scores[rows].argmax(axis=1) for rows in _chunks(scores)], dtype=np.int64)
+
+
+def wilson_interval(successes: int, count: int) -> list[float]:
+    """[low, high]: Wilson's 95% score interval for a proportion."""
+    centre = successes + _Z_95**2 / 2
+    reach = _Z_95 * math.sqrt(successes * (count - successes) / count + _Z_95**2 / 4)
+    low, high = ((centre + sign * reach) / (count + _Z_95**2) for sign in (-1, 1))
+    return [low if successes else 0.0, high if successes < count else 1.0]
+
+
 def mean_class_accuracy(scores: NDArray[Any], columns: NDArray[np.int64]) -> float:
     """The mean of each class's own top-1.
 
     As in mmaction2, a class that is predicted and has no samples counts as 0, and one that is neither
     predicted nor labelled does not count.
     """
-    predicted = np.concatenate([scores[rows].argmax(axis=1) for rows in _chunks(scores)])
+    predicted = predictions(scores)
     width = scores.shape[1]
     hits = np.bincount(columns[predicted == columns], minlength=width)
     shares = hits / np.maximum(np.bincount(columns, minlength=width), 1)
