@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from benchmarks.race import Bench
-from binfeed.datasets.folders import list_image_folder
+from binfeed.datasets.listing import Labelling, list_images
 
 
 def photo_folder(bench: Bench, count: int) -> Path:
@@ -16,7 +16,7 @@ def photo_folder(bench: Bench, count: int) -> Path:
         return folder
     if bench.data is None:
         raise click.UsageError("This benchmark needs photos in class folders. Give --data, or DATA to make.")
-    records = list_image_folder(bench.data, class_map="folders").records
+    records = list_images(bench.data, Labelling(class_map="folders")).records
     for index in range(count):
         record = records[index * len(records) // count]
         copy = folder / f"class{record.label or 0:04}" / f"{index}{Path(record.source).suffix}"

@@ -17,7 +17,7 @@ from tools.mounts import Mounts, mount_option
 
 _IMAGE_SOURCE = Path("/opt/binfeed")
 _PASSED = (
-    "BINFEED_* CK_* ML_MODEL_* HF_* CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES NUMBA_CACHE_DIR "
+    "BINFEED_* CK_* ML_MODEL_* HF_* CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES "
     "NO_COLOR *_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY "
     "http_proxy https_proxy no_proxy"
 )
@@ -32,7 +32,7 @@ _READ = (
     "CK_ENV_TENSORRT_PLUGIN_PATH",
     "ML_MODEL_TENSORRT_PLUGIN",
 )
-_WRITTEN = ("OUT", "CK_RESULTS_DIR", "BINFEED_CACHE", "NUMBA_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE")
+_WRITTEN = ("OUT", "CK_RESULTS_DIR", "BINFEED_CACHE", "HF_HOME", "HF_HUB_CACHE")
 
 
 def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[str]:

@@ -143,4 +143,4 @@ def test_what_docker_1_asks_for_works(in_image, tmp_path):
     replay("bench", f"BATCHES={out}/resnet50-bs16", "MODEL=~/my models/tiny.onnx", QUICK)
     assert samples_benched(out) == 3
     assert owners(out) == {USER}
-    assert list(host.home.glob(".cache/binfeed/numba/**/*.nbc"))
+    assert list(host.home.glob(".cache/binfeed/kernel/*.o"))

@@ -113,15 +113,24 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         ImageProducer(tmp_path, VOLO).check(record_of(tmp_path / "a.jpg"))
 
 
-def test_the_compiled_kernel_is_cached_outside_the_package(tmp_path):
-    binfeed_tensor(save_picture(tmp_path / "a.jpg"), VOLO, tuned=True)
+def test_the_kernel_is_cached_outside_the_package_and_compiled_again_if_damaged(tmp_path):
     program = (
-        "from pathlib import Path; from binfeed.recipes import catalog, image_producer as p;"
-        "p.ImageProducer(Path(), catalog.BUILT_IN['volo'], tuned=True).prepare(1);"
-        "from binfeed.recipes.kernel.passes import resample as r;"
-        "print(r.stats.cache_path, len(r.stats.cache_hits))"
+        "import sys, pathlib; from binfeed.recipes import catalog, image_producer as p;"
+        "producer = p.ImageProducer(pathlib.Path(), catalog.BUILT_IN['volo'], tuned=True);"
+        "producer.prepare(1); print(producer.tuned, 'numba' in sys.modules)"
     )
-    runs = [subprocess.check_output([sys.executable, "-c", program], text=True).split() for _ in range(2)]
-    folder, hits = runs[-1]
-    assert folder.startswith(os.environ["BINFEED_CACHE"])
-    assert hits == "1"
+
+    def tuned_and_compiled():
+        env = os.environ | {"BINFEED_CACHE": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", program], text=True, env=env).split()
+
+    assert tuned_and_compiled() == ["True", "True"]
+    assert tuned_and_compiled() == ["True", "False"]
+    [cached] = tmp_path.glob("kernel/*")
+    cached.write_bytes(bytes(100) + cached.read_bytes()[100:])
+    assert tuned_and_compiled() == ["True", "True"]
+
+
+def test_a_picture_too_large_for_the_kept_buffers(tmp_path):
+    path = save_picture(tmp_path / "large.jpg", 2600, 2400)
+    assert_both_paths_give(timm_tensor(path, VOLO), path, VOLO)

@@ -107,5 +107,5 @@ def test_the_script_runs_by_itself_without_torch(source):
     command = [sys.executable, "-X", "importtime", script, "--src", source, "--des", "set", "--tuned"]
     imports = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "numba" in modules
+    assert "llvmlite" in modules
     assert not modules & {"torch", "timm"}

@@ -7,11 +7,13 @@ column is a row; transposing them back leaves the colours in planes.
 from typing import Any
 
 import numpy as np
+from numba import carray
 from numpy.typing import NDArray
 
-from binfeed.recipes.kernel.jit import entry_point, step
-from binfeed.recipes.kernel.taps import COUNT, START, WEIGHTS, fill_taps
-from binfeed.recipes.kernel.vectors import BLOCK, LANES, look_up, transpose_block, weighted_sum
+from binfeed.recipes.kernel.jit import step
+from binfeed.recipes.kernel.layout import BLOCK, COUNT, LANES, START, WEIGHTS
+from binfeed.recipes.kernel.taps import fill_taps
+from binfeed.recipes.kernel.vectors import int32_pointer, look_up, transpose_block, weighted_sum
 
 
 @step
@@ -60,40 +62,32 @@ def _horizontal(
                 transpose_block(target + (top + y) * pitch + x, pitch, summed + x * LANES + y, LANES)
 
 
-@entry_point
 def resample(
-    pixels: NDArray[np.uint8],
-    colours: int,
-    rows: tuple[int, int, int],
-    columns: tuple[int, int, int],
-    filter_index: int,
-    vertical_first: bool,
-    row_taps: NDArray[np.int32],
-    column_taps: NDArray[np.int32],
-    strips: NDArray[np.uint8],
-    between: NDArray[np.uint8],
-    planes: NDArray[np.uint8],
-    table: NDArray[Any],
-    table_colours: NDArray[np.intp],
-    area: int,
-    area_strides: tuple[int, ...],
-) -> None:
-    """`rows` and `columns` are (source, resized, first). resizer.py gives each array the room it needs."""
-    top, bottom = fill_taps(row_taps, filter_index, rows[0], rows[1], rows[2])
-    left, right = fill_taps(column_taps, filter_index, columns[0], columns[1], columns[2])
-    height, width = len(row_taps), len(column_taps)
-    stride, corner = columns[0] * colours, _address(pixels) + left * colours
-    middle, pitch = _address(between), between.shape[1]
-    final, final_pitch = _address(planes), planes.shape[1]
+    pixels: int, colours: int, filter_index: int, vertical_first: int,
+    source_height: int, resized_height: int, first_row: int, height: int,
+    row_table: int, row_width: int,
+    source_width: int, resized_width: int, first_column: int, width: int,
+    column_table: int, column_width: int,
+    strips: int, middle: int, pitch: int, final: int, final_pitch: int,
+    table: int, value_bytes: int, first_colour: int, colour_step: int,
+    area: int, channel_stride: int, row_stride: int, value_stride: int,
+) -> None:  # fmt: skip
+    """The entry point. It takes addresses, and resizer.py gives each the room that it needs."""
+    row_taps = carray(int32_pointer(row_table), (height, row_width))
+    column_taps = carray(int32_pointer(column_table), (width, column_width))
+    top, bottom = fill_taps(row_taps, filter_index, source_height, resized_height, first_row)
+    left, right = fill_taps(column_taps, filter_index, source_width, resized_width, first_column)
+    stride, corner = source_width * colours, pixels + left * colours
     if vertical_first:
         _vertical(middle, pitch, corner, stride, (right - left) * colours, row_taps)
-        _horizontal(final, final_pitch, middle, pitch, height, colours, column_taps, _address(strips))
+        _horizontal(final, final_pitch, middle, pitch, height, colours, column_taps, strips)
     else:
         corner += top * stride
-        _horizontal(middle, pitch, corner, stride, bottom - top, colours, column_taps, _address(strips))
+        _horizontal(middle, pitch, corner, stride, bottom - top, colours, column_taps, strips)
         _vertical(final, final_pitch, middle - top * pitch, pitch, colours * width, row_taps)
     for channel in range(3):
-        plane = final + (table_colours[channel] * width if colours == 3 else 0)
+        plane = final + ((first_colour + channel * colour_step) * width if colours == 3 else 0)
+        levels = table + 256 * channel * value_bytes
         for y in range(height):
-            target = area + channel * area_strides[0] + y * area_strides[1]
-            look_up(target, area_strides[2], plane + y * final_pitch, width, table, 256 * channel)
+            target = area + channel * channel_stride + y * row_stride
+            look_up(target, value_stride, plane + y * final_pitch, width, levels, value_bytes)

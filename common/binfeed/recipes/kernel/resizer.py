@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from binfeed.recipes.geometry import Axis, Placement
 from binfeed.recipes.image import Interpolation
-from binfeed.recipes.kernel.passes import resample
-from binfeed.recipes.kernel.taps import FILTERS, table_width
-from binfeed.recipes.kernel.vectors import BLOCK, LANES
+from binfeed.recipes.kernel.layout import BLOCK, FILTERS, LANES, table_width
+from binfeed.recipes.kernel.machine_code import load_kernel
 from binfeed.recipes.noise import noise
 from binfeed.recipes.plain import resize_and_crop
 from binfeed.recipes.scratch import Scratch
@@ -53,9 +52,10 @@ class Resizer:
     def __init__(self, interpolation: Interpolation, tensor: TensorFormat, pass_order: PassOrder) -> None:
         self._filter_index = FILTERS.index(interpolation)
         self._vertical_first = pass_order
-        self._colours = tensor.colours
-        # The kernel only copies values, and numba has no float16.
-        self._table = tensor.table.view(f"u{tensor.table.itemsize}")
+        self._resample = load_kernel()
+        self._table = np.ascontiguousarray(tensor.table)
+        first, second, _ = tensor.colours.tolist()
+        self._look_up = (self._table.ctypes.data, self._table.itemsize, first, second - first)
         self._pixels, self._row_taps, self._column_taps = Scratch(), Scratch(), Scratch()
         self._strips, self._between, self._planes = Scratch(), Scratch(), Scratch()
 
@@ -73,22 +73,21 @@ class Resizer:
         source_bytes, planar_bytes = columns.source * colours, columns.kept * colours
         vertical_first = self._vertical_first(rows, columns)
         between = (rows.kept, source_bytes) if vertical_first else (rows.source, planar_bytes)
-        resample(
-            self._with_room(pixels),
-            colours,
-            rows[:3],
-            columns[:3],
-            self._filter_index,
-            vertical_first,
-            self._taps(self._row_taps, rows),
-            self._taps(self._column_taps, columns),
-            self._strips.take((source_bytes + planar_bytes + 2 * BLOCK) * LANES),
-            _padded(self._between, *between),
-            _padded(self._planes, rows.kept, planar_bytes),
-            self._table,
-            self._colours,
-            area.ctypes.data,
-            area.strides,
+        # Named, so that they outlive the call: a huge picture's buffers belong to nothing else.
+        room = self._with_room(pixels)
+        row_width, column_width = (table_width(axis, self._filter_index) for axis in placement)
+        row_taps = self._row_taps.take(4 * rows.kept * row_width)
+        column_taps = self._column_taps.take(4 * columns.kept * column_width)
+        strips = self._strips.take((source_bytes + planar_bytes + 2 * BLOCK) * LANES)
+        middle, pitch = _padded(self._between, *between)
+        final, final_pitch = _padded(self._planes, rows.kept, planar_bytes)
+        self._resample(
+            *(room.ctypes.data, colours, self._filter_index, vertical_first),
+            *(*rows[:4], row_taps.ctypes.data, row_width),
+            *(*columns[:4], column_taps.ctypes.data, column_width),
+            *(strips.ctypes.data, middle.ctypes.data, pitch, final.ctypes.data, final_pitch),
+            *self._look_up,
+            *(area.ctypes.data, *area.strides),
         )
 
     def _with_room(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -97,15 +96,11 @@ class Resizer:
             room[: pixels.size].reshape(pixels.shape)[...] = pixels
         return room
 
-    def _taps(self, scratch: Scratch, axis: Axis) -> NDArray[np.int32]:
-        width = table_width(axis, self._filter_index)
-        return scratch.take(4 * axis.kept * width).view(np.int32).reshape(axis.kept, width)
 
-
-def _padded(scratch: Scratch, height: int, width: int) -> NDArray[np.uint8]:
-    """Rows with room for whole vectors to the right and for a whole strip below."""
-    height, width = height + LANES, -(-width // LANES) * LANES
-    return scratch.take(height * width).reshape(height, width)
+def _padded(scratch: Scratch, height: int, width: int) -> tuple[NDArray[np.uint8], int]:
+    """Rows with room for whole vectors to the right and for a whole strip below, and their pitch."""
+    pitch = -(-width // LANES) * LANES
+    return scratch.take((height + LANES) * pitch), pitch
 
 
 def checked_resizer(interpolation: Interpolation, tensor: TensorFormat) -> Resizer | None:

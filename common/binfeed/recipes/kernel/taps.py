@@ -1,31 +1,20 @@
 """Which source pixels make each resized pixel, and with what weights. The arithmetic must stay Pillow's."""
 
 import math
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.recipes.geometry import Axis
-from binfeed.recipes.image import Interpolation
 from binfeed.recipes.kernel.jit import step
+from binfeed.recipes.kernel.layout import COUNT, FILTERS, START, SUPPORT, WEIGHTS
 from binfeed.recipes.kernel.vectors import WEIGHT_BITS
 
-FILTERS: tuple[str, ...] = get_args(Interpolation)
 _NEAREST, _BOX, _BILINEAR, _HAMMING, _BICUBIC = map(
     FILTERS.index, ("nearest", "box", "bilinear", "hamming", "bicubic")
 )
-_RADII = {"nearest": 0.0, "box": 0.5, "bilinear": 1.0, "hamming": 1.0, "bicubic": 2.0, "lanczos": 3.0}
-_SUPPORT = tuple(_RADII[name] for name in FILTERS)
 _HAMMING_A, _HAMMING_B = float(np.float32(0.54)), float(np.float32(0.46))
+_SUPPORT = np.array(SUPPORT)  # indexing a tuple could raise, and the kernel runs without Python
 _ONE = 1 << WEIGHT_BITS
-
-# The columns of a table of taps: the first source pixel, how many there are, then their weights.
-START, COUNT, WEIGHTS = 0, 1, 2
-
-
-def table_width(axis: Axis, filter_index: int) -> int:
-    return WEIGHTS + 1 + 2 * math.ceil(_SUPPORT[filter_index] * max(1.0, axis.source / axis.resized))
 
 
 @step

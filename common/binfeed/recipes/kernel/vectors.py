@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 32
-BLOCK = 16
+from binfeed.recipes.kernel.layout import BLOCK, LANES
+
 WEIGHT_BITS = 22
 
 _BYTE, _INT = ir.IntType(8), ir.IntType(32)
@@ -67,20 +67,30 @@ def _transpose_block(_: Any, target: Any, target_stride: Any, source: Any, sourc
     return types.void(*[types.intp] * 4), generate
 
 
-def _look_up(_: Any, target: Any, stride: Any, source: Any, count: Any, table: Any, first: Any) -> Any:
-    """`count` values at `target`, `stride` apart = table[first + byte] for the bytes at `source`."""
+def _look_up(_: Any, target: Any, stride: Any, source: Any, count: Any, table: Any, size: Any) -> Any:
+    """`count` values of `size` bytes at `target`, `stride` apart = table[byte] for the bytes at `source`."""
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        target, stride, source, count, array, first = arguments
-        levels = builder.gep(context.make_array(table)(context, builder, array).data, [first])
-        with cgutils.for_range(builder, count) as loop:
-            pixel = builder.load(_pointer(builder, source, stride.type(1), loop.index, _BYTE))
-            value = builder.load(builder.gep(levels, [builder.zext(pixel, stride.type)]))
-            builder.store(value, _pointer(builder, target, stride, loop.index, value.type))
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        target, stride, source, count, table, size = arguments
+        for known in (1, 2, 4):
+            value = ir.IntType(8 * known)
+            is_known = builder.icmp_signed("==", size, size.type(known))
+            with builder.if_then(is_known), cgutils.for_range(builder, count) as loop:
+                pixel = builder.load(_pointer(builder, source, size.type(1), loop.index, _BYTE))
+                level = _pointer(builder, table, size.type(known), builder.zext(pixel, size.type), value)
+                builder.store(builder.load(level), _pointer(builder, target, stride, loop.index, value))
 
-    return types.void(*[types.intp] * 4, table, types.intp), generate
+    return types.void(*[types.intp] * 6), generate
 
 
+def _int32_pointer(_: Any, address: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], _INT.as_pointer())
+
+    return types.CPointer(types.int32)(types.intp), generate
+
+
+int32_pointer = intrinsic(_int32_pointer)
 look_up = intrinsic(_look_up)
 weighted_sum = intrinsic(_weighted_sum)
 transpose_block = intrinsic(_transpose_block)
