@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.backend_options import backend_options
-from binfeed.cli.bench_options import check_time_budget, parse_batch_sizes
+from binfeed.cli.bench_options import measure_options
 from binfeed.cli.cfg_options import ConfigCommand, cfg_options
 from binfeed.cli.command import say
 from binfeed.cli.options import label_options, subset_options
@@ -25,23 +25,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--untrained", is_flag=True, help="Time the model with random weights. Gives no accuracy.")
 @cfg_options
 @backend_options
-@click.option(
-    "--batch-size",
-    "batch_sizes",
-    callback=parse_batch_sizes,
-    metavar="N[,N...]",
-    show_default="the set's",
-    help="Such as 1,8,64.",
-)
-@click.option(
-    "--time-budget",
-    "time_budget_s",
-    callback=check_time_budget,
-    metavar="SECONDS",
-    default=5.0,
-    help="For timing each batch size.",
-)
-@click.option("--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs.")
+@measure_options
 @click.option(
     "-o", "--out", type=_PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
 )
@@ -51,9 +35,8 @@ _PATH = click.Path(path_type=Path)
 def main(source: Path, **options: Any) -> None:
     from binfeed.cli.bench_summary import run_summary
     from binfeed.tasks.bench import bench
-    from binfeed.tasks.bench_inputs import BenchOptions, FolderChoices
+    from binfeed.tasks.bench_inputs import BenchOptions
 
-    options["labelling"] = FolderChoices(**vars(options["labelling"]), subset=options.pop("subset"))
     benched = bench(source, BenchOptions(**options))
     say(run_summary(benched.run, benched.folder))
 

@@ -1,6 +1,8 @@
-"""Click callbacks that check the values of bench's options."""
+"""The options that say what to measure, for bench and validate."""
 
 import click
+
+from binfeed.cli.options import option_group
 
 _LARGEST_BATCH = 65_536
 _LONGEST_BUDGET_S = 3_600
@@ -22,3 +24,27 @@ def check_time_budget(_context: click.Context, _option: click.Parameter, seconds
     if not 0 <= seconds <= _LONGEST_BUDGET_S:  # unlike click.FloatRange, this refuses "nan"
         raise click.BadParameter(f"{seconds:g}. Give 0 to {_LONGEST_BUDGET_S} seconds.")
     return seconds
+
+
+measure_options = option_group(
+    click.option(
+        "--batch-size",
+        "batch_sizes",
+        callback=parse_batch_sizes,
+        metavar="N[,N...]",
+        show_default="the set's",
+        help="Such as 1,8,64.",
+    ),
+    click.option(
+        "--time-budget",
+        "time_budget_s",
+        callback=check_time_budget,
+        metavar="SECONDS",
+        default=5.0,
+        help="For timing each batch size.",
+    ),
+    click.option(
+        "--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs."
+    ),
+)
+"""Gives `batch_sizes`, `time_budget_s` and `allow_mismatch`."""

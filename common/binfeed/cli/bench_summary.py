@@ -17,9 +17,9 @@ def run_summary(run: Run, folder: Path) -> str:
         f"Backend:  {report.runtime_title(run)}",
         f"Set:      {report.set_title(run)}",
         "",
-        *_aligned(report.results_table(run)),
+        *aligned(report.results_table(run)),
         "",
-        *([*_aligned(gpu_table), "", *GPU_LEGEND] if gpu_table else []),
+        *([*aligned(gpu_table), "", *GPU_LEGEND] if gpu_table else []),
         *report.table_legend(run),
         *report.caveats(run),
         f"Report: {folder / MARKDOWN}",
@@ -27,6 +27,6 @@ def run_summary(run: Run, folder: Path) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from binfeed.evaluate.report import caveats, figure_text, model_title, runtime_title, set_title
+from binfeed.evaluate.report import caveats, figure_text, run_title, runtime_title, set_title
 from binfeed.evaluate.run import Result, Run
 from binfeed.text import printable
 
@@ -22,6 +22,7 @@ _MOST_LEVEL_LABELS = 7
 class _Panel(NamedTuple):
     title: str
     series: Mapping[str, Sequence[float | None]]
+    intervals: Mapping[str, Sequence[Sequence[float] | None]]
 
 
 def save_figure(run: Run, path: Path) -> None:
@@ -37,7 +38,7 @@ def _draw(run: Run) -> "Figure":
     from matplotlib.figure import Figure
 
     results = sorted(run.results, key=lambda result: result.batch_size)
-    title = _wrapped([model_title(run)], _LINE_CHARACTERS * 2 // 3)
+    title = _wrapped([run_title(run)], _LINE_CHARACTERS * 2 // 3)
     lines = _wrapped([runtime_title(run), set_title(run), *caveats(run)], _LINE_CHARACTERS)
     heading_inches = 0.15 + 0.25 * len(title) + 0.19 * len(lines)
     figure = Figure(figsize=(11.5, 3.8 + heading_inches), layout="constrained")
@@ -48,7 +49,10 @@ def _draw(run: Run) -> "Figure":
     ticks = [f"{r.batch_size}{'*' if r.latency_ms and r.latency_ms.unstable else ''}" for r in results]
     panels = _panels(results)
     for place, panel in enumerate(panels, 1):
-        _draw_panel(body.add_subplot(1, len(panels), place), panel, ticks)
+        # A lone panel keeps to half the width.
+        _draw_panel(body.add_subplot(1, max(2, len(panels)), place), panel, ticks)
+    if not panels:
+        body.text(0.5, 0.5, "Neither accuracy nor speed was measured.", ha="center")
     return figure
 
 
@@ -58,13 +62,15 @@ def _panels(results: Sequence[Result]) -> list[_Panel]:
         return [None if value is None else value * factor for value in values]
 
     latencies = [result.latency_ms for result in results]
+    intervals = {"top-1": [r.top1_interval for r in results], "top-5": [r.top5_interval for r in results]}
+    accuracy = "Accuracy (%), with 95% intervals" if any(intervals["top-1"]) else "Accuracy (%)"
     panels = {
         "Throughput (samples/s)": {"throughput": column(results, "throughput")},
         "Latency (ms a batch)": {name: column(latencies, name) for name in ("p50", "p90", "p99")},
-        "Accuracy (%)": {"top-1": column(results, "top1", 100), "top-5": column(results, "top5", 100)},
+        accuracy: {"top-1": column(results, "top1", 100), "top-5": column(results, "top5", 100)},
     }
     return [
-        _Panel(title, measured)
+        _Panel(title, measured, intervals)
         for title, series in panels.items()
         if (measured := {name: values for name, values in series.items() if set(values) != {None}})
     ]
@@ -75,10 +81,25 @@ def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
     crowded = len(ticks) * len(panel.series) > _MOST_LEVEL_LABELS
     for index, (name, values) in enumerate(panel.series.items()):
         shift = (index + 0.5) * width - 0.4
-        heights = {place + shift: value for place, value in enumerate(values) if value is not None}
-        bars = axes.bar(list(heights), list(heights.values()), width, label=name, color=_COLOURS[index])
-        labels = [figure_text(value) for value in heights.values()]
-        axes.bar_label(bars, labels, size=8, padding=2, rotation=90 if crowded else 0)
+        heights = {place: value for place, value in enumerate(values) if value is not None}
+        axes.bar(
+            [x + shift for x in heights], list(heights.values()), width, label=name, color=_COLOURS[index]
+        )
+        for place, value in heights.items():
+            top = value
+            if name in panel.intervals and (ends := panel.intervals[name][place]):
+                low, top = ends[0] * 100, ends[-1] * 100
+                axes.plot([place + shift] * 2, [low, top], color="black", linewidth=1, marker="_")
+            axes.annotate(
+                figure_text(value),
+                (place + shift, top),
+                xytext=(0, 3),
+                textcoords="offset points",
+                ha="center",
+                va="bottom",
+                size=8,
+                rotation=90 if crowded else 0,
+            )
     unstable = any(tick.endswith("*") for tick in ticks)
     axes.set_xticks(range(len(ticks)), ticks)
     axes.set_xlabel("Batch size" + (" (* unstable timings)" if unstable else ""))
@@ -86,6 +107,9 @@ def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
     axes.set_xlim(-margin, len(ticks) - 1 + margin)
     axes.margins(y=0.15)
     axes.set_ylim(bottom=0)
+    if panel.series.keys() & panel.intervals.keys():
+        axes.set_ylim(top=112)  # room for the labels of full bars
+        axes.set_yticks(range(0, 101, 20))
     axes.set_title(panel.title, size=11, loc="left", pad=20)
     axes.spines[["top", "right"]].set_visible(False)
     if "throughput" not in panel.series:

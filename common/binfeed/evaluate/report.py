@@ -11,12 +11,23 @@ from binfeed.recipes.config_recipe import VIDEO
 from binfeed.text import counted, markdown_text, printable
 
 _SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
+_INTERVAL = "95% interval"
+_ACCURACY_LEGEND = (
+    "The intervals are Wilson's, and tell how far the figure for all such data may lie from this sample's. "
+    "Mean class accuracy is the mean of each class's top-1, where a class that is predicted but has no "
+    "samples counts as 0."
+)
+_SPEED_LEGEND = "p50, p90 and p99 are percentiles of the time for one batch."
 _ABSENT = "-"
 _UNSTABLE = "~"
 
 
 def model_title(run: Run) -> str:
     return run.model.name + (" (untrained)" if run.model.untrained else "")
+
+
+def run_title(run: Run) -> str:
+    return model_title(run) + (", on a subset" if run.batch_set.subset else "")
 
 
 def runtime_title(run: Run) -> str:
@@ -26,7 +37,8 @@ def runtime_title(run: Run) -> str:
 
 def set_title(run: Run) -> str:
     skipped = f", {run.batch_set.skipped:,} skipped" if run.batch_set.skipped else ""
-    return f"{run.batch_set.path} ({counted(run.batch_set.samples, 'sample')}{skipped})"
+    subset = "a subset of " if run.batch_set.subset else ""
+    return f"{run.batch_set.path} ({subset}{counted(run.batch_set.samples, 'sample')}{skipped})"
 
 
 def figure_text(value: float | None) -> str:
@@ -38,23 +50,45 @@ def figure_text(value: float | None) -> str:
 
 
 def results_table(run: Run) -> list[Sequence[str]]:
-    """The headings, and a row for each batch size."""
-    by_class = run.batch_set.recipe.get("kind") == VIDEO
-    headings = ["batch", "top-1", "top-5", *["mean class"] * by_class, *_SPEED_HEADINGS]
-    return [headings, *(_table_row(result, by_class) for result in run.results)]
+    """For a terminal: the headings, and a row for each batch size."""
+    shown = ["batch", "top-1", "top-5", *["mean class"] * _is_video(run)]
+    if any(result.top1_interval for result in run.results):
+        shown.insert(2, f"top-1 {_INTERVAL}")
+    return _columns(run, [*shown, *_SPEED_HEADINGS * _is_timed(run)])
 
 
-def _table_row(result: Result, by_class: bool) -> list[str]:
-    shares = [result.top1, result.top5, *[result.mean_class_accuracy] * by_class]
+def _columns(run: Run, names: Sequence[str]) -> list[Sequence[str]]:
+    headings = [_INTERVAL if name.endswith(_INTERVAL) else name for name in names]
+    return [headings, *([cells[name] for name in names] for cells in map(_cells, run.results))]
+
+
+def _cells(result: Result) -> dict[str, str]:
+    shares = {"top-1": result.top1, "top-5": result.top5, "mean class": result.mean_class_accuracy}
+    intervals = {"top-1": result.top1_interval, "top-5": result.top5_interval}
     latency = result.latency_ms
     percentiles = (latency.p50, latency.p90, latency.p99) if latency else (None, None, None)
-    return [
-        str(result.batch_size),
-        *(_ABSENT if share is None else f"{share:.2%}" for share in shares),
+    speed = [
         (_UNSTABLE if latency and latency.unstable else "") + figure_text(result.throughput),
         *map(figure_text, percentiles),
         f"{latency.calls:,}" if latency else _ABSENT,
     ]
+    return {
+        "batch": str(result.batch_size),
+        **{name: _ABSENT if share is None else f"{share:.2%}" for name, share in shares.items()},
+        **{
+            f"{name} {_INTERVAL}": " to ".join(f"{end:.2%}" for end in ends) if ends else _ABSENT
+            for name, ends in intervals.items()
+        },
+        **dict(zip(_SPEED_HEADINGS, speed, strict=True)),
+    }
+
+
+def _is_video(run: Run) -> bool:
+    return run.batch_set.recipe.get("kind") == VIDEO
+
+
+def _is_timed(run: Run) -> bool:
+    return any(result.throughput is not None or result.latency_ms for result in run.results)
 
 
 def gpu_table(run: Run) -> list[Sequence[str]]:
@@ -84,24 +118,34 @@ def caveats(run: Run) -> list[str]:
     lines = [f"Mismatch allowed in {mismatch}." for mismatch in run.mismatches]
     if run.no_accuracy_reason:
         lines.append(f"No accuracy: {run.no_accuracy_reason}.")
+    if subset := run.batch_set.subset:
+        lines.append(f"The figures are for a {subset}. Do not quote them as the whole dataset's.")
     if run.batch_set.demo:
-        is_video = run.batch_set.recipe.get("kind") == VIDEO
-        samples = (
-            "a few generated clips" if is_video else "sample photos, and their labels are model-labelled"
+        photos = "sample photos, and their labels are model-labelled"
+        lines.append(
+            f"Only a demonstration: these are {'a few generated clips' if _is_video(run) else photos}."
         )
-        lines.append(f"Only a demonstration: these are {samples}.")
     return lines
 
 
 def markdown_report(run: Run) -> Iterator[str]:
-    yield f"# {markdown_text(model_title(run))}\n"
+    yield f"# {markdown_text(run_title(run))}\n"
     yield f"Ran with {markdown_text(runtime_title(run))}, over {markdown_text(set_title(run))}.\n"
     for caveat in caveats(run):
         yield f"**{markdown_text(caveat)}**\n"
-    headings, *rows = results_table(run)
-    yield from _table(headings, "--:", rows)
-    if legend := table_legend(run):
-        yield markdown_text(" ".join(legend)) + "\n"
+    if any(result.top1 is not None for result in run.results):
+        yield "## Accuracy\n"
+        names = ("batch", "top-1", f"top-1 {_INTERVAL}", "top-5", f"top-5 {_INTERVAL}", "mean class")
+        headings, *rows = _columns(run, names)
+        yield from _table(headings, "--:", rows)
+        yield _ACCURACY_LEGEND + "\n"
+    yield "## Speed\n"
+    if _is_timed(run):
+        headings, *rows = _columns(run, ("batch", *_SPEED_HEADINGS))
+        yield from _table(headings, "--:", rows)
+        yield markdown_text(" ".join([_SPEED_LEGEND, *table_legend(run)])) + "\n"
+    else:
+        yield "Not measured.\n"
     if table := gpu_table(run):
         yield from _table(table[0], "--:", table[1:])
         yield markdown_text(" ".join(GPU_LEGEND)) + "\n"
@@ -116,7 +160,8 @@ def markdown_report(run: Run) -> Iterator[str]:
         ("Model SHA-256", run.model.sha256 or "unknown"),
         ("Batch set identity", run.batch_set.identity),
         ("Recipe", str(run.batch_set.recipe.get("name", "unnamed"))),
-        *run.versions.items(),
+        *((f"Machine: {name}", fact) for name, fact in run.machine.items()),
+        *((f"Version of {name}", version) for name, version in run.versions.items()),
     ]
     yield from _table(("What", "Value"), "---", record)
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", run.command))])

@@ -41,11 +41,14 @@ class Benched:
     folder: Path
 
 
-def bench(source: Path, options: BenchOptions) -> Benched:
-    """Refuses what it can before the slow steps: export, preprocessing, and the model's calls."""
-    remarks = Remarks()
+def bench(source: Path, options: BenchOptions, remarks: Remarks | None = None) -> Benched:
+    """Refuses what it can before the slow steps: export, preprocessing, and the model's calls.
+
+    `remarks` are those made so far that belong in the run's report.
+    """
+    remarks = remarks or Remarks()
     batch_set = open_set(source)
-    require_own_labels(batch_set, options.labelling)
+    require_own_labels(batch_set, options.labelling, options.subset)
     model = choose_model(batch_set, options, remarks)
     if batch_set is None:
         folder_recipe(source, model)
@@ -54,7 +57,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
         takes = TensorSpec("input", np.dtype(np.float32), (None, *model.sample_shape))
         check_fit(batch_set, model, takes, allow_mismatch=options.allow_mismatch)
     folder = run_folder(source, model, options)
-    sample_shape, default_size = _batches_for(_stated_input(model), source, batch_set, model)
+    sample_shape, default_size = _batches_for(stated_input(model), source, batch_set, model)
     planned = replace(
         options.backend_options,
         batch_sizes=options.batch_sizes or (default_size,),
@@ -77,8 +80,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
         sample_shape, default_size = _batches_for(backend.input.shape, source, batch_set, model)
         batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend, sample_shape)
         if batch_set is None:
-            recipe = folder_recipe(source, model)
-            batch_set = preprocess_folder(source, recipe, options.work_dir, options.labelling)
+            batch_set = preprocess_folder(source, folder_recipe(source, model), options)
         fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
         feed = feed_for(batch_set, backend.input.shape)
         require_memory(feed, max(batch_sizes))
@@ -111,7 +113,7 @@ def bench(source: Path, options: BenchOptions) -> Benched:
     return Benched(run, folder)
 
 
-def _stated_input(model: Model) -> tuple[int | None, ...]:
+def stated_input(model: Model) -> tuple[int | None, ...]:
     """As far as it is known before a backend opens the model."""
     if model.onnx_file:
         return next(iter(read_onnx_file(model.onnx_file).inputs.values()), ())
@@ -147,7 +149,7 @@ def _command(
     source: Path, model: Model, info: BackendInfo, batch_sizes: list[int], options: BenchOptions
 ) -> str:
     """The command that repeats the run, with every choice that was left to bench spelt out."""
-    words = ["binfeed", "bench", str(source), "--model", model.name, *options.labelling.flags()]
+    words = ["binfeed", "bench", str(source), "--model", model.name, *options.folder_flags()]
     if options.cfg_options:
         words += ["--cfg-options", *options.cfg_options]
     if options.checkpoint:

@@ -8,10 +8,10 @@ from pathlib import Path
 from binfeed.backends.base import DEFAULT_OPTIONS, BackendOptions
 from binfeed.backends.choose import BackendName
 from binfeed.backends.models import Model, WeightsUnavailableError, find_model
-from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, open_batches
+from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.batches.subset import Subset
 from binfeed.batches.writer import WriteOptions
-from binfeed.datasets.listing import Labelling
+from binfeed.datasets.listing import BY_FOLDERS, Labelling
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.evaluate.measure import Remarks
 from binfeed.progress import note
@@ -26,19 +26,6 @@ _LONGEST_NAME_PART = 48
 
 
 @dataclass(frozen=True, kw_only=True)
-class FolderChoices(Labelling):
-    """Everything that says how to read a folder of images: its labels, and which part of it."""
-
-    subset: Subset | None = None
-
-    def flags(self) -> list[str]:
-        return [*super().flags(), *(self.subset.flags() if self.subset else [])]
-
-
-WHOLE_FOLDER = FolderChoices()
-
-
-@dataclass(frozen=True, kw_only=True)
 class BenchOptions:
     model: str | None
     checkpoint: Path | None
@@ -50,9 +37,14 @@ class BenchOptions:
     allow_mismatch: bool
     out: Path | None
     work_dir: Path
-    labelling: FolderChoices = WHOLE_FOLDER
+    labelling: Labelling = BY_FOLDERS
+    subset: Subset | None = None
     backend_options: BackendOptions = DEFAULT_OPTIONS
     cfg_options: tuple[str, ...] = ()
+
+    def folder_flags(self) -> list[str]:
+        """The words that say how to read a folder of images."""
+        return [*self.labelling.flags(), *(self.subset.flags() if self.subset else [])]
 
 
 def open_set(source: Path) -> BatchSet | None:
@@ -64,8 +56,10 @@ def open_set(source: Path) -> BatchSet | None:
     return open_batches(source) if is_batch_set(source) or (source / "test_0.bin").exists() else None
 
 
-def require_own_labels(batch_set: BatchSet | None, labelling: Labelling) -> None:
-    if batch_set is not None and (flags := labelling.flags()):
+def require_own_labels(
+    batch_set: BatchSet | None, labelling: Labelling, subset: Subset | None = None
+) -> None:
+    if batch_set is not None and (flags := labelling.flags() or (subset.flags() if subset else [])):
         raise UsageError(
             f"{batch_set.path} is a batch set, which has its labels, and {flags[0]} is for a folder of "
             "images. Give it to preprocess-images instead."
@@ -74,7 +68,6 @@ def require_own_labels(batch_set: BatchSet | None, labelling: Labelling) -> None
 
 def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> Model:
     """The model asked for; else the set's own or the default, which alone may go without its weights."""
-    _warn_of_subset(batch_set, options, remarks)
     if options.model is not None:
         return find_model(
             options.model,
@@ -98,15 +91,6 @@ def choose_model(batch_set: BatchSet | None, options: BenchOptions, remarks: Rem
         return find_model(name, untrained=True)
 
 
-def _warn_of_subset(batch_set: BatchSet | None, options: BenchOptions, remarks: Remarks) -> None:
-    if batch_set is None:
-        subset = options.labelling.subset
-    else:
-        subset = finished_manifest(batch_set.path).contents.settings.subset
-    if subset:
-        remarks.warn(f"The figures are for a {subset}. Do not quote them as the whole dataset's.")
-
-
 def folder_recipe(source: Path, model: Model) -> ImageRecipe:
     if model.config_recipe:
         command = "preprocess-video" if model.config_recipe.is_video else "preprocess-images"
@@ -122,18 +106,20 @@ def folder_recipe(source: Path, model: Model) -> ImageRecipe:
     return model.recipe
 
 
-def preprocess_folder(
-    source: Path, recipe: ImageRecipe, work_dir: Path, labelling: FolderChoices
-) -> BatchSet:
+def preprocess_folder(source: Path, recipe: ImageRecipe, options: BenchOptions) -> BatchSet:
     """The images as a set of bench's own, which is kept, and made again when they change."""
     from binfeed.tasks.preprocess_images import preprocess_images
 
-    name = _name(source.resolve().name, _subset_name(labelling), recipe.name.removeprefix(TIMM_PREFIX))
-    out = work_dir / "batches" / name
-    options = WriteOptions(existing="refresh", subset=labelling.subset)
+    name = _name(source.resolve().name, _subset_name(options.subset), recipe.name.removeprefix(TIMM_PREFIX))
+    out = options.work_dir / "batches" / name
     try:
         result = preprocess_images(
-            source, out, recipe=recipe, batch_size=FOLDER_BATCH_SIZE, labelling=labelling, options=options
+            source,
+            out,
+            recipe=recipe,
+            batch_size=FOLDER_BATCH_SIZE,
+            labelling=options.labelling,
+            options=WriteOptions(existing="refresh", subset=options.subset),
         )
     except BinfeedError as error:
         if flag := re.search("--(on-error|exclude|overwrite)", str(error)):
@@ -151,7 +137,7 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
     """-o, or a name made of what was asked for, so that runs to be compared lie side by side."""
     name = _name(
         source.resolve().name,
-        _subset_name(options.labelling),
+        _subset_name(options.subset),
         model.short_name,
         options.checkpoint.stem if options.checkpoint else None,
         "untrained" if model.untrained else None,
@@ -170,14 +156,14 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
 def require_outside(source: Path, folder: Path, flag: str) -> None:
     if Path(os.path.realpath(folder)).is_relative_to(source.resolve()):
         raise BinfeedError(
-            f"{folder} lies inside {source}, where what bench writes would be taken for input. "
+            f"{folder} lies inside {source}, where what binfeed writes would be taken for input. "
             f"Give {flag} a folder outside it."
         )
 
 
-def _subset_name(choices: FolderChoices) -> str | None:
+def _subset_name(subset: Subset | None) -> str | None:
     """`limit100-seed0`, so that a subset's batches and run never replace the whole folder's."""
-    return "".join(choices.subset.flags()).replace("--", "-") if choices.subset else None
+    return "".join(subset.flags()).replace("--", "-") if subset else None
 
 
 def _name(*parts: str | None) -> str:
