@@ -137,17 +137,17 @@ def markdown_report(run: Run) -> Iterator[str]:
         yield "## Accuracy\n"
         names = ("batch", "top-1", f"top-1 {_INTERVAL}", "top-5", f"top-5 {_INTERVAL}", "mean class")
         headings, *rows = _columns(run, names)
-        yield from _table(headings, "--:", rows)
+        yield from markdown_table(headings, "--:", rows)
         yield _ACCURACY_LEGEND + "\n"
     yield "## Speed\n"
     if _is_timed(run):
         headings, *rows = _columns(run, ("batch", *_SPEED_HEADINGS))
-        yield from _table(headings, "--:", rows)
+        yield from markdown_table(headings, "--:", rows)
         yield markdown_text(" ".join([_SPEED_LEGEND, *table_legend(run)])) + "\n"
     else:
         yield "Not measured.\n"
     if table := gpu_table(run):
-        yield from _table(table[0], "--:", table[1:])
+        yield from markdown_table(table[0], "--:", table[1:])
         yield markdown_text(" ".join(GPU_LEGEND)) + "\n"
     yield f"![The results against batch size]({FIGURE})\n"
     for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
@@ -163,12 +163,16 @@ def markdown_report(run: Run) -> Iterator[str]:
         *((f"Machine: {name}", fact) for name, fact in run.machine.items()),
         *((f"Version of {name}", version) for name, version in run.versions.items()),
     ]
-    yield from _table(("What", "Value"), "---", record)
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", run.command))])
-    yield f"To repeat it:\n\n{fence}sh\n{printable(run.command)}\n{fence}"
+    yield from markdown_table(("What", "Value"), "---", record)
+    yield f"To repeat it:\n\n{markdown_command(run.command)}"
 
 
-def _table(headings: Sequence[str], rule: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def markdown_command(command: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", command))])
+    return f"{fence}sh\n{printable(command)}\n{fence}"
+
+
+def markdown_table(headings: Sequence[str], rule: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
     for cells in (headings, [rule] * len(headings), *rows):
         yield f"| {' | '.join(map(markdown_text, cells))} |"
     yield ""
