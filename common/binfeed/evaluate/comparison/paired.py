@@ -1,0 +1,72 @@
+"""The statistics of a verdict, from the counts of samples that one run got right and the other wrong.
+
+Differences are the run's top-1 minus the reference's, and like margins they are fractions.
+"""
+
+import math
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+Verdict = Literal["PASS", "INCONCLUSIVE", "FAIL"]
+
+MOST_PRACTICAL_SAMPLES = 1_000_000
+
+_Z = NormalDist().inv_cdf(0.975)
+_HALVINGS = 64
+
+
+class Pairs(NamedTuple):
+    """Of `samples`, only the reference got `lost` right, and only the run `gained`."""
+
+    samples: int
+    lost: int
+    gained: int
+
+    @property
+    def difference(self) -> float:
+        return (self.gained - self.lost) / self.samples
+
+
+def tango_interval(pairs: Pairs) -> tuple[float, float]:
+    """The differences that Tango's score test (Statistics in Medicine 17, 1998) keeps at the 5% level."""
+    return _limit(pairs, -1.0), _limit(pairs, 1.0)
+
+
+def verdict(pairs: Pairs, margin: float) -> Verdict:
+    low, high = tango_interval(pairs)
+    return "PASS" if low >= -margin else "FAIL" if high < -margin else "INCONCLUSIVE"
+
+
+def samples_to_settle(pairs: Pairs, margin: float) -> int | None:
+    """The fewest samples that give PASS or FAIL at the same shares lost and gained.
+
+    At fixed shares the score grows with the root of the count, so this is exact. It has no bound as the drop
+    nears the margin, and is None beyond MOST_PRACTICAL_SAMPLES more.
+    """
+    gap_squared = (pairs.difference + margin) ** 2
+    spread = _Z**2 * _variance(pairs, -margin)
+    if spread >= gap_squared * (pairs.samples + MOST_PRACTICAL_SAMPLES):
+        return None
+    return math.floor(spread / gap_squared) + 1
+
+
+def _limit(pairs: Pairs, end: float) -> float:
+    """Bisects without dividing, since the variance is 0 at both ends, and at 0 where no pair differs."""
+    kept, rejected = pairs.difference, end
+    for _ in range(_HALVINGS):
+        middle = (kept + rejected) / 2
+        if pairs.samples * (pairs.difference - middle) ** 2 <= _Z**2 * _variance(pairs, middle):
+            kept = middle
+        else:
+            rejected = middle
+    return kept
+
+
+def _variance(pairs: Pairs, difference: float) -> float:
+    """Of one pair, at the likeliest shares lost and gained that are `difference` apart."""
+    lost, gained = pairs.lost / pairs.samples, pairs.gained / pairs.samples
+    if difference < 0:  # the mirror image, in which nothing cancels under the root
+        lost, gained, difference = gained, lost, -difference
+    linear = difference * (2 + lost - gained) - lost - gained
+    likeliest_lost = (math.sqrt(linear**2 + 8 * lost * difference * (1 - difference)) - linear) / 4
+    return 2 * likeliest_lost + difference * (1 - difference)

@@ -1,0 +1,31 @@
+"""Judge a run against a reference, sample by sample: PASS, FAIL or INCONCLUSIVE."""
+
+from pathlib import Path
+
+import click
+
+from binfeed.cli.command import Command, say
+from binfeed.cli.compare_options import max_drop_option
+
+_PATH = click.Path(path_type=Path)
+_EXIT_CODES = (
+    "Exits with 0 for PASS or no verdict, 1 for FAIL or runs that cannot be compared, 3 for INCONCLUSIVE."
+)
+
+
+@click.command(cls=Command, help=__doc__, epilog=_EXIT_CODES)
+@click.argument("reference", metavar="REFERENCE_RUN", type=_PATH)
+@click.argument("run", type=_PATH)
+@max_drop_option
+@click.option("-o", "--out", type=_PATH, metavar="DIR", help="Write the report and the changed samples here.")
+def main(reference: Path, run: Path, max_drop: float, out: Path | None) -> None:
+    from binfeed.cli.compare_summary import comparison_summary
+    from binfeed.tasks.compare import compare
+
+    comparison = compare(reference, run, max_drop=max_drop, out=out)
+    say(comparison_summary(comparison))
+    click.get_current_context().exit(comparison.exit_code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cosine
+
+from binfeed.evaluate.comparison.changed_csv import spreadsheet_text
+from binfeed.evaluate.comparison.outputs import output_difference
+
+
+def test_differences_are_numpy_s_and_scipy_s():
+    chance = np.random.default_rng(0)
+    reference, run = chance.normal(size=(2, 300, 1000)).astype(np.float32)
+    order = chance.permutation(300)
+    apart = output_difference(reference, run, order, 0)
+    cosines = list(map(cosine, reference.astype(float), run[order].astype(float)))
+    assert apart.largest == pytest.approx(abs(reference - run[order]).max())
+    assert (apart.worst_cosine, apart.mean_cosine) == pytest.approx((max(cosines), np.mean(cosines)))
+
+
+def test_integers_do_not_wrap_and_zeros_do_not_divide():
+    reference, run = np.int8([[127, 0], [0, 0], [0, 0]]), np.int8([[-128, 0], [0, 0], [0, 1]])
+    apart = output_difference(reference, run, np.arange(3), 0)
+    assert (apart.largest, apart.worst_cosine, apart.mean_cosine) == (255, 2, 1)
+
+
+def test_memory_does_not_grow_with_the_outputs():
+    scores = np.lib.format.open_memmap("scores.npy", "w+", np.float32, (10_000, 1000))
+    tracemalloc.start()
+    try:
+        output_difference(scores, scores, np.arange(len(scores))[::-1], 0)
+        assert tracemalloc.get_traced_memory()[1] < scores.nbytes / 4
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+a", "-a.jpg", "@a", " =a", "007", "1e5", "3/4", "MARCH1", "TRUE"])
+def test_what_a_spreadsheet_would_run_or_convert_is_marked_as_text(name):
+    assert spreadsheet_text(name) == f"'{name}"
+
+
+@pytest.mark.parametrize("name", ["n01/1.JPEG", "7.jpg", "a-b=c", "marmot", "may", "猫.png", ""])
+def test_other_names_are_left_alone(name):
+    assert spreadsheet_text(name) == name
+
+
+def test_no_name_starts_another_cell():
+    assert spreadsheet_text("a;=1\t=2\r=3") == "a;'=1\\t=2\\r=3"

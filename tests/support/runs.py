@@ -1,0 +1,61 @@
+"""Run folders with chosen outputs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from binfeed.evaluate.run import ModelFacts, Result, Run, SetFacts
+from binfeed.evaluate.run_writer import drafting_run
+
+
+def scores_for(classes, width=10):
+    """Logits whose largest is in each of these columns."""
+    scores = np.full((len(classes), width), -1, np.float32)
+    scores[np.arange(len(classes)), classes] = 4
+    return scores
+
+
+def write_run(
+    folder, outputs, labels, *, sources=None, throughputs=None, facts=None, untrained=False, **fields
+):
+    """`outputs` maps a batch size to its scores or None. `facts` are the set's, and `fields` the run's."""
+    count = len(labels) if labels is not None else len(next(iter(outputs.values())))
+    usual_facts = {
+        "path": "gone",
+        "identity": "0",
+        "samples": count,
+        "skipped": 0,
+        "demo": False,
+        "recipe": {},
+    }
+    speeds = throughputs or {}
+    usual = {
+        "model": ModelFacts(name="net", sha256=None, untrained=untrained),
+        "backend": "torch",
+        "device": "cpu",
+        "device_name": "cpu",
+        "precision": "float32",
+        "versions": {},
+        "batch_set": SetFacts(**usual_facts | (facts or {})),
+        "command": f"binfeed bench set -o {folder}",
+        "created": "2026-01-01T00:00:00+00:00",
+        "machine": {"cpu": "one"},
+        "results": [
+            Result(
+                batch_size=size,
+                samples=count,
+                top1=None,
+                top5=None,
+                throughput=speeds.get(size),
+                latency_ms=None,
+            )
+            for size in outputs
+        ],
+    }
+    with drafting_run(Path(folder)) as draft:
+        for size, scores in outputs.items():
+            if scores is not None:
+                np.save(draft.outputs_path(size), scores)
+        sources = [str(number) for number in range(count)] if sources is None else list(sources)
+        draft.publish(Run(**usual | fields), sources, None if labels is None else np.asarray(labels))
+    return Path(folder)
