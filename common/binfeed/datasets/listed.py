@@ -1,10 +1,8 @@
 """The images that a label file names, in its order."""
 
-import gc
 import stat
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from binfeed.batches.format import Record, Skipped
@@ -20,19 +18,6 @@ from binfeed.progress import warn
 from binfeed.text import counted, printable, some_names
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A long list makes millions of objects and no cycles, which the collector would scan again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
 def label_by_list(tree: ImageTree, path: Path, class_map: Classes | str, offset: int) -> Dataset:
     """Faults of single entries are in the result. Those of the whole file are raised."""
     files = {image.source: image for image in tree.images}

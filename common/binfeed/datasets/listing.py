@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.collector import collector_paused
+
 if TYPE_CHECKING:
     from binfeed.datasets.dataset import Dataset
 
@@ -31,6 +33,7 @@ class Labelling:
 BY_FOLDERS = Labelling()
 
 
+@collector_paused()  # it would go over a million records again and again
 def list_images(root: Path, labelling: Labelling = BY_FOLDERS, *, collect_faults: bool = False) -> "Dataset":
     """With `collect_faults`, the faults of single entries are returned in the dataset instead of raised."""
     # Every script imports Labelling, and these bring numpy.

@@ -1,8 +1,9 @@
 """timm's order of classes and paths: 1, 2, 10, apple, Zebra."""
 
 import re
+from functools import lru_cache
 
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"(\d+)")
 
 
 def natural_key(text: str) -> str:
@@ -10,9 +11,12 @@ def natural_key(text: str) -> str:
 
     NUL, which no path holds, ends each text; a number then follows its length.
     """
-    return f"{_DIGITS.sub(_sortable_number, text.lower())}\0\0{text}"
+    parts = _DIGITS.split(text.lower())
+    parts[1::2] = map(_sortable_number, parts[1::2])
+    return f"{''.join(parts)}\0\0{text}"
 
 
-def _sortable_number(digits: re.Match[str]) -> str:
-    number = str(int(digits[0]))
+@lru_cache(maxsize=1 << 15)
+def _sortable_number(digits: str) -> str:
+    number = str(int(digits))
     return f"\0{chr(len(number))}{number}"

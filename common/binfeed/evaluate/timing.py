@@ -1,10 +1,9 @@
 """The timing loop, and what may honestly be said of its measurements."""
 
-import gc
 import math
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from itertools import cycle, islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.backends.base import Backend, PipelinedBackend, Trace
+from binfeed.collector import collector_paused
 from binfeed.evaluate.run import GpuTimes, Latency, Spread
 from binfeed.evaluate.views import Feed
 
@@ -38,7 +38,7 @@ def measure_speed(backend: Backend, inputs: Sequence[NDArray[Any]], budget_s: fl
     if not isinstance(backend, PipelinedBackend):
         latency = summarise(time_calls(backend.run, inputs, budget_s))
         return Speed(batch_size * 1000 / latency.mean, latency)
-    with _no_collections():
+    with collector_paused():  # a collection would be charged to the model
         _trace_for(backend, inputs, budget_s * _WARM_UP_SHARE, least_batches=1)
         enqueue, h2d, compute, d2h, interval = _trace_for(backend, inputs, budget_s, calls_needed(50))
     gpu = GpuTimes(
@@ -69,20 +69,9 @@ def time_calls(
     call: Callable[[NDArray[Any]], object], inputs: Sequence[NDArray[Any]], budget_s: float
 ) -> Sequence[float]:
     """Seconds for each call: after a warm-up, for `budget_s` and until there are enough for a median."""
-    with _no_collections():
+    with collector_paused():
         _call_for(call, inputs, budget_s * _WARM_UP_SHARE, least_calls=1)
         return _call_for(call, inputs, budget_s, least_calls=calls_needed(50))
-
-
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    collecting = gc.isenabled()
-    gc.disable()  # a collection would be charged to the model
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _trace_for(
