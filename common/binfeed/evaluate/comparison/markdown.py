@@ -1,14 +1,13 @@
 """A comparison's report.md."""
 
-import re
 from collections.abc import Iterator
 
 from binfeed.evaluate.comparison import words
 from binfeed.evaluate.comparison.folder import CHANGED, SHEET
 from binfeed.evaluate.comparison.result import Comparison, Side
-from binfeed.evaluate.report import _table, model_title, runtime_title, set_title
+from binfeed.evaluate.report import markdown_command, markdown_table, model_title, runtime_title, set_title
 from binfeed.evaluate.run_reader import FIGURE
-from binfeed.text import markdown_text, printable
+from binfeed.text import markdown_text
 
 _METHOD = (
     "Points are the run's top-1 percentage minus the reference's, with Tango's score interval for paired "
@@ -42,20 +41,15 @@ def comparison_markdown(comparison: Comparison, *, has_sheet: bool) -> Iterator[
     yield from _section("Record", [["What", "Reference", "Run"], *rows], "---")
     versions = ", ".join(f"{name} {version}" for name, version in comparison.versions.items())
     yield f"Compared at {comparison.created} with {markdown_text(versions)}. To repeat the comparison:\n"
-    yield _command_block(comparison.command) + "\n"
+    yield markdown_command(comparison.command) + "\n"
     for name, side in (("reference", reference), ("run", run)):
-        yield f"The {name} was made by:\n\n{_command_block(side.record.command)}\n"
+        yield f"The {name} was made by:\n\n{markdown_command(side.record.command)}\n"
 
 
 def _section(heading: str, table: words.Table, rule: str = "--:") -> Iterator[str]:
     if table:
         yield f"## {heading}\n"
-        yield from _table(table[0], rule, table[1:])
-
-
-def _command_block(command: str) -> str:
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", command))])
-    return f"{fence}sh\n{printable(command)}\n{fence}"
+        yield from markdown_table(table[0], rule, table[1:])
 
 
 def _record(side: Side) -> dict[str, str]:
