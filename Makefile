@@ -3,12 +3,15 @@
 #: DATA          The folder of images or videos, or CIFAR. Default: data/imagenet/val if it exists, else the sample photos
 #: LABELS        A label file for DATA. Default: the labels come from the folders
 #: OUT           Where everything is written. Default: out
-#: BS            The batch size. Default: 16. bench and build-engine take a list, such as 1,8,64, and have their own default
+#: BS            The batch size. Default: 16. bench, validate and build-engine take a list, such as 1,8,64, and have their own default
 #: RECIPE        resnet50 (the default), resnet18, volo, cifar10, cifar100, mlperf-resnet50, ck-resnet, ck-mobilenet or timm:NAME
 #: MODEL         An ONNX file, an engine or a timm name. Default: the model of the set's recipe, else resnet50.a1_in1k
-#: BACKEND       For bench and bench-ck: tensorrt, onnxruntime or torch
-#: BATCHES       A batch set to bench, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
+#: BACKEND       For bench, bench-ck and validate: tensorrt, onnxruntime or torch
+#: BATCHES       A batch set to bench, validate, score, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
+#: OUTPUTS       For score: what another tool wrote for BATCHES
+#: A             For compare: the reference run
+#: B             For compare: the run to judge
 #: ARGS          More options for the target's command, as the shell would read them
 #: PYTHON        The interpreter that VENV is made from. Default: python3
 #: VENV          The virtual environment that targets install into. Default: .venv
@@ -19,9 +22,9 @@
 #: DOCKER_ARGS   More options for `docker run`, as the shell would read them
 
 # Variables that name something to read. DOCKER=1 mounts them read-only.
-input_paths := DATA LABELS MODEL BATCHES CONFIG
+input_paths := DATA LABELS MODEL BATCHES CONFIG OUTPUTS A B
 # Targets that can use a GPU. DOCKER=1 gives them the host's.
-gpu_targets := bench bench-ck build-engine test-gpu docker-shell
+gpu_targets := bench bench-ck build-engine validate test-gpu docker-shell
 
 makefiles := Makefile $(wildcard make/*.mk)
 targets_of = $(shell sed -n 's/^\([a-z-]*\): .*/\1/p' $(1))

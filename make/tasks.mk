@@ -87,6 +87,27 @@ inspected = $(or $(batches),$(call quote,$(or $(newest_set),$(no_set))))
 inspect-batches: needs-core ## Describe BATCHES, else the newest set in OUT, and draw it in OUT/NAME.png
 	$(bin)binfeed inspect-batches $(inspected) --png $(out)/$(call file_name,$(call folder_name,$(inspected)).png) $(args)
 
+outputs := $(call path,OUTPUTS)
+can_score := $(and $(outputs),$(batches))
+score: $(if $(can_score),needs-core) ## Score OUTPUTS, which another tool wrote for BATCHES, into OUT/runs/BATCHES-OUTPUTS
+	$(if $(can_score),,$(error Give the outputs and their set, as in: make score OUTPUTS=result BATCHES=out/volo-bs16))
+	$(bin)binfeed score $(outputs) --batches $(batches) -o $(out)/runs/$(call file_name,$(call \
+		folder_name,$(batches))-$(call folder_name,$(outputs))) $(args)
+
+can_compare := $(and $(value A),$(value B))
+compare: $(if $(can_compare),needs-core) ## Judge the run B against the reference run A, into OUT/comparison
+	$(if $(can_compare),,$(error Give two runs, the reference first, as in: make compare A=out/runs/torch B=out/runs/port))
+	$(bin)binfeed compare $(call path,A) $(call path,B) -o $(out)/comparison $(args)
+
+lacks_data := $(and $(config),$(if $(batches)$(value DATA),,yes))
+validated_model = $(if $(value MODEL),$(call path,MODEL) $(call option,--reference,CONFIG),$(or $(config),$(export_model)))
+validate_needs := needs-timm $(if $(call is_engine,$(value MODEL)),needs-tensorrt) $(if $(config),needs-openmmlab) \
+	$(backend_needs) $(if $(batches),,$(needs_data))
+validate: $(if $(lacks_data),,$(validate_needs)) ## Prove that MODEL on BACKEND is as accurate as in PyTorch, into OUT/validate
+	$(if $(lacks_data),$(error Give the config's data too: DATA as its root, or BATCHES))
+	$(bin)binfeed validate $(or $(batches),$(data) $(labels)) --model $(validated_model) -o $(out)/validate $(call \
+		option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
+
 verify-dataset: $(verify_needs) ## Check CONFIG, else BATCHES, else DATA, and list what is broken in OUT/brokenfiles.log
 	@mkdir -p -- $(out)
 	$(bin)binfeed verify-dataset $(or $(call path,CONFIG),$(call \

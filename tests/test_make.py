@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docker import DockerHost
 from tests.support.images import class_folders
 
 CHECKOUT = Path(__file__).parent.parent
@@ -278,3 +279,65 @@ def test_a_volo_set_is_rebatched_and_then_inspected_as_the_newest():
     assert len(Path(AWKWARD, "volo_val_bs2.txt").read_text().splitlines()) == 2
     make("inspect-batches", *words)
     assert Path(AWKWARD, "volo-bs2.png").exists()
+
+
+def test_compare_and_score_get_their_paths_whole():
+    [command] = commands("compare", f"A={AWKWARD}", "B=~/b b", "ARGS=--max-drop 2")
+    assert shlex.split(command)[2:] == [AWKWARD, "/my home/b b", "-o", "out/comparison", "--max-drop", "2"]
+    [command] = commands("score", f"OUTPUTS=x/{AWKWARD}/", "BATCHES=my sets/a b")
+    name = AWKWARD.replace(":", "-")
+    assert shlex.split(command)[2:] == [
+        f"x/{AWKWARD}/",
+        "--batches",
+        "my sets/a b",
+        "-o",
+        f"out/runs/a b-{name}",
+    ]
+
+
+@pytest.mark.parametrize("words", ["compare A=a", "compare B=b", "score OUTPUTS=o", "validate CONFIG=c.py"])
+def test_a_missing_variable_is_asked_for_before_anything_is_installed(words):
+    result = make("-n", *words.split(), ok=False)
+    assert "Give " in result.stderr
+    assert "install.py" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "expected", "extras"),
+    [
+        ("", "out/sample-data --model resnet50.a1_in1k -o out/validate", "timm demo"),
+        (
+            "DATA=d LABELS=l MODEL=x.engine",
+            "d --labels l --model x.engine -o out/validate",
+            "timm tensorrt core",
+        ),
+        ("DATA=d CONFIG=c.py OUT=o", "d --model c.py -o o/validate", "timm openmmlab core"),
+        (
+            "BATCHES=b MODEL=x.onnx CONFIG=c.py BACKEND=tensorrt BS=1,8",
+            "b --model x.onnx --reference c.py -o out/validate --backend tensorrt --batch-size 1,8",
+            "timm openmmlab tensorrt",
+        ),
+    ],
+)
+def test_validate_takes_the_batches_else_the_data(words, expected, extras):
+    assert commands("validate", *words.split())[-1] == f"binfeed validate {expected}"
+    lines = make("-n", "validate", *words.split()).stdout.splitlines()
+    assert [line.split()[-1] for line in lines if "install.py" in line] == extras.split()
+
+
+def test_the_image_gets_runs_and_outputs_read_only_and_a_gpu_only_to_validate(tmp_path):
+    (tmp_path / "host").mkdir()
+    host = DockerHost(tmp_path / "host")
+    first, second = tmp_path / "run a", tmp_path / "run b"
+    first.mkdir()
+    second.mkdir()
+    for target, variables, gpus in [
+        ("compare", ("A", "B"), []),
+        ("score", ("OUTPUTS", "BATCHES"), []),
+        ("validate", ("DATA", "BATCHES"), ["all"]),
+    ]:
+        words = [f"{name}={path}" for name, path in zip(variables, (first, second), strict=True)]
+        container = host.container(target, *words, FAKE_GPU="T4")
+        assert set(container.command) == {"make", target, *words}
+        assert [container.mounts[path] for path in (first, second)] == [(first, "ro"), (second, "ro")]
+        assert container.values("--gpus") == gpus

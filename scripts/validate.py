@@ -1,0 +1,64 @@
+"""Prove that a ported model is as accurate as in PyTorch: verify, preprocess, run both, and compare."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.backend_options import backend_options
+from binfeed.cli.bench_options import measure_options
+from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.cifar_options import cifar_options
+from binfeed.cli.command import say
+from binfeed.cli.compare_options import max_drop_option
+from binfeed.cli.options import label_options, subset_options
+from binfeed.cli.verify_summary import verify_summary
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command(cls=ConfigCommand, help=__doc__)
+@click.argument("source", metavar="SRC", type=_PATH)
+@click.option(
+    "--model", required=True, help="A timm name, an OpenMMLab config, an ONNX file or a TensorRT engine."
+)
+@click.option(
+    "--reference",
+    metavar="NAME",
+    show_default="the one that the file names",
+    help="The timm name or config that an ONNX file or an engine was made from.",
+)
+@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model or the config.")
+@cfg_options
+@max_drop_option
+@backend_options
+@measure_options
+@click.option(
+    "-o", "--out", type=_PATH, default="out/validate", help="Gets the batches, both runs and the comparison."
+)
+@click.option(
+    "--on-error",
+    type=click.Choice(["stop", "skip"]),
+    default="stop",
+    help="Stop at broken samples, or leave them out and record them.",
+)
+@label_options
+@cifar_options("test")
+@subset_options
+def main(source: Path, out: Path, **values: Any) -> None:
+    from binfeed.cli.bench_summary import run_summary
+    from binfeed.cli.compare_summary import comparison_summary
+    from binfeed.tasks.bench_inputs import BenchOptions
+    from binfeed.tasks.validate import ValidateOptions, validate
+
+    own = {name: values.pop(name) for name in ("reference", "cifar", "on_error", "max_drop")}
+    options = ValidateOptions(bench=BenchOptions(**values, untrained=False, out=None, work_dir=out), **own)
+    validated = validate(source, out, options, lambda report: say(verify_summary(report) + "\n"))
+    say(run_summary(validated.deployed.run, validated.deployed.folder) + "\n")
+    say(comparison_summary(validated.comparison))
+    sys.exit(validated.comparison.exit_code)
+
+
+if __name__ == "__main__":
+    main()

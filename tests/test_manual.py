@@ -1,0 +1,104 @@
+"""The README and docs/: every link leads somewhere, and every command shown is one that exists."""
+
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import click
+import pytest
+
+from binfeed.cli.main import main
+from tests.support.manual import CHECKOUT, anchors, commands, links
+
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "data/README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+MAKEFILES = "\n".join(path.read_text() for path in (CHECKOUT / "Makefile", *CHECKOUT.glob("make/*.mk")))
+TARGETS = set(re.findall(r"^([a-z-]+):.*## ", MAKEFILES, re.MULTILINE))
+VARIABLES = set(re.findall(r"^#: (\w+)", MAKEFILES, re.MULTILINE))
+ADDED_BY_THE_READER = "my-task"
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+
+
+def dead_links(page):
+    for link in links(page.read_text()):
+        name, _, anchor = unquote(link).partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target.read_text())):
+            yield link
+
+
+def binfeed_fault(words, whole):
+    """A command within a sentence need not be `whole`: it may leave out values and arguments."""
+    if not words or words[0] in ("--help", "--version", ADDED_BY_THE_READER):
+        return None
+    command = main.get_command(click.Context(main), words[0])
+    if command is None:
+        return "no such command"
+    flags = {
+        "-h",
+        "--help",
+        *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts)),
+    }
+    if unknown := [word for word in words if re.match("--?[a-z]", word) and word.split("=")[0] not in flags]:
+        return f"no option {unknown[0]}"
+    if whole and "--help" not in words:
+        try:
+            command.make_context(words[0], words[1:])
+        except click.UsageError as error:
+            return error.format_message()
+    return None
+
+
+def make_fault(words, whole):
+    targets = [word for word in words if "=" not in word and not word.startswith("-") and word != "..."]
+    settings = dict(word.split("=", 1) for word in words if "=" in word)
+    unknown = [
+        name for name in settings if name not in VARIABLES and not name.startswith(("CK_", "BINFEED_"))
+    ]
+    if unknown := unknown or [target for target in targets if target not in TARGETS]:
+        return f"no {unknown[0]}"
+    if targets and main.get_command(click.Context(main), targets[-1]):
+        return binfeed_fault([targets[-1], *settings.get("ARGS", "").split()], whole=False)
+    return None
+
+
+def faulty_commands(text):
+    checks = {"binfeed": binfeed_fault, "make": make_fault}
+    return [
+        (" ".join(words), fault)
+        for words, whole in commands(text)
+        if (fault := checks[words[0]](words[1:], whole))
+    ]
+
+
+@each_page
+def test_every_link_resolves(page):
+    assert list(dead_links(page)) == []
+
+
+@each_page
+def test_every_command_parses(page):
+    assert faulty_commands(page.read_text()) == []
+
+
+def test_dead_links_are_found():
+    Path("a.md").write_text("# The `bench` run, again\n```sh\n# Comment\n```\n")
+    page = Path("b.md")
+    page.write_text("[a](a.md#the-bench-run-again) [b\nc](a.md#comment) [d](#none) [e](no.md) `[f](code)`")
+    assert list(dead_links(page)) == ["a.md#comment", "#none", "no.md"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Run `binfeed bnech`.",
+        "Run `binfeed bench\nSET --modle m`.",
+        "```sh\nX=1 .venv/bin/binfeed bench set \\\n  --backend tpu  # it's wrong\n```",
+        "```console\n$ cd x && binfeed rebatch set\n```",
+        "Run `make bnech`.",
+        "```sh\nmake bench MODLE=m\n```",
+        '```sh\nmake bench ARGS="--modle m"\n```',
+    ],
+)
+def test_faulty_commands_are_found(text):
+    assert len(faulty_commands(text)) == 1
