@@ -1,7 +1,7 @@
 """Accuracy and speed of an open backend on a batch set, at each batch size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from binfeed.backends.base import Backend, PipelinedBackend
 from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
+from binfeed.evaluate.agreement import disagreements
+from binfeed.evaluate.causes import label_causes, shift_causes
+from binfeed.evaluate.diagnosis import diagnose
 from binfeed.evaluate.full_pass import save_scores
 from binfeed.evaluate.gpu_report import gpu_bounds
 from binfeed.evaluate.run import Result
@@ -21,7 +24,9 @@ from binfeed.evaluate.scoring import (
     label_offset,
     mean_class_accuracy,
     non_finite_fault,
+    predictions,
     score_vectors,
+    wilson_interval,
 )
 from binfeed.evaluate.timing import UNSTABLE_SHARE, measure_speed, timing_inputs
 from binfeed.evaluate.views import (
@@ -35,7 +40,7 @@ from binfeed.evaluate.views import (
 )
 from binfeed.progress import note, warn
 from binfeed.recipes.config_recipe import ConfigRecipe
-from binfeed.text import tensor_type
+from binfeed.text import counted, some_names, tensor_type
 
 _FRAME_SET_AXES = 4  # frames, channels, height, width
 
@@ -87,7 +92,7 @@ def plan_scoring(
     scores = score_vectors(output, rows)
     averaging = None
     if (views := _first_video_s_views(output, rows, batch_set, feed)) is not None:
-        averaging = _plan_averaging(views, batch_set, model, remarks)
+        averaging = plan_averaging(views, batch_set, model, remarks)
         scores = average_views(views[None], 1, averaging.method)
     if scores is None:
         answer = f"{tensor_type(output.dtype, output.shape)} for a batch of {rows:,}"
@@ -98,14 +103,38 @@ def plan_scoring(
     if model.untrained or batch_set.labels is None:
         reason = "the model is untrained" if model.untrained else "the set has no labels"
         return Scoring(like, no_accuracy_reason=reason, averaging=averaging)
-    offset = label_offset(like.size, batch_set.labels, len(batch_set.class_names))
+    offset = plan_offset(like.size, batch_set.labels, batch_set.class_names, remarks)
+    return Scoring(like, batch_set.labels + offset, offset, averaging=averaging)
+
+
+def plan_offset(width: int, labels: NDArray[np.int64], class_names: Sequence[str], remarks: Remarks) -> int:
+    """The column of label 0 among `width` outputs."""
+    offset = label_offset(width, labels, len(class_names))
     if offset:
         remarks.note(
             "The model has 1,001 outputs for 1,000 classes: the first is taken to be a background class."
         )
-    if doubt := class_doubt(batch_set.class_names, like.size - offset):
+    if doubt := class_doubt(class_names, width - offset):
         remarks.warn(doubt)
-    return Scoring(like, batch_set.labels + offset, offset, averaging=averaging)
+    return offset
+
+
+def skipped_note(batch_set: BatchSet) -> list[str]:
+    skipped = list(batch_set.skipped)
+    count = counted(len(skipped), "sample")
+    return [f"The figures leave out {count} that the set skipped: {some_names(skipped)}."] if skipped else []
+
+
+def with_accuracy(result: Result, scores: NDArray[Any], columns: NDArray[np.int64]) -> Result:
+    top1, top5 = accuracy(scores, columns)
+    return replace(
+        result,
+        top1=top1,
+        top5=top5,
+        mean_class_accuracy=mean_class_accuracy(scores, columns),
+        top1_interval=wilson_interval(round(top1 * len(columns)), len(columns)),
+        top5_interval=wilson_interval(round(top5 * len(columns)), len(columns)),
+    )
 
 
 def _first_video_s_views(
@@ -122,9 +151,11 @@ def _first_video_s_views(
     return np.asarray(views[0])
 
 
-def _plan_averaging(views: NDArray[Any], batch_set: BatchSet, model: Model, remarks: Remarks) -> Averaging:
+def plan_averaging(
+    views: NDArray[Any], batch_set: BatchSet, model: Model | None, remarks: Remarks
+) -> Averaging:
     """The model's config decides, else the set's."""
-    recipes = (model.config_recipe, ConfigRecipe.from_json(batch_set.recipe))
+    recipes = (model.config_recipe if model else None, ConfigRecipe.from_json(batch_set.recipe))
     method = next((recipe.average_clips for recipe in recipes if recipe and recipe.average_clips), None)
     if len(views) == 1 or method is None:
         return Averaging(len(views), method)
@@ -151,7 +182,17 @@ class Bench:
     remarks: Remarks
 
     def measure(self, batch_sizes: Sequence[int], time_budget_s: float) -> list[Result]:
-        results = [self._measure(batch_size, time_budget_s) for batch_size in batch_sizes]
+        results, saved = [], {}
+        for batch_size in batch_sizes:
+            scores = self._scores(batch_size)
+            results.append(self._measure(batch_size, scores, time_budget_s))
+            if scores is not None:
+                saved[batch_size] = scores
+        for warning in (
+            *self._diagnosis(saved.get(batch_sizes[0])),
+            *disagreements(saved, self.batch_set.sources),
+        ):
+            self.remarks.warn(warning)
         if unstable := [str(r.batch_size) for r in results if r.latency_ms and r.latency_ms.unstable]:
             self.remarks.warn(
                 f"Timings are unstable at batch size {', '.join(unstable)}: calls differ by more than "
@@ -163,23 +204,32 @@ class Bench:
             self.remarks.warnings.extend(self.backend.warnings())  # shown already
         return results
 
-    def _measure(self, batch_size: int, time_budget_s: float) -> Result:
-        scores, columns = self._scores(batch_size), self.scoring.columns
-        top1 = top5 = by_class = None
-        if scores is not None and columns is not None:
-            (top1, top5), by_class = accuracy(scores, columns), mean_class_accuracy(scores, columns)
+    def _measure(self, batch_size: int, scores: NDArray[Any] | None, time_budget_s: float) -> Result:
         speed = measure_speed(self.backend, timing_inputs(self.feed, batch_size), time_budget_s)
         rows_a_sample = self.feed.sample_count // self.batch_set.sample_count
-        return Result(
+        result = Result(
             batch_size=batch_size,
             samples=self.batch_set.sample_count,
-            top1=top1,
-            top5=top5,
-            mean_class_accuracy=by_class,
+            top1=None,
+            top5=None,
             throughput=speed.throughput / rows_a_sample,
             latency_ms=speed.latency_ms,
             gpu=speed.gpu,
         )
+        columns = self.scoring.columns
+        return result if scores is None or columns is None else with_accuracy(result, scores, columns)
+
+    def _diagnosis(self, scores: NDArray[Any] | None) -> list[str]:
+        columns, offset = self.scoring.columns, self.scoring.label_offset
+        if scores is None or columns is None:
+            return []
+        width = scores.shape[1]
+        causes = [
+            *label_causes(columns - offset, offset, self.batch_set.class_names, width),
+            *shift_causes(columns, "Look in the label file for a line too many or too few."),
+        ]
+        warning = diagnose(predictions(scores), columns, width, causes)
+        return [warning] if warning else []
 
     def _scores(self, batch_size: int) -> NDArray[Any] | None:
         like, columns = self.scoring.like, self.scoring.columns

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from binfeed.errors import BinfeedError
 from binfeed.text import counted, some_names
 
-_IMAGENET_CLASSES = 1000
+IMAGENET_CLASSES = 1000
 _CHUNK_VALUES = 1 << 22
 _Z_95 = 1.959963984540054
 
@@ -42,14 +42,19 @@ def label_offset(width: int, labels: NDArray[np.int64], class_count: int) -> int
     Raises BinfeedError if a label has no column.
     """
     lowest, highest = int(labels.min()), int(labels.max())
+    if lowest >= 1 and highest == width:
+        raise BinfeedError(
+            f"The set's labels run from {lowest:,} to {highest:,}, and the model scores only classes 0 to "
+            f"{width - 1:,}. If the labels count from 1, make the set again with --label-offset -1."
+        )
     if lowest < 0 or highest >= width:
         raise BinfeedError(
             f"The set's labels run from {lowest:,} to {highest:,}, and the model scores only classes 0 to "
             f"{width - 1:,}. Use a model trained on these classes, or label the set with the model's "
             "(--class-map folders numbers the folders from 0)."
         )
-    is_imagenet = class_count in (0, _IMAGENET_CLASSES) and highest < _IMAGENET_CLASSES
-    return int(is_imagenet and width == _IMAGENET_CLASSES + 1)
+    is_imagenet = class_count in (0, IMAGENET_CLASSES) and highest < IMAGENET_CLASSES
+    return int(is_imagenet and width == IMAGENET_CLASSES + 1)
 
 
 def class_doubt(class_names: Sequence[str], model_classes: int) -> str | None:
@@ -65,7 +70,7 @@ def class_doubt(class_names: Sequence[str], model_classes: int) -> str | None:
 
 def non_finite_fault(scores: NDArray[Any], sources: Sequence[str]) -> str | None:
     """Which samples have a NaN or an infinity among their scores, if any do."""
-    finite = np.concatenate([np.isfinite(scores[rows]).all(axis=1) for rows in _chunks(scores)])
+    finite = np.concatenate([np.isfinite(scores[rows]).all(axis=1) for rows in row_chunks(scores)])
     if finite.all():
         return None
     faulty = [sources[row] for row in np.flatnonzero(~finite).tolist()]
@@ -75,13 +80,13 @@ def non_finite_fault(scores: NDArray[Any], sources: Sequence[str]) -> str | None
 
 def accuracy(scores: NDArray[Any], columns: NDArray[np.int64]) -> Accuracy:
     """Of finite `scores` [samples, width], given each sample's true column. Ties go to the lower index."""
-    ranks = np.concatenate([_ranks(scores[rows], columns[rows, None]) for rows in _chunks(scores)])
+    ranks = np.concatenate([_ranks(scores[rows], columns[rows, None]) for rows in row_chunks(scores)])
     return Accuracy(float(np.mean(ranks < 1)), float(np.mean(ranks < 5)))
 
 
 def predictions(scores: NDArray[Any]) -> NDArray[np.int64]:
     """Each sample's top-1 column. Ties go to the lower index."""
-    return np.concatenate([scores[rows].argmax(axis=1) for rows in _chunks(scores)], dtype=np.int64)
+    return np.concatenate([scores[rows].argmax(axis=1) for rows in row_chunks(scores)], dtype=np.int64)
 
 
 def wilson_interval(successes: int, count: int) -> list[float]:
@@ -113,7 +118,7 @@ def _ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64
     return ranks
 
 
-def _chunks(scores: NDArray[Any]) -> Iterator[slice]:
+def row_chunks(scores: NDArray[Any]) -> Iterator[slice]:
     """Scores may be a file larger than memory."""
-    step = max(1, _CHUNK_VALUES // scores.shape[1])
+    step = max(1, _CHUNK_VALUES // math.prod(scores.shape[1:]))
     return (slice(first, first + step) for first in range(0, len(scores), step))

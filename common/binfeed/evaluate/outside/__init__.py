@@ -1,0 +1,1 @@
+"""Reads the output files that other tools wrote for a batch set."""

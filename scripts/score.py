@@ -1,0 +1,46 @@
+"""Score the output files that another tool wrote for a batch set."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.command import Command, say
+
+_PATH = click.Path(path_type=Path)
+_RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32")
+
+
+@click.command(
+    cls=Command,
+    help=f"{__doc__}\n\nOUTPUTS is the folder that msame, ais_bench, CK or trtexec wrote, a folder with a "
+    ".npy file for each batch, or one .npy file for the whole set.",
+)
+@click.argument("outputs", type=_PATH)
+@click.option(
+    "--batches",
+    type=_PATH,
+    metavar="SET",
+    required=True,
+    help="The set that the tool read, or just its metadata.",
+)
+@click.option("-o", "--out", type=_PATH, metavar="RUN", required=True, help="The run folder.")
+@click.option(
+    "--dtype", type=click.Choice(_RAW_TYPES), help="Of raw outputs, where their size leaves it open."
+)
+@click.option(
+    "--classes", type=click.IntRange(2), metavar="N", help="How many the model scores, where that is open."
+)
+@click.option("--output-name", metavar="NUMBER|NAME", help="Which of several outputs holds the scores.")
+@click.option("--model", metavar="NAME|FILE", help="For the report. A file's hash is recorded too.")
+@click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
+@click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
+def main(outputs: Path, batches: Path, out: Path, **options: Any) -> None:
+    from binfeed.cli.bench_summary import run_summary
+    from binfeed.tasks.score import ScoreOptions, score
+
+    say(run_summary(score(outputs, batches, out, ScoreOptions(**options)), out))
+
+
+if __name__ == "__main__":
+    main()
