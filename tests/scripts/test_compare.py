@@ -115,7 +115,7 @@ def test_without_labels_there_is_agreement_and_no_verdict(run):
     result = run("compare", "a", "b", "-o", "report")
     assert "No verdict: the samples have no labels.\nPredictions agree on 399 of 400" in result.stdout
     assert json.loads(Path("report/comparison.json").read_text())["verdict"] is None
-    assert Path("report/changed.csv").read_text("utf-8-sig").splitlines()[1] == "3,8,changed,,3,4,,,"
+    assert Path("report/changed.csv").read_text("utf-8-sig").splitlines()[1] == "'3,8,changed,,3,4,,,"
 
 
 def test_untrained_models_never_pass(run, a, refusal):
@@ -126,6 +126,12 @@ def test_untrained_models_never_pass(run, a, refusal):
     assert "PASS" not in said
     assert "The model of b is untrained" in refusal("a", "b")
     assert "The model of b is untrained" in refusal("b", "a")
+
+
+def test_a_reference_with_no_accuracy_to_lose_is_no_bare_pass(run):
+    for name in "ab":
+        write_run(name, {8: wrong(slice(40, None))}, LABELS)
+    assert "PASS (the reference's top-1 is only 10.00%):" in run("compare", "a", "b").stdout
 
 
 def test_a_demonstration_or_a_run_with_itself_is_no_bare_pass(run, a):

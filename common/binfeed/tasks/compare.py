@@ -40,17 +40,18 @@ def compare(reference: Path, run: Path, *, max_drop: float = 1.0, out: Path | No
         path=str(reference), checksums=load_report(reference)["checksums"], record=pairing.reference.run
     )
     after = Side(path=str(run), checksums=load_report(run)["checksums"], record=pairing.run.run)
+    rows = judge.rows(max_drop / 100)
     speed_ups = context.speed_ups(before.record, after.record)
     comparison = Comparison(
         reference=before,
         run=after,
         samples=len(pairing.order),
         max_drop=max_drop,
-        rows=judge.rows(max_drop / 100),
+        rows=rows,
         speed_ups=speed_ups,
         differences=context.differences(before.record, after.record),
         no_verdict_reason=judge.no_verdict_reason,
-        qualifiers=_qualifiers(before, after),
+        qualifiers=_qualifiers(before, after) + context.weak_reference(pairing, rows, max_drop / 100),
         notes=context.notes(pairing, speed_ups),
         command=_command(reference, run, max_drop, out),
         created=datetime.now(UTC).isoformat(timespec="seconds"),

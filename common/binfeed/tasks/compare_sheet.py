@@ -68,7 +68,7 @@ class FoundSets:
         return fault
 
     def _caption(self, change: Change) -> str:
-        classes = {"true": change.label, "reference": change.reference, "new": change.run}
+        classes = {"true": change.label, "ref": change.reference, "new": change.run}
         lines = [
             f"{role}: {each} {self.class_name(each)}" for role, each in classes.items() if each is not None
         ]

@@ -6,12 +6,13 @@ from typing import Any
 
 from binfeed.evaluate.comparison.outputs import output_kind
 from binfeed.evaluate.comparison.pairing import Pairing, width
-from binfeed.evaluate.comparison.result import Difference, SpeedUp
+from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
 from binfeed.evaluate.report import caveats, model_title
 from binfeed.evaluate.run import Run
 from binfeed.text import counted
 
 _UNSTATED = "unstated"
+_WEAK_SHARE = 0.1  # of the way from chance to 100%
 
 
 def speed_ups(reference: Run, run: Run) -> list[SpeedUp]:
@@ -71,6 +72,15 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
             yield from _flattened(f"{name} {kind}" + (f" ({repeat})" if repeat > 1 else ""), arguments)
     elif value is not None:
         yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def weak_reference(pairing: Pairing, rows: Sequence[Row], margin: float) -> list[str]:
+    """A qualifier where there was hardly any accuracy to lose: with wrong labels in both runs, all passes."""
+    lowest = min((row.top1.reference for row in rows if row.top1), default=None)
+    chance = 1 / width(pairing.reference)
+    if lowest is None or lowest > max(margin, chance + _WEAK_SHARE * (1 - chance)):
+        return []
+    return [f"the reference's top-1 is only {lowest:.2%}"]
 
 
 def notes(pairing: Pairing, speeds: Sequence[SpeedUp]) -> list[str]:

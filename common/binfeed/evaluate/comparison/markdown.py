@@ -37,7 +37,11 @@ def comparison_markdown(comparison: Comparison, *, has_sheet: bool) -> Iterator[
     if has_sheet:
         yield f"![Changed samples]({SHEET})\n"
     before, after = _record(reference), _record(run)
-    rows = [[name, before.get(name, "-"), after.get(name, "-")] for name in before | after]
+    rows = [
+        [name, ours.get(name, "-"), theirs.get(name, "-")]
+        for ours, theirs in zip(before, after, strict=True)
+        for name in ours | theirs
+    ]
     yield from _section("Record", [["What", "Reference", "Run"], *rows], "---")
     versions = ", ".join(f"{name} {version}" for name, version in comparison.versions.items())
     yield f"Compared at {comparison.created} with {markdown_text(versions)}. To repeat the comparison:\n"
@@ -52,9 +56,10 @@ def _section(heading: str, table: words.Table, rule: str = "--:") -> Iterator[st
         yield from markdown_table(table[0], rule, table[1:])
 
 
-def _record(side: Side) -> dict[str, str]:
+def _record(side: Side) -> list[dict[str, str]]:
+    """In groups, since two runs may have different entries in each."""
     run = side.record
-    return {
+    facts = {
         "Made": run.created,
         "Model": model_title(run),
         "Model SHA-256": run.model.sha256 or "unknown",
@@ -62,7 +67,10 @@ def _record(side: Side) -> dict[str, str]:
         "Batch set": set_title(run),
         "Batch set identity": run.batch_set.identity,
         "Recipe": str(run.batch_set.recipe.get("name", "unnamed")),
-        **{f"Checksum of {name}": checksum for name, checksum in side.checksums.items()},
-        **{f"Machine: {name}": value for name, value in run.machine.items()},
-        **{f"Version of {name}": version for name, version in run.versions.items()},
     }
+    return [
+        facts,
+        {f"Checksum of {name}": checksum for name, checksum in side.checksums.items()},
+        {f"Machine: {name}": value for name, value in run.machine.items()},
+        {f"Version of {name}": version for name, version in run.versions.items()},
+    ]

@@ -151,7 +151,7 @@ def differences_table(comparison: Comparison) -> Table:
 def legend(comparison: Comparison) -> list[str]:
     lines = []
     if comparison.qualifiers and comparison.verdict:
-        lines.append(f"* marks {'; '.join(comparison.qualifiers)}.")
+        lines.append(f"* Read with care: {'; '.join(comparison.qualifiers)}.")
     if any(row.batch_size != row.reference_batch_size for row in comparison.rows):
         lines.append("'vs' gives the reference's first batch size, used where it lacks the run's.")
     if any(speed.unstable for speed in comparison.speed_ups):
