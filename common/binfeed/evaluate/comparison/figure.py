@@ -77,7 +77,7 @@ def _draw_changed(axes: "Axes", comparison: Comparison) -> None:
     counts = [row.changed for row in comparison.rows]
     bars = axes.barh(range(len(counts)), counts, 0.4, color=_RUN)
     axes.bar_label(bars, [f"{count:,}" for count in counts], size=9, padding=3)
-    axes.set_xlim(0, max(1, *counts) * 1.15)
+    axes.set_xlim(0, comparison.samples * 1.1)
     axes.locator_params(axis="x", integer=True)
     axes.set_xlabel(f"Samples, of {comparison.samples:,}")
     _finish(axes, "Predictions changed", [words.size_text(row) for row in comparison.rows])
