@@ -13,6 +13,7 @@ _MODULES = {
     "opencv": ("cv2",),
     "tensorrt": ("tensorrt", "cuda.bindings", "onnx"),
     "demo": ("skimage",),
+    "ray": ("ray",),
 }
 _SWAP_OPENCV = "Run: pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
 
