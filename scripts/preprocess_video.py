@@ -9,7 +9,7 @@ from binfeed.cli.cfg_options import ConfigCommand, cfg_options
 from binfeed.cli.command import say
 from binfeed.cli.options import BATCH_SIZE, write_options
 from binfeed.cli.summary import set_summary, video_summary
-from binfeed.cli.video_options import time_limit_option
+from binfeed.cli.video_options import time_limit_option, video_list_options
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -36,20 +36,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     default="./pre_base_clip1_bs16/",
     help="The set's folder.",
 )
-@click.option(
-    "--ann-file",
-    type=_PATH,
-    metavar="FILE",
-    show_default="the config's",
-    help="The list of videos and labels.",
-)
-@click.option(
-    "--data-root",
-    type=_PATH,
-    metavar="FOLDER",
-    show_default="the config's",
-    help="Where the list's names begin.",
-)
+@video_list_options
 @cfg_options
 @click.option(
     "--naming",

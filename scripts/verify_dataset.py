@@ -10,14 +10,18 @@ import click
 from binfeed.cli.cfg_options import ConfigCommand, cfg_options
 from binfeed.cli.cifar_options import cifar_options
 from binfeed.cli.command import say
-from binfeed.cli.options import MAX_WORKERS, label_options
+from binfeed.cli.options import MAX_WORKERS, label_options_with
+from binfeed.cli.scale_options import ray_option
 from binfeed.cli.verify_summary import verify_summary
-from binfeed.cli.video_options import time_limit_option
+from binfeed.cli.video_options import time_limit_option, video_list_options
 
 
 @click.command(cls=ConfigCommand, help=__doc__)
 @click.argument("target")
-@label_options
+@label_options_with(
+    "A list of a folder's images and their labels, such as val.txt or a CSV file; or of its videos, "
+    "with a line of NAME LABEL for each."
+)
 @cifar_options("both")
 @click.option(
     "--phase",
@@ -25,6 +29,7 @@ from binfeed.cli.video_options import time_limit_option
     show_default="train",
     help="Which of a config's datasets to check.",
 )
+@video_list_options
 @cfg_options
 @click.option(
     "-o",
@@ -44,16 +49,23 @@ from binfeed.cli.video_options import time_limit_option
     metavar="N",
     show_default="every usable core",
 )
+@ray_option
 @time_limit_option
 @click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
 @click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")
 def main(
-    target: str, out_path: Path | None, workers: int | None, as_json: bool, exit_zero: bool, **choices: Any
+    target: str,
+    out_path: Path | None,
+    workers: int | None,
+    ray: str | None,
+    as_json: bool,
+    exit_zero: bool,
+    **choices: Any,
 ) -> None:
     from binfeed.tasks.verify.targets import Selection
     from binfeed.tasks.verify.verify import verify_dataset
 
-    report = verify_dataset(target, Selection(**choices), out_path=out_path, workers=workers)
+    report = verify_dataset(target, Selection(**choices), out_path=out_path, workers=workers, ray=ray)
     say(json.dumps(report.to_json(), indent=1) if as_json else verify_summary(report))
     if not (report.ok or exit_zero):
         sys.exit(1)

@@ -13,6 +13,7 @@ from binfeed import BinfeedError, open_batches
 from binfeed.batches import batch_file
 from binfeed.batches.format import Record, Skipped
 from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.execution import memory
 from tests.support.sets import Samples, records, sample, settings, snapshot, write
 
 OUT = Path("set")
@@ -229,10 +230,13 @@ def test_memory_does_not_grow_with_the_batch():
     assert peak < 4_000_000
 
 
-def test_huge_rows_get_fewer_workers():
-    assert (
-        batch_file.affordable_workers(settings(sample_shape=(3, 224, 224), batch_size=256), Samples(), 64)
-        == 64
-    )
-    assert batch_file.affordable_workers(settings(sample_shape=(100_000_000,)), Samples(), 64) == 2
-    assert batch_file.affordable_workers(settings(sample_shape=(10**9,)), Samples(), 64) == 1
+def test_workers_are_held_to_the_memory_whatever_the_batch_size(monkeypatch):
+    def afforded(memory_bytes, **choices):
+        monkeypatch.setattr(memory, "usable_memory", lambda: memory_bytes)
+        return memory.workers_that_fit(64, batch_file.worker_bytes(settings(**choices), Samples()))
+
+    photos = {"sample_shape": (3, 224, 224)}
+    assert afforded(8 << 30, batch_size=256, **photos) == afforded(8 << 30, batch_size=4096, **photos) == 64
+    assert afforded(1 << 30, batch_size=256, **photos) == 11
+    assert afforded(4 << 30, sample_shape=(100_000_000,)) == 2
+    assert afforded(4 << 30, sample_shape=(10**9,)) == 1

@@ -1,4 +1,4 @@
-"""The unit of work: one batch file, a pure function of the plan and its index."""
+"""The unit of work: one batch file, a pure function of its share of the plan."""
 
 import os
 import threading
@@ -6,21 +6,29 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import PARTIAL, BatchFile, Facts, Record, Settings, Skipped, new_checksum
-from binfeed.batches.plan import Plan
-from binfeed.batches.producer import BatchProducer, Producer, RowProducer, StreamProducer, Write
+from binfeed.batches.producer import (
+    BatchProducer,
+    HeavyProducer,
+    Producer,
+    RowProducer,
+    StreamProducer,
+    Write,
+)
+from binfeed.batches.write_behind import release
 from binfeed.errors import BinfeedError, BrokenSampleError
 from binfeed.execution import stop_if_cancelled
 from binfeed.execution.watch import off_the_clock
 from binfeed.files import writing
 
 _BUFFER_BYTES = 2 << 20  # still in the core's cache when it is checksummed and written
-_ALL_BUFFERS_BYTES = 1 << 30
+_ROWS_IN_THE_MAKING = 2
+_DECODING_BYTES = 64 << 20  # a photo of 12 megapixels, and its resizing
 
 _thread = threading.local()
 
@@ -37,30 +45,48 @@ def buffer_rows(settings: Settings) -> int:
     return max(1, min(settings.batch_size, _BUFFER_BYTES // settings.row_bytes))
 
 
-def affordable_workers(settings: Settings, producer: Producer, workers: int) -> int:
-    """As many of `workers` as the memory budget has buffers for."""
+def worker_bytes(settings: Settings, producer: Producer) -> int:
+    """The memory to allow for each worker. It does not grow with the batch size."""
+    if isinstance(producer, HeavyProducer):
+        return producer.working_bytes
     if isinstance(producer, StreamProducer | BatchProducer):
-        return workers
-    return min(workers, max(1, _ALL_BUFFERS_BYTES // (buffer_rows(settings) * settings.row_bytes)))
+        return _BUFFER_BYTES
+    return (
+        buffer_rows(settings) * settings.row_bytes
+        + _ROWS_IN_THE_MAKING * settings.row_bytes
+        + _DECODING_BYTES
+    )
+
+
+class Order(NamedTuple):
+    """One file's share of the plan. If `file` has a checksum, the set is under repair, and it must be met."""
+
+    position: int
+    file: BatchFile
+    records: Sequence[Record]
+
+    @property
+    def name(self) -> str:
+        return self.file.name
 
 
 @dataclass(frozen=True)
 class BatchFileWriter:
-    """Writes any file of a plan, from any thread or process. It can be pickled if its producer can.
+    """Writes any file of a set, from any thread, process or node. It can be pickled if its producer can.
 
-    `checksums` are what the files must come to, for a set under repair.
+    With `synced`, a file is on the disk, and out of the cache, before it takes its name.
     """
 
     folder: Path
-    plan: Plan
+    settings: Settings
     producer: Producer
-    checksums: Sequence[str] = ()
+    synced: bool = False
 
-    def __call__(self, index: int) -> BatchFile:
+    def __call__(self, order: Order) -> BatchFile:
         """The file takes its name only when it is whole."""
-        file = self.plan.contents.files[index]
+        file = order.file
         path = self.folder / file.name
-        partial = self.folder / PARTIAL / f"{index}-{os.urandom(6).hex()}.part"
+        partial = self.folder / PARTIAL / f"{order.position}-{os.urandom(6).hex()}.part"
         checksum = new_checksum()
 
         def write(chunk: memoryview) -> None:
@@ -72,8 +98,12 @@ class BatchFileWriter:
         try:
             with writing(path):
                 with partial.open("xb") as stream:
-                    facts = self._produce(index, write)
-                if self.checksums and self.checksums[index] != checksum.hexdigest():
+                    facts = self._produce(order, write)
+                    if self.synced:
+                        stream.flush()
+                        os.fsync(stream.fileno())
+                        release(partial)
+                if file.checksum and file.checksum != checksum.hexdigest():
                     raise BinfeedError(
                         f"{path} cannot be restored: its sources now give other bytes than the manifest "
                         "records. Pass --overwrite to write the whole set again."
@@ -86,9 +116,9 @@ class BatchFileWriter:
             raise
         return file._replace(checksum=checksum.hexdigest(), facts=facts)
 
-    def _produce(self, index: int, write: Write) -> tuple[Facts, ...]:
-        settings, records = self.plan.contents.settings, self.plan.records_of(index)
-        stored_rows = settings.stored_rows(self.plan.contents.files[index])
+    def _produce(self, order: Order, write: Write) -> tuple[Facts, ...]:
+        settings, records = self.settings, order.records
+        stored_rows = settings.stored_rows(order.file)
         producer = self.producer
         if isinstance(producer, BatchProducer):
             facts = tuple(producer.stream_batch(records, write))

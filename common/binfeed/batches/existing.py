@@ -93,7 +93,17 @@ def look_in(folder: Path, wanted: Collection[str]) -> Existing:
 
 def leftovers(folder: Path) -> list[Path]:
     """The files that a killed run was in the middle of."""
-    return [*(folder / PARTIAL).glob("*.part"), *abandoned_drafts(folder / METADATA)]
+    return [*partial_files(folder), *abandoned_drafts(folder / METADATA)]
+
+
+def partial_files(folder: Path, share: range | None = None) -> list[Path]:
+    """The batch files in progress: all, or those whose index is in `share`."""
+    paths = list((folder / PARTIAL).glob("*.part"))
+    if share is None:
+        return paths
+    return [
+        path for path in paths if (index := path.name.partition("-")[0]).isdecimal() and int(index) in share
+    ]
 
 
 def whole_set(folder: Path, existing: Existing) -> list[Path]:

@@ -24,6 +24,7 @@ SAMPLES = Path(METADATA, "samples.jsonl")
 FAILED = Path(METADATA, "failed")
 LISTINGS = Path(METADATA, "listings.json")
 LOCK = Path(METADATA, "lock")
+SHARE_LOCKS = Path(METADATA, "shares.lock")
 PARTIAL = Path(METADATA, "partial")
 
 EXCLUDED = "excluded"

@@ -14,9 +14,10 @@ from binfeed.progress import warn
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[Callable[[], None]]:
+def locked(folder: Path, *, shared: bool = False) -> Iterator[Callable[[], None]]:
     """Hold the folder, and yield a function to call before changing anything in it.
 
+    Shards hold it `shared`, which keeps out every other kind of writer.
     A read-only folder may hold a finished set, so it is an error only once that function is called.
     """
     refusal: OSError | None = None
@@ -37,7 +38,7 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
 
         try:
             (folder / METADATA).mkdir(parents=True, exist_ok=True)
-            hold(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
+            hold(os.O_RDWR | os.O_CREAT, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         except OSError as error:
             refusal = error
             if not os.path.isdir(folder / METADATA):

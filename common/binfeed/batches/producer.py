@@ -11,7 +11,10 @@ Write = Callable[[memoryview], None]
 
 
 class _Producer(Protocol):
-    """Its methods are called from several threads at once, or on copies in several processes."""
+    """Its methods are called from several threads at once, or on copies in several processes.
+
+    For a cluster it is pickled, and a copy of a producer that was prepared is prepared too.
+    """
 
     def prepare(self, sample_count: int) -> None:
         """Called once before the first sample is made, with the number of those that are left to make."""
@@ -39,6 +42,14 @@ class BatchProducer(_Producer, Protocol):
 
     def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[Facts]:
         """`StreamProducer.stream` for all of a file's samples at once."""
+
+
+@runtime_checkable
+class HeavyProducer(Protocol):
+    """A producer of any kind whose work on one sample takes much memory."""
+
+    @property
+    def working_bytes(self) -> int: ...
 
 
 Producer = RowProducer | StreamProducer | BatchProducer

@@ -7,9 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from binfeed.batches.format import METADATA, BatchFile, Facts, parsing, valid_file_name
+from binfeed.batches.share import Shard
 from binfeed.files import write_lines, writing
 
+Receipts = dict[str, dict[str, tuple[Facts, ...]]]
+"""By file name, the checksums and their facts."""
+
 _GATHERED = "receipts-all.jsonl"
+_OF_SHARE = "receipts-shard-{}.jsonl"
 
 
 class Journal:
@@ -23,10 +28,24 @@ class Journal:
             journal.write(f"{_line(file)}\n")
 
 
-def read_receipts(folder: Path) -> dict[str, dict[str, tuple[Facts, ...]]]:
-    """By file name, the checksums and their facts. A torn line only costs its file being written again."""
-    receipts: dict[str, dict[str, tuple[Facts, ...]]] = {}
-    for path in journals(folder):
+def write_share_receipts(folder: Path, shard: Shard, files: Iterable[BatchFile]) -> None:
+    """A shard's word that all its files are whole, so that nobody need read them back."""
+    write_lines(folder / METADATA / _OF_SHARE.format(f"{shard.number}-of-{shard.total}"), map(_line, files))
+
+
+def read_share_receipts(folder: Path) -> Receipts:
+    """Those of the shards that have ended."""
+    return _read(sorted((folder / METADATA).glob(_OF_SHARE.format("*"))))
+
+
+def read_receipts(folder: Path) -> Receipts:
+    return _read(journals(folder))
+
+
+def _read(paths: Iterable[Path]) -> Receipts:
+    """A torn line only costs its file being written again."""
+    receipts: Receipts = {}
+    for path in paths:
         with parsing(path), path.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError, RecursionError):

@@ -7,13 +7,14 @@ from binfeed.batches.format import Record, Skipped
 from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.errors import BrokenSampleError
 from binfeed.execution import Runner, stop_if_cancelled
+from binfeed.execution.crew import Crew
 from binfeed.progress import progress
 
 _UNIT_RECORDS = 16
 
 
 def find_broken(
-    records: Sequence[Record], producer: Producer, *, run: Runner, workers: int, noun: str
+    records: Sequence[Record], producer: Producer, crew: Crew, *, run: Runner, worker_bytes: int, noun: str
 ) -> list[Skipped]:
     """The broken samples, in no particular order."""
     broken: list[Skipped] = []
@@ -25,7 +26,7 @@ def find_broken(
             broken.extend(fault for fault in faults if fault)
             advance(len(faults))
 
-        run(partial(_faults, producer), units, workers=workers, collect=collect)
+        crew.do(partial(_faults, producer), units, collect, run=run, worker_bytes=worker_bytes)
     return broken
 
 

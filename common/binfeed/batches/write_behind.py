@@ -30,10 +30,10 @@ def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], N
     def serve() -> None:
         on_their_way: deque[Path] = deque()
         while (path := finished.get()) and not ended.is_set():
-            _release(path)
+            release(path)
             on_their_way.append(path)
             if (len(on_their_way) - 1) * file_bytes > _LAG_BYTES:
-                _release(on_their_way.popleft())
+                release(on_their_way.popleft())
 
     threading.Thread(target=serve, daemon=True).start()
     try:
@@ -43,7 +43,7 @@ def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], N
         finished.put(None)
 
 
-def _release(path: Path) -> None:
-    """Starts writing the pages that are not on the disk yet, and frees those that are."""
-    with suppress(OSError), path.open("rb", buffering=0) as file:
+def release(path: Path) -> None:
+    """Starts writing the pages that are not on the disk yet, and frees those that are. Not on macOS."""
+    with suppress(OSError, AttributeError), path.open("rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 from binfeed.batches.subset import Subset
+from binfeed.cli.scale_options import ray_option, shard_option
 from binfeed.datasets.listing import Labelling
 from binfeed.errors import UsageError
 
@@ -97,7 +98,8 @@ def _gather_writer(values: dict[str, Any], **more: Any) -> None:
 
 def _gather_write_options(values: dict[str, Any]) -> None:
     _gather_subset(values)
-    _gather_writer(values, on_error=values.pop("on_error"), subset=values.pop("subset"))
+    spread = {name: values.pop(name) for name in ("ray", "shard")}
+    _gather_writer(values, on_error=values.pop("on_error"), subset=values.pop("subset"), **spread)
 
 
 write_options = option_group(
@@ -117,6 +119,8 @@ write_options = option_group(
         help="Leave out the samples that it names, such as verify-dataset's --out-path file.",
     ),
     *_WRITER_OPTIONS,
+    ray_option,
+    shard_option,
     gather=_gather_write_options,
 )
 """Gives `tail`, `exclude_file` and `options`."""
@@ -134,30 +138,36 @@ def _gather_label_options(values: dict[str, Any]) -> None:
     )
 
 
-label_options = option_group(
-    click.option(
-        "--labels",
-        type=_FILE,
-        metavar="FILE",
-        show_default="the class folders",
-        help="A list of the images and their labels, such as val.txt or a CSV file.",
-    ),
-    click.option(
-        "--class-map",
-        metavar="auto|folders|FILE",
-        default="auto",
-        help="auto gives WordNet ids their ImageNet-1k indices; folders numbers the classes from 0; "
-        "a file lists them in the model's order.",
-    ),
-    click.option(
-        "--label-offset",
-        type=click.IntRange(-MAX_LABEL_OFFSET, MAX_LABEL_OFFSET),
-        default=0,
-        metavar="N",
-        help="Added to every label: -1 for a list that counts from 1, 1 for a model with a background class.",
-    ),
-    gather=_gather_label_options,
-)
+def label_options_with(labels_help: str) -> Decorator:
+    """`label_options`, for a command whose --labels takes more than lists of images."""
+    return option_group(
+        click.option(
+            "--labels",
+            type=_FILE,
+            metavar="FILE",
+            show_default="the class folders",
+            help=labels_help,
+        ),
+        click.option(
+            "--class-map",
+            metavar="auto|folders|FILE",
+            default="auto",
+            help="auto gives WordNet ids their ImageNet-1k indices; folders numbers the classes from 0; "
+            "a file lists them in the model's order.",
+        ),
+        click.option(
+            "--label-offset",
+            type=click.IntRange(-MAX_LABEL_OFFSET, MAX_LABEL_OFFSET),
+            default=0,
+            metavar="N",
+            help="Added to every label: -1 for a list that counts from 1, 1 for a model with a "
+            "background class.",
+        ),
+        gather=_gather_label_options,
+    )
+
+
+label_options = label_options_with("A list of the images and their labels, such as val.txt or a CSV file.")
 """Gives `labelling`."""
 
 image_options = option_group(

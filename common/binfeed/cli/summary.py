@@ -1,12 +1,14 @@
 """What the commands that write a batch set print."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from binfeed.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
 
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
+    from binfeed.batches.share import ShareWritten
     from binfeed.tasks.preprocess_images import Preprocessed
     from binfeed.tasks.preprocess_video import PreprocessedVideo
 
@@ -36,13 +38,34 @@ def set_summary(result: "Preprocessed") -> str:
     ]
     if settings.subset:
         lines.append(f"This is a {settings.subset}.")
-    if not written.files_written:
+    if not (written.files_written or written.finished_now):
         lines.append("The set was already up to date.")
     if skipped:
         lines += ["Skipped:", reason_table(skipped, _SKIPPED_SHOWN)]
     if result.ignored:
         lines.append("Ignored: " + ", ".join(counted(count, kind) for kind, count in result.ignored.items()))
     return "\n".join(lines)
+
+
+def share_summary(share: "ShareWritten") -> str:
+    """For a shard that was not the last."""
+    own = len(share.shard.share(share.file_count))
+    kept = f" ({own - share.files_written:,} there already)" if share.files_written < own else ""
+    rest = "another shard is still at work, and finishes it"
+    if numbers := share.waiting_for:
+        shards = f"shard{'s' if len(numbers) > 1 else ''} {_runs(numbers)}"
+        rest = f"{counted(share.files_left, 'file')} to come from {shards}. The last to end finishes it"
+    return (
+        f"Shard {share.shard} is done: {own:,} of {counted(share.file_count, 'file')} "
+        f"in {printable(share.folder)}{kept}.\nThe set is unfinished: {rest}."
+    )
+
+
+def _runs(numbers: Sequence[int]) -> str:
+    """`0-3,7`, as `sbatch --array` takes it."""
+    groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def video_summary(result: "PreprocessedVideo", config: str, cfg_options: Sequence[str]) -> str:

@@ -37,7 +37,7 @@ def serve(
             try:
                 pipe.send((DONE, work(unit)))
             except Exception as error:
-                pipe.send((FAILED, _portable(error)))
+                pipe.send((FAILED, portable(error)))
 
 
 def _die_with_parent() -> None:
@@ -65,7 +65,7 @@ def _keep_quiet() -> None:
     os.dup2(nowhere, 2)
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
     """Pickling loses the traceback, and some errors cannot be rebuilt at all."""
     story = "".join(traceback.format_exception(error))
     try:

@@ -40,12 +40,17 @@ class ImageProducer:
         self._fast_buffer: jpeg.Allocate | None = None
         self._loading = threading.Lock()
         self._loaded: list[Resizer | None] = []
+        self._prepared_for: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._root, self._recipe, self._wants_tuned, self._prepared_for)
 
     @property
     def tuned(self) -> bool:
         return self._resizer is not None
 
     def prepare(self, sample_count: int) -> None:
+        self._prepared_for = sample_count
         if self._wants_tuned or (self._wants_tuned is None and sample_count >= TUNED_FROM_IMAGES):
             self._resizer = self._kernel()
         if self._resizer is None:
@@ -91,3 +96,11 @@ class ImageProducer:
         if resizer is None:
             warn(f"The tuned kernel {cause}, so Pillow resizes. That is slower, and exact.")
         return resizer
+
+
+def _rebuilt(root: Path, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None) -> ImageProducer:
+    """Each process loads the kernel for its own CPU, and holds it against its own Pillow."""
+    producer = ImageProducer(root, recipe, tuned=tuned)
+    if prepared_for is not None:
+        producer.prepare(prepared_for)
+    return producer

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record
 from binfeed.errors import BinfeedError, BrokenSampleError
 from binfeed.extras import import_cv2
-from binfeed.openmmlab import library_fault, library_output_hidden
+from binfeed.openmmlab import custom_modules, import_custom_modules, library_fault, library_output_hidden
 from binfeed.recipes import jpeg
 from binfeed.recipes.config_recipe import MMPRETRAIN
 from binfeed.recipes.decode import decoded_size
@@ -43,7 +43,8 @@ class MmpretrainPipeline:
     """`recipe` is the JSON for a set or a model. Images may be rendered from several threads at once."""
 
     def __init__(self, config: "Config") -> None:
-        cv2 = import_cv2("An mmpretrain pipeline")
+        self.versions = mmpretrain_versions()
+        self._config = config
         self._name = Path(config.filename or "config").stem
         steps = _validation_steps(config, self._name)
         # As mmengine's Runner decides it.
@@ -54,11 +55,10 @@ class MmpretrainPipeline:
             self.sample_shape = self._probed_shape(_type_name(_validation_dataset(config)))
         side = max(self.sample_shape[1:])
         self._rough_recipe = ImageRecipe(name=self._name, size=(side, side))  # tells what is too thin
-        self.versions = {
-            "opencv": str(cv2.__version__),
-            **{name: version(name) for name in ("mmpretrain", "pillow")},
-        }
         self.recipe = _recipe(self._name, steps, settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (custom_modules(self._config), self._config)
 
     def _build(self, steps: list[dict[str, Any]], preprocessor: dict[str, Any]) -> None:
         try:
@@ -134,6 +134,17 @@ class MmpretrainPipeline:
             raise
         except Exception as error:
             raise BrokenSampleError("unreadable", f"the pipeline fails: {library_fault(error)}") from error
+
+
+def _rebuilt(modules: Mapping[str, Any] | None, config: "Config") -> MmpretrainPipeline:
+    with library_output_hidden():
+        import_custom_modules(modules)
+    return MmpretrainPipeline(config)
+
+
+def mmpretrain_versions() -> dict[str, str]:
+    opencv = str(import_cv2("An mmpretrain pipeline").__version__)
+    return {"opencv": opencv, **{name: version(name) for name in ("mmpretrain", "pillow")}}
 
 
 class MmpretrainProducer:

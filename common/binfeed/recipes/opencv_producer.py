@@ -30,6 +30,10 @@ _JPEG_END = b"\xff\xd9"
 _HUGE_PIXELS = 20_000_000
 
 
+def opencv_versions() -> dict[str, str]:
+    return {"opencv": str(import_cv2("An OpenCV recipe").__version__)}
+
+
 class OpenCvProducer:
     def __init__(self, root: Path, recipe: ImageRecipe) -> None:
         self._cv2 = cv2 = import_cv2(f"The recipe {recipe.name}")
@@ -39,7 +43,9 @@ class OpenCvProducer:
         self._filter = getattr(cv2, _FILTERS[recipe.interpolation])
         self._flags = cv2.IMREAD_COLOR | (cv2.IMREAD_IGNORE_ORIENTATION if recipe.exif == "ignore" else 0)
         self._one_huge_at_a_time = threading.Lock()
-        self.versions = {"opencv": str(cv2.__version__)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenCvProducer, (self._root, self._recipe)
 
     def prepare(self, sample_count: int) -> None:
         """There is nothing to load."""

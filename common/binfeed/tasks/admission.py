@@ -1,7 +1,7 @@
 """Decides which of a dataset's entries a set is planned with: faults, exclusions and subsets."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from binfeed.datasets.dataset import MISSING, Dataset, refuse_faults
 from binfeed.datasets.lists.exclusions import read_exclusions
 from binfeed.datasets.selection import select
 from binfeed.errors import BinfeedError
+from binfeed.execution.cluster.needs import Needs, spot_checks
 from binfeed.progress import note, warn
 from binfeed.text import counted, some_names
 
@@ -56,6 +57,13 @@ def admit(
     passed_over = {record.source for record in pool} - chosen
     subset = replace(options.subset, chosen_from=len(pool))
     return [record for record in records if record.source not in passed_over], replace(options, subset=subset)
+
+
+def needs_of(dataset: Dataset, versions: Callable[[], Mapping[str, str]] = dict) -> Needs:
+    """What a cluster's node needs to read the dataset. `#` begins the place of a clip in its folder."""
+    sources = (record.source for record in spot_checks(dataset.records))
+    names = dict.fromkeys(name for source in sources for name in (source, source.rpartition("#")[0]))
+    return Needs([dataset.root / name for name in names], versions)
 
 
 def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str]:

@@ -14,13 +14,14 @@ from binfeed.datasets.cifar.reader import Cifar, read_cifar
 from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
 from binfeed.datasets.tree import IMAGE_SUFFIXES
 from binfeed.errors import BinfeedError, UsageError
+from binfeed.execution.cluster.needs import Needs
 from binfeed.progress import note
 from binfeed.recipes.cifar import CifarProducer
 from binfeed.recipes.decode import decoder_versions
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import ImageProducer
-from binfeed.recipes.opencv_producer import OpenCvProducer
-from binfeed.tasks.admission import admit
+from binfeed.recipes.opencv_producer import OpenCvProducer, opencv_versions
+from binfeed.tasks.admission import admit, needs_of
 from binfeed.tasks.ck.layout import ck_recipe, write_ck_set
 
 _DEFAULT_OPTIONS = WriteOptions()
@@ -53,17 +54,20 @@ def preprocess_images(
         recipe = ck_recipe(recipe, batch_size)
     opencv = OpenCvProducer(source, recipe) if recipe.library == "opencv" else None
     from_files = opencv or ImageProducer(source, recipe, tuned=tuned)
+    versions = opencv_versions if opencv else decoder_versions
     producer: RowProducer
     if is_cifar(source):
         data = _read_cifar(source, cifar, labelling)
         dataset, noun = data.dataset(), data.noun
         producer = CifarProducer(data.images(), recipe, from_files)
+        needs = Needs(versions=versions)  # the pixels travel with the producer
     elif flags := cifar.flags():
         if not source.exists():
             raise BinfeedError(f"{source} does not exist. Give CIFAR's folder, or its .tar.gz.")
         raise UsageError(f"{source} is not CIFAR, so {flags[0]} would have no effect. Leave it out.")
     else:
         dataset, noun, producer = list_images(source, labelling, collect_faults=True), "image", from_files
+        needs = needs_of(dataset, versions)
     records, options = admit(
         dataset, options, label_file=labelling.labels, exclude_file=exclude_file, suffixes=IMAGE_SUFFIXES
     )
@@ -75,11 +79,11 @@ def preprocess_images(
         tail=tail,
         recipe=recipe.to_json(),
         class_names=dataset.class_names,
-        versions=opencv.versions if opencv else decoder_versions(),
+        versions=versions(),
         demo=dataset.demo,
     )
     write = write_ck_set if file_format == "ck" else write_set
-    return Preprocessed(write(out, settings, records, producer, options), dataset.ignored, noun)
+    return Preprocessed(write(out, settings, records, producer, options, needs=needs), dataset.ignored, noun)
 
 
 def _read_cifar(source: Path, choice: CifarChoice, labelling: Labelling) -> Cifar:

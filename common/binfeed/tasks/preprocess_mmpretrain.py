@@ -12,8 +12,13 @@ from binfeed.datasets.tree import IMAGE_SUFFIXES
 from binfeed.datasets.video.config import is_video_config
 from binfeed.errors import UsageError
 from binfeed.openmmlab import load_config
-from binfeed.recipes.mmpretrain import MmpretrainPipeline, MmpretrainProducer, validation_phase
-from binfeed.tasks.admission import admit
+from binfeed.recipes.mmpretrain import (
+    MmpretrainPipeline,
+    MmpretrainProducer,
+    mmpretrain_versions,
+    validation_phase,
+)
+from binfeed.tasks.admission import admit, needs_of
 from binfeed.tasks.preprocess_images import Preprocessed
 
 
@@ -64,4 +69,5 @@ def preprocess_mmpretrain(
         versions=pipeline.versions,
     )
     producer = MmpretrainProducer(dataset.root, pipeline)
-    return Preprocessed(write_set(out, settings, records, producer, options), dataset.ignored)
+    needs = needs_of(dataset, mmpretrain_versions)
+    return Preprocessed(write_set(out, settings, records, producer, options, needs=needs), dataset.ignored)

@@ -19,7 +19,7 @@ from binfeed.extras import require_extra
 from binfeed.openmmlab import load_config
 from binfeed.progress import note, warn
 from binfeed.recipes.video.recipe import video_recipe
-from binfeed.tasks.admission import admit
+from binfeed.tasks.admission import admit, needs_of
 from binfeed.tasks.preprocess_images import Preprocessed
 from binfeed.text import printable, some_names
 
@@ -86,7 +86,10 @@ def preprocess_video(
         layout=_layout(settings.recipe["format"], shape),
         recipe={**settings.recipe, "views": shape[0]},
     )
-    written = write_set(out, settings, records, producer, options, noun=_NOUN, file_name=file_name, run=run)
+    needs = needs_of(dataset, video_versions)
+    written = write_set(
+        out, settings, records, producer, options, noun=_NOUN, file_name=file_name, run=run, needs=needs
+    )
     return PreprocessedVideo(written, dataset.ignored, _NOUN, plain_because=pipeline.plain_because)
 
 

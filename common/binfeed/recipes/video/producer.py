@@ -1,5 +1,6 @@
 """Makes a batch set's rows from videos. Decoders hang and crash, so this runs in worker processes."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from binfeed.recipes.video.tuned import tuned_renderer
 from binfeed.text import tensor_type
 
 _PURPOSE = "Preprocessing video"
+_DECODER_BYTES = 512 << 20
+_PLAIN_BYTES_A_VALUE = 20  # several float32 copies of the tensor, and the frames that it is made of
 
 
 class SampleType(NamedTuple):
@@ -50,6 +53,11 @@ class Pipeline:
             found = ReferenceRenderer(config)
         self.renderer: Renderer = found
 
+    def working_bytes(self, sample_type: SampleType) -> int:
+        """A generous figure for a worker's memory. The tuned path holds 8-bit frames, and never a tensor."""
+        values = math.prod(sample_type.shape)
+        return _DECODER_BYTES + values * (_PLAIN_BYTES_A_VALUE if self.plain_because else 1)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, self._arguments
 
@@ -62,6 +70,10 @@ class VideoProducer:
     infos: Mapping[str, Mapping[str, Any]]
     sample_type: SampleType | None = None
     known_broken: Mapping[str, BrokenSampleError] = field(default_factory=dict)
+
+    @property
+    def working_bytes(self) -> int:
+        return self.pipeline.working_bytes(self.sample_type) if self.sample_type else 0
 
     def prepare(self, sample_count: int) -> None:
         pass

@@ -11,6 +11,7 @@ from binfeed.batches.listings import Lines
 from binfeed.batches.plan import Plan
 from binfeed.batches.writer import Producer, WriteOptions, Written, write_set
 from binfeed.errors import UsageError
+from binfeed.execution.cluster.needs import NO_NEEDS, Needs
 from binfeed.progress import note
 from binfeed.recipes.image import ImageRecipe
 from binfeed.text import printable
@@ -38,7 +39,13 @@ def ck_recipe(recipe: ImageRecipe, batch_size: int) -> ImageRecipe:
 
 
 def write_ck_set(
-    folder: Path, settings: Settings, records: Sequence[Record], producer: Producer, options: WriteOptions
+    folder: Path,
+    settings: Settings,
+    records: Sequence[Record],
+    producer: Producer,
+    options: WriteOptions,
+    *,
+    needs: Needs = NO_NEEDS,
 ) -> Written:
     stems, suffix = _stems([record.source for record in records]), SUFFIXES[settings.dtype]
 
@@ -55,7 +62,9 @@ def write_ck_set(
 
     # CK's order, so that its first 500 images are ours too.
     ordered = sorted(records, key=lambda record: stems[record.source] + suffix)
-    return write_set(folder, settings, ordered, producer, options, file_name=file_name, listings=listings)
+    return write_set(
+        folder, settings, ordered, producer, options, file_name=file_name, listings=listings, needs=needs
+    )
 
 
 def _stems(sources: Sequence[str]) -> dict[str, str]:

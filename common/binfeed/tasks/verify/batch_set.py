@@ -11,6 +11,7 @@ from binfeed.batches.manifest import check_samples
 from binfeed.batches.reader import finished_manifest
 from binfeed.datasets.dataset import Dataset
 from binfeed.recipes.checker import Sound
+from binfeed.tasks.admission import needs_of
 from binfeed.tasks.verify.checking import Finding, Target
 
 
@@ -44,4 +45,6 @@ def batch_set_target(folder: Path) -> Target:
     records = [Record(name, None, settings.file_bytes(file), 0) for name, file in files.items()]
     dataset = Dataset(folder, records, settings.class_names, {}, settings.demo, faults=faults)
     checker = BatchFileChecker(folder, settings, files)
-    return Target(dataset, checker, "batch file", REPAIR, chunk_records=1, notes=extras)
+    return Target(
+        dataset, checker, "batch file", REPAIR, chunk_records=1, notes=extras, needs=needs_of(dataset)
+    )

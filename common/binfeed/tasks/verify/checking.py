@@ -9,6 +9,8 @@ from binfeed.batches.format import Record
 from binfeed.datasets.dataset import Dataset
 from binfeed.errors import BrokenSampleError
 from binfeed.execution import Runner, run_in_threads, stop_if_cancelled
+from binfeed.execution.cluster.needs import NO_NEEDS, Needs
+from binfeed.execution.crew import Crew
 from binfeed.progress import progress
 from binfeed.recipes.checker import Checker
 
@@ -28,6 +30,7 @@ class Target:
     """Samples, and the way to check one.
 
     `way_out` tells what to do about broken ones, and `layout_fault` why they could not be labelled.
+    `needs` are for a cluster's nodes, and `worker_bytes` is the memory that a check may take.
     """
 
     dataset: Dataset
@@ -38,6 +41,8 @@ class Target:
     notes: Sequence[Finding] = ()
     layout_fault: str | None = None
     run: Runner = run_in_threads
+    needs: Needs = NO_NEEDS
+    worker_bytes: int = 0
 
 
 @dataclass
@@ -72,7 +77,7 @@ def check_chunk(checker: Checker, records: Sequence[Record]) -> Findings:
     return found
 
 
-def check_target(target: Target, *, workers: int) -> Findings:
+def check_target(target: Target, crew: Crew) -> Findings:
     """What listing, reading and comparing the samples found, in no particular order."""
     records = list({record.source: record for record in target.dataset.records}.values())
     size = target.chunk_records
@@ -84,7 +89,8 @@ def check_target(target: Target, *, workers: int) -> Findings:
             found.add(chunk)
             advance(chunk.checked)
 
-        target.run(partial(check_chunk, target.checker), chunks, workers=workers, collect=collect)
+        work = partial(check_chunk, target.checker)
+        crew.do(work, chunks, collect, run=target.run, worker_bytes=target.worker_bytes)
     for copies in _groups_of_copies(records, found.digests):
         found.add(_judge_copies(copies))
     return found

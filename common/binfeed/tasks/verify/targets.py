@@ -18,7 +18,9 @@ from binfeed.errors import BinfeedError, UsageError
 from binfeed.openmmlab import is_config, load_config
 from binfeed.progress import note, warn
 from binfeed.recipes.cifar import CifarChecker
+from binfeed.recipes.decode import decoder_versions
 from binfeed.recipes.image_checker import ImageChecker
+from binfeed.tasks.admission import needs_of
 from binfeed.tasks.verify.batch_set import batch_set_target
 from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
 from binfeed.tasks.verify.videos import holds_videos, video_config_target, video_folder_target
@@ -28,6 +30,7 @@ _DEFAULT_PHASE = "train"
 _LABEL_FLAGS = ("--labels", "--class-map", "--label-offset")
 _CONFIG_FLAGS = ("--phase", "--cfg-options")
 _TIME_LIMIT = "--time-limit"
+_VIDEO_CONFIG_FLAGS = ("--ann-file", "--data-root", _TIME_LIMIT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +40,8 @@ class Selection:
     labelling: Labelling = BY_FOLDERS
     phase: str | None = None
     cfg_options: Sequence[str] = ()
+    ann_file: Path | None = None
+    data_root: Path | None = None
     time_limit_s: float | None = None
     cifar: CifarChoice = NO_CHOICE
 
@@ -47,6 +52,8 @@ class Selection:
             "--label-offset": self.labelling.label_offset != BY_FOLDERS.label_offset,
             "--phase": self.phase is not None,
             "--cfg-options": bool(self.cfg_options),
+            "--ann-file": self.ann_file is not None,
+            "--data-root": self.data_root is not None,
             _TIME_LIMIT: self.time_limit_s is not None,
             **dict.fromkeys(self.cifar.flags(), True),
         }
@@ -63,7 +70,7 @@ def open_targets(name: str, selection: Selection) -> list[Target]:
         return [batch_set_target(path), cifar] if os.path.exists(path / MANIFEST) else [cifar]
     if not os.path.isdir(name):
         if is_config(name):
-            selection.allow_only((*_CONFIG_FLAGS, _TIME_LIMIT), f"{name} is a config")
+            selection.allow_only((*_CONFIG_FLAGS, *_VIDEO_CONFIG_FLAGS), f"{name} is a config")
             return [_config_target(name, selection)]
         fault = "is not a folder or a config" if os.path.exists(name) else "does not exist"
         raise BinfeedError(
@@ -116,7 +123,8 @@ def _folder_target(root: Path, labelling: Labelling) -> Target:
 
 
 def _image_target(dataset: Dataset, layout_fault: str | None = None) -> Target:
-    return Target(dataset, ImageChecker(dataset.root), "image", EXCLUDE_THEM, layout_fault=layout_fault)
+    checker, needs = ImageChecker(dataset.root), needs_of(dataset, decoder_versions)
+    return Target(dataset, checker, "image", EXCLUDE_THEM, layout_fault=layout_fault, needs=needs)
 
 
 def _cifar_target(path: Path, choice: CifarChoice) -> Target:
@@ -131,6 +139,13 @@ def _config_target(name: str, selection: Selection) -> Target:
     config = load_config(name, selection.cfg_options)
     phase = selection.phase or _DEFAULT_PHASE
     if is_video_config(config):
-        return video_config_target(config, phase, selection.time_limit_s)
+        return video_config_target(
+            config, phase, selection.time_limit_s, ann_file=selection.ann_file, data_root=selection.data_root
+        )
+    if selection.ann_file or selection.data_root:
+        raise UsageError(
+            f"{name} is a config for images, and --ann-file and --data-root are for mmaction2's. Pass "
+            f"--cfg-options {phase}_dataloader.dataset.data_root=FOLDER, or the same with ann_file."
+        )
     selection.allow_only(_CONFIG_FLAGS, f"{name} is a config for images")
     return _image_target(list_mmpretrain(config, phase))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from binfeed.datasets.order import natural_key
-from binfeed.execution import usable_cores
+from binfeed.execution.crew import Crew
 from binfeed.tasks.verify.checking import Finding, Findings, check_target
 from binfeed.tasks.verify.out_path import OutPath
 from binfeed.tasks.verify.report import Report
@@ -14,10 +14,18 @@ from binfeed.tasks.verify.targets import Selection, open_targets
 
 
 def verify_dataset(
-    name: str, selection: Selection, *, out_path: Path | None = None, workers: int | None = None
+    name: str,
+    selection: Selection,
+    *,
+    out_path: Path | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> Report:
-    """`name` is a folder, a batch set or a config. Without `out_path`, the default is used."""
-    inputs = (selection.labelling.labels, selection.labelling.class_map)
+    """`name` is a folder, a batch set or a config. Without `out_path`, the default is used.
+
+    `ray` is the address of a cluster to do the work.
+    """
+    inputs = (selection.labelling.labels, selection.labelling.class_map, selection.ann_file)
     listing = OutPath(out_path, [path for path in inputs if isinstance(path, Path)])
     targets = open_targets(name, selection)
     for target in targets:
@@ -26,7 +34,8 @@ def verify_dataset(
     found = Findings()
     checked, ways_out = {}, []
     for target in targets:
-        part = check_target(target, workers=workers or usable_cores())
+        with Crew(workers, ray, target.needs) as crew:
+            part = check_target(target, crew)
         checked[target.noun] = part.checked
         found.add(part)
         if part.broken:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,15 @@ from binfeed.datasets.video.listing import list_videos
 from binfeed.errors import BinfeedError
 from binfeed.execution.processes import Processes
 from binfeed.extras import require_extra
+from binfeed.tasks.admission import needs_of
 from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
 
 if TYPE_CHECKING:
     from mmengine import Config
 
+    from binfeed.recipes.video.producer import Pipeline
+
+_PROBED_VIDEOS = 8
 _GLANCE_FILES = 2000
 _GLANCE_FOLDERS = 2000
 
@@ -48,14 +53,16 @@ def video_folder_target(root: Path, labels: Path | None, time_limit_s: float | N
     return _target(Dataset(root, tree.images, (), tree.ignored, tree.demo), {}, time_limit_s)
 
 
-def video_config_target(config: "Config", phase: str, time_limit_s: float | None) -> Target:
+def video_config_target(
+    config: "Config", phase: str, time_limit_s: float | None, *, ann_file: Path | None, data_root: Path | None
+) -> Target:
     """The test set also goes through the pipeline, whose decoder may fail where PyAV does not."""
     try:
-        settings = video_config(config, phase=phase)
+        settings = video_config(config, phase=phase, ann_file=ann_file, data_root=data_root)
         listed = list_videos(settings)
     except MisplacedError as error:
         raise BinfeedError(
-            f"{error.fault}Set the {phase} set's ann_file and data_prefix with --cfg-options, "
+            f"{error.fault}Give the {phase} set's list and folder as --ann-file and --data-root, "
             "or check another set with --phase."
         ) from error
     return _target(listed.dataset, listed.infos, time_limit_s, settings if phase == "test" else None)
@@ -69,10 +76,35 @@ def _target(
 ) -> Target:
     require_extra("openmmlab", "Checking videos")
     from binfeed.recipes.video.checker import VideoChecker
-    from binfeed.recipes.video.producer import Pipeline
+    from binfeed.recipes.video.producer import Pipeline, video_versions
 
-    checker = VideoChecker(dataset.root, infos, Pipeline(to_run, None) if to_run else None)
-    return Target(dataset, checker, "video", EXCLUDE_THEM, chunk_records=1, run=Processes(time_limit_s))
+    pipeline, run = Pipeline(to_run, None) if to_run else None, Processes(time_limit_s)
+    return Target(
+        dataset,
+        VideoChecker(dataset.root, infos, pipeline),
+        "video",
+        EXCLUDE_THEM,
+        chunk_records=1,
+        run=run,
+        needs=needs_of(dataset, video_versions),
+        worker_bytes=_worker_bytes(pipeline, dataset, infos, run) if pipeline else 0,
+    )
+
+
+def _worker_bytes(
+    pipeline: "Pipeline", dataset: Dataset, infos: Mapping[str, Mapping[str, Any]], run: Processes
+) -> int:
+    """mmaction2's own transforms hold whole tensors, whose size only a video can tell."""
+    from binfeed.recipes.video.probe import with_sample_type
+    from binfeed.recipes.video.producer import VideoProducer
+
+    if pipeline.plain_because:
+        with suppress(BinfeedError):  # the check itself will say what is wrong
+            probed, _ = with_sample_type(
+                VideoProducer(pipeline, infos), dataset.records[:_PROBED_VIDEOS], run
+            )
+            return probed.working_bytes
+    return 0
 
 
 def _config_of_list(root: Path, labels: Path) -> VideoConfig:

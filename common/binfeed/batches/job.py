@@ -1,0 +1,155 @@
+"""The steps of writing a set that a whole run and a shard have in common."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from binfeed.batches.batch_file import BatchFileWriter, FillError, Order, worker_bytes
+from binfeed.batches.changes import name_changes
+from binfeed.batches.existing import Existing, delete, partial_files
+from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Record, Skipped
+from binfeed.batches.listings import Listings, write_listings
+from binfeed.batches.manifest import Manifest, write_manifest
+from binfeed.batches.options import WriteOptions, Written
+from binfeed.batches.plan import Plan, Request, StoredPlan
+from binfeed.batches.producer import Producer
+from binfeed.batches.reader import BatchSet
+from binfeed.batches.receipts import Journal, gather_receipts
+from binfeed.batches.resume import whole_by_size
+from binfeed.batches.screen import find_broken
+from binfeed.batches.write_behind import write_behind
+from binfeed.errors import BinfeedError
+from binfeed.execution import Runner
+from binfeed.execution.crew import Crew
+from binfeed.files import writing
+from binfeed.progress import progress
+from binfeed.text import counted, reason_table
+
+_NOTHING = Existing(None, None, None, False, frozenset(), frozenset())
+
+
+@dataclass(frozen=True)
+class Job:
+    """`run` is how the producer is run on any one machine."""
+
+    folder: Path
+    request: Request
+    producer: Producer
+    options: WriteOptions
+    listings: Listings
+    run: Runner
+    crew: Crew
+    existing: Existing = _NOTHING
+
+    def refusal(self, old: StoredPlan, new: Plan, way_out: str) -> BinfeedError:
+        changes = reason_table(name_changes(self.folder, old, new, self.request))
+        return BinfeedError(
+            f"{self.folder} holds a set that was made from something else:\n{changes}\n{way_out}"
+        )
+
+    def up_to_date(self, plan: Plan) -> Written | None:
+        """The folder's set, which must be of this plan, if it is finished and lacks nothing."""
+        manifest = self.existing.manifest
+        if (
+            manifest
+            and len(whole_by_size(self.folder, manifest.contents)) == len(plan.contents.files)
+            and self.listings(plan).keys() == self.existing.listing_names
+        ):
+            return Written(BatchSet(self.folder, manifest), manifest.contents, 0)
+        return None
+
+    def prepare(self, plan: Plan, indices: Sequence[int]) -> None:
+        self.crew.assemble()
+        self.producer.prepare(sum(plan.contents.files[index].rows for index in indices))
+
+    def write_files(
+        self,
+        plan: Plan,
+        indices: Sequence[int],
+        whole: dict[str, BatchFile],
+        manifest: Manifest | None,
+        share: range | None = None,
+    ) -> None:
+        """Adds each file to `whole`. The manifest of a set under repair says what the files must be."""
+        settings, files = plan.contents.settings, (manifest or plan).contents.files
+        orders = [Order(index, files[index], plan.records_of(index)) for index in indices]
+        # A node may die with files in its cache, while the others carry on and finish the set.
+        synced = bool(self.options.ray or self.options.shard)
+        writer = BatchFileWriter(self.folder, settings, self.producer, synced=synced)
+        journal = Journal(self.folder)
+        with writing(self.folder / PARTIAL):
+            (self.folder / PARTIAL).mkdir(exist_ok=True)
+        total = sum(order.file.rows for order in orders)
+        cached_bytes = 0 if synced else total * settings.row_bytes
+        try:
+            with (
+                progress("Writing", total, f"{self.request.noun}s") as advance,
+                write_behind(cached_bytes, settings.batch_size * settings.row_bytes) as release,
+            ):
+
+                def collect(file: BatchFile) -> None:
+                    if not manifest:
+                        journal.record(file)
+                    whole[file.name] = file
+                    release(self.folder / file.name)
+                    advance(file.rows)
+
+                self.crew.do(writer, orders, collect, run=self.run, worker_bytes=self._worker_bytes)
+        except FillError as error:
+            if not manifest:  # a finished set stays protected
+                with suppress(OSError):
+                    (self.folder / FAILED).touch()
+            rest = [record for order in orders if order.name not in whole for record in order.records]
+            count = len(plan.records) if share is None else total
+            raise self._broken_samples_error(rest, count, error.sample) from error
+        finally:
+            with suppress(BinfeedError):  # a process that was killed could not clean up
+                delete(self.folder, partial_files(self.folder, share))
+
+    def finish(
+        self, plan: Plan, whole: dict[str, BatchFile], manifest: Manifest | None, files_written: int
+    ) -> Written:
+        """Doing this twice is harmless."""
+        folder, finished_now = self.folder, manifest is None
+        with suppress(OSError):
+            (folder / PARTIAL).rmdir()
+        if not manifest:
+            contents = replace(plan.contents, files=tuple(whole[file.name] for file in plan.contents.files))
+            delete(folder, [folder / FAILED])
+            gather_receipts(folder, contents.files)
+            manifest = write_manifest(folder, contents, plan.records)
+        write_listings(folder, self.listings(plan))
+        return Written(BatchSet(folder, manifest), manifest.contents, files_written, finished_now)
+
+    @property
+    def _worker_bytes(self) -> int:
+        return worker_bytes(self.request.settings, self.producer)
+
+    def find_broken(self, records: Sequence[Record]) -> list[Skipped]:
+        return find_broken(
+            records,
+            self.producer,
+            self.crew,
+            run=self.run,
+            worker_bytes=self._worker_bytes,
+            noun=self.request.noun,
+        )
+
+    def _broken_samples_error(self, rest: Sequence[Record], count: int, first: Skipped) -> BinfeedError:
+        if self.options.on_error == "skip":
+            return BinfeedError(
+                f"{first.source} passed the check, and now cannot be read: {first.reason}. "
+                "Fix it or exclude it, and repeat the command."
+            )
+        reasons = {sample.source: sample.reason for sample in (first, *self.find_broken(rest))}
+        rows = [(record.source, reasons[record.source]) for record in rest if record.source in reasons]
+        them = "it" if len(rows) == 1 else "them"
+        samples, way_out = counted(count, self.request.noun), f"pass --on-error skip to leave {them} out."
+        if shard := self.options.shard:
+            samples += f" for shard {shard}"
+            way_out = "give verify-dataset's list as --exclude. Once all shards have ended, start them again."
+        return BinfeedError(
+            f"{len(rows):,} of {samples} cannot be read:\n"
+            f"{reason_table(rows, limit=len(rows))}\nFix {them}, or {way_out}"
+        )

@@ -1,0 +1,100 @@
+"""One of several runs that write a set between them, in any order or all at once."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from binfeed.batches.changes import is_same
+from binfeed.batches.existing import delete, leftovers, look_in, partial_files, whole_set
+from binfeed.batches.format import METADATA, BatchFile
+from binfeed.batches.job import Job
+from binfeed.batches.options import Written
+from binfeed.batches.plan import Plan, write_plan
+from binfeed.batches.receipts import read_share_receipts, write_share_receipts
+from binfeed.batches.resume import whole_by_receipt, whole_by_share_receipt, whole_by_size
+from binfeed.batches.share import Shard, ShareWritten
+from binfeed.batches.share_locks import ShareLocks
+from binfeed.batches.space import require_space_for_shard
+from binfeed.errors import BinfeedError
+from binfeed.files import abandoned_drafts
+from binfeed.progress import note
+from binfeed.text import counted
+
+_START_AFRESH = "Remove it while no shard runs, or choose another output folder."
+
+
+def write_share(job: Job, plan: Plan, shard: Shard, locks: ShareLocks, wanted: Collection[str]) -> Written:
+    """The finished set, or else raises `ShareWritten`. `wanted` are the names of all its files."""
+    folder, files = job.folder, plan.contents.files
+    share = shard.share(len(files))
+    with locks.metadata():
+        job = _agree_on_plan(replace(job, existing=look_in(folder, wanted)), plan, locks)
+        if up_to_date := job.up_to_date(plan):
+            return up_to_date
+        if not locks.take(share):
+            raise BinfeedError(
+                f"Another run is writing the files of shard {shard} in {folder}. "
+                "Wait for it to end, and give every shard the same N and an I of its own."
+            )
+    manifest = job.existing.manifest
+    if manifest:
+        whole = whole_by_size(folder, manifest.contents)
+    else:
+        mine = replace(plan.contents, files=files[share.start : share.stop])
+        whole = whole_by_receipt(folder, mine, job.crew) if share else {}
+    to_write = [index for index in share if files[index].name not in whole]
+    if to_write:
+        if kept := len(share) - len(to_write):
+            note(f"Resuming shard {shard}: {kept:,} of {counted(len(share), 'file')} already written.")
+        delete(folder, [*(folder / files[index].name for index in to_write), *partial_files(folder, share)])
+        require_space_for_shard(folder, plan)
+        job.prepare(plan, to_write)
+        job.write_files(plan, to_write, whole, manifest, share)
+    with locks.metadata():
+        job = replace(job, existing=look_in(folder, wanted))
+        return _leave(job, plan, shard, locks, [whole[files[index].name] for index in share], len(to_write))
+
+
+def _agree_on_plan(job: Job, plan: Plan, locks: ShareLocks) -> Job:
+    """The first shard stores its plan, and the others must have the same."""
+    folder, existing = job.folder, job.existing
+    if existing.damage:
+        raise BinfeedError(f"The metadata of the set in {folder} is damaged. {_START_AFRESH}")
+    if (old := existing.plan) and is_same(old, plan):
+        return job
+    is_disposable = not old or existing.failed or (old.contents.settings.demo and existing.manifest)
+    if old and not (is_disposable and locks.leave()):
+        raise job.refusal(old, plan, f"Every shard needs the same inputs and libraries. {_START_AFRESH}")
+    doomed = [*whole_set(folder, existing), *leftovers(folder)]
+    require_space_for_shard(folder, plan, doomed)
+    if existing.batch_names:
+        note(f"Replacing the set in {folder}, which is out of date.")
+    delete(folder, doomed)
+    write_plan(folder, plan, job.request)
+    return replace(job, existing=look_in(folder, ()))
+
+
+def _leave(
+    job: Job, plan: Plan, shard: Shard, locks: ShareLocks, mine: Collection[BatchFile], written: int
+) -> Written:
+    """Whoever leaves last, with every file accounted for, finishes the set."""
+    folder, files, manifest = job.folder, plan.contents.files, job.existing.manifest
+    if not (job.existing.plan and is_same(job.existing.plan, plan)):
+        raise BinfeedError(f"The set in {folder} was replaced while shard {shard} ran. Repeat the command.")
+    if mine and not manifest:
+        write_share_receipts(folder, shard, mine)
+    is_last = locks.leave()
+    whole: dict[str, BatchFile] = {}
+    done: Collection[str]
+    if manifest:
+        done = whole = whole_by_size(folder, manifest.contents)
+    elif len(done := read_share_receipts(folder)) == len(files) and is_last:
+        done = whole = whole_by_share_receipt(folder, plan.contents, job.crew)
+    if is_last and len(whole) == len(files):
+        delete(folder, [*abandoned_drafts(folder / METADATA), *partial_files(folder)])
+        return job.finish(plan, whole, manifest, written)
+    waiting_for = [
+        number
+        for number in range(shard.total)
+        if any(files[index].name not in done for index in Shard(number, shard.total).share(len(files)))
+    ]
+    raise ShareWritten(folder, shard, written, len(files), len(files) - len(done), waiting_for)
