@@ -31,6 +31,7 @@ is_engine = $(filter %.engine %.plan %.trt,$(lastword $(1)))
 model_needs = $(if $(call is_engine,$(1)),needs-tensorrt,$(if $(call is_onnx,$(1)),needs-core,needs-timm))
 
 backend_needs := $(if $(filter tensorrt,$(value BACKEND)),needs-tensorrt)
+ray_needs := $(if $(filter --ray --ray=%,$(args)),needs-ray)
 config_model := $(if $(value MODEL),,$(config))
 config_needs := $(if $(config_model),needs-openmmlab)
 bench_needs := $(call model_needs,$(value MODEL)) $(config_needs) $(backend_needs)
@@ -48,14 +49,14 @@ bench: $(bench_needs) $(if $(bench_set),,$(needs_data)) ## Measure accuracy and 
 	$(bin)binfeed bench $(or $(bench_set),$(data) $(labels)) --work-dir $(out) $(call option,--model,$(if \
 		$(config_model),CONFIG,MODEL)) $(call option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
 
-preprocess-volo: $(needs_data) ## Write DATA as VOLO's batches in OUT/volo-bsN, with the label file in OUT
+preprocess-volo: $(needs_data) $(ray_needs) ## Write DATA as VOLO's batches in OUT/volo-bsN, with the label file in OUT
 	$(call preprocess_volo,$(batch_size)) $(args)
 
 set_folder = -o $(out)/$(call file_name,$(1)-bs$(batch_size))
 by_recipe = $(data) $(call set_folder,$(recipe)) --recipe $(call quote,$(recipe))
 by_config = $(call path,DATA) --config $(config) $(call set_folder,$(config_name)) $(call option,--recipe,RECIPE)
 image_needs := $(if $(config),needs-openmmlab,$(needs_data) $(recipe_needs))
-preprocess-images: $(image_needs) ## Write DATA as batches in OUT/RECIPE-bsN, or CONFIG's images in OUT/CONFIG-bsN
+preprocess-images: $(image_needs) $(ray_needs) ## Write DATA as batches in OUT/RECIPE-bsN, or CONFIG's images in OUT/CONFIG-bsN
 	$(bin)binfeed preprocess-images $(if $(config),$(by_config),$(by_recipe)) --batch-size $(batch_size) $(labels) $(args)
 
 video_set = $(call set_folder,$(1)) --bts $(batch_size)
@@ -65,7 +66,7 @@ own_videos = --config $(config) $(call option,--data-root,DATA) $(call option,--
 demo_videos = --config $(clips)/tsn.py --data-root $(clips) --ann-file $(clips)/list.txt $(call video_set,sample-videos)
 no_config = $(error Videos need a pipeline, so give CONFIG too: an mmaction2 config, as a file or by name)
 video_needs := $(if $(config)$(value DATA)$(labels),$(if $(config),needs-openmmlab),sample-videos)
-preprocess-video: $(video_needs) ## Write CONFIG's test videos, else a few generated clips, as batches in OUT/CONFIG-bsN
+preprocess-video: $(video_needs) $(ray_needs) ## Write CONFIG's test videos, else a few generated clips, as batches in OUT/CONFIG-bsN
 	$(bin)binfeed preprocess-video $(if $(config),$(own_videos),$(if $(video_needs),$(demo_videos),$(no_config))) $(args)
 
 cifar := data/cifar-10-batches-py
@@ -108,9 +109,10 @@ validate: $(if $(lacks_data),,$(validate_needs)) ## Prove that MODEL on BACKEND 
 	$(bin)binfeed validate $(or $(batches),$(data) $(labels)) --model $(validated_model) -o $(out)/validate $(call \
 		option,--backend,BACKEND) $(call option,--batch-size,BS) $(args)
 
-verify-dataset: $(verify_needs) ## Check CONFIG, else BATCHES, else DATA, and list what is broken in OUT/brokenfiles.log
+verified_config = $(if $(config),$(config) $(call option,--data-root,DATA) $(call option,--ann-file,LABELS))
+verify-dataset: $(verify_needs) $(ray_needs) ## Check CONFIG, else BATCHES, else DATA, and list what is broken in OUT/brokenfiles.log
 	@mkdir -p -- $(out)
-	$(bin)binfeed verify-dataset $(or $(call path,CONFIG),$(call \
+	$(bin)binfeed verify-dataset $(or $(verified_config),$(call \
 		path,BATCHES),$(data) $(labels)) --out-path $(out)/brokenfiles.log $(args)
 
 exported := $(out)/$(call file_name,$(export_model).onnx)

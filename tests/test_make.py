@@ -98,7 +98,8 @@ def test_a_file_named_like_a_target_does_not_silence_it():
         ("export-model CONFIG=c.py", "timm openmmlab"),
         ("bench BATCHES=b CONFIG=c.py", "timm openmmlab"),
         (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt MODEL=x.onnx {CK_IMAGES}", "tensorrt"),
-        ("setup", "timm openmmlab opencv demo test lint"),
+        ("setup", "timm openmmlab opencv demo ray test lint"),
+        ("preprocess-volo DATA=d ARGS=--ray=auto", "core ray"),
         ("lint", "lint"),
         ("help", ""),
         ("setup PREINSTALLED=1", ""),
@@ -161,7 +162,11 @@ def test_paths_arrive_whole(given, meant):
         ("", "out/sample-data"),
         ("DATA=d LABELS=l.txt", "d --labels l.txt"),
         ("DATA=d LABELS=l.txt BATCHES=b", "b"),
-        ("DATA=d LABELS=l.txt BATCHES=b CONFIG=mmpretrain::c.py", "mmpretrain::c.py"),
+        (
+            "DATA=d LABELS=l.txt BATCHES=b CONFIG=mmaction::c.py",
+            "mmaction::c.py --data-root d --ann-file l.txt",
+        ),
+        ("BATCHES=b CONFIG=mmpretrain::c.py", "mmpretrain::c.py"),
     ],
 )
 def test_verify_dataset_takes_the_config_else_the_batches_else_the_data(words, target):

@@ -41,10 +41,10 @@ def test_the_page_does_what_it_says(run, photos):
         code = int(match[1]) if (match := re.search(r"# exits with (\d)", line)) else 0
         result = run(*words, ok=code == 0)
         assert result.exit_code == code, result.output
-        verdicts += re.findall(r"\b(?:PASS|FAIL|INCONCLUSIVE)\b", result.stdout)[-1:]
+        verdicts += re.findall(r"^(?:PASS|FAIL|INCONCLUSIVE)\b", result.stdout, re.MULTILINE)
         shown += result.stdout
     assert verdicts == ["PASS", "INCONCLUSIVE", "PASS", "FAIL"]
-    assert "1.88" in shown
+    assert all(figure in shown for figure in ("1.88", "81.00%", "69.50%"))
     for folder in ("out/validate/comparison", "out/verdict"):
         assert [row["changed"] for row in comparison(folder)["rows"]] == [0]
     assert "bgr" in json.dumps(comparison("out/bgr-verdict")["differences"]).lower()

@@ -55,7 +55,7 @@ def runs():
 
 def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate):
     first = validate(*LENIENT, "--batch-size", "2,4", "--precision", "fp16")
-    assert "PASS" in first.stdout
+    assert "\nPASS" in first.stdout
     assert sorted(path.name for path in OUT.iterdir()) == ["batches", "comparison", "deployed", "reference"]
     reference, deployed = runs()
     assert (reference.backend, reference.precision, reference.model.name) == ("torch", "float32", NAME)
@@ -63,7 +63,7 @@ def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate):
     assert [[row.batch_size for row in run.results] for run in runs()] == [[2], [2, 4]]
     written = (OUT / "batches/test_0.bin").stat().st_mtime_ns
 
-    assert "INCONCLUSIVE" in validate(code=3).stdout
+    assert "\nINCONCLUSIVE" in validate(code=3).stdout
 
     port = onnx.load("net.onnx")
     [bias] = [each for each in port.graph.initializer if list(each.dims) == [1000]]

@@ -26,7 +26,7 @@ def test_an_mmpretrain_config_lists_its_images_under_src(run):
     command = ["validate", "my data, 2", "--model", image.RESNET, *WORDS, "--cfg-options", *options]
     assert "--labels would have no effect" in run(*command, "--labels", "x", ok=False).stderr
     assert "3.jpg" in run(*command, ok=False).output
-    assert "PASS" in run(*command, "--on-error", "skip", "--backend", "torch").stdout
+    assert "\nPASS" in run(*command, "--on-error", "skip", "--backend", "torch").stdout
     assert read_run(Path("out/validate/reference")).labels.tolist() == [0, 1, 2]
 
 
@@ -38,7 +38,7 @@ def test_an_mmaction2_config_takes_src_and_labels_as_its_videos(run):
     Path("mine.txt").write_text("".join(f"{file.name} 1\n" for file in files))
     command = ["validate", "clips", "--labels", "mine.txt", "--model", video.TSN, *WORDS]
     command += ["--cfg-options", *video.SMALL_TSN]
-    assert "2.mp4" in run(*command, ok=False).output
-    assert "PASS" in run(*command, "--on-error", "skip").stdout
+    assert "2.mp4" in run(*command, ok=False).stdout
+    assert "\nPASS" in run(*command, "--on-error", "skip").stdout
     deployed = read_run(Path("out/validate/deployed"))
     assert (deployed.run.backend, deployed.sources) == ("onnxruntime", ("0.mp4", "1.mp4"))

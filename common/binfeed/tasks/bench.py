@@ -8,16 +8,20 @@ from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 
-import numpy as np
-
-from binfeed.backends.base import BackendInfo, TensorSpec
+from binfeed.backends.base import BackendInfo
 from binfeed.backends.choose import open_backend
 from binfeed.backends.models import Model
 from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.batches.reader import BatchSet
 from binfeed.evaluate.facts import machine_facts, set_facts
-from binfeed.evaluate.fit import check_fit, choose_batch_sizes, require_memory, require_tensor
-from binfeed.evaluate.measure import Bench, Remarks, plan_scoring
+from binfeed.evaluate.fit import (
+    check_fit,
+    choose_batch_sizes,
+    require_memory,
+    require_paired_pixels,
+    require_tensor,
+)
+from binfeed.evaluate.measure import Bench, Remarks, plan_scoring, skipped_note
 from binfeed.evaluate.run import ModelFacts, Run
 from binfeed.evaluate.run_writer import drafting_run
 from binfeed.evaluate.views import Feed, SingleViews, feed_for, is_video_set
@@ -32,7 +36,6 @@ from binfeed.tasks.bench_inputs import (
     require_own_labels,
     run_folder,
 )
-from binfeed.text import counted, some_names
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,10 @@ def bench(source: Path, options: BenchOptions, remarks: Remarks | None = None) -
         folder_recipe(source, model)
         require_outside(source, options.work_dir, "--work-dir")
     elif model.file is None:  # its input is known without exporting it
-        takes = TensorSpec("input", np.dtype(np.float32), (None, *model.sample_shape))
-        check_fit(batch_set, model, takes, allow_mismatch=options.allow_mismatch)
+        model = model.for_input(batch_set.dtype.name)
+        check_fit(batch_set, model, model.input, allow_mismatch=options.allow_mismatch)
+    else:
+        require_paired_pixels(source, batch_set, model)
     folder = run_folder(source, model, options)
     sample_shape, default_size = _batches_for(stated_input(model), source, batch_set, model)
     planned = replace(
@@ -84,7 +89,7 @@ def bench(source: Path, options: BenchOptions, remarks: Remarks | None = None) -
         fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
         feed = feed_for(batch_set, backend.input.shape)
         require_memory(feed, max(batch_sizes))
-        for line in (*fit.notes, *_views_note(feed), *_skipped_note(batch_set)):
+        for line in (*fit.notes, *_views_note(feed), *skipped_note(batch_set)):
             remarks.note(line)
         scoring = plan_scoring(backend, batch_set, feed, model, remarks, largest_batch=max(batch_sizes))
         results = Bench(backend, batch_set, feed, scoring, draft, remarks).measure(
@@ -137,12 +142,6 @@ def _views_note(feed: Feed) -> list[str]:
         f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
         "and samples/s counts videos."
     ]
-
-
-def _skipped_note(batch_set: BatchSet) -> list[str]:
-    skipped = list(batch_set.skipped)
-    count = counted(len(skipped), "sample")
-    return [f"The figures leave out {count} that the set skipped: {some_names(skipped)}."] if skipped else []
 
 
 def _command(

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
-from binfeed.backends.base import BackendOptions, TensorSpec
+from binfeed.backends.base import BackendOptions
 from binfeed.backends.devices import DeviceUnavailableError
 from binfeed.backends.models import Model, find_model
 from binfeed.batches.reader import BatchSet, is_batch_set
@@ -18,7 +16,7 @@ from binfeed.datasets.listing import BY_FOLDERS
 from binfeed.errors import BinfeedError, UsageError
 from binfeed.evaluate.comparison.folder import replaceable_files
 from binfeed.evaluate.comparison.result import Comparison
-from binfeed.evaluate.fit import check_fit
+from binfeed.evaluate.fit import check_fit, require_paired_pixels
 from binfeed.evaluate.measure import Remarks
 from binfeed.evaluate.run_writer import drafting_run
 from binfeed.evaluate.views import is_video_set
@@ -70,6 +68,8 @@ def validate(source: Path, out: Path, options: ValidateOptions, show: Callable[[
     model = find_model(on_set.model, checkpoint=deployed.checkpoint, cfg_options=deployed.cfg_options)
     deployed = replace(deployed, backend=deployed_backend(model, deployed, remarks))
     reference = find_reference(model, options.reference, on_set, remarks)
+    if batch_set.dtype == "uint8" if batch_set else model.takes_pixels:
+        reference = reference.for_input("uint8")
     _require_fit(source, batch_set, model, reference, deployed, options)
     for name in (REFERENCE, DEPLOYED):
         with drafting_run(out / name):
@@ -106,11 +106,11 @@ def _require_fit(
     options: ValidateOptions,
 ) -> None:
     if batch_set:
-        takes = TensorSpec("input", np.dtype(np.float32), (None, *reference.sample_shape))
-        check_fit(batch_set, reference, takes, allow_mismatch=deployed.allow_mismatch)
+        check_fit(batch_set, reference, reference.input, allow_mismatch=deployed.allow_mismatch)
     elif reference.config:
         require_config_choices(reference, options.bench, options.cifar)
     if model.file and (made := batch_set or reference.recipe):
+        require_paired_pixels(source, made, model)
         require_usable_file(model, deployed, source, made)
     if reference.checkpoint:
         from binfeed.backends.modules import build_module
@@ -129,10 +129,17 @@ def _verified_set(
     if given:
         verify(source, Selection(), out / BROKEN_FILES, show, skip=None)
         return given
-    broken: set[str] = set()
-    if reference.config is None:  # a config's own pipeline checks its samples as it preprocesses them
-        selection = Selection(labelling=options.bench.labelling, cifar=options.cifar)
-        broken = verify(source, selection, out / BROKEN_FILES, show, skip=options.on_error == "skip")
+    asked, listing, skip = options.bench, out / BROKEN_FILES, options.on_error == "skip"
+    broken: set[str] = set()  # mmpretrain's pipeline finds these itself, as it preprocesses
+    if reference.config_recipe is None:
+        broken = verify(
+            source, Selection(labelling=asked.labelling, cifar=options.cifar), listing, show, skip=skip
+        )
+    elif reference.config_recipe.is_video:
+        videos = Selection(
+            phase="test", cfg_options=asked.cfg_options, ann_file=asked.labelling.labels, data_root=source
+        )
+        broken = verify(reference.name, videos, listing, show, skip=skip)
     writing = WriteOptions(
         existing="refresh", on_error=options.on_error, exclude=broken, subset=options.bench.subset
     )

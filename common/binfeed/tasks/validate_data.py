@@ -23,7 +23,12 @@ _VIDEO_BATCH_SIZE = 1  # one video's views can take 100 MB
 
 
 def verify(
-    source: Path, selection: Selection, listing: Path, show: Callable[[Report], None], *, skip: bool | None
+    source: Path | str,
+    selection: Selection,
+    listing: Path,
+    show: Callable[[Report], None],
+    *,
+    skip: bool | None,
 ) -> set[str]:
     """The broken samples, if they are to be skipped. `skip` is None where they cannot be."""
     report = verify_dataset(str(source), selection, out_path=listing)
@@ -34,7 +39,7 @@ def verify(
     if broken and not skip:
         way_out = "" if skip is None else " Fix them, or pass --on-error skip to leave them out."
         raise BinfeedError(
-            f"Nothing was measured: {source} has {counted(len(broken), 'broken file')}.{way_out}"
+            f"Nothing was measured: the data has {counted(len(broken), 'broken file')}.{way_out}"
         )
     return broken
 
