@@ -22,13 +22,32 @@ from binfeed.text import byte_size, shell_word, tensor_type
     help="A PyTorch or safetensors file of weights, in place of the hub's.",
 )
 @click.option("--untrained", is_flag=True, help="Seeded random weights: good for speed, not for accuracy.")
+@click.option(
+    "--input",
+    "input_dtype",
+    type=click.Choice(["float32", "uint8"]),
+    default="float32",
+    help="uint8 puts the normalisation into the graph, for sets made with --dtype uint8.",
+)
 @cfg_options
 def main(
-    name: str, out: Path, checkpoint: Path | None, untrained: bool, cfg_options: tuple[str, ...]
+    name: str,
+    out: Path,
+    checkpoint: Path | None,
+    untrained: bool,
+    input_dtype: str,
+    cfg_options: tuple[str, ...],
 ) -> None:
     from binfeed.tasks.export_model import export_model
 
-    result = export_model(name, out, checkpoint=checkpoint, untrained=untrained, cfg_options=cfg_options)
+    result = export_model(
+        name,
+        out,
+        checkpoint=checkpoint,
+        untrained=untrained,
+        cfg_options=cfg_options,
+        input_dtype=input_dtype,
+    )
     check = result.check
     weights = "UNTRAINED" if untrained else f"weights from {checkpoint or 'the hub'}"
     sizes = "two batch sizes" if len(check.batch_sizes) > 1 else "batch size 1"

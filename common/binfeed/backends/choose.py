@@ -162,9 +162,8 @@ def _in_precision(model: Model, path: Path, options: BackendOptions) -> Path:
 
 
 def _cached_export(model: Model) -> Path:
-    key = cache_key(
-        model.name, model.sha256, _EXPORT_REVISION, *([model.config.digest] if model.config else [])
-    )
+    variant = [model.config.digest] if model.config else ["uint8"] if model.takes_pixels else []
+    key = cache_key(model.name, model.sha256, _EXPORT_REVISION, *variant)
     stem = re.sub(r"[^\w.-]", "_", model.short_name)
     path = cache_folder("models") / f"{stem}-{key[:16]}.onnx"
     with suppress(BinfeedError):  # missing or damaged

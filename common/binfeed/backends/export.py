@@ -20,6 +20,7 @@ from binfeed.backends.fold import fold_as_conv_transpose
 from binfeed.backends.models import Model
 from binfeed.backends.modules import build_module
 from binfeed.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
+from binfeed.backends.pixels import OnPixels, read_input_only_by_cast
 from binfeed.backends.quiet import first_line, no_library_logs
 from binfeed.errors import BinfeedError
 from binfeed.files import replacing
@@ -33,6 +34,7 @@ TOLERANCE = 1e-3  # of the largest output
 _TRACED_BATCH_SIZE = 2  # a batch of 1 would be frozen into the graph
 _LARGE_SAMPLE_VALUES = 8_000_000  # three such videos can need more memory than a laptop has
 _LARGEST_WEIGHTS = 2_100_000_000  # a protobuf ends at 2 GiB
+_NOISE_GREY_LEVELS = 58  # about the deviation of photos
 _USE_TORCH = "To bench it all the same, pass --backend torch."
 
 
@@ -72,12 +74,14 @@ def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mappi
             f"{name} has {byte_size(weight_bytes)} of weights, and one ONNX file holds "
             f"{byte_size(_LARGEST_WEIGHTS)}. {_USE_TORCH}"
         )
+    pixels = isinstance(module, OnPixels)
+    example = torch.zeros(_TRACED_BATCH_SIZE, *sample_shape, dtype=torch.uint8 if pixels else torch.float32)
     import_onnxruntime()  # before the exporter can, with telemetry on
     try:
         with no_library_logs(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 module,
-                (torch.zeros(_TRACED_BATCH_SIZE, *sample_shape),),
+                (example,),
                 dynamo=True,
                 opset_version=OPSET,
                 input_names=["input"],
@@ -89,13 +93,22 @@ def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mappi
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
         raise BinfeedError(f"PyTorch cannot export {name} to ONNX: {cause}. {_USE_TORCH}") from error
+    if pixels:
+        read_input_only_by_cast(program.model.graph)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this installation
     program.model.metadata_props.update(metadata)
     return bytes(program.model_proto.SerializeToString())
 
 
-def _torch_outputs(name: str, module: Any, batch: NDArray[np.float32]) -> Any:
+def _noise(random: np.random.Generator, shape: tuple[int, ...], *, pixels: bool) -> NDArray[Any]:
+    batch = random.standard_normal(shape, dtype=np.float32)
+    # Pooling makes plain noise look alike, so each sample gets colours of its own.
+    batch += random.standard_normal(shape[:2] + (1,) * (batch.ndim - 2))
+    return (128 + batch * _NOISE_GREY_LEVELS).clip(0, 255).astype(np.uint8) if pixels else batch
+
+
+def _torch_outputs(name: str, module: Any, batch: NDArray[Any]) -> Any:
     try:
         with torch.inference_mode(), no_library_logs():
             return module(torch.from_numpy(batch)).numpy()
@@ -113,9 +126,7 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
         if backend.input.shape[0] is not None:
             raise BinfeedError(f"The export of {name} is fixed to {backend.input}. {_USE_TORCH}")
         for batch_size in batch_sizes:
-            batch = random.standard_normal((batch_size, *sample_shape), dtype=np.float32)
-            # Pooling makes plain noise look alike, so each sample gets colours of its own.
-            batch += random.standard_normal((batch_size, sample_shape[0]) + (1,) * (batch.ndim - 2))
+            batch = _noise(random, (batch_size, *sample_shape), pixels=isinstance(module, OnPixels))
             expected = _torch_outputs(name, module, batch)
             if not np.isfinite(expected).all():
                 raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")

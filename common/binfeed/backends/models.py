@@ -6,10 +6,14 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
+import numpy as np
+
+from binfeed.backends.base import TensorSpec
 from binfeed.backends.hub import WeightsUnavailableError, fetch_weights
 from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.backends.openmmlab_config import ModelConfig, read_model_config
@@ -71,6 +75,23 @@ class Model:
         source = self.config or self.recipe
         assert source is not None
         return source.sample_shape
+
+    @property
+    def takes_pixels(self) -> bool:
+        """Whether its recipe says that it takes uint8, and normalises that itself."""
+        return self.recipe is not None and self.recipe.dtype == "uint8"
+
+    @property
+    def input(self) -> TensorSpec:
+        """Only of a model that is not a file."""
+        dtype = np.dtype("uint8" if self.takes_pixels else "float32")
+        return TensorSpec("input", dtype, (None, *self.sample_shape))
+
+    def for_input(self, dtype: str) -> Self:
+        """A timm model takes on its recipe's normalisation for uint8. Any other stays as it is."""
+        if dtype != "uint8" or self.file or self.recipe is None:
+            return self
+        return replace(self, recipe=replace(self.recipe, dtype="uint8"))
 
 
 def names_a_file(name: str) -> bool:

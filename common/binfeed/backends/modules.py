@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from binfeed.backends.models import Model
+from binfeed.backends.pixels import OnPixels
 from binfeed.backends.quiet import no_library_logs
 from binfeed.backends.timm_module import build_from_timm
 
@@ -23,4 +24,6 @@ def build_module(model: Model) -> Any:
         for parameter in module.parameters() if model.untrained else ():
             if not parameter.any():
                 torch.nn.init.normal_(parameter, std=_UNTRAINED_NOISE)
+        if model.recipe and model.takes_pixels:
+            module = OnPixels(module, model.recipe)
         return module.eval()

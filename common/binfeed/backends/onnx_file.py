@@ -28,7 +28,8 @@ _IR_VERSION, _GRAPH, _OPSET, _METADATA = 1, 7, 8, 14  # of ModelProto
 _INPUT = 11  # of GraphProto
 _OP_TYPE = 4  # of NodeProto
 _DATA_TYPE, _TENSOR_NAME, _EXTERNAL_DATA = 2, 8, 13  # of TensorProto
-_NAME, _WAY_TO_SHAPE = 1, (2, 1, 2)  # of ValueInfoProto, and on through type and tensor_type
+_NAME, _WAY_TO_TENSOR_TYPE = 1, (2, 1)  # of ValueInfoProto, and on through its type
+_ELEMENT_TYPE, _SHAPE = 1, 2  # of TypeProto.Tensor
 _DIMENSION = _DIMENSION_VALUE = 1  # of TensorShapeProto, and of its Dimension
 _WAYS_TO_TENSORS = {
     "graph": {1: "node", 5: "tensor"},
@@ -52,6 +53,7 @@ class OnnxFile:
     that among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes.
 
     `inputs` holds each input's shape, with None for a dynamic size. It is empty where none is stated.
+    `takes_pixels` is whether the only input is uint8.
     """
 
     path: Path
@@ -61,6 +63,7 @@ class OnnxFile:
     float_type: str | None
     quantised_type: str | None
     inputs: dict[str, tuple[int | None, ...]]
+    takes_pixels: bool
 
     def sha256(self) -> str:
         """Of the file with its external data."""
@@ -153,6 +156,7 @@ def _read_model(path: Path, data: mmap.mmap) -> OnnxFile:
     narrowest = next((name for name in _NARROWEST_FIRST if name in by_size), "int8")
     # Before IR version 4, weights were listed as inputs too.
     inputs = {_text(data, each, _NAME): each for each in _messages(data, graphs[0], _INPUT)}
+    inputs = {name: each for name, each in inputs.items() if name not in weight_names}
     return OnnxFile(
         path,
         _text_pairs(data, whole, _METADATA),
@@ -160,14 +164,26 @@ def _read_model(path: Path, data: mmap.mmap) -> OnnxFile:
         weight_type=next(iter(by_size), None),
         float_type=next((name for name in by_size if name in _FLOATS), None),
         quantised_type=narrowest if quantised else None,
-        inputs={name: _shape(data, each) for name, each in inputs.items() if name not in weight_names},
+        inputs={name: _shape(data, each) for name, each in inputs.items()},
+        takes_pixels=[_element_type(data, each) for each in inputs.values()] == ["uint8"],
     )
 
 
-def _shape(data: mmap.mmap, value_info: slice) -> tuple[int | None, ...]:
-    found = [value_info]
-    for number in (*_WAY_TO_SHAPE, _DIMENSION):
+def _follow(data: mmap.mmap, message: slice, *numbers: int) -> list[slice]:
+    found = [message]
+    for number in numbers:
         found = [inner for outer in found for inner in _messages(data, outer, number)]
+    return found
+
+
+def _element_type(data: mmap.mmap, value_info: slice) -> str | None:
+    tensor_types = _follow(data, value_info, *_WAY_TO_TENSOR_TYPE)
+    code = dict(_fields(data, tensor_types[0])).get(_ELEMENT_TYPE) if tensor_types else None
+    return _WEIGHT_TYPES.get(code) if isinstance(code, int) else None
+
+
+def _shape(data: mmap.mmap, value_info: slice) -> tuple[int | None, ...]:
+    found = _follow(data, value_info, *_WAY_TO_TENSOR_TYPE, _SHAPE, _DIMENSION)
     sizes = [dict(_fields(data, dimension)).get(_DIMENSION_VALUE) for dimension in found]
     # Some exporters write -1 for a dynamic size, which is read here as a 64-bit unsigned number.
     return tuple(size if isinstance(size, int) and 0 < size < 1 << 63 else None for size in sizes)

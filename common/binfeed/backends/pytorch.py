@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from binfeed.backends.base import BackendInfo, TensorSpec, run_failure
+from binfeed.backends.base import BackendInfo, run_failure
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.models import Model
 from binfeed.backends.modules import build_module
@@ -31,7 +31,7 @@ class TorchBackend:
             if tf32 and any(switch.allow_tf32 for switch in _TF32_SWITCHES):
                 precision += " (TF32 allowed)"
         self.info = BackendInfo("torch", str(device), device_name, precision, versions)
-        self.input = TensorSpec("input", np.dtype(np.float32), (None, *model.sample_shape))
+        self.input = model.input
         self._device = torch.device(str(device))
         module = build_module(model)
         try:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.backends.base import Backend, PipelinedBackend, TensorSpec
 from binfeed.backends.models import Model
+from binfeed.backends.onnx_file import read_onnx_file
 from binfeed.batches.reader import BatchSet
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.config_fit import PIXEL_TOLERANCE, Recipe, pipeline_note, pixel_differences
@@ -44,8 +45,15 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
     mismatches = []
     if made.channel_order != expected.channel_order:
         mismatches.append(_both("channel order", made.channel_order.upper(), expected.channel_order.upper()))
+    notes = []
     if not _same_normalisation(made, expected):
-        mismatches.append(_both("normalisation", _normalisation(made), _normalisation(expected)))
+        if made.dtype != "uint8":
+            mismatches.append(_both("normalisation", _normalisation(made), _normalisation(expected)))
+        elif model.takes_pixels:
+            notes.append(
+                f"The set records {_normalisation(made)}, but it holds plain pixels, and the model applies "
+                f"its own {_normalisation(expected)}."
+            )
     if mismatches and not allow_mismatch:
         raise _misfit(batch_set.path, model, mismatches, f"{_remake(model)}, or pass --allow-mismatch.")
     differences = [
@@ -53,8 +61,9 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
         for name in _GEOMETRY
         if getattr(made, name) != getattr(expected, name)
     ]
-    notes = [f"The set was made with {', '.join(differences)}, which may move the accuracy a little."]
-    return Fit(mismatches, notes if differences else [])
+    if differences:
+        notes.append(f"The set was made with {', '.join(differences)}, which may move the accuracy a little.")
+    return Fit(mismatches, notes)
 
 
 def _config_fit(batch_set: BatchSet, model: Model, made: Recipe, expected: Recipe, allowed: bool) -> Fit:
@@ -115,13 +124,31 @@ def require_tensor(path: Path, made: BatchSet | ImageRecipe, model: Model, takes
         way_out = "Run preprocess-images with the --size, --layout and --dtype that the model takes."
         if model.config_recipe or (isinstance(made, BatchSet) and ConfigRecipe.from_json(made.recipe)):
             way_out = "Make the set and the model from the same config, with the same --cfg-options."
+        elif shape_fits and "uint8" in (str(made.dtype), str(takes.dtype)):
+            way_out = _pair_types(str(made.dtype), str(takes.dtype), model)
         raise _misfit(path, model, [_both(" and ".join(faults), has, expects)], way_out)
+
+
+def require_paired_pixels(path: Path, made: BatchSet | ImageRecipe, model: Model) -> None:
+    """Refuse a mix-up of uint8 and float32 by what an ONNX file states, before an engine is built of it."""
+    if model.onnx_file is None or model.recipe is None:
+        return
+    file = read_onnx_file(model.onnx_file)
+    shape = next(iter(file.inputs.values()), ())
+    if shape and file.takes_pixels == model.takes_pixels != (str(made.dtype) == "uint8"):
+        require_tensor(path, made, model, TensorSpec("input", np.dtype(model.recipe.dtype), shape))
+
+
+def _pair_types(held: str, taken: str, model: Model) -> str:
+    remake = f"Run preprocess-images with --dtype {taken}"
+    if model.recipe is None or held not in ("float32", "uint8"):  # no export would take this set
+        return f"{remake}."
+    rebuild = " and build its engine again" if model.engine_file else ""
+    return f"{remake}, or export the model with --input {held}{rebuild}."
 
 
 def _same_normalisation(made: ImageRecipe, expected: ImageRecipe) -> bool:
     """Compared by effect: scale 255 with a mean of 0.5 is scale 1 with a mean of 127.5."""
-    if made.dtype == "uint8":  # plain pixels, for a model that normalises them itself
-        return True
     grey_level = 1 / (expected.scale * np.array(expected.std))
     return bool(
         (abs(_black_and_white(made) - _black_and_white(expected)) <= PIXEL_TOLERANCE * grey_level).all()

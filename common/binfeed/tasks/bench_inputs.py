@@ -110,7 +110,12 @@ def preprocess_folder(source: Path, recipe: ImageRecipe, options: BenchOptions) 
     """The images as a set of bench's own, which is kept, and made again when they change."""
     from binfeed.tasks.preprocess_images import preprocess_images
 
-    name = _name(source.resolve().name, _subset_name(options.subset), recipe.name.removeprefix(TIMM_PREFIX))
+    name = _name(
+        source.resolve().name,
+        _subset_name(options.subset),
+        recipe.name.removeprefix(TIMM_PREFIX),
+        "uint8" if recipe.dtype == "uint8" else None,
+    )
     out = options.work_dir / "batches" / name
     try:
         result = preprocess_images(

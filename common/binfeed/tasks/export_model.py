@@ -24,7 +24,13 @@ class Exported:
 
 
 def export_model(
-    name: str, out: Path, *, checkpoint: Path | None, untrained: bool, cfg_options: Sequence[str] = ()
+    name: str,
+    out: Path,
+    *,
+    checkpoint: Path | None,
+    untrained: bool,
+    cfg_options: Sequence[str] = (),
+    input_dtype: str = "float32",
 ) -> Exported:
     if names_a_file(name) and not is_config(name):
         raise UsageError(
@@ -32,11 +38,16 @@ def export_model(
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
+    if input_dtype == "uint8" and is_config(name):
+        raise UsageError(
+            f"--input uint8 is for timm models, and {name} is a config, whose sets are normalised float32. "
+            "Leave it out."
+        )
     _refuse_foreign_file(out)
     model = find_model(name, checkpoint=checkpoint, untrained=untrained, cfg_options=cfg_options)
     from binfeed.backends.export import export_module  # imports torch, so after the quick refusals
 
-    check = export_module(model, out)
+    check = export_module(model.for_input(input_dtype), out)
     return Exported(model, check, out.stat().st_size)
 
 
