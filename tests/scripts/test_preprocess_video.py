@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import binfeed
-from binfeed.execution import processes
+from binfeed.execution import memory, processes
 from binfeed.recipes.video import checker, producer
 from tests.support.sets import snapshot
 from tests.support.videos import keep_first_half, write_frames, write_sound, write_video
@@ -252,8 +252,25 @@ def test_verify_advises_only_flags_that_it_has(run, broken):
     assert "--data-root" not in error
     Path("list.txt").unlink()
     error = run("verify-dataset", "config.py", "--phase", "test", ok=False).stderr
-    assert "test set's ann_file and data_prefix with --cfg-options" in error
-    assert "--ann-file" not in error
+    assert "test set's list and folder as --ann-file and --data-root" in error
+
+
+@pytest.mark.usefixtures("_clips")
+def test_verify_takes_a_config_s_list_and_folder(run):
+    Path("clips").rename("moved")
+    Path("two.txt").write_text("a.mp4 1\nd.mp4 2\n")
+    words = ["--ann-file", "two.txt", "--data-root", "moved"]
+    assert "Checked 2 videos" in run("verify-dataset", "config.py", "--phase", "test", *words).stdout
+    assert "no effect" in run("verify-dataset", "moved", *words, ok=False).stderr
+    assert "are for mmaction2's" in run("verify-dataset", "resnet18_8xb32_in1k", *words, ok=False).stderr
+
+
+@pytest.mark.usefixtures("_clips")
+def test_the_plain_path_gets_only_the_workers_that_fit(preprocess, monkeypatch):
+    monkeypatch.setattr(producer, "_DECODER_BYTES", 0)
+    monkeypatch.setattr(memory, "usable_memory", lambda: 500_000)  # a tensor has 74 kB
+    assert "There is memory" not in preprocess("--workers", 3).stderr
+    assert "There is memory for 1 worker, not 3" in preprocess("--workers", 3, "--plain", out="plain").stderr
 
 
 def test_the_sample_clips_are_a_demonstration(run):

@@ -57,7 +57,7 @@ def write_set(
     needs = replace(needs, paths=[*needs.paths, folder, folder / LOCK], writable=folder / METADATA)
     with (
         locked(folder, shared=options.shard is not None) as require_writable,
-        Crew(options.workers, options.ray, needs) as crew,
+        Crew(options.workers, options.ray, needs, warn=warn) as crew,
     ):
         job = Job(folder, request, producer, options, listings, run, crew)
         if options.shard:

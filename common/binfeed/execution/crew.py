@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self
 
-from binfeed.execution.cluster.needs import NO_NEEDS, Needs
+from binfeed.execution.cluster.needs import Needs
 from binfeed.execution.cores import usable_cores
 from binfeed.execution.memory import workers_that_fit
 from binfeed.execution.threads import Result, Runner, Unit, run_in_threads
-from binfeed.progress import note
 from binfeed.text import byte_size, counted
 
 if TYPE_CHECKING:
@@ -18,7 +17,10 @@ if TYPE_CHECKING:
 class Crew:
     """`ray` is a cluster's address, which is not called until there is work. `workers` of None is all."""
 
-    def __init__(self, workers: int | None = None, ray: str | None = None, needs: Needs = NO_NEEDS) -> None:
+    def __init__(
+        self, workers: int | None, ray: str | None, needs: Needs, *, warn: Callable[[str], None]
+    ) -> None:
+        self._warn = warn
         self._workers, self._address, self._needs = workers, ray, needs
         self._cluster: Cluster | None = None
         self._connection = ExitStack()
@@ -41,7 +43,7 @@ class Crew:
             from binfeed.execution.cluster.dispatch import Cluster
 
             ray = self._connection.enter_context(connected(self._address, self._workers))
-            self._cluster = Cluster(ray, self._needs, self._workers)
+            self._cluster = Cluster(ray, self._needs, self._workers, self._warn)
 
     def do(
         self,
@@ -63,7 +65,7 @@ class Crew:
         workers = workers_that_fit(wanted, worker_bytes)
         if workers < wanted and not self._told_of_memory:
             self._told_of_memory = True
-            note(
+            self._warn(
                 f"There is memory for {counted(workers, 'worker')}, not {wanted:,}: "
                 f"each may take {byte_size(worker_bytes)}."
             )

@@ -15,7 +15,6 @@ from unittest.mock import patch
 
 from binfeed.errors import BinfeedError
 from binfeed.execution.cores import usable_cores
-from binfeed.extras import require_extra
 from binfeed.text import printable
 
 LOCAL = "local"
@@ -38,7 +37,6 @@ _WAY_OUT = "Give the HOST:PORT that `ray start --head` printed, or --ray local."
 
 
 def import_ray() -> ModuleType:
-    require_extra("ray", "--ray")
     os.environ.update(_SWITCHES)
     os.environ.setdefault("RAY_py_gcs_connect_timeout_s", str(_CONNECT_S))
     return import_module("ray")
@@ -51,6 +49,7 @@ def without_api_server() -> Iterator[None]:
     With the dashboard and usage statistics both off, Ray still starts the dashboard's process for its usage
     module alone, which asks three clouds' metadata servers where it is. No setting prevents that.
     """
+    import_ray()
     node = import_module("ray._private.node").Node
     if not hasattr(node, "start_api_server"):
         raise BinfeedError(
@@ -75,7 +74,8 @@ def connected(address: str, local_cpus: int | None) -> Iterator[ModuleType]:
                 _start(ray, local_cpus or usable_cores(), quiet)
             else:
                 _join(ray, address, quiet)
-            signal.signal(signal.SIGTERM, on_termination)
+            if signal.getsignal(signal.SIGTERM) != on_termination:  # Ray puts its own handler there
+                signal.signal(signal.SIGTERM, on_termination)
             yield ray
         finally:
             ray.shutdown()

@@ -11,7 +11,6 @@ from binfeed.errors import BinfeedError
 from binfeed.execution.cluster.needs import Expectation, Needs
 from binfeed.execution.cluster.on_node import Outcome
 from binfeed.execution.threads import Runner
-from binfeed.progress import warn
 from binfeed.text import counted, reason_table, some_names
 
 ATTEMPTS = 4
@@ -31,8 +30,10 @@ _WAY_OUT = (
 class Cluster:
     """Refuses a node that does not meet the `needs`. `most_tasks` bounds the tasks in flight."""
 
-    def __init__(self, ray: ModuleType, needs: Needs, most_tasks: int | None) -> None:
-        self._ray, self._most_tasks = ray, most_tasks
+    def __init__(
+        self, ray: ModuleType, needs: Needs, most_tasks: int | None, warn: Callable[[str], None]
+    ) -> None:
+        self._ray, self._most_tasks, self._warn = ray, most_tasks, warn
         # Retries are ours, to split a task and name its unit.
         self._task = ray.remote(max_retries=0)(_task_function())
         self._expectation = ray.put(Expectation.of(needs))
@@ -147,12 +148,12 @@ class Cluster:
         node, outcome = heard
         for warning in set(outcome.warnings) - self._warned:
             self._warned.add(warning)
-            warn(warning.removeprefix("Warning: "))
+            self._warn(warning.removeprefix("Warning: "))
         if outcome.unfit:
             if node not in self._unfit:
                 self._unfit[node] = outcome.unfit
                 self._wait_for_nodes()
-                warn(f"The Ray node {self._names.get(node, node)} gets no work: it {outcome.unfit}.")
+                self._warn(f"The Ray node {self._names.get(node, node)} gets no work: it {outcome.unfit}.")
             queue.put_back(taken)
             return
         queue.timed(len(outcome.results), outcome.work_s)

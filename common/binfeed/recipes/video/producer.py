@@ -23,8 +23,8 @@ from binfeed.recipes.video.tuned import tuned_renderer
 from binfeed.text import tensor_type
 
 _PURPOSE = "Preprocessing video"
-_DECODER_BYTES = 512 << 20
-_PLAIN_BYTES_A_VALUE = 20  # several float32 copies of the tensor, and the frames that it is made of
+_DECODER_BYTES = 256 << 20
+_PLAIN_BYTES_A_VALUE = 12  # two float32 copies of the tensor, and the frames that it is made of
 
 
 class SampleType(NamedTuple):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from binfeed.datasets.order import natural_key
 from binfeed.execution.crew import Crew
+from binfeed.progress import warn
 from binfeed.tasks.verify.checking import Finding, Findings, check_target
 from binfeed.tasks.verify.out_path import OutPath
 from binfeed.tasks.verify.report import Report
@@ -34,7 +35,7 @@ def verify_dataset(
     found = Findings()
     checked, ways_out = {}, []
     for target in targets:
-        with Crew(workers, ray, target.needs) as crew:
+        with Crew(workers, ray, target.needs, warn=warn) as crew:
             part = check_target(target, crew)
         checked[target.noun] = part.checked
         found.add(part)
