@@ -20,7 +20,7 @@ from tests.support.fake_gpu import builder
 from tests.support.images import class_folders
 from tests.support.resnet18 import BATCH_SIZE, MODEL
 
-NAME = "test_resnet.r160_in1k"
+NAME = "test_vit.r160_in1k"  # it asks for its batch size, which the exporter reads off the input
 QUICK = ("--time-budget", 0)
 
 
@@ -78,17 +78,10 @@ def test_only_a_cast_to_floats_reads_the_pixels_as_tensorrt_demands(made, half):
     proto = onnx.load(cached_fp16(find_model(str(path)), path) if half else path)
     onnx.checker.check_model(proto, full_check=True)
     assert proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
+    assert "Shape" in {node.op_type for node in proto.graph.node}
     [reader] = [node for node in proto.graph.node if "input" in node.input]
     assert reader.op_type == "Cast"
     assert reader.attribute[0].i in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
-
-
-def test_a_model_that_asks_for_its_batch_size_reads_it_off_the_cast(run):
-    run("export-model", "test_vit", "--untrained", "--input", "uint8", "-o", "vit.onnx")
-    proto = onnx.load("vit.onnx")
-    onnx.checker.check_model(proto)
-    assert "Shape" in {node.op_type for node in proto.graph.node}
-    assert [node.op_type for node in proto.graph.node if "input" in node.input] == ["Cast"]
 
 
 def test_float16_and_engines_keep_the_input(run, made, gpu):

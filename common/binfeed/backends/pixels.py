@@ -7,7 +7,7 @@ import torch
 from binfeed.recipes.image import ImageRecipe
 
 
-class OnPixels(torch.nn.Module):
+class OnPixels(torch.nn.Module):  # type: ignore[misc]
     """Runs `model` on uint8 [N, 3, height, width], rounded at each step as by ToTensor and Normalize."""
 
     def __init__(self, model: Any, recipe: ImageRecipe) -> None:
