@@ -10,7 +10,7 @@ from benchmarks.race import Bench
 from binfeed.cli.command import Command
 from binfeed.execution import usable_cores
 
-_BENCHMARKS = ("cifar", "growth", "images", "rebatch", "verify", "video")
+_BENCHMARKS = ("cifar", "growth", "harness", "images", "rebatch", "verify", "video")
 
 
 @click.command(cls=Command, help=__doc__)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -184,8 +185,10 @@ class Bench:
     def measure(self, batch_sizes: Sequence[int], time_budget_s: float) -> list[Result]:
         results, saved = [], {}
         for batch_size in batch_sizes:
+            began = perf_counter()
             scores = self._scores(batch_size)
-            results.append(self._measure(batch_size, scores, time_budget_s))
+            pass_s = None if scores is None else perf_counter() - began
+            results.append(replace(self._measure(batch_size, scores, time_budget_s), accuracy_pass_s=pass_s))
             if scores is not None:
                 saved[batch_size] = scores
         for warning in (

@@ -61,7 +61,8 @@ class GpuTimes:
 class Result:
     """One batch size. Accuracies are fractions, and throughput is samples a second. None: not measured.
 
-    An interval is Wilson's 95% one, as [low, high].
+    An interval is Wilson's 95% one, as [low, high]. `accuracy_pass_s` is the time to read, run and save
+    every sample.
     """
 
     batch_size: int
@@ -74,6 +75,7 @@ class Result:
     mean_class_accuracy: float | None = None
     top1_interval: list[float] | None = None
     top5_interval: list[float] | None = None
+    accuracy_pass_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
