@@ -68,7 +68,7 @@ def test_each_batch_size_scores_every_real_sample(bench, tail):
         np.testing.assert_allclose(stored.outputs[row.batch_size], classifier_logits(DATA), atol=1e-4)
         assert row.throughput == pytest.approx(row.batch_size * 1000 / row.latency_ms.mean)
         assert (row.latency_ms.calls, row.latency_ms.p90, row.latency_ms.p99) == (5, None, None)
-    for expected in ("net.onnx", "onnxruntime on cpu", "60.00%  80.00%", "run/report.md"):
+    for expected in ("net.onnx", "onnxruntime on cpu", "60.00%  31.27% to 83.18%  80.00%", "run/report.md"):
         assert expected in result.stdout
     assert stored.run.notes == []
 
