@@ -6,8 +6,8 @@ import pytest
 from timm.data import ImageNetInfo
 from timm.data.readers.reader_image_folder import ReaderImageFolder
 
-from binfeed.datasets.folders import list_image_folder
 from binfeed.datasets.imagenet import imagenet_wnids
+from binfeed.datasets.listing import Labelling, list_images
 from binfeed.errors import BinfeedError
 
 TENCH, SPRINGER, CASSETTE = "n01440764", "n02102040", "n02979186"
@@ -30,7 +30,7 @@ def labels(dataset):
 
 def refusal(root, **options):
     with pytest.raises(BinfeedError) as caught:
-        list_image_folder(root, **options)
+        list_images(root, **options)
     return str(caught.value)
 
 
@@ -44,48 +44,48 @@ def test_order_and_labels_are_timms():
     classes = ["1", "2", "10", "apple", "Zebra", "a b", "a", "a-b", "a_2", "a_10", "café", "x.jpg"]
     files = ["9.jpg", "10.JPEG", "B.png", "a.PNG", "img_2.jpeg", "img_011.jpg", "img.jpg"]
     root = tree(*(f"{name}/{file}" for name in classes for file in files))
-    assert_same_as_timm(root, list_image_folder(root))
+    assert_same_as_timm(root, list_images(root))
 
 
 def test_real_photos_are_listed_as_timm_lists_them(photos):
-    assert_same_as_timm(photos, list_image_folder(photos, class_map="folders"))
+    assert_same_as_timm(photos, list_images(photos, Labelling(class_map="folders")))
 
 
 def test_a_plain_dataset_has_sizes_and_times_and_draws_no_remark(capsys):
     root = tree(*PETS)
     os.utime(root / "cat/1.jpg", ns=(1, 1234567))
-    dataset = list_image_folder(root)
+    dataset = list_images(root)
     assert dataset.records[0] == ("cat/1.jpg", 0, 3, 1234567)
     assert (dataset.ignored, dataset.demo, capsys.readouterr().err) == ({}, False, "")
 
 
 def test_litter_is_ignored_and_counted():
     litter = ["cat/._1.jpg", "__MACOSX/cat/._1.jpg", ".ipynb_checkpoints/a.png", "cat/@eaDir/1.jpg/a.jpg"]
-    dataset = list_image_folder(tree(*PETS, *litter, "dog/Thumbs.db", "README.txt", "dog/2.gif"))
+    dataset = list_images(tree(*PETS, *litter, "dog/Thumbs.db", "README.txt", "dog/2.gif"))
     assert labels(dataset) == PETS
     assert dataset.ignored == {"hidden or system file": 5, "other file": 2}
 
 
 def test_binfeeds_own_output_inside_a_dataset_is_no_class():
     run = [f"done/runs/a/{name}" for name in ("report.json", "samples.jsonl", "report.png")]
-    dataset = list_image_folder(tree(*PETS, "a-set/.binfeed/", "a-set/sheet.png", "done/b/.binfeed/", *run))
+    dataset = list_images(tree(*PETS, "a-set/.binfeed/", "a-set/sheet.png", "done/b/.binfeed/", *run))
     assert labels(dataset) == PETS
     assert dataset.ignored == {"batch set": 2, "bench run": 1}
 
 
 def test_every_image_suffix_counts_in_any_case():
     files = [f"a/x.{suffix}" for suffix in ("bmp", "JPEG", "jpg", "Png", "tif", "TIFF", "webp")]
-    assert list(labels(list_image_folder(tree(*files)))) == files
+    assert list(labels(list_images(tree(*files)))) == files
 
 
 def test_the_outermost_folder_is_the_class(capsys):
-    dataset = list_image_folder(tree("cat/images/1.JPEG", "dog/images/1.JPEG"))
+    dataset = list_images(tree("cat/images/1.JPEG", "dog/images/1.JPEG"))
     assert labels(dataset) == {"cat/images/1.JPEG": 0, "dog/images/1.JPEG": 1}
     assert capsys.readouterr().err == ""
 
 
 def test_a_flat_folder_has_no_labels_and_says_so(capsys):
-    dataset = list_image_folder(tree("10.jpg", "9.jpg", "notes/a.txt"))
+    dataset = list_images(tree("10.jpg", "9.jpg", "notes/a.txt"))
     assert list(labels(dataset).items()) == [("9.jpg", None), ("10.jpg", None)]
     assert dataset.class_names == ()
     assert "has no labels" in capsys.readouterr().err
@@ -97,16 +97,16 @@ def test_wordnet_ids_are_timms():
 
 def test_wordnet_folders_get_imagenet_indices_unless_told_otherwise(capsys):
     root = tree(f"{TENCH}/a.jpg", f"{SPRINGER}/a.jpg", f"{CASSETTE}/a.jpg")
-    dataset = list_image_folder(root)
+    dataset = list_images(root)
     assert list(labels(dataset).values()) == [0, 217, 482]
     assert dataset.class_names[217] == SPRINGER
     assert "(0, 217, 482)" in capsys.readouterr().err
-    assert_same_as_timm(root, list_image_folder(root, class_map="folders"))
+    assert_same_as_timm(root, list_images(root, Labelling(class_map="folders")))
 
 
 def test_all_of_imagenet_is_labelled_as_timm_does_without_a_note(capsys):
     root = tree(*(f"{wnid}/a.JPEG" for wnid in imagenet_wnids()))
-    assert_same_as_timm(root, list_image_folder(root))
+    assert_same_as_timm(root, list_images(root))
     assert capsys.readouterr().err == ""
 
 
@@ -114,7 +114,7 @@ def test_all_of_imagenet_is_labelled_as_timm_does_without_a_note(capsys):
 def test_wordnet_folders_mixed_with_others_are_refused(other):
     root = tree(f"{TENCH}/a.jpg", f"{other}/a.jpg")
     assert f"not classes of ImageNet-1k: {other}." in refusal(root)
-    assert_same_as_timm(root, list_image_folder(root, class_map="folders"))
+    assert_same_as_timm(root, list_images(root, Labelling(class_map="folders")))
 
 
 @pytest.mark.parametrize(("extra", "name"), [("cover.jpg", "cover.jpg"), ("cow/", "cow"), ("a/x.txt", "a")])
@@ -123,19 +123,19 @@ def test_what_would_shift_labels_is_refused_by_name(extra, name):
 
 
 def test_an_empty_folder_after_the_last_class_shifts_nothing():
-    dataset = list_image_folder(tree(*PETS, "zebra/"))
+    dataset = list_images(tree(*PETS, "zebra/"))
     assert (labels(dataset), dataset.ignored) == (PETS, {"empty folder": 1})
 
 
 def test_imagenet_labels_depend_on_neither_strays_nor_empty_folders(capsys):
     root = tree("cover.jpg", f"{TENCH}/", "meta/a.txt", f"{SPRINGER}/a.jpg")
-    dataset = list_image_folder(root)
+    dataset = list_images(root)
     assert labels(dataset) == {f"{SPRINGER}/a.jpg": 217}
     assert dataset.ignored == {"stray image": 1, "empty folder": 2, "other file": 1}
     said = capsys.readouterr().err
     assert "cover.jpg" in said
     assert TENCH in said
-    assert "cover.jpg" in refusal(root, class_map="folders")
+    assert "cover.jpg" in refusal(root, Labelling(class_map="folders"))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_imagenet_labels_depend_on_neither_strays_nor_empty_folders(capsys):
 def test_splits_and_wrappers_are_refused_with_the_path_to_use(folders, meant):
     root = tree(*(f"{folder}/a.jpg" for folder in folders.split()))
     assert refusal(root).endswith(f" 'my set/{meant}'")
-    assert list_image_folder(root / meant).records
+    assert list_images(root / meant).records
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_splits_and_wrappers_are_refused_with_the_path_to_use(folders, meant):
 )
 def test_a_class_may_be_named_like_a_split(folders):
     root = tree(*(f"{folder}/a.jpg" for folder in folders.split()))
-    assert list(labels(list_image_folder(root)).values()) == list(range(len(folders.split())))
+    assert list(labels(list_images(root)).values()) == list(range(len(folders.split())))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_class_may_be_named_like_a_split(folders):
     ],
 )
 def test_labels_that_may_surprise_draw_one_warning(folders, warning, capsys):
-    list_image_folder(tree(*(f"{folder}/a.jpg" for folder in folders.split())))
+    list_images(tree(*(f"{folder}/a.jpg" for folder in folders.split())))
     [line] = capsys.readouterr().err.splitlines()
     assert line.startswith("Warning: ")
     assert warning in line
@@ -189,7 +189,7 @@ def test_links_are_followed_and_a_folder_reached_twice_is_named(tmp_path, capsys
     (root / "kitten").symlink_to("cat")
     (root / "dog/2.jpg").symlink_to("1.jpg")
     (tmp_path / "link").symlink_to(root)
-    assert_same_as_timm(tmp_path / "link", list_image_folder(tmp_path / "link"))
+    assert_same_as_timm(tmp_path / "link", list_images(tmp_path / "link"))
     assert "cat/ = kitten/" in capsys.readouterr().err
 
 
@@ -203,7 +203,7 @@ def test_a_link_loop_is_refused(target):
 def test_a_dangling_image_link_stays_a_sample():
     root = tree(*PETS)
     (root / "dog/2.jpg").symlink_to("gone.jpg")
-    assert list_image_folder(root).records[-1] == ("dog/2.jpg", 1, 0, 0)
+    assert list_images(root).records[-1] == ("dog/2.jpg", 1, 0, 0)
 
 
 def test_a_dangling_class_link_does_not_shift_labels():
@@ -215,7 +215,7 @@ def test_a_dangling_class_link_does_not_shift_labels():
 def test_a_pipe_is_no_sample():
     root = tree(*PETS)
     os.mkfifo(root / "cat/2.jpg")
-    dataset = list_image_folder(root)
+    dataset = list_images(root)
     assert (labels(dataset), dataset.ignored) == (PETS, {"other file": 1})
 
 

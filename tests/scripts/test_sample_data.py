@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from timm.data import ImageNetInfo
 
-from binfeed.datasets.folders import list_image_folder
+from binfeed.datasets.listing import list_images
 from binfeed.tasks.sample_data import SUBJECTS
 
 
@@ -20,7 +20,7 @@ def sample(run, tmp_path_factory):
 
 
 def test_the_photos_are_distinct_jpegs_that_are_listed_as_a_demonstration(sample, capsys):
-    dataset = list_image_folder(sample)
+    dataset = list_images(sample)
     assert (dataset.demo, dataset.ignored) == (True, {})
     assert len({(sample / record.source).read_bytes() for record in dataset.records}) == 48
     for record in dataset.records:
@@ -40,10 +40,10 @@ def test_each_subject_has_its_true_wordnet_id_and_its_credit(sample, subject):
 def test_a_repeat_restores_what_is_missing_and_touches_nothing_else(run, sample):
     folder = Path("again")
     run("sample-data", "-o", folder)
-    lost, *kept = list_image_folder(folder).records
+    lost, *kept = list_images(folder).records
     (folder / lost.source).unlink()
     run("sample-data", "-o", folder)
-    assert list_image_folder(folder).records[1:] == kept
+    assert list_images(folder).records[1:] == kept
     assert contents(folder) == contents(sample)
 
 

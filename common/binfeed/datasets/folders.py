@@ -2,24 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from binfeed.batches.format import Record
 from binfeed.datasets.classes import Classes, warn_of_torchvision_order, warn_of_unused_first_class
 from binfeed.datasets.dataset import Dataset
 from binfeed.datasets.imagenet import imagenet_wnids, is_wnid
 from binfeed.datasets.layout import Outline, outline_of, refuse_splits, refuse_wrapper
-from binfeed.datasets.tree import ImageTree, walk_images
+from binfeed.datasets.tree import ImageTree
 from binfeed.errors import BinfeedError
 from binfeed.progress import note, warn
 from binfeed.text import counted, printable, reason_table, shell_word, some_names
-
-ClassMap = Literal["auto", "folders"]
-
-
-def list_image_folder(root: Path, *, class_map: ClassMap = "auto") -> Dataset:
-    """The images under `root`, each labelled by its outermost folder, or unlabelled if there is none."""
-    return label_by_folders(walk_images(root), class_map)
 
 
 def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0) -> Dataset:
