@@ -37,7 +37,7 @@ WORKDIR /opt/binfeed
 # The dependencies, which a change to the source leaves cached.
 ARG GPU
 ARG TENSORRT_VERSION=11.4.0.106
-ARG EXTRAS="timm openmmlab opencv demo lint test"
+ARG EXTRAS="timm openmmlab opencv ray demo lint test"
 COPY --from=devel /tmp/built /tmp/built
 COPY pyproject.toml requirements.txt ./
 COPY tools/image_packages.py tools/
