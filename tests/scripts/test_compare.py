@@ -182,6 +182,15 @@ def test_speed_ups_and_their_doubts():
     assert "the run by msame's own clock" in against(backend="msame", command="binfeed score o")[1]
 
 
+def test_a_speed_up_says_when_only_one_time_leaves_out_the_copies():
+    timed = {"throughputs": {8: 50}}
+    whole = write_run("whole", {8: RIGHT}, LABELS, **timed)
+    npu = write_run("npu", {8: RIGHT}, LABELS, backend="ais_bench", command="binfeed score o", **timed)
+    assert "too high: the run's time is ais_bench's compute" in " ".join(compare(whole, npu).notes)
+    assert "too low: the reference's time is ais_bench's compute" in " ".join(compare(npu, whole).notes)
+    assert "copies" not in " ".join(compare(npu, npu).notes)
+
+
 def test_what_differs_is_named():
     def recipe(side, *more):
         return {"recipe": {"pipeline": [*more, {"type": "Crop", "size": side}, {"type": "Pack"}]}}

@@ -101,13 +101,17 @@ def gpu_table(run: Run) -> list[Sequence[str]]:
     return [*GPU_HEADINGS, *rows] if rows else []
 
 
+def is_benched(run: Run) -> bool:
+    """A scored run's machine is the one that read the outputs, not the one that made them."""
+    return not run.command.startswith("binfeed score")
+
+
 def table_legend(run: Run) -> list[str]:
     latencies = [result.latency_ms for result in run.results if result.latency_ms]
     legend = []
     if any(latency.p99 is None for latency in latencies):
-        legend.append(
-            f"p90 needs {calls_needed(90)} calls and p99 {calls_needed(99)}: --time-budget buys more."
-        )
+        way_out = ": --time-budget buys more" if is_benched(run) else ""
+        legend.append(f"p90 needs {calls_needed(90)} calls and p99 {calls_needed(99)}{way_out}.")
     if any(latency.unstable for latency in latencies):
         legend.append(f"{_UNSTABLE} marks unstable timings.")
     return legend

@@ -7,7 +7,8 @@ from typing import Any
 from binfeed.evaluate.comparison.outputs import output_kind
 from binfeed.evaluate.comparison.pairing import Pairing, width
 from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
-from binfeed.evaluate.report import caveats, model_title
+from binfeed.evaluate.outside.matching import AIS_BENCH
+from binfeed.evaluate.report import caveats, is_benched, model_title
 from binfeed.evaluate.run import Run
 from binfeed.text import counted
 
@@ -130,7 +131,13 @@ def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterato
     methods = _timing_method(reference), _timing_method(run)
     if methods[0] != methods[1]:
         yield f"Speed was measured differently: the reference {methods[0]}, and the run {methods[1]}."
-    if not all(side.machine and _is_benched(side) for side in (reference, run)):
+    if (reference.backend == AIS_BENCH) != (run.backend == AIS_BENCH):
+        whose, effect = ("run", "high") if run.backend == AIS_BENCH else ("reference", "low")
+        yield (
+            f"The speed-up is too {effect}: the {whose}'s time is ais_bench's compute time alone, without "
+            "the copies to and from the device, and the other time is of whole calls."
+        )
+    if not all(side.machine and is_benched(side) for side in (reference, run)):
         yield "The runs do not both record where they were timed, so the machines may differ."
     elif reference.machine != run.machine:
         machines = (", ".join(side.machine.values()) for side in (reference, run))
@@ -139,13 +146,8 @@ def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterato
         )
 
 
-def _is_benched(run: Run) -> bool:
-    """A scored run's machine is the one that read the outputs, not the one that made them."""
-    return not run.command.startswith("binfeed score")
-
-
 def _timing_method(run: Run) -> str:
-    if not _is_benched(run):
+    if not is_benched(run):
         return f"by {run.backend}'s own clock"
     if any(result.gpu for result in run.results):
         return "with copies and compute overlapped"
