@@ -312,6 +312,30 @@ def test_unwritten_outputs_draw_a_warning(score):
     assert "same score for 1 sample (44)" in score()
 
 
+@pytest.mark.parametrize("form", ["msame text", "ais_bench text"])
+def test_text_cut_within_its_last_number_is_short(score, form):
+    make_set()
+    (file,) = write_outputs("result", "set", SCORES + 0.001, form).glob("test_1_*")
+    file.write_text(file.read_text()[:-3])
+    assert f"{file.name}  short: it ends within a number" in score(ok=False)
+
+
+def test_a_batch_that_repeats_another_s_scores_draws_a_warning(score):
+    make_set()
+    folder = write_outputs("result", "set", SCORES, "ais_bench bin")
+    assert "Warning" not in score()
+    shutil.copy(folder / "test_0_0.bin", folder / "test_1_0.bin")
+    assert "come again in 1 file (test_1_0.bin as test_0_0.bin)" in score()
+
+
+def test_few_timings_do_not_point_to_an_option_of_bench(run):
+    make_set()
+    write_summary(write_outputs("result", "set", SCORES, "ais_bench bin"), [2.0] * 3, 4)
+    said = run("score", "result", "--batches", "set", "-o", "run").stdout
+    assert "p90 needs" in said
+    assert "--time-budget" not in said + Path("run/report.md").read_text()
+
+
 def test_the_report_names_model_and_device_and_its_command_repeats_it(run, score):
     make_set()
     write_outputs("result", "set", SCORES, "msame bin")

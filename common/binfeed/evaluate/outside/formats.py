@@ -67,13 +67,16 @@ def begins_with_number(path: Path) -> bool:
 
 
 def _text(path: Path) -> Values:
-    lines = _lines(_contents(path))
-    if not lines:
+    data = _contents(path)
+    if not (lines := _lines(data)):
         raise BadOutputError("short: it holds no numbers")
     try:
         array = np.loadtxt([line for _, line in lines], np.float32, comments=None, ndmin=2)
     except ValueError as error:
         raise BadOutputError(_text_fault(lines)) from error
+    # msame and ais_bench put a space after every value, and what is left of 1.5e-07 is a number too.
+    if data.endswith(lines[-1][1].encode()) and re.search(rb"[0-9] \r?\n", data):
+        raise BadOutputError(f"short: it ends within a number, on line {lines[-1][0]:,}")
     # One line, or a number a line, may be any number of rows.
     return Values(array, None if 1 in array.shape else array.shape[1])
 

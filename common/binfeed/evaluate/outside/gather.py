@@ -1,5 +1,6 @@
 """Gathers output files into one array of scores on disk, or refuses with every fault at once."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,12 @@ def gather_scores(
             f"Every class has the same score for {counted(len(blank), 'sample')} ({some_names(blank)}), "
             "as when a device leaves an output unwritten. They count as predicting class 0."
         )
+    if repeats := reader.repeats:
+        remarks.warn(
+            f"The scores of an earlier batch come again in {counted(len(repeats), 'file')} "
+            f"({some_names(repeats)}), as when a device leaves its last output in place. "
+            "Unless those batches hold the same samples, run them again."
+        )
     saved: NDArray[Any] = np.load(path, mmap_mode="r")
     return saved
 
@@ -73,13 +80,17 @@ class _Reader:
 
     def __post_init__(self) -> None:
         self.blank: list[str] = []
+        self.repeats: list[str] = []
+        self._first_files: dict[bytes, str] = {}
         self._averaging: Averaging | None = None
 
     def scores(self, part: Part, file: Path) -> Iterator[NDArray[Any]]:
         samples = sample_rows(read_values(file, self.output_name), part, self.layout, self.raw)
         not_finite: list[str] = []
+        digest = hashlib.sha256()
         for rows in row_chunks(samples):
             views = np.asarray(samples[rows], self.layout.dtype)
+            digest.update(views.tobytes())
             first = part.first + rows.start
             not_finite += self._sources(first, ~np.isfinite(views).all(axis=(1, 2)))
             if not not_finite:
@@ -87,6 +98,9 @@ class _Reader:
                 yield self._averaged(views)
         if not_finite:
             raise BadOutputError(f"NaN or infinite: the scores of {some_names(not_finite)}")
+        # Single samples may well repeat: datasets hold copies of a photo.
+        if part.rows > 1 and (same := self._first_files.setdefault(digest.digest(), file.name)) != file.name:
+            self.repeats.append(f"{file.name} as {same}")
 
     def _sources(self, first: int, chosen: NDArray[Any]) -> list[str]:
         return [self.batch_set.sources[first + row] for row in np.flatnonzero(chosen).tolist()]
