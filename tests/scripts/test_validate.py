@@ -123,6 +123,13 @@ def test_labels_and_subsets_pass_through_and_a_set_can_be_the_source(validate):
     assert "test_0.bin" in validate(source="set", code=1).stdout
 
 
+def test_a_note_on_the_dataset_is_said_once(validate):
+    Path("photos/n01440764").rename("photos/n01496331")
+    said = validate(code=3).stderr
+    assert said.count("The folders are WordNet ids") == 1
+    assert "\n\n" not in said
+
+
 def test_other_weights_need_to_be_asked_for(validate):
     assert "--checkpoint" in validate(weights="other.pth", code=1).stderr
     assert not OUT.exists()

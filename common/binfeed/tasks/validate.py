@@ -1,6 +1,7 @@
 """validate: a dataset and a model to a verdict, by verify, preprocess, two runs and compare."""
 
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -24,7 +25,7 @@ from binfeed.progress import note
 from binfeed.tasks.bench import Benched, bench
 from binfeed.tasks.bench_inputs import BenchOptions, open_set, require_outside, require_own_labels
 from binfeed.tasks.compare import compare
-from binfeed.tasks.validate_data import preprocess, require_config_choices, verify
+from binfeed.tasks.validate_data import WithoutRepeats, preprocess, require_config_choices, verify
 from binfeed.tasks.validate_models import deployed_backend, find_reference, is_model_file, require_usable_file
 from binfeed.tasks.verify.out_path import DEFAULT as BROKEN_FILES
 from binfeed.tasks.verify.report import Report
@@ -76,7 +77,8 @@ def validate(source: Path, out: Path, options: ValidateOptions, show: Callable[[
             pass
     replaceable_files(out / COMPARISON)
 
-    batch_set = _verified_set(source, batch_set, out, reference, options, show)
+    with redirect_stderr(WithoutRepeats()):
+        batch_set = _verified_set(source, batch_set, out, reference, options, show)
     # The port goes first: it is the one that may fail, and the reference is the slower.
     note(f"Running {model.name} with {deployed.backend}.")
     benched = bench(batch_set.path, deployed, remarks)
