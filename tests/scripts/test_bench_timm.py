@@ -7,9 +7,9 @@ import pytest
 
 from binfeed.evaluate.run_reader import read_run
 from binfeed.recipes.catalog import BUILT_IN
+from binfeed.tasks.compare import compare
+from tests.support.resnet18 import MODEL
 from tests.support.sets import write_arrays
-
-MODEL = "resnet18.a1_in1k"
 
 
 @pytest.fixture(scope="module")
@@ -29,24 +29,29 @@ def timm_alone(photos):
     return [torch.cat(parts).numpy() for parts in zip(*batches, strict=True)]
 
 
-@pytest.fixture(scope="module")
-def work_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("work")
-
-
-@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
-def test_real_photos_score_as_with_timm_alone(run, photos, timm_alone, work_dir, backend):
-    options = ["--backend", backend, "--device", "cpu", "--batch-size", 7, "--time-budget", 0]
-    result = run("bench", photos, "--model", MODEL, *options, "--work-dir", work_dir, "-o", "run")
-    assert f"{backend} on cpu" in result.stdout
+def assert_scores_as(timm_alone, folder, backend):
     scores, labels = timm_alone
-    stored = read_run(Path("run"))
+    stored = read_run(folder)
+    assert (stored.run.backend, stored.run.device) == (backend, "cpu")
     assert np.array_equal(stored.labels, labels)
-    assert np.array_equal(stored.outputs[7].argmax(axis=1), scores.argmax(axis=1))
-    hits = np.argsort(-scores)[:, :5] == labels[:, None]
     (row,) = stored.run.results
+    assert np.array_equal(stored.outputs[row.batch_size].argmax(axis=1), scores.argmax(axis=1))
+    hits = np.argsort(-scores)[:, :5] == labels[:, None]
     assert (row.top1, row.top5) == (hits[:, 0].mean(), hits.any(axis=1).mean())
     assert row.top1 > 0.5
+
+
+def test_real_photos_score_on_onnx_runtime_as_with_timm_alone(resnet18, timm_alone):
+    assert_scores_as(timm_alone, resnet18.run, "onnxruntime")
+
+
+def test_a_folder_scores_on_torch_as_with_timm_alone_and_as_a_set_does(run, photos, resnet18, timm_alone):
+    options = ["--backend", "torch", "--device", "cpu", "--batch-size", 7, "--time-budget", 0]
+    assert "torch on cpu" in run("bench", photos, "--model", MODEL, *options, "-o", "run").stdout
+    assert_scores_as(timm_alone, Path("run"), "torch")
+    (row,) = compare(Path("run"), resnet18.run, max_drop=2).rows
+    assert (row.reference_batch_size, row.batch_size, row.changed, row.top1.verdict) == (7, 16, 0, "PASS")
+    assert row.outputs.largest < 1e-3
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The commands of docs/port-a-model.md, as they stand there, on the real photos."""
 
+import csv
 import json
 import re
 import shlex
@@ -29,10 +30,11 @@ def comparison(folder):
     return json.loads(Path(folder, "comparison.json").read_text())
 
 
-def test_the_page_does_what_it_says(run, photos):
+def follow_the_page(run, photos):
+    """Each verdict, with the output of the command that gave it."""
     Path("data/imagenet").mkdir(parents=True)
     Path("data/imagenet/val").symlink_to(photos)
-    verdicts, shown = [], ""
+    verdicts = []
     for line in shell_lines(PAGE):
         program, *words = shlex.split(line, comments=True)
         assert program == "binfeed"
@@ -41,11 +43,29 @@ def test_the_page_does_what_it_says(run, photos):
         code = int(match[1]) if (match := re.search(r"# exits with (\d)", line)) else 0
         result = run(*words, ok=code == 0)
         assert result.exit_code == code, result.output
-        verdicts += re.findall(r"^(?:PASS|FAIL|INCONCLUSIVE)\b", result.stdout, re.MULTILINE)
-        shown += result.stdout
-    assert verdicts == ["PASS", "INCONCLUSIVE", "PASS", "FAIL"]
-    assert all(figure in shown for figure in ("1.88", "81.00%", "69.50%"))
+        found = re.findall(r"^(?:PASS|FAIL|INCONCLUSIVE)\b", result.stdout, re.MULTILINE)
+        verdicts += [(word, result.stdout) for word in found]
+    return verdicts
+
+
+def test_the_page_does_what_it_says(run, photos):
+    words, (passed, unsettled, _, failed) = zip(*follow_the_page(run, photos), strict=True)
+    assert words == ("PASS", "INCONCLUSIVE", "PASS", "FAIL")
+    assert all(text in passed for text in ("PASS: ", "-1.88 to +1.88", "81.00%"))
+    assert "About 381 samples" in unsettled
     for folder in ("out/validate/comparison", "out/verdict"):
-        assert [row["changed"] for row in comparison(folder)["rows"]] == [0]
-    assert "bgr" in json.dumps(comparison("out/bgr-verdict")["differences"]).lower()
-    assert {"changed.csv", "changed.png"} < {path.name for path in Path("out/bgr-verdict").iterdir()}
+        (row,) = comparison(folder)["rows"]
+        assert row["changed"] == 0
+        assert row["outputs"]["largest"] < 1e-3
+
+    assert all(text in failed for text in ("FAIL: ", "rgb -> bgr", "69.50%"))
+    swapped = comparison("out/bgr-verdict")
+    assert "bgr" in json.dumps(swapped["differences"]).lower()
+    (row,) = swapped["rows"]
+    benched = [read_run(Path(each)).run.results[0].top1 for each in ("out/validate/reference", "out/bgr-run")]
+    assert [row["top1"]["reference"], row["top1"]["run"]] == benched
+    changes = list(csv.DictReader(Path("out/bgr-verdict/changed.csv").read_text("utf-8-sig").splitlines()))
+    assert len(changes) == row["changed"]
+    assert sum(change["outcome"] == "lost" for change in changes) == row["top1"]["lost"]
+    assert Path("out/bgr-verdict/changed.png").is_file()
+    assert "FAIL: " in run("compare", "out/validate/deployed", "out/bgr-run", ok=False).stdout
