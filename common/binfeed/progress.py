@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from binfeed.text import printable_lines
 
@@ -12,13 +13,33 @@ Advance = Callable[[int], None]
 _FIRST_LOG_LINE_S = 5.0
 _LONGEST_LOG_GAP_S = 300.0
 
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+
 
 def note(message: str) -> None:
-    print(f"Note: {printable_lines(message)}", file=sys.stderr, flush=True)
+    _say(f"Note: {message}")
 
 
 def warn(message: str) -> None:
-    print(f"Warning: {printable_lines(message)}", file=sys.stderr, flush=True)
+    _say(f"Warning: {message}")
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """Within this block, each note and warning is shown once."""
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
+
+
+def _say(remark: str) -> None:
+    if (said := _said.get()) is not None:
+        if remark in said:
+            return
+        said.add(remark)
+    print(printable_lines(remark), file=sys.stderr, flush=True)
 
 
 @contextmanager

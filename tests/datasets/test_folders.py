@@ -28,9 +28,9 @@ def labels(dataset):
     return {record.source: record.label for record in dataset.records}
 
 
-def refusal(root, **options):
+def refusal(root, *labelling):
     with pytest.raises(BinfeedError) as caught:
-        list_images(root, **options)
+        list_images(root, *labelling)
     return str(caught.value)
 
 

@@ -42,7 +42,7 @@ def open_backend(
     `sample_shape` is what an engine is built for, where the model leaves that open.
     """
     passed_over: list[str] = []
-    candidates = _candidates(model, backend, device, options)
+    candidates = backends_to_try(model, backend, device, options)
     for candidate in candidates:
         with ExitStack() as stack:
             try:
@@ -58,7 +58,7 @@ def open_backend(
     raise DeviceUnavailableError("\n".join(dict.fromkeys(passed_over)))
 
 
-def _candidates(
+def backends_to_try(
     model: Model, backend: BackendName, device: str | None, options: BackendOptions
 ) -> list[tuple[BackendName, Device]]:
     """Best first: any GPU before the CPU, and then in the order of _BEST_FIRST."""

@@ -47,7 +47,7 @@ def read_run(folder: Path) -> StoredRun:
     """Read a run folder. Raises BinfeedError if it is not one, is damaged, or has a newer format."""
     if not (folder / REPORT).is_file():
         cause = f"it has no {REPORT}" if folder.exists() else "it does not exist"
-        raise BinfeedError(f"{folder} is not a run: {cause}. Give a folder that bench wrote.")
+        raise BinfeedError(f"{folder} is not a run: {cause}. Give a folder that bench or score wrote.")
     report = load_report(folder)
     with _parsing(folder / REPORT):
         run = from_json(Run, report)

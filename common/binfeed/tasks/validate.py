@@ -1,7 +1,6 @@
 """validate: a dataset and a model to a verdict, by verify, preprocess, two runs and compare."""
 
 from collections.abc import Callable
-from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -21,11 +20,11 @@ from binfeed.evaluate.fit import check_fit, require_paired_pixels
 from binfeed.evaluate.measure import Remarks
 from binfeed.evaluate.run_writer import drafting_run
 from binfeed.evaluate.views import is_video_set
-from binfeed.progress import note
+from binfeed.progress import note, without_repeats
 from binfeed.tasks.bench import Benched, bench
 from binfeed.tasks.bench_inputs import BenchOptions, open_set, require_outside, require_own_labels
 from binfeed.tasks.compare import compare
-from binfeed.tasks.validate_data import WithoutRepeats, preprocess, require_config_choices, verify
+from binfeed.tasks.validate_data import preprocess, require_config_choices, verify
 from binfeed.tasks.validate_models import deployed_backend, find_reference, is_model_file, require_usable_file
 from binfeed.tasks.verify.out_path import DEFAULT as BROKEN_FILES
 from binfeed.tasks.verify.report import Report
@@ -77,7 +76,7 @@ def validate(source: Path, out: Path, options: ValidateOptions, show: Callable[[
             pass
     replaceable_files(out / COMPARISON)
 
-    with redirect_stderr(WithoutRepeats()):
+    with without_repeats():  # verifying and preprocessing both list the dataset
         batch_set = _verified_set(source, batch_set, out, reference, options, show)
     # The port goes first: it is the one that may fail, and the reference is the slower.
     note(f"Running {model.name} with {deployed.backend}.")

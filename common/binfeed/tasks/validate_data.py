@@ -1,10 +1,8 @@
 """validate's data: verified, then made into the reference model's batches."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
@@ -22,25 +20,6 @@ from binfeed.tasks.verify.verify import verify_dataset
 from binfeed.text import counted
 
 _VIDEO_BATCH_SIZE = 1  # one video's views can take 100 MB
-
-
-class WithoutRepeats:
-    """Standard error, less repeated notes and warnings: verifying and preprocessing both list the dataset."""
-
-    def __init__(self) -> None:
-        self._stream = sys.stderr
-        self._said: set[str] = set()
-        self._dropped = False
-
-    def write(self, text: str) -> int:
-        # print writes the line end separately.
-        self._dropped = text in self._said or (self._dropped and text == "\n")
-        if text.startswith(("Note: ", "Warning: ")):
-            self._said.add(text)
-        return len(text) if self._dropped else self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
 
 
 def verify(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from binfeed.backends.base import TensorSpec
-from binfeed.backends.choose import BackendName, _candidates, open_backend
+from binfeed.backends.choose import BackendName, backends_to_try, open_backend
 from binfeed.backends.devices import DeviceUnavailableError
 from binfeed.backends.models import Model, find_model, names_a_file
 from binfeed.backends.onnx_file import MODEL_KEY, WEIGHTS_KEY, OnnxFile, read_onnx_file
@@ -98,7 +98,7 @@ def _stored_name(model: Model, name: str | None) -> str:
 def deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> BackendName:
     """What bench would choose, but PyTorch only by name. Nothing is exported or built to find out."""
     passed_over = []
-    for name, device in _candidates(model, options.backend, options.device, options.backend_options):
+    for name, device in backends_to_try(model, options.backend, options.device, options.backend_options):
         if name == "torch" and options.backend != "torch":
             continue
         try:
