@@ -8,7 +8,7 @@ setup: $(test_needs) needs-lint ## Install everything that needs no GPU
 
 test: $(test_needs) ## Run the tests
 	@$(fetch_contracts)
-	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(args)
+	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --max-worker-restart 0 $(args)
 
 test-gpu: needs-tensorrt $(test_needs) ## Run the GPU's tests on a real one
 	BINFEED_TEST_GPU=1 $(python) -m pytest -m gpu $(args)

@@ -1,6 +1,10 @@
 import os
+import platform
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from binfeed.errors import BrokenSampleError
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.recipes.image import ImageRecipe
 from binfeed.recipes.image_producer import TUNED_FROM_IMAGES, ImageProducer
+from binfeed.recipes.kernel import machine_code
 from tests.support.images import save_picture
 from tests.support.reference import assert_both_paths_give, binfeed_tensor, record_of, timm_tensor
 
@@ -129,6 +134,15 @@ def test_the_kernel_is_cached_outside_the_package_and_compiled_again_if_damaged(
     [cached] = tmp_path.glob("kernel/*")
     cached.write_bytes(bytes(100) + cached.read_bytes()[100:])
     assert tuned_and_compiled() == ["True", "True"]
+
+
+@pytest.mark.skipif(
+    not shutil.which("readelf") or platform.machine() != "x86_64", reason="needs x86 binutils"
+)
+def test_the_kernel_has_no_offset_that_a_crowded_address_space_could_overflow():
+    Path("kernel.o").write_bytes(machine_code._compile("x86-64", ""))
+    relocations = subprocess.check_output(["readelf", "--wide", "--relocs", "kernel.o"], text=True)
+    assert set(re.findall(r"R_X86_64_\w+", relocations)) == {"R_X86_64_64"}
 
 
 def test_a_picture_too_large_for_the_kept_buffers(tmp_path):

@@ -68,7 +68,8 @@ def _compile(cpu: str, features: str) -> bytes:
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="small")
+    # The linker may map code and constants gigabytes apart, and aborts if an offset then overflows.
+    machine = target.create_target_machine(cpu, features, opt=3, reloc="static", codemodel="large")
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
