@@ -38,7 +38,7 @@ def commands(text):
     for line, in_block in [*((line, True) for line in shell_lines(text)), *spans]:
         if not _PROGRAM.search(line):
             continue
-        lexer = shlex.shlex(line, posix=True, punctuation_chars="&|;>")
+        lexer = shlex.shlex(line.replace("$SLURM_ARRAY_TASK_ID", "0"), posix=True, punctuation_chars="&|;>")
         lexer.whitespace_split = True
         for _, group in groupby(lexer, lambda word: word in ("&", "&&", "|", "||", ";", ">", ">>")):
             words = list(dropwhile(lambda word: re.match(r"\w+=|(do|if|then)$", word), group))
