@@ -15,7 +15,8 @@ from benchmarks.race import Bench, Contender, baseline, binfeed, run_once
 from binfeed.evaluate.run_reader import read_run
 from binfeed.text import reason_table
 
-_PHOTOS = 160  # whole batches at each size
+_ROUNDS_EACH = 3  # processes differ by more than the few percent in question, so this needs more rounds
+_PHOTOS = 320  # whole batches at each size
 _BATCH_SIZES = (1, 16)
 _TIME_BUDGET_S = 2
 
@@ -38,7 +39,7 @@ def run(bench: Bench) -> None:
     rows = []
     for size in _BATCH_SIZES:
         bare, ours = [], []
-        for _ in range(bench.rounds):
+        for _ in range(_ROUNDS_EACH * bench.rounds):
             bare.append(_bare_loop(bench, model, batches, size))
             ours.append(_bench(bench, model, batches, size))
             if not np.array_equal(bare[-1].first_output, ours[-1].first_output):
@@ -48,6 +49,7 @@ def run(bench: Bench) -> None:
         rows.append((f"batch {size}, median latency", _ratio("ms", *latencies)))
         rows.append((f"batch {size}, accuracy pass", _ratio("samples/s", *rates)))
     title = f"bench against a bare ONNX Runtime loop: ResNet-18 on the CPU, {_PHOTOS} photos"
+    title += f", {_ROUNDS_EACH * bench.rounds} rounds"
     click.echo(f"\n{title}\n{reason_table(rows)}\n  The same outputs as the loop, on the first batch.")
 
 
