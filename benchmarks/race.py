@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,8 @@ import click
 import xxhash
 
 from binfeed.text import reason_table
+
+_STOPWATCH = Path(__file__).with_name("stopwatch.py")
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,19 @@ def run_once(bench: Bench, contender: Contender) -> tuple[float, float]:
     os.sync()  # The last contender's writes are not this one's cost.
     with tempfile.TemporaryDirectory(dir=bench.folder) as private, open(Path(private, "log"), "w+") as log:
         cache = private if contender.fresh_cache else str(bench.folder / "cache")
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, contender.command)),
+        figures = Path(private, "figures")
+        process = subprocess.run(
+            list(map(str, [sys.executable, "-S", _STOPWATCH, figures, *contender.command])),
             cwd=private,
             env=os.environ | {"BINFEED_CACHE": cache},
             stdout=log,
             stderr=log,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != contender.exit_code:
             log.seek(0)
             raise click.ClickException(f"{contender.name} ended with {process.returncode}:\n{log.read()}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+        seconds, peak_kb = map(float, figures.read_text().split())
+    return seconds, peak_kb * 1024 / 1e6
 
 
 def print_table(title: str, contenders: Sequence[Contender]) -> None:
