@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and the folder for caches."""
 
+import hashlib
 import json
 import os
 import tempfile
@@ -63,6 +64,16 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_lines(path, [json.dumps(value, indent=1, allow_nan=False)])
+
+
+def files_sha256(paths: Iterable[Path]) -> str:
+    """Of the files' bytes, one file after another."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
 
 
 def cache_folder(name: str) -> Path:

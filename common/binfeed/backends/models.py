@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -20,7 +20,7 @@ from binfeed.backends.openmmlab_config import ModelConfig, read_model_config
 from binfeed.backends.trt.engine_facts import EngineFacts, read_engine_facts
 from binfeed.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.extras import require_extra
-from binfeed.files import cache_folder, write_json
+from binfeed.files import cache_folder, files_sha256, write_json
 from binfeed.openmmlab import is_config
 from binfeed.recipes.catalog import BUILT_IN, TIMM_PREFIX, timm_recipe
 from binfeed.recipes.config_recipe import ConfigRecipe
@@ -117,7 +117,7 @@ def find_model(
         if is_engine(Path(name)):
             return _engine_model(name)
         file = read_onnx_file(Path(name))
-        sha256 = _sha256([file.path, *file.external_data])
+        sha256 = files_sha256([file.path, *file.external_data])
         return Model(
             name, file.recipe, file.untrained, sha256, onnx_file=file.path, config_recipe=file.config_recipe
         )
@@ -130,11 +130,11 @@ def find_model(
     if untrained:
         return Model(name, recipe, True, cache_key(name, "untrained"))
     if checkpoint is not None:
-        return Model(name, recipe, False, _sha256([checkpoint]), checkpoint=checkpoint)
+        return Model(name, recipe, False, files_sha256([checkpoint]), checkpoint=checkpoint)
     if not hub_id:
         raise WeightsUnavailableError(name, "timm has none on the Hugging Face Hub")
     hub_file = fetch_weights(name, hub_id, hub_files)
-    return Model(name, recipe, False, _sha256([hub_file]), hub_file=hub_file)
+    return Model(name, recipe, False, files_sha256([hub_file]), hub_file=hub_file)
 
 
 def _config_model(name: str, checkpoint: Path | None, untrained: bool, cfg_options: Sequence[str]) -> Model:
@@ -145,7 +145,7 @@ def _config_model(name: str, checkpoint: Path | None, untrained: bool, cfg_optio
     require_extra("timm", "A model from a config")
     _require_checkpoint(checkpoint)
     config = read_model_config(name, cfg_options)
-    sha256 = _sha256([checkpoint]) if checkpoint else cache_key(config.digest, "untrained")
+    sha256 = files_sha256([checkpoint]) if checkpoint else cache_key(config.digest, "untrained")
     return Model(
         name, None, untrained, sha256, checkpoint=checkpoint, config=config, config_recipe=config.recipe
     )
@@ -180,7 +180,7 @@ def _engine_model(name: str) -> Model:
     if start == _LFS_START:
         raise BinfeedError(f"{path} is only a Git LFS pointer. Fetch the engine with: git lfs pull")
     if (facts := read_engine_facts(path)) is None:
-        return Model(name, None, False, _sha256([path]), engine_file=path)
+        return Model(name, None, False, files_sha256([path]), engine_file=path)
     return Model(
         name,
         facts.recipe,
@@ -228,12 +228,3 @@ def _hub_files(named: str | None) -> list[str]:
     if not named.endswith(".bin"):
         return [named]
     return [named.replace("pytorch_model", "model").removesuffix(".bin") + ".safetensors", named]
-
-
-def _sha256(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()

@@ -4,7 +4,6 @@ ONNX Runtime could tell some of it, but only by building a session, and it names
 The field numbers are those of onnx.proto, where they are fixed for good.
 """
 
-import hashlib
 import json
 import mmap
 from collections import Counter
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from binfeed.errors import BinfeedError, describe_os_error
+from binfeed.files import files_sha256
 from binfeed.recipes.config_recipe import ConfigRecipe
 from binfeed.recipes.image import ImageRecipe
 
@@ -67,12 +67,7 @@ class OnnxFile:
 
     def sha256(self) -> str:
         """Of the file with its external data."""
-        digest = hashlib.sha256()
-        for path in (self.path, *self.external_data):
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-        return digest.hexdigest()
+        return files_sha256([self.path, *self.external_data])
 
     @property
     def untrained(self) -> bool:

@@ -1,6 +1,5 @@
 """Where a run's files lie, and reading them back."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.format import new_checksum
+from binfeed.batches.check import file_checksum
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.stored import from_json
@@ -26,11 +25,6 @@ OUTPUTS = "outputs"
 
 def outputs_name(batch_size: int) -> str:
     return f"{OUTPUTS}/bs{batch_size}.npy"
-
-
-def file_checksum(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, new_checksum).hexdigest()
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.check import file_checksum
 from binfeed.errors import BinfeedError
 from binfeed.evaluate.figure import save_figure
 from binfeed.evaluate.report import markdown_report
@@ -25,7 +26,6 @@ from binfeed.evaluate.run_reader import (
     OUTPUTS,
     REPORT,
     SAMPLES,
-    file_checksum,
     load_report,
     outputs_name,
 )

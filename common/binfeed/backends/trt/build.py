@@ -1,6 +1,5 @@
 """An ONNX file to a TensorRT engine, at a path of the user's or once in the cache."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -22,7 +21,7 @@ from binfeed.backends.trt.engine_facts import (
     write_engine_facts,
 )
 from binfeed.backends.trt.library import import_tensorrt, load_plugins, make_logger
-from binfeed.files import cache_folder, replacing
+from binfeed.files import cache_folder, files_sha256, replacing
 from binfeed.progress import note
 
 _REVISION = "1"  # raise it when the same plan builds something else
@@ -66,7 +65,7 @@ def cached_engine(
             source_sha256(model, file),
             _platform(trt, cuda),
             asdict(plan),
-            [_sha256(plugin) for plugin in options.plugins],
+            [files_sha256([plugin]) for plugin in options.plugins],
             _REVISION,
         ]
         path = cache_folder("engines") / f"{cache_name(onnx_file, parts)}.engine"
@@ -111,7 +110,7 @@ def _build(
             tensorrt_version=trt.__version__,
             gpu_name=cuda.name,
             engine_bytes=draft.stat().st_size,
-            engine_sha256=_sha256(draft),
+            engine_sha256=files_sha256([draft]),
         )
         if before_replacing:
             before_replacing(out)
@@ -126,8 +125,3 @@ def _platform(trt: Any, cuda: Cuda) -> list[object]:
 
 def _tf32_is_overridden() -> bool:
     return os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
