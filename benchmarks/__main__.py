@@ -8,7 +8,7 @@ import click
 
 from benchmarks.race import Bench
 from binfeed.cli.command import Command
-from binfeed.execution import usable_cores
+from binfeed.execution.resources import usable_cores
 
 _BENCHMARKS = ("cifar", "growth", "harness", "images", "rebatch", "verify", "video")
 

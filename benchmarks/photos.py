@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from benchmarks.race import Bench
-from binfeed.datasets.listing import Labelling, list_images
+from binfeed.labels.listing import Labelling, list_images
 
 
 def photo_folder(bench: Bench, count: int) -> Path:

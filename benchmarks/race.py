@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import xxhash
 
-from binfeed.text import reason_table
+from binfeed.core.text import reason_table
 
 _STOPWATCH = Path(__file__).with_name("stopwatch.py")
 

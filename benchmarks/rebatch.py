@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.race import Bench, Contender, binfeed, print_table, race
 from binfeed import open_batches
-from binfeed.batches.format import Facts, Record, Settings
+from binfeed.batches.format import Record, SampleExtras, Settings
 from binfeed.batches.producer import Write
 from binfeed.batches.writer import WriteOptions, write_set
 
@@ -29,7 +29,7 @@ class _Noise:
     def check(self, record: Record) -> None:
         """No sample is broken."""
 
-    def stream(self, record: Record, write: Write) -> Facts:
+    def stream(self, record: Record, write: Write) -> SampleExtras:
         write((self._row + int(record.source)).data.cast("B"))
         return {}
 

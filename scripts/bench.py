@@ -5,10 +5,8 @@ from typing import Any
 
 import click
 
-from binfeed.cli.backend_options import backend_options
-from binfeed.cli.bench_options import measure_options
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
-from binfeed.cli.command import say
+from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.model_options import backend_options, measure_options
 from binfeed.cli.options import label_options, subset_options
 
 _PATH = click.Path(path_type=Path)
@@ -33,7 +31,7 @@ _PATH = click.Path(path_type=Path)
 @label_options
 @subset_options
 def main(source: Path, **options: Any) -> None:
-    from binfeed.cli.bench_summary import run_summary
+    from binfeed.reports.run import run_summary
     from binfeed.tasks.bench import bench
     from binfeed.tasks.bench_inputs import BenchOptions
 

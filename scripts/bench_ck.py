@@ -39,8 +39,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 @label_options
 def main(**options: Any) -> None:
     from binfeed.cli.ck_summary import ck_summary
-    from binfeed.tasks.ck.benchmark import bench_ck
-    from binfeed.tasks.ck.fill_in import CkOptions
+    from binfeed.tasks.bench_ck import CkOptions, bench_ck
 
     say(ck_summary(bench_ck(os.environ, CkOptions(**options), say)))
 

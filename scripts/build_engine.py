@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from binfeed.cli import backend_options as shared
-from binfeed.cli.bench_options import parse_batch_sizes
+from binfeed.cli import model_options as shared
 from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import parse_batch_sizes
 from binfeed.cli.options import option_group
-from binfeed.text import byte_size, shell_word, tensor_type
+from binfeed.core.text import byte_size, shell_word, tensor_type
 
 if TYPE_CHECKING:
-    from binfeed.backends.base import BackendOptions
+    from binfeed.backends.session import BackendOptions
 
 _LARGEST_SIZE = 2**31 - 1
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.compare_options import max_drop_option
+from binfeed.cli.model_options import max_drop_option
 
 _PATH = click.Path(path_type=Path)
 _EXIT_CODES = (
@@ -19,7 +19,7 @@ _EXIT_CODES = (
 @max_drop_option
 @click.option("-o", "--out", type=_PATH, metavar="DIR", help="Write the report and the changed samples here.")
 def main(reference: Path, run: Path, max_drop: float, out: Path | None) -> None:
-    from binfeed.cli.compare_summary import comparison_summary
+    from binfeed.reports.comparison import comparison_summary
     from binfeed.tasks.compare import compare
 
     comparison = compare(reference, run, max_drop=max_drop, out=out)

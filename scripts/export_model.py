@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
-from binfeed.cli.command import say
-from binfeed.text import byte_size, shell_word, tensor_type
+from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.core.text import byte_size, shell_word, tensor_type
 
 
 @click.command(

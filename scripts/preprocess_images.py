@@ -5,11 +5,9 @@ from typing import Any
 
 import click
 
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
-from binfeed.cli.cifar_options import cifar_options
-from binfeed.cli.command import say
+from binfeed.cli.command import ConfigCommand, cfg_options, say
 from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
-from binfeed.cli.recipe_options import recipe_options
+from binfeed.cli.source_options import cifar_options, recipe_options
 from binfeed.cli.summary import next_step, set_summary
 
 

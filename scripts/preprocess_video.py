@@ -5,11 +5,10 @@ from typing import Any
 
 import click
 
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
-from binfeed.cli.command import say
+from binfeed.cli.command import ConfigCommand, cfg_options, say
 from binfeed.cli.options import BATCH_SIZE, write_options
+from binfeed.cli.source_options import time_limit_option, video_list_options
 from binfeed.cli.summary import set_summary, video_summary
-from binfeed.cli.video_options import time_limit_option, video_list_options
 
 _PATH = click.Path(path_type=Path, readable=False)
 

@@ -8,7 +8,7 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.options import BATCH_SIZE, copy_options
 from binfeed.cli.summary import next_step, set_summary
-from binfeed.text import printable
+from binfeed.core.text import printable
 
 _PATH = click.Path(path_type=Path, readable=False)
 

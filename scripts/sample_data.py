@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.text import counted, printable
+from binfeed.core.text import counted, printable
 
 
 @click.command(cls=Command, help=__doc__)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.text import counted, printable
+from binfeed.core.text import counted, printable
 
 
 @click.command(cls=Command, help=__doc__)
@@ -17,7 +17,7 @@ from binfeed.text import counted, printable
     help="A new or empty folder.",
 )
 def main(out: Path) -> None:
-    from binfeed.tasks.sample_videos import make_sample_videos
+    from binfeed.tasks.sample_data import make_sample_videos
 
     clips = counted(make_sample_videos(out), "generated clip")
     say(f"{clips} in {printable(out)}, with list.txt and the config tsn.py (only a demonstration)")

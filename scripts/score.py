@@ -36,7 +36,7 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
 @click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
 def main(outputs: Path, batches: Path, out: Path, **options: Any) -> None:
-    from binfeed.cli.bench_summary import run_summary
+    from binfeed.reports.run import run_summary
     from binfeed.tasks.score import ScoreOptions, score
 
     say(run_summary(score(outputs, batches, out, ScoreOptions(**options)), out))

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from binfeed.cli.cifar_options import cifar_options
 from binfeed.cli.command import Command, say
-from binfeed.datasets.cifar.choice import CifarChoice
-from binfeed.text import counted, printable, shell_word
+from binfeed.cli.source_options import cifar_options
+from binfeed.core.text import counted, printable, shell_word
+from binfeed.images.cifar.choice import CifarChoice
 
 _PATH = click.Path(path_type=Path, readable=False)
 

@@ -6,13 +6,10 @@ from typing import Any
 
 import click
 
-from binfeed.cli.backend_options import backend_options
-from binfeed.cli.bench_options import measure_options
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
-from binfeed.cli.cifar_options import cifar_options
-from binfeed.cli.command import say
-from binfeed.cli.compare_options import max_drop_option
+from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.model_options import backend_options, max_drop_option, measure_options
 from binfeed.cli.options import label_options, subset_options
+from binfeed.cli.source_options import cifar_options
 from binfeed.cli.verify_summary import verify_summary
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -47,8 +44,8 @@ _PATH = click.Path(path_type=Path, readable=False)
 @cifar_options("test")
 @subset_options
 def main(source: Path, out: Path, **values: Any) -> None:
-    from binfeed.cli.bench_summary import run_summary
-    from binfeed.cli.compare_summary import comparison_summary
+    from binfeed.reports.comparison import comparison_summary
+    from binfeed.reports.run import run_summary
     from binfeed.tasks.bench_inputs import BenchOptions
     from binfeed.tasks.validate import ValidateOptions, validate
 

@@ -7,13 +7,11 @@ from typing import Any
 
 import click
 
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
-from binfeed.cli.cifar_options import cifar_options
-from binfeed.cli.command import say
+from binfeed.cli.command import ConfigCommand, cfg_options, say
 from binfeed.cli.options import MAX_WORKERS, label_options_with
 from binfeed.cli.scale_options import ray_option
+from binfeed.cli.source_options import cifar_options, time_limit_option, video_list_options
 from binfeed.cli.verify_summary import verify_summary
-from binfeed.cli.video_options import time_limit_option, video_list_options
 
 
 @click.command(cls=ConfigCommand, help=__doc__)

@@ -12,8 +12,8 @@ from pathlib import Path
 import simplejpeg
 import xxhash
 
-from binfeed.batches.write_behind import write_behind
-from binfeed.recipes.scratch import Scratch
+from binfeed.batches.batch_file import write_behind
+from binfeed.images.tensor import Scratch
 
 _ROW = os.urandom(3 * 224 * 224 * 4)
 

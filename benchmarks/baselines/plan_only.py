@@ -4,9 +4,8 @@ import sys
 from pathlib import Path
 
 from binfeed.batches.format import Settings
-from binfeed.batches.naming import index_name
-from binfeed.batches.plan import Request, make_plan, write_plan
-from binfeed.datasets.listing import list_images
+from binfeed.batches.plan import Request, index_name, make_plan, write_plan
+from binfeed.labels.listing import list_images
 
 
 def main(source: Path, out: Path) -> None:

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from binfeed.batches.write_behind import write_behind
+from binfeed.batches.batch_file import write_behind
 
 _CHUNK = memoryview(os.urandom(768 << 10))
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
 
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet, open_batches

@@ -8,9 +8,9 @@ import pytest
 from binfeed.backends import choose, devices
 from binfeed.backends.choose import open_backend
 from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
-from binfeed.backends.models import find_model
-from binfeed.backends.onnx_runtime import import_onnxruntime
-from binfeed.errors import BinfeedError, UsageError
+from binfeed.backends.onnxruntime import import_onnxruntime
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.models.model import find_model
 from tests.support.models import write_classifier
 
 without_gpu = pytest.mark.skipif(bool(gpu_names()), reason="needs a machine without a GPU")

@@ -9,7 +9,7 @@ import pytest
 
 from binfeed.batches import resume
 from binfeed.batches.share import Shard, ShareWritten
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
 from tests.support.cluster import lines, wait_until
 from tests.support.images import class_folders
 from tests.support.sets import Samples, records, snapshot, write

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
 from binfeed.execution.processes import Processes
 from tests.support.sets import Samples, records, sample, settings, snapshot, write
 

@@ -2,7 +2,7 @@ import os
 import queue
 from pathlib import Path
 
-from binfeed.batches.write_behind import FROM_SET_BYTES, write_behind
+from binfeed.batches.batch_file import FROM_SET_BYTES, write_behind
 
 
 def test_a_file_is_sent_to_the_disk_and_freed_once_later_ones_have_followed(monkeypatch):

@@ -13,7 +13,7 @@ from binfeed import BinfeedError, open_batches
 from binfeed.batches import batch_file
 from binfeed.batches.format import Record, Skipped
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.execution import memory
+from binfeed.execution import resources as memory
 from tests.support.sets import Samples, records, sample, settings, snapshot, write
 
 OUT = Path("set")

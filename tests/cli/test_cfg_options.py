@@ -6,7 +6,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from binfeed.cli.cfg_options import ConfigCommand, cfg_options
+from binfeed.cli.command import ConfigCommand, cfg_options
 
 
 @click.command(cls=ConfigCommand)

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from binfeed.datasets.imagenet import imagenet_wnids
 from binfeed.evaluate.agreement import disagreements
-from binfeed.evaluate.causes import label_causes, shift_causes, string_order_causes
-from binfeed.evaluate.diagnosis import diagnose
-from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.metrics.label_diagnosis import diagnose, label_causes, shift_causes, string_order_causes
+from binfeed.evaluate.run_folder import read_run
+from binfeed.labels.imagenet import imagenet_wnids
 from tests.support.models import write_graph
 from tests.support.sets import write_arrays
 

@@ -7,23 +7,22 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from binfeed.errors import BinfeedError
-from binfeed.evaluate.report import markdown_report
-from binfeed.evaluate.run import Latency, ModelFacts, Result, Run, SetFacts
-from binfeed.evaluate.run_reader import read_run
-from binfeed.evaluate.run_writer import drafting_run
+from binfeed.core.errors import BinfeedError
+from binfeed.evaluate.run import Latency, ModelInfo, Result, Run, SetInfo
+from binfeed.evaluate.run_folder import drafting_run, read_run
+from binfeed.reports.run import markdown_report
 from tests.support.sets import snapshot
 
 SOURCES = ("a/1.jpg", "b/caf\udce9\n.jpg")
 LATENCY = Latency(p50=2.0, p90=None, p99=None, mean=2.0, min=1.0, max=3.0, calls=5, unstable=True)
 RUN = Run(
-    model=ModelFacts(name="net.onnx", sha256="ab", untrained=False),
+    model=ModelInfo(name="net.onnx", sha256="ab", untrained=False),
     backend="onnxruntime",
     device="cpu",
     device_name="Some CPU",
     precision="float32",
     versions={"binfeed": "1"},
-    batch_set=SetFacts(path="set", identity="cd", samples=2, skipped=0, demo=False, recipe={"size": [1, 2]}),
+    batch_set=SetInfo(path="set", identity="cd", samples=2, skipped=0, demo=False, recipe={"size": [1, 2]}),
     command="binfeed bench set",
     created="2026-01-01T00:00:00+00:00",
     results=[Result(batch_size=4, samples=2, top1=0.5, top5=1.0, throughput=2000.0, latency_ms=LATENCY)],

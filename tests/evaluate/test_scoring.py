@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from binfeed.errors import BinfeedError
-from binfeed.evaluate.scoring import accuracy, label_offset, non_finite_fault, score_vectors
+from binfeed.core.errors import BinfeedError
+from binfeed.evaluate.metrics.classification import accuracy, label_offset, non_finite_fault, score_vectors
 
 
 @given(

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from binfeed.errors import BinfeedError
-from binfeed.evaluate.scoring import mean_class_accuracy
+from binfeed.core.errors import BinfeedError
+from binfeed.evaluate.metrics.classification import mean_class_accuracy
 from binfeed.evaluate.views import average_views, regroup
 
 LOGITS = np.random.default_rng(0).normal(0, 4, (5, 3, 7)).astype(np.float32)

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from binfeed.errors import BinfeedError, UsageError
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.recipes.catalog import BUILT_IN, find_recipe, recipe_from_timm_config
-from binfeed.recipes.image import ImageRecipe
+from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import save_picture
 from tests.support.reference import assert_both_paths_give
 

@@ -9,10 +9,10 @@ import pytest
 from onnx import TensorProto, helper
 
 from binfeed import open_batches
-from binfeed.backends.onnx_file import RECIPE_KEY
+from binfeed.models.onnx import RECIPE_KEY
 from binfeed.recipes.catalog import find_recipe
-from binfeed.tasks.ck.timer import Times, timing_keys
 from binfeed.tasks.preprocess_images import preprocess_images
+from binfeed.vendors.ck.timer import Times, timing_keys
 from tests.support.images import class_folders
 from tests.support.models import classifier_logits, write_classifier, write_graph
 

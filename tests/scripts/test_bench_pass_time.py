@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.backends.onnx_runtime import OnnxRuntimeBackend
+from binfeed.backends.onnxruntime import OnnxRuntimeBackend
 from binfeed.evaluate import measure
-from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.run_folder import read_run
 from tests.support.models import write_classifier
 from tests.support.sets import write_arrays
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from binfeed.backends.onnx_runtime import import_onnxruntime
-from binfeed.evaluate.run_reader import read_run
+from binfeed.backends.onnxruntime import import_onnxruntime
+from binfeed.evaluate.run_folder import read_run
 from tests.support.engines import batches, fake_engine, profile, write_three_outputs
 from tests.support.fake_gpu import builder
 from tests.support.models import classifier_logits, write_classifier

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.run_folder import read_run
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.compare import compare
 from tests.support.resnet18 import MODEL

@@ -9,9 +9,9 @@ import pytest
 from onnx import helper
 from scipy.special import softmax
 
-from binfeed.backends.onnx_file import RECIPE_KEY
-from binfeed.evaluate.report import caveats
-from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.run_folder import read_run
+from binfeed.models.onnx import RECIPE_KEY
+from binfeed.reports.run import caveats
 from tests.support.models import write_graph
 from tests.support.sets import write_arrays
 

@@ -8,11 +8,11 @@ import pytest
 from onnx.helper import make_node
 
 from binfeed.backends.choose import open_backend
-from binfeed.backends.half import cached_fp16
-from binfeed.backends.models import find_model
-from binfeed.backends.trt.engine_facts import read_engine_facts
-from binfeed.files import cache_folder
-from binfeed.recipes.image import ImageRecipe
+from binfeed.core.files import cache_folder
+from binfeed.models.engine import read_engine_facts
+from binfeed.models.fp16 import cached_fp16
+from binfeed.models.model import find_model
+from binfeed.recipes.recipe import ImageRecipe
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.engine_format import VERSIONS, parse_engine
 from tests.support.models import classifier_logits, write_classifier, write_graph

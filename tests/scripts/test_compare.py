@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from binfeed.evaluate import run_writer
+from binfeed.evaluate import run_folder as run_writer
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.compare import compare
 from tests.support.runs import scores_for, write_run

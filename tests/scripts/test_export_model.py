@@ -9,8 +9,8 @@ import timm
 import torch
 
 from binfeed.backends.choose import open_backend
-from binfeed.backends.models import WeightsUnavailableError, find_model
-from binfeed.backends.onnx_file import MODEL_KEY
+from binfeed.models.model import WeightsUnavailableError, find_model
+from binfeed.models.onnx import MODEL_KEY
 from binfeed.recipes.catalog import BUILT_IN
 from tests.support.models import write_classifier
 

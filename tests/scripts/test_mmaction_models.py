@@ -10,12 +10,12 @@ import pytest
 import torch
 from mmengine import Config
 
-from binfeed.backends.checkpoint import read_checkpoint
-from binfeed.backends.models import find_model
-from binfeed.backends.modules import build_module
-from binfeed.errors import BinfeedError
-from binfeed.evaluate.run_reader import read_run
-from binfeed.openmmlab import import_mmaction_models, load_config
+from binfeed.core.errors import BinfeedError
+from binfeed.evaluate.run_folder import read_run
+from binfeed.models.checkpoint import read_checkpoint
+from binfeed.models.model import find_model
+from binfeed.models.torch_module import build_module
+from binfeed.openmmlab.config import import_mmaction_models, load_config
 from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does, seeded_model
 from tests.support.videos import write_video
 

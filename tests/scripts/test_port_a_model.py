@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from binfeed import open_batches
-from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.run_folder import read_run
 from tests.support.manual import CHECKOUT, shell_lines
 
 PAGE = (CHECKOUT / "docs/port-a-model.md").read_text()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from binfeed import open_batches
-from binfeed.recipes.image import ImageRecipe
+from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import class_folders
 from tests.support.reference import timm_tensor
 

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import binfeed
-from binfeed.execution import memory, processes
-from binfeed.recipes.video import checker, producer
+from binfeed.execution import processes
+from binfeed.execution import resources as memory
+from binfeed.video import checker, producer
 from tests.support.sets import snapshot
 from tests.support.videos import keep_first_half, write_frames, write_sound, write_video
 

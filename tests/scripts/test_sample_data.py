@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from timm.data import ImageNetInfo
 
-from binfeed.datasets.listing import list_images
+from binfeed.labels.listing import list_images
 from binfeed.tasks.sample_data import SUBJECTS
 
 

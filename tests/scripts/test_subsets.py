@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from binfeed import open_batches
-from binfeed.recipes.image import ImageRecipe
-from binfeed.recipes.image_producer import ImageProducer
+from binfeed.images.producer import ImageProducer
+from binfeed.recipes.recipe import ImageRecipe
 from tests.support.cifar import cifar10_files, write_pickles
 from tests.support.images import class_folders, save_picture
 from tests.support.models import write_classifier

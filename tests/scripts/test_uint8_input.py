@@ -9,13 +9,13 @@ import pytest
 import timm
 import torch
 
-from binfeed.backends.half import cached_fp16
-from binfeed.backends.models import find_model
-from binfeed.backends.pixels import OnPixels
 from binfeed.batches.reader import open_batches
-from binfeed.evaluate.run_reader import read_run
+from binfeed.evaluate.run_folder import read_run
+from binfeed.images.tensor import TensorFormat
+from binfeed.models.fp16 import cached_fp16
+from binfeed.models.model import find_model
+from binfeed.models.torch_module import OnPixels
 from binfeed.recipes.catalog import BY_NAME
-from binfeed.recipes.tensor import TensorFormat
 from tests.support.fake_gpu import builder
 from tests.support.images import class_folders
 from tests.support.resnet18 import BATCH_SIZE, MODEL

@@ -12,8 +12,8 @@ from onnx import numpy_helper
 
 from binfeed.backends import choose
 from binfeed.backends.devices import Device
-from binfeed.backends.pytorch import TorchBackend
-from binfeed.evaluate.run_reader import read_run
+from binfeed.backends.torch import TorchBackend
+from binfeed.evaluate.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.models import write_classifier
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from binfeed.datasets.video.config import video_config
-from binfeed.openmmlab import load_config
+from binfeed.openmmlab.config import load_config
+from binfeed.video.config import video_config
 from tests.support.mmaction import binfeed_answers, data_for, distinct_pipelines, mmaction_answers
 
 

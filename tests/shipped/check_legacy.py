@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.datasets.video.config import video_config
-from binfeed.datasets.video.listing import list_videos
-from binfeed.errors import BinfeedError
-from binfeed.openmmlab import load_config
-from binfeed.recipes.video.samplers import build_sampler
+from binfeed.core.errors import BinfeedError
+from binfeed.openmmlab.config import load_config
+from binfeed.video.config import video_config
+from binfeed.video.listing import list_videos
+from binfeed.video.samplers import build_sampler
 from tests.support.legacy_cases import PINNED_INDICES, VARIANTS, write_legacy_config
 from tests.support.mmaction import binfeed_answers, data_for, distinct_pipelines
 from tests.support.videos import write_frames, write_video

@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from binfeed.execution.cluster.connection import NO_TPU, without_api_server
-from binfeed.execution.watch import working_on
+from binfeed.execution.sample_timeout import working_on
 from tests.support.sets import Samples, sample
 
 CHECKOUT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from binfeed.backends.choose import open_backend
-from binfeed.backends.models import find_model
+from binfeed.models.model import find_model
 from tests.support.fake_gpu.engine_format import serialize_engine
 from tests.support.models import classifier_logits, write_classifier, write_graph
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import xxhash
 from PIL import Image
 
-from binfeed.datasets.video.config import video_config
-from binfeed.openmmlab import import_mmaction_models, library_output_hidden, load_config
+from binfeed.openmmlab.config import import_mmaction_models, library_output_hidden, load_config
+from binfeed.video.config import video_config
 
 HAS_MMACTION = find_spec("mmaction") is not None
 
@@ -125,9 +125,9 @@ def answer(rendered):
 
 def binfeed_answers(config):
     """For a VideoConfig, the answers of each path that covers it: "reference", and perhaps "tuned"."""
-    from binfeed.datasets.video.listing import list_videos
-    from binfeed.recipes.video.reference import ReferenceRenderer
-    from binfeed.recipes.video.tuned import tuned_renderer
+    from binfeed.video.listing import list_videos
+    from binfeed.video.reference import ReferenceRenderer
+    from binfeed.video.tuned import tuned_renderer
 
     listed = list_videos(config)
     assert not listed.dataset.faults

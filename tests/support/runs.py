@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.evaluate.run import ModelFacts, Result, Run, SetFacts
-from binfeed.evaluate.run_writer import drafting_run
+from binfeed.evaluate.run import ModelInfo, Result, Run, SetInfo
+from binfeed.evaluate.run_folder import drafting_run
 
 
 def scores_for(classes, width=10):
@@ -30,13 +30,13 @@ def write_run(
     }
     speeds = throughputs or {}
     usual = {
-        "model": ModelFacts(name="net", sha256=None, untrained=untrained),
+        "model": ModelInfo(name="net", sha256=None, untrained=untrained),
         "backend": "torch",
         "device": "cpu",
         "device_name": "cpu",
         "precision": "float32",
         "versions": {},
-        "batch_set": SetFacts(**usual_facts | (facts or {})),
+        "batch_set": SetInfo(**usual_facts | (facts or {})),
         "command": f"binfeed bench set -o {folder}",
         "created": "2026-01-01T00:00:00+00:00",
         "machine": {"cpu": "one"},

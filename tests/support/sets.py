@@ -6,7 +6,7 @@ import numpy as np
 
 from binfeed.batches.format import Record, Settings
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.errors import BrokenSampleError
+from binfeed.core.errors import BrokenSampleError
 
 
 def settings(**changes):

@@ -1,1 +1,1 @@
-"""Models, their export, and the runtimes that run them."""
+"""The runtimes that run models, a module each."""

@@ -6,20 +6,20 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from binfeed.backends.base import DEFAULT_OPTIONS, Backend, BackendOptions
 from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
-from binfeed.backends.half import cached_fp16
-from binfeed.backends.models import Model, cache_key
-from binfeed.backends.onnx_file import read_onnx_file
-from binfeed.backends.onnx_runtime import OnnxRuntimeBackend, require_provider
-from binfeed.backends.trt.backend import TensorRTBackend
-from binfeed.backends.trt.build import cached_engine
-from binfeed.backends.trt.cuda import open_cuda
-from binfeed.backends.trt.engine_facts import read_engine_facts
-from binfeed.backends.trt.library import import_tensorrt
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.files import cache_folder
-from binfeed.progress import note
+from binfeed.backends.onnxruntime import OnnxRuntimeBackend, require_provider
+from binfeed.backends.session import DEFAULT_OPTIONS, Backend, BackendOptions
+from binfeed.backends.tensorrt.backend import TensorRTBackend
+from binfeed.backends.tensorrt.build import cached_engine
+from binfeed.backends.tensorrt.cuda import open_cuda
+from binfeed.backends.tensorrt.library import import_tensorrt
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.files import cache_folder
+from binfeed.core.progress import note
+from binfeed.models.engine import read_engine_facts
+from binfeed.models.fp16 import cached_fp16
+from binfeed.models.model import Model, cache_key
+from binfeed.models.onnx import read_onnx_file
 
 BackendName = Literal["auto", "tensorrt", "onnxruntime", "torch"]
 
@@ -140,7 +140,7 @@ def _open(
         return TensorRTBackend(engine, read_engine_facts(engine), device, options, stack)
     device.hardware_name()
     if backend == "torch":
-        from binfeed.backends.pytorch import TorchBackend
+        from binfeed.backends.torch import TorchBackend
 
         return stack.enter_context(closing(TorchBackend(model, device, tf32=options.tf32)))
     require_provider(device)
@@ -168,7 +168,7 @@ def _cached_export(model: Model) -> Path:
     path = cache_folder("models") / f"{stem}-{key[:16]}.onnx"
     with suppress(BinfeedError):  # missing or damaged
         return read_onnx_file(path).path
-    from binfeed.backends.export import export_module
+    from binfeed.models.export import export_module
 
     export_module(model, path)
     return path

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.execution import usable_cores
-from binfeed.text import counted
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.text import counted
+from binfeed.execution.resources import usable_cores
 
 _CUDA_DRIVER = "libcuda.so.1"
 _CUDA_SUCCESS, _CUDA_NO_DEVICE = 0, 100

@@ -1,9 +1,15 @@
-"""The unit of work: one batch file, a pure function of its share of the plan."""
+"""Writes one batch file, which is the unit of work and a pure function of its share of the plan.
+
+Left alone, the kernel takes fresh pages for every byte and evicts the dataset to find them. Reusing the same
+pages costs a fraction of that time, above all in a virtual machine.
+"""
 
 import os
+import queue
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.format import PARTIAL, BatchFile, Facts, Record, Settings, Skipped, new_checksum
+from binfeed.batches.format import PARTIAL, BatchFile, Record, SampleExtras, Settings, Skipped, new_checksum
 from binfeed.batches.producer import (
     BatchProducer,
     HeavyProducer,
@@ -20,11 +26,47 @@ from binfeed.batches.producer import (
     StreamProducer,
     Write,
 )
-from binfeed.batches.write_behind import release
-from binfeed.errors import BinfeedError, BrokenSampleError
-from binfeed.execution import stop_if_cancelled
-from binfeed.execution.watch import off_the_clock
-from binfeed.files import writing
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.files import writing
+from binfeed.execution.sample_timeout import timeout_paused
+from binfeed.execution.threads import stop_if_cancelled
+
+FROM_SET_BYTES = 1 << 30
+"""A smaller set stays in memory, where the next command will want it."""
+
+_LAG_BYTES = 128 << 20
+
+
+@contextmanager
+def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], None]]:
+    """Yield a function to call with each finished file. It never waits, however slow the disk is."""
+    if set_bytes < FROM_SET_BYTES or not hasattr(os, "posix_fadvise"):
+        yield lambda _path: None
+        return
+    finished: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
+    ended = threading.Event()
+
+    def serve() -> None:
+        on_their_way: deque[Path] = deque()
+        while (path := finished.get()) and not ended.is_set():
+            release(path)
+            on_their_way.append(path)
+            if (len(on_their_way) - 1) * file_bytes > _LAG_BYTES:
+                release(on_their_way.popleft())
+
+    threading.Thread(target=serve, daemon=True).start()
+    try:
+        yield finished.put
+    finally:
+        ended.set()
+        finished.put(None)
+
+
+def release(path: Path) -> None:
+    """Starts writing the pages that are not on the disk yet, and frees those that are. Not on macOS."""
+    with suppress(OSError, AttributeError), path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
 
 _BUFFER_BYTES = 2 << 20  # still in the core's cache when it is checksummed and written
 _ROWS_IN_THE_MAKING = 2
@@ -58,7 +100,7 @@ def worker_bytes(settings: Settings, producer: Producer) -> int:
     )
 
 
-class Order(NamedTuple):
+class BatchTask(NamedTuple):
     """One file's share of the plan. If `file` has a checksum, the set is under repair, and it must be met."""
 
     position: int
@@ -82,7 +124,7 @@ class BatchFileWriter:
     producer: Producer
     synced: bool = False
 
-    def __call__(self, order: Order) -> BatchFile:
+    def __call__(self, order: BatchTask) -> BatchFile:
         """The file takes its name only when it is whole."""
         file = order.file
         path = self.folder / file.name
@@ -92,7 +134,7 @@ class BatchFileWriter:
         def write(chunk: memoryview) -> None:
             stop_if_cancelled()
             checksum.update(chunk)
-            with off_the_clock(), writing(path):
+            with timeout_paused(), writing(path):
                 stream.write(chunk)
 
         try:
@@ -116,7 +158,7 @@ class BatchFileWriter:
             raise
         return file._replace(checksum=checksum.hexdigest(), facts=facts)
 
-    def _produce(self, order: Order, write: Write) -> tuple[Facts, ...]:
+    def _produce(self, order: BatchTask, write: Write) -> tuple[SampleExtras, ...]:
         settings, records = self.settings, order.records
         stored_rows = settings.stored_rows(order.file)
         producer = self.producer
@@ -156,7 +198,7 @@ def _buffer(settings: Settings) -> NDArray[Any]:
     return buffer
 
 
-def _stream_row(producer: StreamProducer, record: Record, row_bytes: int, write: Write) -> Facts:
+def _stream_row(producer: StreamProducer, record: Record, row_bytes: int, write: Write) -> SampleExtras:
     written = 0
 
     def count(chunk: memoryview) -> None:

@@ -1,7 +1,9 @@
-"""What is already in an output folder, and which of it is ours to delete."""
+"""What is already in an output folder, which of it is binfeed's to replace, and whether there is room."""
 
+import json
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -18,16 +20,52 @@ from binfeed.batches.format import (
     BatchFile,
     Contents,
     DamagedMetadataError,
+    new_checksum,
     parsing,
 )
-from binfeed.batches.listings import own_listings
-from binfeed.batches.manifest import Manifest, check_samples, read_manifest
-from binfeed.batches.plan import StoredPlan, read_plan
-from binfeed.batches.receipts import journals, read_receipts
-from binfeed.errors import BinfeedError
-from binfeed.files import abandoned_drafts, sync_folder, writing
-from binfeed.progress import warn
-from binfeed.text import counted, some_names
+from binfeed.batches.manifest import Manifest, check_samples, file_checksum, read_manifest
+from binfeed.batches.plan import Plan, StoredPlan, read_plan
+from binfeed.batches.resume import journals, read_receipts
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import abandoned_drafts, sync_folder, write_json, write_lines, writing
+from binfeed.core.progress import warn
+from binfeed.core.text import byte_size, counted, some_names
+
+Lines = Mapping[str, Sequence[str]]
+Listings = Callable[[Plan], Lines]
+"""The lines of each file, by its name, in the order of writing."""
+
+
+def no_listings(plan: Plan) -> Lines:
+    return {}
+
+
+def own_listings(folder: Path) -> frozenset[str]:
+    """Those that are still as they were written. One that has been edited belongs to the user."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        recorded = dict(json.loads((folder / LISTINGS).read_bytes()))
+        return frozenset(
+            entry.name
+            for entry in list(os.scandir(folder))
+            if entry.name in recorded
+            and entry.is_file(follow_symlinks=False)
+            and file_checksum(folder / entry.name) == recorded[entry.name]
+        )
+    return frozenset()
+
+
+def write_listings(folder: Path, listings: Lines) -> None:
+    if not listings:
+        return
+    # The checksums prove the files ours, so they come first.
+    write_json(folder / LISTINGS, {name: _checksum(lines) for name, lines in listings.items()})
+    for name, lines in listings.items():
+        write_lines(folder / name, lines)
+
+
+def _checksum(lines: Sequence[str]) -> str:
+    return new_checksum("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")).hexdigest()
+
 
 _Parsed = TypeVar("_Parsed")
 
@@ -65,7 +103,7 @@ def check_location(folder: Path, wanted: Collection[str]) -> None:
         )
 
 
-def look_in(folder: Path, wanted: Collection[str]) -> Existing:
+def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
     """Read the folder's metadata. A newer format, or a .bin or `wanted` file that isn't ours, is refused."""
     damage: list[DamagedMetadataError] = []
 
@@ -166,3 +204,63 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             return list(os.scandir(folder))
         except FileNotFoundError:
             return []
+
+
+# Generous sizes of a line of metadata, beyond the name in it.
+_SAMPLE_LINE_BYTES = 40
+_FILE_LINE_BYTES = 100
+_METADATA_FILES = 8
+_STAT_BLOCK_BYTES = 512
+_LARGEST_BLOCK_BYTES = 4096  # network file systems report their transfer size instead
+
+
+def require_space(folder: Path, plan: Plan, indices: Sequence[int], doomed: Iterable[Path]) -> None:
+    """Refuse unless the files at `indices` fit, once `doomed` is deleted."""
+    _require(folder, os.statvfs(folder), plan, indices, doomed)
+
+
+def require_space_for_shard(folder: Path, plan: Plan, doomed: Sequence[Path] = ()) -> None:
+    """The shards fill one disk, so every file that none of them has written yet must fit."""
+    # Asked first: a file that another shard writes meanwhile must not count both as used and as needed.
+    disk = os.statvfs(folder)
+    begun = sum(map(_freed_bytes, set(partial_files(folder)) - set(doomed)))
+    there = set(os.listdir(folder)) - {path.name for path in doomed}
+    indices = [index for index, file in enumerate(plan.contents.files) if file.name not in there]
+    _require(folder, disk, plan, indices, doomed, begun)
+
+
+def _require(
+    folder: Path,
+    disk: os.statvfs_result,
+    plan: Plan,
+    indices: Sequence[int],
+    doomed: Iterable[Path],
+    begun_bytes: int = 0,
+) -> None:
+    if not disk.f_blocks:  # some network and user-space file systems do not say
+        return
+    block = min(disk.f_frsize, _LARGEST_BLOCK_BYTES)
+    settings, files = plan.contents.settings, plan.contents.files
+    needed = sum(-(-settings.file_bytes(files[index]) // block) * block for index in indices)
+    needed += _metadata_bytes(plan) + _METADATA_FILES * block - begun_bytes
+    free = disk.f_bavail * disk.f_frsize
+    if needed > free and needed > free + (freed := sum(map(_freed_bytes, doomed))):
+        counting = f", counting {byte_size(freed)} that would be replaced" if freed else ""
+        raise BinfeedError(
+            f"Not enough space for {folder}: it needs {byte_size(needed)}, and the disk has "
+            f"{byte_size(free + freed)}{counting}. Free some space, or choose another output folder."
+        )
+
+
+def _metadata_bytes(plan: Plan) -> int:
+    """A sample is listed in two files. A batch file is listed in the plan, the manifest and two journals."""
+    samples = sum(len(record.source) + _SAMPLE_LINE_BYTES for record in plan.records)
+    return 2 * samples + 4 * sum(len(file.name) + _FILE_LINE_BYTES for file in plan.contents.files)
+
+
+def _freed_bytes(path: Path) -> int:
+    with suppress(OSError):
+        status = path.lstat()
+        if status.st_nlink == 1:
+            return status.st_blocks * _STAT_BLOCK_BYTES
+    return 0

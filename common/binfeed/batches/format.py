@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from binfeed.batches.subset import Subset
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
 
 FORMAT = 1
 METADATA = ".binfeed"
@@ -30,7 +30,7 @@ PARTIAL = Path(METADATA, "partial")
 EXCLUDED = "excluded"
 DROPPED = "dropped"
 
-Facts = Mapping[str, Any]
+SampleExtras = Mapping[str, Any]
 """JSON that a producer learnt of one sample, for its line in samples.jsonl."""
 
 Tail = Literal["pad", "short", "drop"]
@@ -66,7 +66,7 @@ class BatchFile(NamedTuple):
     name: str
     rows: int
     checksum: str = ""
-    facts: tuple[Facts, ...] = ()
+    facts: tuple[SampleExtras, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,28 +3,63 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from binfeed.batches.batch_file import BatchFileWriter, FillError, Order, worker_bytes
-from binfeed.batches.changes import name_changes
-from binfeed.batches.existing import Existing, delete, partial_files
+from binfeed.batches.batch_file import BatchFileWriter, BatchTask, FillError, worker_bytes, write_behind
+from binfeed.batches.existing import Existing, Listings, delete, partial_files, write_listings
 from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Record, Skipped
-from binfeed.batches.listings import Listings, write_listings
 from binfeed.batches.manifest import Manifest, write_manifest
 from binfeed.batches.options import WriteOptions, Written
-from binfeed.batches.plan import Plan, Request, StoredPlan
-from binfeed.batches.producer import Producer
+from binfeed.batches.plan import Plan, Request, StoredPlan, name_changes
+from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
-from binfeed.batches.receipts import Journal, gather_receipts
-from binfeed.batches.resume import whole_by_size
-from binfeed.batches.screen import find_broken
-from binfeed.batches.write_behind import write_behind
-from binfeed.errors import BinfeedError
-from binfeed.execution import Runner
-from binfeed.execution.crew import Crew
-from binfeed.files import writing
-from binfeed.progress import progress
-from binfeed.text import counted, reason_table
+from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.files import writing
+from binfeed.core.progress import progress
+from binfeed.core.text import counted, reason_table
+from binfeed.execution.executor import Executor
+from binfeed.execution.threads import Runner, stop_if_cancelled
+
+_UNIT_RECORDS = 16
+
+
+def find_broken(
+    records: Sequence[Record],
+    producer: Producer,
+    executor: Executor,
+    *,
+    run: Runner,
+    worker_bytes: int,
+    noun: str,
+) -> list[Skipped]:
+    """The broken samples, in no particular order."""
+    broken: list[Skipped] = []
+    size = 1 if isinstance(producer, StreamProducer) else _UNIT_RECORDS
+    units = [records[first : first + size] for first in range(0, len(records), size)]
+    with progress("Checking", len(records), f"{noun}s") as advance:
+
+        def collect(faults: list[Skipped | None]) -> None:
+            broken.extend(fault for fault in faults if fault)
+            advance(len(faults))
+
+        executor.map(partial(_faults, producer), units, collect, run=run, worker_bytes=worker_bytes)
+    return broken
+
+
+def _faults(producer: Producer, records: Sequence[Record]) -> list[Skipped | None]:
+    return [_fault(record, producer) for record in records]
+
+
+def _fault(record: Record, producer: Producer) -> Skipped | None:
+    stop_if_cancelled()
+    try:
+        producer.check(record)
+    except BrokenSampleError as error:
+        return Skipped(record.source, error.kind, error.reason)
+    return None
+
 
 _NOTHING = Existing(None, None, None, False, frozenset(), frozenset())
 
@@ -39,7 +74,7 @@ class Job:
     options: WriteOptions
     listings: Listings
     run: Runner
-    crew: Crew
+    executor: Executor
     existing: Existing = _NOTHING
 
     def refusal(self, old: StoredPlan, new: Plan, way_out: str) -> BinfeedError:
@@ -60,7 +95,7 @@ class Job:
         return None
 
     def prepare(self, plan: Plan, indices: Sequence[int]) -> None:
-        self.crew.assemble()
+        self.executor.assemble()
         self.producer.prepare(sum(plan.contents.files[index].rows for index in indices))
 
     def write_files(
@@ -73,7 +108,7 @@ class Job:
     ) -> None:
         """Adds each file to `whole`. The manifest of a set under repair says what the files must be."""
         settings, files = plan.contents.settings, (manifest or plan).contents.files
-        orders = [Order(index, files[index], plan.records_of(index)) for index in indices]
+        orders = [BatchTask(index, files[index], plan.records_of(index)) for index in indices]
         # A node may die with files in its cache, while the others carry on and finish the set.
         synced = bool(self.options.ray or self.options.shard)
         writer = BatchFileWriter(self.folder, settings, self.producer, synced=synced)
@@ -95,7 +130,7 @@ class Job:
                     release(self.folder / file.name)
                     advance(file.rows)
 
-                self.crew.do(writer, orders, collect, run=self.run, worker_bytes=self._worker_bytes)
+                self.executor.map(writer, orders, collect, run=self.run, worker_bytes=self._worker_bytes)
         except FillError as error:
             if not manifest:  # a finished set stays protected
                 with suppress(OSError):
@@ -130,7 +165,7 @@ class Job:
         return find_broken(
             records,
             self.producer,
-            self.crew,
+            self.executor,
             run=self.run,
             worker_bytes=self._worker_bytes,
             noun=self.request.noun,

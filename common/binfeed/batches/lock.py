@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from binfeed.batches.format import LOCK, METADATA
-from binfeed.errors import BinfeedError
-from binfeed.files import writing
-from binfeed.progress import warn
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import writing
+from binfeed.core.progress import warn
 
 
 @contextmanager

@@ -1,24 +1,73 @@
-"""The two files that make a set finished: samples.jsonl, then manifest.json."""
+"""Writes and reads a finished set's manifest, and checks its files against it."""
 
 import json
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from binfeed.batches.check import file_checksum
 from binfeed.batches.format import (
     MANIFEST,
     METADATA,
     SAMPLES,
+    BatchFile,
     Contents,
-    Facts,
     Record,
+    SampleExtras,
+    Settings,
     load_metadata,
     new_checksum,
     parsing,
 )
-from binfeed.files import sync_folder, write_json, write_lines
+from binfeed.core.errors import BrokenSampleError
+from binfeed.core.files import sync_folder, write_json, write_lines
+from binfeed.execution.threads import stop_if_cancelled
+
+_READ_BYTES = 1 << 20
+
+WRONG_CHECKSUM = "its checksum is not the one that was written"
+REPAIR = "Copy the set again, or delete the bad files and repeat the command that made it."
+
+
+def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
+    try:
+        status = (folder / file.name).lstat()
+    except FileNotFoundError:
+        return BrokenSampleError("missing", "missing")
+    except OSError as error:
+        return _unreadable(error)
+    if not stat.S_ISREG(status.st_mode):  # a link could lead out of the set
+        return BrokenSampleError("damaged", "damaged: a link or a folder, not a plain file")
+    size, expected = status.st_size, settings.file_bytes(file)
+    if size == expected:
+        return None
+    kind = "truncated" if size < expected else "damaged"
+    return BrokenSampleError(kind, f"{kind}: {size:,} bytes, not {expected:,}")
+
+
+def content_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
+    """`size_fault`, and then the checksum."""
+    if fault := size_fault(folder, settings, file):
+        return fault
+    try:
+        checksum = file_checksum(folder / file.name)
+    except OSError as error:
+        return _unreadable(error)
+    return None if checksum == file.checksum else BrokenSampleError("damaged", f"damaged: {WRONG_CHECKSUM}")
+
+
+def file_checksum(path: Path) -> str:
+    checksum = new_checksum()
+    with path.open("rb", buffering=0) as stream:
+        while block := stream.read(_READ_BYTES):
+            stop_if_cancelled()
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
+def _unreadable(error: OSError) -> BrokenSampleError:
+    return BrokenSampleError("unreadable", f"unreadable: {error.strerror}")
 
 
 @dataclass(frozen=True)
@@ -72,7 +121,7 @@ def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None
     return [(record.source, record.label) for record, _ in read_facts(folder, manifest)]
 
 
-def read_facts(folder: Path, manifest: Manifest) -> list[tuple[Record, Facts]]:
+def read_facts(folder: Path, manifest: Manifest) -> list[tuple[Record, SampleExtras]]:
     """Each sample's record, which has no size or time, and the rest of its line."""
     check_samples(folder, manifest)
     with parsing(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:

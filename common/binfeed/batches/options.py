@@ -8,7 +8,7 @@ from binfeed.batches.format import Contents
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.share import Shard
 from binfeed.batches.subset import Subset
-from binfeed.errors import UsageError
+from binfeed.core.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from binfeed.batches.format import Facts, Record
+from binfeed.batches.format import Record, SampleExtras
 
 Write = Callable[[memoryview], None]
 
@@ -32,7 +32,7 @@ class RowProducer(_Producer, Protocol):
 class StreamProducer(_Producer, Protocol):
     """For samples that are too large to hold whole."""
 
-    def stream(self, record: Record, write: Write) -> Facts:
+    def stream(self, record: Record, write: Write) -> SampleExtras:
         """Pass the sample's bytes to `write` in order. A chunk may be reused once that returns."""
 
 
@@ -40,7 +40,7 @@ class StreamProducer(_Producer, Protocol):
 class BatchProducer(_Producer, Protocol):
     """For samples whose bytes lie side by side already."""
 
-    def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[Facts]:
+    def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[SampleExtras]:
         """`StreamProducer.stream` for all of a file's samples at once."""
 
 

@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.check import REPAIR, WRONG_CHECKSUM, size_fault
 from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
-from binfeed.batches.manifest import Manifest, read_manifest, read_samples
-from binfeed.errors import BinfeedError, describe_os_error
-from binfeed.text import counted, reason_table, tensor_type
+from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, read_manifest, read_samples, size_fault
+from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.text import counted, reason_table, tensor_type
 
 
 @dataclass(frozen=True, eq=False)

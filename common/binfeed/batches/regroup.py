@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.batches.check import REPAIR, WRONG_CHECKSUM, content_fault
-from binfeed.batches.format import BatchFile, Contents, Facts, Record, new_checksum
+from binfeed.batches.format import BatchFile, Contents, Record, SampleExtras, new_checksum
+from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, content_fault
 from binfeed.batches.producer import Write
-from binfeed.errors import BinfeedError, describe_os_error
+from binfeed.core.errors import BinfeedError, describe_os_error
 
 _CHUNK_BYTES = 1 << 19  # still in the core's cache when it is checksummed and written
 
@@ -20,7 +20,9 @@ class StoredRows:
     `samples` has each row's record and facts, in order. It is for threads, not processes.
     """
 
-    def __init__(self, folder: Path, contents: Contents, samples: Sequence[tuple[Record, Facts]]) -> None:
+    def __init__(
+        self, folder: Path, contents: Contents, samples: Sequence[tuple[Record, SampleExtras]]
+    ) -> None:
         self._folder, self._settings, self._files = folder, contents.settings, contents.files
         self._rows = {record.source: row for row, (record, _) in enumerate(samples)}
         self._facts = [facts for _, facts in samples]
@@ -33,7 +35,7 @@ class StoredRows:
     def check(self, record: Record) -> None:
         """A stored row is never a broken sample: a damaged file stops the copy instead."""
 
-    def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[Facts]:
+    def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[SampleExtras]:
         first = self._rows[records[0].source]
         row, end = first, first + len(records)
         while row < end:

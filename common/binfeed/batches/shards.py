@@ -1,23 +1,80 @@
 """One of several runs that write a set between them, in any order or all at once."""
 
-from collections.abc import Collection
+import errno
+import fcntl
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
-from binfeed.batches.changes import is_same
-from binfeed.batches.existing import delete, leftovers, look_in, partial_files, whole_set
-from binfeed.batches.format import METADATA, BatchFile
+from binfeed.batches.existing import (
+    delete,
+    leftovers,
+    partial_files,
+    read_existing,
+    require_space_for_shard,
+    whole_set,
+)
+from binfeed.batches.format import METADATA, SHARE_LOCKS, BatchFile
 from binfeed.batches.job import Job
 from binfeed.batches.options import Written
-from binfeed.batches.plan import Plan, write_plan
-from binfeed.batches.receipts import read_share_receipts, write_share_receipts
-from binfeed.batches.resume import whole_by_receipt, whole_by_share_receipt, whole_by_size
+from binfeed.batches.plan import Plan, is_same, write_plan
+from binfeed.batches.resume import (
+    read_share_receipts,
+    whole_by_receipt,
+    whole_by_share_receipt,
+    whole_by_size,
+    write_share_receipts,
+)
 from binfeed.batches.share import Shard, ShareWritten
-from binfeed.batches.share_locks import ShareLocks
-from binfeed.batches.space import require_space_for_shard
-from binfeed.errors import BinfeedError
-from binfeed.files import abandoned_drafts
-from binfeed.progress import note
-from binfeed.text import counted
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import abandoned_drafts, writing
+from binfeed.core.progress import note
+from binfeed.core.text import counted
+
+
+class ShareLocks:
+    """Byte 0 stands for the metadata, and byte 1 + i for batch file i, so shares clash where they overlap."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with writing(folder / SHARE_LOCKS):
+            self._descriptor = os.open(folder / SHARE_LOCKS, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    @contextmanager
+    def metadata(self) -> Iterator[None]:
+        """Wait for this shard's turn to read or change the metadata, and to take or give up a share."""
+        self._lock(fcntl.LOCK_EX, 0, 1)
+        try:
+            yield
+        finally:
+            self._lock(fcntl.LOCK_UN, 0, 1)
+
+    def take(self, share: range) -> bool:
+        return not share or self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1 + share.start, len(share))
+
+    def leave(self) -> bool:
+        """Give up any share. Returns whether no other shard holds one."""
+        is_alone = self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 0)  # a length of 0 has no end
+        self._lock(fcntl.LOCK_UN, 1, 0)
+        return is_alone
+
+    def _lock(self, mode: int, start: int, length: int) -> bool:
+        try:
+            fcntl.lockf(self._descriptor, mode, length, start)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN) and mode & fcntl.LOCK_NB:
+                return False
+            raise BinfeedError(
+                f"{self._folder} cannot be locked ({error.strerror}), and shards need locks. "
+                "Mount its file system with locks (on Lustre, -o flock), or use --ray."
+            ) from error
+        return True
+
 
 _START_AFRESH = "Remove it while no shard runs, or choose another output folder."
 
@@ -27,7 +84,7 @@ def write_share(job: Job, plan: Plan, shard: Shard, locks: ShareLocks, wanted: C
     folder, files = job.folder, plan.contents.files
     share = shard.share(len(files))
     with locks.metadata():
-        job = _agree_on_plan(replace(job, existing=look_in(folder, wanted)), plan, locks)
+        job = _agree_on_plan(replace(job, existing=read_existing(folder, wanted)), plan, locks)
         if up_to_date := job.up_to_date(plan):
             return up_to_date
         if not locks.take(share):
@@ -40,7 +97,7 @@ def write_share(job: Job, plan: Plan, shard: Shard, locks: ShareLocks, wanted: C
         whole = whole_by_size(folder, manifest.contents)
     else:
         mine = replace(plan.contents, files=files[share.start : share.stop])
-        whole = whole_by_receipt(folder, mine, job.crew) if share else {}
+        whole = whole_by_receipt(folder, mine, job.executor) if share else {}
     to_write = [index for index in share if files[index].name not in whole]
     if to_write:
         if kept := len(share) - len(to_write):
@@ -50,7 +107,7 @@ def write_share(job: Job, plan: Plan, shard: Shard, locks: ShareLocks, wanted: C
         job.prepare(plan, to_write)
         job.write_files(plan, to_write, whole, manifest, share)
     with locks.metadata():
-        job = replace(job, existing=look_in(folder, wanted))
+        job = replace(job, existing=read_existing(folder, wanted))
         return _leave(job, plan, shard, locks, [whole[files[index].name] for index in share], len(to_write))
 
 
@@ -70,7 +127,7 @@ def _agree_on_plan(job: Job, plan: Plan, locks: ShareLocks) -> Job:
         note(f"Replacing the set in {folder}, which is out of date.")
     delete(folder, doomed)
     write_plan(folder, plan, job.request)
-    return replace(job, existing=look_in(folder, ()))
+    return replace(job, existing=read_existing(folder, ()))
 
 
 def _leave(
@@ -88,7 +145,7 @@ def _leave(
     if manifest:
         done = whole = whole_by_size(folder, manifest.contents)
     elif len(done := read_share_receipts(folder)) == len(files) and is_last:
-        done = whole = whole_by_share_receipt(folder, plan.contents, job.crew)
+        done = whole = whole_by_share_receipt(folder, plan.contents, job.executor)
     if is_last and len(whole) == len(files):
         delete(folder, [*abandoned_drafts(folder / METADATA), *partial_files(folder)])
         return job.finish(plan, whole, manifest, written)

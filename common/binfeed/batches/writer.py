@@ -5,26 +5,30 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from binfeed.batches.changes import is_same
-from binfeed.batches.existing import check_location, delete, leftovers, look_in, whole_set
+from binfeed.batches.existing import (
+    Listings,
+    check_location,
+    delete,
+    leftovers,
+    no_listings,
+    read_existing,
+    require_space,
+    whole_set,
+)
 from binfeed.batches.format import FAILED, LOCK, METADATA, Record, Settings, Skipped
 from binfeed.batches.job import Job
-from binfeed.batches.listings import Listings, no_listings
 from binfeed.batches.lock import locked
-from binfeed.batches.naming import FileName, index_name
 from binfeed.batches.options import WriteOptions, Written
-from binfeed.batches.plan import Plan, Request, make_plan, write_plan
+from binfeed.batches.plan import FileName, Plan, Request, index_name, is_same, make_plan, write_plan
 from binfeed.batches.producer import Producer
 from binfeed.batches.resume import whole_by_receipt, whole_by_size
-from binfeed.batches.shards import write_share
-from binfeed.batches.share_locks import ShareLocks
-from binfeed.batches.space import require_space
-from binfeed.execution import Runner, run_in_threads
-from binfeed.execution.cluster.needs import NO_NEEDS, Needs
-from binfeed.execution.crew import Crew
-from binfeed.files import writing
-from binfeed.progress import note, warn
-from binfeed.text import counted, some_names
+from binfeed.batches.shards import ShareLocks, write_share
+from binfeed.core.files import writing
+from binfeed.core.progress import note, warn
+from binfeed.core.text import counted, some_names
+from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
+from binfeed.execution.executor import Executor
+from binfeed.execution.threads import Runner, run_in_threads
 
 __all__ = ["Producer", "WriteOptions", "Written", "index_name", "write_set"]
 
@@ -41,7 +45,7 @@ def write_set(
     listings: Listings = no_listings,
     run: Runner = run_in_threads,
     left_out: Sequence[Skipped] = (),
-    needs: Needs = NO_NEEDS,
+    needs: NodeRequirements = NO_REQUIREMENTS,
 ) -> Written:
     """Make `folder` hold the finished set of `records`. A shard that is not the last raises `ShareWritten`.
 
@@ -57,9 +61,9 @@ def write_set(
     needs = replace(needs, paths=[*needs.paths, folder, folder / LOCK], writable=folder / METADATA)
     with (
         locked(folder, shared=options.shard is not None) as require_writable,
-        Crew(options.workers, options.ray, needs, warn=warn) as crew,
+        Executor(options.workers, options.ray, needs, warn=warn) as executor,
     ):
-        job = Job(folder, request, producer, options, listings, run, crew)
+        job = Job(folder, request, producer, options, listings, run, executor)
         if options.shard:
             require_writable()
             with closing(ShareLocks(folder)) as locks:
@@ -67,11 +71,11 @@ def write_set(
 
         def begin() -> None:
             require_writable()
-            if options.ray and not crew.is_assembled:
+            if options.ray and not executor.is_assembled:
                 with writing(folder):
                     (folder / LOCK).touch()  # by its time, a node tells this folder from a copy
 
-        job = replace(job, existing=look_in(folder, wanted))
+        job = replace(job, existing=read_existing(folder, wanted))
         return _carry_out(job, _settle_plan(job, unscreened, begin), begin)
 
 
@@ -110,7 +114,7 @@ def _carry_out(job: Job, plan: Plan, begin: Callable[[], None]) -> Written:
     manifest = existing.manifest if kept else None
     whole = whole_by_size(folder, manifest.contents) if manifest else {}
     if kept and not manifest:
-        whole = whole_by_receipt(folder, plan.contents, job.crew)
+        whole = whole_by_receipt(folder, plan.contents, job.executor)
     to_write = [index for index, file in enumerate(files) if file.name not in whole]
     if kept:
         names = (*existing.listing_names, *(existing.batch_names - whole.keys()))

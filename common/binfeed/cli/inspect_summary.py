@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
 from binfeed.tasks.inspect_batches import Inspection, class_title
-from binfeed.text import byte_size, counted, printable, reason_table, tensor_type
 
 _CLASSES_SHOWN = 20
 _EXTREMES_SHOWN = 3

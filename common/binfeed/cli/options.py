@@ -9,8 +9,8 @@ import click
 
 from binfeed.batches.subset import Subset
 from binfeed.cli.scale_options import ray_option, shard_option
-from binfeed.datasets.listing import Labelling
-from binfeed.errors import UsageError
+from binfeed.core.errors import UsageError
+from binfeed.labels.listing import Labelling
 
 Script = Callable[..., None]
 Decorator = Callable[[Script], Script]

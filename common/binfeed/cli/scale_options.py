@@ -10,7 +10,7 @@ import click
 from binfeed.batches.share import Shard, ShareWritten
 from binfeed.cli.command import say
 from binfeed.cli.summary import share_summary
-from binfeed.extras import require_extra
+from binfeed.core.extras import require_extra
 
 MAX_SHARDS = 100_000
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from binfeed.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
+from binfeed.core.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
 
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from binfeed.text import counted, printable, reason_table
+from binfeed.core.text import counted, printable, reason_table
 
 if TYPE_CHECKING:
     from binfeed.tasks.verify.checking import Finding

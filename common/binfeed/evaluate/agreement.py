@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.evaluate.scoring import predictions
-from binfeed.text import counted, some_names
+from binfeed.core.text import counted, some_names
+from binfeed.evaluate.metrics.classification import predictions
 
 _ROUNDING = 0.01  # of the range of a sample's scores: float16 stays within it
 

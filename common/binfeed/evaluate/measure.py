@@ -8,18 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.base import Backend, PipelinedBackend
-from binfeed.backends.models import Model
+from binfeed.backends.session import Backend, PipelinedBackend
 from binfeed.batches.reader import BatchSet
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note, warn
+from binfeed.core.text import counted, some_names, tensor_type
+from binfeed.evaluate.accuracy_pass import save_scores
 from binfeed.evaluate.agreement import disagreements
-from binfeed.evaluate.causes import label_causes, shift_causes
-from binfeed.evaluate.diagnosis import diagnose
-from binfeed.evaluate.full_pass import save_scores
-from binfeed.evaluate.gpu_report import gpu_bounds
-from binfeed.evaluate.run import Result
-from binfeed.evaluate.run_writer import RunDraft
-from binfeed.evaluate.scoring import (
+from binfeed.evaluate.metrics.classification import (
     accuracy,
     class_doubt,
     label_offset,
@@ -29,6 +25,9 @@ from binfeed.evaluate.scoring import (
     score_vectors,
     wilson_interval,
 )
+from binfeed.evaluate.metrics.label_diagnosis import diagnose, label_causes, shift_causes
+from binfeed.evaluate.run import Result
+from binfeed.evaluate.run_folder import RunDraft
 from binfeed.evaluate.timing import UNSTABLE_SHARE, measure_speed, timing_inputs
 from binfeed.evaluate.views import (
     Averaging,
@@ -39,9 +38,9 @@ from binfeed.evaluate.views import (
     is_video_set,
     view_scores,
 )
-from binfeed.progress import note, warn
-from binfeed.recipes.config_recipe import ConfigRecipe
-from binfeed.text import counted, some_names, tensor_type
+from binfeed.models.model import Model
+from binfeed.recipes.recipe import ConfigRecipe
+from binfeed.reports.run import gpu_bounds
 
 _FRAME_SET_AXES = 4  # frames, channels, height, width
 

@@ -1,18 +1,25 @@
-"""What a run records. It knows nothing of backends, and docs/runs.md describes it as report.json."""
+"""What a run records, as report.json holds it."""
 
+import os
+import platform
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from binfeed.backends.devices import Device
+from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.core.text import byte_size
+
 
 @dataclass(frozen=True, kw_only=True)
-class ModelFacts:
+class ModelInfo:
     name: str
     sha256: str | None
     untrained: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class SetFacts:
+class SetInfo:
     """`subset` says in words how --limit or --per-class chose the samples."""
 
     path: str
@@ -82,13 +89,13 @@ class Result:
 class Run:
     """`label_offset` is the output column of label 0, and `mismatches` are those let through."""
 
-    model: ModelFacts
+    model: ModelInfo
     backend: str
     device: str
     device_name: str
     precision: str
     versions: dict[str, str]
-    batch_set: SetFacts
+    batch_set: SetInfo
     command: str
     created: str
     results: list[Result]
@@ -98,3 +105,24 @@ class Run:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     machine: dict[str, str] = field(default_factory=dict)
+
+
+def set_facts(batch_set: BatchSet) -> SetInfo:
+    subset = finished_manifest(batch_set.path).contents.settings.subset
+    return SetInfo(
+        path=str(batch_set.path),
+        identity=batch_set.identity,
+        samples=batch_set.sample_count,
+        skipped=len(batch_set.skipped),
+        demo=batch_set.demo,
+        recipe=dict(batch_set.recipe),
+        subset=None if subset is None else str(subset),
+    )
+
+
+def machine_facts() -> dict[str, str]:
+    """No host or user name: a report is for handing over."""
+    facts = {"system": platform.platform(), "cpu": Device().hardware_name()}
+    with suppress(OSError, ValueError):
+        facts["memory"] = byte_size(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    return facts

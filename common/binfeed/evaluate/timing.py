@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.base import Backend, PipelinedBackend, Trace
-from binfeed.collector import collector_paused
+from binfeed.backends.session import Backend, PipelinedBackend, Trace
 from binfeed.evaluate.run import GpuTimes, Latency, Spread
 from binfeed.evaluate.views import Feed
+from binfeed.execution.resources import gc_paused
 
 UNSTABLE_SHARE = 0.10
 
@@ -38,7 +38,7 @@ def measure_speed(backend: Backend, inputs: Sequence[NDArray[Any]], budget_s: fl
     if not isinstance(backend, PipelinedBackend):
         latency = summarise(time_calls(backend.run, inputs, budget_s))
         return Speed(batch_size * 1000 / latency.mean, latency)
-    with collector_paused():  # a collection would be charged to the model
+    with gc_paused():  # a collection would be charged to the model
         _trace_for(backend, inputs, budget_s * _WARM_UP_SHARE, least_batches=1)
         enqueue, h2d, compute, d2h, interval = _trace_for(backend, inputs, budget_s, calls_needed(50))
     gpu = GpuTimes(
@@ -69,7 +69,7 @@ def time_calls(
     call: Callable[[NDArray[Any]], object], inputs: Sequence[NDArray[Any]], budget_s: float
 ) -> Sequence[float]:
     """Seconds for each call: after a warm-up, for `budget_s` and until there are enough for a median."""
-    with collector_paused():
+    with gc_paused():
         _call_for(call, inputs, budget_s * _WARM_UP_SHARE, least_calls=1)
         return _call_for(call, inputs, budget_s, least_calls=calls_needed(50))
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import Batch, BatchSet
-from binfeed.errors import BinfeedError
-from binfeed.evaluate.scoring import score_vectors
-from binfeed.recipes.config_recipe import VIDEO
-from binfeed.text import counted, tensor_type
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import counted, tensor_type
+from binfeed.evaluate.metrics.classification import score_vectors
+from binfeed.recipes.recipe import VIDEO
 
 _SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
 

@@ -1,19 +1,83 @@
 """Runs units of work in processes, so that a sample that hangs or crashes costs only itself."""
 
+import ctypes
+import faulthandler
 import multiprocessing
+import os
+import pickle
+import resource
 import signal
 import sys
+import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from binfeed.errors import BinfeedError, BrokenSampleError
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.execution.sample_timeout import DEFAULT_TIME_LIMIT_S, Watch, begin_watch
 from binfeed.execution.threads import Result, Unit
-from binfeed.execution.watch import DEFAULT_TIME_LIMIT_S
-from binfeed.execution.worker import DONE, FAILED, ON, serve
+
+ON, DONE, FAILED = "on", "done", "failed"
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(
+    pipe: Connection, work: Callable[[Any], Any], time_limit_s: float, fatal: Mapping[str, BrokenSampleError]
+) -> None:
+    """Answer each unit from `pipe` with (DONE, result) or (FAILED, error), after any (ON, source)."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends us
+    _die_with_parent()
+    _keep_quiet()
+    begin_watch(Watch(time_limit_s, lambda source: pipe.send((ON, source)), fatal))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            unit = pipe.recv()
+            try:
+                pipe.send((DONE, work(unit)))
+            except Exception as error:
+                pipe.send((FAILED, portable(error)))
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def follow() -> None:
+        parent.join()
+        os._exit(1)
+
+    if sys.platform != "linux" or ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0):
+        threading.Thread(target=follow, daemon=True).start()
+    if os.getppid() != parent.pid:
+        os._exit(1)
+
+
+def _keep_quiet() -> None:
+    """Decoders print from C, without the file's name. What Python prints still reaches standard error."""
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is reported, and its dump would be gigabytes
+    with suppress(OSError):
+        sys.stdout = sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+
+
+def portable(error: Exception) -> Exception:
+    """Pickling loses the traceback, and some errors cannot be rebuilt at all."""
+    story = "".join(traceback.format_exception(error))
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(repr(error))
+    copy.add_note(f"In a worker process:\n{story}")
+    return copy
+
 
 # A fork inherits torch and OpenMMLab, which take seconds to import. Elsewhere, forking is not safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -41,30 +105,30 @@ class Processes:
         if workers < 1:
             raise ValueError(f"workers must be at least 1, not {workers}")
         waiting = deque(units)
-        crew: list[_Worker] = []
+        executor: list[_Worker] = []
 
         def hire(unit: Unit) -> None:
-            crew.append(_Worker(work, self._time_limit_s, self._fatal))
-            crew[-1].start()
-            crew[-1].give(unit)
+            executor.append(_Worker(work, self._time_limit_s, self._fatal))
+            executor[-1].start()
+            executor[-1].give(unit)
 
         try:
-            while waiting and len(crew) < workers:
+            while waiting and len(executor) < workers:
                 hire(waiting.popleft())
-            while busy := [worker for worker in crew if worker.is_busy]:
+            while busy := [worker for worker in executor if worker.is_busy]:
                 for worker in _wait_for_news(busy):
                     if not worker.hear(collect):
                         worker.end(_WIND_DOWN_S)
-                        crew.remove(worker)
+                        executor.remove(worker)
                         self._blame(worker)
                         hire(worker.unit)
                     elif waiting and not worker.is_busy:
                         worker.give(waiting.popleft())
         finally:
-            for worker in crew:
+            for worker in executor:
                 worker.kill()
             deadline = time.monotonic() + _WIND_DOWN_S
-            for worker in crew:
+            for worker in executor:
                 worker.end(max(0.0, deadline - time.monotonic()))
 
     def _blame(self, worker: "_Worker") -> None:

@@ -1,1 +1,1 @@
-"""One sample in, one tensor out."""
+"""Recipes as data, and the catalogue of named ones."""

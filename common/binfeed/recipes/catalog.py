@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.extras import require_extra
-from binfeed.recipes.image import ImageRecipe
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.extras import require_extra
+from binfeed.recipes.recipe import ImageRecipe
 
 TIMM_PREFIX = "timm:"
 

@@ -8,13 +8,10 @@ from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 
-from binfeed.backends.base import BackendInfo
 from binfeed.backends.choose import open_backend
-from binfeed.backends.models import Model
-from binfeed.backends.onnx_file import read_onnx_file
+from binfeed.backends.session import BackendInfo
 from binfeed.batches.reader import BatchSet
-from binfeed.evaluate.facts import machine_facts, set_facts
-from binfeed.evaluate.fit import (
+from binfeed.evaluate.compatibility import (
     check_fit,
     choose_batch_sizes,
     require_memory,
@@ -22,9 +19,11 @@ from binfeed.evaluate.fit import (
     require_tensor,
 )
 from binfeed.evaluate.measure import Bench, Remarks, plan_scoring, skipped_note
-from binfeed.evaluate.run import ModelFacts, Run
-from binfeed.evaluate.run_writer import drafting_run
+from binfeed.evaluate.run import ModelInfo, Run, machine_facts, set_facts
+from binfeed.evaluate.run_folder import drafting_run
 from binfeed.evaluate.views import Feed, SingleViews, feed_for, is_video_set
+from binfeed.models.model import Model
+from binfeed.models.onnx import read_onnx_file
 from binfeed.tasks.bench_inputs import (
     FOLDER_BATCH_SIZE,
     BenchOptions,
@@ -97,7 +96,7 @@ def bench(source: Path, options: BenchOptions, remarks: Remarks | None = None) -
         )
         info = backend.info
         run = Run(
-            model=ModelFacts(name=model.name, sha256=model.sha256, untrained=model.untrained),
+            model=ModelInfo(name=model.name, sha256=model.sha256, untrained=model.untrained),
             backend=info.name,
             device=info.device,
             device_name=info.device_name,

@@ -5,19 +5,18 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from binfeed.backends.base import DEFAULT_OPTIONS, BackendOptions
 from binfeed.backends.choose import BackendName
-from binfeed.backends.models import Model, WeightsUnavailableError, find_model
+from binfeed.backends.session import DEFAULT_OPTIONS, BackendOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.batches.subset import Subset
 from binfeed.batches.writer import WriteOptions
-from binfeed.datasets.listing import BY_FOLDERS, Labelling
-from binfeed.errors import BinfeedError, UsageError
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import note
 from binfeed.evaluate.measure import Remarks
-from binfeed.progress import note
+from binfeed.labels.listing import BY_FOLDERS, Labelling
+from binfeed.models.model import Model, WeightsUnavailableError, find_model
 from binfeed.recipes.catalog import TIMM_PREFIX
-from binfeed.recipes.config_recipe import ConfigRecipe
-from binfeed.recipes.image import ImageRecipe
+from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
 FOLDER_BATCH_SIZE = 16

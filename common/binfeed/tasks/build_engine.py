@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from binfeed.backends.base import BackendOptions
 from binfeed.backends.devices import parse_device
-from binfeed.backends.models import is_engine, names_a_file
-from binfeed.backends.onnx_file import read_onnx_file
-from binfeed.backends.trt import build
-from binfeed.backends.trt.build_plan import BuildPlan, plan_build
-from binfeed.backends.trt.engine_facts import EngineFacts
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.text import shell_word
+from binfeed.backends.session import BackendOptions
+from binfeed.backends.tensorrt import build
+from binfeed.backends.tensorrt.build_plan import BuildPlan, plan_build
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.text import shell_word
+from binfeed.models.engine import EngineMetadata
+from binfeed.models.model import is_engine, names_a_file
+from binfeed.models.onnx import read_onnx_file
 
 
 @dataclass(frozen=True)
 class Built:
-    facts: EngineFacts
+    facts: EngineMetadata
     plan: BuildPlan
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from platform import python_version
 
 from binfeed.batches.reader import is_batch_set
-from binfeed.errors import BinfeedError
-from binfeed.evaluate.comparison import context
-from binfeed.evaluate.comparison.changed_csv import write_changed_csv
-from binfeed.evaluate.comparison.figure import save_comparison_figure
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import write_lines
+from binfeed.evaluate.comparison import run_differences as context
+from binfeed.evaluate.comparison.align import pair_runs
 from binfeed.evaluate.comparison.folder import (
     CHANGED,
     SHEET,
@@ -21,12 +21,11 @@ from binfeed.evaluate.comparison.folder import (
     write_record,
 )
 from binfeed.evaluate.comparison.judge import Judge
-from binfeed.evaluate.comparison.markdown import comparison_markdown
-from binfeed.evaluate.comparison.pairing import pair_runs
 from binfeed.evaluate.comparison.result import Comparison, Side
-from binfeed.evaluate.run_reader import FIGURE, MARKDOWN, load_report
-from binfeed.files import write_lines
-from binfeed.tasks.compare_sheet import FoundSets
+from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, load_report
+from binfeed.reports.changed import FoundSets, write_changed_csv
+from binfeed.reports.comparison import comparison_markdown
+from binfeed.reports.comparison_figure import save_comparison_figure
 
 
 def compare(reference: Path, run: Path, *, max_drop: float = 1.0, out: Path | None = None) -> Comparison:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from binfeed.backends.models import Model, find_model, names_a_file
-from binfeed.backends.onnx_file import MODEL_KEY, read_onnx_file
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.openmmlab import is_config
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.models.model import Model, find_model, names_a_file
+from binfeed.models.onnx import MODEL_KEY, read_onnx_file
+from binfeed.openmmlab.config import is_config
 
 if TYPE_CHECKING:
-    from binfeed.backends.export import ExportCheck
+    from binfeed.models.export import ExportCheck
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def export_model(
         )
     _refuse_foreign_file(out)
     model = find_model(name, checkpoint=checkpoint, untrained=untrained, cfg_options=cfg_options)
-    from binfeed.backends.export import export_module  # imports torch, so after the quick refusals
+    from binfeed.models.export import export_module  # imports torch, so after the quick refusals
 
     check = export_module(model.for_input(input_dtype), out)
     return Exported(model, check, out.stat().st_size)

@@ -8,21 +8,21 @@ from typing import Literal
 from binfeed.batches.format import Settings, Tail
 from binfeed.batches.producer import RowProducer
 from binfeed.batches.writer import WriteOptions, Written, write_set
-from binfeed.datasets.cifar.archive import is_cifar
-from binfeed.datasets.cifar.choice import NO_CHOICE, CifarChoice
-from binfeed.datasets.cifar.reader import Cifar, read_cifar
-from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
-from binfeed.datasets.tree import IMAGE_SUFFIXES
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.execution.cluster.needs import Needs
-from binfeed.progress import note
-from binfeed.recipes.cifar import CifarProducer
-from binfeed.recipes.decode import decoder_versions
-from binfeed.recipes.image import ImageRecipe
-from binfeed.recipes.image_producer import ImageProducer
-from binfeed.recipes.opencv_producer import OpenCvProducer, opencv_versions
-from binfeed.tasks.admission import admit, needs_of
-from binfeed.tasks.ck.layout import ck_recipe, write_ck_set
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import note
+from binfeed.execution.cluster.node_requirements import NodeRequirements
+from binfeed.images.cifar.archive import is_cifar
+from binfeed.images.cifar.choice import NO_CHOICE, CifarChoice
+from binfeed.images.cifar.producer import CifarProducer
+from binfeed.images.cifar.reader import Cifar, read_cifar
+from binfeed.images.decode import decoder_versions
+from binfeed.images.opencv import OpenCvProducer, opencv_versions
+from binfeed.images.producer import ImageProducer
+from binfeed.labels.listing import BY_FOLDERS, Labelling, list_images
+from binfeed.labels.tree import IMAGE_SUFFIXES
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.sources.selection import requirements_of, select_samples
+from binfeed.vendors.ck.layout import ck_recipe, write_ck_set
 
 _DEFAULT_OPTIONS = WriteOptions()
 
@@ -60,15 +60,15 @@ def preprocess_images(
         data = _read_cifar(source, cifar, labelling)
         dataset, noun = data.dataset(), data.noun
         producer = CifarProducer(data.images(), recipe, from_files)
-        needs = Needs(versions=versions)  # the pixels travel with the producer
+        needs = NodeRequirements(versions=versions)  # the pixels travel with the producer
     elif flags := cifar.flags():
         if not source.exists():
             raise BinfeedError(f"{source} does not exist. Give CIFAR's folder, or its .tar.gz.")
         raise UsageError(f"{source} is not CIFAR, so {flags[0]} would have no effect. Leave it out.")
     else:
         dataset, noun, producer = list_images(source, labelling, collect_faults=True), "image", from_files
-        needs = needs_of(dataset, versions)
-    records, options = admit(
+        needs = requirements_of(dataset, versions)
+    records, options = select_samples(
         dataset, options, label_file=labelling.labels, exclude_file=exclude_file, suffixes=IMAGE_SUFFIXES
     )
     settings = Settings(

@@ -7,19 +7,19 @@ from typing import Literal
 
 from binfeed.batches.format import Settings, Tail
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.datasets.mmpretrain import list_mmpretrain
-from binfeed.datasets.tree import IMAGE_SUFFIXES
-from binfeed.datasets.video.config import is_video_config
-from binfeed.errors import UsageError
-from binfeed.openmmlab import load_config
-from binfeed.recipes.mmpretrain import (
+from binfeed.core.errors import UsageError
+from binfeed.labels.tree import IMAGE_SUFFIXES
+from binfeed.openmmlab.config import load_config
+from binfeed.openmmlab.dataset import list_mmpretrain
+from binfeed.openmmlab.pipeline import (
     MmpretrainPipeline,
     MmpretrainProducer,
     mmpretrain_versions,
     validation_phase,
 )
-from binfeed.tasks.admission import admit, needs_of
+from binfeed.sources.selection import requirements_of, select_samples
 from binfeed.tasks.preprocess_images import Preprocessed
+from binfeed.video.config import is_video_config
 
 
 def preprocess_mmpretrain(
@@ -55,7 +55,7 @@ def preprocess_mmpretrain(
     label_file = (
         Path(listed.get("data_root") or "", listed.ann_file) if listed.get("ann_file") else Path(name)
     )
-    records, options = admit(
+    records, options = select_samples(
         dataset, options, label_file=label_file, exclude_file=exclude_file, suffixes=IMAGE_SUFFIXES
     )
     settings = Settings(
@@ -69,5 +69,5 @@ def preprocess_mmpretrain(
         versions=pipeline.versions,
     )
     producer = MmpretrainProducer(dataset.root, pipeline)
-    needs = needs_of(dataset, mmpretrain_versions)
+    needs = requirements_of(dataset, mmpretrain_versions)
     return Preprocessed(write_set(out, settings, records, producer, options, needs=needs), dataset.ignored)

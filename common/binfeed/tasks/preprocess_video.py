@@ -6,22 +6,20 @@ from pathlib import Path
 
 from binfeed.batches.existing import check_location
 from binfeed.batches.format import Record, Settings, Tail
-from binfeed.batches.naming import Naming, file_namer
-from binfeed.batches.plan import Request, make_plan
+from binfeed.batches.plan import Naming, Request, file_namer, make_plan
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.datasets.tree import DEMO_MARKER
-from binfeed.datasets.video.config import VideoConfig, is_video_config, video_config
-from binfeed.datasets.video.entries import VIDEO_SUFFIXES
-from binfeed.datasets.video.listing import list_videos
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
+from binfeed.core.extras import require_extra
+from binfeed.core.progress import note, warn
+from binfeed.core.text import printable, some_names
 from binfeed.execution.processes import Processes
-from binfeed.extras import require_extra
-from binfeed.openmmlab import load_config
-from binfeed.progress import note, warn
-from binfeed.recipes.video.recipe import video_recipe
-from binfeed.tasks.admission import admit, needs_of
+from binfeed.labels.tree import DEMO_MARKER
+from binfeed.openmmlab.config import load_config
+from binfeed.sources.selection import requirements_of, select_samples
 from binfeed.tasks.preprocess_images import Preprocessed
-from binfeed.text import printable, some_names
+from binfeed.video.config import VideoConfig, is_video_config, video_config, video_recipe
+from binfeed.video.entries import VIDEO_SUFFIXES
+from binfeed.video.listing import list_videos
 
 _DEFAULT_OPTIONS = WriteOptions()
 _NOUN = "video"
@@ -50,14 +48,13 @@ def preprocess_video(
     options: WriteOptions = _DEFAULT_OPTIONS,
 ) -> PreprocessedVideo:
     require_extra("openmmlab", "Preprocessing video")
-    from binfeed.recipes.video.probe import with_sample_type
-    from binfeed.recipes.video.producer import Pipeline, VideoProducer, video_versions
+    from binfeed.video.producer import Pipeline, VideoProducer, video_versions, with_sample_type
 
     config = _load(config_name, cfg_options, ann_file, data_root)
     listed = list_videos(config)
     dataset = listed.dataset
     label_file = Path(config.parts[0]["ann_file"])
-    records, options = admit(
+    records, options = select_samples(
         dataset, options, label_file=label_file, exclude_file=exclude_file, suffixes=VIDEO_SUFFIXES
     )
     settings = Settings(
@@ -86,7 +83,7 @@ def preprocess_video(
         layout=_layout(settings.recipe["format"], shape),
         recipe={**settings.recipe, "views": shape[0]},
     )
-    needs = needs_of(dataset, video_versions)
+    needs = requirements_of(dataset, video_versions)
     written = write_set(
         out, settings, records, producer, options, noun=_NOUN, file_name=file_name, run=run, needs=needs
     )

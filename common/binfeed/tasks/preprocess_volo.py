@@ -5,7 +5,7 @@ from typing import Any
 
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.preprocess_images import Preprocessed, preprocess_images
-from binfeed.tasks.volo_labels import default_label_file, require_replaceable, write_label_file
+from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
 
 def preprocess_volo(

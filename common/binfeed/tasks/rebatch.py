@@ -9,17 +9,16 @@ from pathlib import Path
 from binfeed.batches.format import DROPPED, DamagedMetadataError, Record, Settings, Skipped, Tail
 from binfeed.batches.lock import kept_from_writers
 from binfeed.batches.manifest import Manifest, read_facts
-from binfeed.batches.naming import Naming, file_namer, index_name
-from binfeed.batches.plan import fingerprint_of, read_plan, read_sources
+from binfeed.batches.plan import Naming, file_namer, fingerprint_of, index_name, read_plan, read_sources
 from binfeed.batches.reader import BatchSet, finished_manifest, open_batches
 from binfeed.batches.regroup import StoredRows
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.progress import warn
-from binfeed.recipes.config_recipe import VIDEO
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import warn
+from binfeed.core.text import counted, some_names
+from binfeed.recipes.recipe import VIDEO
 from binfeed.tasks.preprocess_images import Preprocessed
-from binfeed.tasks.volo_labels import default_label_file, require_replaceable, write_label_file
-from binfeed.text import counted, some_names
+from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
 
 def rebatch(

@@ -13,25 +13,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.existing import own_listings
 from binfeed.batches.format import Contents
-from binfeed.batches.listings import own_listings
 from binfeed.batches.reader import BatchSet, finished_manifest
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.evaluate.causes import label_causes, shift_causes, string_order_causes
-from binfeed.evaluate.diagnosis import diagnose
-from binfeed.evaluate.facts import machine_facts, set_facts
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.evaluate.measure import Remarks, plan_offset, skipped_note, with_accuracy
-from binfeed.evaluate.outside.formats import RAW, SUFFIXES, suffix_of
-from binfeed.evaluate.outside.gather import gather_scores
-from binfeed.evaluate.outside.layout import Known
-from binfeed.evaluate.outside.matching import AIS_BENCH, Matched, match_outputs, tool_of
-from binfeed.evaluate.outside.parts import by_batch, by_sample, whole_set
-from binfeed.evaluate.outside.timings import with_ais_bench_timings
-from binfeed.evaluate.run import ModelFacts, Result, Run
-from binfeed.evaluate.run_writer import drafting_run
-from binfeed.evaluate.scoring import predictions
+from binfeed.evaluate.metrics.classification import predictions
+from binfeed.evaluate.metrics.label_diagnosis import diagnose, label_causes, shift_causes, string_order_causes
+from binfeed.evaluate.run import ModelInfo, Result, Run, machine_facts, set_facts
+from binfeed.evaluate.run_folder import drafting_run
 from binfeed.evaluate.views import is_video_set
 from binfeed.tasks.bench_inputs import require_outside
+from binfeed.vendors.formats import RAW, SUFFIXES, suffix_of
+from binfeed.vendors.gather import gather_scores
+from binfeed.vendors.layout import OutputHints
+from binfeed.vendors.matching import AIS_BENCH, Matched, match_outputs, tool_of
+from binfeed.vendors.parts import by_batch, by_sample, whole_set
+from binfeed.vendors.timings import with_ais_bench_timings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +131,7 @@ def _require_whole_set_file(path: Path, batch_set: BatchSet, inputs: set[Path]) 
         raise BinfeedError(f"{path} {cause}. Give the folder of outputs, or one .npy file with all of them.")
 
 
-def _known(matched: Matched, batch_set: BatchSet, options: ScoreOptions) -> Known:
+def _known(matched: Matched, batch_set: BatchSet, options: ScoreOptions) -> OutputHints:
     suffixes = {suffix_of(file.name) for _, file in matched.files}
     if options.dtype and suffixes - {RAW}:
         raise UsageError(
@@ -141,7 +139,7 @@ def _known(matched: Matched, batch_set: BatchSet, options: ScoreOptions) -> Know
         )
     if options.output_name and matched.tool not in ("msame", AIS_BENCH, "trtexec"):
         raise UsageError("--output-name picks among several outputs, and these files hold one. Leave it out.")
-    return Known(
+    return OutputHints(
         raw=RAW in suffixes,
         dtype=options.dtype,
         classes=options.classes,
@@ -164,9 +162,9 @@ def _diagnosis(
     return diagnose(predictions(scores), columns, width, causes)
 
 
-def _model_facts(model: str | None) -> ModelFacts:
+def _model_facts(model: str | None) -> ModelInfo:
     sha256 = None
     if model and os.path.isfile(model):
         with open(model, "rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return ModelFacts(name=model or "unnamed model", sha256=sha256, untrained=False)
+    return ModelInfo(name=model or "unnamed model", sha256=sha256, untrained=False)

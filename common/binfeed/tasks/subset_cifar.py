@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import new_checksum
-from binfeed.datasets.cifar.choice import NO_CHOICE, CifarChoice
-from binfeed.datasets.cifar.reader import Cifar, read_cifar
-from binfeed.datasets.cifar.subset_file import Stamp, read_stamp, subset_bytes, subset_name
-from binfeed.errors import BinfeedError
-from binfeed.files import replacing, sync_folder, writing
-from binfeed.text import counted, printable, reason_table, some_names
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import replacing, sync_folder, writing
+from binfeed.core.text import counted, printable, reason_table, some_names
+from binfeed.images.cifar.choice import NO_CHOICE, CifarChoice
+from binfeed.images.cifar.contents import Stamp, read_stamp, subset_bytes, subset_name
+from binfeed.images.cifar.reader import Cifar, read_cifar
 
 _SUBSET_NAME = re.compile(r"data_batch_[0-9]+\.pkl")
 

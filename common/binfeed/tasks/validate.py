@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from binfeed.backends.base import BackendOptions
 from binfeed.backends.devices import DeviceUnavailableError
-from binfeed.backends.models import Model, find_model
+from binfeed.backends.session import BackendOptions
 from binfeed.batches.reader import BatchSet, is_batch_set
 from binfeed.batches.writer import WriteOptions
-from binfeed.datasets.cifar.archive import is_cifar
-from binfeed.datasets.cifar.choice import CifarChoice
-from binfeed.datasets.listing import BY_FOLDERS
-from binfeed.errors import BinfeedError, UsageError
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import note, without_repeats
 from binfeed.evaluate.comparison.folder import replaceable_files
 from binfeed.evaluate.comparison.result import Comparison
-from binfeed.evaluate.fit import check_fit, require_paired_pixels
+from binfeed.evaluate.compatibility import check_fit, require_paired_pixels
 from binfeed.evaluate.measure import Remarks
-from binfeed.evaluate.run_writer import drafting_run
+from binfeed.evaluate.run_folder import drafting_run
 from binfeed.evaluate.views import is_video_set
-from binfeed.progress import note, without_repeats
+from binfeed.images.cifar.archive import is_cifar
+from binfeed.images.cifar.choice import CifarChoice
+from binfeed.labels.listing import BY_FOLDERS
+from binfeed.models.model import Model, find_model
 from binfeed.tasks.bench import Benched, bench
 from binfeed.tasks.bench_inputs import BenchOptions, open_set, require_outside, require_own_labels
 from binfeed.tasks.compare import compare
@@ -114,7 +114,7 @@ def _require_fit(
         require_paired_pixels(source, made, model)
         require_usable_file(model, deployed, source, made)
     if reference.checkpoint:
-        from binfeed.backends.modules import build_module
+        from binfeed.models.torch_module import build_module
 
         build_module(reference)  # fails where the weights are another model's
 

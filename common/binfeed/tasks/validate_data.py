@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from binfeed.backends.models import Model
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.writer import WriteOptions
-from binfeed.datasets.cifar.choice import CifarChoice
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.progress import note
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import note
+from binfeed.core.text import counted
+from binfeed.images.cifar.choice import CifarChoice
+from binfeed.models.model import Model
 from binfeed.tasks.bench_inputs import FOLDER_BATCH_SIZE, BenchOptions
 from binfeed.tasks.preprocess_images import preprocess_images
 from binfeed.tasks.preprocess_mmpretrain import preprocess_mmpretrain
@@ -17,7 +18,6 @@ from binfeed.tasks.preprocess_video import preprocess_video
 from binfeed.tasks.verify.report import Report
 from binfeed.tasks.verify.targets import Selection
 from binfeed.tasks.verify.verify import verify_dataset
-from binfeed.text import counted
 
 _VIDEO_BATCH_SIZE = 1  # one video's views can take 100 MB
 

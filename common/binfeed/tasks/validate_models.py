@@ -5,21 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.backends.base import TensorSpec
 from binfeed.backends.choose import BackendName, backends_to_try, open_backend
 from binfeed.backends.devices import DeviceUnavailableError
-from binfeed.backends.models import Model, find_model, names_a_file
-from binfeed.backends.onnx_file import MODEL_KEY, WEIGHTS_KEY, OnnxFile, read_onnx_file
-from binfeed.backends.onnx_runtime import require_provider
-from binfeed.backends.trt.cuda import open_cuda
-from binfeed.backends.trt.library import import_tensorrt
+from binfeed.backends.onnxruntime import require_provider
+from binfeed.backends.session import TensorSpec
+from binfeed.backends.tensorrt.cuda import open_cuda
+from binfeed.backends.tensorrt.library import import_tensorrt
 from binfeed.batches.reader import BatchSet
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.evaluate.fit import choose_batch_sizes, require_tensor
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import note
+from binfeed.evaluate.compatibility import choose_batch_sizes, require_tensor
 from binfeed.evaluate.measure import Remarks
-from binfeed.openmmlab import is_config
-from binfeed.progress import note
-from binfeed.recipes.image import ImageRecipe
+from binfeed.models.model import Model, find_model, names_a_file
+from binfeed.models.onnx import MODEL_KEY, WEIGHTS_KEY, OnnxFile, read_onnx_file
+from binfeed.openmmlab.config import is_config
+from binfeed.recipes.recipe import ImageRecipe
 from binfeed.tasks.bench import stated_input
 from binfeed.tasks.bench_inputs import BenchOptions
 

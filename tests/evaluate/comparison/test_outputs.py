@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cosine
 
-from binfeed.evaluate.comparison.changed_csv import spreadsheet_text
 from binfeed.evaluate.comparison.outputs import output_difference
+from binfeed.reports.changed import spreadsheet_text
 
 
 def test_differences_are_numpy_s_and_scipy_s():

@@ -11,7 +11,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import xlogy
 from scipy.stats import binomtest, norm
 
-from binfeed.evaluate.comparison.paired import Pairs, samples_to_settle, tango_interval, verdict
+from binfeed.evaluate.metrics.statistics import Pairs, samples_to_settle, tango_interval, verdict
 
 Z = norm.ppf(0.975)
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 
 from binfeed.backends import devices
-from binfeed.backends.base import BackendOptions
 from binfeed.backends.devices import Device
-from binfeed.backends.trt.cuda import open_cuda
-from binfeed.backends.trt.library import import_tensorrt, major_version, make_logger
+from binfeed.backends.session import BackendOptions
+from binfeed.backends.tensorrt.cuda import open_cuda
+from binfeed.backends.tensorrt.library import import_tensorrt, major_version, make_logger
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.cuda_packages import (
     cuda_runtime_module,

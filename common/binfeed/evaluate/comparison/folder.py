@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import write_json, writing
+from binfeed.core.text import some_names
 from binfeed.evaluate.comparison.result import Comparison
-from binfeed.evaluate.run_reader import FIGURE, MARKDOWN
-from binfeed.files import write_json, writing
-from binfeed.text import some_names
+from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 
 FORMAT = 1
 RECORD = "comparison.json"

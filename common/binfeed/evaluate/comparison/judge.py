@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.outputs import output_difference
-from binfeed.evaluate.comparison.paired import Pairs, samples_to_settle, tango_interval, verdict
-from binfeed.evaluate.comparison.pairing import Pairing
 from binfeed.evaluate.comparison.result import Change, Row, Top1
-from binfeed.evaluate.scoring import predictions
+from binfeed.evaluate.metrics.classification import predictions
+from binfeed.evaluate.metrics.statistics import Pairs, samples_to_settle, tango_interval, verdict
 
 _Classes = NDArray[np.int64]
 

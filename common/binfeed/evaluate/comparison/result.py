@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from binfeed.evaluate.comparison.paired import Verdict
+from binfeed.evaluate.metrics.statistics import Verdict
 from binfeed.evaluate.run import Run
 
 _EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}

@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from binfeed.errors import BinfeedError
-from binfeed.execution.cores import usable_cores
-from binfeed.text import printable
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import printable
+from binfeed.execution.resources import usable_cores
 
 LOCAL = "local"
 

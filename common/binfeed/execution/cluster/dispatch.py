@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
-from binfeed.errors import BinfeedError
-from binfeed.execution.cluster.needs import Expectation, Needs
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import counted, reason_table, some_names
+from binfeed.execution.cluster.node_requirements import Expectation, NodeRequirements
 from binfeed.execution.cluster.on_node import Outcome
 from binfeed.execution.threads import Runner
-from binfeed.text import counted, reason_table, some_names
 
 ATTEMPTS = 4
 
@@ -31,7 +31,7 @@ class Cluster:
     """Refuses a node that does not meet the `needs`. `most_tasks` bounds the tasks in flight."""
 
     def __init__(
-        self, ray: ModuleType, needs: Needs, most_tasks: int | None, warn: Callable[[str], None]
+        self, ray: ModuleType, needs: NodeRequirements, most_tasks: int | None, warn: Callable[[str], None]
     ) -> None:
         self._ray, self._most_tasks, self._warn = ray, most_tasks, warn
         # Retries are ours, to split a task and name its unit.

@@ -7,9 +7,9 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from typing import Any
 
-from binfeed.execution.cluster.needs import Expectation
+from binfeed.execution.cluster.node_requirements import Expectation
+from binfeed.execution.processes import portable
 from binfeed.execution.threads import Runner, run_in_threads
-from binfeed.execution.worker import portable
 
 
 @dataclass
@@ -58,7 +58,7 @@ def _set_up(key: str, expectation_reference: Any, work_reference: Any = None) ->
 
     try:
         expectation: Expectation = ray.get(expectation_reference)
-        fault = expectation.settle_in()
+        fault = expectation.check_node()
         if work_reference and not fault:
             _ready[key] = ray.get(work_reference)
     except Exception as error:

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from binfeed.batches.check import REPAIR, content_fault
 from binfeed.batches.format import SAMPLES, BatchFile, DamagedMetadataError, Record, Settings, Skipped
-from binfeed.batches.manifest import check_samples
+from binfeed.batches.manifest import REPAIR, check_samples, content_fault
 from binfeed.batches.reader import finished_manifest
-from binfeed.datasets.dataset import Dataset
-from binfeed.recipes.checker import Sound
-from binfeed.tasks.admission import needs_of
+from binfeed.labels.dataset import Dataset
+from binfeed.sources.checker import CheckResult
+from binfeed.sources.selection import requirements_of
 from binfeed.tasks.verify.checking import Finding, Target
 
 
@@ -21,10 +20,10 @@ class BatchFileChecker:
     settings: Settings
     files: Mapping[str, BatchFile]
 
-    def check(self, record: Record) -> Sound:
+    def check(self, record: Record) -> CheckResult:
         if fault := content_fault(self.folder, self.settings, self.files[record.source]):
             raise fault
-        return Sound()
+        return CheckResult()
 
 
 def batch_set_target(folder: Path) -> Target:
@@ -46,5 +45,5 @@ def batch_set_target(folder: Path) -> Target:
     dataset = Dataset(folder, records, settings.class_names, {}, settings.demo, faults=faults)
     checker = BatchFileChecker(folder, settings, files)
     return Target(
-        dataset, checker, "batch file", REPAIR, chunk_records=1, notes=extras, needs=needs_of(dataset)
+        dataset, checker, "batch file", REPAIR, chunk_records=1, notes=extras, needs=requirements_of(dataset)
     )

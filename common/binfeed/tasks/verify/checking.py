@@ -6,13 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from binfeed.batches.format import Record
-from binfeed.datasets.dataset import Dataset
-from binfeed.errors import BrokenSampleError
-from binfeed.execution import Runner, run_in_threads, stop_if_cancelled
-from binfeed.execution.cluster.needs import NO_NEEDS, Needs
-from binfeed.execution.crew import Crew
-from binfeed.progress import progress
-from binfeed.recipes.checker import Checker
+from binfeed.core.errors import BrokenSampleError
+from binfeed.core.progress import progress
+from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
+from binfeed.execution.executor import Executor
+from binfeed.execution.threads import Runner, run_in_threads, stop_if_cancelled
+from binfeed.labels.dataset import Dataset
+from binfeed.sources.checker import Checker
 
 EXCLUDE_THEM = "Fix them, or leave them out of a batch set by giving their list to --exclude."
 
@@ -41,7 +41,7 @@ class Target:
     notes: Sequence[Finding] = ()
     layout_fault: str | None = None
     run: Runner = run_in_threads
-    needs: Needs = NO_NEEDS
+    needs: NodeRequirements = NO_REQUIREMENTS
     worker_bytes: int = 0
 
 
@@ -71,13 +71,13 @@ def check_chunk(checker: Checker, records: Sequence[Record]) -> Findings:
         except BrokenSampleError as error:
             found.broken.append(Finding(record.source, error.kind, error.reason))
             continue
-        found.notes += [Finding(record.source, *surprise) for surprise in sound.surprises]
+        found.notes += [Finding(record.source, *surprise) for surprise in sound.notices]
         if sound.digest is not None:
             found.digests[record.source] = sound.digest
     return found
 
 
-def check_target(target: Target, crew: Crew) -> Findings:
+def check_target(target: Target, executor: Executor) -> Findings:
     """What listing, reading and comparing the samples found, in no particular order."""
     records = list({record.source: record for record in target.dataset.records}.values())
     size = target.chunk_records
@@ -90,7 +90,7 @@ def check_target(target: Target, crew: Crew) -> Findings:
             advance(chunk.checked)
 
         work = partial(check_chunk, target.checker)
-        crew.do(work, chunks, collect, run=target.run, worker_bytes=target.worker_bytes)
+        executor.map(work, chunks, collect, run=target.run, worker_bytes=target.worker_bytes)
     for copies in _groups_of_copies(records, found.digests):
         found.add(_judge_copies(copies))
     return found

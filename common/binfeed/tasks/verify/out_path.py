@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from binfeed.batches.check import file_checksum
 from binfeed.batches.format import new_checksum
-from binfeed.datasets.dataset import Dataset
-from binfeed.datasets.tree import IMAGE_SUFFIXES
-from binfeed.datasets.video.entries import VIDEO_SUFFIXES
-from binfeed.errors import BinfeedError
-from binfeed.files import cache_folder, write_lines, writing
-from binfeed.progress import warn
-from binfeed.text import counted, some_names
+from binfeed.batches.manifest import file_checksum
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import cache_folder, write_lines, writing
+from binfeed.core.progress import warn
+from binfeed.core.text import counted, some_names
+from binfeed.labels.dataset import Dataset
+from binfeed.labels.tree import IMAGE_SUFFIXES
+from binfeed.video.entries import VIDEO_SUFFIXES
 
 DEFAULT = Path("brokenfiles.log")
 

@@ -7,24 +7,24 @@ from pathlib import Path
 
 from binfeed.batches.format import MANIFEST, METADATA
 from binfeed.batches.reader import is_batch_set
-from binfeed.datasets.cifar.archive import is_cifar
-from binfeed.datasets.cifar.choice import NO_CHOICE, CifarChoice
-from binfeed.datasets.cifar.reader import read_cifar
-from binfeed.datasets.dataset import Dataset
-from binfeed.datasets.listing import BY_FOLDERS, Labelling, list_images
-from binfeed.datasets.tree import walk_images
-from binfeed.datasets.video.config import is_video_config
-from binfeed.errors import BinfeedError, UsageError
-from binfeed.openmmlab import is_config, load_config
-from binfeed.progress import note, warn
-from binfeed.recipes.cifar import CifarChecker
-from binfeed.recipes.decode import decoder_versions
-from binfeed.recipes.image_checker import ImageChecker
-from binfeed.tasks.admission import needs_of
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import note, warn
+from binfeed.core.text import shell_word
+from binfeed.images.checker import ImageChecker
+from binfeed.images.cifar.archive import is_cifar
+from binfeed.images.cifar.choice import NO_CHOICE, CifarChoice
+from binfeed.images.cifar.producer import CifarChecker
+from binfeed.images.cifar.reader import read_cifar
+from binfeed.images.decode import decoder_versions
+from binfeed.labels.dataset import Dataset
+from binfeed.labels.listing import BY_FOLDERS, Labelling, list_images
+from binfeed.labels.tree import walk_images
+from binfeed.openmmlab.config import is_config, load_config
+from binfeed.sources.selection import requirements_of
 from binfeed.tasks.verify.batch_set import batch_set_target
 from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
 from binfeed.tasks.verify.videos import holds_videos, video_config_target, video_folder_target
-from binfeed.text import shell_word
+from binfeed.video.config import is_video_config
 
 _DEFAULT_PHASE = "train"
 _LABEL_FLAGS = ("--labels", "--class-map", "--label-offset")
@@ -123,7 +123,7 @@ def _folder_target(root: Path, labelling: Labelling) -> Target:
 
 
 def _image_target(dataset: Dataset, layout_fault: str | None = None) -> Target:
-    checker, needs = ImageChecker(dataset.root), needs_of(dataset, decoder_versions)
+    checker, needs = ImageChecker(dataset.root), requirements_of(dataset, decoder_versions)
     return Target(dataset, checker, "image", EXCLUDE_THEM, layout_fault=layout_fault, needs=needs)
 
 
@@ -134,7 +134,7 @@ def _cifar_target(path: Path, choice: CifarChoice) -> Target:
 
 
 def _config_target(name: str, selection: Selection) -> Target:
-    from binfeed.datasets.mmpretrain import list_mmpretrain
+    from binfeed.openmmlab.dataset import list_mmpretrain
 
     config = load_config(name, selection.cfg_options)
     phase = selection.phase or _DEFAULT_PHASE

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from binfeed.datasets.order import natural_key
-from binfeed.execution.crew import Crew
-from binfeed.progress import warn
+from binfeed.core.progress import warn
+from binfeed.execution.executor import Executor
+from binfeed.labels.tree import natural_key
 from binfeed.tasks.verify.checking import Finding, Findings, check_target
 from binfeed.tasks.verify.out_path import OutPath
 from binfeed.tasks.verify.report import Report
@@ -35,8 +35,8 @@ def verify_dataset(
     found = Findings()
     checked, ways_out = {}, []
     for target in targets:
-        with Crew(workers, ray, target.needs, warn=warn) as crew:
-            part = check_target(target, crew)
+        with Executor(workers, ray, target.needs, warn=warn) as executor:
+            part = check_target(target, executor)
         checked[target.noun] = part.checked
         found.add(part)
         if part.broken:

@@ -6,21 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from binfeed.datasets.dataset import Dataset
-from binfeed.datasets.tree import IMAGE_SUFFIXES, walk_files
-from binfeed.datasets.video.config import VIDEOS, MisplacedError, VideoConfig, video_config
-from binfeed.datasets.video.entries import VIDEO_SUFFIXES
-from binfeed.datasets.video.listing import list_videos
-from binfeed.errors import BinfeedError
+from binfeed.core.errors import BinfeedError
+from binfeed.core.extras import require_extra
 from binfeed.execution.processes import Processes
-from binfeed.extras import require_extra
-from binfeed.tasks.admission import needs_of
+from binfeed.labels.dataset import Dataset
+from binfeed.labels.tree import IMAGE_SUFFIXES, walk_files
+from binfeed.sources.selection import requirements_of
 from binfeed.tasks.verify.checking import EXCLUDE_THEM, Target
+from binfeed.video.config import VIDEOS, MisplacedError, VideoConfig, video_config
+from binfeed.video.entries import VIDEO_SUFFIXES
+from binfeed.video.listing import list_videos
 
 if TYPE_CHECKING:
     from mmengine import Config
 
-    from binfeed.recipes.video.producer import Pipeline
+    from binfeed.video.producer import Pipeline
 
 _PROBED_VIDEOS = 8
 _GLANCE_FILES = 2000
@@ -75,8 +75,8 @@ def _target(
     to_run: VideoConfig | None = None,
 ) -> Target:
     require_extra("openmmlab", "Checking videos")
-    from binfeed.recipes.video.checker import VideoChecker
-    from binfeed.recipes.video.producer import Pipeline, video_versions
+    from binfeed.video.checker import VideoChecker
+    from binfeed.video.producer import Pipeline, video_versions
 
     pipeline, run = Pipeline(to_run, None) if to_run else None, Processes(time_limit_s)
     return Target(
@@ -86,7 +86,7 @@ def _target(
         EXCLUDE_THEM,
         chunk_records=1,
         run=run,
-        needs=needs_of(dataset, video_versions),
+        needs=requirements_of(dataset, video_versions),
         worker_bytes=_worker_bytes(pipeline, dataset, infos, run) if pipeline else 0,
     )
 
@@ -95,8 +95,7 @@ def _worker_bytes(
     pipeline: "Pipeline", dataset: Dataset, infos: Mapping[str, Mapping[str, Any]], run: Processes
 ) -> int:
     """mmaction2's own transforms hold whole tensors, whose size only a video can tell."""
-    from binfeed.recipes.video.probe import with_sample_type
-    from binfeed.recipes.video.producer import VideoProducer
+    from binfeed.video.producer import VideoProducer, with_sample_type
 
     if pipeline.plain_because:
         with suppress(BinfeedError):  # the check itself will say what is wrong

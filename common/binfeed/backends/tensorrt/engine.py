@@ -1,0 +1,232 @@
+"""A loaded engine, and its execution contexts.
+
+TensorRT's objects are released with their last reference. They are kept in attributes and never in local
+variables, where a traceback would keep them beyond the memory and the CUDA context that they use.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from binfeed.backends.session import BackendOptions, TensorSpec, choose_output, require_one_input
+from binfeed.backends.tensorrt import profiles as chw4
+from binfeed.backends.tensorrt.library import load_plugins, make_logger
+from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
+from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.progress import warn
+from binfeed.core.quiet import first_line
+from binfeed.core.text import counted, tensor_type
+from binfeed.models.engine import EngineMetadata
+
+_REBUILD = "Build it again here, with: binfeed build-engine"
+_NO_MEMORY = (
+    "the GPU is out of memory",
+    "Free the GPU (nvidia-smi shows what holds it), or use smaller batches.",
+)
+# What TensorRT's log says, what that means, and the way out. The first match counts.
+_LOAD_FAULTS = {
+    r"out ?of ?memory": _NO_MEMORY,
+    r"version tag|this version of tensorrt|library version": (
+        "another version of TensorRT built it",
+        _REBUILD,
+    ),
+    r"incompatible (device|platform)|target runtime platform": ("it is for another kind of GPU", _REBUILD),
+    r"plugin": ("it needs a plugin that is not loaded", "Pass the plugin's library with --plugin."),
+    r"host.?code": ("it holds host code, which binfeed does not run", _REBUILD),
+    r"\bdla": ("it needs a DLA core", "Pass --dla-core, on a machine that has one."),
+    r"magic.?tag": ("it is not an engine, or its start is damaged", "Copy or build it again."),
+    r"": ("it is truncated or damaged", "Copy or build it again."),
+}
+
+
+class Output(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+
+
+class Engine:
+    """`load` it with the device current, and `close` it whether or not that worked."""
+
+    def __init__(self, trt: Any, path: Path) -> None:
+        self.path = path
+        self.logger = make_logger(trt)
+        self._trt = trt
+        self._runtime: Any = None
+        self._engine: Any = None
+        self._chw4_channels: int | None = None
+
+    def load(self, facts: EngineMetadata | None, options: BackendOptions) -> None:
+        load_plugins(self._trt, self.logger, options.plugins)
+        try:
+            self._runtime = self._trt.Runtime(self.logger)
+        except TypeError as error:  # how the bindings report a null pointer
+            raise self.failure("start") from error
+        if options.dla_core is not None:
+            if options.dla_core >= (cores := self._runtime.num_DLA_cores):
+                raise BinfeedError(
+                    f"There is no DLA core {options.dla_core}: TensorRT {self._trt.__version__} sees "
+                    f"{counted(cores, 'core')} here. Leave --dla-core out to use the GPU."
+                )
+            self._runtime.DLA_core = options.dla_core
+        self.logger.errors.clear()  # a plugin that was registered twice explains nothing below
+        try:
+            self._engine = self._runtime.deserialize_cuda_engine(self.path.read_bytes())
+        except OSError as error:
+            raise BinfeedError(f"Cannot read {self.path}: {describe_os_error(error)}") from error
+        if self._engine is None:
+            raise self._load_failure(facts)
+        self._describe(options)
+
+    def close(self) -> None:
+        self._engine = None
+        self._runtime = None
+
+    def new_context(self) -> Any:
+        """Without working memory of its own, so that contexts which never run together can share it."""
+        strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        return self._engine.create_execution_context(strategy)
+
+    def dimensions(self, shape: Shape) -> Shape:
+        """A batch's shape as TensorRT names it."""
+        return chw4.as_dimensions(shape, self._chw4_channels) if self._chw4_channels else shape
+
+    def failure(self, action: str) -> BinfeedError:
+        """For a call that returned False or None, whose cause is only in the log."""
+        said = self._said()
+        way_out = "Check the GPU with nvidia-smi, and that the engine runs in trtexec."
+        if re.search("out ?of ?memory", said, re.IGNORECASE):
+            return BinfeedError(f"TensorRT cannot {action}: {_NO_MEMORY[0]}. {_NO_MEMORY[1]}")
+        return BinfeedError(f"TensorRT cannot {action}: {first_line(Exception(said))}. {way_out}")
+
+    def _said(self) -> str:
+        said = " ".join(self.logger.errors) or "it gives no reason"
+        self.logger.errors.clear()
+        return said
+
+    def _load_failure(self, facts: EngineMetadata | None) -> BinfeedError:
+        said, version = self._said(), self._trt.__version__
+        cause, way_out = next(
+            fault for sign, fault in _LOAD_FAULTS.items() if re.search(sign, said, re.IGNORECASE)
+        )
+        if facts and facts.tensorrt_version != version and (cause, way_out) != _NO_MEMORY:
+            cause, way_out = f"TensorRT {facts.tensorrt_version} built it", _REBUILD
+        return BinfeedError(
+            f"TensorRT {version} cannot load {self.path}: {cause}. {way_out}\n"
+            f"TensorRT's log: {first_line(Exception(said))}."
+        )
+
+    def _describe(self, options: BackendOptions) -> None:
+        trt = self._trt
+        names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
+        inputs = [name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        require_one_input(self.path, inputs)
+        self.output_names = [name for name in names if name not in inputs]
+        chosen = choose_output(self.path, {name: self._dtype(name) for name in self.output_names}, options)
+        for name in names:
+            if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
+                raise self._unusable(name, "is a shape tensor, kept on the host", "without that tensor")
+        input_type, self.output = self._host_type(inputs[0]), Output(chosen, self._host_type(chosen))
+        shape = tuple(self._engine.get_tensor_shape(inputs[0]))
+        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and chw4.is_one_vector_a_pixel(shape):
+            self._chw4_channels = shape[1]
+        else:
+            self._require_linear(inputs[0])
+        self._require_linear(chosen)
+        if not shape:
+            raise self._unusable(inputs[0], "is a scalar", "with the batch as the first dimension")
+        count = self._engine.num_optimization_profiles if -1 in shape else 1
+        listed = [self._profile(inputs[0], index, shape) for index in range(count)]
+        self.profiles = Profiles(self.path, listed)
+        self.input = TensorSpec(inputs[0], input_type, self.profiles.common_shape())
+        self.scratch_bytes: int = self._engine.device_memory_size_v2
+        row_bytes = shape[-1] * chw4.CHANNELS * input_type.itemsize
+        if self._chw4_channels and row_bytes % chw4.DLA_ROW_BYTES and self._runtime.num_DLA_cores:
+            warn(
+                f"A DLA core may read CHW4 rows as padded to {chw4.DLA_ROW_BYTES} bytes. binfeed does not "
+                f"pad them. If {self.path} is for DLA, check its accuracy, or build it with a linear input."
+            )
+
+    def _profile(self, name: str, index: int, shape: Shape) -> Profile:
+        shapes = self._engine.get_tensor_profile_shape(name, index) if -1 in shape else [shape] * 3
+        sizes = map(tuple, shapes)
+        return Profile(index, *(map(chw4.in_memory, sizes) if self._chw4_channels else sizes))
+
+    def _dtype(self, name: str) -> np.dtype[Any] | None:
+        try:
+            dtype: np.dtype[Any] = np.dtype(self._trt.nptype(self._engine.get_tensor_dtype(name)))
+        except TypeError:
+            return None
+        return dtype
+
+    def _host_type(self, name: str) -> np.dtype[Any]:
+        """The type of a tensor that the host reads or writes."""
+        if (dtype := self._dtype(name)) is None:
+            kind = self._engine.get_tensor_dtype(name).name
+            raise self._unusable(name, f"is {kind}, a type that NumPy lacks", "with a cast to float32 there")
+        return dtype
+
+    def _formats(self, name: str) -> set[Any]:
+        profiles = range(self._engine.num_optimization_profiles)
+        return {self._engine.get_tensor_format(name, index) for index in profiles}
+
+    def _require_linear(self, name: str) -> None:
+        if others := self._formats(name) - {self._trt.TensorFormat.LINEAR}:
+            raise self._unusable(
+                name,
+                f"has the format {min(other.name for other in others)}",
+                "with linear formats, or with CHW4 for an input of images with up to four channels",
+            )
+
+    def _unusable(self, name: str, fault: str, how: str) -> BinfeedError:
+        return BinfeedError(f"The tensor {name} of {self.path} {fault}. Build the engine {how}.")
+
+
+class Context:
+    """An execution context whose every call is checked. `stream` is the handle of the one that it uses."""
+
+    def __init__(self, engine: Engine, stream: int) -> None:
+        self._engine, self._stream = engine, stream
+        self._profile: int | None = None
+        self._context = engine.new_context()
+        self._require(self._context is not None, "make an execution context")
+
+    def close(self) -> None:
+        self._context = None
+
+    def use_scratch(self, address: int, size: int) -> None:
+        self._context.set_device_memory(address, size)
+
+    def bind(self, addresses: Mapping[str, int]) -> None:
+        for name, address in addresses.items():
+            self._require(self._context.set_tensor_address(name, address), f"bind {name}")
+
+    def set_shape(self, profile: Profile, shape: Shape) -> None:
+        if profile.index != self._profile:
+            switched = self._context.set_optimization_profile_async(profile.index, self._stream)
+            self._require(switched, f"select profile {profile.index}")
+            self._profile = profile.index
+        action = f"take {tensor_type(self._engine.input.dtype, shape)}"
+        dimensions = self._engine.dimensions(shape)
+        self._require(self._context.set_input_shape(self._engine.input.name, dimensions), action)
+        try:
+            self._require(not self._context.infer_shapes(), action)
+        except RuntimeError as error:
+            raise self._engine.failure(action) from error
+
+    def output_shape(self) -> Shape:
+        return tuple(self._context.get_tensor_shape(self._engine.output.name))
+
+    def most_output_bytes(self, name: str) -> int:
+        size: int = self._context.get_max_output_size(name)
+        self._require(size >= 0, f"tell the size of {name}")
+        return size
+
+    def enqueue(self) -> None:
+        self._require(self._context.execute_async_v3(self._stream), "launch a batch")
+
+    def _require(self, worked: bool, action: str) -> None:
+        if not worked:
+            raise self._engine.failure(action)

@@ -1,0 +1,83 @@
+"""The only way in to the `tensorrt` package: its import, its logger and its plugins."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from binfeed.backends.devices import Device, DeviceUnavailableError, require_gpu
+from binfeed.core.errors import BinfeedError
+from binfeed.core.extras import require_extra
+from binfeed.core.quiet import first_line
+
+SUPPORTED_MAJORS = (10, 11)
+
+_REINSTALL = "In binfeed's checkout, run: pip install --upgrade '.[tensorrt]'"
+_MOST_MESSAGES = 100
+
+# TensorRT keeps the first logger that it is given for the life of the process, with no reference to it.
+_LOGGERS: list[Any] = []
+
+
+def import_tensorrt(device: Device) -> Any:
+    """Raises DeviceUnavailableError where TensorRT cannot run on `device`."""
+    require_gpu(device, "TensorRT")  # first, because TensorRT crashes the process where there is no driver
+    try:
+        require_extra("tensorrt", "TensorRT")
+    except BinfeedError as error:
+        raise DeviceUnavailableError(str(error)) from error
+    try:
+        import tensorrt
+    except (ImportError, OSError) as error:
+        raise DeviceUnavailableError(f"TensorRT does not load: {first_line(error)}. {_REINSTALL}") from error
+    if major_version(tensorrt) not in SUPPORTED_MAJORS or tensorrt.__version__.startswith("10.0."):
+        raise DeviceUnavailableError(
+            f"binfeed works with TensorRT 10.1 to 11, and this is {tensorrt.__version__}. {_REINSTALL}"
+        )
+    return tensorrt
+
+
+def major_version(trt: Any) -> int:
+    return int(trt.__version__.partition(".")[0])
+
+
+def make_logger(trt: Any) -> Any:
+    """An ILogger that prints nothing, and keeps TensorRT's messages in `errors` and `warnings`."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+            self.warnings: list[str] = []
+
+        def log(self, severity: Any, msg: str) -> None:
+            # TensorRT may go on talking to an earlier logger, so whatever any hears goes to the newest.
+            newest, levels = _LOGGERS[-1], trt.ILogger.Severity
+            if severity in (levels.INTERNAL_ERROR, levels.ERROR):
+                kept = newest.errors
+            elif severity == levels.WARNING and "logger passed into" not in msg:
+                kept = newest.warnings
+            else:
+                return
+            if len(kept) < _MOST_MESSAGES:
+                kept.append(" ".join(msg.split()))
+
+    _LOGGERS.append(Logger())
+    return _LOGGERS[-1]
+
+
+def load_plugins(trt: Any, logger: Any, paths: Sequence[Path]) -> None:
+    """Register TensorRT's own plugins, then load each library, as trtexec's --staticPlugins does."""
+    if not trt.init_libnvinfer_plugins(logger, ""):
+        raise BinfeedError(f"TensorRT cannot register its own plugins. {_REINSTALL}")
+    for path in paths:
+        if not path.is_file():
+            cause = "is not a file" if path.exists() else "does not exist"
+            raise BinfeedError(f"The plugin {path} {cause}. Give the plugin's shared library (.so).")
+        try:
+            ctypes.CDLL(str(path.resolve()), ctypes.RTLD_GLOBAL)  # it registers itself, and stays loaded
+        except OSError as error:
+            raise BinfeedError(
+                f"The plugin {path} does not load: {first_line(error)}. "
+                f"Build it for this machine and TensorRT {trt.__version__}."
+            ) from error

@@ -1,0 +1,287 @@
+"""Two batches in flight on three streams: one is copied while the other is computed."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.backends.session import BackendOptions, TensorSpec, Trace, has_rows_for, not_a_row_each
+from binfeed.backends.tensorrt.cuda import Cuda, CudaError, Event, Stream, releasing
+from binfeed.backends.tensorrt.engine import Context, Engine
+from binfeed.backends.tensorrt.profiles import Profile, Shape
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import byte_size
+
+
+class Slot:
+    """A graph holds its context's shapes and addresses, so lanes cannot share a context.
+
+    `sizes` are the bytes for each tensor. `stack` takes over the buffers.
+    """
+
+    def __init__(
+        self,
+        cuda: Cuda,
+        engine: Engine,
+        context: Context,
+        sizes: Mapping[str, int],
+        options: BackendOptions,
+        stack: ExitStack,
+    ) -> None:
+        self._cuda, self._engine, self._context, self._sizes = cuda, engine, context, sizes
+        self._options = options
+        self._addresses = {
+            name: stack.enter_context(cuda.device_memory(size)) for name, size in sizes.items()
+        }
+        self._pinned_input = stack.enter_context(cuda.pinned_memory(sizes[engine.input.name]))
+        self._pinned_output = stack.enter_context(cuda.pinned_memory(sizes[engine.output.name]))
+        self._graph_stack = ExitStack()
+        self._launch_graph: Callable[[], None] | None = None
+        self._placed: tuple[Profile, Shape] | None = None
+        self._output_shape: Shape = ()
+        self._input_bytes = self._output_bytes = self._real_rows = 0
+        self.rows = 0
+
+    @property
+    def has_graph(self) -> bool:
+        return self._launch_graph is not None
+
+    def fill(self, batch: NDArray[Any]) -> None:
+        """Put a batch in pinned memory, padded with zeros to a size that the engine takes. Only when idle."""
+        spec, profiles = self._engine.input, self._engine.profiles
+        self._require_samples(batch)
+        profile = profiles.nearest(batch.shape)
+        shape = (profile.nearest_rows(len(batch)), *batch.shape[1:])
+        if shape[0] < len(batch):
+            raise profiles.refusal(batch.shape)
+        if (profile, shape) != self._placed:
+            self._place(profile, shape)
+        staged = self._pinned_input[: self._input_bytes].view(spec.dtype).reshape(shape)
+        staged[: len(batch)] = batch
+        staged[len(batch) :] = 0
+        self._real_rows = len(batch)
+
+    def upload(self, stream: Stream) -> None:
+        address = self._addresses[self._engine.input.name]
+        self._cuda.copy_to_device(address, self._pinned_input[: self._input_bytes], stream)
+
+    def launch(self) -> None:
+        (self._launch_graph or self._context.enqueue)()
+
+    def download(self, stream: Stream) -> None:
+        address = self._addresses[self._engine.output.name]
+        self._cuda.copy_to_host(self._pinned_output[: self._output_bytes], address, stream)
+
+    def result(self) -> NDArray[Any]:
+        """A copy of the real rows' output. Only once the download is done."""
+        output = self._pinned_output[: self._output_bytes].view(self._engine.output.dtype)
+        rows_each = self._output_shape[0] // self.rows
+        return np.array(output.reshape(self._output_shape)[: self._real_rows * rows_each])
+
+    def capture(self, stream: Stream) -> None:
+        """Only after a plain launch at this shape, which lets TensorRT do the work that it had put off."""
+        self._launch_graph = self._graph_stack.enter_context(self._cuda.graph(stream, self._context.enqueue))
+
+    def drop_graph(self) -> None:
+        self._launch_graph = None
+        self._graph_stack.close()
+
+    def _require_samples(self, batch: NDArray[Any]) -> None:
+        spec = self._engine.input
+        TensorSpec(spec.name, spec.dtype, (None, *spec.shape[1:])).check(batch)
+
+    def _place(self, profile: Profile, shape: Shape) -> None:
+        engine, context = self._engine, self._context
+        self._placed = None
+        self.drop_graph()
+        context.set_shape(profile, shape)
+        context.bind(self._addresses)
+        self.rows, self._output_shape = shape[0], context.output_shape()
+        if -1 in self._output_shape:
+            raise BinfeedError(
+                f"The shape of the output {engine.output.name} of {engine.path} depends on the data. "
+                "Name an output with a row of scores for each sample, with --output-name."
+            )
+        if not has_rows_for(self._output_shape, shape[0], self._options):
+            raise not_a_row_each(engine.output.dtype, self._output_shape, shape[0])
+        self._input_bytes = math.prod(shape) * engine.input.dtype.itemsize
+        self._output_bytes = math.prod(self._output_shape) * engine.output.dtype.itemsize
+        needed = {name: context.most_output_bytes(name) for name in engine.output_names}
+        needed[engine.input.name] = self._input_bytes
+        if any(size > self._sizes[name] for name, size in needed.items()):
+            raise BinfeedError(
+                f"A batch of {shape[0]:,} does not fit the buffers made for {engine.path}. "
+                "Give that batch size when the engine is opened."
+            )
+        self._placed = profile, shape
+
+
+DEPTH = 2
+
+
+class _Marks(NamedTuple):
+    h2d_start: Event
+    h2d_end: Event
+    compute_start: Event
+    compute_end: Event
+    d2h_start: Event
+    d2h_end: Event
+
+
+class PendingBatch(NamedTuple):
+    lane: Slot
+    marks: _Marks
+    since: Event
+    enqueue_ms: float
+
+
+class Pipeline:
+    """Everything is made here, once, and `stack` releases it in reverse after the streams have drained."""
+
+    def __init__(
+        self,
+        cuda: Cuda,
+        engine: Engine,
+        options: BackendOptions,
+        warn: Callable[[str], None],
+        stack: ExitStack,
+    ) -> None:
+        self._cuda, self._engine, self._warn = cuda, engine, warn
+        self._options = options
+        self._use_graphs = options.cuda_graph and cuda.has_graphs
+        # An odd size, such as a short last batch, would not repay a capture.
+        self._graph_rows = {p.nearest_rows(size) for p in engine.profiles.all for size in options.batch_sizes}
+        self._streams = [stack.enter_context(cuda.stream()) for _ in range(3)]
+        self._h2d, self._compute, self._d2h = self._streams
+        # One more than the lanes, so that a batch's end is still marked when the next one is timed from it.
+        self._marks = deque(
+            _Marks(*(stack.enter_context(cuda.event()) for _ in _Marks._fields)) for _ in range(DEPTH + 1)
+        )
+        self._flights: deque[PendingBatch] = deque()
+        self._last_end: Event | None = None
+        self._unsettled = True
+        self.lanes: list[Slot] = []
+        self.used_graph = False
+        memory = stack.enter_context(ExitStack())  # outlasts the contexts that point into it
+        users = stack.enter_context(ExitStack())
+        stack.enter_context(releasing(self.settle))
+        self._make_lanes(options.batch_sizes, memory, users)
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._flights)
+
+    def begin(self) -> None:
+        """Call it before using a lane, and `settle` afterwards."""
+        if self._unsettled:
+            raise RuntimeError("The backend is still busy with other batches.")
+        self._unsettled = True
+
+    def submit(self, lane: Slot) -> None:
+        """Queue the copies and the launch of a filled lane that is not in flight."""
+        cuda, marks = self._cuda, self._marks[0]
+        self._marks.rotate()
+        cuda.record(marks.h2d_start, self._h2d)
+        lane.upload(self._h2d)
+        cuda.record(marks.h2d_end, self._h2d)
+
+        cuda.stream_wait(self._compute, marks.h2d_end)
+        cuda.record(marks.compute_start, self._compute)
+        start = perf_counter()
+        lane.launch()
+        enqueue_ms = (perf_counter() - start) * 1000
+        cuda.record(marks.compute_end, self._compute)
+
+        cuda.stream_wait(self._d2h, marks.compute_end)
+        cuda.record(marks.d2h_start, self._d2h)
+        lane.download(self._d2h)
+        cuda.record(marks.d2h_end, self._d2h)
+
+        since = marks.h2d_start if self._last_end is None else self._last_end
+        self._flights.append(PendingBatch(lane, marks, since, enqueue_ms))
+        self._last_end, self.used_graph = marks.d2h_end, lane.has_graph
+        if (
+            self._use_graphs
+            and not lane.has_graph
+            and (lane.rows in self._graph_rows or not self._graph_rows)
+        ):
+            self._capture(lane)
+
+    def land(self) -> PendingBatch:
+        """Wait for the oldest batch. Its lane is then idle, and holds its output."""
+        flight = self._flights.popleft()
+        self._cuda.host_wait(flight.marks.d2h_end)
+        return flight
+
+    def trace(self, flight: PendingBatch) -> Trace:
+        """Of the batch that has just landed, before another is submitted."""
+        elapsed, marks = self._cuda.elapsed_ms, flight.marks
+        return Trace(
+            enqueue=flight.enqueue_ms,
+            h2d=elapsed(marks.h2d_start, marks.h2d_end),
+            compute=elapsed(marks.compute_start, marks.compute_end),
+            d2h=elapsed(marks.d2h_start, marks.d2h_end),
+            interval=elapsed(flight.since, marks.d2h_end),
+        )
+
+    def settle(self) -> None:
+        """Wait for all work, that of a half-submitted batch too, and forget it."""
+        if self._unsettled:
+            self._flights.clear()
+            self._last_end = None
+            for stream in self._streams:
+                self._cuda.drain(stream)
+            self._unsettled = False
+
+    def _capture(self, lane: Slot) -> None:
+        self._cuda.drain(self._compute)
+        try:
+            lane.capture(self._compute)
+        except BinfeedError:
+            self._cuda.drain(self._compute)  # fails if the trouble is more than the capture
+            self._use_graphs = False
+            self._warn(
+                f"{self._engine.path} cannot be captured as a CUDA graph, as happens with loops, shapes that "
+                "depend on data, and some plugins. It runs without one, so launches take longer."
+            )
+
+    def _make_lanes(self, batch_sizes: Sequence[int], memory: ExitStack, users: ExitStack) -> None:
+        cuda, engine = self._cuda, self._engine
+        contexts = [
+            users.enter_context(closing(Context(engine, cuda.handle(self._compute)))) for _ in range(DEPTH)
+        ]
+        sizes = _buffer_sizes(engine, contexts[0], batch_sizes)
+        try:
+            # Both contexts run on one stream, and so never need their working memory at once.
+            scratch = memory.enter_context(cuda.device_memory(max(engine.scratch_bytes, 1)))
+            for context in contexts:
+                context.use_scratch(scratch, engine.scratch_bytes)
+                self.lanes.append(Slot(cuda, engine, context, sizes, self._options, memory))
+                users.enter_context(releasing(self.lanes[-1].drop_graph))
+        except CudaError as error:
+            if not error.out_of_memory:
+                raise
+            raise BinfeedError(
+                f"Out of memory on {cuda.name}: beyond its weights, {engine.path} needs "
+                f"{byte_size(engine.scratch_bytes + DEPTH * sum(sizes.values()))} there, and its input and "
+                "output as pinned host memory too. Free the GPU (nvidia-smi shows what holds it), or use an "
+                "engine for smaller batches."
+            ) from error
+        self.settle()
+
+
+def _buffer_sizes(engine: Engine, context: Context, batch_sizes: Sequence[int]) -> dict[str, int]:
+    """Each tensor's bytes at the largest batch to come, or at the engine's largest if none is named."""
+    sizes = dict.fromkeys([engine.input.name, *engine.output_names], 1)
+    for profile in engine.profiles.all:
+        shape = (profile.nearest_rows(max(batch_sizes, default=profile.most[0])), *profile.most[1:])
+        context.set_shape(profile, shape)
+        needed = {name: context.most_output_bytes(name) for name in engine.output_names}
+        needed[engine.input.name] = math.prod(shape) * engine.input.dtype.itemsize
+        sizes = {name: max(size, needed[name]) for name, size in sizes.items()}
+    return sizes

@@ -1,0 +1,137 @@
+"""Options that say how a model is run, measured and judged."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.options import option_group
+
+_MAX_DLA_CORE = 63
+
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["auto", "tensorrt", "onnxruntime", "torch"]),
+    default="auto",
+    help="What runs the model. One that you name never falls back.",
+)
+device_option = click.option(
+    "--device", show_default="CUDA if it works, else the CPU", help="cpu, cuda or cuda:N."
+)
+output_name_option = click.option(
+    "--output-name", metavar="NAME", show_default="the first float one", help="The output with the scores."
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["fp32", "fp16"]),
+    show_default="as the model is",
+    help="What the model computes in. Its input and outputs keep their types.",
+)
+tf32_option = click.option(
+    "--tf32/--no-tf32", default=True, help="Let a GPU use TF32 for float32 arithmetic."
+)
+plugin_option = click.option(
+    "--plugin",
+    "plugins",
+    type=click.Path(path_type=Path, readable=False),
+    multiple=True,
+    metavar="FILE",
+    help="TensorRT: a plugin library to load. May be repeated.",
+)
+dla_core_option = click.option(
+    "--dla-core", type=click.IntRange(0, _MAX_DLA_CORE), metavar="N", help="TensorRT: the DLA core to use."
+)
+cuda_adapter_option = click.option(
+    "--cuda-adapter",
+    type=click.Choice(["cuda-bindings", "pycuda"]),
+    default="cuda-bindings",
+    help="TensorRT: the package that reaches CUDA. pycuda has no CUDA graphs.",
+)
+cuda_graph_option = click.option(
+    "--cuda-graph/--no-cuda-graph", default=True, help="TensorRT: launch each batch as a CUDA graph."
+)
+
+
+def gather_backend_options(values: dict[str, Any]) -> None:
+    """Replace whichever of these options a script has by `backend_options`. Its batch sizes stay its own."""
+    from binfeed.backends.session import BackendOptions
+
+    names = {field.name for field in fields(BackendOptions)} - {"batch_sizes"}
+    values["backend_options"] = BackendOptions(**{name: values.pop(name) for name in names & set(values)})
+
+
+backend_options = option_group(
+    backend_option,
+    device_option,
+    precision_option,
+    tf32_option,
+    output_name_option,
+    plugin_option,
+    dla_core_option,
+    cuda_adapter_option,
+    cuda_graph_option,
+    gather=gather_backend_options,
+)
+"""Gives `backend`, `device` and `backend_options`."""
+
+
+_LARGEST_BATCH = 65_536
+_LONGEST_BUDGET_S = 3_600
+
+
+def parse_batch_sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    if text is None:
+        return ()
+    try:
+        sizes = tuple(int(word) for word in text.replace(",", " ").split())
+    except ValueError:
+        sizes = ()
+    if not sizes or not all(1 <= size <= _LARGEST_BATCH for size in sizes):
+        raise click.BadParameter(f"{text!r}. Give whole numbers from 1 to {_LARGEST_BATCH}, such as 1,8,64.")
+    return sizes
+
+
+def check_time_budget(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+    if not 0 <= seconds <= _LONGEST_BUDGET_S:  # unlike click.FloatRange, this refuses "nan"
+        raise click.BadParameter(f"{seconds:g}. Give 0 to {_LONGEST_BUDGET_S} seconds.")
+    return seconds
+
+
+measure_options = option_group(
+    click.option(
+        "--batch-size",
+        "batch_sizes",
+        callback=parse_batch_sizes,
+        metavar="N[,N...]",
+        show_default="the set's",
+        help="Such as 1,8,64.",
+    ),
+    click.option(
+        "--time-budget",
+        "time_budget_s",
+        callback=check_time_budget,
+        metavar="SECONDS",
+        default=5.0,
+        help="For timing each batch size.",
+    ),
+    click.option(
+        "--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs."
+    ),
+)
+"""Gives `batch_sizes`, `time_budget_s` and `allow_mismatch`."""
+
+
+def _check_max_drop(_context: click.Context, _option: click.Parameter, points: float) -> float:
+    if not 0 <= points < 100:  # unlike click.FloatRange, this refuses "nan"
+        raise click.BadParameter(f"{points:g}. Give points of top-1, from 0 to below 100, such as 0.5.")
+    return points
+
+
+max_drop_option = click.option(
+    "--max-drop",
+    callback=_check_max_drop,
+    metavar="POINTS",
+    default=1.0,
+    help="The largest drop in top-1 to accept: 1.0 allows 76% to become 75%.",
+)

@@ -1,0 +1,1 @@
+"""What every part shares: errors, progress, atomic files, locks, checked JSON and extras."""

@@ -1,0 +1,87 @@
+"""Progress, notes and warnings, all on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from binfeed.core.text import printable_lines
+
+Advance = Callable[[int], None]
+
+_FIRST_LOG_LINE_S = 5.0
+_LONGEST_LOG_GAP_S = 300.0
+
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+
+
+def note(message: str) -> None:
+    _say(f"Note: {message}")
+
+
+def warn(message: str) -> None:
+    _say(f"Warning: {message}")
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """Within this block, each note and warning is shown once."""
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
+
+
+def _say(remark: str) -> None:
+    if (said := _said.get()) is not None:
+        if remark in said:
+            return
+        said.add(remark)
+    print(printable_lines(remark), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(action: str, total: int, unit: str) -> Iterator[Advance]:
+    """Yield a function that counts finished items: a bar on a terminal, a few plain lines in a log."""
+    if sys.stderr.isatty():
+        with _bar(action, total, unit) as advance:
+            yield advance
+    else:
+        yield _log_lines(action, total, unit)
+
+
+@contextmanager
+def _bar(action: str, total: int, unit: str) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.completed:,}/{task.total:,}  {task.fields[rate]:,.0f} " + unit + "/s"),
+        TimeRemainingColumn(),
+    )
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(action, total=total, rate=0)
+        yield lambda count: bar.update(task, advance=count, rate=bar.tasks[0].speed or 0)
+
+
+def _log_lines(action: str, total: int, unit: str) -> Advance:
+    start = time.monotonic()
+    done = 0
+    next_line_s = _FIRST_LOG_LINE_S
+
+    def advance(count: int) -> None:
+        nonlocal done, next_line_s
+        done += count
+        elapsed_s = time.monotonic() - start
+        if elapsed_s >= next_line_s and 0 < done < total:
+            next_line_s = elapsed_s + min(elapsed_s, _LONGEST_LOG_GAP_S)
+            rate = done / elapsed_s
+            line = f"{action}: {done:,}/{total:,} {unit}, {rate:,.0f}/s, {(total - done) / rate:,.0f} s left"
+            print(line, file=sys.stderr, flush=True)
+
+    return advance

@@ -1,1 +1,0 @@
-"""Lists and labels samples. Decodes nothing."""

@@ -1,1 +1,0 @@
-"""Reads list files as people save them. Knows nothing of images, videos or labels."""

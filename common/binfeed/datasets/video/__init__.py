@@ -1,1 +1,0 @@
-"""The test sets of mmaction2 configs."""

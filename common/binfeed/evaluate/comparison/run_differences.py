@@ -1,0 +1,154 @@
+"""What else tells two runs apart: speed, settings, and whatever bears on reading the figures."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from binfeed.core.text import counted
+from binfeed.evaluate.comparison.align import Pairing, width
+from binfeed.evaluate.comparison.outputs import output_kind
+from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
+from binfeed.evaluate.run import Run
+from binfeed.reports.run import caveats, is_benched, model_title
+from binfeed.vendors.matching import AIS_BENCH
+
+_UNSTATED = "unstated"
+_WEAK_SHARE = 0.1  # of the way from chance to 100%
+
+
+def speed_ups(reference: Run, run: Run) -> list[SpeedUp]:
+    """At each batch size that both have timed."""
+    timed = {result.batch_size: result for result in reference.results}
+    return [
+        SpeedUp(
+            batch_size=after.batch_size,
+            reference=before.throughput,
+            run=after.throughput,
+            ratio=after.throughput / before.throughput,
+            unstable=any(each.latency_ms and each.latency_ms.unstable for each in (before, after)),
+        )
+        for after in run.results
+        if (before := timed.get(after.batch_size)) and before.throughput and after.throughput
+    ]
+
+
+def differences(reference: Run, run: Run) -> list[Difference]:
+    before, after = _settings(reference), _settings(run)
+    found = [
+        Difference(name, before.get(name, _UNSTATED), after.get(name, _UNSTATED))
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+    # Each backend lists its own libraries, so one that only one run names is no news.
+    return found + [
+        Difference(f"{name} version", version, run.versions[name])
+        for name, version in reference.versions.items()
+        if run.versions.get(name, version) != version
+    ]
+
+
+def _settings(run: Run) -> dict[str, str]:
+    return {
+        "model": model_title(run),
+        "model SHA-256": (run.model.sha256 or "unknown")[:16],
+        "backend": run.backend,
+        "device": run.device if run.device_name in ("", run.device) else f"{run.device} ({run.device_name})",
+        "precision": run.precision,
+        "batch set identity": run.batch_set.identity[:16],
+        **dict(_flattened("recipe", run.batch_set.recipe)),
+    }
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """A pipeline's steps go by their type, so that one more step does not make all the later ones differ."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flattened(f"{name} {key.replace('_', ' ')}", item)
+    elif value and isinstance(value, list) and all(isinstance(step, dict) for step in value):
+        types = [str(step.get("type")) for step in value]
+        yield name, ", ".join(types)
+        for place, (kind, step) in enumerate(zip(types, value, strict=True)):
+            repeat = types[: place + 1].count(kind)
+            arguments = {key: item for key, item in step.items() if key != "type"}
+            yield from _flattened(f"{name} {kind}" + (f" ({repeat})" if repeat > 1 else ""), arguments)
+    elif value is not None:
+        yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def weak_reference(pairing: Pairing, rows: Sequence[Row], margin: float) -> list[str]:
+    """A qualifier where there was hardly any accuracy to lose: with wrong labels in both runs, all passes."""
+    lowest = min((row.top1.reference for row in rows if row.top1), default=None)
+    chance = 1 / width(pairing.reference)
+    if lowest is None or lowest > max(margin, chance + _WEAK_SHARE * (1 - chance)):
+        return []
+    return [f"the reference's top-1 is only {lowest:.2%}"]
+
+
+def notes(pairing: Pairing, speeds: Sequence[SpeedUp]) -> list[str]:
+    reference, run = pairing.reference.run, pairing.run.run
+    return [*_own_notes(reference, run), *_output_notes(pairing), *_speed_notes(reference, run, speeds)]
+
+
+def _own_notes(reference: Run, run: Run) -> Iterator[str]:
+    """What each run said of itself, since a verdict on a doubtful accuracy is doubtful too."""
+    before, after = _own_doubts(reference), _own_doubts(run)
+    for line in dict.fromkeys(before + after):
+        whose = "Run" if line not in before else "Reference" if line not in after else "Both runs"
+        yield f"{whose}: {line}"
+
+
+def _own_doubts(run: Run) -> list[str]:
+    facts = run.batch_set
+    skipped = [f"The batch set left out {counted(facts.skipped, 'sample')}."] if facts.skipped else []
+    return [*caveats(run), *run.warnings, *skipped]
+
+
+def _output_notes(pairing: Pairing) -> Iterator[str]:
+    sides = pairing.reference, pairing.run
+    widths = f"The reference has {width(sides[0]):,} outputs a sample and the run {width(sides[1]):,}"
+    if not pairing.same_classes:
+        yield f"{widths}, so only predictions are compared. Check that they number their classes alike."
+        return
+    if pairing.column_shift:
+        yield f"{widths}: the wider one's first is a background class, and the others are lined up."
+    if pairing.label_shift:
+        yield f"The run's labels are the reference's {pairing.label_shift:+}. Classes go by the reference's."
+    kinds = [output_kind(next(iter(side.outputs.values()))) for side in sides]
+    if kinds[0] != kinds[1]:
+        yield (
+            f"The reference gives {kinds[0]} and the run {kinds[1]}, so the largest and the cosine "
+            "difference mean little. Predictions and top-1 are not affected."
+        )
+
+
+def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterator[str]:
+    if not speeds:
+        sides = {"the reference": reference, "the run": run}
+        untimed = [name for name, side in sides.items() if not any(r.throughput for r in side.results)]
+        cause = f"{untimed[0]} has no timings" if untimed else "the runs timed no batch size in common"
+        yield f"No speed-up: {'neither run has timings' if len(untimed) == 2 else cause}."
+        return
+    methods = _timing_method(reference), _timing_method(run)
+    if methods[0] != methods[1]:
+        yield f"Speed was measured differently: the reference {methods[0]}, and the run {methods[1]}."
+    if (reference.backend == AIS_BENCH) != (run.backend == AIS_BENCH):
+        whose, effect = ("run", "high") if run.backend == AIS_BENCH else ("reference", "low")
+        yield (
+            f"The speed-up is too {effect}: the {whose}'s time is ais_bench's compute time alone, without "
+            "the copies to and from the device, and the other time is of whole calls."
+        )
+    if not all(side.machine and is_benched(side) for side in (reference, run)):
+        yield "The runs do not both record where they were timed, so the machines may differ."
+    elif reference.machine != run.machine:
+        machines = (", ".join(side.machine.values()) for side in (reference, run))
+        yield "The runs were timed on different machines: the reference on {}; the run on {}.".format(
+            *machines
+        )
+
+
+def _timing_method(run: Run) -> str:
+    if not is_benched(run):
+        return f"by {run.backend}'s own clock"
+    if any(result.gpu for result in run.results):
+        return "with copies and compute overlapped"
+    return "host to host, one call at a time"

@@ -1,0 +1,181 @@
+"""Names the usual mistake, if there is one, under which the predictions fit the labels clearly better."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.core.text import some_names
+from binfeed.evaluate.metrics.classification import IMAGENET_CLASSES, wilson_interval
+from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.labels.tree import natural_key
+
+_PADDING = -(1 << 40)
+_AGAIN = "Make the set again with"
+
+
+class Cause(NamedTuple):
+    """If `premise` holds, `columns` is the true column of each row of the outputs."""
+
+    premise: str
+    remedy: str
+    columns: NDArray[np.int64]
+
+    @property
+    def known_rows(self) -> NDArray[np.bool_]:
+        """All but those which would be the outputs for padding."""
+        return np.asarray(self.columns != _PADDING)
+
+
+def label_causes(
+    labels: NDArray[np.int64], offset: int, class_names: Sequence[str], width: int
+) -> Iterator[Cause]:
+    """`offset` is the column that label 0 is taken to have, of `width`."""
+    if offset:
+        remedy = f"{_AGAIN} a --class-map FILE that lists the 1,000 classes and then the background."
+        if labels.min() > 0:
+            remedy += " If instead the labels count from 1, give --label-offset -1."
+        yield Cause("the background class is the last output and not the first", remedy, labels)
+    else:
+        remedy = f"{_AGAIN} --label-offset -1, or 1 less than the offset that it has."
+        if labels.min() == 0:
+            remedy = "Label 0 then has no output: check that nothing drops the first class as a background."
+        yield Cause("every label is 1 too high", remedy, labels - 1)
+        remedy = f"{_AGAIN} --label-offset 1, or 1 more than the offset that it has."
+        yield Cause("every label is 1 too low", remedy, labels + 1)
+    if len(class_names) > labels.max():
+        yield from _class_orders(labels, offset, class_names, width)
+
+
+def _class_orders(
+    labels: NDArray[np.int64], offset: int, names: Sequence[str], width: int
+) -> Iterator[Cause]:
+    def renumbered(order: Sequence[str]) -> NDArray[np.int64]:
+        places = {name: place for place, name in enumerate(order)}
+        return np.array([places.get(name, -1) for name in names], np.int64)[labels]
+
+    used = [names[label] for label in np.unique(labels).tolist()]
+    if set(used) <= set(imagenet_wnids()):
+        yield Cause(
+            "the model scores ImageNet's classes, while the labels number the folders",
+            f"{_AGAIN} no --class-map, which gives WordNet ids their ImageNet indices.",
+            renumbered(imagenet_wnids()) + (width == IMAGENET_CLASSES + 1),
+        )
+        yield Cause(
+            "the model numbers these folders from 0, while the labels are ImageNet's indices",
+            f"{_AGAIN} --class-map folders.",
+            renumbered(sorted(used)) + offset,
+        )
+    for whose, order in (("torchvision's", sorted(names)), ("timm's", sorted(names, key=natural_key))):
+        yield Cause(
+            f"the model has its classes in {whose} order of folders ({some_names(order, 4)})",
+            f"{_AGAIN} a --class-map FILE that lists them in that order.",
+            renumbered(order) + offset,
+        )
+
+
+def shift_causes(columns: NDArray[np.int64], remedy: str, batch_size: int = 1) -> Iterator[Cause]:
+    """Rows that are one sample out, or one batch."""
+    for step, unit in {batch_size: "batch", 1: "sample"}.items():
+        for sign, side in ((1, "before"), (-1, "after")):
+            premise = f"the rows are shifted by one {unit}, so that each output belongs with the label {side}"
+            if step > 1:
+                premise += f" by {step:,} rows"
+            yield Cause(premise, remedy, np.roll(columns, sign * step))
+
+
+def string_order_causes(
+    columns: NDArray[np.int64], sources: Sequence[str], file_names: Sequence[str], batch_size: int
+) -> Iterator[Cause]:
+    """Outputs that were joined or numbered in the order of a sorted listing."""
+    padded = np.full(len(file_names) * batch_size, _PADDING)
+    padded[: len(columns)] = columns
+    joined = padded.reshape(-1, batch_size)[_string_order(file_names)].reshape(-1)
+    premise = f"the batch files were taken in plain string order ({some_names(sorted(file_names))})"
+    remedy = "Take them in the order of their numbers, or name each output after its batch file."
+    yield Cause(premise, remedy, joined[joined != _PADDING])
+    yield Cause(premise, remedy, joined[: len(columns)])
+    yield Cause(
+        "the samples were taken in the plain string order of their paths",
+        "Take them in the order of the set's .binfeed/samples.jsonl.",
+        columns[_string_order(sources)],
+    )
+
+
+def _string_order(names: Sequence[str]) -> list[int]:
+    return sorted(range(len(names)), key=names.__getitem__)
+
+
+# The largest probabilities of luck that pass for evidence.
+_BETTER_BY_LUCK = 1e-4
+_ABOVE_CHANCE_BY_LUCK = 1e-6
+_CLASSES_BY_LUCK = 1e-4
+# Shares of the way from chance to 100%.
+_NEAR_CHANCE = 0.1
+_PLAINLY_TRAINED = 0.8
+
+
+def diagnose(
+    predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int, causes: Iterable[Cause]
+) -> str | None:
+    """A warning for top-1 columns `predicted` of `width` outputs, whose true `columns` may be wrong."""
+    right = predicted == columns
+    top1 = f"Top-1 is {right.mean():.2%}"
+    fixes = [cause for cause in causes if _is_evident(cause, predicted, right, width)]
+    if fixes:
+        best = max(fixes, key=lambda cause: _top1(cause, predicted))
+        return (
+            f"{top1}, but {_top1(best, predicted):.2%} if {best.premise}. {best.remedy} "
+            "The figures here are for the labels as they are."
+        )
+    if wilson_interval(int(right.sum()), len(right))[1] < _above(1 / width, _NEAR_CHANCE):
+        return (
+            f"{top1}, which is near chance ({1 / width:.2%}), and no label offset, order of classes or order "
+            "of rows explains it. Check the weights, the labels, and the input's layout and normalisation."
+        )
+    return None
+
+
+def _top1(cause: Cause, predicted: NDArray[np.int64]) -> float:
+    return float(np.mean((predicted == cause.columns)[cause.known_rows]))
+
+
+def _is_evident(cause: Cause, predicted: NDArray[np.int64], right: NDArray[np.bool_], width: int) -> bool:
+    hits = predicted == cause.columns
+    gained, lost = int((hits & ~right).sum()), int((right & ~hits).sum())
+    if gained <= lost or _luck(gained, gained + lost, 0.5) > _BETTER_BY_LUCK:
+        return False
+    # A model that favours one class hits whichever label is moved there, so chance comes from both sides.
+    chance = _chance(predicted, cause.columns, width)
+    if _luck(int(hits.sum()), len(hits), chance) > _ABOVE_CHANCE_BY_LUCK:
+        return False
+    plainly_trained = bool(hits.mean() >= _above(chance, _PLAINLY_TRAINED))
+    return plainly_trained or _holds_across_classes(predicted, cause.columns, width)
+
+
+def _holds_across_classes(predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int) -> bool:
+    """An untrained model also treats a class's samples alike, so each class is only one piece of evidence."""
+    pairs, counts = np.unique(np.stack([columns, predicted]), axis=1, return_counts=True)
+    commonest_first = pairs[:, np.argsort(-counts, kind="stable")]
+    classes, firsts = np.unique(commonest_first[0], return_index=True)
+    usual = commonest_first[1, firsts]
+    chance = max(_chance(usual, classes, width), 1 / width)
+    return _luck(int((usual == classes).sum()), len(classes), chance) <= _CLASSES_BY_LUCK
+
+
+def _chance(predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int) -> float:
+    """The top-1 to expect if the same predictions were dealt out at random."""
+    shares = np.bincount(predicted, minlength=width) / len(predicted)
+    return float(shares[columns[(columns >= 0) & (columns < width)]].sum() / len(columns))
+
+
+def _luck(successes: int, trials: int, chance: float) -> float:
+    """The probability of at least that many successes."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(successes - 1, trials, min(chance, 1.0)))
+
+
+def _above(chance: float, share: float) -> float:
+    return chance + share * (1 - chance)

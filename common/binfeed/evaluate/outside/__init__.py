@@ -1,1 +1,0 @@
-"""Reads the output files that other tools wrote for a batch set."""

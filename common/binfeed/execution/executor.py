@@ -1,0 +1,71 @@
+"""Whoever does a command's units of work: this machine's threads or processes, or a Ray cluster."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
+
+from binfeed.core.text import byte_size, counted
+from binfeed.execution.cluster.node_requirements import NodeRequirements
+from binfeed.execution.resources import usable_cores, workers_that_fit
+from binfeed.execution.threads import Result, Runner, Unit, run_in_threads
+
+if TYPE_CHECKING:
+    from binfeed.execution.cluster.dispatch import Cluster
+
+
+class Executor:
+    """`ray` is a cluster's address, which is not called until there is work. `workers` of None is all."""
+
+    def __init__(
+        self, workers: int | None, ray: str | None, needs: NodeRequirements, *, warn: Callable[[str], None]
+    ) -> None:
+        self._warn = warn
+        self._workers, self._address, self._needs = workers, ray, needs
+        self._cluster: Cluster | None = None
+        self._connection = ExitStack()
+        self._told_of_memory = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    @property
+    def is_assembled(self) -> bool:
+        return not self._address or self._cluster is not None
+
+    def assemble(self) -> None:
+        """Connect, and refuse a cluster with a node that is not fit for the work."""
+        if self._address and not self._cluster:
+            from binfeed.execution.cluster.connection import connected
+            from binfeed.execution.cluster.dispatch import Cluster
+
+            ray = self._connection.enter_context(connected(self._address, self._workers))
+            self._cluster = Cluster(ray, self._needs, self._workers, self._warn)
+
+    def map(
+        self,
+        work: Callable[[Unit], Result],
+        units: Sequence[Unit],
+        collect: Callable[[Result], None],
+        *,
+        run: Runner = run_in_threads,
+        worker_bytes: int = 0,
+    ) -> None:
+        """`run` runs the units on whichever machine gets them. Each takes `worker_bytes` of its memory."""
+        if not units:
+            return
+        self.assemble()
+        if self._cluster:
+            self._cluster.run(work, units, collect, run=run, worker_bytes=worker_bytes)
+            return
+        wanted = min(len(units), usable_cores() if self._workers is None else self._workers)
+        workers = workers_that_fit(wanted, worker_bytes)
+        if workers < wanted and not self._told_of_memory:
+            self._told_of_memory = True
+            self._warn(
+                f"There is memory for {counted(workers, 'worker')}, not {wanted:,}: "
+                f"each may take {byte_size(worker_bytes)}."
+            )
+        run(work, units, workers=workers, collect=collect)

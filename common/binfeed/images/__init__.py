@@ -1,0 +1,1 @@
+"""How images are listed, checked and turned into tensors."""

@@ -1,0 +1,179 @@
+"""Finds CIFAR's files in a folder or a tar archive. An archive is read in place."""
+
+import io
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import byte_size, printable, some_names
+from binfeed.images.cifar.choice import Split
+
+MAX_BYTES = 2_000_000_000
+"""Of all the files together. The official archives hold under 200 MB."""
+
+DOWNLOAD_AGAIN = "Download or copy it again."
+
+_DATA = re.compile(r"(data_batch_(?:0|[1-9][0-9]{0,5})|test_batch|train|test)(\.bin|\.pkl|)")
+_NAMES = re.compile(r"batches\.meta(\.txt)?|meta|(fine|coarse)_label_names\.txt")
+_SUFFIXES_BY_RANK = ("", ".bin", ".pkl")
+_ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar")
+_FOLDERS = ("cifar-10-batches-py", "cifar-10-batches-bin", "cifar-100-python", "cifar-100-binary")
+_CIFAR_100_STEMS = ("train", "test")
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    mtime_ns: int
+    open: Callable[[], IO[bytes]]
+
+    @cached_property
+    def stem(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def split(self) -> Split:
+        return "test" if self.name.startswith("test") else "train"
+
+    @property
+    def number(self) -> int | None:
+        return int(self.stem.rpartition("_")[2]) if self.name.startswith("data_batch_") else None
+
+
+@dataclass(frozen=True)
+class Archive:
+    """`data` are the files of images, in order, and `names` those of class names."""
+
+    root: Path
+    data: list[Member]
+    names: dict[str, Member]
+    other_files: int
+
+    @property
+    def named_as_cifar_100(self) -> bool:
+        return self.data[0].stem in _CIFAR_100_STEMS
+
+
+def is_cifar(path: Path) -> bool:
+    """By names alone. Any tar archive counts, since no other dataset is read from one."""
+    if not os.path.isdir(path):
+        return path.name.lower().endswith(_ARCHIVE_SUFFIXES) and os.path.isfile(path)
+    try:
+        entries = _entries(_inner_folder(path))
+    except OSError:
+        return False  # whoever lists it next reports that
+    stems = {match[1] for entry in entries if (match := _DATA.fullmatch(entry.name)) and not entry.is_dir()}
+    if stems - set(_CIFAR_100_STEMS):
+        return True
+    # A folder of images may well hold a file called test or train.pkl.
+    known = [bool(_NAMES.fullmatch(entry.name)) for entry in entries if not _DATA.fullmatch(entry.name)]
+    return bool(stems) and (any(known) or not (known or any(entry.is_dir() for entry in entries)))
+
+
+def open_archive(path: Path) -> Archive:
+    if not os.path.exists(path):
+        raise BinfeedError(f"{printable(path)} does not exist. Give CIFAR's folder, or its .tar.gz.")
+    root = _inner_folder(path) if path.is_dir() else path
+    members, file_count = _folder_members(root) if path.is_dir() else _tar_members(path)
+    names = {member.name: member for member in members if _NAMES.fullmatch(member.name)}
+    # One form only, so that a subset written beside its source is not read with it.
+    for suffix in _SUFFIXES_BY_RANK:
+        if data := [each for each in members if each.name == each.stem + suffix and each.name not in names]:
+            break
+    else:
+        raise BinfeedError(
+            f"{printable(path)} holds no CIFAR files, such as data_batch_1, test_batch.bin or train. "
+            "Give CIFAR's own folder or .tar.gz. An archive of image files must be unpacked first."
+        )
+    if len({each.stem in _CIFAR_100_STEMS for each in data}) > 1:
+        raise BinfeedError(
+            f"{printable(path)} mixes CIFAR-10's and CIFAR-100's files. Give each a folder of its own."
+        )
+    data.sort(key=lambda member: (member.split == "test", member.number or 0))
+    return Archive(root, data, names, file_count - len(data) - len(names))
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if not entry.name.startswith(".")]
+
+
+def _inner_folder(folder: Path) -> Path:
+    """torchvision's `root` holds the dataset's folder, and its archive."""
+    names = [entry.name for entry in _entries(folder) if not entry.name.endswith(_ARCHIVE_SUFFIXES)]
+    return folder / names[0] if len(names) == 1 and names[0] in _FOLDERS else folder
+
+
+def _is_wanted(name: str) -> bool:
+    return bool(_DATA.fullmatch(name) or _NAMES.fullmatch(name))
+
+
+def _open_file(path: str) -> IO[bytes]:
+    return open(path, "rb")
+
+
+def _folder_members(folder: Path) -> tuple[list[Member], int]:
+    files = [entry for entry in _entries(folder) if not entry.is_dir()]
+    members = []
+    for entry in (entry for entry in files if _is_wanted(entry.name)):
+        status = entry.stat()
+        if not entry.is_file():
+            raise BinfeedError(f"{printable(entry.path)} is a pipe or a device. Put the file itself there.")
+        opener = partial(_open_file, entry.path)
+        members.append(Member(entry.name, status.st_size, status.st_mtime_ns, opener))
+    _require_small(folder, (member.size for member in members))
+    return members, len(files)
+
+
+def _tar_members(path: Path) -> tuple[list[Member], int]:
+    import gzip
+    import tarfile
+    import zlib
+
+    if not path.is_file() or not path.name.lower().endswith(_ARCHIVE_SUFFIXES):
+        raise BinfeedError(
+            f"{printable(path)} is no folder or .tar.gz. Give CIFAR's whole folder or archive."
+        )
+    found: dict[PurePosixPath, Member] = {}
+    sizes, mtime_ns = [], path.stat().st_mtime_ns
+    try:
+        with tarfile.open(path) as tar:
+            for entry in tar:
+                name = PurePosixPath(entry.name)
+                if entry.isdir() or name.name.startswith("."):
+                    continue
+                sizes.append(entry.size)
+                if not _is_wanted(name.name):
+                    continue
+                _require_small(path, sizes)
+                if not entry.isfile() or (file := tar.extractfile(entry)) is None:
+                    raise BinfeedError(
+                        f"{printable(name)} in {printable(path)} is a link. Pack the file itself."
+                    )
+                found[name] = Member(name.name, entry.size, mtime_ns, partial(io.BytesIO, file.read()))
+            while tar.fileobj.read(1 << 20):  # gzip's checksum is at the very end
+                pass
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        cause = "truncated" if isinstance(error, EOFError) else "truncated, damaged or no tar archive"
+        raise BinfeedError(f"{printable(path)} is {cause}. {DOWNLOAD_AGAIN}") from error
+    folders = sorted({name.parent for name in found if _DATA.fullmatch(name.name)})
+    if len(folders) > 1:
+        raise BinfeedError(
+            f"{printable(path)} holds CIFAR files in several folders: {some_names(folders)}. "
+            "Unpack it, and give one."
+        )
+    return [member for name, member in found.items() if name.parent in folders], len(sizes)
+
+
+def _require_small(path: Path, sizes: Iterable[int]) -> None:
+    if (total := sum(sizes)) > MAX_BYTES:
+        raise BinfeedError(
+            f"{printable(path)} holds {byte_size(total)} or more, and CIFAR is read into memory, up to "
+            f"{byte_size(MAX_BYTES)}. Check that it is CIFAR."
+        )

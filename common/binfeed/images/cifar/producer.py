@@ -1,0 +1,52 @@
+"""CIFAR's images as samples. They are pixels already, so there is nothing to decode."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record, new_checksum
+from binfeed.images.cifar.contents import SIDE
+from binfeed.images.cifar.reader import CifarImages
+from binfeed.images.geometry import Axis, place
+from binfeed.images.opencv import OpenCvProducer
+from binfeed.images.producer import ImageProducer
+from binfeed.images.tensor import TensorFormat
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.sources.checker import CheckResult
+
+_UNTOUCHED = Axis(SIDE, SIDE, first=0, kept=SIDE, offset=0)
+
+
+class CifarProducer:
+    def __init__(
+        self, images: CifarImages, recipe: ImageRecipe, resizing: ImageProducer | OpenCvProducer
+    ) -> None:
+        """`resizing` does the work of any recipe that changes the geometry."""
+        self._images = images
+        self._tensor = TensorFormat(recipe)
+        self._placement = place(recipe, SIDE, SIDE)
+        self._resizing = None if self._placement == (_UNTOUCHED, _UNTOUCHED) else resizing
+
+    def prepare(self, sample_count: int) -> None:
+        if self._resizing:
+            self._resizing.prepare(sample_count)
+
+    def check(self, record: Record) -> None:
+        """Every file was checked as it was read."""
+
+    def fill(self, record: Record, row: NDArray[Any]) -> None:
+        pixels = self._images.planes(record.source).transpose(1, 2, 0)
+        if self._resizing:
+            self._resizing.store(np.ascontiguousarray(pixels), row)
+        else:
+            self._tensor.store(pixels, self._tensor.picture_area(row, self._placement))
+
+
+@dataclass(frozen=True)
+class CifarChecker:
+    images: CifarImages
+
+    def check(self, record: Record) -> CheckResult:
+        return CheckResult(new_checksum(self.images.planes(record.source).data).digest())

@@ -1,0 +1,191 @@
+"""Reads a split of CIFAR, whatever its form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record, Skipped
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.progress import warn
+from binfeed.core.text import counted, printable, reason_table
+from binfeed.images.cifar.archive import DOWNLOAD_AGAIN, Archive, Member, open_archive
+from binfeed.images.cifar.choice import CifarChoice, LabelKind, Split
+from binfeed.images.cifar.contents import (
+    IMAGE_BYTES,
+    SIDE,
+    Rows,
+    Stamp,
+    read_class_names,
+    read_rows,
+    read_stamp,
+    subset_name,
+)
+from binfeed.labels.dataset import MISSING, Dataset
+
+CIFAR_10, CIFAR_100 = "CIFAR-10", "CIFAR-100"
+
+_TRAINING_FILES = 5
+_SCRIPT_SUBSET_FILES = 10
+_CIFAR_10_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_CIFAR_100_CLASSES = {"fine": 100, "coarse": 20}
+
+
+@dataclass(frozen=True)
+class Cifar:
+    """`files` are the sound ones, in order, and `faults` name the others. `split` is None for both."""
+
+    archive: Archive
+    name: str
+    split: Split | None
+    labels: LabelKind | None
+    class_names: tuple[str, ...]
+    files: Sequence[tuple[Member, Rows]]
+    faults: Sequence[Skipped]
+
+    @property
+    def noun(self) -> str:
+        return " ".join(filter(None, (self.name, self.split, "image")))
+
+    def dataset(self) -> Dataset:
+        """A source is `file#row`, without the file's suffix, so that every form gives the same ones."""
+        records = [
+            Record(f"{member.stem}#{row}", label, IMAGE_BYTES, member.mtime_ns)
+            for member, rows in self.files
+            for row, label in enumerate(rows.labels)
+        ]
+        ignored = {"other file": self.archive.other_files} if self.archive.other_files else {}
+        return Dataset(self.archive.root, records, self.class_names, ignored, False, self.faults)
+
+    def images(self) -> "CifarImages":
+        return CifarImages({member.stem: rows.images for member, rows in self.files})
+
+
+@dataclass(frozen=True)
+class CifarImages:
+    """The pixels alone, by source. It can be pickled."""
+
+    by_file: dict[str, NDArray[np.uint8]]
+
+    @cached_property
+    def _planes(self) -> dict[str, NDArray[np.uint8]]:
+        return {stem: images.reshape(-1, 3, SIDE, SIDE) for stem, images in self.by_file.items()}
+
+    def planes(self, source: str) -> NDArray[np.uint8]:
+        """RGB [3, 32, 32], contiguous."""
+        stem, _, row = source.partition("#")
+        planes: NDArray[np.uint8] = self._planes[stem][int(row)]
+        return planes
+
+
+def read_cifar(
+    path: Path, choice: CifarChoice, *, prefer: Split | None, collect_faults: bool = False
+) -> Cifar:
+    """Without a chosen split, `prefer` is read, or else the only one there is. None prefers both."""
+    archive = open_archive(path)
+    stamps = {member.name: stamp for member in archive.data if (stamp := _stamp(member))}
+    stamp = next(iter(stamps.values()), None)
+    split, members = _choose_split(archive, stamp, choice.split, prefer)
+    faults = _missing(members, stamp)
+    files = []
+    for member in members:
+        try:
+            files.append((member, read_rows(member, choice.labels or "fine")))
+        except BrokenSampleError as error:
+            faults.append(Skipped(member.name, error.kind, error.reason))
+
+    kind = stamp.labels if stamp else files[0][1].kind if files else None
+    if choice.labels and files and choice.labels != (kind or "fine"):
+        has = f"only {kind} labels" if kind else "one kind of label, as CIFAR-10 does"
+        raise BinfeedError(f"{printable(path)} has {has}. Leave --cifar-labels out.")
+    class_names = stamp.class_names if stamp else _class_names(archive, kind, faults) if files else ()
+    sound = []
+    for member, rows in files:
+        if stamps.get(member.name) != stamp:
+            faults.append(Skipped(member.name, "changed", f"it is of another run than {next(iter(stamps))}"))
+        elif fault := _label_fault(member, rows, len(class_names)):
+            faults.append(fault)
+        else:
+            sound.append((member, rows))
+    if faults and not collect_faults:
+        table = reason_table([(fault.source, fault.reason) for fault in faults])
+        way_out = "Run subset-cifar again." if stamp else DOWNLOAD_AGAIN
+        count = counted(len(faults), "file")
+        raise BinfeedError(f"{printable(archive.root)} has {count} that cannot be used:\n{table}\n{way_out}")
+    _warn_of_short_files(archive, sound)
+    name = stamp.dataset if stamp else CIFAR_100 if kind or archive.named_as_cifar_100 else CIFAR_10
+    return Cifar(archive, name, split, kind, class_names, sound, faults)
+
+
+def dataset_name(path: Path) -> str:
+    archive = open_archive(path)
+    stamp = _stamp(archive.data[0])
+    return stamp.dataset if stamp else CIFAR_100 if archive.named_as_cifar_100 else CIFAR_10
+
+
+def _stamp(member: Member) -> Stamp | None:
+    with member.open() as file:
+        return read_stamp(file)
+
+
+def _choose_split(
+    archive: Archive, stamp: Stamp | None, asked: Split | None, prefer: Split | None
+) -> tuple[Split | None, list[Member]]:
+    splits: dict[Split, list[Member]] = {}
+    for member in archive.data:
+        splits.setdefault(stamp.split if stamp else member.split, []).append(member)
+    first = next(iter(splits))
+    if asked and asked not in splits:
+        raise BinfeedError(
+            f"{printable(archive.root)} has no {asked} split, only {first} images. "
+            f"Give the whole dataset, or --split {first}."
+        )
+    split = asked or (first if len(splits) == 1 else prefer)
+    return split, splits[split] if split else archive.data
+
+
+def _missing(members: Sequence[Member], stamp: Stamp | None) -> list[Skipped]:
+    """A gap in the numbers is a fault. A short run of them may be meant."""
+    numbered = {member.number: member for member in members if member.number is not None}
+    if stamp:
+        names = [subset_name(index) for index in range(len(stamp.class_names)) if index not in numbered]
+    elif numbered:
+        last = max(numbered)
+        suffix = numbered[last].name.removeprefix(numbered[last].stem)
+        names = [f"data_batch_{index}{suffix}" for index in range(1, last) if index not in numbered]
+        usual = _SCRIPT_SUBSET_FILES if 0 in numbered or last > _TRAINING_FILES else _TRAINING_FILES
+        if not names and len(numbered) < usual:
+            warn(f"Only {len(numbered)} of the usual {usual} data_batch files are there.")
+    else:
+        names = []
+    return [Skipped(name, MISSING, "it is missing") for name in names]
+
+
+def _class_names(archive: Archive, kind: LabelKind | None, faults: list[Skipped]) -> tuple[str, ...]:
+    """From the dataset's own file, whose fault joins `faults`. Else the official classes."""
+    for name in ("meta", f"{kind}_label_names.txt") if kind else ("batches.meta", "batches.meta.txt"):
+        if name in archive.names:
+            try:
+                return read_class_names(archive.names[name], kind)
+            except BrokenSampleError as error:
+                faults.append(Skipped(name, error.kind, error.reason))
+    return tuple(f"class {index}" for index in range(_CIFAR_100_CLASSES[kind])) if kind else _CIFAR_10_NAMES
+
+
+def _label_fault(member: Member, rows: Rows, classes: int) -> Skipped | None:
+    if min(rows.labels) >= 0 and max(rows.labels) < classes:
+        return None
+    row = next(row for row, label in enumerate(rows.labels) if not 0 <= label < classes)
+    reason = f"row {row} has the label {rows.labels[row]}, outside 0 to {classes - 1}"
+    return Skipped(member.name, "label-out-of-range", reason)
+
+
+def _warn_of_short_files(archive: Archive, files: Sequence[tuple[Member, Rows]]) -> None:
+    """Nothing else shows a binary file that was cut between two records."""
+    counts = {member.name: len(rows.labels) for member, rows in files if member.number is not None}
+    for name, count in counts.items():
+        if name.endswith(".bin") and count < (most := max(counts.values())):
+            warn(f"{printable(archive.root / name)} has {count:,} images, not {most:,}. It may be truncated.")

@@ -1,0 +1,145 @@
+"""An image file's bytes to the pixels that timm gets from Pillow. Content tells the format, not the name."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
+
+from binfeed.core.errors import BrokenSampleError
+from binfeed.images import jpeg
+from binfeed.images.file import require_allowed_size, too_many_pixels, truncated
+from binfeed.recipes.recipe import Exif
+
+_COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
+# Not all that Pillow has: its EPS reader, for one, runs another program on the file.
+_RARER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "ICO", "PSD")
+_PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+
+# Pillow warns of large images and odd metadata without naming the file, and neither changes the pixels.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def decoder_versions() -> dict[str, str]:
+    """The libraries whose version could change a set's bytes."""
+    libjpeg = features.version("libjpeg_turbo") or features.version("jpg")
+    return {"pillow": version("pillow"), "libjpeg": str(libjpeg), "simplejpeg": version("simplejpeg")}
+
+
+def decode(data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None) -> NDArray[np.uint8]:
+    """[height, width, 3] in RGB, or [height, width, 1] for grey. Raises BrokenSampleError.
+
+    With `fast_buffer`, ordinary JPEGs are decoded into it by simplejpeg. The pixels are the same.
+    """
+    is_jpeg = data.startswith(jpeg.MAGIC)
+    may_be_fast = fast_buffer and is_jpeg and not (exif == "apply" and _is_turned(data))
+    if may_be_fast and (pixels := jpeg.decode_clean(data, fast_buffer)) is not None:
+        return pixels
+    if is_jpeg:
+        jpeg.require_intact(data)
+    try:
+        return _decode_with_pillow(data, exif)
+    except BrokenSampleError:
+        # Pillow rejects some sound JPEGs for their metadata. Both paths must accept the same files.
+        if is_jpeg and not (exif == "apply" and _is_turned(data)):
+            pixels = jpeg.decode_clean(data)
+            if pixels is not None:
+                return pixels
+        raise
+
+
+def decoded_size(data: bytes, exif: Exif) -> tuple[int, int]:
+    """The height and width that `decode` would give, or its error, in less time."""
+    may_be_fast = data.startswith(jpeg.MAGIC) and not (exif == "apply" and _is_turned(data))
+    if may_be_fast and (size := jpeg.clean_size(data)):
+        return size
+    height, width, _ = decode(data, exif).shape
+    return height, width
+
+
+def open_image(data: bytes) -> Image.Image:
+    """The image with only its header read. Raises BrokenSampleError."""
+    with _reading(data):
+        try:
+            image = Image.open(io.BytesIO(data), formats=_COMMON_FORMATS)
+        except UnidentifiedImageError:
+            image = Image.open(io.BytesIO(data), formats=_rarer_formats())
+    require_allowed_size(image.height, image.width)
+    return image
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8. Unreadable EXIF data counts as upright."""
+    with suppress(Exception):
+        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if value in range(2, 9):
+            return int(value)
+    return 1
+
+
+def _is_turned(data: bytes) -> bool:
+    try:
+        return orientation(open_image(data)) != 1
+    except BrokenSampleError:
+        return False
+
+
+def _decode_with_pillow(data: bytes, exif: Exif) -> NDArray[np.uint8]:
+    image = open_image(data)
+    with _reading(data):
+        image.load()
+        if image.format == "PNG":
+            _require_png_checksums(data)
+        if exif == "apply" and orientation(image) != 1:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "L":
+            return np.asarray(image)[..., None]
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _require_png_checksums(data: bytes) -> None:
+    """Loading a PNG skips the checksums of its picture data."""
+    try:
+        open_image(data).verify()
+    except (SyntaxError, OSError) as error:
+        if "bad header checksum in b'IDAT'" in str(error):
+            raise BrokenSampleError("damaged", "damaged inside: a checksum is wrong") from error
+
+
+@cache
+def _rarer_formats() -> tuple[str, ...]:
+    Image.init()
+    return tuple(name for name in _RARER_FORMATS if name in Image.OPEN)
+
+
+@contextmanager
+def _reading(data: bytes) -> Iterator[None]:
+    """Give a reason for whatever Pillow raises. Its plugins raise many types on bad data."""
+    try:
+        yield
+    except (BrokenSampleError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise too_many_pixels("its header claims a huge picture") from error
+    except UnidentifiedImageError as error:
+        raise _unidentified(data) from error
+    except Exception as error:
+        if "truncated" in str(error).lower():
+            raise truncated(data) from error
+        raise BrokenSampleError("damaged", f"damaged inside: {error}") from error
+
+
+def _unidentified(data: bytes) -> BrokenSampleError:
+    if not data:
+        return BrokenSampleError("truncated", "empty (0 bytes)")
+    if data.startswith((jpeg.MAGIC, _PNG_MAGIC)):
+        return BrokenSampleError("damaged", "damaged: its header cannot be read")
+    if data[4:8] == b"ftyp" and data[8:12] in (b"heic", b"heix", b"mif1"):
+        return BrokenSampleError("unreadable", "a HEIC picture, which Pillow cannot read: convert it")
+    beginning = repr(data[:24].split(b"\n")[0].strip())[2:-1]
+    return BrokenSampleError("unreadable", f'not an image (begins "{beginning}")')

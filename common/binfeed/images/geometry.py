@@ -1,0 +1,104 @@
+"""Where a recipe's output lies within the resized picture, and the reference resize by Pillow itself."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from binfeed.core.errors import BrokenSampleError
+from binfeed.recipes.recipe import ImageRecipe, Interpolation
+
+
+class Axis(NamedTuple):
+    """Along one axis, `source` pixels become `resized`; `kept` of those from `first` go to `offset`."""
+
+    source: int
+    resized: int
+    first: int
+    kept: int
+    offset: int
+
+
+class Placement(NamedTuple):
+    rows: Axis
+    columns: Axis
+
+
+def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    if recipe.library == "opencv":
+        return _place_as_mlperf(recipe, height, width)
+    resized_height, resized_width = _resized_size(recipe, height, width)
+    if resized_height < 1 or resized_width < 1:
+        raise BrokenSampleError(
+            "too-thin", f"too thin for this recipe: {width} x {height} resizes to nothing"
+        )
+    return Placement(
+        _centred(height, resized_height, recipe.size[0]), _centred(width, resized_width, recipe.size[1])
+    )
+
+
+def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
+    """The RGB pixel around a picture that does not fill the output."""
+    if recipe.crop_mode != "border":
+        return (0, 0, 0)
+    return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)
+
+
+def _place_as_mlperf(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    """CK's too. It starts from a percentage, and truncates the crop's offset where timm rounds it."""
+    percent = round(100 * recipe.crop, 10)
+    rows, columns = (int(100.0 * side / percent) for side in recipe.size)
+    if height > width:
+        rows = int(rows * height / width)
+    else:
+        columns = int(columns * width / height)
+    kept_rows, kept_columns = recipe.size
+    return Placement(
+        Axis(height, rows, first=(rows - kept_rows) // 2, kept=kept_rows, offset=0),
+        Axis(width, columns, first=(columns - kept_columns) // 2, kept=kept_columns, offset=0),
+    )
+
+
+def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    # Each rounding here is timm's own. Any other changes the bytes of many photos.
+    target_height, target_width = (math.floor(side / recipe.crop) for side in recipe.size)
+    if recipe.crop_mode == "squash":
+        return target_height, target_width
+    if recipe.crop_mode == "center" and target_height == target_width:
+        long_side = int(target_height * max(height, width) / min(height, width))
+        return (long_side, target_width) if width <= height else (target_height, long_side)
+    ratios = (height / target_height, width / target_width)
+    ratio = max(ratios) if recipe.crop_mode == "border" else min(ratios)
+    return round(height / ratio), round(width / ratio)
+
+
+def _centred(source: int, resized: int, output: int) -> Axis:
+    if resized < output:
+        return Axis(source, resized, first=0, kept=resized, offset=(output - resized) // 2)
+    return Axis(source, resized, first=round((resized - output) / 2.0), kept=output, offset=0)
+
+
+_MAX_RESIZED_PIXELS = 400_000_000
+
+
+def require_resizable(placement: Placement, library: str) -> None:
+    """A library resizes all of a picture before it is cropped, and a very thin one becomes huge."""
+    rows, columns = placement
+    if rows.resized * columns.resized > _MAX_RESIZED_PIXELS:
+        raise BrokenSampleError(
+            "too-thin", f"too thin for {library}: it resizes to {columns.resized:,} x {rows.resized:,}"
+        )
+
+
+def resize_and_crop(
+    pixels: NDArray[np.uint8], placement: Placement, interpolation: Interpolation
+) -> NDArray[np.uint8]:
+    """`pixels` [height, width, 1 or 3] to RGB [rows.kept, columns.kept, 3]."""
+    rows, columns = placement
+    require_resizable(placement, "Pillow alone")
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    resized = picture.resize((columns.resized, rows.resized), Image.Resampling[interpolation.upper()])
+    box = (columns.first, rows.first, columns.first + columns.kept, rows.first + rows.kept)
+    return np.asarray(resized.crop(box))

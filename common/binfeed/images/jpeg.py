@@ -1,0 +1,142 @@
+"""Strict JPEG decoding. Pillow hides libjpeg's warnings, which are the only sign of damage inside a file."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import Image
+
+from binfeed.core.errors import BrokenSampleError
+from binfeed.images.file import require_allowed_size, truncated
+from binfeed.images.noise import noise
+
+Allocate = Callable[[int, int, int], NDArray[np.uint8]]
+"""Gives a flat buffer for at least height x width x colours bytes."""
+
+MAGIC = b"\xff\xd8\xff"
+_END = b"\xff\xd9"
+_SCAN = 0xDA
+_SEQUENTIAL_FRAMES = {0xC0, 0xC1, 0xC9}
+_METADATA = {*range(0xE0, 0xF0), 0xFE}
+_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_DAMAGE = re.compile(r"Corrupt JPEG data: (.*)|(Inconsistent progression.*)")
+# libjpeg reads this far past the last block without counting it as left over.
+_READ_AHEAD_BYTES = 8
+
+
+class _Segment(NamedTuple):
+    marker: int
+    start: int
+    stop: int
+
+
+def decode_clean(data: bytes, allocate: Allocate | None = None) -> NDArray[np.uint8] | None:
+    """[height, width, 1 or 3] of a grey or YCbCr JPEG that decodes without a warning, else None."""
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
+        require_allowed_size(height, width)
+        if space not in ("YCbCr", "Gray"):
+            return None
+        colours, name = (3, "RGB") if space == "YCbCr" else (1, "GRAY")
+        buffer = allocate(height, width, colours) if allocate else None
+        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(
+            data, name, fastdct=False, fastupsample=False, buffer=buffer, strict=True
+        )
+    except (ValueError, KeyError):
+        return None
+    return pixels
+
+
+def clean_size(data: bytes) -> tuple[int, int] | None:
+    """The height and width of what `decode_clean` would give, else None. It makes few of the pixels."""
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
+    except (ValueError, KeyError):
+        return None
+    return (height, width) if space in ("YCbCr", "Gray") and not _complaint(data) else None
+
+
+def decodes_like_pillow() -> bool:
+    """Whether the two libraries' builds of libjpeg agree, at each chroma subsampling and in grey."""
+    for subsampling, colours in (("444", 3), ("422", 3), ("420", 3), ("440", 3), ("411", 3), ("Gray", 1)):
+        space = "RGB" if colours == 3 else "GRAY"
+        data = simplejpeg.encode_jpeg(noise(21, 35, colours), 90, space, subsampling)
+        pixels = decode_clean(data)
+        if pixels is None or pixels.tobytes() != Image.open(io.BytesIO(data)).tobytes():
+            return False
+    return True
+
+
+def require_intact(data: bytes) -> bool:
+    """Raise if the picture data is damaged or cut short. Returns False if libjpeg could not tell."""
+    complaint = _complaint(data)
+    if complaint:
+        # libjpeg stops at its first complaint, so a harmless one in the header could hide damage behind it.
+        data_alone = _without_header_quirks(data)
+        complaint = _complaint(data_alone)
+        if not complaint or _ends_in_filler(data_alone, complaint):
+            return True
+        if "Premature end of JPEG file" in complaint or _END not in data_alone:
+            if _complaint(data_alone + _END):
+                raise truncated(data)
+            return False  # Only the end marker is missing, unless whole scans are too: Pillow decides.
+        if damage := _DAMAGE.search(complaint):
+            raise BrokenSampleError("damaged", f"damaged inside: {damage[1] or damage[2]}")
+    return not complaint
+
+
+def _complaint(data: bytes) -> str:
+    """libjpeg's first warning or error. At 1/8 scale it still reads every coefficient."""
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
+        require_allowed_size(height, width)
+        output = "CMYK" if space in ("CMYK", "YCCK") else "GRAY"
+        simplejpeg.decode_jpeg(data, output, min_height=1, min_width=1, min_factor=8, strict=True)
+    except (ValueError, KeyError) as error:
+        return str(error) or "an unknown error"
+    return ""
+
+
+def _header_segments(data: bytes) -> Iterator[_Segment]:
+    position = 2
+    while found := _SEGMENT.search(data, position):
+        position = found.start() + 2 + max(2, int.from_bytes(found[2]))
+        yield _Segment(found[1][0], found.start(), position)
+        if found[1][0] == _SCAN:
+            return
+
+
+def _without_header_quirks(data: bytes) -> bytes:
+    """The same picture data without metadata or bytes between segments, and with a regular scan header."""
+    parts, sequential = [data[:2]], False
+    for marker, start, stop in _header_segments(data):
+        sequential |= marker in _SEQUENTIAL_FRAMES
+        if marker == _SCAN:
+            # A sequential scan's last three parameters mean nothing, and some phones write zeros there.
+            parts += [data[start : stop - 3], b"\x00\x3f\x00", data[stop:]] if sequential else [data[start:]]
+        elif marker not in _METADATA:
+            parts.append(data[start:stop])
+    return b"".join(parts)
+
+
+def _ends_in_filler(data: bytes, complaint: str) -> bool:
+    """Whether the bytes left over after the last block are padding, as some cameras write, not picture data.
+
+    Picture data is left over when damage has made the decoder finish early, and it looks random.
+    """
+    left_over = _LEFT_OVER.search(complaint)
+    if not left_over:
+        return False
+    count = int(left_over[1])
+    end = data.find(_END, max(segment.stop for segment in _header_segments(data)))
+    scans = data[:end].rstrip(b"\xff")
+    filler = scans[-count:]
+    if len(set(filler)) > 1:
+        return filler.isascii()
+    # A run that starts well before the last block ends has overwritten picture data.
+    return len(scans) - len(scans.rstrip(filler[:1])) <= count + 2 * _READ_AHEAD_BYTES

@@ -1,0 +1,83 @@
+"""Fills a batch's rows through OpenCV's own decoders and resize, as MLPerf and CK do."""
+
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record
+from binfeed.core.errors import BrokenSampleError
+from binfeed.core.extras import import_cv2
+from binfeed.images import jpeg
+from binfeed.images.decode import decoded_size
+from binfeed.images.file import read_source
+from binfeed.images.geometry import Placement, place, require_resizable
+from binfeed.images.tensor import TensorFormat
+from binfeed.recipes.recipe import ImageRecipe
+
+_FILTERS = {
+    "nearest": "INTER_NEAREST",
+    "bilinear": "INTER_LINEAR",
+    "bicubic": "INTER_CUBIC",
+    "lanczos": "INTER_LANCZOS4",
+    "area": "INTER_AREA",
+}
+_JPEG_END = b"\xff\xd9"
+_HUGE_PIXELS = 20_000_000
+
+
+def opencv_versions() -> dict[str, str]:
+    return {"opencv": str(import_cv2("An OpenCV recipe").__version__)}
+
+
+class OpenCvProducer:
+    def __init__(self, root: Path, recipe: ImageRecipe) -> None:
+        self._cv2 = cv2 = import_cv2(f"The recipe {recipe.name}")
+        self._root = root
+        self._recipe = recipe
+        self._tensor = TensorFormat(recipe)
+        self._filter = getattr(cv2, _FILTERS[recipe.interpolation])
+        self._flags = cv2.IMREAD_COLOR | (cv2.IMREAD_IGNORE_ORIENTATION if recipe.exif == "ignore" else 0)
+        self._one_huge_at_a_time = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenCvProducer, (self._root, self._recipe)
+
+    def prepare(self, sample_count: int) -> None:
+        """There is nothing to load."""
+
+    def check(self, record: Record) -> None:
+        self._decode(record)
+
+    def fill(self, record: Record, row: NDArray[Any]) -> None:
+        self._store(*self._decode(record), row)
+
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+        """`pixels` are RGB [height, width, 3]."""
+        self._store(pixels[..., ::-1], place(self._recipe, *pixels.shape[:2]), row)
+
+    def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> None:
+        rows, columns = placement
+        with self._one_huge_at_a_time if rows.resized * columns.resized > _HUGE_PIXELS else nullcontext():
+            resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
+            # Channels are resized apart, so turning only the crop into RGB gives the same bytes.
+            crop = resized[rows.first :, columns.first :][: rows.kept, : columns.kept, ::-1]
+            self._tensor.store(crop, self._tensor.picture_area(row, placement))
+
+    def _decode(self, record: Record) -> tuple[NDArray[np.uint8], Placement]:
+        data = read_source(self._root, record)
+        decoded_size(data, "ignore")  # OpenCV passes half a JPEG, and has far higher limits
+        if data.startswith(jpeg.MAGIC) and not data.endswith(_JPEG_END):
+            data += _JPEG_END  # imread supplies a missing end marker, and imdecode does not
+        try:
+            bgr = self._cv2.imdecode(np.frombuffer(data, np.uint8), self._flags)
+        except self._cv2.error:
+            bgr = None
+        if bgr is None:
+            raise BrokenSampleError("unreadable", "OpenCV cannot read it: convert it to PNG or JPEG")
+        placement = place(self._recipe, *bgr.shape[:2])
+        require_resizable(placement, "OpenCV")
+        return bgr, placement

@@ -1,0 +1,105 @@
+"""Fills a batch's rows from image files, on the tuned path or through plain Pillow, with the same bytes."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record
+from binfeed.core.progress import warn
+from binfeed.images import jpeg
+from binfeed.images.decode import decode, decoded_size, decoder_versions
+from binfeed.images.file import read_source
+from binfeed.images.geometry import place, resize_and_crop
+from binfeed.images.tensor import TensorFormat
+from binfeed.recipes.recipe import ImageRecipe, Interpolation
+
+if TYPE_CHECKING:
+    from binfeed.images.kernel.resizer import Resizer
+
+TUNED_FROM_IMAGES = 500
+"""Fewer images do not repay loading the kernel."""
+
+# Pillow resizes all of a picture, and a very thin one becomes huge. The kernel computes only the crop.
+_THIN_RATIO = 100
+
+
+class ImageProducer:
+    def __init__(self, root: Path, recipe: ImageRecipe, *, tuned: bool | None = None) -> None:
+        """`tuned` forces a path. By default the number of images decides."""
+        self._root = root
+        self._recipe = recipe
+        assert recipe.library == "pillow"
+        self._interpolation = cast(Interpolation, recipe.interpolation)
+        self._tensor = TensorFormat(recipe)
+        self._wants_tuned = tuned
+        self._resizer: Resizer | None = None
+        self._fast_buffer: jpeg.Allocate | None = None
+        self._loading = threading.Lock()
+        self._loaded: list[Resizer | None] = []
+        self._prepared_for: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._root, self._recipe, self._wants_tuned, self._prepared_for)
+
+    @property
+    def tuned(self) -> bool:
+        return self._resizer is not None
+
+    def prepare(self, sample_count: int) -> None:
+        self._prepared_for = sample_count
+        if self._wants_tuned or (self._wants_tuned is None and sample_count >= TUNED_FROM_IMAGES):
+            self._resizer = self._kernel()
+        if self._resizer is None:
+            return
+        if jpeg.decodes_like_pillow():
+            self._fast_buffer = self._resizer.room_for
+        else:
+            warn(
+                "simplejpeg and Pillow decode differently here, so Pillow decodes. That is slower, and exact."
+            )
+
+    def check(self, record: Record) -> None:
+        place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif))
+
+    def fill(self, record: Record, row: NDArray[Any]) -> None:
+        self.store(decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer), row)
+
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+        """`pixels` are [height, width, 1 or 3], grey or RGB."""
+        height, width = pixels.shape[:2]
+        placement = place(self._recipe, height, width)
+        area = self._tensor.picture_area(row, placement)
+        resizer = self._kernel() if max(height, width) > _THIN_RATIO * min(height, width) else self._resizer
+        if resizer:
+            resizer.store(pixels, placement, area)
+        else:
+            self._tensor.store(resize_and_crop(pixels, placement, self._interpolation), area)
+
+    def _kernel(self) -> "Resizer | None":
+        with self._loading:
+            if not self._loaded:
+                self._loaded.append(self._load_kernel())
+        return self._loaded[0]
+
+    def _load_kernel(self) -> "Resizer | None":
+        try:
+            from binfeed.images.kernel.resizer import checked_resizer
+
+            resizer = checked_resizer(self._interpolation, self._tensor)
+            cause = f"does not give the bytes of Pillow {decoder_versions()['pillow']}"
+        except Exception as error:  # numba fails in many ways: a newer numpy, a damaged cache, a full disk
+            resizer, cause = None, f"cannot be loaded ({type(error).__name__}: {error})"
+        if resizer is None:
+            warn(f"The tuned kernel {cause}, so Pillow resizes. That is slower, and exact.")
+        return resizer
+
+
+def _rebuilt(root: Path, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None) -> ImageProducer:
+    """Each process loads the kernel for its own CPU, and holds it against its own Pillow."""
+    producer = ImageProducer(root, recipe, tuned=tuned)
+    if prepared_for is not None:
+        producer.prepare(prepared_for)
+    return producer

@@ -1,0 +1,262 @@
+"""A model's classes in order, and the --class-map file that lists them: text, JSON or timm's pickle."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note, warn
+from binfeed.core.text import printable, reason_table, some_names
+from binfeed.core.unpickling import UnreadablePickleError, load_plain_data
+from binfeed.labels.imagenet import is_wnid
+from binfeed.labels.match import folded
+from binfeed.labels.table import DELIMITERS, Row, split_rows, title_key, unquoted, whole_number
+from binfeed.labels.text import Line, lines_of, read_text
+
+BACKGROUND = "background"
+
+_BACKGROUND_NAMES = {BACKGROUND, "dummy", "unused", ""}
+
+
+@dataclass(frozen=True)
+class Classes:
+    """`aliases` are further names, by index. `first_id` is what the class map `file` calls class 0."""
+
+    names: tuple[str, ...]
+    aliases: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    file: Path | None = None
+    first_id: int = 0
+
+    def find(self, name: str) -> list[int]:
+        """The indices that go by this name. ImageNet has two classes called crane."""
+        return self._exact.get(name) or self._loose.get(_loose(name), [])
+
+    @property
+    def has_background(self) -> bool:
+        return self.file is not None and title_key(self.names[0]) in _BACKGROUND_NAMES
+
+    def shifted_names(self, offset: int) -> tuple[str, ...]:
+        """The names once every class has moved. bench tells by their number that it must not shift again."""
+        if offset > 0 and self.has_background:
+            raise BinfeedError(
+                f"{printable(self.file)} begins with a background class, so --label-offset {offset} would "
+                "shift the labels twice. Leave it out."
+            )
+        return (BACKGROUND,) * offset + self.names[max(-offset, 0) :]
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        indices: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            indices.setdefault(name, []).append(index)
+        return indices
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        indices: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            for key in {_loose(alias) for alias in (name, *self.aliases.get(index, ()))}:
+                indices.setdefault(key, []).append(index)
+        return indices
+
+
+def warn_of_torchvision_order(names: Sequence[str]) -> None:
+    for label, (ours, theirs) in enumerate(zip(names, sorted(names), strict=True)):
+        if ours != theirs:
+            warn(
+                f"Labels follow timm's order of classes, where {label} is {printable(ours)}. In "
+                f"torchvision's it is {printable(theirs)}: a model trained in that order scores wrongly. "
+                "--class-map FILE sets the order."
+            )
+            return
+
+
+def warn_of_unused_first_class(classes: Classes, used: Collection[int]) -> None:
+    """Nothing else tells a title above a list of names from a class."""
+    first = min(used, default=0)
+    if classes.file and first and len(used) == len(classes.names) - first > 1 and not classes.has_background:
+        warn(
+            f"{printable(classes.file)} begins with {some_names(classes.names[:first])}, and no image is in "
+            "that class. If it is a title, remove it: it shifts every label."
+        )
+
+
+def _loose(name: str) -> str:
+    return " ".join(folded(name).replace("_", " ").split())
+
+
+MAX_CLASSES = 1_000_000
+
+_TITLE = re.compile(r"((class|label|category|synset)(e?s)?)?(name|id|index|idx)?s?|wnids?|categories|words")
+_WNID_FIRST = re.compile(r"""["']?(n[0-9]{8})["']?(?:[\s,;:|]+(.*))?""", re.IGNORECASE)
+_NUMBER_FIRST = re.compile(r"\{?\s*([0-9]+)[:.)]?\s+(.+?),?\}?")
+_NUMBER_LAST = re.compile(r"(.+?):?\s+([0-9]+)")
+_MOST_TITLE_LINES = 5
+
+
+class _Class(NamedTuple):
+    where: str
+    number: int
+    names: Sequence[str]
+
+
+def read_class_map(path: Path) -> Classes:
+    if not path.exists():
+        raise BinfeedError(f"{printable(path)} does not exist. --class-map takes auto, folders or a file.")
+    if path.suffix.lower() == ".pkl":
+        return _from_data(path, _unpickled(path))
+    text = read_text(path)
+    if path.suffix.lower() == ".json" or re.match(r'\s*[{\[]\s*"', text):
+        try:
+            return _from_data(
+                path, json.loads(text, object_pairs_hook=lambda pairs: _no_repeats(path, pairs))
+            )
+        except (ValueError, RecursionError) as error:
+            _refuse(path, f"is not valid JSON: {error}")
+    lines = [(number, line) for number, line in lines_of(text) if line.strip(DELIMITERS + " ")]
+    if len(lines) == 1 and (names := _names_in_a_row(lines[0])):
+        return _from_data(path, names)
+    if numbered := _numbered(lines):
+        return _classes(path, numbered, may_count_from_1=True)
+    return _classes(path, _in_order(path, lines), may_count_from_1=False)
+
+
+def _names_in_a_row(line: Line) -> list[str]:
+    """`cat,dog` or `['cat', 'dog']` as a whole file is two classes, not one class with two names."""
+    row = [(line[0], line[1].strip().strip("[]"))]
+    names = max((cells for mark in DELIMITERS for _, cells in split_rows(row, mark)), key=len, default=[])
+    is_one_entry = len(names) == 2 and sum(whole_number(name) is not None for name in names) == 1
+    return names if len(names) > 1 and not is_one_entry else []
+
+
+def _numbered(lines: Sequence[Line]) -> list[_Class]:
+    """`1 Archery` or `cat,0`. `Boeing 737` is a name: beside a space, numbers start at 0 or 1."""
+    for delimiter in DELIMITERS:
+        if found := _with_number_column(list(split_rows(lines, delimiter))):
+            return found
+    for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
+        matches = ((number, line, pattern.fullmatch(line.strip())) for number, line in lines)
+        rows = [(n, [*map(unquoted, match.groups())] if match else [line]) for n, line, match in matches]
+        found = _with_number_column(rows)
+        counts = bool(found) and min(entry.number for entry in found) <= 1
+        if (counts and len({entry.names[0] for entry in found}) > 1) or (
+            found and is_wnid(found[0].names[0])
+        ):
+            return found
+    return []
+
+
+def _with_number_column(rows: Sequence[Row]) -> list[_Class]:
+    """Of a table's columns of numbers, the one that numbers the classes. Most rows must have it."""
+    candidates: list[list[_Class]] = []
+    for column in range(max((len(cells) for _, cells in rows), default=0)):
+        found: list[_Class] = []
+        for line, cells in rows:
+            number = whole_number(cells[column]) if column < len(cells) else None
+            names = [cell for cell in cells if cell and whole_number(cell) is None]
+            if found or (names and number is not None):
+                found.append(_Class(f"line {line:,}", -1 if number is None or not names else number, names))
+        good = sum(entry.number >= 0 for entry in found)
+        if 2 * good > len(found) >= len(rows) - _MOST_TITLE_LINES and good >= min(2, len(rows)):
+            candidates.append(found)
+    if len(candidates) > 1 and [e.number for e in candidates[0]] == list(range(len(candidates[0]))):
+        return candidates[1] if max(e.number for e in candidates[1]) <= len(candidates[1]) else candidates[0]
+    return candidates[0] if candidates else []
+
+
+def _in_order(path: Path, lines: Sequence[Line]) -> list[_Class]:
+    """A name a line, as timm reads it, or a WordNet id and its words."""
+    texts = [(number, unquoted(line.strip(DELIMITERS + " "))) for number, line in lines]
+    with_id = [bool(_WNID_FIRST.fullmatch(text)) for _, text in texts]
+    by_id = 2 * sum(with_id) >= len(texts) > 0
+    above = texts[: with_id.index(True) if by_id else _MOST_TITLE_LINES]
+    titles = [
+        index
+        for index, (_, text) in enumerate(above, 1)
+        if (by_id and title_key(text) not in ("background", "dummy")) or (index == 1 and _is_title(text))
+    ]
+    if titles and (texts := texts[titles[-1] :]):
+        note(f"The classes of {printable(path)} begin at line {texts[0][0]:,}, below a header.")
+    if texts and not by_id and texts[-1][0] != len(texts) + max(titles, default=0):
+        warn(f"Blank lines and comments in {printable(path)} are not counted as classes. timm counts them.")
+    return [_Class(f"line {number:,}", index, [text]) for index, (number, text) in enumerate(texts)]
+
+
+def _is_title(text: str) -> bool:
+    return len(key := title_key(text)) > 1 and _TITLE.fullmatch(key) is not None
+
+
+def _from_data(path: Path, data: object) -> Classes:
+    """A list of names, {name: index}, {index: name}, or {index: [WordNet id, name]}."""
+    if isinstance(data, dict) and all(type(value) is int for value in data.values()):
+        entries = [_Class(f"key {name}", index, [str(name)]) for name, index in data.items()]
+        return _classes(path, entries, may_count_from_1=False, may_share=True)
+    if isinstance(data, dict) and all(map(is_wnid, map(str, data))):
+        data = [[wnid, str(words)] for wnid, words in data.items()]
+    if not isinstance(data, dict | list):
+        _refuse(path, "holds neither a list nor a mapping")
+    entries = []
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        names = value if isinstance(value, list) else [value]
+        number = whole_number(str(key))
+        usable = names and all(isinstance(name, str) for name in names)
+        entries.append(_Class(f"key {key}", number if usable and number is not None else -1, names))
+    return _classes(path, entries, may_count_from_1=True)
+
+
+def _classes(
+    path: Path, entries: Sequence[_Class], *, may_count_from_1: bool, may_share: bool = False
+) -> Classes:
+    if not entries:
+        _refuse(path, "names no classes")
+    names: dict[int, list[str]] = {}
+    faults = []
+    for where, number, given in entries:
+        if not 0 <= number < MAX_CLASSES:
+            faults.append((where, f"needs a name, and a number from 0 to {MAX_CLASSES - 1:,}"))
+        elif number in names and not may_share:
+            faults.append((where, f"{number} is {names[number][0]} already"))
+        else:
+            names.setdefault(number, []).extend(_spellings(given))
+    if faults:
+        raise BinfeedError(f"{printable(path)} is no class map:\n{reason_table(faults)}\nCorrect it.")
+    first_id = int(may_count_from_1 and min(names) == 1 and max(names) == len(names))
+    if first_id:
+        note(f"{printable(path)} counts from 1, so its class 1 gets the label 0.")
+    aliases = {number - first_id: spellings for number, spellings in names.items()}
+    ordered = tuple(aliases.get(index, [f"class {index}"])[0] for index in range(max(aliases) + 1))
+    return Classes(ordered, aliases, path, first_id)
+
+
+def _spellings(given: Sequence[str]) -> list[str]:
+    """The WordNet id, if any, comes first. `tench, Tinca tinca` answers to each of its parts."""
+    names: list[str] = []
+    for name in given:
+        match = _WNID_FIRST.fullmatch(name)
+        names += [match[1].lower(), unquoted(match[2] or "")] if match else [name]
+    parts = [unquoted(part) for name in names for part in re.split(f"[{DELIMITERS}]", name)]
+    return sorted(dict.fromkeys(filter(None, names + parts)), key=lambda name: not is_wnid(name)) or [""]
+
+
+def _no_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if data.setdefault(key, value) != value:
+            _refuse(path, f"has the key {printable(key)} twice")
+    return data
+
+
+def _unpickled(path: Path) -> object:
+    with path.open("rb") as file:
+        try:
+            return load_plain_data(file, path.stat().st_size)
+        except UnreadablePickleError as error:
+            _refuse(path, f"cannot be read: {printable(error)}")
+
+
+def _refuse(path: Path, cause: str) -> NoReturn:
+    raise BinfeedError(f"{printable(path)} {cause}. Give a file with a class a line, in the model's order.")

@@ -1,0 +1,199 @@
+"""Labels samples by the folders that they are in, and recognises a root whose folders are not classes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from binfeed.batches.format import Record
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note, warn
+from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
+from binfeed.labels.classes import Classes, warn_of_torchvision_order, warn_of_unused_first_class
+from binfeed.labels.dataset import Dataset
+from binfeed.labels.imagenet import imagenet_wnids, is_wnid
+from binfeed.labels.tree import ImageTree, natural_key
+
+# The folders that hold images, at any depth, each with its own such folders.
+Outline = dict[str, "Outline"]
+
+_SPLIT = re.compile(r"(val|valid|validation|eval|evaluation|test|testing|train|training)([\d_.-].*)?", re.I)
+_SPLIT_PREFERENCE = ("val", "eva", "tes", "tra")
+
+
+def outline_of(folders: Iterable[str]) -> Outline:
+    """The outline of these POSIX paths, in natural order."""
+    outline: Outline = {}
+    for folder in sorted(filter(None, folders), key=lambda path: [*map(natural_key, path.split("/"))]):
+        level = outline
+        for name in folder.split("/"):
+            level = level.setdefault(name, {})
+    return outline
+
+
+def refuse_splits(root: Path, outline: Outline) -> None:
+    if splits := _splits(outline):
+        raise BinfeedError(
+            f"{printable(root)} holds splits, not classes: {some_names(splits)}. "
+            f"Give one split, such as {shell_word(_class_root(root, outline))}"
+        )
+
+
+def refuse_wrapper(root: Path, outline: Outline) -> None:
+    if (meant := _class_root(root, outline)) != root:
+        raise BinfeedError(
+            f"The class folders are not directly in {printable(root)}, but deeper. "
+            f"Give the folder that holds them: {shell_word(meant)}"
+        )
+
+
+def _splits(outline: Outline) -> list[str]:
+    """The folders that are splits, the best to evaluate on first. A `train` among vehicles is a class."""
+    matches = {name: match for name in outline if (match := _SPLIT.fullmatch(name))}
+    plain = [name for name, match in matches.items() if not match[2] or match[2].isdigit()]
+    kinds = {name[:3].lower() for name in matches}
+    hold_classes = any(_holds_classes(outline[name]) for name in matches)
+    fill_the_root = len(matches) == len(outline) and (len(kinds) > 1 or len(plain) == len(outline) == 1)
+    outweigh_the_rest = len({name[:3].lower() for name in plain}) > 1 and 2 * len(plain) >= len(outline)
+    if not (hold_classes or fill_the_root or outweigh_the_rest):
+        return []
+    return sorted(matches, key=lambda name: _SPLIT_PREFERENCE.index(name[:3].lower()))
+
+
+def _holds_classes(outline: Outline) -> bool:
+    """One folder alone, as in `cat/images/`, is no sign of classes unless it is a WordNet id."""
+    while len(outline) == 1 and not any(map(is_wnid, outline)):
+        [outline] = outline.values()
+    return bool(outline)
+
+
+def _class_root(root: Path, outline: Outline) -> Path:
+    while not any(map(is_wnid, outline)):
+        wrappers = (
+            _splits(outline)
+            or [name for name, inside in outline.items() if any(map(is_wnid, inside))]
+            or (list(outline) if len(outline) == 1 and _holds_classes(outline) else [])
+        )
+        if not wrappers:
+            break
+        root, outline = root / wrappers[0], outline[wrappers[0]]
+    return root
+
+
+def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0) -> Dataset:
+    """With "auto", WordNet ids get their ImageNet-1k indices. Without a map the folders count from 0."""
+    root = tree.root
+    outline = outline_of({image.source.rpartition("/")[0] for image in tree.images})
+    if not outline:
+        note(
+            f"{printable(root)} has no class folders, so the set has no labels and gives no accuracy. "
+            "--labels FILE takes them from a list."
+        )
+        return Dataset(root, tree.images, (), tree.ignored, tree.demo)
+
+    if not (isinstance(class_map, Classes) and all(map(class_map.find, outline))):
+        refuse_splits(root, outline)
+    strays = [image.source for image in tree.images if "/" not in image.source]
+    empty = [name for name in tree.folders if name not in outline]
+    if isinstance(class_map, Classes):
+        classes = class_map
+        labels = _mapped_labels(root, outline, classes)
+    elif class_map == "auto" and any(map(is_wnid, outline)):
+        classes = Classes(imagenet_wnids())
+        labels = _imagenet_labels(root, list(outline))
+    else:
+        classes = Classes(tuple(outline))
+        labels = _labels_in_order(tree, outline, strays, empty)
+    class_names = classes.shifted_names(offset)
+    if negative := [name for name, label in labels.items() if label + offset < 0]:
+        raise BinfeedError(
+            f"--label-offset {offset} gives {some_names(negative)} a label below 0. Class folders count "
+            "from 0 already: leave it out."
+        )
+    if strays:
+        warn(f"Left out {counted(len(strays), 'image')} outside the class folders: {some_names(strays)}.")
+    if empty:
+        warn(f"Left out {counted(len(empty), 'folder')} without images: {some_names(empty)}.")
+
+    records = [
+        Record(source, labels[source.partition("/")[0]] + offset, size, mtime_ns)
+        for source, _, size, mtime_ns in tree.images
+        if "/" in source
+    ]
+    ignored = {**tree.ignored, "stray image": len(strays), "empty folder": len(empty)}
+    return Dataset(root, records, class_names, {what: n for what, n in ignored.items() if n}, tree.demo)
+
+
+def _mapped_labels(root: Path, outline: Outline, classes: Classes) -> dict[str, int]:
+    found = {name: classes.find(name) for name in outline}
+    if not any(found.values()):
+        refuse_wrapper(root, outline)
+    faults = [
+        (name, f"fits the classes {some_names(indices)}" if indices else "is not in it")
+        for name, indices in found.items()
+        if len(indices) != 1
+    ]
+    if faults:
+        raise BinfeedError(
+            f"{printable(classes.file)} gives no label to {counted(len(faults), 'folder')} of "
+            f"{printable(root)}:\n{reason_table(faults)}\nName each once in it, or move the folder out."
+        )
+    labels = {name: index for name, [index] in found.items()}
+    warn_of_unused_first_class(classes, set(labels.values()))
+    firsts = {index: name for name, index in reversed(labels.items())}
+    if merged := [f"{firsts[index]} and {name}" for name, index in labels.items() if firsts[index] != name]:
+        warn(f"{printable(classes.file)} gives several folders one label: {some_names(merged)}.")
+    return labels
+
+
+def _imagenet_labels(root: Path, classes: Sequence[str]) -> dict[str, int]:
+    indices = {wnid: index for index, wnid in enumerate(imagenet_wnids())}
+    if others := [name for name in classes if name.lower() not in indices]:
+        raise BinfeedError(
+            f"{printable(root)} has folders named by WordNet id, but these are not classes of ImageNet-1k: "
+            f"{some_names(others)}. Move them out, or pass --class-map folders to number the folders from 0."
+        )
+    labels = {name: indices[name.lower()] for name in classes}
+    if list(labels.values()) != list(range(len(classes))):
+        note(
+            f"The folders are WordNet ids, so the labels are their ImageNet-1k indices "
+            f"({some_names(list(labels.values()))}). --class-map folders numbers them from 0 instead."
+        )
+    return labels
+
+
+def _labels_in_order(
+    tree: ImageTree, outline: Outline, strays: Sequence[str], empty: Sequence[str]
+) -> dict[str, int]:
+    """Here a label depends on every folder before it, so what is a class must not be in doubt."""
+    root = printable(tree.root)
+    if strays:
+        raise BinfeedError(
+            f"{root} has {counted(len(strays), 'image')} outside its class folders: {some_names(strays)}. "
+            "As a class, that would shift every label. Move each into a class folder, or out of the dataset."
+        )
+    refuse_wrapper(tree.root, outline)
+    before_last_class = set(tree.folders[: tree.folders.index(next(reversed(outline)))])
+    if shifting := [name for name in empty if name in before_last_class]:
+        raise BinfeedError(
+            f"{root} has {counted(len(shifting), 'folder')} without images: {some_names(shifting)}. Later "
+            "labels depend on whether that is a class. Add its images, or move it out of the dataset."
+        )
+    labels = {name: index for index, name in enumerate(outline)}
+    _warn_of_surprises(tree.root, outline, labels)
+    return labels
+
+
+def _warn_of_surprises(root: Path, outline: Outline, labels: dict[str, int]) -> None:
+    classes = list(labels)
+    if len(classes) == 1:
+        warn(
+            f"There is one class, so every label is 0. If {printable(classes[0])} is not a class, "
+            f"give {shell_word(root / classes[0])} instead."
+        )
+    if all(name.isdecimal() for name in classes) and (
+        renumbered := [f"{name} is {label}" for name, label in labels.items() if int(name) != label]
+    ):
+        warn(f"Labels count the folders from 0, and differ from their names: {some_names(renumbered)}.")
+    warn_of_torchvision_order(classes)
+    if divided := [name for name, inside in outline.items() if len(inside) > 1]:
+        warn(f"Labels come from the outermost folders, and these hold several: {some_names(divided)}.")

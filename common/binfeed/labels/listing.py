@@ -1,0 +1,54 @@
+"""Lists and labels a folder of images, by its class folders or by a label file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from binfeed.execution.resources import gc_paused
+
+if TYPE_CHECKING:
+    from binfeed.labels.dataset import Dataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling:
+    """`class_map` is "auto", "folders" or a file. `label_offset` is added to every label."""
+
+    labels: Path | None = None
+    class_map: str | Path = "auto"
+    label_offset: int = 0
+
+    def flags(self) -> list[str]:
+        """The words that ask for this on a command line."""
+        class_map = str(self.class_map)
+        if isinstance(self.class_map, Path) and class_map in ("auto", "folders"):
+            class_map = f"./{class_map}"
+        return [
+            *(["--labels", str(self.labels)] if self.labels else []),
+            *(["--class-map", class_map] if class_map != "auto" else []),
+            *(["--label-offset", str(self.label_offset)] if self.label_offset else []),
+        ]
+
+
+BY_FOLDERS = Labelling()
+
+
+@gc_paused()  # it would go over a million records again and again
+def list_images(root: Path, labelling: Labelling = BY_FOLDERS, *, collect_faults: bool = False) -> "Dataset":
+    """With `collect_faults`, the faults of single entries are returned in the dataset instead of raised."""
+    # Every script imports Labelling, and these bring numpy.
+    from binfeed.labels.classes import read_class_map
+    from binfeed.labels.dataset import refuse_faults
+    from binfeed.labels.folders import label_by_folders
+    from binfeed.labels.listed import label_by_list
+    from binfeed.labels.tree import walk_images
+
+    chosen = labelling.class_map
+    class_map = str(chosen) if chosen in ("auto", "folders") else read_class_map(Path(chosen))
+    tree = walk_images(root)
+    if labelling.labels is None:
+        return label_by_folders(tree, class_map, labelling.label_offset)
+    dataset = label_by_list(tree, labelling.labels, class_map, labelling.label_offset)
+    if not collect_faults:
+        refuse_faults(labelling.labels, dataset.faults)
+    return dataset

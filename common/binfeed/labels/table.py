@@ -1,0 +1,228 @@
+"""A list file as a table in which one column names things, such as files.
+
+Names hold spaces and commas, so the text alone does not tell the separator, or a header from an entry.
+The caller's knowledge of the names does.
+"""
+
+import csv
+import re
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path
+
+from binfeed.core.progress import note
+from binfeed.core.text import printable, some_names
+from binfeed.labels.text import Line
+
+DELIMITERS = "\t;,|"
+
+Row = tuple[int, list[str]]
+
+_QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d)(?!\S)|\S+""")
+_REMARK = re.compile(r"\s+#\s.*")
+_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]{1,2})?")
+_LONGEST_CELL_LINES = 20
+
+
+def split_rows(lines: Sequence[Line], delimiter: str) -> Iterator[Row]:
+    """Each row that is not empty, without its empty last cells. A quoted cell may span lines."""
+    resume = 0
+    for index, (number, line) in enumerate(lines):
+        if index < resume:
+            continue
+        if '"' in line:
+            cells, used = _quoted_cells(lines, index, delimiter)
+            resume = index + used
+        else:
+            cells = line.split(delimiter)
+        cells = [unquoted(cell) for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _quoted_cells(lines: Sequence[Line], first: int, delimiter: str) -> tuple[list[str], int]:
+    """Also returns the number of lines used. A quote that nothing closes properly stays in its cell."""
+    line = text = lines[first][1]
+    try:
+        if line.count('"') % 2 == 0:
+            return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), 1
+        for used, (_, more) in enumerate(lines[first + 1 : first + _LONGEST_CELL_LINES], 2):
+            text += f"\n{more}"
+            if more.count('"') % 2:
+                return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True)), used
+    except csv.Error:
+        pass
+    return line.split(delimiter), 1
+
+
+def word_spans(line: str) -> list[tuple[int, int]]:
+    """Where each word or quoted phrase lies."""
+    return [word.span() for word in _WORD.finditer(line)]
+
+
+def without_remark(line: str) -> str:
+    return _REMARK.sub("", line)
+
+
+def unquoted(cell: str) -> str:
+    cell = cell.strip()
+    if cell[:1] in _QUOTES and len(cell) > 1 and cell[-1] == _QUOTES[cell[0]]:
+        return cell[1:-1].strip()
+    return cell
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def whole_number(cell: str) -> int | None:
+    """`65`, or as spreadsheets and numpy write it: `65.0`, `65,0`, `6.5e+01`."""
+    if is_number(cell) and (value := float(cell.replace(",", "."))).is_integer():
+        return int(value)
+    return None
+
+
+def title_key(title: str) -> str:
+    """A column's title without case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", title.casefold())
+
+
+Rate = Callable[[str], int]
+"""How surely a cell is a name: 0 for not at all."""
+
+_SAMPLE_LINES = 100
+_ROWS_AT_ONCE = 5000
+_LONGEST_NAME_WORDS = 24
+_DATA_LIKE = re.compile(r"^\W*\d|\d\d")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Kept by column, as a million rows would take twice the memory. A short row has empty cells.
+
+    `overlong` counts the cells of rows wider than the table, by line. `name_columns` hold names, best first.
+    """
+
+    header: Sequence[str]
+    lines: Sequence[int]
+    columns: Sequence[list[str]]
+    overlong: Mapping[int, int]
+    name_columns: Sequence[int]
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def column(self, index: int) -> list[str]:
+        return self.columns[index] if index < self.width else [""] * len(self.lines)
+
+
+def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
+    """None if no line holds a name. Cells are divided by tabs, semicolons, commas, bars or white space."""
+    rate_once = cache(rate)
+    sample = [*lines[:_SAMPLE_LINES], *lines[_SAMPLE_LINES :: max(1, len(lines) // _SAMPLE_LINES)]]
+    trials = {delimiter: list(split_rows(sample, delimiter)) for delimiter in DELIMITERS}
+    trials[" "] = [(number, _cells_around_name(line, rate_once)) for number, line in sample]
+    scores = {key: sum(max(map(rate_once, cells)) for _, cells in rows) for key, rows in trials.items()}
+    separator = max(scores, key=scores.__getitem__)
+    named = [cells for _, cells in trials[separator] if any(map(rate_once, cells))]
+    if not named:
+        return None
+    [(width, _)] = Counter(map(len, named)).most_common(1)
+    name_columns = _name_columns(named, rate_once)
+    column = name_columns[0]
+    rows = _spaced_rows(lines, column, width, rate) if separator == " " else split_rows(lines, separator)
+    beginning = list(islice(rows, _ROWS_AT_ONCE))
+    first = _first_entry(beginning, column, rate_once)
+    above, rows, first_line = beginning[:first], chain(beginning[first:], rows), beginning[first][0]
+    header: list[str] = []
+    if above and len(above[-1][1]) >= width:
+        header = repeated = above.pop()[1]
+        rows = (row for row in rows if row[1] != repeated)  # files that were joined repeat it
+        if separator == " " and len(header) > width:
+            above, header = [*above, (first_line - 1, header)], []
+    if above:
+        titles = some_names([separator.join(cells) for _, cells in above])
+        note(f"The entries of {printable(path)} begin at line {first_line:,}, below the title: {titles}")
+    return _by_column(header, rows, max(width, len(header)), name_columns)
+
+
+def _by_column(header: list[str], rows: Iterator[Row], width: int, name_columns: list[int]) -> Table:
+    lines = array("I")
+    overlong: dict[int, int] = {}
+    columns: list[list[str]] = [[] for _ in range(width)]
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        lines.extend(line for line, _ in some)
+        overlong |= {line: len(cells) for line, cells in some if len(cells) > width}
+        for index, column in enumerate(columns):
+            shared: dict[str, str] = {}  # labels repeat
+            texts = (cells[index] if index < len(cells) else "" for _, cells in some)
+            column += [shared.setdefault(text, text) for text in texts]
+    return Table(header, lines, columns, overlong, name_columns)
+
+
+def _name_columns(rows: Sequence[list[str]], rate: Rate) -> list[int]:
+    """Names differ from row to row. Labels repeat, though they may be the names of files too."""
+    scores: Counter[int] = Counter()
+    for column, cell in sorted({pair for cells in rows for pair in enumerate(cells)}):
+        scores[column] += rate(cell)
+    best = max(scores.values())
+    return [column for column, score in scores.most_common() if 4 * score > best]
+
+
+def _first_entry(rows: Sequence[Row], column: int, rate: Rate) -> int:
+    """An entry whose file is missing must not pass for a header."""
+    named = (index for index, (_, cells) in enumerate(rows) if column < len(cells) and rate(cells[column]))
+    first = next(named, 0)
+    model = rows[first][1]
+    with_suffix = column < len(model) and _SUFFIX.search(model[column])
+    while first and len(cells := rows[first - 1][1]) == len(model):
+        if not (_SUFFIX.search(cells[column]) if with_suffix else _is_like_data(cells, rows[first:])):
+            break
+        first -= 1
+    return first
+
+
+def _is_like_data(cells: list[str], below: Sequence[Row]) -> bool:
+    if any(map(_DATA_LIKE.search, cells)):
+        return True
+    pairs = (pair for _, other in below if other != cells for pair in zip(cells, other, strict=False))
+    return any(cell and cell == other for cell, other in pairs)
+
+
+def _spaced_rows(lines: Sequence[Line], column: int, width: int, rate: Rate) -> Iterator[Row]:
+    for number, line in lines:
+        cells = line.split()
+        if len(cells) != width or '"' in line or "'" in line or not line.isascii():
+            cells = _cells_around_name(line, rate)
+            if len(cells) > width > column and not any(map(rate, cells)):
+                end = len(cells) - (width - column - 1)  # an unknown name takes the spare words
+                cells[column:end] = [" ".join(cells[column:end])]
+        yield number, cells
+
+
+def _cells_around_name(line: str, rate: Rate) -> list[str]:
+    """The surest run of words is the name, and words after it that are not numbers are one phrase."""
+    spans = word_spans(line)
+    words = [unquoted(line[start:end]) for start, end in spans]
+    runs = [
+        (rate(unquoted(line[spans[first][0] : spans[last][1]])), -first, last)
+        for first in range(min(len(spans), 3))
+        for last in range(first, min(len(spans), _LONGEST_NAME_WORDS))
+    ]
+    rating, first, last = max(runs)
+    if not rating:
+        return words
+    rest = without_remark(line[spans[last][1] :])
+    after = [unquoted(rest[start:end]) for start, end in word_spans(rest)]
+    if len(after) > 1 and not any(map(is_number, after)):
+        after = [" ".join(after)]
+    return [*words[:-first], unquoted(line[spans[-first][0] : spans[last][1]]), *after]

@@ -1,0 +1,202 @@
+"""Finds the image or video files under a folder, in timm's order. Opens no file."""
+
+import errno
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from binfeed.batches.format import METADATA, Record
+from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.progress import note, warn
+from binfeed.core.text import counted, printable, some_names
+
+_DIGITS = re.compile(r"(\d+)")
+
+
+def natural_key(text: str) -> str:
+    """Sorts as timm's list of texts and numbers does, with ties in plain order, in a fraction of the memory.
+
+    NUL, which no path holds, ends each text; a number then follows its length.
+    """
+    parts = _DIGITS.split(text.lower())
+    parts[1::2] = map(_sortable_number, parts[1::2])
+    return f"{''.join(parts)}\0\0{text}"
+
+
+@lru_cache(maxsize=1 << 15)
+def _sortable_number(digits: str) -> str:
+    number = str(int(digits))
+    return f"\0{chr(len(number))}{number}"
+
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+DEMO_MARKER = ".binfeed-demo.txt"
+
+_SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "lost+found", "$recycle.bin", "system volume information"}
+# What binfeed writes may lie inside the dataset, and a run holds a picture.
+_OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.jsonl"}}
+
+
+@dataclass(frozen=True)
+class ImageTree:
+    """`images` are unlabelled, in timm's order. `folders` are those directly in `root`, even if empty."""
+
+    root: Path
+    images: Sequence[Record]
+    folders: Sequence[str]
+    ignored: Mapping[str, int]
+    demo: bool
+
+
+class _Folder(NamedTuple):
+    prefix: str  # its path under the root, ready for a name to be added
+    ancestors: frozenset[tuple[int, int]]
+
+
+def walk_images(root: Path) -> ImageTree:
+    """Every image file under `root`, of which there must be one. Follows links."""
+    if not root.is_dir():
+        fault = "is not a folder" if root.exists() else "does not exist"
+        raise BinfeedError(
+            f"{printable(root)} {fault}. Give a folder of images, and unpack an archive first."
+        )
+    walk = _Walk(root, IMAGE_SUFFIXES)
+    if walk.root_output and not walk.images:
+        raise BinfeedError(f"{printable(root)} is a {walk.root_output}. Give a folder of images.")
+    if not walk.images:
+        found = ", ".join(counted(count, phrase) for phrase, count in walk.ignored.items())
+        raise BinfeedError(
+            f"{printable(root)} holds no images{f' (only {found})' if found else ''}. "
+            f"Give a folder of {', '.join(IMAGE_SUFFIXES)} files."
+        )
+    walk.warn_of_links("images")
+    if walk.demo:
+        note(
+            "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
+            "Use your own data for an accuracy that means something."
+        )
+    return walk.tree()
+
+
+def walk_files(root: Path, suffixes: tuple[str, ...]) -> ImageTree:
+    """The same walk for another kind of file, which `images` then holds. There may be none."""
+    walk = _Walk(root, suffixes)
+    walk.warn_of_links("files")
+    return walk.tree()
+
+
+class _Walk:
+    def __init__(self, root: Path, suffixes: tuple[str, ...]) -> None:
+        self.root = root
+        self._suffixes = suffixes
+        self.images: list[Record] = []
+        self.ignored: Counter[str] = Counter()
+        self.top_folders: set[str] = set()
+        self.image_holders: set[str] = set()
+        self.output_holders: set[str] = set()
+        self.dead_links: list[str] = []
+        self.repeats: list[str] = []
+        self.demo = False
+        self.root_output: str | None = None
+        self._first_seen: dict[tuple[int, int], str] = {}
+        # A link to a folder above the root is a loop too, and is not worth walking to find out.
+        above = (parent for parent in root.resolve().parents if os.path.exists(parent))
+        self._waiting = [_Folder("", frozenset(map(_identity, above)))]
+        while self._waiting:
+            self._visit(self._waiting.pop())
+
+    def tree(self) -> ImageTree:
+        images = sorted(self.images, key=lambda image: natural_key(image.source))
+        folders = sorted(self.top_folders - (self.output_holders - self.image_holders), key=natural_key)
+        return ImageTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo)
+
+    def warn_of_links(self, things: str) -> None:
+        if dead := sorted(self.dead_links):
+            warn(f"Left out {counted(len(dead), 'broken link')}: {some_names(dead)}.")
+        if repeats := sorted(self.repeats):
+            warn(f"Links lead to one folder twice, so its {things} count twice: {some_names(repeats)}.")
+
+    def _visit(self, folder: _Folder) -> None:
+        path = self.root / folder.prefix
+        try:
+            identity = _identity(path)
+            if identity in folder.ancestors:
+                raise self._loop(folder.prefix)
+            with os.scandir(path) as listing:
+                entries = list(listing)
+        except OSError as error:
+            raise BinfeedError(f"Cannot list {printable(path)}: {describe_os_error(error)}") from error
+        if self._is_own_output(folder.prefix, {entry.name for entry in entries}):
+            return
+        images_before = len(self.images)
+        ancestors = folder.ancestors | {identity}
+        for entry in entries:
+            self._add(entry, folder.prefix, ancestors)
+        if len(self.images) > images_before:
+            self.image_holders.add(folder.prefix.partition("/")[0])
+            if (first := self._first_seen.setdefault(identity, folder.prefix)) != folder.prefix:
+                self.repeats.append(" = ".join(sorted((first, folder.prefix))))
+
+    def _is_own_output(self, prefix: str, names: set[str]) -> bool:
+        for phrase, telltales in _OWN_OUTPUTS.items():
+            if telltales <= names:
+                if not prefix:
+                    self.root_output = phrase
+                    return phrase != "batch set"  # by default, preprocess-volo writes among the images
+                self.ignored[phrase] += 1
+                self.output_holders.add(prefix.partition("/")[0])
+                return True
+        return False
+
+    def _add(self, entry: os.DirEntry[str], prefix: str, ancestors: frozenset[tuple[int, int]]) -> None:
+        source = prefix + entry.name
+        name = entry.name.lower()
+        if source == DEMO_MARKER:
+            self.demo = True
+            return
+        if name.startswith(".") or name in _SYSTEM_NAMES:
+            self.ignored["hidden or system file"] += 1
+            return
+        try:
+            status = entry.stat()
+        except OSError as error:
+            self._add_unreachable(source, error)
+            return
+        if stat.S_ISREG(status.st_mode) and name.endswith(self._suffixes):
+            self.images.append(Record(source, None, status.st_size, status.st_mtime_ns))
+        elif stat.S_ISDIR(status.st_mode):
+            self._waiting.append(_Folder(f"{source}/", ancestors))
+            if not prefix:
+                self.top_folders.add(source)
+        else:
+            self.ignored["image" if name.endswith(IMAGE_SUFFIXES) and entry.is_file() else "other file"] += 1
+
+    def _add_unreachable(self, source: str, error: OSError) -> None:
+        if source.lower().endswith(self._suffixes):
+            # Still a sample, so that reading it reports it as broken.
+            self.images.append(Record(source, None, 0, 0))
+        elif error.errno == errno.ELOOP:
+            raise self._loop(source) from error
+        elif error.errno in (errno.ENOENT, errno.ENOTDIR):
+            self.ignored["broken link"] += 1
+            self.dead_links.append(source)
+            if "/" not in source and "." not in source:
+                self.top_folders.add(source)  # perhaps a class, on a disk that is not mounted
+        else:
+            path = printable(self.root / source)
+            raise BinfeedError(f"Cannot list {path}: {describe_os_error(error)}") from error
+
+    def _loop(self, source: str) -> BinfeedError:
+        path = printable(self.root / source)
+        return BinfeedError(f"{path} is a link loop: it leads back to where it lies. Remove the link.")
+
+
+def _identity(folder: Path) -> tuple[int, int]:
+    status = folder.stat()
+    return status.st_dev, status.st_ino

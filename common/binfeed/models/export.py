@@ -1,0 +1,177 @@
+"""Exports a torch module to one checked ONNX file."""
+
+import io
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import closing, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from onnxscript import ir
+from onnxscript import opset18 as op
+
+from binfeed.backends.devices import Device
+from binfeed.backends.onnxruntime import OnnxRuntimeBackend, import_onnxruntime
+from binfeed.backends.session import TensorSpec
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import replacing
+from binfeed.core.progress import note, warn
+from binfeed.core.quiet import first_line, library_logs_hidden
+from binfeed.core.text import byte_size
+from binfeed.models import onnx as onnx_file
+from binfeed.models.model import Model
+from binfeed.models.torch_module import OnPixels, build_module, read_input_only_by_cast
+
+
+def fold_as_conv_transpose(
+    columns: Any,
+    output_size: Sequence[int],
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Any:
+    """[N, C x kh x kw, blocks] to [N, C, H, W]. One-hot kernels put each value in its place."""
+    taps = kernel_size[0] * kernel_size[1]
+    channels = columns.shape[1] // taps
+    slack = [
+        size + 2 * pad - gap * (kernel - 1) - 1
+        for size, pad, gap, kernel in zip(output_size, padding, dilation, kernel_size, strict=True)
+    ]
+    blocks = [room // step + 1 for room, step in zip(slack, stride, strict=True)]
+    one_hot = np.eye(taps, dtype=columns.dtype.numpy()).reshape(taps, 1, *kernel_size)
+    return op.ConvTranspose(
+        op.Reshape(columns, op.Constant(value_ints=[-1, channels * taps, *blocks])),
+        op.Constant(value=ir.tensor(np.tile(one_hot, (channels, 1, 1, 1)))),
+        group=channels,
+        kernel_shape=list(kernel_size),
+        dilations=list(dilation),
+        pads=[*padding, *padding],
+        strides=list(stride),
+        output_padding=[room % step for room, step in zip(slack, stride, strict=True)],
+    )
+
+
+OPSET = 18
+CHECKED_BATCH_SIZES = (1, 3)  # neither is the traced one
+TOLERANCE = 1e-3  # of the largest output
+
+_TRACED_BATCH_SIZE = 2  # a batch of 1 would be frozen into the graph
+_LARGE_SAMPLE_VALUES = 8_000_000  # three such videos can need more memory than a laptop has
+_LARGEST_WEIGHTS = 2_100_000_000  # a protobuf ends at 2 GiB
+_NOISE_GREY_LEVELS = 58  # about the deviation of photos
+_USE_TORCH = "To bench it all the same, pass --backend torch."
+
+
+@dataclass(frozen=True)
+class ExportCheck:
+    """`difference` is the largest one from torch, as a share of the largest output."""
+
+    input: TensorSpec
+    output_shape: tuple[int, ...]
+    difference: float
+    batch_sizes: tuple[int, ...]
+
+
+def export_module(model: Model, path: Path) -> ExportCheck:
+    """`path` appears only once the file has passed its check."""
+    name, recipe = model.short_name, model.recipe or model.config_recipe
+    assert recipe is not None, "only files go without one"
+    metadata = {
+        onnx_file.MODEL_KEY: name,
+        onnx_file.RECIPE_KEY: json.dumps(recipe.to_json()),
+        onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
+        onnx_file.WEIGHTS_KEY: model.sha256,
+    }
+    with replacing(path) as draft:
+        draft.touch()  # a folder that can't be written to fails now, not after the export
+        module = build_module(model)
+        note(f"Exporting {name} to ONNX.")
+        draft.write_bytes(trace(name, module, model.sample_shape, metadata))
+        return check_export(name, module, draft, model.sample_shape)
+
+
+def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mapping[str, str]) -> bytes:
+    """The module as a serialised ONNX model with a dynamic batch."""
+    weight_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
+    if weight_bytes > _LARGEST_WEIGHTS:
+        raise BinfeedError(
+            f"{name} has {byte_size(weight_bytes)} of weights, and one ONNX file holds "
+            f"{byte_size(_LARGEST_WEIGHTS)}. {_USE_TORCH}"
+        )
+    pixels = isinstance(module, OnPixels)
+    example = torch.zeros(_TRACED_BATCH_SIZE, *sample_shape, dtype=torch.uint8 if pixels else torch.float32)
+    import_onnxruntime()  # before the exporter can, with telemetry on
+    try:
+        with library_logs_hidden(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(
+                module,
+                (example,),
+                dynamo=True,
+                opset_version=OPSET,
+                input_names=["input"],
+                output_names=["logits"],
+                dynamic_shapes=({0: "batch"},),
+                custom_translation_table={torch.ops.aten.col2im.default: fold_as_conv_transpose},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise BinfeedError(f"PyTorch cannot export {name} to ONNX: {cause}. {_USE_TORCH}") from error
+    if pixels:
+        read_input_only_by_cast(program.model.graph)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this installation
+    program.model.metadata_props.update(metadata)
+    return bytes(program.model_proto.SerializeToString())
+
+
+def _noise(random: np.random.Generator, shape: tuple[int, ...], *, pixels: bool) -> NDArray[Any]:
+    batch = random.standard_normal(shape, dtype=np.float32)
+    # Pooling makes plain noise look alike, so each sample gets colours of its own.
+    batch += random.standard_normal(shape[:2] + (1,) * (batch.ndim - 2))
+    return (128 + batch * _NOISE_GREY_LEVELS).clip(0, 255).astype(np.uint8) if pixels else batch
+
+
+def _torch_outputs(name: str, module: Any, batch: NDArray[Any]) -> Any:
+    try:
+        with torch.inference_mode(), library_logs_hidden():
+            return module(torch.from_numpy(batch)).numpy()
+    except RuntimeError as error:
+        raise BinfeedError(f"{name} fails in PyTorch itself: {first_line(error)}.") from error
+
+
+def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ...]) -> ExportCheck:
+    """Reopen the file in ONNX Runtime, and hold it against the module on seeded noise."""
+    random = np.random.default_rng(0)
+    worst = 0.0
+    batch_sizes = CHECKED_BATCH_SIZES if math.prod(sample_shape) < _LARGE_SAMPLE_VALUES else (1, 1)
+    answers = []
+    with closing(OnnxRuntimeBackend(path, Device())) as backend:
+        if backend.input.shape[0] is not None:
+            raise BinfeedError(f"The export of {name} is fixed to {backend.input}. {_USE_TORCH}")
+        for batch_size in batch_sizes:
+            batch = _noise(random, (batch_size, *sample_shape), pixels=isinstance(module, OnPixels))
+            expected = _torch_outputs(name, module, batch)
+            if not np.isfinite(expected).all():
+                raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
+            actual = backend.run(batch)
+            peak = float(np.abs(expected).max()) or 1.0
+            same_shape = actual.shape == expected.shape
+            difference = float(np.abs(actual - expected).max()) / peak if same_shape else np.inf
+            if not difference <= TOLERANCE:
+                raise BinfeedError(
+                    f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
+                    f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), "
+                    f"so it was not kept. {_USE_TORCH}"
+                )
+            worst = max(worst, difference)
+            answers.extend(expected)
+        if np.ptp(answers, axis=0).max() <= TOLERANCE * peak:
+            warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
+        return ExportCheck(backend.input, expected.shape[1:], worst, tuple(sorted(set(batch_sizes))))

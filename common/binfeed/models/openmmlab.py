@@ -1,0 +1,169 @@
+"""A model that an mmaction2 or mmpretrain config describes: its settings, its recipe and its input."""
+
+import copy
+import hashlib
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import tensor_type
+from binfeed.openmmlab.config import library_fault, library_output_hidden, load_config, require_mmaction
+from binfeed.recipes.recipe import ConfigRecipe
+
+if TYPE_CHECKING:
+    from mmengine import Config
+
+    from binfeed.video.config import VideoConfig
+
+_RECOGNIZERS = ("Recognizer2D", "Recognizer3D")
+_CLASSIFIERS = ("ImageClassifier", "TimmClassifier")
+_DISTRIBUTIONS = {"mmaction": "mmaction2", "mmpretrain": "mmpretrain"}
+_PROBE_VIDEOS = ((300, 256, 340), (120, 360, 270))  # frames, height, width
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """`settings` build the model in the 1.x `library`. `digest` changes whenever the export could."""
+
+    library: str
+    settings: dict[str, Any]
+    recipe: ConfigRecipe
+    sample_shape: tuple[int, ...]
+    digest: str
+
+    @property
+    def distribution(self) -> str:
+        return _DISTRIBUTIONS[self.library]
+
+
+def read_model_config(name: str, cfg_options: Sequence[str]) -> ModelConfig:
+    from binfeed.video.config import is_video_config
+
+    config = load_config(name, cfg_options)
+    settings = copy.deepcopy(config.to_dict().get("model"))
+    if not isinstance(settings, dict):
+        raise BinfeedError(f"{name} has no model. Give the config that the checkpoint was trained with.")
+    is_video = is_video_config(config)
+    known = _RECOGNIZERS if is_video else _CLASSIFIERS
+    if (kind := _type_name(settings)) not in known:
+        raise BinfeedError(
+            f"The model of {name} is a {kind}, and binfeed builds only {' and '.join(known)}. "
+            "Export it to ONNX with its own tools, and give that file to bench."
+        )
+    stored, shape = _video_input(config, settings) if is_video else _image_input(config)
+    _remove_downloads(settings)
+    recipe = ConfigRecipe.from_json(json.loads(json.dumps(stored)))
+    assert recipe is not None
+    library = "mmaction" if is_video else "mmpretrain"
+    libraries = ("mmengine", _DISTRIBUTIONS[library])
+    decisive = [settings, stored, shape, _custom_code(config), *map(version, libraries)]
+    digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
+    return ModelConfig(library, settings, recipe, shape, digest)
+
+
+def _type_name(settings: dict[str, Any]) -> str:
+    kind = settings.get("type")
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+
+
+def _image_input(config: "Config") -> tuple[dict[str, Any], tuple[int, ...]]:
+    from binfeed.openmmlab.pipeline import MmpretrainPipeline
+
+    pipeline = MmpretrainPipeline(config)
+    return pipeline.recipe, pipeline.sample_shape
+
+
+def _video_input(config: "Config", settings: dict[str, Any]) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """Also rewrites a 0.x model's `settings` for 1.x, whose layers have the same names."""
+    from binfeed.video.config import video_config, video_recipe
+
+    require_mmaction("An mmaction2 model")
+    video = video_config(config)
+    if not settings.get("cls_head"):
+        raise BinfeedError(f"The model of {video.name} has no cls_head. Give a config that scores classes.")
+    test_settings = dict(settings.get("test_cfg") or config.get("test_cfg") or {})
+    # The views are averaged outside the model, and max_testing_views only splits one video's work.
+    for key in ("average_clips", "max_testing_views"):
+        test_settings.pop(key, None)
+    settings.update(test_cfg=test_settings or None, train_cfg=None)
+    shapes = {_video_shape(video, *probe) for probe in _PROBE_VIDEOS}
+    if len(shapes) > 1:
+        raise BinfeedError(
+            f"The test pipeline of {video.name} gives a shape that depends on the video "
+            f"({' or '.join(sorted(tensor_type('', shape) for shape in shapes))}). "
+            "Give it a fixed number of clips and a crop."
+        )
+    [shape] = shapes
+    return video_recipe(video) | {"views": shape[0]}, shape
+
+
+def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> tuple[int, ...]:
+    """What the pipeline makes of a blank video in memory, so that no dataset is needed."""
+    from binfeed.video.legacy_steps import legacy_step
+    from binfeed.video.reference import ReferenceRenderer
+    from binfeed.video.steps import library_step
+
+    steps = [step for step in video.pipeline if not step["type"].endswith("Init")]
+    decoder = next((place for place, step in enumerate(steps) if step["type"].endswith("Decode")), None)
+    if decoder is None:
+        raise BinfeedError(f"The test pipeline of {video.name} decodes no frames. Give one for RGB or flow.")
+    build = legacy_step if video.generation == "0.x" else library_step
+    first_steps = [*map(build, steps[:decoder]), library_step({"type": "ArrayDecode"})]
+    renderer = ReferenceRenderer(replace(video, pipeline=steps[decoder + 1 :]))
+    info: Any = {
+        "array": np.broadcast_to(np.zeros((height, width, 3), np.uint8), (frames, height, width, 3)),
+        "modality": video.dataset.get("modality", "RGB"),
+        "total_frames": frames,
+        "avg_fps": 30.0,
+        "start_index": 0,
+        "label": 0,
+    }
+    try:
+        with library_output_hidden():
+            for step in first_steps:
+                info = step(info)
+        del info["array"]
+        if info["modality"] == "Flow" and video.generation == "1.x":  # its RawFrameDecode pairs x with y
+            info["imgs"] = [
+                np.dstack(pair) for pair in zip(info["imgs"][::2], info["imgs"][1::2], strict=True)
+            ]
+        return renderer.render(info).shape
+    except Exception as error:  # a sampler may be the user's own
+        raise BinfeedError(
+            f"The test pipeline of {video.name} fails on a blank video, so the model's input is unknown: "
+            f"{library_fault(error)}. Correct the pipeline."
+        ) from error
+
+
+def _remove_downloads(settings: Any) -> None:
+    """The checkpoint replaces whatever a backbone would fetch to start training from."""
+    if isinstance(settings, dict):
+        kind = str(settings.get("type"))
+        if kind.startswith("torchvision."):
+            trained = any([settings.pop("pretrained", None), settings.pop("weights", None)])
+            if trained and kind.endswith(("googlenet", "inception_v3")):
+                settings.setdefault("transform_input", True)  # as torchvision does for trained weights
+        if settings.get("pretrained"):
+            settings["pretrained"] = False if settings["pretrained"] is True else None
+        for key in ("init_cfg", "checkpoint_path"):
+            settings.pop(key, None)
+        settings = list(settings.values())
+    for part in settings if isinstance(settings, list | tuple) else ():
+        _remove_downloads(part)
+
+
+def _custom_code(config: "Config") -> list[bytes]:
+    """The source of the packages that the config imports, so that an edit to them gives a new export."""
+    names = (config.get("custom_imports") or {}).get("imports") or ()
+    packages = {name.partition(".")[0] for name in ([names] if isinstance(names, str) else names)}
+    packages -= {"mmaction", "mmpretrain", "mmcv", "mmengine"}
+    modules = [module for name, module in sorted(sys.modules.items()) if name.partition(".")[0] in packages]
+    files = [Path(getattr(module, "__file__", None) or "") for module in modules]
+    return [file.read_bytes() for file in files if file.suffix == ".py" and file.is_file()]

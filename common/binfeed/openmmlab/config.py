@@ -1,0 +1,226 @@
+"""Finds and loads OpenMMLab configs. A config is Python, and loading it runs it."""
+
+import argparse
+import difflib
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.extras import import_cv2, require_extra
+from binfeed.core.progress import warn
+from binfeed.core.text import printable, shell_word, some_names
+
+if TYPE_CHECKING:
+    from mmengine import Config
+
+_PACKAGES = ("mmpretrain", "mmaction")
+_PURPOSE = "An OpenMMLab config"
+_LONGEST_CAUSE = 400
+_DRN = "mmaction.models.localizers.drn"
+
+
+def is_config(text: str) -> bool:
+    """Whether `text` means a config: a .py file, `PACKAGE::NAME`, or a shipped name. Imports nothing."""
+    if os.path.exists(text):
+        return text.endswith(".py") and not os.path.isdir(text)
+    return text.endswith(".py") or _split_package(text)[0] is not None or bool(_shipped_matches(text))
+
+
+def load_config(name: str, options: Sequence[str] = ()) -> "Config":
+    """The config with `options`, which are KEY=VALUE words, merged in and its `custom_imports` imported."""
+    require_extra("openmmlab", _PURPOSE)
+    import_cv2(_PURPOSE, same_bytes=False)
+    path = _find(name)
+    with library_output_hidden():
+        from mmengine import Config
+
+        try:
+            config = Config.fromfile(path, import_custom_modules=False)
+        except (Exception, SystemExit) as error:
+            raise BinfeedError(f"Cannot load {printable(path)}: {_load_fault(path, error)}") from error
+        _merge_options(config, options)
+        import_custom_modules(custom_modules(config))
+    return config
+
+
+def custom_modules(config: "Config") -> dict[str, Any] | None:
+    """The config's `custom_imports` and where to find them, as plain data for another process."""
+    if not config.get("custom_imports"):
+        return None
+    # OpenMMLab's own launchers put the project's folder on the path.
+    folders = [os.getcwd(), str(Path(config.filename or "").resolve().parent)]
+    settings = config.to_dict()["custom_imports"]
+    return {"config": str(config.filename), "folders": folders, "settings": settings}
+
+
+def import_custom_modules(modules: Mapping[str, Any] | None) -> None:
+    """Import what `custom_modules` describes."""
+    if not modules:
+        return
+    from mmengine.utils import import_modules_from_strings
+
+    sys.path += [folder for folder in modules["folders"] if folder not in sys.path]
+    _stand_in_for_drn()
+    try:
+        import_modules_from_strings(**modules["settings"])
+    except (Exception, SystemExit) as error:
+        cause = library_fault(error.__context__ or error if isinstance(error, ImportError) else error)
+        raise BinfeedError(
+            f"Cannot import the custom_imports of {printable(modules['config'])}: {cause}. Modules are "
+            "looked for on PYTHONPATH, in the current folder and beside the config."
+        ) from error
+
+
+def require_mmaction(purpose: str) -> None:
+    """Fail in one line unless mmaction2 can be used. Imports OpenCV alone."""
+    require_extra("openmmlab", purpose)
+    if find_spec("mmaction") is None:
+        raise BinfeedError(
+            f"{purpose} needs mmaction2, which the [openmmlab] extra installs only on x86-64 Linux and "
+            "Windows, since decord has no wheels elsewhere. Use such a machine."
+        )
+    import_cv2(purpose)
+
+
+def import_mmaction_models() -> ModuleType:
+    """`mmaction.models`, which takes seconds. Call this before anything else builds an mmaction2 model."""
+    require_mmaction("An mmaction2 model")
+    _stand_in_for_drn()
+    with library_output_hidden():
+        return import_module("mmaction.models")
+
+
+@contextmanager
+def library_output_hidden() -> Iterator[None]:
+    """Wrap every call into OpenMMLab, which logs to standard output. A config's prints go to stderr."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def library_fault(error: BaseException) -> str:
+    """The kind and the gist of an error from OpenMMLab, or from a user's code within it."""
+    message = error.args[0] if isinstance(error, KeyError) and error.args else error
+    gist = str(message).strip().partition("\n")[0][:_LONGEST_CAUSE].rstrip(". ")
+    return printable(f"{type(error).__name__}: {gist}" if gist else type(error).__name__)
+
+
+def _split_package(text: str) -> tuple[str | None, str]:
+    package, separator, name = text.partition("::")
+    package = package.removesuffix("2")  # mmaction2 is imported as mmaction
+    return (package, name) if separator and package in _PACKAGES else (None, text)
+
+
+def _shipped(package: str | None) -> dict[str, Path]:
+    """Files by their full names, such as `mmpretrain::resnet/resnet18_8xb32_in1k.py`."""
+    files = {}
+    for module in (package,) if package else _PACKAGES:
+        if (spec := find_spec(module)) and spec.origin:
+            folder = Path(spec.origin).parent / ".mim" / "configs"
+            for path in sorted(folder.rglob("*.py")):
+                files[f"{module}::{path.relative_to(folder).as_posix()}"] = path
+    return files
+
+
+def _shipped_matches(text: str) -> dict[str, Path]:
+    package, name = _split_package(text)
+    name = name.removesuffix(".py") + ".py"
+    shipped = _shipped(package)
+    if exact := {full: path for full, path in shipped.items() if full.endswith(f"::{name}")}:
+        return exact
+    # Only a bare name is looked up: a mistyped path must not load some other file. Nor is a base's name,
+    # which is often that of a dataset.
+    return {full: path for full, path in shipped.items() if path.name == name and "::_base_/" not in full}
+
+
+def _find(name: str) -> Path:
+    if os.path.isfile(name):
+        return Path(name)
+    matches = _shipped_matches(name)
+    if len(matches) == 1:
+        return next(iter(matches.values()))
+    if matches:
+        raise BinfeedError(
+            f"Several configs are named {printable(name)}. Give one of {some_names(list(matches), limit=20)}."
+        )
+    package, rest = _split_package(name)
+    by_stem = {path.stem: full for full, path in _shipped(package).items()}
+    close = difflib.get_close_matches(Path(rest).name.removesuffix(".py"), by_stem)
+    hint = f"Close matches: {some_names([by_stem[stem] for stem in close])}." if close else "Check the path."
+    raise BinfeedError(
+        f"{printable(name)} is neither a file nor a config that {package or 'mmpretrain or mmaction2'} "
+        f"ships. {hint}"
+    )
+
+
+def _load_fault(path: Path, error: BaseException) -> str:
+    # mmengine parses copies without their names, so only its frames know which file of the chain failed.
+    frames = list(traceback.walk_tb(error.__traceback__))
+    chain = [
+        os.path.abspath(frame.f_locals["filename"])
+        for frame, _ in frames
+        if frame.f_globals.get("__name__") == "mmengine.config.config" and "filename" in frame.f_locals
+    ]
+    file = chain[-1] if chain else os.path.abspath(path)
+    within = "" if file == os.path.abspath(path) else f" of {printable(file)}"
+    if isinstance(error, SyntaxError):
+        if (error.text or "").startswith("\ufeff"):
+            return f"line 1{within} begins with a byte order mark. mmengine needs UTF-8 without BOM."
+        return f"line {error.lineno}{within} is not valid Python: {printable(error.msg)}."
+    if isinstance(error, UnicodeDecodeError):
+        return f"the text{within} is not UTF-8. Save it as UTF-8 without BOM."
+    if isinstance(error, FileNotFoundError) and within and not os.path.exists(file):
+        return (
+            f"its _base_ {printable(file)} does not exist. A base is relative to the file that names it, "
+            "or is a shipped one such as mmpretrain::_base_/default_runtime.py."
+        )
+    if isinstance(error, ModuleNotFoundError) and error.name == "pkg_resources":
+        return "mmengine needs pkg_resources for a base with `::`. Run: pip install 'setuptools<81'"
+    lines = [line for frame, line in frames if os.path.abspath(frame.f_code.co_filename) == file]
+    return f"line {lines[-1]}{within} raised {library_fault(error)}." if lines else f"{library_fault(error)}."
+
+
+def _merge_options(config: "Config", options: Sequence[str]) -> None:
+    from mmengine import DictAction
+
+    for word in options:
+        key, equals, value = word.partition("=")
+        if not (key and equals):
+            raise UsageError(f"--cfg-options takes KEY=VALUE words, and {shell_word(word)} is not one.")
+        parsed = argparse.Namespace()
+        section = key.partition(".")[0]
+        is_new = section not in config
+        try:
+            DictAction([], "options")(None, parsed, [word])
+            config.merge_from_dict(parsed.options)
+        except Exception as error:
+            raise UsageError(
+                f"Cannot apply --cfg-options {shell_word(word)}: {library_fault(error)}."
+            ) from error
+        if " " in value and isinstance(read := parsed.options[key], str):
+            warn(f"mmengine drops spaces from an option, so {key} is {read}. Set it in the config instead.")
+        if is_new and (close := difflib.get_close_matches(section, list(config.keys() - {section}), n=1)):
+            warn(f"The config had no {section}, so --cfg-options added it. Did you mean {close[0]}?")
+
+
+def _stand_in_for_drn() -> None:
+    """mmaction2 1.2's wheel lacks this localiser, and `mmaction.models` does not import without it."""
+    spec = find_spec("mmaction")
+    if not (spec and spec.origin) or Path(spec.origin).parent.joinpath(*_DRN.split(".")[1:]).exists():
+        return
+    for name in (_DRN, f"{_DRN}.drn"):
+        vars(sys.modules.setdefault(name, ModuleType(name)))["DRN"] = None

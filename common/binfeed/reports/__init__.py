@@ -1,0 +1,1 @@
+"""Words, tables and figures, from a run or a comparison."""

@@ -1,0 +1,261 @@
+"""A comparison in words and tables, for the terminal and report.md."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from binfeed.core.text import counted, markdown_text, printable, reason_table
+from binfeed.evaluate.comparison.folder import CHANGED, SHEET
+from binfeed.evaluate.comparison.result import Comparison, Row, Side, Top1
+from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
+from binfeed.reports.run import (
+    aligned,
+    figure_text,
+    markdown_command,
+    markdown_table,
+    model_title,
+    runtime_title,
+    set_title,
+)
+
+Table = list[Sequence[str]]
+"""The headings and the rows, or nothing."""
+
+_EXACT_BELOW = 1000
+
+
+def side_title(side: Side) -> str:
+    return f"{side.path} ({model_title(side.record)}, {runtime_title(side.record)})"
+
+
+def headline(comparison: Comparison) -> str:
+    """The verdict, never without its qualifiers."""
+    qualifiers = f" ({'; '.join(comparison.qualifiers)})" if comparison.qualifiers else ""
+    return (comparison.verdict or "No verdict") + qualifiers
+
+
+def conclusion(comparison: Comparison) -> list[str]:
+    """The verdict and its grounds, a sentence a line."""
+    row, samples = comparison.worst, counted(comparison.samples, "sample")
+    where = f" at batch size {row.batch_size}, the worst" if len(comparison.rows) > 1 else ""
+    if row.top1 is None:
+        return [
+            f"{headline(comparison)}: {comparison.no_verdict_reason}.",
+            f"Predictions agree on {comparison.samples - row.changed:,} of {samples}{where}.",
+        ]
+    finding = {"PASS": "ruled out", "FAIL": "established"}.get(
+        row.top1.verdict, "neither ruled out nor established"
+    )
+    allowed = f"{comparison.max_drop:g} point{'s' * (comparison.max_drop != 1)}"
+    lines = [
+        f"{headline(comparison)}: a top-1 drop of more than {allowed} is {finding}.",
+        f"The difference is {points(row.top1.difference)} points (95% interval "
+        f"{interval_text(row.top1, comparison.max_drop)}) over {samples}{where}.",
+    ]
+    if row.top1.verdict == "INCONCLUSIVE":
+        lines.append(_what_would_settle(row.top1, comparison.max_drop))
+    return lines
+
+
+def _what_would_settle(top1: Top1, max_drop: float) -> str:
+    if (needed := top1.samples_to_settle) is None:
+        return (
+            "The drop is at or very near the limit, and if it stays there no practical number of samples "
+            "settles it. Four times the samples would about halve the interval."
+        )
+    step = 1 if needed < _EXACT_BELOW else 10 ** (len(str(needed)) - 2)
+    outcome = "PASS" if top1.difference > -max_drop / 100 else "FAIL"
+    condition = "the shares lost and gained hold" if top1.lost or top1.gained else "still none is lost"
+    about = math.ceil(needed / step) * step
+    return f"About {about:,} samples in all would settle it, as {outcome} if {condition}."
+
+
+def points(fraction: float, decimals: int = 2) -> str:
+    return f"{fraction * 100:+.{decimals}f}" if fraction else "0.00"
+
+
+def interval_text(top1: Top1, max_drop: float) -> str:
+    """With more decimals where two would hide which side of the limit an end is on."""
+
+    def is_clear(decimals: int) -> bool:
+        return all(abs(end * 100 + max_drop) > 10**-decimals / 2 for end in top1.interval)
+
+    decimals = next(filter(is_clear, range(2, 6)), 6)
+    return " to ".join(points(end, decimals) for end in top1.interval)
+
+
+def size_text(row: Row) -> str:
+    other = row.reference_batch_size
+    return str(row.batch_size) + (f" vs {other}" if other != row.batch_size else "")
+
+
+def accuracy_table(comparison: Comparison) -> Table:
+    if comparison.verdict is None:
+        agreeing = [
+            [size_text(row), f"{row.changed:,}", _agreement(row.changed, comparison.samples)]
+            for row in comparison.rows
+        ]
+        return [["batch", "changed", "agreement"], *agreeing]
+    rows = [
+        [
+            size_text(row),
+            f"{top1.reference:.2%}",
+            f"{top1.run:.2%}",
+            points(top1.difference),
+            interval_text(top1, comparison.max_drop),
+            *(f"{count:,}" for count in (row.changed, top1.lost, top1.gained)),
+            top1.verdict + "*" * bool(comparison.qualifiers),
+        ]
+        for row in comparison.rows
+        if (top1 := row.top1)
+    ]
+    headings = [
+        "batch",
+        "reference top-1",
+        "run top-1",
+        "points",
+        "95% interval",
+        "changed",
+        "lost",
+        "gained",
+    ]
+    return [[*headings, "verdict"], *rows]
+
+
+def _agreement(changed: int, samples: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{(samples - changed) * 10_000 // samples / 100:.2f}%"
+
+
+def outputs_table(comparison: Comparison) -> Table:
+    rows = [
+        [
+            size_text(row),
+            *(f"{value:.3g}" for value in (apart.largest, apart.worst_cosine, apart.mean_cosine)),
+        ]
+        for row in comparison.rows
+        if (apart := row.outputs)
+    ]
+    return (
+        [["batch", "largest output difference", "worst 1 - cosine", "mean 1 - cosine"], *rows] if rows else []
+    )
+
+
+def speed_table(comparison: Comparison) -> Table:
+    rows = [
+        [
+            str(speed.batch_size),
+            figure_text(speed.reference),
+            figure_text(speed.run),
+            f"{'~' * speed.unstable}{figure_text(speed.ratio)}x",
+        ]
+        for speed in comparison.speed_ups
+    ]
+    return [["batch", "reference samples/s", "run samples/s", "speed-up"], *rows] if rows else []
+
+
+def differences_table(comparison: Comparison) -> Table:
+    rows = [[each.what, each.reference, each.run] for each in comparison.differences]
+    return [["differs", "reference", "run"], *rows] if rows else []
+
+
+def legend(comparison: Comparison) -> list[str]:
+    lines = []
+    if comparison.qualifiers and comparison.verdict:
+        lines.append(f"* Read with care: {'; '.join(comparison.qualifiers)}.")
+    if any(row.batch_size != row.reference_batch_size for row in comparison.rows):
+        lines.append("'vs' gives the reference's first batch size, used where it lacks the run's.")
+    if any(speed.unstable for speed in comparison.speed_ups):
+        lines.append("~ marks unstable timings.")
+    if not comparison.differences:
+        lines.append("Model, batch set, recipe, backend, device and precision are the same.")
+    return lines
+
+
+_METHOD = (
+    "Points are the run's top-1 percentage minus the reference's, with Tango's score interval for paired "
+    "proportions. A lost sample is right only in the reference, and a gained one only in the run."
+)
+
+
+def comparison_markdown(comparison: Comparison, *, has_sheet: bool) -> Iterator[str]:
+    reference, run = comparison.reference, comparison.run
+    yield f"# {markdown_text(headline(comparison))}\n"
+    yield f"- Reference: {markdown_text(side_title(reference))}"
+    yield f"- Run: {markdown_text(side_title(run))}\n"
+    finding, *grounds = map(markdown_text, conclusion(comparison))
+    yield f"**{finding}** {' '.join(grounds)}\n"
+    yield f"![The comparison at each batch size]({FIGURE})\n"
+    yield from _section("Predictions", accuracy_table(comparison))
+    if comparison.verdict:
+        yield f"{_METHOD}\n"
+    yield from _section("Outputs", outputs_table(comparison))
+    yield from _section("Speed", speed_table(comparison))
+    yield from _section("What differs", differences_table(comparison), "---")
+    if remarks := [*legend(comparison), *comparison.notes]:
+        yield "## Notes\n"
+        yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
+    if any(row.changed for row in comparison.rows):
+        yield f"## Changed samples\n\n[{CHANGED}]({CHANGED}) lists them all.\n"
+    if has_sheet:
+        yield f"![Changed samples]({SHEET})\n"
+    before, after = _record(reference), _record(run)
+    rows = [
+        [name, ours.get(name, "-"), theirs.get(name, "-")]
+        for ours, theirs in zip(before, after, strict=True)
+        for name in ours | theirs
+    ]
+    yield from _section("Record", [["What", "Reference", "Run"], *rows], "---")
+    versions = ", ".join(f"{name} {version}" for name, version in comparison.versions.items())
+    yield f"Compared at {comparison.created} with {markdown_text(versions)}. To repeat the comparison:\n"
+    yield markdown_command(comparison.command) + "\n"
+    for name, side in (("reference", reference), ("run", run)):
+        yield f"The {name} was made by:\n\n{markdown_command(side.record.command)}\n"
+
+
+def _section(heading: str, table: Table, rule: str = "--:") -> Iterator[str]:
+    if table:
+        yield f"## {heading}\n"
+        yield from markdown_table(table[0], rule, table[1:])
+
+
+def _record(side: Side) -> list[dict[str, str]]:
+    """In groups, since two runs may have different entries in each."""
+    run = side.record
+    facts = {
+        "Made": run.created,
+        "Model": model_title(run),
+        "Model SHA-256": run.model.sha256 or "unknown",
+        "Backend": runtime_title(run),
+        "Batch set": set_title(run),
+        "Batch set identity": run.batch_set.identity,
+        "Recipe": str(run.batch_set.recipe.get("name", "unnamed")),
+    }
+    return [
+        facts,
+        {f"Checksum of {name}": checksum for name, checksum in side.checksums.items()},
+        {f"Machine: {name}": value for name, value in run.machine.items()},
+        {f"Version of {name}": version for name, version in run.versions.items()},
+    ]
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    tables = accuracy_table(comparison), outputs_table(comparison), speed_table(comparison)
+    differing = [(each.what, f"{each.reference} -> {each.run}") for each in comparison.differences]
+    paragraphs = [
+        [
+            f"Reference: {side_title(comparison.reference)}",
+            f"Run:       {side_title(comparison.run)}",
+        ],
+        *(aligned(table) for table in tables if table),
+        ["What differs:", *reason_table(differing).split("\n")] if differing else [],
+        [*legend(comparison), *comparison.notes],
+        [*conclusion(comparison), *_next_step(comparison)],
+    ]
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def _next_step(comparison: Comparison) -> list[str]:
+    if comparison.folder:
+        return [f"Report: {comparison.folder / MARKDOWN}"]
+    changed = any(row.changed for row in comparison.rows)
+    return ["Add -o DIR for a report with the changed samples."] if changed else []

@@ -1,0 +1,122 @@
+"""report.png: a panel for each thing that a run measured, against batch size."""
+
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from binfeed.core.text import printable
+from binfeed.evaluate.run import Result, Run
+from binfeed.reports.run import caveats, figure_text, run_title, runtime_title, set_title
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COLOURS = ("#1f5f99", "#6aa5d4", "#b9d5ec")
+_LINE_CHARACTERS = 130
+_MOST_LEVEL_LABELS = 7
+
+
+class _Panel(NamedTuple):
+    title: str
+    series: Mapping[str, Sequence[float | None]]
+    intervals: Mapping[str, Sequence[Sequence[float] | None]]
+
+
+def save_figure(run: Run, path: Path) -> None:
+    import matplotlib.style
+
+    # The default style keeps a user's matplotlibrc, which may switch on TeX, away from names.
+    with matplotlib.style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        _draw(run).savefig(path, format="png", dpi=110)
+
+
+def _draw(run: Run) -> "Figure":
+    from matplotlib.figure import Figure
+
+    results = sorted(run.results, key=lambda result: result.batch_size)
+    title = _wrapped([run_title(run)], _LINE_CHARACTERS * 2 // 3)
+    lines = _wrapped([runtime_title(run), set_title(run), *caveats(run)], _LINE_CHARACTERS)
+    heading_inches = 0.15 + 0.25 * len(title) + 0.19 * len(lines)
+    figure = Figure(figsize=(11.5, 3.8 + heading_inches), layout="constrained")
+    grid = figure.add_gridspec(2, 1, height_ratios=(heading_inches, 3.8))
+    heading, body = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    heading.text(0.01, 1 - 0.1 / heading_inches, "\n".join(title), size=13, weight="bold", va="top")
+    heading.text(0.01, 0, "\n".join(lines), size=10, va="bottom", linespacing=1.4)
+    ticks = [f"{r.batch_size}{'*' if r.latency_ms and r.latency_ms.unstable else ''}" for r in results]
+    panels = _panels(results)
+    for place, panel in enumerate(panels, 1):
+        # A lone panel keeps to half the width.
+        _draw_panel(body.add_subplot(1, max(2, len(panels)), place), panel, ticks)
+    if not panels:
+        body.text(0.5, 0.5, "Neither accuracy nor speed was measured.", ha="center")
+    return figure
+
+
+def _panels(results: Sequence[Result]) -> list[_Panel]:
+    def column(holders: Sequence[object], name: str, factor: float = 1) -> list[float | None]:
+        values = [getattr(holder, name, None) for holder in holders]
+        return [None if value is None else value * factor for value in values]
+
+    latencies = [result.latency_ms for result in results]
+    intervals = {"top-1": [r.top1_interval for r in results], "top-5": [r.top5_interval for r in results]}
+    accuracy = "Accuracy (%), with 95% intervals" if any(intervals["top-1"]) else "Accuracy (%)"
+    panels = {
+        "Throughput (samples/s)": {"throughput": column(results, "throughput")},
+        "Latency (ms a batch)": {name: column(latencies, name) for name in ("p50", "p90", "p99")},
+        accuracy: {"top-1": column(results, "top1", 100), "top-5": column(results, "top5", 100)},
+    }
+    return [
+        _Panel(title, measured, intervals)
+        for title, series in panels.items()
+        if (measured := {name: values for name, values in series.items() if set(values) != {None}})
+    ]
+
+
+def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
+    width = 0.8 / len(panel.series)
+    crowded = len(ticks) * len(panel.series) > _MOST_LEVEL_LABELS
+    for index, (name, values) in enumerate(panel.series.items()):
+        shift = (index + 0.5) * width - 0.4
+        heights = {place: value for place, value in enumerate(values) if value is not None}
+        axes.bar(
+            [x + shift for x in heights], list(heights.values()), width, label=name, color=_COLOURS[index]
+        )
+        for place, value in heights.items():
+            top = value
+            if name in panel.intervals and (ends := panel.intervals[name][place]):
+                low, top = ends[0] * 100, ends[-1] * 100
+                axes.plot([place + shift] * 2, [low, top], color="black", linewidth=1, marker="_")
+            axes.annotate(
+                figure_text(value),
+                (place + shift, top),
+                xytext=(0, 3),
+                textcoords="offset points",
+                ha="center",
+                va="bottom",
+                size=8,
+                rotation=90 if crowded else 0,
+            )
+    unstable = any(tick.endswith("*") for tick in ticks)
+    axes.set_xticks(range(len(ticks)), ticks)
+    axes.set_xlabel("Batch size" + (" (* unstable timings)" if unstable else ""))
+    margin = 1.2 if len(ticks) == 1 else 0.6
+    axes.set_xlim(-margin, len(ticks) - 1 + margin)
+    axes.margins(y=0.15)
+    axes.set_ylim(bottom=0)
+    if panel.series.keys() & panel.intervals.keys():
+        axes.set_ylim(top=112)  # room for the labels of full bars
+        axes.set_yticks(range(0, 101, 20))
+    axes.set_title(panel.title, size=11, loc="left", pad=20)
+    axes.spines[["top", "right"]].set_visible(False)
+    if "throughput" not in panel.series:
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, borderaxespad=0
+        )
+
+
+def _wrapped(paragraphs: Sequence[str], width: int) -> list[str]:
+    return [line for text in paragraphs for line in textwrap.wrap(printable(text), width, max_lines=4)]

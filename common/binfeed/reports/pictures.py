@@ -1,0 +1,114 @@
+"""A set's tensors turned back into the pictures that they were made from."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import tensor_type
+from binfeed.recipes.recipe import VIDEO, ConfigRecipe, ImageRecipe
+from binfeed.reports.contact_sheet import Picture
+
+MOST_FRAMES = 8
+NOT_FINITE_COLOUR = (255, 0, 255)
+
+# mmaction2 puts all the frames of one crop before the next. These are the crops, and the centre one's place.
+_CENTRE_CROPS = {"ThreeCrop": (3, 2), "TenCrop": (10, 8)}
+
+
+def sample_axes(batch_set: BatchSet) -> str | None:
+    """A letter for each axis of a sample, such as `CHW` or `VCTHW`, or None if the set does not tell."""
+    rank = len(batch_set.sample_shape)
+    # Where FormatShape leaves its first axis out, the layout has no letters but the format's last ones hold.
+    formatted = str(batch_set.recipe.get("format")).partition("_")[0][-rank:]
+    known = (axes for axes in (batch_set.layout[1:].upper(), formatted) if len(axes) == rank)
+    return next((axes for axes in known if all(axes.count(letter) == 1 for letter in "CHW")), None)
+
+
+def channel_names(batch_set: BatchSet) -> list[str]:
+    """`R`, `G`, `B` in the tensor's order, `x0`, `y0`, `x1` ... for stacked flow, or else numbers."""
+    axes = sample_axes(batch_set)
+    if axes is None:
+        return ["all"]
+    count, letters = batch_set.sample_shape[axes.index("C")], _frame_channels(batch_set, axes)
+    if len(letters) == 1:
+        return list(map(str, range(count)))
+    frames = [""] if count == len(letters) else list(map(str, range(count // len(letters))))
+    return [letter + frame for frame in frames for letter in letters]
+
+
+def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture]:
+    """The samples of these numbers with normalisation undone, as RGB [frames, height, width, 3].
+
+    An image has one frame. A video has up to MOST_FRAMES, spread over its centre crop's. Flow is grey, with
+    x above y. A pixel that is NaN or infinite gets NOT_FINITE_COLOUR.
+    """
+    axes = sample_axes(batch_set)
+    if axes is None:
+        tensor = tensor_type(batch_set.dtype, batch_set.sample_shape)
+        raise BinfeedError(
+            f"Cannot draw {batch_set.path}: its layout does not say which axes of {tensor} are a picture's. "
+            "End the pipeline with FormatShape."
+        )
+    letters = _frame_channels(batch_set, axes)
+    mean, std = _normalisation(batch_set, batch_set.sample_shape[axes.index("C")])
+    pictures = []
+    for index in indices:
+        file, row = divmod(index, batch_set.batch_size)
+        planes = np.moveaxis(batch_set[file].data[row], [axes.index(axis) for axis in "CHW"], [-3, -2, -1])
+        frame_grid = (*planes.shape[:-3], planes.shape[-3] // len(letters))
+        frames = []
+        for number in _shown_frames(batch_set, int(np.prod(frame_grid))):
+            *outer, stacked = np.unravel_index(number, frame_grid)
+            channels = slice(stacked * len(letters), (stacked + 1) * len(letters))
+            frames.append(_as_rgb(planes[tuple(outer)][channels] * std[channels] + mean[channels], letters))
+        pictures.append(np.stack(frames))
+    return pictures
+
+
+def _frame_channels(batch_set: BatchSet, axes: str) -> str:
+    """A letter for each channel of one frame. Several frames may be stacked along the channels."""
+    order = str(batch_set.recipe.get("channel_order")).lower()
+    letters = {"rgb": "RGB", "bgr": "BGR", "flow": "xy"}.get(order, "L")
+    return "L" if batch_set.sample_shape[axes.index("C")] % len(letters) else letters
+
+
+def _normalisation(batch_set: BatchSet, channels: int) -> NDArray[np.float64]:
+    """The mean and the std as [2, channels, 1, 1], in pixel values and the tensor's order of channels."""
+    recipe = ImageRecipe.from_json(batch_set.recipe) or ConfigRecipe.from_json(batch_set.recipe)
+    if recipe is None:
+        raise BinfeedError(
+            f"Cannot draw {batch_set.path}: its recipe is of an unknown kind, so its normalisation cannot be "
+            "undone. Upgrade binfeed."
+        )
+    if batch_set.dtype == np.uint8:
+        values = np.array([[0.0], [1.0]])
+    elif isinstance(recipe, ImageRecipe):
+        values = np.array([recipe.mean, recipe.std], np.float64) * recipe.scale
+        values = values if recipe.channel_order == "rgb" else values[:, ::-1]
+    else:
+        values = np.array([np.resize(each, channels) for each in (recipe.mean or 0.0, recipe.std or 1.0)])
+    return np.broadcast_to(values, (2, channels))[..., None, None]
+
+
+def _shown_frames(batch_set: BatchSet, count: int) -> list[int]:
+    first = 0
+    if batch_set.recipe.get("kind") == VIDEO:
+        for step in reversed(batch_set.recipe.get("pipeline") or ()):
+            crops, centre = _CENTRE_CROPS.get(step.get("type"), (1, 0))
+            if count % crops == 0:
+                count //= crops
+                first += centre * count
+    return [first + round(place) for place in np.linspace(0, count - 1, min(count, MOST_FRAMES))]
+
+
+def _as_rgb(planes: NDArray[Any], letters: str) -> Picture:
+    if len(letters) == 3:
+        pixels = np.stack([planes[letters.index(colour)] for colour in "RGB"], axis=-1)
+    else:
+        pixels = np.concatenate(planes)[..., None].repeat(3, axis=-1)
+    pixels[~np.isfinite(pixels).all(axis=-1)] = NOT_FINITE_COLOUR
+    return np.asarray(pixels.round().clip(0, 255), np.uint8)

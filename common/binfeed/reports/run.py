@@ -1,0 +1,239 @@
+"""A run in words and tables, for the terminal and report.md."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from binfeed.core.text import counted, markdown_text, printable
+from binfeed.evaluate.run import GpuTimes, Result, Run
+from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
+from binfeed.evaluate.timing import calls_needed
+from binfeed.recipes.recipe import VIDEO
+
+GPU_HEADINGS = (
+    ("batch", "H2D ms", "compute ms", "D2H ms", "enqueue ms", "CUDA graph"),
+    ("in trtexec", "H2D Latency", "GPU Compute Time", "D2H Latency", "Enqueue Time", ""),
+)
+GPU_LEGEND = (
+    "These are medians. p50, p90 and p99 are of H2D + compute + D2H: trtexec's Latency, with its copies on.",
+    "samples/s is with two batches in flight, from pinned memory: trtexec's Throughput times the batch size.",
+)
+
+_ENQUEUE_SHARE = 0.8  # where trtexec warns too
+
+
+def gpu_medians(gpu: GpuTimes) -> list[float]:
+    """In the order of GPU_HEADINGS."""
+    return [spread.median for spread in (gpu.h2d_ms, gpu.compute_ms, gpu.d2h_ms, gpu.enqueue_ms)]
+
+
+def gpu_bounds(results: Sequence[Result]) -> Iterator[str]:
+    """Where something other than the GPU's arithmetic may set the throughput."""
+    sizes: dict[str, list[str]] = {}
+    for result in results:
+        if result.gpu:
+            h2d, compute, d2h, enqueue = gpu_medians(result.gpu)
+            bounds = {
+                "copying the input takes at least as long as": h2d >= compute,
+                "copying the output takes at least as long as": d2h >= compute,
+                f"launching takes over {_ENQUEUE_SHARE:.0%} of the time of": enqueue
+                > _ENQUEUE_SHARE * compute,
+            }
+            for cause in filter(bounds.get, bounds):
+                sizes.setdefault(cause, []).append(str(result.batch_size))
+    for cause, listed in sizes.items():
+        yield f"At batch size {', '.join(listed)}, {cause} computing, and may be what limits the throughput."
+
+
+_SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
+_INTERVAL = "95% interval"
+_ACCURACY_LEGEND = (
+    "The intervals are Wilson's, and tell how far the figure for all such data may lie from this sample's. "
+    "Mean class accuracy is the mean of each class's top-1, where a class that is predicted but has no "
+    "samples counts as 0."
+)
+_SPEED_LEGEND = "p50, p90 and p99 are percentiles of the time for one batch."
+_ABSENT = "-"
+_UNSTABLE = "~"
+
+
+def model_title(run: Run) -> str:
+    return run.model.name + (" (untrained)" if run.model.untrained else "")
+
+
+def run_title(run: Run) -> str:
+    return model_title(run) + (", on a subset" if run.batch_set.subset else "")
+
+
+def runtime_title(run: Run) -> str:
+    named = run.device_name not in ("", run.device)
+    return f"{run.backend} on {run.device}{f' ({run.device_name})' if named else ''}, {run.precision}"
+
+
+def set_title(run: Run) -> str:
+    skipped = f", {run.batch_set.skipped:,} skipped" if run.batch_set.skipped else ""
+    subset = "a subset of " if run.batch_set.subset else ""
+    return f"{run.batch_set.path} ({subset}{counted(run.batch_set.samples, 'sample')}{skipped})"
+
+
+def figure_text(value: float | None) -> str:
+    """At least three significant digits, and never an exponent."""
+    if value is None:
+        return _ABSENT
+    decimals = sum(value < limit for limit in (100, 10, 1, 0.1))
+    return f"{value:,.{decimals}f}"
+
+
+def results_table(run: Run) -> list[Sequence[str]]:
+    """For a terminal: the headings, and a row for each batch size."""
+    shown = ["batch", "top-1", "top-5", *["mean class"] * _is_video(run)]
+    if any(result.top1_interval for result in run.results):
+        shown.insert(2, f"top-1 {_INTERVAL}")
+    return _columns(run, [*shown, *_SPEED_HEADINGS * _is_timed(run)])
+
+
+def _columns(run: Run, names: Sequence[str]) -> list[Sequence[str]]:
+    headings = [_INTERVAL if name.endswith(_INTERVAL) else name for name in names]
+    return [headings, *([cells[name] for name in names] for cells in map(_cells, run.results))]
+
+
+def _cells(result: Result) -> dict[str, str]:
+    shares = {"top-1": result.top1, "top-5": result.top5, "mean class": result.mean_class_accuracy}
+    intervals = {"top-1": result.top1_interval, "top-5": result.top5_interval}
+    latency = result.latency_ms
+    percentiles = (latency.p50, latency.p90, latency.p99) if latency else (None, None, None)
+    speed = [
+        (_UNSTABLE if latency and latency.unstable else "") + figure_text(result.throughput),
+        *map(figure_text, percentiles),
+        f"{latency.calls:,}" if latency else _ABSENT,
+    ]
+    return {
+        "batch": str(result.batch_size),
+        **{name: _ABSENT if share is None else f"{share:.2%}" for name, share in shares.items()},
+        **{
+            f"{name} {_INTERVAL}": " to ".join(f"{end:.2%}" for end in ends) if ends else _ABSENT
+            for name, ends in intervals.items()
+        },
+        **dict(zip(_SPEED_HEADINGS, speed, strict=True)),
+    }
+
+
+def _is_video(run: Run) -> bool:
+    return run.batch_set.recipe.get("kind") == VIDEO
+
+
+def _is_timed(run: Run) -> bool:
+    return any(result.throughput is not None or result.latency_ms for result in run.results)
+
+
+def gpu_table(run: Run) -> list[Sequence[str]]:
+    """Two rows of headings and a row for each batch size, or nothing where no device events were taken."""
+    rows = [
+        [str(result.batch_size), *map(figure_text, gpu_medians(gpu)), "yes" if gpu.cuda_graph else "no"]
+        for result in run.results
+        if (gpu := result.gpu)
+    ]
+    return [*GPU_HEADINGS, *rows] if rows else []
+
+
+def is_benched(run: Run) -> bool:
+    """A scored run's machine is the one that read the outputs, not the one that made them."""
+    return not run.command.startswith("binfeed score")
+
+
+def table_legend(run: Run) -> list[str]:
+    latencies = [result.latency_ms for result in run.results if result.latency_ms]
+    legend = []
+    if any(latency.p99 is None for latency in latencies):
+        way_out = ": --time-budget buys more" if is_benched(run) else ""
+        legend.append(f"p90 needs {calls_needed(90)} calls and p99 {calls_needed(99)}{way_out}.")
+    if any(latency.unstable for latency in latencies):
+        legend.append(f"{_UNSTABLE} marks unstable timings.")
+    return legend
+
+
+def caveats(run: Run) -> list[str]:
+    """What nobody should read the figures without."""
+    lines = [f"Mismatch allowed in {mismatch}." for mismatch in run.mismatches]
+    if run.no_accuracy_reason:
+        lines.append(f"No accuracy: {run.no_accuracy_reason}.")
+    if subset := run.batch_set.subset:
+        lines.append(f"The figures are for a {subset}. Do not quote them as the whole dataset's.")
+    if run.batch_set.demo:
+        photos = "sample photos, and their labels are model-labelled"
+        lines.append(
+            f"Only a demonstration: these are {'a few generated clips' if _is_video(run) else photos}."
+        )
+    return lines
+
+
+def markdown_report(run: Run) -> Iterator[str]:
+    yield f"# {markdown_text(run_title(run))}\n"
+    yield f"Ran with {markdown_text(runtime_title(run))}, over {markdown_text(set_title(run))}.\n"
+    for caveat in caveats(run):
+        yield f"**{markdown_text(caveat)}**\n"
+    if any(result.top1 is not None for result in run.results):
+        yield "## Accuracy\n"
+        names = ("batch", "top-1", f"top-1 {_INTERVAL}", "top-5", f"top-5 {_INTERVAL}", "mean class")
+        headings, *rows = _columns(run, names)
+        yield from markdown_table(headings, "--:", rows)
+        yield _ACCURACY_LEGEND + "\n"
+    yield "## Speed\n"
+    if _is_timed(run):
+        headings, *rows = _columns(run, ("batch", *_SPEED_HEADINGS))
+        yield from markdown_table(headings, "--:", rows)
+        yield markdown_text(" ".join([_SPEED_LEGEND, *table_legend(run)])) + "\n"
+    else:
+        yield "Not measured.\n"
+    if table := gpu_table(run):
+        yield from markdown_table(table[0], "--:", table[1:])
+        yield markdown_text(" ".join(GPU_LEGEND)) + "\n"
+    yield f"![The results against batch size]({FIGURE})\n"
+    for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
+        if remarks:
+            yield f"## {heading}\n"
+            yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
+    yield "## Record\n"
+    record = [
+        ("Made", run.created),
+        ("Model SHA-256", run.model.sha256 or "unknown"),
+        ("Batch set identity", run.batch_set.identity),
+        ("Recipe", str(run.batch_set.recipe.get("name", "unnamed"))),
+        *((f"Machine: {name}", fact) for name, fact in run.machine.items()),
+        *((f"Version of {name}", version) for name, version in run.versions.items()),
+    ]
+    yield from markdown_table(("What", "Value"), "---", record)
+    yield f"To repeat it:\n\n{markdown_command(run.command)}"
+
+
+def markdown_command(command: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", command))])
+    return f"{fence}sh\n{printable(command)}\n{fence}"
+
+
+def markdown_table(headings: Sequence[str], rule: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    for cells in (headings, [rule] * len(headings), *rows):
+        yield f"| {' | '.join(map(markdown_text, cells))} |"
+    yield ""
+
+
+def run_summary(run: Run, folder: Path) -> str:
+    on_gpu = gpu_table(run)
+    lines = [
+        f"Model:    {model_title(run)}",
+        f"Backend:  {runtime_title(run)}",
+        f"Set:      {set_title(run)}",
+        "",
+        *aligned(results_table(run)),
+        "",
+        *([*aligned(on_gpu), "", *GPU_LEGEND] if on_gpu else []),
+        *table_legend(run),
+        *caveats(run),
+        f"Report: {folder / MARKDOWN}",
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,1 @@
+"""What every kind of dataset offers, and the choice of its samples."""

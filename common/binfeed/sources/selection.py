@@ -1,0 +1,112 @@
+"""Chooses which of a dataset's entries a set is planned with: faults, exclusions and subsets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from hashlib import blake2b
+from pathlib import Path
+
+from binfeed.batches.format import Record
+from binfeed.batches.subset import Subset
+from binfeed.batches.writer import WriteOptions
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note, warn
+from binfeed.core.text import counted, some_names
+from binfeed.execution.cluster.node_requirements import NodeRequirements, spot_checks
+from binfeed.labels.dataset import MISSING, Dataset, refuse_faults
+from binfeed.labels.exclusions import read_exclusions
+
+
+def select(records: Iterable[Record], subset: Subset) -> set[str]:
+    """The chosen sources. Samples without a label form one class.
+
+    All samples stand in one queue, of which a limit takes the front, so a smaller selection lies inside a
+    larger one. A sample's place is the share of its class that comes before it: every class is served once,
+    and from then on in proportion to its size.
+    """
+    key = str(subset.seed).encode()
+    classes: dict[int | None, list[tuple[bytes, str]]] = defaultdict(list)
+    for record in records:
+        # Stored sets depend on this hash. A random generator's stream may change with its library.
+        rank = blake2b(record.source.encode(errors="surrogatepass"), key=key, digest_size=16).digest()
+        classes[record.label].append((rank, record.source))
+    queue: list[tuple[float, bytes, str]] = []
+    for members in classes.values():
+        kept = sorted(members)[: subset.per_class]
+        queue += [(place / len(kept), *member) for place, member in enumerate(kept[: subset.limit])]
+    return {source for _, _, source in sorted(queue)[: subset.limit]}
+
+
+def select_samples(
+    dataset: Dataset,
+    options: WriteOptions,
+    *,
+    label_file: Path | None,
+    exclude_file: Path | None,
+    suffixes: tuple[str, ...],
+) -> tuple[list[Record], WriteOptions]:
+    """The records to plan with, and the options with their exclusions and subset.
+
+    Refuses a fault that is left in, whether or not its entry would have been chosen.
+    """
+    # Files that a list names and that are not there join the plan, so that it records them as left out.
+    present = {record.source for record in dataset.records} if dataset.faults else set()
+    absent = dict.fromkeys(fault.source for fault in dataset.faults if fault.source not in present)
+    records = [*dataset.records, *(Record(name, None, 0, 0) for name in absent)]
+    if exclude_file:
+        excluded = read_exclusions(
+            exclude_file, dataset.root, [record.source for record in records], suffixes
+        )
+        options = replace(options, exclude={*options.exclude, *excluded})
+    skippable = MISSING if options.on_error == "skip" else None
+    refuse_faults(
+        label_file,
+        [
+            fault
+            for fault in dataset.faults
+            if fault.kind != skippable and fault.source not in options.exclude
+        ],
+    )
+    if options.subset is None:
+        return records, options
+    pool = [record for record in dataset.records if record.source not in options.exclude]
+    chosen = _choose(dataset, pool, options.subset)
+    if len(chosen) == len(pool):
+        return records, replace(options, subset=None)
+    # What is excluded or missing stays in the plan, which thus tells what the choice was made from.
+    passed_over = {record.source for record in pool} - chosen
+    subset = replace(options.subset, chosen_from=len(pool))
+    return [record for record in records if record.source not in passed_over], replace(options, subset=subset)
+
+
+def requirements_of(dataset: Dataset, versions: Callable[[], Mapping[str, str]] = dict) -> NodeRequirements:
+    """What a cluster's node needs to read the dataset. `#` begins the place of a clip in its folder."""
+    sources = (record.source for record in spot_checks(dataset.records))
+    names = dict.fromkeys(name for source in sources for name in (source, source.rpartition("#")[0]))
+    return NodeRequirements([dataset.root / name for name in names], versions)
+
+
+def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str]:
+    if not pool:
+        return set()  # the plan says why there is nothing to write
+    sizes = Counter(record.label for record in pool)
+    if subset.per_class is not None:
+        if sizes.keys() == {None}:
+            raise BinfeedError(f"--per-class needs labels, and {dataset.root} has none. Use --limit.")
+        labels = sorted({record.label for record in dataset.records if record.label is not None})
+        names = dict(enumerate(dataset.class_names))
+        if short := [
+            f"{names.get(label) or label} ({sizes[label]:,})"
+            for label in labels
+            if sizes[label] < subset.per_class
+        ]:
+            warn(
+                f"Too few samples for --per-class {subset.per_class} in "
+                f"{counted(len(short), 'class', 'classes')}: {some_names(short)}."
+            )
+    chosen = select(pool, subset)
+    if len(chosen) == len(pool):
+        note(f"The selection is the whole dataset, which has {counted(len(pool), 'sample')}.")
+    elif len(chosen) < len(sizes):
+        note(f"--limit {subset.limit} reaches {len(chosen):,} of the {len(sizes):,} classes.")
+    return chosen

@@ -1,1 +1,0 @@
-"""Collective Knowledge (CK): its layout of images, and its benchmark."""

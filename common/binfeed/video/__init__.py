@@ -1,0 +1,1 @@
+"""How videos are listed, checked and turned into tensors, as an mmaction2 config says."""

@@ -1,0 +1,175 @@
+"""Makes a batch set's rows from videos. Decoders hang and crash, so this runs in worker processes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from binfeed.batches.format import DTYPES, Record, SampleExtras
+from binfeed.batches.producer import Write
+from binfeed.core.errors import BinfeedError, BrokenSampleError, UsageError
+from binfeed.core.extras import import_cv2
+from binfeed.core.progress import progress
+from binfeed.core.text import reason_table, tensor_type
+from binfeed.execution.sample_timeout import working_on
+from binfeed.execution.threads import Runner
+from binfeed.video.config import VideoConfig
+from binfeed.video.damage import FrameFolder, require_intact_video, require_unchanged
+from binfeed.video.rendered import Rendered, Renderer
+from binfeed.video.tuned import tuned_renderer
+
+_PURPOSE = "Preprocessing video"
+_DECODER_BYTES = 256 << 20
+_PLAIN_BYTES_A_VALUE = 12  # two float32 copies of the tensor, and the frames that it is made of
+
+
+class SampleType(NamedTuple):
+    """The tensor that one video gave, and so that every other must."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    source: str
+
+
+class Pipeline:
+    """The renderer for a config. `plain_because` is None on the tuned path. It pickles as its arguments."""
+
+    def __init__(self, config: VideoConfig, tuned: bool | None) -> None:
+        self._arguments = config, tuned
+        # The workers fill the cores, and a fork must not inherit a pool of threads.
+        import_cv2(_PURPOSE).setNumThreads(1)
+        found = None if tuned is False else tuned_renderer(config)
+        if tuned and isinstance(found, str):
+            raise UsageError(f"The tuned path does not cover {found}. Leave --tuned out.")
+        self.plain_because: str | None = None
+        if found is None or isinstance(found, str):
+            from binfeed.video.reference import ReferenceRenderer
+
+            self.plain_because = f"the tuned path does not cover {found}" if found else "--plain was given"
+            found = ReferenceRenderer(config)
+        self.renderer: Renderer = found
+
+    def working_bytes(self, sample_type: SampleType) -> int:
+        """A generous figure for a worker's memory. The tuned path holds 8-bit frames, and never a tensor."""
+        values = math.prod(sample_type.shape)
+        return _DECODER_BYTES + values * (_PLAIN_BYTES_A_VALUE if self.plain_because else 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, self._arguments
+
+
+@dataclass(frozen=True)
+class VideoProducer:
+    """`infos` are what mmaction2 hands to its pipeline, by source. `known_broken` need no second look."""
+
+    pipeline: Pipeline
+    infos: Mapping[str, Mapping[str, Any]]
+    sample_type: SampleType | None = None
+    known_broken: Mapping[str, BrokenSampleError] = field(default_factory=dict)
+
+    @property
+    def working_bytes(self) -> int:
+        return self.pipeline.working_bytes(self.sample_type) if self.sample_type else 0
+
+    def prepare(self, sample_count: int) -> None:
+        pass
+
+    def check(self, record: Record) -> None:
+        with working_on(record.source):
+            self._render(record)
+
+    def probe(self, record: Record) -> SampleType:
+        with working_on(record.source):
+            rendered = self._render(record)
+        return SampleType(rendered.dtype, tuple(rendered.shape), record.source)
+
+    def stream(self, record: Record, write: Write) -> SampleExtras:
+        with working_on(record.source):
+            rendered = self._render(record)
+            for chunk in rendered.chunks:
+                write((chunk.data if isinstance(chunk, np.ndarray) else memoryview(chunk)).cast("B"))
+        return {"frame_indices": rendered.frame_indices}
+
+    def _render(self, record: Record) -> Rendered:
+        if record.source in self.known_broken:
+            raise self.known_broken[record.source]
+        if (info := self.infos.get(record.source)) is None:
+            raise BrokenSampleError("missing", "missing")
+        if "frame_dir" in info:
+            folder = FrameFolder.of(info)
+            folder.require_all_frames()
+            try:
+                rendered = self.pipeline.renderer.render(info)
+            except BrokenSampleError:
+                folder.decode_every_frame()  # its error names the frame
+                raise
+            folder.require_whole(rendered.frame_indices)
+        else:
+            require_unchanged(path := video_file(info), record)
+            require_intact_video(path)
+            rendered = self.pipeline.renderer.render(info)
+        if (usual := self.sample_type) and (rendered.dtype, tuple(rendered.shape)) != usual[:2]:
+            gives, should = tensor_type(rendered.dtype, rendered.shape), tensor_type(*usual[:2])
+            raise BrokenSampleError("shape", f"gives {gives}, and {usual.source} gave {should}")
+        return rendered
+
+
+def video_file(info: Mapping[str, Any]) -> Path:
+    return Path(info["filename"])
+
+
+def video_versions() -> dict[str, str]:
+    """The libraries whose version could change a set's bytes."""
+    versions = {"opencv": str(import_cv2(_PURPOSE).__version__)}
+    for package in ("decord", "av", "mmaction2"):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+class _Found(Exception):  # noqa: N818
+    """Ends the search."""
+
+
+def with_sample_type(
+    producer: VideoProducer, records: Sequence[Record], run: Runner
+) -> tuple[VideoProducer, SampleType]:
+    """The producer that holds every video to that type, and knows of the broken ones before it."""
+    broken: dict[str, BrokenSampleError] = {}
+    try:
+        with progress("Looking for a sound video", len(records), "videos") as advance:
+
+            def collect(outcome: SampleType | tuple[str, BrokenSampleError]) -> None:
+                if isinstance(outcome, SampleType):
+                    raise _Found(outcome)
+                broken[outcome[0]] = outcome[1]
+                advance(1)
+
+            # One worker, so that the same video decides each time.
+            run(partial(_probe, producer), records, workers=1, collect=collect)
+    except _Found as found:
+        first: SampleType = found.args[0]
+    else:
+        raise BinfeedError(
+            f"No video can be read:\n{reason_table(list(broken.items()))}\n"
+            "Fix them, or check that the config's pipeline suits them."
+        )
+    if first.dtype not in DTYPES or not (first.shape and all(first.shape)):
+        raise BinfeedError(
+            f"The pipeline gives {tensor_type(first.dtype, first.shape)} for {first.source}, and a batch set "
+            f"holds tensors of {' or '.join(DTYPES)} that are not empty. Change the pipeline."
+        )
+    return replace(producer, sample_type=first, known_broken=broken), first
+
+
+def _probe(producer: VideoProducer, record: Record) -> SampleType | tuple[str, BrokenSampleError]:
+    try:
+        return producer.probe(record)
+    except BrokenSampleError as error:
+        return record.source, error

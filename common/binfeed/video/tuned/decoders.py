@@ -1,0 +1,147 @@
+"""mmaction2's decoders, handing on each distinct frame once."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from binfeed.core.errors import BrokenSampleError
+from binfeed.core.text import printable
+from binfeed.video.steps import steady_last_frames
+
+Frames = Iterator[tuple[list[int], list[NDArray[Any]]]]
+"""Where in the sampler's list a frame stands, and its uint8 pictures: one in RGB, or flow's x and y."""
+
+
+class Decoder(ABC):
+    """One video, opened."""
+
+    total: int
+    fps: float | None = None
+    size: tuple[int, int] | None = None
+    """What mmaction2 takes for the size of every frame, where that is not the size of the first yielded."""
+
+    @abstractmethod
+    def frames(self, indices: list[int]) -> Frames: ...
+
+
+def _places(indices: list[int]) -> dict[int, list[int]]:
+    places: dict[int, list[int]] = {}
+    for place, index in enumerate(indices):
+        places.setdefault(index, []).append(place)
+    return places
+
+
+class Decord(Decoder):
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        import decord
+
+        self._path = info["filename"]
+        with open(self._path, "rb") as file:
+            self._reader = decord.VideoReader(file, num_threads=1)
+        self.total, self.fps = len(self._reader), self._reader.get_avg_fps()
+
+    def frames(self, indices: list[int]) -> Frames:
+        from binfeed.video.tuned.seeking import seeks_exactly
+
+        places = _places(indices)
+        order = list(places)
+        if order != sorted(order) and seeks_exactly(self._path, self.total):
+            order.sort()
+        last = steady_last_frames(self._path, self._reader, order)
+        for index in order:
+            try:
+                frame = self._reader[index]
+            except StopIteration:
+                raise BrokenSampleError("unreadable", f"decord finds no frame {index}") from None
+            if frame.shape[2] != 3:  # It takes the padding of some narrow frames for more channels.
+                raise BrokenSampleError("unreadable", f"decord fails on frames {frame.shape[1]} pixels wide")
+            yield places[index], [last.pop(index) if index in last else frame.asnumpy()]
+
+
+def decord_1x(info: Mapping[str, Any]) -> Decord:
+    """From 1.0 on, mmaction2 takes a name without an extension for that of an MP4."""
+    name = info["filename"]
+    return Decord({"filename": name if os.path.splitext(name)[1] else f"{name}.mp4"})
+
+
+class PyAV(Decoder):
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        self._content = Path(info["filename"]).read_bytes()
+        with self._open() as container:
+            self.total = container.streams.video[0].frames
+
+    def _open(self) -> Any:
+        import av
+
+        return av.open(io.BytesIO(self._content))
+
+    def frames(self, indices: list[int]) -> Frames:
+        wanted = _places(indices)
+        while wanted:
+            count = 0
+            with self._open() as container:
+                container.streams.video[0].codec_context.thread_count = 1
+                for frame in container.decode(video=0):
+                    self.size = self.size or (frame.width, frame.height)
+                    if places := wanted.pop(count, None):
+                        yield places, [frame.to_rgb().to_ndarray()]
+                    if not wanted:
+                        return
+                    count += 1
+            if not count:
+                raise BrokenSampleError("unreadable", "PyAV finds no frame in it")
+            # With fewer frames than the header claims, as behind an edit list, mmaction2 starts over.
+            beyond, wanted = wanted, {}
+            for index, places in beyond.items():
+                wanted.setdefault(index % count, []).extend(places)
+
+
+class OpenCV(Decoder):
+    """OpenCV seeks by time and can miss, so every request is made, and frames are told apart by content."""
+
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        import mmcv
+
+        self._reader = mmcv.VideoReader(info["filename"])
+        self.total = len(self._reader)
+
+    def frames(self, indices: list[int]) -> Frames:
+        distinct: dict[bytes, tuple[list[int], NDArray[Any]]] = {}
+        for place, index in enumerate(indices):
+            while (frame := self._reader[index]) is None:
+                index -= 1
+            distinct.setdefault(xxhash.xxh3_128_digest(frame), ([], frame))[0].append(place)
+        while distinct:
+            places, frame = distinct.pop(next(iter(distinct)))
+            yield places, [cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)]
+
+
+class RawFrames(Decoder):
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        self._info = info
+        self.total = info["total_frames"]
+
+    def frames(self, indices: list[int]) -> Frames:
+        template, offset = self._info["filename_tmpl"], self._info.get("offset", 0)
+        for index, places in _places(indices).items():
+            if self._info["modality"] == "Flow":
+                names = [template.format(axis, index + offset) for axis in "xy"]
+                yield places, [self._picture(name, cv2.IMREAD_GRAYSCALE) for name in names]
+            else:
+                picture = self._picture(template.format(index + offset), cv2.IMREAD_COLOR)
+                yield places, [cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, picture)]
+
+    def _picture(self, name: str, mode: int) -> NDArray[Any]:
+        content = np.frombuffer(Path(self._info["frame_dir"], name).read_bytes(), np.uint8)
+        picture: NDArray[Any] | None = cv2.imdecode(content, mode) if content.size else None
+        if picture is None:
+            raise BrokenSampleError("unreadable", f"its frame {printable(name)} is not an image")
+        return picture

@@ -1,0 +1,147 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from binfeed import open_batches
+from binfeed.core.errors import BrokenSampleError, UsageError
+from binfeed.images.opencv import OpenCvProducer
+from binfeed.recipes.catalog import find_recipe
+from binfeed.recipes.recipe import ImageRecipe
+from tests.support.ck import opencv_pixels, opencv_tensor
+from tests.support.images import class_folders, encoded, picture, save_picture
+from tests.support.reference import record_of
+
+NAMES = ["mlperf-resnet50", "ck-resnet", "ck-mobilenet"]
+
+
+def tensor(path, name, **changes):
+    recipe = replace(find_recipe(name), layout="nhwc", **changes)
+    row = np.full(recipe.sample_shape, 77, recipe.dtype)
+    OpenCvProducer(path.parent, recipe).fill(record_of(path), row)
+    return row
+
+
+def assert_exact(path, name="mlperf-resnet50"):
+    assert tensor(path, name).tobytes() == opencv_tensor(path, name).tobytes(), path.name
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_real_photos(photos, name):
+    paths = sorted(path for path in photos.glob("*/*") if path.is_file())[NAMES.index(name) :: 3][:70]
+    assert paths
+    for path in paths:
+        assert_exact(path, name)
+
+
+def test_every_kind_of_png(pngsuite):
+    paths = sorted(pngsuite.glob("*.png"))
+    assert paths
+    for path in paths:
+        assert_exact(path)
+
+
+@settings(max_examples=40)
+@given(
+    shape=st.tuples(st.integers(3, 200), st.integers(3, 200)),
+    size=st.tuples(st.integers(1, 60), st.integers(1, 60)),
+    percent=st.sampled_from([87.5, 100.0, 57.0, 95.0]),
+    name=st.sampled_from(NAMES),
+)
+def test_any_shape_size_and_crop(shape, size, percent, name):
+    path = save_picture(Path("a.png"), *shape)
+    expected = opencv_tensor(path, name, size=size, percent=percent)
+    assert tensor(path, name, size=size, crop=percent / 100).tobytes() == expected.tobytes()
+
+
+def test_ck_and_mlperf_round_the_means_differently():
+    path = save_picture(Path("a.png"))
+    assert 0 < abs(tensor(path, "ck-resnet") - tensor(path, "mlperf-resnet50")).max() < 1e-4
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+def test_exif_is_applied_unless_ignored(orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = save_picture(Path(f"turned{suffix}"), exif=exif)
+    assert_exact(path)
+    plain = opencv_pixels(save_picture(Path(f"plain{suffix}")), "INTER_AREA")
+    assert np.array_equal(tensor(path, "ck-resnet", exif="ignore", dtype="uint8"), plain)
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [("L", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG"), ("P", "BMP"), ("RGBA", "TIFF"), ("I;16", "TIFF")],
+)
+def test_colour_modes(mode, format):
+    image = picture().convert(mode) if mode != "I;16" else Image.fromarray(np.uint16(picture())[..., 0] * 257)
+    Path("a.JPEG").write_bytes(encoded(image, format))
+    assert_exact(Path("a.JPEG"))
+
+
+def test_a_thin_picture_and_a_jpeg_with_data_after_its_end():
+    assert_exact(save_picture(Path("thin.png"), 1, 320))
+    Path("a.jpg").write_bytes(encoded(picture()) + b"a phone's notes")
+    assert_exact(Path("a.jpg"))
+
+
+@pytest.mark.parametrize(
+    ("data", "kind"),
+    [
+        (encoded(picture(200, 200))[:5000], "truncated"),
+        (encoded(picture(200, 200))[:3000] + bytes(4096) + encoded(picture(200, 200))[7096:], "damaged"),
+        (b"<html>", "unreadable"),
+        (encoded(picture(32, 32), "ICO"), "unreadable"),
+        (encoded(Image.new("L", (70_000, 1)), "PNG"), "too-large"),
+        (encoded(Image.new("L", (60_000, 1)), "PNG"), "too-thin"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_check_finds_all_that_filling_would(data, kind):
+    path = Path("a.jpg")
+    path.write_bytes(data)
+    with pytest.raises(BrokenSampleError) as checked:
+        OpenCvProducer(Path(), find_recipe("ck-resnet")).check(record_of(path))
+    with pytest.raises(BrokenSampleError) as filled:
+        tensor(path, "ck-resnet")
+    assert checked.value.kind == filled.value.kind == kind
+
+
+def test_a_batch_set_records_opencvs_version(run):
+    photos = class_folders(Path("photos"), {"a": 2, "b": 1})
+    run("preprocess-images", photos, "-o", "set", "--recipe", "mlperf-resnet50", "--batch-size", 3)
+    [batch] = open_batches("set")
+    expected = [opencv_tensor(photos / source, "mlperf-resnet50") for source in batch.sources]
+    assert np.array_equal(batch.data, np.stack(expected).transpose(0, 3, 1, 2))
+    assert json.loads(Path("set/.binfeed/manifest.json").read_text())["versions"] == {
+        "opencv": cv2.__version__
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("volo", {"interpolation": "area"}),
+        ("ck-resnet", {"interpolation": "hamming"}),
+        ("ck-resnet", {"crop_mode": "border"}),
+        ("ck-resnet", {"crop": 1.1}),
+    ],
+)
+def test_steps_that_the_library_lacks_are_refused(name, change):
+    with pytest.raises(UsageError, match=name):
+        replace(find_recipe(name), **change)
+
+
+def test_stored_recipes():
+    for recipe in map(find_recipe, NAMES):
+        assert ImageRecipe.from_json(recipe.to_json()) == recipe
+    # Any other key would make every existing set look outdated.
+    keys = "kind name model size crop crop_mode interpolation scale mean std channel_order layout dtype exif"
+    assert list(find_recipe("volo").to_json()) == keys.split()

@@ -1,0 +1,73 @@
+"""The facts beside an engine, and the cache of engines."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from numpy.random import _common
+
+from binfeed.backends.devices import Device
+from binfeed.backends.session import BackendOptions
+from binfeed.backends.tensorrt.build import build_engine, cached_engine
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import cache_folder
+from binfeed.models.engine import read_engine_facts
+from binfeed.models.model import find_model
+from tests.support.fake_gpu import builder
+from tests.support.models import write_classifier
+
+ENGINE = Path("m.engine")
+
+
+@pytest.fixture(autouse=True)
+def _a_model_and_an_empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("BINFEED_CACHE", str(tmp_path / "cache"))
+    write_classifier("m.onnx")
+
+
+def build():
+    build_engine(Path("m.onnx"), ENGINE, Device(0), BackendOptions())
+
+
+def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):
+    build()
+    whole = ENGINE.read_bytes()
+    Path("latest.engine").symlink_to(ENGINE)
+    assert read_engine_facts(Path("latest.engine")).engine_bytes == len(whole)
+    ENGINE.write_bytes(whole[:100] + bytes(1000))
+    assert read_engine_facts(ENGINE) is None
+    assert "describes another engine" in capsys.readouterr().err
+    for size in (0, 3, 1024, len(whole) - 1):
+        ENGINE.write_bytes(whole[:size])
+        with pytest.raises(BinfeedError, match=f"truncated: it has {size:,} of its {len(whole):,} bytes"):
+            read_engine_facts(ENGINE)
+    build()
+    sidecar = Path("m.engine.json")
+    sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"untrained": "no"}))
+    assert read_engine_facts(ENGINE) is None
+    assert "is damaged" in capsys.readouterr().err
+
+
+def test_bench_builds_once_for_each_model_gpu_version_and_set_of_options(one_fake_gpu):
+    def builds(gpu=0, **options):
+        before = len(builder.workshop.builds)
+        options = one_fake_gpu.options(**{"batch_sizes": (1, 8)} | options)
+        path = cached_engine(find_model("m.onnx"), Path("m.onnx"), Device(gpu), options)
+        assert read_engine_facts(path)
+        return len(builder.workshop.builds) - before
+
+    assert [builds(), builds(), builds(batch_sizes=[8, 1], output_name="y", cuda_graph=False)] == [1, 0, 0]
+    assert [builds(batch_sizes=[8]), builds(tf32=False), builds(precision="fp16"), builds(gpu=1)] == [1] * 4
+    plugin = Path(shutil.copy(_common.__file__, "plugin.so"))  # any library that loads
+    assert [builds(plugins=[plugin]), builds(plugins=[plugin])] == [1, 0]
+    with plugin.open("ab") as file:
+        file.write(b"rebuilt")
+    assert builds(plugins=[plugin]) == 1
+    for engine in cache_folder("engines").glob("*.engine"):
+        engine.write_bytes(engine.read_bytes()[:-1])
+    assert [builds(), builds()] == [1, 0]
+    one_fake_gpu.trt.__version__ = "11.5.0.1"
+    assert builds() == 1
+    write_classifier("m.onnx", batch=4)
+    assert [builds(), builds(batch_sizes=[2])] == [1, 0]

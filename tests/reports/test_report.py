@@ -1,0 +1,69 @@
+"""What a reader of the terminal, report.md and report.png is told."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from binfeed.reports.figures import _draw
+from binfeed.reports.run import markdown_report, run_summary
+from tests.evaluate.test_run_folder import RUN
+
+SCORED = replace(
+    RUN.results[0], top1_interval=[0.0945, 0.9055], top5_interval=[0.3424, 1.0], mean_class_accuracy=0.25
+)
+
+
+def markdown(run):
+    return "\n".join(markdown_report(run))
+
+
+def figure_words(run):
+    from matplotlib.text import Text
+
+    return " ".join(text.get_text().replace("\n", " ") for text in _draw(run).findobj(Text))
+
+
+def everywhere(run):
+    return [run_summary(run, folder=Path("run")), markdown(run), figure_words(run)]
+
+
+def test_the_tables_have_intervals_and_the_record_has_the_machine():
+    run = replace(RUN, results=[SCORED], machine={"cpu": "Some CPU", "memory": "8.0 GB"})
+    lines = markdown(run).splitlines()
+    assert "| 4 | 50.00% | 9.45% to 90.55% | 100.00% | 34.24% to 100.00% | 25.00% |" in lines
+    assert r"| 4 | \~2,000 | 2.00 | - | - | 5 |" in lines
+    assert {"| Machine: memory | 8.0 GB |", "| Model SHA-256 | ab |", "binfeed bench set"} <= set(lines)
+    assert "50.00%  9.45% to 90.55%  100.00%" in everywhere(run)[0]
+
+
+def test_the_figure_draws_the_intervals_in_percent():
+    *_, accuracy = _draw(replace(RUN, results=[SCORED])).axes
+    ends = [end for line in accuracy.lines for end in line.get_ydata()]
+    assert ends == pytest.approx([9.45, 90.55, 34.24, 100])
+
+
+def test_what_was_not_timed_gets_no_columns_and_no_panels():
+    run = replace(RUN, results=[replace(SCORED, throughput=None, latency_ms=None)])
+    assert not any("samples/s" in text or "p50" in text for text in everywhere(run))
+    assert "## Speed\n\nNot measured." in markdown(run)
+
+
+def test_a_subset_is_in_the_title_and_the_caveats():
+    subset = "subset of the dataset's 9 samples (--limit 2 --seed 0)"
+    run = replace(RUN, batch_set=replace(RUN.batch_set, subset=subset))
+    assert markdown(run).startswith("# net.onnx, on a subset\n")
+    assert "net.onnx, on a subset" in figure_words(run)
+    assert all(f"The figures are for a {subset}." in text for text in everywhere(run))
+    assert not any("subset" in text for text in everywhere(RUN))
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_said", "is_not"), [("image", "photos", "clips"), ("video", "clips", "photos")]
+)
+def test_a_demonstration_is_called_what_it_is(kind, is_said, is_not):
+    run = replace(RUN, batch_set=replace(RUN.batch_set, demo=True, recipe={"kind": kind}))
+    for text in everywhere(run):
+        assert "Only a demonstration" in text
+        assert is_said in text
+        assert is_not not in text

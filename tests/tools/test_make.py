@@ -1,0 +1,348 @@
+"""The Makefile, in a folder of its own so that the checkout's data and output play no part."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.docker import DockerHost
+from tests.support.images import class_folders
+
+CHECKOUT = Path(__file__).parents[2]
+SAMPLE_DATA = "binfeed sample-data -o out/sample-data"
+CK_IMAGES = "CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR=images"
+AWKWARD = 'it\'s  a "set", $(HOME) $x `id` #1 50% *;\\é'
+
+
+@pytest.fixture(autouse=True)
+def _makefile(tmp_path):
+    shutil.copy(CHECKOUT / "Makefile", tmp_path)
+    shutil.copytree(CHECKOUT / "make", tmp_path / "make")
+
+
+def make(*words, ok=True):
+    # Nothing of the `make test` that may be running reaches this one.
+    environment = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "HOME": "/my home",
+        "BINFEED_CACHE": os.environ["BINFEED_CACHE"],
+    }
+    result = subprocess.run(["make", *words], env=environment, capture_output=True, text=True)
+    assert (result.returncode == 0) == ok, result.stderr
+    return result
+
+
+def commands(*words):
+    """The binfeed commands that make would run, as the shell would read them."""
+    lines = make("-n", "PREINSTALLED=1", *words).stdout.splitlines()
+    show = "binfeed() { printf '%s\\0' binfeed \"$@\"; }; "
+    outputs = [
+        subprocess.check_output(["sh", "-c", show + line], text=True)
+        for line in lines
+        if line.startswith("binfeed")
+    ]
+    return [shlex.join(output.split("\0")[:-1]) for output in outputs]
+
+
+def volo_set(batch_size, age_s, finished=True):
+    metadata = Path(f"out/volo-bs{batch_size}/.binfeed")
+    metadata.mkdir(parents=True)
+    file = metadata / ("manifest.json" if finished else "plan.json")
+    file.write_text("{}")
+    os.utime(file, (1e9 - age_s, 1e9 - age_s))
+
+
+def test_help_is_the_default_and_names_a_target_for_every_command():
+    listed = {line.split()[0] for line in make().stdout.splitlines()}
+    scripts = {path.stem.replace("_", "-") for path in CHECKOUT.glob("scripts/[a-z]*.py")}
+    assert listed >= scripts | {"setup", "test", "lint", "speed", "clean", "DATA", "BS", "MODEL"}
+
+
+def test_a_file_named_like_a_target_does_not_silence_it():
+    Path("help").touch()
+    assert "Targets:" in make("help").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "extras"),
+    [
+        ("bench", "timm demo"),
+        ("bench DATA=d MODEL=resnet18", "timm core"),
+        ("bench BATCHES=b MODEL=x.onnx", "core"),
+        ("bench MODEL=x.onnx", "core demo"),
+        ("preprocess-volo", "demo"),
+        ("preprocess-images DATA=d RECIPE=volo", "core"),
+        ("preprocess-images DATA=d RECIPE=timm:vit", "core timm"),
+        ("preprocess-images DATA=d RECIPE=mlperf-resnet50", "core opencv"),
+        ("preprocess-images DATA=d RECIPE=ck-mobilenet", "core opencv"),
+        ("bench BATCHES=b MODEL=x.engine", "tensorrt"),
+        ("bench BATCHES=b MODEL=x.onnx BACKEND=tensorrt", "core tensorrt"),
+        ("bench BATCHES=b BACKEND=tensorrt", "timm tensorrt"),
+        ("build-engine MODEL=x.onnx", "tensorrt"),
+        ("build-engine", "tensorrt timm"),
+        ("bench-ck", "timm demo"),
+        ("bench-ck DATA=d MODEL=x.onnx RECIPE=ck-resnet", "core opencv"),
+        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt {CK_IMAGES}", "tensorrt"),
+        ("bench DOCKER=1", ""),
+        ("verify-dataset", "demo"),
+        ("verify-dataset DATA=d", "core"),
+        ("verify-dataset BATCHES=b", "core"),
+        ("verify-dataset CONFIG=c.py", "openmmlab"),
+        ("preprocess-video", "openmmlab"),
+        ("preprocess-video CONFIG=c.py", "openmmlab"),
+        ("preprocess-images CONFIG=c.py", "openmmlab"),
+        ("export-model CONFIG=c.py", "timm openmmlab"),
+        ("bench BATCHES=b CONFIG=c.py", "timm openmmlab"),
+        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt MODEL=x.onnx {CK_IMAGES}", "tensorrt"),
+        ("setup", "timm openmmlab opencv demo ray test lint"),
+        ("preprocess-volo DATA=d ARGS=--ray=auto", "core ray"),
+        ("lint", "lint"),
+        ("help", ""),
+        ("setup PREINSTALLED=1", ""),
+    ],
+)
+def test_a_target_installs_only_what_it_needs(words, extras):
+    lines = make("-n", *words.split()).stdout.splitlines()
+    assert [line.split()[-1] for line in lines if "install.py" in line] == extras.split()
+
+
+def test_an_old_python_is_told_so_before_anything_is_made():
+    Path("sitecustomize.py").write_text("import sys; sys.version_info = (3, 10, 12)")
+    old = Path("old python").resolve()
+    old.write_text(f'#!/bin/sh\nPYTHONPATH=. exec {shlex.quote(sys.executable)} "$@"')
+    old.chmod(0o755)
+    assert "needs Python 3.11 or newer" in make("bench", f"PYTHON={old}", ok=False).stderr
+    assert not Path(".venv").exists()
+
+
+def test_data_is_the_sample_until_imagenet_is_there_even_as_a_broken_link():
+    assert commands("bench") == [SAMPLE_DATA, "binfeed bench out/sample-data --work-dir out"]
+    Path("data/imagenet").mkdir(parents=True)
+    Path("data/imagenet/val").symlink_to("/not mounted")
+    assert commands("preprocess-volo", "BS=8") == [
+        "binfeed preprocess-volo --src data/imagenet/val --des out/volo-bs8 --batchsize 8 "
+        "--label-file out/volo_val_bs8.txt"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("", "out/volo-bs8 --work-dir out"),
+        ("BS=1,4 BACKEND=torch", "out/volo-bs8 --work-dir out --backend torch --batch-size 1,4"),
+        ("BATCHES=b DATA=d ARGS=--untrained", "b --work-dir out --untrained"),
+        ("DATA=d", "d --work-dir out"),
+        ("LABELS=l.txt", "out/sample-data --labels l.txt --work-dir out"),
+        ("BATCHES=b LABELS=l.txt", "b --work-dir out"),
+        ("MODEL=resnet18", "out/sample-data --work-dir out --model resnet18"),
+        ("OUT=other", "other/sample-data --work-dir other"),
+    ],
+)
+def test_bench_takes_the_newest_finished_volo_set_unless_told_otherwise(words, expected):
+    volo_set(16, age_s=30)
+    volo_set(8, age_s=20)
+    volo_set("8-copy", age_s=10)
+    volo_set(4, age_s=0, finished=False)
+    assert commands("bench", *words.split())[-1] == f"binfeed bench {expected}"
+
+
+@pytest.mark.parametrize(("given", "meant"), [(AWKWARD, AWKWARD), ("~/a  b/~/c", "/my home/a  b/~/c")])
+def test_paths_arrive_whole(given, meant):
+    [command] = commands("bench", f"DATA={given}", f"OUT={given}", f"MODEL={given}.onnx")
+    assert shlex.split(command)[2:] == [meant, "--work-dir", meant, "--model", f"{meant}.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("words", "target"),
+    [
+        ("", "out/sample-data"),
+        ("DATA=d LABELS=l.txt", "d --labels l.txt"),
+        ("DATA=d LABELS=l.txt BATCHES=b", "b"),
+        (
+            "DATA=d LABELS=l.txt BATCHES=b CONFIG=mmaction::c.py",
+            "mmaction::c.py --data-root d --ann-file l.txt",
+        ),
+        ("BATCHES=b CONFIG=mmpretrain::c.py", "mmpretrain::c.py"),
+    ],
+)
+def test_verify_dataset_takes_the_config_else_the_batches_else_the_data(words, target):
+    expected = f"binfeed verify-dataset {target} --out-path out/brokenfiles.log --json"
+    assert commands("verify-dataset", "ARGS=--json", *words.split())[-1] == expected
+
+
+def test_labels_and_configs_arrive_whole():
+    for command in commands("preprocess-volo", "preprocess-images", "DATA=d", f"LABELS={AWKWARD}"):
+        assert shlex.split(command)[-2:] == ["--labels", AWKWARD]
+    assert shlex.split(*commands("verify-dataset", f"CONFIG={AWKWARD}"))[2] == AWKWARD
+
+
+def test_preprocess_video_takes_a_config_or_else_the_sample_clips():
+    clips = "out/sample-videos"
+    assert commands("preprocess-video") == [
+        f"binfeed sample-videos -o {clips}",
+        f"binfeed preprocess-video --config {clips}/tsn.py --data-root {clips} --ann-file {clips}/list.txt "
+        f"-o {clips}-bs16 --bts 16",
+    ]
+    assert commands("preprocess-video", "CONFIG=mmaction::tsn.py", "BS=2", "DATA=d", "LABELS=l.txt") == [
+        "binfeed preprocess-video --config mmaction::tsn.py --data-root d --ann-file l.txt "
+        "-o out/tsn-bs2 --bts 2"
+    ]
+    words = shlex.split(*commands("preprocess-video", f"CONFIG=a/{AWKWARD}.py"))
+    assert words[3:6] == [f"a/{AWKWARD}.py", "-o", f"out/{AWKWARD}-bs16"]
+    assert "give CONFIG too" in make("preprocess-video", "DATA=d", ok=False).stderr
+
+
+def test_a_config_names_the_model_and_the_set_of_the_other_targets():
+    volo_set(16, age_s=0)
+    Path("out/c-bs4/.binfeed").mkdir(parents=True)
+    Path("out/c-bs4/.binfeed/manifest.json").touch()
+    assert commands("preprocess-images", "export-model", "bench", "CONFIG=a/c.py") == [
+        "binfeed preprocess-images --config a/c.py -o out/c-bs16 --batch-size 16",
+        "binfeed export-model a/c.py -o out/c.onnx",
+        "binfeed bench out/c-bs4 --work-dir out --model a/c.py",
+    ]
+    assert commands("bench", "CONFIG=c", "MODEL=x.onnx") == [
+        "binfeed bench out/c-bs4 --work-dir out --model x.onnx"
+    ]
+
+
+def test_verifying_a_folder_of_videos_installs_their_decoder():
+    Path("my clips/run").mkdir(parents=True)
+    Path("my clips/run/a.MP4").touch()
+    assert "install.py .venv openmmlab" in make("-n", "verify-dataset", "DATA=my clips").stdout
+
+
+def test_output_names_come_from_the_recipe_and_the_model():
+    assert commands("preprocess-images", "export-model", "DATA=d", "RECIPE=timm:vit.a", "MODEL=vit.a") == [
+        "binfeed preprocess-images d -o out/timm-vit.a-bs16 --recipe timm:vit.a --batch-size 16",
+        "binfeed export-model vit.a -o out/vit.a.onnx",
+    ]
+
+
+def test_an_engine_is_built_from_a_file_or_from_a_timm_name_exported_first():
+    assert commands("build-engine", "MODEL=vit.a", "BS=1,8", "ARGS=--precision fp16") == [
+        "binfeed export-model vit.a -o out/vit.a.onnx",
+        "binfeed build-engine out/vit.a.onnx -o out/vit.a.engine --batch-size 1,8 --precision fp16",
+    ]
+    [command] = commands("build-engine", f"MODEL=my models/{AWKWARD}.v2.onnx")
+    assert shlex.split(command)[2:] == [f"my models/{AWKWARD}.v2.onnx", "-o", f"out/{AWKWARD}.v2.engine"]
+
+
+def test_bench_ck_starts_from_photos_unless_ck_names_its_images():
+    assert commands("bench-ck", "DATA=d", "MODEL=x.onnx", "RECIPE=ck-resnet", "BS=4") == [
+        "binfeed bench-ck --data d -o out/ck --model x.onnx --recipe ck-resnet --batch-size 4"
+    ]
+    assert commands("bench-ck", CK_IMAGES) == ["binfeed bench-ck"]
+
+
+def test_a_sample_set_gives_way_to_real_data():
+    out = f"OUT={AWKWARD}"
+    bench = shlex.join(["binfeed", "bench", f"{AWKWARD}/volo-bs16", "--work-dir", AWKWARD])
+    labels = Path(AWKWARD, "volo_val_bs16.txt")
+    first = make("-j4", "PREINSTALLED=1", "preprocess-volo", "BS=16", out)
+    assert "only a demonstration" in first.stderr
+    assert len(labels.read_text().splitlines()) == 3
+    assert commands("bench", out) == [bench]
+
+    class_folders(Path("data/imagenet/val"), {"n01440764": 16})
+    assert commands("bench", out) == [*commands("preprocess-volo", out), bench]
+    make("PREINSTALLED=1", "preprocess-volo", out)
+    assert len(labels.read_text().splitlines()) == 1
+    assert commands("bench", out) == [bench]
+
+
+def test_clean_keeps_results_data_and_the_environment():
+    kept = ["out/volo-bs16", "data/imagenet", ".venv/__pycache__", "benchmarks", "scripts", "tests", "tools"]
+    removed = ["build", ".mypy_cache", "common/binfeed/__pycache__"]
+    for folder in kept + removed:
+        Path(folder).mkdir(parents=True)
+    make("clean")
+    assert [folder for folder in kept + removed if Path(folder).exists()] == kept
+
+
+def test_subset_cifar_takes_data_or_the_usual_folder():
+    expected = "binfeed subset-cifar --input_dir data/cifar-10-batches-py --output_dir out/pickle-cifar-10"
+    assert commands("subset-cifar") == [expected]
+    assert shlex.split(*commands("subset-cifar", f"DATA={AWKWARD}"))[3] == AWKWARD
+
+
+def test_rebatch_names_its_set_after_the_old_one():
+    assert "Give the set" in make("rebatch", ok=False).stderr
+    [command] = commands("rebatch", f"BATCHES=a/{AWKWARD}-bs16/", "BS=4")
+    assert shlex.split(command)[2:] == [f"a/{AWKWARD}-bs16/", "-o", f"out/{AWKWARD}-bs4", "--batch-size", "4"]
+
+
+def test_a_volo_set_is_rebatched_and_then_inspected_as_the_newest():
+    words = ["PREINSTALLED=1", f"OUT={AWKWARD}"]
+    assert "no finished batch set" in make("inspect-batches", *words, ok=False).stderr
+    make("preprocess-volo", f"DATA={class_folders(Path('d'), {'n01440764': 3})}", *words)
+    make("rebatch", f"BATCHES={AWKWARD}/volo-bs16", "BS=2", *words)
+    assert len(Path(AWKWARD, "volo_val_bs2.txt").read_text().splitlines()) == 2
+    make("inspect-batches", *words)
+    assert Path(AWKWARD, "volo-bs2.png").exists()
+
+
+def test_compare_and_score_get_their_paths_whole():
+    [command] = commands("compare", f"A={AWKWARD}", "B=~/b b", "ARGS=--max-drop 2")
+    assert shlex.split(command)[2:] == [AWKWARD, "/my home/b b", "-o", "out/comparison", "--max-drop", "2"]
+    [command] = commands("score", f"OUTPUTS=x/{AWKWARD}/", "BATCHES=my sets/a b")
+    name = AWKWARD.replace(":", "-")
+    assert shlex.split(command)[2:] == [
+        f"x/{AWKWARD}/",
+        "--batches",
+        "my sets/a b",
+        "-o",
+        f"out/runs/a b-{name}",
+    ]
+
+
+@pytest.mark.parametrize("words", ["compare A=a", "compare B=b", "score OUTPUTS=o", "validate CONFIG=c.py"])
+def test_a_missing_variable_is_asked_for_before_anything_is_installed(words):
+    result = make("-n", *words.split(), ok=False)
+    assert "Give " in result.stderr
+    assert "install.py" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "expected", "extras"),
+    [
+        ("", "out/sample-data --model resnet50.a1_in1k -o out/validate", "timm demo"),
+        (
+            "DATA=d LABELS=l MODEL=x.engine",
+            "d --labels l --model x.engine -o out/validate",
+            "timm tensorrt core",
+        ),
+        ("DATA=d CONFIG=c.py OUT=o", "d --model c.py -o o/validate", "timm openmmlab core"),
+        (
+            "BATCHES=b MODEL=x.onnx CONFIG=c.py BACKEND=tensorrt BS=1,8",
+            "b --model x.onnx --reference c.py -o out/validate --backend tensorrt --batch-size 1,8",
+            "timm openmmlab tensorrt",
+        ),
+    ],
+)
+def test_validate_takes_the_batches_else_the_data(words, expected, extras):
+    assert commands("validate", *words.split())[-1] == f"binfeed validate {expected}"
+    lines = make("-n", "validate", *words.split()).stdout.splitlines()
+    assert [line.split()[-1] for line in lines if "install.py" in line] == extras.split()
+
+
+def test_the_image_gets_runs_and_outputs_read_only_and_a_gpu_only_to_validate(tmp_path):
+    (tmp_path / "host").mkdir()
+    host = DockerHost(tmp_path / "host")
+    first, second = tmp_path / "run a", tmp_path / "run b"
+    first.mkdir()
+    second.mkdir()
+    for target, variables, gpus in [
+        ("compare", ("A", "B"), []),
+        ("score", ("OUTPUTS", "BATCHES"), []),
+        ("validate", ("DATA", "BATCHES"), ["all"]),
+    ]:
+        words = [f"{name}={path}" for name, path in zip(variables, (first, second), strict=True)]
+        container = host.container(target, *words, FAKE_GPU="T4")
+        assert set(container.command) == {"make", target, *words}
+        assert [container.mounts[path] for path in (first, second)] == [(first, "ro"), (second, "ro")]
+        assert container.values("--gpus") == gpus
