@@ -5,14 +5,16 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.command import Command, cfg_options, say
 from binfeed.cli.model_options import backend_options, measure_options
 from binfeed.cli.options import label_options, subset_options
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command(cls=ConfigCommand, help=__doc__)
+@click.command(
+    cls=Command, example="binfeed bench /data/val --model resnet50.a1_in1k --batch-size 1,8,64", help=__doc__
+)
 @click.argument("source", metavar="SET", type=_PATH)
 @click.option(
     "--model",

@@ -12,7 +12,12 @@ from binfeed.cli.options import BATCH_SIZE, label_options
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-@click.command(cls=Command, help=__doc__, epilog="CK's variables come first, and the flags fill in the rest.")
+@click.command(
+    cls=Command,
+    example="binfeed bench-ck --data /data/val --model model.onnx -o out/ck",
+    help=__doc__,
+    epilog="CK's variables come first, and the flags fill in the rest.",
+)
 @click.option(
     "--data", type=_PATH, metavar="FOLDER", help="Photos, or a folder from preprocess-images --format ck."
 )

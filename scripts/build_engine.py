@@ -30,7 +30,11 @@ def _parse_shape(_context: click.Context, _option: click.Parameter, text: str | 
     return sizes
 
 
-@click.command(cls=Command, help=f"{__doc__} It is good for this kind of GPU and this version of TensorRT.")
+@click.command(
+    cls=Command,
+    example="binfeed build-engine model.onnx -o model.engine --precision fp16 --batch-size 1,8,64",
+    help=f"{__doc__} It is good for this kind of GPU and this version of TensorRT.",
+)
 @click.argument("source", metavar="FILE.onnx")
 @click.option(
     "-o", "--out", required=True, type=click.Path(path_type=Path), help="The .engine file to write."

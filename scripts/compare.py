@@ -13,7 +13,12 @@ _EXIT_CODES = (
 )
 
 
-@click.command(cls=Command, help=__doc__, epilog=_EXIT_CODES)
+@click.command(
+    cls=Command,
+    example="binfeed compare out/runs/torch out/runs/port -o out/comparison",
+    help=__doc__,
+    epilog=_EXIT_CODES,
+)
 @click.argument("reference", metavar="REFERENCE_RUN", type=_PATH)
 @click.argument("run", type=_PATH)
 @max_drop_option

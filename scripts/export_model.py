@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
-from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.command import Command, cfg_options, say
 from binfeed.core.text import byte_size, shell_word, tensor_type
 
 
 @click.command(
-    cls=ConfigCommand,
+    cls=Command,
+    example="binfeed export-model resnet50.a1_in1k -o resnet50.onnx",
     help=f"{__doc__} NAME is timm's, such as resnet50.a1_in1k, or an OpenMMLab config: a path, or the name "
     "of one that is shipped.",
 )

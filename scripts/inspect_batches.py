@@ -8,7 +8,7 @@ import click
 from binfeed.cli.command import Command, say
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(cls=Command, example="binfeed inspect-batches out/val --png out/val.png", help=__doc__)
 @click.argument("batch_set", metavar="SET", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "--png",

@@ -5,13 +5,17 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.command import Command, cfg_options, say
 from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
 from binfeed.cli.source_options import cifar_options, recipe_options
 from binfeed.cli.summary import next_step, set_summary
 
 
-@click.command(cls=ConfigCommand, help=__doc__)
+@click.command(
+    cls=Command,
+    example="binfeed preprocess-images /data/val -o out/val --recipe resnet50 --batch-size 16",
+    help=__doc__,
+)
 @click.argument("source", metavar="[SRC]", required=False, type=click.Path(path_type=Path, readable=False))
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="The set's folder.")
 @click.option("--batch-size", type=BATCH_SIZE, default=1, metavar="N", help="Images in each file.")

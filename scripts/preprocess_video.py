@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.command import Command, cfg_options, say
 from binfeed.cli.options import BATCH_SIZE, write_options
 from binfeed.cli.source_options import time_limit_option, video_list_options
 from binfeed.cli.summary import set_summary, video_summary
@@ -13,7 +13,11 @@ from binfeed.cli.summary import set_summary, video_summary
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-@click.command(cls=ConfigCommand, help=__doc__)
+@click.command(
+    cls=Command,
+    example="binfeed preprocess-video --config tsn.py --ann-file val.txt --data-root val --bts 4 -o out/tsn",
+    help=__doc__,
+)
 @click.option(
     "--config", required=True, help="A 0.x or 1.x config: a file, or the name of one that mmaction2 ships."
 )

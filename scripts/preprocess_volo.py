@@ -13,7 +13,11 @@ from binfeed.core.text import printable
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(
+    cls=Command,
+    example="binfeed preprocess-volo --src /data/val --des out/volo-bs16 --batchsize 16",
+    help=__doc__,
+)
 @click.option("--src", "source", type=_PATH, default="./", help="The folder of images.")
 @click.option("--des", "-o", "--out", "out", type=_PATH, default="./", help="The set's folder.")
 @click.option(

@@ -13,7 +13,9 @@ from binfeed.core.text import printable
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(
+    cls=Command, example="binfeed rebatch out/volo-bs16 -o out/volo-bs64 --batch-size 64", help=__doc__
+)
 @click.argument("source", metavar="SET", type=_PATH)
 @click.option("-o", "--out", required=True, type=_PATH, help="The new set's folder.")
 @click.option("--batch-size", type=BATCH_SIZE, required=True, metavar="N", help="Samples in each file.")

@@ -8,7 +8,7 @@ from binfeed.cli.command import Command, say
 from binfeed.core.text import counted, printable
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(cls=Command, example="binfeed sample-data -o out/sample-data", help=__doc__)
 @click.option(
     "-o",
     "--out",

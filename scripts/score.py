@@ -13,6 +13,7 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
 
 @click.command(
     cls=Command,
+    example="binfeed score result --batches out/val -o out/runs/device",
     help=f"{__doc__}\n\nOUTPUTS is the folder that msame, ais_bench, CK or trtexec wrote, a folder with a "
     ".npy file for each batch, or one .npy file for the whole set.",
 )

@@ -12,7 +12,11 @@ from binfeed.images.cifar.choice import CifarChoice
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(
+    cls=Command,
+    example="binfeed subset-cifar --input_dir cifar-10-batches-py -o out/subset --chunk_size 100",
+    help=__doc__,
+)
 @click.option(
     "--input_dir",
     "--input-dir",

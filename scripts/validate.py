@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.command import Command, cfg_options, say
 from binfeed.cli.model_options import backend_options, max_drop_option, measure_options
 from binfeed.cli.options import label_options, subset_options
 from binfeed.cli.source_options import cifar_options
@@ -15,7 +15,9 @@ from binfeed.cli.verify_summary import verify_summary
 _PATH = click.Path(path_type=Path, readable=False)
 
 
-@click.command(cls=ConfigCommand, help=__doc__)
+@click.command(
+    cls=Command, example="binfeed validate /data/val --model resnet50.a1_in1k --precision fp16", help=__doc__
+)
 @click.argument("source", metavar="SRC", type=_PATH)
 @click.option(
     "--model", required=True, help="A timm name, an OpenMMLab config, an ONNX file or a TensorRT engine."

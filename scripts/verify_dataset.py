@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import ConfigCommand, cfg_options, say
+from binfeed.cli.command import Command, cfg_options, say
 from binfeed.cli.options import MAX_WORKERS, label_options_with
 from binfeed.cli.scale_options import ray_option
 from binfeed.cli.source_options import cifar_options, time_limit_option, video_list_options
 from binfeed.cli.verify_summary import verify_summary
 
 
-@click.command(cls=ConfigCommand, help=__doc__)
+@click.command(cls=Command, example="binfeed verify-dataset /data/val --labels val.txt", help=__doc__)
 @click.argument("target")
 @label_options_with(
     "A list of a folder's images and their labels, such as val.txt or a CSV file; or of its videos, "

@@ -6,10 +6,10 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from binfeed.cli.command import ConfigCommand, cfg_options
+from binfeed.cli.command import Command, cfg_options
 
 
-@click.command(cls=ConfigCommand)
+@click.command(cls=Command, example="")
 @click.argument("target")
 @click.option("--phase")
 @cfg_options

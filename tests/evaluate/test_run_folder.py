@@ -124,8 +124,8 @@ def test_a_cut_or_missing_file_is_named(folder, published, name):
         ({"format": "1"}, "damaged"),
         ({"results": []}, "damaged: it has no results"),
         ({"results": [{"batch_size": 4}]}, "damaged"),
-        ({"model": "net"}, "damaged: model cannot be 'net'"),
-        ({"label_offset": True}, "damaged: label_offset"),
+        ({"model": "net"}, "damaged: Expected object, got str at model"),
+        ({"label_offset": True}, "damaged: Expected int, got .* at label_offset"),
     ],
 )
 def test_a_newer_or_wrong_report_is_refused(folder, published, change, message):

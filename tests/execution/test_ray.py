@@ -203,7 +203,7 @@ from binfeed.cli.command import Command
 from tests.support.cluster import Gated
 from tests.support.sets import write
 
-@click.command(cls=Command)
+@click.command(cls=Command, example="")
 def main():
     write(Path("set"), 8, Gated({"c1/4.jpg"}), ray="local", workers=1)
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError
-from binfeed.openmmlab.config import library_output_hidden, load_config
+from binfeed.core.quiet import library_logs_hidden
+from binfeed.openmmlab.config import load_config
 from binfeed.openmmlab.dataset import list_mmpretrain
 
 FILES = ["cat/10.jpg", "cat/2.jpg", "dog/é b.png"]
@@ -40,7 +41,7 @@ def labels(dataset):
 def mmpretrains_own(settings):
     from mmpretrain.datasets import build_dataset
 
-    with library_output_hidden():
+    with library_logs_hidden():
         built = build_dataset(settings)
     samples = map(built.get_data_info, range(len(built)))
     return [(Path(sample["img_path"]), sample.get("gt_label")) for sample in samples]

@@ -26,7 +26,7 @@ NAMES = tuple("abcdefgh")
 def _no_figure(monkeypatch, request):
     """Drawing takes longer than all the rest."""
     if "resnet18" not in request.fixturenames:
-        monkeypatch.setattr("binfeed.evaluate.run_folder.save_figure", lambda _run, path: path.touch())
+        monkeypatch.setattr("binfeed.reports.figures.save_figure", lambda _run, path: path.touch())
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ from pathlib import Path
 import xxhash
 from PIL import Image
 
-from binfeed.openmmlab.config import import_mmaction_models, library_output_hidden, load_config
+from binfeed.core.quiet import library_logs_hidden
+from binfeed.openmmlab.config import import_mmaction_models, load_config
 from binfeed.video.config import video_config
 
 HAS_MMACTION = find_spec("mmaction") is not None
@@ -95,7 +96,7 @@ def mmaction_dataset(config, ann_file, data_root):
     settings = config.to_dict()["test_dataloader"]["dataset"]
     settings = settings.get("datasets", [settings])[0]
     prefix = {"video" if settings["type"] == "VideoDataset" else "img": str(data_root)}
-    with library_output_hidden(), DefaultScope.overwrite_default_scope("mmaction"):
+    with library_logs_hidden(), DefaultScope.overwrite_default_scope("mmaction"):
         return DATASETS.build({**settings, "ann_file": str(ann_file), "data_prefix": prefix})
 
 

@@ -19,8 +19,8 @@ from binfeed.backends.session import (
     require_one_input,
     run_failure,
 )
-from binfeed.core.errors import BinfeedError
-from binfeed.core.quiet import first_line, library_logs_hidden
+from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.onnx import read_onnx_file
 

@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.progress import note
-from binfeed.core.quiet import first_line
 from binfeed.core.text import counted, some_names, tensor_type
 
 CudaAdapter = Literal["cuda-bindings", "pycuda"]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import BackendInfo, run_failure
-from binfeed.core.errors import BinfeedError
-from binfeed.core.quiet import first_line, library_logs_hidden
+from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model
 from binfeed.models.torch_module import build_module

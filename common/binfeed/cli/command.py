@@ -1,7 +1,4 @@
-"""The click command class of every script: expected failures become a message and an exit code.
-
-A script needs both parts: `@click.command(cls=ConfigCommand)` and `@cfg_options`.
-"""
+"""The click command class of every script: expected failures become a message and an exit code."""
 
 import os
 import re
@@ -11,23 +8,36 @@ from typing import Any
 import click
 
 from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
+from binfeed.core.progress import without_repeats
 from binfeed.core.text import printable_lines
 
 _INTERRUPTED = 130
 
 
 class Command(click.Command):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    """A script's command. `example` is a whole command line, which ends its help."""
+
+    def __init__(self, *args: Any, example: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.example = example
         self.context_settings = {
             "help_option_names": ["-h", "--help"],
             "max_content_width": 110,
             "show_default": True,
         }
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _with_a_flag_for_each_setting(args))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_epilog(ctx, formatter)
+        with formatter.section("Example"):
+            formatter.write(f"  {self.example}\n")  # unwrapped, so that it can be pasted
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with without_repeats():
+                return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(printable_lines(error), ctx) from error
         except BinfeedError as error:
@@ -53,13 +63,11 @@ _FLAG = "--cfg-options"
 _SETTING = re.compile(r"[^-=/\s][^=/\s]*=")
 
 
-class ConfigCommand(Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, _with_a_flag_for_each_setting(args))
-
-
 def _with_a_flag_for_each_setting(words: Sequence[str]) -> list[str]:
-    """Settings run until a word that is not KEY=VALUE, or is a path that exists, such as `split=val`."""
+    """Repeat --cfg-options before each setting, since click gives an option a fixed count of words.
+
+    Settings run until a word that is not KEY=VALUE, or is a path that exists, such as `split=val`.
+    """
     rewritten: list[str] = []
     in_settings = False
     for index, word in enumerate(words):

@@ -1,32 +1,59 @@
-"""Turns stored JSON back into dataclasses, checking each value against its annotation."""
+"""Reads the JSON that binfeed stores, checking each value against its annotation."""
 
+import json
 import math
-from dataclasses import is_dataclass
-from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from binfeed.core.errors import BinfeedError, describe_os_error
 
 Stored = TypeVar("Stored")
+Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
-def from_json(kind: type[Stored], stored: dict[str, Any]) -> Stored:
-    """Raises ValueError, or TypeError for a missing field. Unknown keys are ignored, so a format can grow."""
-    hints = get_type_hints(kind)
-    return kind(**{name: _checked(hints[name], stored[name], name) for name in hints if name in stored})
+class DamagedFileError(BinfeedError):
+    """A file that binfeed wrote is missing, or no longer says what its format requires."""
 
 
-def _checked(hint: Any, value: Any, name: str) -> Any:
-    container, parts = get_origin(hint), get_args(hint)
-    if container is UnionType:  # always `X | None`
-        return None if value is None else _checked(parts[0], value, name)
-    if container is list and isinstance(value, list):
-        return [_checked(parts[0], item, name) for item in value]
-    if container is dict and isinstance(value, dict):
-        return {key: _checked(parts[1], item, name) for key, item in value.items()}
-    if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, dict):
-        return from_json(hint, value)
-    if hint is float:
-        if type(value) in (int, float) and math.isfinite(value):
-            return float(value)
-    elif hint is Any or type(value) is hint:
-        return value
-    raise ValueError(f"{name} cannot be {value!r:.40}")
+def from_json(kind: type[Stored], stored: object) -> Stored:
+    """Turn parsed JSON into `kind`, or raise ValueError. Unknown keys are ignored, so a format can grow."""
+    try:
+        return msgspec.convert(stored, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("`", "").replace(" - at $.", " at ")) from error
+
+
+@contextmanager
+def parsing(path: Path, way_out: str) -> Iterator[None]:
+    """Report whatever goes wrong while `path` is read and checked as damage to that file."""
+    try:
+        yield
+    except (FileNotFoundError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else getattr(error, "strerror", error)
+        raise DamagedFileError(f"{path} is damaged: {cause}. {way_out}") from error
+    except OSError as error:
+        raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
+
+
+def load_json(path: Path, way_out: str, *, newest_format: int, key: str = "format") -> dict[str, Any]:
+    """Read a JSON object whose format number, under `key`, is one that this version reads."""
+    with parsing(path, way_out):
+        stored: dict[str, Any] = json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite)
+        if type(version := stored[key]) is not int or version < 1:
+            raise ValueError(f"{key} is {version!r:.40}, not a positive whole number")
+    if version > newest_format:
+        raise BinfeedError(
+            f"{path} has format {version}, and this binfeed reads up to format {newest_format}. "
+            "Upgrade binfeed."
+        )
+    return stored
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"it holds {text:.40}, which is not a finite number")
+    return number

@@ -1,6 +1,9 @@
 """Failures that are expected, and so are shown without a traceback."""
 
 import errno
+from pathlib import Path
+
+_LONGEST_CAUSE = 400
 
 
 class BinfeedError(Exception):
@@ -9,6 +12,14 @@ class BinfeedError(Exception):
 
 class UsageError(BinfeedError):
     """Options that are wrong whatever the data."""
+
+
+class UnusableSamplesError(BinfeedError):
+    """Some samples or list entries are broken, and --on-error or --exclude could leave them out."""
+
+
+class SetExistsError(BinfeedError):
+    """The output folder holds another set, which --overwrite would replace."""
 
 
 class BrokenSampleError(BinfeedError):
@@ -35,5 +46,19 @@ _WAYS_OUT = {
 
 
 def describe_os_error(error: OSError) -> str:
-    """The cause of an operating system error, and the way out."""
+    """Give the cause of an operating system error, and the way out."""
     return f"{error.strerror or error}. {_WAYS_OUT.get(error.errno or 0, 'Check the path.')}"
+
+
+def first_line(error: BaseException) -> str:
+    """Give the gist of another library's error, whose message may run to pages."""
+    line = str(error).strip().partition("\n")[0].rstrip(". ")
+    return line[:_LONGEST_CAUSE] or type(error).__name__
+
+
+def require_file(path: Path, what: str, way_out: str) -> None:
+    """Refuse a path that is not a regular file. `what` begins the sentence: "The checkpoint"."""
+    if not path.is_file():
+        raise BinfeedError(
+            f"{what} {path} {'is not a file' if path.exists() else 'does not exist'}. {way_out}"
+        )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from binfeed.core.text import printable_lines
 
@@ -22,6 +23,22 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     _say(f"Warning: {message}")
+
+
+@dataclass
+class Remarks:
+    """Notes and warnings: shown as they arise, and kept for the report."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+        note(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        warn(message)
 
 
 @contextmanager

@@ -1,26 +1,19 @@
 """Keeps other libraries' chatter out of binfeed's output."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-_LONGEST_CAUSE = 400
+from contextlib import contextmanager, redirect_stdout
 
 
 @contextmanager
 def library_logs_hidden() -> Iterator[None]:
+    """Hide logs and warnings. What a library or a user's config prints goes to standard error."""
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(disabled)
-
-
-def first_line(error: BaseException) -> str:
-    """The gist of an error whose message may run to pages."""
-    line = str(error).strip().partition("\n")[0].rstrip(". ")
-    return line[:_LONGEST_CAUSE] or type(error).__name__

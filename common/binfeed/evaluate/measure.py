@@ -1,7 +1,7 @@
 """Accuracy and speed of an open backend on a batch set, at each batch size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from binfeed.backends.session import Backend, PipelinedBackend
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, some_names, tensor_type
 from binfeed.evaluate.accuracy_pass import save_scores
 from binfeed.evaluate.agreement import disagreements
@@ -39,26 +39,10 @@ from binfeed.evaluate.views import (
     view_scores,
 )
 from binfeed.models.model import Model
-from binfeed.recipes.recipe import ConfigRecipe
+from binfeed.recipes.recipe import ConfigRecipe, VideoRecipe
 from binfeed.reports.run import gpu_bounds
 
 _FRAME_SET_AXES = 4  # frames, channels, height, width
-
-
-@dataclass
-class Remarks:
-    """Notes and warnings: shown as they arise, and kept for the report."""
-
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def note(self, message: str) -> None:
-        self.notes.append(message)
-        note(message)
-
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
-        warn(message)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +140,14 @@ def plan_averaging(
 ) -> Averaging:
     """The model's config decides, else the set's."""
     recipes = (model.config_recipe if model else None, ConfigRecipe.from_json(batch_set.recipe))
-    method = next((recipe.average_clips for recipe in recipes if recipe and recipe.average_clips), None)
+    method = next(
+        (
+            recipe.average_clips
+            for recipe in recipes
+            if isinstance(recipe, VideoRecipe) and recipe.average_clips
+        ),
+        None,
+    )
     if len(views) == 1 or method is None:
         return Averaging(len(views), method)
     softmax = method == "prob" and not are_probabilities(views)

@@ -16,15 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.manifest import file_checksum
-from binfeed.core.checked_json import from_json
+from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_json, write_lines, writing
 from binfeed.core.text import some_names
 from binfeed.evaluate.run import Run
-from binfeed.reports.figures import save_figure
-from binfeed.reports.run import markdown_report
 
 FORMAT = 1
+_WAY_OUT = "Copy the run again, or repeat it."
 REPORT = "report.json"
 MARKDOWN = "report.md"
 FIGURE = "report.png"
@@ -52,13 +51,13 @@ def read_run(folder: Path) -> StoredRun:
         cause = f"it has no {REPORT}" if folder.exists() else "it does not exist"
         raise BinfeedError(f"{folder} is not a run: {cause}. Give a folder that bench or score wrote.")
     report = load_report(folder)
-    with _parsing(folder / REPORT):
+    with parsing(folder / REPORT, _WAY_OUT):
         run = from_json(Run, report)
         if not run.results:
             raise ValueError("it has no results")
         checksums = dict(report["checksums"])
         samples_checksum = checksums[SAMPLES]
-    with _parsing(folder / SAMPLES):
+    with parsing(folder / SAMPLES, _WAY_OUT):
         _require_checksum(folder / SAMPLES, samples_checksum)
         samples = [json.loads(line) for line in (folder / SAMPLES).read_bytes().splitlines()]
         if len(samples) != run.batch_set.samples:
@@ -69,7 +68,7 @@ def read_run(folder: Path) -> StoredRun:
     outputs = {}
     for result in run.results:
         if (name := outputs_name(result.batch_size)) in checksums:
-            with _parsing(folder / name):
+            with parsing(folder / name, _WAY_OUT):
                 _require_checksum(folder / name, checksums[name])
                 outputs[result.batch_size] = np.load(folder / name, mmap_mode="r")
     return StoredRun(run, sources, labels, outputs)
@@ -78,7 +77,7 @@ def read_run(folder: Path) -> StoredRun:
 def load_report(folder: Path) -> dict[str, Any]:
     """report.json, once it is known to be binfeed's and in a format that this version reads."""
     path = folder / REPORT
-    with _parsing(path):
+    with parsing(path, _WAY_OUT):
         report: dict[str, Any] = json.loads(path.read_bytes())
         version = report["format"]
         if type(version) is not int or version < 1 or not report["written_by"].startswith("binfeed"):
@@ -93,16 +92,6 @@ def load_report(folder: Path) -> dict[str, Any]:
 def _require_checksum(path: Path, expected: object) -> None:
     if file_checksum(path) != expected:
         raise ValueError(f"its checksum is not the one in {REPORT}")
-
-
-@contextmanager
-def _parsing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else getattr(error, "strerror", error)
-        fault = "cannot be read" if isinstance(error, OSError) else "is damaged"
-        raise BinfeedError(f"{path} {fault}: {cause}. Copy the run again, or repeat it.") from error
 
 
 _DRAFT = ".binfeed-draft"
@@ -121,6 +110,9 @@ class RunDraft:
         return self.draft / outputs_name(batch_size)
 
     def publish(self, run: Run, sources: Sequence[str], labels: NDArray[np.int64] | None) -> None:
+        from binfeed.reports.figures import save_figure
+        from binfeed.reports.run import markdown_report
+
         listed = [None] * len(sources) if labels is None else labels.tolist()
         samples = ({"source": source, "label": label} for source, label in zip(sources, listed, strict=True))
         with writing(self.folder):

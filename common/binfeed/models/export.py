@@ -18,10 +18,10 @@ from onnxscript import opset18 as op
 from binfeed.backends.devices import Device
 from binfeed.backends.onnxruntime import OnnxRuntimeBackend, import_onnxruntime
 from binfeed.backends.session import TensorSpec
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
 from binfeed.core.progress import note, warn
-from binfeed.core.quiet import first_line, library_logs_hidden
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size
 from binfeed.models import onnx as onnx_file
 from binfeed.models.model import Model

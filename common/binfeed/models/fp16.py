@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from binfeed.backends.onnxruntime import import_onnxruntime
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import cache_folder, replacing
 from binfeed.core.progress import note
-from binfeed.core.quiet import first_line, library_logs_hidden
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size, counted, some_names
 from binfeed.models.model import Model
 from binfeed.models.onnx import OnnxFile, read_onnx_file

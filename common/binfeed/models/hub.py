@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
-from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.progress import note
-from binfeed.core.quiet import first_line, library_logs_hidden
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size
 
 _PROMPT_ANSWER_S = 1.0

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from binfeed.core.errors import BinfeedError
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
-from binfeed.openmmlab.config import library_fault, library_output_hidden, load_config, require_mmaction
+from binfeed.openmmlab.config import library_fault, load_config, require_mmaction
 from binfeed.recipes.recipe import ConfigRecipe
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> 
         "label": 0,
     }
     try:
-        with library_output_hidden():
+        with library_logs_hidden():
             for step in first_steps:
                 info = step(info)
         del info["array"]

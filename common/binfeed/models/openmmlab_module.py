@@ -10,10 +10,11 @@ import torch
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.models.checkpoint import misshapen_weights, read_checkpoint, unmatched_weights
 from binfeed.models.openmmlab import ModelConfig
-from binfeed.openmmlab.config import import_mmaction_models, library_fault, library_output_hidden
+from binfeed.openmmlab.config import import_mmaction_models, library_fault
 
 _WAY_OUT = "Give the config that it was trained with, or change this one with --cfg-options."
 
@@ -49,7 +50,7 @@ class _Classifier(torch.nn.Module):  # type: ignore[misc]
 
 def build_from_config(config: ModelConfig, checkpoint: Path | None) -> Any:
     """init_weights is never called: it is what fetches pretrained backbones."""
-    with library_output_hidden():
+    with library_logs_hidden():
         model = _build(config)
         if checkpoint is not None:
             _load_weights(model, checkpoint, config.recipe.name)

@@ -5,9 +5,8 @@ from typing import Any
 
 import timm
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.progress import note
-from binfeed.core.quiet import first_line
 from binfeed.models.checkpoint import misshapen_weights, read_checkpoint, unmatched_weights
 from binfeed.models.model import Model
 

@@ -2,13 +2,10 @@
 
 import argparse
 import difflib
-import logging
 import os
 import sys
 import traceback
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.extras import import_cv2, require_extra
 from binfeed.core.progress import warn
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable, shell_word, some_names
 
 if TYPE_CHECKING:
@@ -41,7 +39,7 @@ def load_config(name: str, options: Sequence[str] = ()) -> "Config":
     require_extra("openmmlab", _PURPOSE)
     import_cv2(_PURPOSE, same_bytes=False)
     path = _find(name)
-    with library_output_hidden():
+    with library_logs_hidden():
         from mmengine import Config
 
         try:
@@ -96,20 +94,8 @@ def import_mmaction_models() -> ModuleType:
     """`mmaction.models`, which takes seconds. Call this before anything else builds an mmaction2 model."""
     require_mmaction("An mmaction2 model")
     _stand_in_for_drn()
-    with library_output_hidden():
+    with library_logs_hidden():
         return import_module("mmaction.models")
-
-
-@contextmanager
-def library_output_hidden() -> Iterator[None]:
-    """Wrap every call into OpenMMLab, which logs to standard output. A config's prints go to stderr."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(disabled)
 
 
 def library_fault(error: BaseException) -> str:

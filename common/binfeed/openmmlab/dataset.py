@@ -15,10 +15,11 @@ import numpy as np
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import warn
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable, some_names
 from binfeed.labels.dataset import Dataset
 from binfeed.openmmlab.annotations import Line, misreading, read_lines
-from binfeed.openmmlab.config import library_fault, library_output_hidden
+from binfeed.openmmlab.config import library_fault
 
 if TYPE_CHECKING:
     from mmengine import Config
@@ -40,7 +41,7 @@ class Part:
 def build_parts(config: "Config", phase: str) -> list[Part]:
     """The datasets of a phase, in order. Lines that would stop mmpretrain are mended or left out."""
     key = f"{phase}_dataloader.dataset"
-    with library_output_hidden(), tempfile.TemporaryDirectory() as scratch:
+    with library_logs_hidden(), tempfile.TemporaryDirectory() as scratch:
         try:
             from mmengine import DefaultScope
             from mmpretrain.datasets import build_dataset

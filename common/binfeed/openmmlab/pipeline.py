@@ -13,17 +13,13 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record
 from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.extras import import_cv2
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
 from binfeed.images import jpeg
 from binfeed.images.decode import decoded_size
 from binfeed.images.file import read_source
 from binfeed.images.geometry import place, require_resizable
-from binfeed.openmmlab.config import (
-    custom_modules,
-    import_custom_modules,
-    library_fault,
-    library_output_hidden,
-)
+from binfeed.openmmlab.config import custom_modules, import_custom_modules, library_fault
 from binfeed.recipes.recipe import MMPRETRAIN, ImageRecipe
 
 if TYPE_CHECKING:
@@ -53,7 +49,7 @@ class MmpretrainPipeline:
         # As mmengine's Runner decides it.
         settings = (config.get("model") or {}).get("data_preprocessor") or config.get("data_preprocessor")
         settings = {"type": "ClsDataPreprocessor", **(settings or {})}
-        with library_output_hidden():
+        with library_logs_hidden():
             self._build(steps, settings)
             self.sample_shape = self._probed_shape(_type_name(_validation_dataset(config)))
         side = max(self.sample_shape[1:])
@@ -140,7 +136,7 @@ class MmpretrainPipeline:
 
 
 def _rebuilt(modules: Mapping[str, Any] | None, config: "Config") -> MmpretrainPipeline:
-    with library_output_hidden():
+    with library_logs_hidden():
         import_custom_modules(modules)
     return MmpretrainPipeline(config)
 

@@ -1,10 +1,13 @@
 """A recipe as data: how a sample becomes a model's input."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal, Self, get_args
+from dataclasses import asdict, dataclass
+from itertools import cycle, islice
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
+from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
 
 CropMode = Literal["center", "squash", "border"]
@@ -34,16 +37,88 @@ _CHOICES = {
 _FOREIGN_FILTERS = {"pillow": ("area",), "opencv": ("box", "hamming")}
 # Left out of the stored form at these values, so that sets and models from before them still compare equal.
 _IMPLIED = {"library": "pillow", "arithmetic": "float32"}
+_GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "exif", "library")
+_NOT_GEOMETRY = ("Init", "Decode", "Normalize", "Collect", "ToTensor", "Inputs", "FormatShape")
+_GREY_LEVEL_TOLERANCE = 0.05  # forgives rounded constants, and no real difference
+
+
+class Normalisation(NamedTuple):
+    """(pixel - mean) / std on the 0 to 255 scale, in the tensor's own order of channels.
+
+    The values repeat: one stands for every channel, and two for each of several stacked flow frames.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def for_channels(self, count: int) -> "Normalisation":
+        return Normalisation(*(tuple(islice(cycle(values), count)) for values in self))
+
+    def reversed(self) -> "Normalisation":
+        """The same normalisation for the other order of colours."""
+        return Normalisation(self.mean[::-1], self.std[::-1])
+
+    def matches(self, other: "Normalisation", tolerance: float = _GREY_LEVEL_TOLERANCE) -> bool:
+        """Whether black and white, normalised by this one, look the same to a model that expects `other`."""
+        channels = math.lcm(*map(len, (*self, *other)))
+        columns = zip(*self.for_channels(channels), *other.for_channels(channels), strict=True)
+        return all(
+            std != 0 and abs((level - mean) / std * other_std + other_mean - level) <= tolerance
+            for mean, std, other_mean, other_std in columns
+            for level in (0, 255)
+        )
+
+
+class Recipe(ABC):
+    """How samples become a model's input, as a set's manifest and a model's metadata store it.
+
+    `name` is for people, and `model` names the timm weights that the recipe belongs to, if any.
+    """
+
+    name: str
+    model: str | None
+    dtype: str
+    channel_order: str | None
+    is_video: ClassVar[bool] = False
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self | None:
+        """Parse what `to_json` stored. A kind that is unknown, or not of this class, gives None."""
+        try:
+            kind = _KINDS.get(stored.get("kind", ""))
+            return kind.parse(stored) if kind and issubclass(kind, cls) else None
+        except (TypeError, ValueError, UsageError) as error:
+            raise BinfeedError(f"A stored recipe is damaged, so make its file again: {error}") from error
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, stored: Mapping[str, Any]) -> Self: ...
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def normalisation(self) -> Normalisation: ...
+
+    @property
+    @abstractmethod
+    def normalisation_text(self) -> str:
+        """The normalisation as whoever chose it would write it."""
+
+    @property
+    @abstractmethod
+    def geometry(self) -> dict[str, Any]:
+        """The steps that sample, resize and crop, by their names for people."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageRecipe:
+class ImageRecipe(Recipe):
     """Resize so that `size` is the share `crop` of the picture, cut out the centre, then normalise.
 
     Normalising is (pixel / scale - mean) / std in `arithmetic`; uint8 tensors hold the pixels themselves.
     `library` decodes and resizes: Pillow with timm's geometry, or OpenCV with that of MLPerf and CK.
     `size` is height, width. `mean` and `std` are in RGB order, whatever `channel_order` is.
-    `model` names the timm weights that the recipe belongs to.
     """
 
     name: str
@@ -109,58 +184,78 @@ class ImageRecipe:
         return {"kind": "image", **stated}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self | None:
-        """The recipe that `to_json` stored, or None if `stored` is not an image recipe."""
-        if stored.get("kind") != "image":
-            return None
-        known = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
-        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
-        try:
-            return cls(**values)
-        except (TypeError, UsageError) as error:
-            raise BinfeedError(f"A stored recipe is damaged, so make its file again: {error}") from error
+    def parse(cls, stored: Mapping[str, Any]) -> Self:
+        return from_json(cls, stored)
+
+    @property
+    def normalisation(self) -> Normalisation:
+        rgb = Normalisation(*(tuple(v * self.scale for v in values) for values in (self.mean, self.std)))
+        return rgb if self.channel_order == "rgb" else rgb.reversed()
+
+    @property
+    def normalisation_text(self) -> str:
+        return f"--scale {self.scale:g} --mean {_listed(self.mean)} --std {_listed(self.std)}"
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        return {name.replace("_", " "): getattr(self, name) for name in _GEOMETRY}
 
 
-VIDEO = "video"
-MMPRETRAIN = "mmpretrain"
-
-
-@dataclass(frozen=True)
-class ConfigRecipe:
-    """`mean` and `std` are on the 0 to 255 scale, in the tensor's own order of channels, or empty."""
+@dataclass(frozen=True, kw_only=True)
+class ConfigRecipe(Recipe):
+    """The pipeline of an mmpretrain config. `stored` is kept whole, since a set's identity hashes it."""
 
     stored: Mapping[str, Any]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    name: str = "unnamed"
+    model: None = None
+    dtype: str = "float32"
+    channel_order: str | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    pipeline: tuple[dict[str, Any], ...] = ()
 
-    @property
-    def name(self) -> str:
-        return str(self.stored.get("name"))
-
-    @property
-    def is_video(self) -> bool:
-        return bool(self.stored["kind"] == VIDEO)
-
-    @property
-    def channel_order(self) -> str | None:
-        return self.stored.get("channel_order")
-
-    @property
-    def average_clips(self) -> str | None:
-        return self.stored.get("average_clips")
+    @classmethod
+    def parse(cls, stored: Mapping[str, Any]) -> Self:
+        order = from_json(str, stored.get("channel_order") or "").lower() or None
+        return from_json(cls, {**stored, "stored": stored, "channel_order": order})
 
     def to_json(self) -> dict[str, Any]:
         return dict(self.stored)
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self | None:
-        """None if `stored` is another kind of recipe."""
-        if stored.get("kind") not in (VIDEO, MMPRETRAIN):
-            return None
-        try:
-            mean, std = (tuple(map(float, stored.get(name) or ())) for name in ("mean", "std"))
-            if stored.get("average_clips") not in ("prob", "score", None):
-                raise ValueError(f"average_clips is {stored['average_clips']!r}, not prob or score")
-        except (TypeError, ValueError) as error:
-            raise BinfeedError(f"A stored recipe is damaged, so make its file again: {error}") from error
-        return cls(stored, mean, std)
+    @property
+    def normalisation(self) -> Normalisation:
+        return Normalisation(self.mean or (0.0,), self.std or (1.0,))
+
+    @property
+    def normalisation_text(self) -> str:
+        return "mean {} and std {}".format(*map(_listed, self.normalisation))
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        steps: dict[str, Any] = {}
+        for step in self.pipeline:
+            if not (name := str(step.get("type"))).endswith(_NOT_GEOMETRY):
+                steps.setdefault(name, []).append(step)
+        return steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoRecipe(ConfigRecipe):
+    """The test pipeline of an mmaction2 config. `average_clips` says how a video's views are averaged."""
+
+    generation: str | None = None
+    average_clips: Literal["prob", "score"] | None = None
+    is_video: ClassVar[bool] = True
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        return super().geometry | {"the version of mmaction2 that samples the frames": self.generation}
+
+
+VIDEO = "video"
+MMPRETRAIN = "mmpretrain"
+_KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}
+
+
+def _listed(values: tuple[float, ...]) -> str:
+    return ",".join(f"{value:g}" for value in values)

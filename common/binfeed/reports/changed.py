@@ -15,8 +15,7 @@ from binfeed.evaluate.comparison.result import Change, Comparison, Side
 from binfeed.evaluate.views import is_video_set
 from binfeed.labels.imagenet import readable_name
 from binfeed.reports import contact_sheet
-from binfeed.reports.pictures import sample_pictures
-from binfeed.tasks.inspect_batches import spread
+from binfeed.reports.pictures import sample_pictures, spread
 
 _CLASSES = ("label", "reference", "run")
 _HEADINGS = ("source", "batch_size", "outcome", *_CLASSES, *(f"{each}_name" for each in _CLASSES))

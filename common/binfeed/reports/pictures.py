@@ -1,6 +1,8 @@
 """A set's tensors turned back into the pictures that they were made from."""
 
+import random
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import tensor_type
-from binfeed.recipes.recipe import VIDEO, ConfigRecipe, ImageRecipe
+from binfeed.recipes.recipe import VIDEO, Normalisation, Recipe
 from binfeed.reports.contact_sheet import Picture
 
 MOST_FRAMES = 8
@@ -78,20 +80,14 @@ def _frame_channels(batch_set: BatchSet, axes: str) -> str:
 
 def _normalisation(batch_set: BatchSet, channels: int) -> NDArray[np.float64]:
     """The mean and the std as [2, channels, 1, 1], in pixel values and the tensor's order of channels."""
-    recipe = ImageRecipe.from_json(batch_set.recipe) or ConfigRecipe.from_json(batch_set.recipe)
+    recipe = Recipe.from_json(batch_set.recipe)
     if recipe is None:
         raise BinfeedError(
             f"Cannot draw {batch_set.path}: its recipe is of an unknown kind, so its normalisation cannot be "
             "undone. Upgrade binfeed."
         )
-    if batch_set.dtype == np.uint8:
-        values = np.array([[0.0], [1.0]])
-    elif isinstance(recipe, ImageRecipe):
-        values = np.array([recipe.mean, recipe.std], np.float64) * recipe.scale
-        values = values if recipe.channel_order == "rgb" else values[:, ::-1]
-    else:
-        values = np.array([np.resize(each, channels) for each in (recipe.mean or 0.0, recipe.std or 1.0)])
-    return np.broadcast_to(values, (2, channels))[..., None, None]
+    applied = Normalisation((0.0,), (1.0,)) if batch_set.dtype == np.uint8 else recipe.normalisation
+    return np.array(applied.for_channels(channels))[..., None, None]
 
 
 def _shown_frames(batch_set: BatchSet, count: int) -> list[int]:
@@ -112,3 +108,11 @@ def _as_rgb(planes: NDArray[Any], letters: str) -> Picture:
         pixels = np.concatenate(planes)[..., None].repeat(3, axis=-1)
     pixels[~np.isfinite(pixels).all(axis=-1)] = NOT_FINITE_COLOUR
     return np.asarray(pixels.round().clip(0, 255), np.uint8)
+
+
+def spread(total: int, count: int) -> list[int]:
+    """An index from each of `count` equal stretches. A fixed stride could meet one class every time."""
+    count = min(count, total)
+    chance = random.Random(0)
+    edges = [total * place // count for place in range(count + 1)]
+    return [start + int(chance.random() * (end - start)) for start, end in pairwise(edges)]

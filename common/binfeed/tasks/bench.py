@@ -11,6 +11,8 @@ from platform import python_version
 from binfeed.backends.choose import open_backend
 from binfeed.backends.session import BackendInfo
 from binfeed.batches.reader import BatchSet
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import Remarks
 from binfeed.evaluate.compatibility import (
     check_fit,
     choose_batch_sizes,
@@ -18,7 +20,7 @@ from binfeed.evaluate.compatibility import (
     require_paired_pixels,
     require_tensor,
 )
-from binfeed.evaluate.measure import Bench, Remarks, plan_scoring, skipped_note
+from binfeed.evaluate.measure import Bench, plan_scoring, skipped_note
 from binfeed.evaluate.run import ModelInfo, Run, machine_facts, set_facts
 from binfeed.evaluate.run_folder import drafting_run
 from binfeed.evaluate.views import Feed, SingleViews, feed_for, is_video_set
@@ -31,7 +33,6 @@ from binfeed.tasks.bench_inputs import (
     folder_recipe,
     open_set,
     preprocess_folder,
-    require_outside,
     require_own_labels,
     run_folder,
 )

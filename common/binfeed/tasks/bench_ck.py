@@ -17,6 +17,7 @@ from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.batches.writer import WriteOptions
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import write_lines, writing
+from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note, progress, warn
 from binfeed.core.text import counted, some_names, tensor_type
 from binfeed.images.tensor import TensorFormat
@@ -25,7 +26,7 @@ from binfeed.models.model import Model, WeightsUnavailableError, find_model
 from binfeed.models.onnx import read_onnx_file
 from binfeed.recipes.catalog import find_recipe
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.tasks.bench_inputs import DEFAULT_MODEL, require_outside, require_own_labels
+from binfeed.tasks.bench_inputs import DEFAULT_MODEL, require_own_labels
 from binfeed.tasks.preprocess_images import preprocess_images
 from binfeed.vendors.ck import layout
 from binfeed.vendors.ck import variables as ck
@@ -137,9 +138,9 @@ class CkOptions:
 def without_overruled(options: CkOptions, given: ck.Variables) -> CkOptions:
     """A variable that is set wins over its flag."""
     rivals = {"model": ck.MODEL, "batch_size": ck.BATCH_SIZE, "data": ck.IMAGES}
-    for step, variable in rivals.items():
-        if getattr(options, step) is not None and given.found(variable):
-            warn(f"{variable} is set, so --{step.replace('_', '-')} is not used.")
+    for option, variable in rivals.items():
+        if getattr(options, option) is not None and given.found(variable):
+            warn(f"{variable} is set, so --{option.replace('_', '-')} is not used.")
     data = None if given.found(ck.IMAGES) else options.data
     if data is None and (flags := ["--recipe"] if options.recipe else options.labelling.flags()):
         warn(f"{flags[0]} is not used: it is for the photos of --data.")

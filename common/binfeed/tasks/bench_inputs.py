@@ -1,6 +1,5 @@
 """What bench works on: its options, the set, the model, and the folders that it writes."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,8 @@ from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.batches.subset import Subset
 from binfeed.batches.writer import WriteOptions
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.progress import note
-from binfeed.evaluate.measure import Remarks
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import Remarks, note
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.models.model import Model, WeightsUnavailableError, find_model
 from binfeed.recipes.catalog import TIMM_PREFIX
@@ -155,14 +154,6 @@ def run_folder(source: Path, model: Model, options: BenchOptions) -> Path:
     folder = options.out or options.work_dir / "runs" / name
     require_outside(source, folder, "-o" if options.out else "--work-dir")
     return folder
-
-
-def require_outside(source: Path, folder: Path, flag: str) -> None:
-    if Path(os.path.realpath(folder)).is_relative_to(source.resolve()):
-        raise BinfeedError(
-            f"{folder} lies inside {source}, where what binfeed writes would be taken for input. "
-            f"Give {flag} a folder outside it."
-        )
 
 
 def _subset_name(subset: Subset | None) -> str | None:

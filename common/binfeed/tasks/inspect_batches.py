@@ -2,11 +2,10 @@
 
 import math
 import os
-import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from binfeed.core.text import counted, printable, tensor_type
 from binfeed.evaluate.views import is_video_set
 from binfeed.labels.imagenet import readable_name
 from binfeed.reports import contact_sheet
-from binfeed.reports.pictures import channel_names, sample_axes, sample_pictures
+from binfeed.reports.pictures import channel_names, sample_axes, sample_pictures, spread
 
 MOST_BYTES = 500_000_000
 
@@ -46,14 +45,6 @@ class Values:
     samples_read: int
     complete: bool
     channels: list[Channel]
-
-
-def spread(total: int, count: int) -> list[int]:
-    """An index from each of `count` equal stretches. A fixed stride could meet one class every time."""
-    count = min(count, total)
-    chance = random.Random(0)
-    edges = [total * place // count for place in range(count + 1)]
-    return [start + int(chance.random() * (end - start)) for start, end in pairwise(edges)]
 
 
 def measure_values(batch_set: BatchSet, *, everything: bool) -> Values:

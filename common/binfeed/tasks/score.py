@@ -17,13 +17,14 @@ from binfeed.batches.existing import own_listings
 from binfeed.batches.format import Contents
 from binfeed.batches.reader import BatchSet, finished_manifest
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.evaluate.measure import Remarks, plan_offset, skipped_note, with_accuracy
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import Remarks
+from binfeed.evaluate.measure import plan_offset, skipped_note, with_accuracy
 from binfeed.evaluate.metrics.classification import predictions
 from binfeed.evaluate.metrics.label_diagnosis import diagnose, label_causes, shift_causes, string_order_causes
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_facts, set_facts
 from binfeed.evaluate.run_folder import drafting_run
 from binfeed.evaluate.views import is_video_set
-from binfeed.tasks.bench_inputs import require_outside
 from binfeed.vendors.formats import RAW, SUFFIXES, suffix_of
 from binfeed.vendors.gather import gather_scores
 from binfeed.vendors.layout import OutputHints

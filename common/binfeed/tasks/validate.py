@@ -10,11 +10,11 @@ from binfeed.backends.session import BackendOptions
 from binfeed.batches.reader import BatchSet, is_batch_set
 from binfeed.batches.writer import WriteOptions
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.progress import note, without_repeats
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import Remarks, note, without_repeats
 from binfeed.evaluate.comparison.folder import replaceable_files
 from binfeed.evaluate.comparison.result import Comparison
 from binfeed.evaluate.compatibility import check_fit, require_paired_pixels
-from binfeed.evaluate.measure import Remarks
 from binfeed.evaluate.run_folder import drafting_run
 from binfeed.evaluate.views import is_video_set
 from binfeed.images.cifar.archive import is_cifar
@@ -22,7 +22,7 @@ from binfeed.images.cifar.choice import CifarChoice
 from binfeed.labels.listing import BY_FOLDERS
 from binfeed.models.model import Model, find_model
 from binfeed.tasks.bench import Benched, bench
-from binfeed.tasks.bench_inputs import BenchOptions, open_set, require_outside, require_own_labels
+from binfeed.tasks.bench_inputs import BenchOptions, open_set, require_own_labels
 from binfeed.tasks.compare import compare
 from binfeed.tasks.validate_data import preprocess, require_config_choices, verify
 from binfeed.tasks.validate_models import deployed_backend, find_reference, is_model_file, require_usable_file

@@ -13,9 +13,8 @@ from binfeed.backends.tensorrt.cuda import open_cuda
 from binfeed.backends.tensorrt.library import import_tensorrt
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.progress import note
+from binfeed.core.progress import Remarks, note
 from binfeed.evaluate.compatibility import choose_batch_sizes, require_tensor
-from binfeed.evaluate.measure import Remarks
 from binfeed.models.model import Model, find_model, names_a_file
 from binfeed.models.onnx import MODEL_KEY, WEIGHTS_KEY, OnnxFile, read_onnx_file
 from binfeed.openmmlab.config import is_config

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import writing
-from binfeed.core.progress import progress
+from binfeed.core.progress import Remarks, progress
 from binfeed.core.text import counted, reason_table, some_names
-from binfeed.evaluate.measure import Remarks, plan_averaging
+from binfeed.evaluate.measure import plan_averaging
 from binfeed.evaluate.metrics.classification import row_chunks
 from binfeed.evaluate.views import Averaging, average_views
 from binfeed.vendors.formats import BadOutputError, read_values

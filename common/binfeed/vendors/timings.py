@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.evaluate.measure import Remarks
+from binfeed.core.progress import Remarks
 from binfeed.evaluate.run import Result
 from binfeed.evaluate.timing import summarise
 

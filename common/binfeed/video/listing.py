@@ -11,15 +11,11 @@ from typing import Any, NamedTuple
 
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable
 from binfeed.labels.dataset import MISSING, Dataset
 from binfeed.labels.table import whole_number
-from binfeed.openmmlab.config import (
-    import_custom_modules,
-    library_fault,
-    library_output_hidden,
-    require_mmaction,
-)
+from binfeed.openmmlab.config import import_custom_modules, library_fault, require_mmaction
 from binfeed.video.config import FRAMES, MisplacedError, VideoConfig
 from binfeed.video.entries import Entry, Finder, counts, read_video_entries
 
@@ -29,7 +25,7 @@ _OTHER_TASKS = {"keypoint", "audio_path", "gt_bboxes", "timestamp", "text", "ann
 def infos_of_own_type(config: VideoConfig, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
     kind = printable(settings["type"])
     require_mmaction(f"A {kind}")
-    with library_output_hidden():
+    with library_logs_hidden():
         import_custom_modules(config.custom_imports)
         try:
             from mmaction.registry import DATASETS

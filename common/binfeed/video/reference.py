@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable, tensor_type
 from binfeed.labels.dataset import MISSING
 from binfeed.openmmlab.config import (
     import_custom_modules,
     import_mmaction_models,
     library_fault,
-    library_output_hidden,
     require_mmaction,
 )
 from binfeed.video.config import VideoConfig, seeded
@@ -71,7 +71,7 @@ def _from_library(settings: Mapping[str, Any]) -> Preprocessor:
     from mmaction.registry import MODELS
 
     try:
-        with library_output_hidden():
+        with library_logs_hidden():
             module = MODELS.build(dict(settings)).eval()
     except Exception as error:
         raise BinfeedError(
@@ -96,7 +96,7 @@ class ReferenceRenderer:
 
     def __init__(self, config: VideoConfig) -> None:
         require_mmaction("A video pipeline")
-        with library_output_hidden():
+        with library_logs_hidden():
             import_custom_modules(config.custom_imports)
         build = legacy_step if config.generation == "0.x" else _current_step
         self._steps = [(printable(step["type"]), build(step)) for step in config.pipeline]
@@ -104,7 +104,7 @@ class ReferenceRenderer:
 
     def render(self, info: Mapping[str, Any]) -> Rendered:
         results, indices = deepcopy(dict(info)), []
-        with library_output_hidden(), seeded(info, "pipeline"):
+        with library_logs_hidden(), seeded(info, "pipeline"):
             for kind, step in self._steps:
                 results = _run(kind, step, results)
                 if "frame_inds" in results:

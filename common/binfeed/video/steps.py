@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
+from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable
-from binfeed.openmmlab.config import library_fault, library_output_hidden, require_mmaction
+from binfeed.openmmlab.config import library_fault, require_mmaction
 
 _HELD_BACK = 4  # frames that a decoder gives only at the end: 1 for MPEG-4, and usually 2 for H.264
 _NO_TIME_S = 1e9
@@ -49,7 +50,7 @@ Step = Callable[[Results], Results]
 def library_step(step: Mapping[str, Any]) -> Step:
     require_mmaction("A video pipeline")
     kind = printable(step["type"])
-    with library_output_hidden():
+    with library_logs_hidden():
         from mmaction.registry import TRANSFORMS
         from mmengine import DefaultScope
 

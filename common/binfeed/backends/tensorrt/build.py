@@ -15,10 +15,9 @@ from binfeed.backends.session import BackendOptions
 from binfeed.backends.tensorrt.build_plan import BuildPlan, plan_build
 from binfeed.backends.tensorrt.cuda import Cuda, open_cuda
 from binfeed.backends.tensorrt.library import import_tensorrt, load_plugins, major_version, make_logger
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import cache_folder, files_sha256, replacing
 from binfeed.core.progress import note, warn
-from binfeed.core.quiet import first_line
 from binfeed.core.text import counted, printable
 from binfeed.models.engine import EngineMetadata, is_as_built, refuse_foreign_files, write_engine_facts
 from binfeed.models.fp16 import cache_name, source_sha256, write_fp16

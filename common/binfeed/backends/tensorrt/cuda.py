@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, DeviceUnavailableError, require_gpu
 from binfeed.backends.session import CudaAdapter
-from binfeed.core.errors import BinfeedError
-from binfeed.core.quiet import first_line
+from binfeed.core.errors import BinfeedError, first_line
 
 # Each adapter has its own types for these, and only it looks inside.
 Stream = Any

@@ -17,7 +17,7 @@ from binfeed.backends.tensorrt.cuda import (
     releasing,
     version_text,
 )
-from binfeed.core.quiet import first_line
+from binfeed.core.errors import first_line
 
 
 @contextmanager

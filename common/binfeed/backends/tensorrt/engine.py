@@ -15,9 +15,8 @@ from binfeed.backends.session import BackendOptions, TensorSpec, choose_output, 
 from binfeed.backends.tensorrt import profiles as chw4
 from binfeed.backends.tensorrt.library import load_plugins, make_logger
 from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
-from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.progress import warn
-from binfeed.core.quiet import first_line
 from binfeed.core.text import counted, tensor_type
 from binfeed.models.engine import EngineMetadata
 

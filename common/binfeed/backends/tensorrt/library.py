@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from binfeed.backends.devices import Device, DeviceUnavailableError, require_gpu
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.extras import require_extra
-from binfeed.core.quiet import first_line
 
 SUPPORTED_MAJORS = (10, 11)
 

@@ -15,7 +15,6 @@ import xxhash
 _Item = TypeVar("_Item")
 
 _SPOT_CHECKS = 32
-_CODE_ON_NODES = ("batches", "execution", "recipes")
 _FOLDER = "a folder"
 
 
@@ -101,7 +100,7 @@ def _state(path: Path) -> str:
 def _versions(needs: NodeRequirements) -> dict[str, str]:
     """Two checkouts of binfeed have one version number, so its code is compared."""
     package = Path(__file__).parents[2]
-    sources = sorted(path for folder in _CODE_ON_NODES for path in (package / folder).rglob("*.py"))
+    sources = sorted(package.rglob("*.py"))
     code = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]
     ours = {"binfeed": f"{version('binfeed')}+{code}", "numpy": version("numpy"), "CPU": platform.machine()}
     return ours | dict(needs.versions())
