@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from binfeed.batches.format import Record, Skipped
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import UnusableSamplesError
 from binfeed.core.text import counted, printable, reason_table
 
 MISSING = "missing"
@@ -42,4 +42,6 @@ def refuse_faults(label_file: Path | None, faults: Sequence[Skipped]) -> None:
     if any(fault.kind == MISSING for fault in faults):
         way_out += " --on-error skip leaves missing files out."
     count = counted(len(faults), "entry", "entries")
-    raise BinfeedError(f"{printable(label_file)} has {count} that cannot be used:\n{table}\n{way_out}")
+    raise UnusableSamplesError(
+        f"{printable(label_file)} has {count} that cannot be used:\n{table}\n{way_out}"
+    )

@@ -1,26 +1,20 @@
 """A list file's text, and its lines with their numbers."""
 
-import codecs
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
 from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.progress import note
 from binfeed.core.text import byte_size, printable
 
 MAX_LIST_BYTES = 1_000_000_000
 
 Line = tuple[int, str]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_BEGINNING_BYTES = 4096
 
 
 class _Lines(Sequence[Line]):
@@ -65,48 +59,33 @@ def lines_of(text: str, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with every kind of line end as a line feed."""
+    """Read a list or a class map, with every kind of line end as a line feed."""
     try:
         if path.stat().st_size > MAX_LIST_BYTES:
             raise _not_a_list(path, f"is over the limit of {byte_size(MAX_LIST_BYTES)} for a list")
         with path.open("rb") as file:
-            beginning = file.read(_BEGINNING_BYTES)
-            encoding = _encoding(path, beginning)
-            data = beginning + file.read(MAX_LIST_BYTES)
+            data = file.read(MAX_LIST_BYTES)
     except OSError as error:
         raise BinfeedError(f"Cannot read {printable(path)}: {describe_os_error(error)}") from error
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise _not_a_list(path, f"is damaged {encoding.upper()} text") from error
-        text = "".join(map(_legacy_line, data.splitlines(keepends=True)))
-    if "\0" in text:
-        raise _not_a_list(path, "is not text")
-    # Joined files have marks in the middle, and DOS ended a file with Ctrl-Z.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
+    if data.startswith(_WORKBOOKS):
+        raise _not_a_list(path, "is a spreadsheet or an archive")
+    # Joined files have byte order marks in the middle, and DOS ended a file with Ctrl-Z.
+    text = decode_text(data, path).replace("\ufeff", "").rstrip("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(path: Path, beginning: bytes) -> str:
-    if beginning.startswith(_WORKBOOKS):
-        raise _not_a_list(path, "is a spreadsheet or an archive")
-    for mark, encoding in _MARKS:
-        if beginning.startswith(mark):
-            return encoding
-    if b"\0" not in beginning:
-        return "utf-8"
-    even, odd = beginning[::2].count(0), beginning[1::2].count(0)
-    if max(even, odd) <= max(10 * min(even, odd), len(beginning) // 8):
-        raise _not_a_list(path, "is not text")
-    return "utf-16-be" if even > odd else "utf-16-le"
+def decode_text(data: bytes, path: Path) -> str:
+    """Decode the bytes of the file `path`, which are Unicode or Windows-1252. Other encodings are refused."""
+    from charset_normalizer import from_bytes
 
-
-def _legacy_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "surrogateescape")
+    match = from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if match is None or "\0" in (text := str(match)):
+        raise BinfeedError(
+            f"{printable(path)} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8."
+        )
+    if match.encoding == "cp1252":
+        note(f"{printable(path)} is read as Windows-1252. If its names look wrong, save it as UTF-8.")
+    return text
 
 
 def _not_a_list(path: Path, cause: str) -> BinfeedError:

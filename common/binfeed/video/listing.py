@@ -14,10 +14,12 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable
 from binfeed.labels.dataset import MISSING, Dataset
+from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.labels.table import whole_number
+from binfeed.labels.tree import walk_files
 from binfeed.openmmlab.config import import_custom_modules, library_fault, require_mmaction
-from binfeed.video.config import FRAMES, MisplacedError, VideoConfig
-from binfeed.video.entries import Entry, Finder, counts, read_video_entries
+from binfeed.video.config import FRAMES, VIDEOS, MisplacedError, VideoConfig
+from binfeed.video.entries import VIDEO_SUFFIXES, Entry, Finder, counts, read_video_entries
 
 _OTHER_TASKS = {"keypoint", "audio_path", "gt_bboxes", "timestamp", "text", "annotations"}
 
@@ -77,7 +79,26 @@ class _Sample(NamedTuple):
     fault: _Fault | None = None
 
 
-def list_videos(config: VideoConfig) -> VideoDataset:
+def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
+    """List a folder of videos. `labelling.labels` is read as a config's ann_file is."""
+    if labelling.labels is None:
+        tree = walk_files(root, VIDEO_SUFFIXES)
+        return VideoDataset(Dataset(root, tree.images, (), tree.ignored, tree.demo), {})
+    part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
+    plain = {"start_index": 0, "multi_class": False, "indices": None}
+    config = VideoConfig(
+        name="",
+        generation="1.x",
+        dataset={**part, **plain},
+        pipeline=[],
+        preprocessor=None,
+        average_clips=None,
+        num_classes=None,
+    )
+    return list_videos(config, labelling)
+
+
+def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
     """Faults of single entries are in the result. Those of a whole list are raised."""
     root = _common_root([part["prefix"] for part in config.parts])
     measure = cache(_measure)  # clips share a folder
