@@ -26,7 +26,7 @@ from binfeed.batches.producer import (
     StreamProducer,
     Write,
 )
-from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.errors import BinfeedError, BrokenSampleError, SetExistsError
 from binfeed.core.files import writing
 from binfeed.execution.sample_timeout import timeout_paused
 from binfeed.execution.threads import stop_if_cancelled
@@ -146,7 +146,7 @@ class BatchFileWriter:
                         os.fsync(stream.fileno())
                         release(partial)
                 if file.checksum and file.checksum != checksum.hexdigest():
-                    raise BinfeedError(
+                    raise SetExistsError(
                         f"{path} cannot be restored: its sources now give other bytes than the manifest "
                         "records. Pass --overwrite to write the whole set again."
                     )

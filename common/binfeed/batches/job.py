@@ -15,7 +15,7 @@ from binfeed.batches.plan import Plan, Request, StoredPlan, name_changes
 from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
-from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.errors import BinfeedError, BrokenSampleError, UnusableSamplesError
 from binfeed.core.files import writing
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, reason_table
@@ -77,11 +77,10 @@ class Job:
     executor: Executor
     existing: Existing = _NOTHING
 
-    def refusal(self, old: StoredPlan, new: Plan, way_out: str) -> BinfeedError:
+    def describe_changes(self, old: StoredPlan, new: Plan) -> str:
+        """Say how the set in the folder differs from the one that was asked for."""
         changes = reason_table(name_changes(self.folder, old, new, self.request))
-        return BinfeedError(
-            f"{self.folder} holds a set that was made from something else:\n{changes}\n{way_out}"
-        )
+        return f"{self.folder} holds a set that was made from something else:\n{changes}"
 
     def up_to_date(self, plan: Plan) -> Written | None:
         """The folder's set, which must be of this plan, if it is finished and lacks nothing."""
@@ -173,7 +172,7 @@ class Job:
 
     def _broken_samples_error(self, rest: Sequence[Record], count: int, first: Skipped) -> BinfeedError:
         if self.options.on_error == "skip":
-            return BinfeedError(
+            return UnusableSamplesError(
                 f"{first.source} passed the check, and now cannot be read: {first.reason}. "
                 "Fix it or exclude it, and repeat the command."
             )
@@ -184,7 +183,7 @@ class Job:
         if shard := self.options.shard:
             samples += f" for shard {shard}"
             way_out = "give verify-dataset's list as --exclude. Once all shards have ended, start them again."
-        return BinfeedError(
+        return UnusableSamplesError(
             f"{len(rows):,} of {samples} cannot be read:\n"
             f"{reason_table(rows, limit=len(rows))}\nFix {them}, or {way_out}"
         )

@@ -2,12 +2,12 @@
 
 import errno
 import operator
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedReader
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +154,16 @@ def is_batch_set(path: Path) -> bool:
     return (path / METADATA).is_dir()
 
 
+def require_outside_sets(path: Path, flag: str) -> None:
+    """Refuse an output that is a batch set or lies in one. `flag` is the option that chooses the output."""
+    real = Path(os.path.realpath(path))
+    if holder := next(filter(is_batch_set, (real, *real.parents)), None):
+        raise BinfeedError(
+            f"{path} lies in the batch set {holder}, where vendor tools would read it as an input. "
+            f"Give {flag} a path outside it."
+        )
+
+
 def finished_manifest(folder: Path) -> Manifest:
     """The manifest of the set at `folder`, or an error that says what lies there instead."""
     if not folder.exists():
@@ -168,7 +178,7 @@ def finished_manifest(folder: Path) -> Manifest:
     return read_manifest(folder)
 
 
-def open_batches(path: str | PathLike[str]) -> BatchSet:
+def open_batches(path: str | os.PathLike[str]) -> BatchSet:
     """Open a finished batch set. Raises BinfeedError if it is unfinished, or a file is missing or short."""
     folder = Path(path)
     manifest = finished_manifest(folder)

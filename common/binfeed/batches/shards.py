@@ -120,7 +120,10 @@ def _agree_on_plan(job: Job, plan: Plan, locks: ShareLocks) -> Job:
         return job
     is_disposable = not old or existing.failed or (old.contents.settings.demo and existing.manifest)
     if old and not (is_disposable and locks.leave()):
-        raise job.refusal(old, plan, f"Every shard needs the same inputs and libraries. {_START_AFRESH}")
+        raise BinfeedError(
+            f"{job.describe_changes(old, plan)}\n"
+            f"Every shard needs the same inputs and libraries. {_START_AFRESH}"
+        )
     doomed = [*whole_set(folder, existing), *leftovers(folder)]
     require_space_for_shard(folder, plan, doomed)
     if existing.batch_names:

@@ -23,6 +23,7 @@ from binfeed.batches.plan import FileName, Plan, Request, index_name, is_same, m
 from binfeed.batches.producer import Producer
 from binfeed.batches.resume import whole_by_receipt, whole_by_size
 from binfeed.batches.shards import ShareLocks, write_share
+from binfeed.core.errors import SetExistsError
 from binfeed.core.files import writing
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, some_names
@@ -95,7 +96,7 @@ def _settle_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
         if not is_same(old, plan):
             if options.existing == "keep" and not (existing.failed or old.contents.settings.demo):
                 way_out = "Pass --overwrite to replace it, or choose another output folder."
-                raise job.refusal(old, plan, way_out)
+                raise SetExistsError(f"{job.describe_changes(old, plan)}\n{way_out}")
         elif frozen:
             return plan
     if not skip:

@@ -45,12 +45,18 @@ def cgroup_cpu_quota(mount: Path, membership: Path) -> float | None:
 _SHARE_FOR_WORKERS = 0.75  # the rest is for the plan, the libraries and files on their way to the disk
 
 
+def total_memory() -> int:
+    """The machine's memory in bytes, capped by the limit of this process's container or Slurm job."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(installed, cgroup_memory_limit(CGROUP_MOUNT, CGROUP_MEMBERSHIP) or installed)
+
+
 def usable_memory() -> int:
-    """The bytes that the machine has available now, capped by the limit of its container or Slurm job."""
-    available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The bytes of `total_memory` that are available now."""
     with suppress(OSError, ValueError, IndexError):
         available = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
-    return min(available, cgroup_memory_limit(CGROUP_MOUNT, CGROUP_MEMBERSHIP) or available)
+        return min(available, total_memory())
+    return total_memory()
 
 
 def cgroup_memory_limit(mount: Path, membership: Path) -> int | None:

@@ -1,7 +1,6 @@
 """inspect-batches: what a batch set holds, its values' ranges, and a contact sheet of it."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +13,7 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import Contents
 from binfeed.batches.manifest import read_manifest, read_samples
-from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
-from binfeed.core.errors import BinfeedError
+from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, printable, tensor_type
 from binfeed.evaluate.views import is_video_set
@@ -169,7 +167,7 @@ class Inspection:
 def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = False) -> Inspection:
     batch_set = open_batches(path)
     if png:
-        _require_outside_sets(png)
+        require_outside_sets(png, "--png")
         contact_sheet.require_replaceable(png)
     manifest = read_manifest(path)
     # BatchSet.labels is None as soon as one sample has no label.
@@ -198,14 +196,6 @@ def _class_name(batch_set: BatchSet, label: int) -> str | None:
 
 def _noun(batch_set: BatchSet) -> str:
     return "video" if is_video_set(batch_set) else "image"
-
-
-def _require_outside_sets(png: Path) -> None:
-    if holder := next(filter(is_batch_set, Path(os.path.realpath(png)).parents), None):
-        raise BinfeedError(
-            f"Cannot write {png}: it would lie inside the batch set {holder}, where vendor tools would read "
-            "it as an input. Give a path outside."
-        )
 
 
 def _draw_sheet(batch_set: BatchSet, labels: list[int | None], png: Path) -> list[int]:

@@ -10,7 +10,13 @@ from binfeed.batches.format import DROPPED, DamagedMetadataError, Record, Settin
 from binfeed.batches.lock import kept_from_writers
 from binfeed.batches.manifest import Manifest, read_facts
 from binfeed.batches.plan import Naming, file_namer, fingerprint_of, index_name, read_plan, read_sources
-from binfeed.batches.reader import BatchSet, finished_manifest, open_batches
+from binfeed.batches.reader import (
+    BatchSet,
+    finished_manifest,
+    is_batch_set,
+    open_batches,
+    require_outside_sets,
+)
 from binfeed.batches.regroup import StoredRows
 from binfeed.batches.writer import WriteOptions, write_set
 from binfeed.core.errors import BinfeedError, UsageError
@@ -34,6 +40,8 @@ def rebatch(
     """Also returns the label file, if one was written. `tail` and `naming` default to the set's own."""
     if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(source)):
         raise UsageError(f"rebatch leaves {source} as it is. Give -o a folder outside it.")
+    if not is_batch_set(out):
+        require_outside_sets(out, "-o")
     with kept_from_writers(source):
         batch_set, manifest = open_batches(source), finished_manifest(source)
         old = manifest.contents
