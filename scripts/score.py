@@ -14,8 +14,8 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
 @click.command(
     cls=Command,
     example="binfeed score result --batches out/val -o out/runs/device",
-    help=f"{__doc__}\n\nOUTPUTS is the folder that msame, ais_bench, CK or trtexec wrote, a folder with a "
-    ".npy file for each batch, or one .npy file for the whole set.",
+    help=f"{__doc__}\n\nOUTPUTS is the folder that a device's tool or your own script wrote, with a file "
+    "for each batch or sample, or one NumPy array for the whole set. docs/score.md lists the tools.",
 )
 @click.argument("outputs", type=_PATH)
 @click.option(
@@ -27,10 +27,13 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
 )
 @click.option("-o", "--out", type=_PATH, metavar="RUN", required=True, help="The run folder.")
 @click.option(
-    "--dtype", type=click.Choice(_RAW_TYPES), help="Of raw outputs, where their size leaves it open."
+    "--dtype", type=click.Choice(_RAW_TYPES), help="The type of raw outputs, if their size does not show it."
 )
 @click.option(
-    "--classes", type=click.IntRange(2), metavar="N", help="How many the model scores, where that is open."
+    "--classes",
+    type=click.IntRange(2),
+    metavar="N",
+    help="How many classes the model scores, if the files do not show it.",
 )
 @click.option("--output-name", metavar="NUMBER|NAME", help="Which of several outputs holds the scores.")
 @click.option("--model", metavar="NAME|FILE", help="For the report. A file's hash is recorded too.")

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.existing import own_listings
 from binfeed.batches.format import Contents
 from binfeed.batches.reader import BatchSet, finished_manifest
-from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
 from binfeed.evaluate.measure import plan_offset, skipped_note, with_accuracy
@@ -24,22 +22,15 @@ from binfeed.evaluate.metrics.classification import predictions
 from binfeed.evaluate.metrics.label_diagnosis import diagnose, label_causes, shift_causes, string_order_causes
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_facts, set_facts
 from binfeed.evaluate.run_folder import drafting_run
-from binfeed.evaluate.views import is_video_set
-from binfeed.vendors.formats import RAW, SUFFIXES, suffix_of
+from binfeed.evaluate.timing import summarise
 from binfeed.vendors.gather import gather_scores
-from binfeed.vendors.layout import OutputHints
-from binfeed.vendors.matching import AIS_BENCH, Matched, match_outputs, tool_of
-from binfeed.vendors.parts import by_batch, by_sample, whole_set
-from binfeed.vendors.timings import with_ais_bench_timings
+from binfeed.vendors.matching import ReadOptions, find_outputs
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreOptions:
+class ScoreOptions(ReadOptions):
     """Each field is the flag of its name. `model`, `device` and `precision` are only for the report."""
 
-    dtype: str | None = None
-    classes: int | None = None
-    output_name: str | None = None
     model: str | None = None
     device: str | None = None
     precision: str | None = None
@@ -54,21 +45,19 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
     batch_set = BatchSet(batches, manifest)  # unchecked: its batch files may be gone
     require_outside(batches, out, "-o")
     remarks = Remarks()
-    matched = _match(outputs, batch_set, manifest.contents, options, remarks)
-    known = _known(matched, batch_set, options)
+    found = find_outputs(outputs, batch_set, manifest.contents, options, remarks)
+    timings = found.timings(remarks)
     result = Result(
-        batch_size=batch_set.batch_size if matched.unit != "sample" else 1,
+        batch_size=timings.batch_size if timings else found.batch_size,
         samples=batch_set.sample_count,
         top1=None,
         top5=None,
-        throughput=None,
-        latency_ms=None,
+        throughput=1000 * timings.batch_size / float(timings.call_ms.mean()) if timings else None,
+        latency_ms=summarise(timings.call_ms / 1000) if timings else None,
     )
-    if matched.tool == AIS_BENCH:
-        result = with_ais_bench_timings(result, matched.folder, remarks)
     with drafting_run(out) as draft:
         path = draft.outputs_path(result.batch_size)
-        scores = gather_scores(matched, batch_set, known, options.output_name, path, remarks)
+        scores = gather_scores(found, batch_set, path, remarks)
         offset = 0
         if (labels := batch_set.labels) is not None:
             offset = plan_offset(scores.shape[1], labels, batch_set.class_names, remarks)
@@ -77,10 +66,10 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
                 remarks.warn(warning)
         for line in skipped_note(batch_set):
             remarks.note(line)
-        read = outputs if outputs.is_file() else matched.folder  # later runs will add time-stamped folders
+        read = found.source  # later runs will add time-stamped folders
         run = Run(
             model=_model_facts(options.model),
-            backend=matched.tool,
+            backend=found.format.tool,
             device=options.device or "an unnamed device",
             device_name="",
             precision=options.precision or "unknown precision",
@@ -99,55 +88,6 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         )
         draft.publish(run, batch_set.sources, labels)
     return run
-
-
-def _match(
-    outputs: Path, batch_set: BatchSet, contents: Contents, options: ScoreOptions, remarks: Remarks
-) -> Matched:
-    own = {*(file.name for file in contents.files), *own_listings(batch_set.path)}
-    folder = batch_set.path.resolve()
-    inputs = {folder / name for name in own}
-    if not outputs.is_dir():
-        _require_whole_set_file(outputs, batch_set, inputs)
-        remarks.note(f"{outputs.name} names no samples, so its rows are taken to be in the set's order.")
-        return Matched(
-            outputs.parent, tool_of(outputs.name), "set", [(whole_set(batch_set), outputs)], [], []
-        )
-    divisions = [by_batch(batch_set, contents), by_sample(batch_set)]
-    matched = match_outputs(outputs, divisions, options.output_name, inputs)
-    for remark in matched.remarks:
-        remarks.note(remark)
-    if matched.unit == "sample":
-        remarks.note(
-            "The outputs are named after the samples, not after the set's files. The set gives the labels, "
-            "and its recipe may not be how the model's inputs were made."
-        )
-    return matched
-
-
-def _require_whole_set_file(path: Path, batch_set: BatchSet, inputs: set[Path]) -> None:
-    readable = SUFFIXES if len(batch_set) == 1 else (".npy",)
-    if not path.is_file() or suffix_of(path.name) not in readable or path.resolve() in inputs:
-        cause = "cannot hold the whole set's outputs" if path.exists() else "does not exist"
-        raise BinfeedError(f"{path} {cause}. Give the folder of outputs, or one .npy file with all of them.")
-
-
-def _known(matched: Matched, batch_set: BatchSet, options: ScoreOptions) -> OutputHints:
-    suffixes = {suffix_of(file.name) for _, file in matched.files}
-    if options.dtype and suffixes - {RAW}:
-        raise UsageError(
-            f"--dtype is for raw {RAW} outputs, and these are {min(suffixes)} files. Leave it out."
-        )
-    if options.output_name and matched.tool not in ("msame", AIS_BENCH, "trtexec"):
-        raise UsageError("--output-name picks among several outputs, and these files hold one. Leave it out.")
-    return OutputHints(
-        raw=RAW in suffixes,
-        dtype=options.dtype,
-        classes=options.classes,
-        set_classes=len(batch_set.class_names),
-        highest_label=0 if batch_set.labels is None else int(batch_set.labels.max()),
-        most_views=batch_set.sample_shape[0] if is_video_set(batch_set) else 1,
-    )
 
 
 def _diagnosis(

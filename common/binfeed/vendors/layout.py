@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted
 from binfeed.evaluate.metrics.classification import IMAGENET_CLASSES
-from binfeed.vendors.formats import BadOutputError, Values
-from binfeed.vendors.parts import Part
+from binfeed.evaluate.views import is_video_set
+from binfeed.vendors.formats import BadOutputError, FaultKind, Values
+from binfeed.vendors.matching import FoundOutputs, Span
 
 _USUAL_RAW_TYPES = ("float32", "float16")
 
 
 class UnclearLayoutError(BinfeedError):
-    """The file may be whole, and only the user can say how to read it. The message follows "FILE has"."""
+    """A file that may be whole fits no layout or several, so the user must say how to read it."""
 
 
 class Layout(NamedTuple):
-    """A sample has `views` rows of `width` scores."""
+    """How the outputs are stored: a sample has `views` rows of `width` scores."""
 
     dtype: np.dtype[Any]
     views: int
@@ -33,17 +35,29 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class OutputHints:
-    """`set_classes` is 0 where the set lists none. `dtype` and `classes` are the user's word."""
+    """What narrows the choice of layout, from the file type, the user's flags and the set."""
 
     raw: bool
     dtype: str | None
     classes: int | None
-    set_classes: int
+    set_classes: int  # 0 where the set lists none
     highest_label: int
     most_views: int
 
+    @classmethod
+    def of(cls, found: FoundOutputs, batch_set: BatchSet) -> "OutputHints":
+        return cls(
+            raw=found.format.file_type.raw,
+            dtype=found.options.dtype,
+            classes=found.options.classes,
+            set_classes=len(batch_set.class_names),
+            highest_label=0 if batch_set.labels is None else int(batch_set.labels.max()),
+            most_views=batch_set.sample_shape[0] if is_video_set(batch_set) else 1,
+        )
+
     @property
     def widths(self) -> tuple[int, ...]:
+        """The numbers of scores to expect, if any. An ImageNet model may add a background class."""
         if self.classes:
             return (self.classes,)
         if self.set_classes == IMAGENET_CLASSES:
@@ -51,67 +65,69 @@ class OutputHints:
         return (self.set_classes,) if self.set_classes else ()
 
 
-def find_layout(values: Values, part: Part, known: OutputHints) -> Layout:
-    """The only layout that fits. Raises BadOutputError or UnclearLayoutError where there is no such one."""
-    if values.width == 1 or (not known.raw and not values.width and values.array.size == part.rows):
+def find_layout(values: Values, file_name: str, span: Span, hints: OutputHints) -> Layout:
+    """Find the one layout that fits a file, or raise BadOutputError or UnclearLayoutError."""
+    if values.width == 1 or (not hints.raw and not values.width and values.array.size == span.rows):
         raise BadOutputError("one value a sample: save the class scores, not the class number")
-    if values.width and known.classes not in (None, values.width):
-        raise BadOutputError(f"rows of {values.width:,} values, and --classes is {known.classes:,}")
-    possible = list(dict.fromkeys(_layouts(values, part, known)))
+    if values.width and hints.classes not in (None, values.width):
+        raise BadOutputError(f"rows of {values.width:,} values, and --classes is {hints.classes:,}")
+    possible = list(dict.fromkeys(_possible_layouts(values, span, hints)))
     if values.width:
         # Where the rows divide in no way, `sample_rows` tells how many are lacking.
         fitting = [each for each in possible if each.width == values.width]
-        return fitting[0] if fitting else Layout(_native(values), 1, values.width)
-    fitting = [each for each in possible if each.width in known.widths]
-    if not fitting and not known.classes and len(possible) == 1 and part.most_rows == 1:
+        return fitting[0] if fitting else Layout(_native_dtype(values), 1, values.width)
+    fitting = [each for each in possible if each.width in hints.widths]
+    if not fitting and not hints.classes and len(possible) == 1 and span.padded_rows == 1:
         return possible[0]
-    if not known.widths:
-        fitting = [each for each in possible if each.width > known.highest_label] or possible
+    if not hints.widths:
+        fitting = [each for each in possible if each.width > hints.highest_label] or possible
     if len(fitting) == 1:
         return fitting[0]
-    held = f"{_amount(values, known.raw)} for {counted(part.rows, 'sample')}"
+    held = f"{_size_in_words(values, hints.raw)} for {counted(span.rows, 'sample')}"
     if not possible:
-        raise BadOutputError(f"short: {held}, which does not divide evenly")
-    raise UnclearLayoutError(f"{held}, {_doubt(known, fitting, possible)}")
+        raise BadOutputError(f"{held}, which does not divide evenly", FaultKind.SHORT)
+    raise UnclearLayoutError(f"{file_name} has {held}, {_choices_and_flags(hints, fitting, possible)}")
 
 
-def sample_rows(values: Values, part: Part, layout: Layout, raw: bool) -> NDArray[Any]:
-    """[samples, views, width], without padding. Raises BadOutputError if the file holds anything else."""
+def sample_rows(values: Values, span: Span, layout: Layout, raw: bool) -> NDArray[Any]:
+    """Shape a file's values as [samples, views, width] without the padding, or raise BadOutputError."""
     if values.width not in (None, layout.width):
         raise BadOutputError(f"rows of {values.width:,} values, and the other files have {layout.width:,}")
-    if not raw and _native(values) != layout.dtype:
-        raise BadOutputError(f"{_native(values)}, and the other files are {layout.dtype}")
-    a_sample = layout.views * layout.width * (layout.dtype.itemsize if raw else 1)
-    rows, rest = divmod(values.array.size, a_sample)
-    if rest or not part.rows <= rows <= part.most_rows:
-        fault = "too long" if rows >= part.most_rows else "short"
+    if not raw and _native_dtype(values) != layout.dtype:
+        raise BadOutputError(f"{_native_dtype(values)}, and the other files are {layout.dtype}")
+    sample_size = layout.views * layout.width * (layout.dtype.itemsize if raw else 1)
+    rows, rest = divmod(values.array.size, sample_size)
+    if rest or not span.rows <= rows <= span.padded_rows:
         raise BadOutputError(
-            f"{fault}: {_amount(values, raw)}, where {counted(part.rows, 'sample')} of {layout} "
-            f"would be {part.rows * a_sample:,}"
+            f"{_size_in_words(values, raw)}, where {counted(span.rows, 'sample')} of {layout} "
+            f"would be {span.rows * sample_size:,}",
+            FaultKind.TOO_LONG if rows >= span.padded_rows else FaultKind.SHORT,
         )
     array = values.array.view(layout.dtype.newbyteorder("<")) if raw else values.array
-    return array.reshape(rows, layout.views, layout.width)[: part.rows]
+    return array.reshape(rows, layout.views, layout.width)[: span.rows]
 
 
-def _layouts(values: Values, part: Part, known: OutputHints) -> Iterator[Layout]:
-    raw_types = map(np.dtype, [known.dtype] if known.dtype else _USUAL_RAW_TYPES)
+def _possible_layouts(values: Values, span: Span, hints: OutputHints) -> Iterator[Layout]:
+    """Yield each layout into which the values divide evenly, with padding or without."""
+    raw_types = map(np.dtype, [hints.dtype] if hints.dtype else _USUAL_RAW_TYPES)
     # A clip is a whole number of a video's views.
-    view_counts = [views for views in range(1, known.most_views + 1) if known.most_views % views == 0]
-    for dtype in raw_types if known.raw else [_native(values)]:
-        for rows in (part.most_rows, part.rows):
+    view_counts = [views for views in range(1, hints.most_views + 1) if hints.most_views % views == 0]
+    for dtype in raw_types if hints.raw else [_native_dtype(values)]:
+        for rows in (span.padded_rows, span.rows):
             for views in view_counts:
-                width, rest = divmod(values.array.size, rows * views * (dtype.itemsize if known.raw else 1))
+                width, rest = divmod(values.array.size, rows * views * (dtype.itemsize if hints.raw else 1))
                 if width > 1 and not rest:
                     yield Layout(dtype, views, width)
 
 
-def _doubt(known: OutputHints, fitting: Sequence[Layout], possible: Sequence[Layout]) -> str:
+def _choices_and_flags(hints: OutputHints, fitting: Sequence[Layout], possible: Sequence[Layout]) -> str:
+    """Say which layouts are open, and which flags would settle it."""
     choices = fitting or possible
     types = len({each.dtype for each in choices})
     flags = []
-    if known.raw and not known.dtype and (types > 1 or not fitting):
+    if hints.raw and not hints.dtype and (types > 1 or not fitting):
         flags.append("--dtype with the outputs' type")
-    if not known.classes and (types < len(choices) or not fitting):
+    if not hints.classes and (types < len(choices) or not fitting):
         flags.append("--classes with the number of classes that the model scores")
     readings = f"so a sample may be {' or '.join(map(str, choices[:4]))}{' and so on' * (len(choices) > 4)}"
     if fitting:
@@ -119,12 +135,12 @@ def _doubt(known: OutputHints, fitting: Sequence[Layout], possible: Sequence[Lay
     way_out = (
         f"If the file is whole, pass {', and '.join(flags)}." if flags else "Check the file and the options."
     )
-    return f"{readings}, and not the {known.widths[0]:,} scores expected. {way_out}"
+    return f"{readings}, and not the {hints.widths[0]:,} scores expected. {way_out}"
 
 
-def _amount(values: Values, raw: bool) -> str:
+def _size_in_words(values: Values, raw: bool) -> str:
     return counted(values.array.size, "byte" if raw else "value")
 
 
-def _native(values: Values) -> np.dtype[Any]:
+def _native_dtype(values: Values) -> np.dtype[Any]:
     return values.array.dtype.newbyteorder("=")

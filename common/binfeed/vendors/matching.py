@@ -1,200 +1,361 @@
-"""Finds the folder of outputs, and pairs its files with a set's batches or samples by name."""
+"""Finds a tool's output files, and pairs each with a batch or a sample of the set."""
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from binfeed.core.errors import BinfeedError
+from binfeed.batches.existing import own_listings
+from binfeed.batches.format import Contents, Record
+from binfeed.batches.plan import file_namer
+from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, printable, shell_word, some_names
-from binfeed.vendors.formats import SUFFIXES, begins_with_number, suffix_of
-from binfeed.vendors.parts import NameIndex, Part
+from binfeed.evaluate.views import is_video_set
+from binfeed.vendors.ascend import AIS_BENCH as AIS_BENCH
+from binfeed.vendors.formats import (
+    BadOutputError,
+    Fault,
+    FaultKind,
+    FileType,
+    OutputFile,
+    Timings,
+    Values,
+    VendorFormat,
+    choose_output,
+)
+from binfeed.vendors.table import all_formats
 
-AIS_BENCH = "ais_bench"
-
-# The first that fits as many files as any other wins, so the plain form must come before ais_bench's.
-_FORMS = {
-    "": re.compile(r"(?P<stem>.+)(?P<output>)", re.DOTALL),
-    "msame": re.compile(r"(?P<stem>.+)_output_(?P<output>[0-9]+)", re.DOTALL),
-    AIS_BENCH: re.compile(r"(?P<stem>.+)_(?P<output>[0-9]+)", re.DOTALL),
-}
-_TIME_STAMP = re.compile(r"20[0-9]{4,6}(_[0-9]+)+|20[0-9]{2}(_[0-9]{2}){2}-[0-9]{2}(_[0-9]{2}){2}")
+_WRITTEN_AS_UNDERSCORE = re.compile(r"""^[.#]|[\s/\\"']""")
 _NUMBERS = re.compile(r"[0-9]+(_[0-9]+)*")
 
-Fault = tuple[str, str]
-"""A file or a part of the set, and what is wrong with it."""
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What the user says of the outputs, where the files leave it open. Each is the flag of its name."""
+
+    dtype: str | None = None
+    classes: int | None = None
+    output_name: str | None = None
+
+
+class Span(NamedTuple):
+    """The samples that one output file answers: a batch, one sample or the whole set.
+
+    They are `rows` samples from number `first` on. With padding, the file may hold up to `padded_rows`.
+    """
+
+    name: str
+    first: int
+    rows: int
+    padded_rows: int
 
 
 @dataclass(frozen=True)
-class Matched:
-    """`files` are in the set's order. `faults` are the missing and the extra, and `remarks` the ignored."""
+class FoundOutputs:
+    """A tool's output files, by their names below `folder`, in the set's order.
 
+    `source` is the file or the one run's folder that was found. `batch_size` is the set's, or 1 where each
+    sample has a file. `faults` are the missing and extra files, which are reported with those of reading.
+    """
+
+    source: Path
     folder: Path
-    tool: str
-    unit: str
-    files: list[tuple[Part, Path]]
+    format: VendorFormat
+    options: ReadOptions
+    batch_size: int
+    files: list[tuple[Span, str]]
     faults: list[Fault]
-    remarks: list[str]
+
+    def read(self, name: str) -> Values:
+        """Read one file's values, or raise BadOutputError."""
+        path = self.folder / name
+        try:
+            if not path.stat().st_size:
+                raise BadOutputError("the file is empty", FaultKind.SHORT)
+            return self.format.file_type.read(path, self.options.output_name)
+        except OSError as error:
+            raise BadOutputError(f"cannot be read: {error.strerror or error}") from error
+
+    def timings(self, remarks: Remarks) -> Timings | None:
+        """Read the tool's own timings, if it left any."""
+        read = self.format.read_timings
+        return read(self.folder, self.batch_size, remarks) if read else None
 
 
-class _Hit(NamedTuple):
-    parts: list[int]
-    output: str
+def find_outputs(
+    given: Path, batch_set: BatchSet, contents: Contents, options: ReadOptions, remarks: Remarks
+) -> FoundOutputs:
+    """Find the set's outputs in `given`: their folder, the folder above it, or one file with them all."""
+    set_folder = batch_set.path.resolve()
+    own_names = {*(file.name for file in contents.files), *own_listings(batch_set.path)}
+    set_files = {set_folder / name for name in own_names}
+    if not given.is_dir():
+        return _find_in_one_file(given, batch_set, set_files, options, remarks)
+    indexes = [_index_batches(batch_set, contents), _index_samples(batch_set)]
+    return _find_in_folder(
+        _run_folder(given, indexes, set_files, remarks), indexes, set_files, options, remarks
+    )
 
 
-class _Kind(NamedTuple):
-    """The files that one way of naming explains."""
+def _require_options_apply(options: ReadOptions, file_type: FileType, file_for_each_output: bool) -> None:
+    if options.dtype and not file_type.raw:
+        raise UsageError(f"--dtype is for raw outputs, and these are {file_type.suffix} files. Leave it out.")
+    if options.output_name and not (file_for_each_output or file_type.names_outputs):
+        raise UsageError("--output-name picks among several outputs, and these files hold one. Leave it out.")
 
-    division: NameIndex
-    form: str
-    hits: dict[str, _Hit]
+
+def _find_in_one_file(
+    path: Path, batch_set: BatchSet, set_files: Collection[Path], options: ReadOptions, remarks: Remarks
+) -> FoundOutputs:
+    if path.is_file() and path.resolve() not in set_files:
+        for vendor_format, files in _claims(path.parent, [path.name]):
+            file_type = vendor_format.file_type
+            may_hold_all = file_type.may_hold_whole_set or len(batch_set) == 1
+            if may_hold_all and any(file.name == path.name for file in files):
+                _require_options_apply(options, file_type, file_for_each_output=False)
+                remarks.note(f"{path.name} names no samples, so its rows are taken to be in the set's order.")
+                size = batch_set.batch_size
+                span = Span("the set", 0, batch_set.sample_count, len(batch_set) * size)
+                return FoundOutputs(path, path.parent, vendor_format, options, size, [(span, path.name)], [])
+    cause = "cannot hold the whole set's outputs" if path.exists() else "does not exist"
+    raise BinfeedError(
+        f"{path} {cause}. Give the folder of outputs, or one {' or '.join(_whole_set_suffixes())} file "
+        "with all of them."
+    )
+
+
+def _whole_set_suffixes() -> list[str]:
+    return sorted({each.file_type.suffix for each in all_formats() if each.file_type.may_hold_whole_set})
+
+
+class _NameIndex:
+    """A set's batches or samples, to be looked up by the names that tools give them."""
+
+    def __init__(
+        self, unit: Literal["batch", "sample"], spans: Sequence[Span], names: Iterable[Sequence[str]]
+    ) -> None:
+        self.unit = unit
+        self.spans = spans
+        self._input_suffixes = {suffix for each in all_formats() for suffix in each.input_suffixes}
+        # A tool may keep a whole name, cut it at the last dot or, least exactly, at the first.
+        exact: dict[str, list[int]] = {}
+        cut_at_first_dot: dict[str, list[int]] = {}
+        for position, aliases in enumerate(names):
+            for stem in {*aliases, *(os.path.splitext(name)[0] for name in aliases)}:
+                exact.setdefault(stem, []).append(position)
+            for stem in {name.partition(".")[0] for name in aliases}:
+                cut_at_first_dot.setdefault(stem, []).append(position)
+        self._positions = cut_at_first_dot | exact
+
+    def positions(self, key: str | int) -> list[int]:
+        """List the spans that a name or a batch's number fits: one, unless it is unknown or names clash."""
+        if isinstance(key, int):
+            return [key] if self.unit == "batch" and 0 <= key < len(self.spans) else []
+        if key in self._positions:
+            return self._positions[key]
+        stem, suffix = os.path.splitext(key)
+        return self._positions.get(_as_file_name(stem if suffix in self._input_suffixes else key), [])
+
+
+def _index_batches(batch_set: BatchSet, contents: Contents) -> _NameIndex:
+    """Index batches by their files' names. A video set's also go by those that `--naming labels` gives."""
+    size = batch_set.batch_size
+    spans = [Span(file.name, number * size, file.rows, size) for number, file in enumerate(contents.files)]
+    names = [[span.name] for span in spans]
+    if is_video_set(batch_set) and batch_set.labels is not None:
+        records = [Record("", label, 0, 0) for label in batch_set.labels.tolist()]
+        with suppress(BinfeedError):  # names that are too long to exist
+            name_by_labels = file_namer("labels", size)
+            for number, span in enumerate(spans):
+                names[number].append(name_by_labels(number, records[span.first : span.first + size]))
+    return _NameIndex("batch", spans, names)
+
+
+def _index_samples(batch_set: BatchSet) -> _NameIndex:
+    """Index samples by their files' names, and by their paths with _ for /."""
+    spans = [Span(source, number, 1, 1) for number, source in enumerate(batch_set.sources)]
+    names = ([_as_file_name(os.path.basename(span.name)), _as_file_name(span.name)] for span in spans)
+    return _NameIndex("sample", spans, names)
+
+
+def _as_file_name(source: str) -> str:
+    return _WRITTEN_AS_UNDERSCORE.sub("_", source)
+
+
+class _Match(NamedTuple):
+    """One reading of a folder: a format's files against the set's batches, or against its samples.
+
+    `claimed` is every file that has the format's form, and `positions` has those that fit the set.
+    """
+
+    format: VendorFormat
+    name_index: _NameIndex
+    claimed: list[OutputFile]
+    positions: dict[OutputFile, list[int]]
 
     def coverage(self) -> int:
-        return len({hit.parts[0] for hit in self.hits.values()})
+        return len({positions[0] for positions in self.positions.values()})
+
+    def names(self) -> list[str]:
+        return [file.name for file in self.positions]
 
 
-def match_outputs(
-    given: Path, divisions: Sequence[NameIndex], output_name: str | None, inputs: Collection[Path]
-) -> Matched:
-    """`inputs` are the set's own files, as real paths, which are never outputs."""
-    folder, remarks = _outputs_folder(given, divisions, inputs)
-    names = _file_names(folder, inputs)
-    kinds = list(_kinds(folder, names, divisions))
-    if not kinds:
-        raise _nothing_found(folder, names, divisions[0].parts[0])
-    kind = max(kinds, key=_Kind.coverage)
-    example = next(iter(kind.hits))
-    if rivals := sorted({name for other in kinds for name in other.hits} - kind.hits.keys()):
-        raise BinfeedError(
-            f"{folder} holds outputs of more than one kind: {some_names(list(kind.hits), 2)}, but also "
-            f"{some_names(rivals, 2)}. Keep each run's files in a folder of their own."
-        )
-    files, faults = _pair(folder, kind, _chosen_output(folder, kind, output_name))
-    others = [name for name in names if name not in kind.hits]
-    extra = _extra(folder, others, kind)
-    faults += [(name, f"extra: the set has no {kind.division.unit} of that name") for name in extra]
-    if ignored := sorted(set(others) - set(extra)):
-        remarks.append(f"Ignored {counted(len(ignored), 'other file')} in {folder}: {some_names(ignored)}.")
-    return Matched(folder, kind.form or tool_of(example), kind.division.unit, files, faults, remarks)
+def _claims(folder: Path, names: Sequence[str]) -> Iterator[tuple[VendorFormat, list[OutputFile]]]:
+    """Ask each format which files are its own."""
+    by_suffix: dict[str, list[str]] = {}
+    for name in names:
+        by_suffix.setdefault(_suffix(name), []).append(name)
+    for each in all_formats():
+        yield each, list(each.find_files(folder, by_suffix.get(each.file_type.suffix, [])))
 
 
-def tool_of(name: str) -> str:
-    """For a name that has neither msame's form nor ais_bench's."""
-    if re.search(r"\.rgb(8|f32)\.txt$", name):
-        return "ck"
-    return {".json": "trtexec", ".npy": "npy", ".txt": "text", ".bin": "raw"}[suffix_of(name)]
+def _matches(folder: Path, names: Sequence[str], indexes: Sequence[_NameIndex]) -> Iterator[_Match]:
+    """Yield each reading of the folder under which some file fits the set, the preferred ones first."""
+    claims = list(_claims(folder, names))
+    suffixes = {each.file_type.suffix for each, files in claims if files}
+    for index in indexes:
+        for vendor_format, files in claims:
+            positions = {file: found for file in files if (found := index.positions(file.input))}
+            # A log for each batch is named as an output would be. With no other files, they are bad outputs.
+            holds_values = vendor_format.file_type.holds_values if len(suffixes) > 1 else None
+            if any(holds_values is None or holds_values(folder / file.name) for file in positions):
+                yield _Match(vendor_format, index, files, positions)
 
 
-def _outputs_folder(
-    given: Path, divisions: Sequence[NameIndex], inputs: Collection[Path]
-) -> tuple[Path, list[str]]:
+def _run_folder(
+    given: Path, indexes: Sequence[_NameIndex], set_files: Collection[Path], remarks: Remarks
+) -> Path:
+    """Choose between `given` and the one run's folder in it. Several runs are refused."""
+
     def holds_outputs(folder: Path) -> bool:
-        return os.access(folder, os.R_OK) and any(_kinds(folder, _file_names(folder, inputs), divisions))
+        return os.access(folder, os.R_OK) and any(_matches(folder, _file_names(folder, set_files), indexes))
 
-    # An empty time-stamped folder counts: it is a run that failed, and the other may be stale.
+    # An empty folder that a tool named counts: it is a run that failed, and the other may be stale.
+    patterns = {each.run_folder for each in all_formats() if each.run_folder}
     runs = sorted(
         entry.name
         for entry in os.scandir(given)
         if entry.is_dir()
         and not entry.name.startswith(".")
-        and (_TIME_STAMP.fullmatch(entry.name) or holds_outputs(Path(entry.path)))
+        and (any(pattern.fullmatch(entry.name) for pattern in patterns) or holds_outputs(Path(entry.path)))
     )
     if not runs:
-        return given, []
+        return given
     if holds_outputs(given):
-        return given, [f"Read the outputs in {given} itself, and not those in {some_names(runs)}."]
+        remarks.note(f"Read the outputs in {given} itself, and not those in {some_names(runs)}.")
+        return given
     if len(runs) > 1:
         listing = "".join(f"  {printable(name)}\n" for name in runs[-20:])
         raise BinfeedError(
             f"{given} holds the folders of {len(runs):,} runs{', the last 20 being' * (len(runs) > 20)}:\n"
             f"{listing}Give the one to score, such as {shell_word(given / runs[-1])}."
         )
-    return given / runs[0], []
+    return given / runs[0]
 
 
-def _file_names(folder: Path, inputs: Collection[Path]) -> list[str]:
-    real = folder.resolve()
-    return sorted(
-        entry.name
-        for entry in os.scandir(folder)
-        if entry.is_file() and not entry.name.startswith(".") and real / entry.name not in inputs
+def _find_in_folder(
+    folder: Path,
+    indexes: Sequence[_NameIndex],
+    set_files: Collection[Path],
+    options: ReadOptions,
+    remarks: Remarks,
+) -> FoundOutputs:
+    names = _file_names(folder, set_files)
+    if not (matches := list(_matches(folder, names, indexes))):
+        raise _nothing_found(folder, names, indexes[0].spans[0])
+    best = max(matches, key=_Match.coverage)
+    if rivals := sorted({name for match in matches for name in match.names()}.difference(best.names())):
+        raise BinfeedError(
+            f"{folder} holds outputs of more than one kind: {some_names(best.names(), 2)}, but also "
+            f"{some_names(rivals, 2)}. Keep each run's files in a folder of their own."
+        )
+    outputs = sorted({file.output for file in best.positions if file.output}, key=lambda n: (len(n), n))
+    _require_options_apply(options, best.format.file_type, file_for_each_output=bool(outputs))
+    files, faults = _pair(best, choose_output(folder, outputs, options.output_name) if outputs else None)
+    others = {*names, *(file.name for file in best.claimed)}.difference(best.names())
+    extra = _like_the_outputs(folder, others, best)
+    faults += [
+        Fault(name, FaultKind.EXTRA, f"the set has no {best.name_index.unit} of that name") for name in extra
+    ]
+    if ignored := sorted(others.difference(extra)):
+        remarks.note(f"Ignored {counted(len(ignored), 'other file')} in {folder}: {some_names(ignored)}.")
+    if best.name_index.unit == "sample":
+        remarks.note(
+            "The outputs are named after the samples, not after the set's files. The set gives the labels, "
+            "and its recipe may not be how the model's inputs were made."
+        )
+    return FoundOutputs(
+        folder, folder, best.format, options, best.name_index.spans[0].padded_rows, files, faults
     )
 
 
-def _kinds(folder: Path, names: Sequence[str], divisions: Sequence[NameIndex]) -> Iterator[_Kind]:
-    for suffix in SUFFIXES:
-        bare = {name: name[: -len(suffix)] for name in names if suffix_of(name) == suffix}
-        for division in divisions:
-            for form, pattern in _FORMS.items():
-                hits = {
-                    name: _Hit(parts, match["output"])
-                    for name, text in bare.items()
-                    if (match := pattern.fullmatch(text)) and (parts := division.find(match["stem"]))
-                }
-                # A log for each batch is named as an output would be.
-                are_logs = suffix == ".txt" and not any(begins_with_number(folder / name) for name in hits)
-                if hits and not (
-                    are_logs and any(suffix_of(name) in {*SUFFIXES} - {suffix} for name in names)
-                ):
-                    yield _Kind(division, form, hits)
-
-
-def _chosen_output(folder: Path, kind: _Kind, output_name: str | None) -> str:
-    outputs = sorted({hit.output for hit in kind.hits.values()}, key=lambda number: (len(number), number))
-    if not kind.form or (output_name is None and len(outputs) == 1):
-        return outputs[0]
-    if output_name not in outputs:
-        raise BinfeedError(
-            f"{folder} holds the model's {'outputs' if outputs[1:] else 'output'} {some_names(outputs, 10)}. "
-            f"Say which has the class scores, as in --output-name {outputs[0]}."
-        )
-    return str(output_name)
-
-
-def _pair(folder: Path, kind: _Kind, output: str) -> tuple[list[tuple[Part, Path]], list[Fault]]:
-    parts = kind.division.parts
-    found: dict[int, str] = {}
+def _pair(match: _Match, output: str | None) -> tuple[list[tuple[Span, str]], list[Fault]]:
+    """Give each span its file of that output. A span with none or two, or a file of two spans, is a fault."""
+    spans = match.name_index.spans
+    paired: dict[int, str] = {}
     clashing: set[int] = set()
     faults = []
-    for name, hit in kind.hits.items():
-        if hit.output != output:
+    for file, positions in match.positions.items():
+        if file.output != output:
             continue
-        if len(hit.parts) > 1:
-            clashing.update(hit.parts)
-            faults.append((name, f"could belong to any of {some_names([parts[n].name for n in hit.parts])}"))
-        elif (earlier := found.setdefault(hit.parts[0], name)) != name:
-            faults.append((name, f"extra: {earlier} is for {parts[hit.parts[0]].name} too"))
+        if len(positions) > 1:
+            clashing.update(positions)
+            owners = some_names([spans[position].name for position in positions])
+            faults.append(Fault(file.name, FaultKind.OTHER, f"could belong to any of {owners}"))
+        elif (earlier := paired.setdefault(positions[0], file.name)) != file.name:
+            faults.append(
+                Fault(file.name, FaultKind.EXTRA, f"{earlier} is for {spans[positions[0]].name} too")
+            )
     faults += [
-        (part.name, "missing: it has no output file")
-        for number, part in enumerate(parts)
-        if number not in found and number not in clashing
+        Fault(span.name, FaultKind.MISSING, "it has no output file")
+        for position, span in enumerate(spans)
+        if position not in paired and position not in clashing
     ]
-    return [(parts[number], folder / found[number]) for number in sorted(found)], faults
+    return [(spans[position], paired[position]) for position in sorted(paired)], faults
 
 
-def _extra(folder: Path, others: Sequence[str], kind: _Kind) -> list[str]:
-    """Those that are like the outputs in name, numbers aside, or in contents. The rest are logs and such."""
-    suffix = suffix_of(next(iter(kind.hits)))
-    if not (alike := [name for name in others if suffix_of(name) == suffix]):
+def _like_the_outputs(folder: Path, others: Iterable[str], match: _Match) -> list[str]:
+    """Pick the files that resemble the outputs in name, numbers aside, or in contents. The rest are logs."""
+    file_type = match.format.file_type
+    if not (same_type := sorted(name for name in others if _suffix(name) == file_type.suffix)):
         return []
-    outlines = {_NUMBERS.sub("0", name) for name in kind.hits}
-    sizes = {(folder / name).stat().st_size for name in kind.hits}
-
-    def holds_scores(path: Path) -> bool:
-        return begins_with_number(path) if suffix == ".txt" else path.stat().st_size in sizes
-
-    return [name for name in alike if _NUMBERS.sub("0", name) in outlines or holds_scores(folder / name)]
+    outlines = {_NUMBERS.sub("0", name) for name in match.names()}
+    sizes = {(folder / name).stat().st_size for name in match.names()}
+    holds_values = file_type.holds_values or (lambda path: path.stat().st_size in sizes)
+    return [name for name in same_type if _NUMBERS.sub("0", name) in outlines or holds_values(folder / name)]
 
 
-def _nothing_found(folder: Path, names: Sequence[str], first: Part) -> BinfeedError:
-    stem = os.path.splitext(first.name)[0]
-    arrays = [name for name in names if suffix_of(name) == ".npy"]
+def _nothing_found(folder: Path, names: Sequence[str], first_batch: Span) -> BinfeedError:
+    stem = os.path.splitext(first_batch.name)[0]
+    by_tool: dict[str, str] = {}
+    for each in all_formats():
+        by_tool.setdefault(each.tool, each.example.format(stem) + each.file_type.suffix)
+    *examples, last_example = by_tool.values()
+    whole_set_suffixes = _whole_set_suffixes()
+    arrays = [name for name in names if _suffix(name) in whole_set_suffixes]
     way_out = "Give the folder that the tool wrote, and as --batches the set that it read."
     if len(arrays) == 1:
         way_out = f"If one array holds the whole set's outputs, give it: {shell_word(folder / arrays[0])}."
     return BinfeedError(
-        f"{folder} holds {some_names(names) or 'no files'}, and no output for the set. That of {first.name} "
-        f"would be named like {stem}_output_0.txt, {stem}_0.bin, {stem}.npy or {stem}.json. {way_out}"
+        f"{folder} holds {some_names(names) or 'no files'}, and no output for the set. That of "
+        f"{first_batch.name} would be named like {', '.join(examples)} or {last_example}. {way_out}"
     )
+
+
+def _file_names(folder: Path, set_files: Collection[Path]) -> list[str]:
+    """List a folder's files, but for hidden ones and the set's own, which are given as real paths."""
+    real = folder.resolve()
+    return sorted(
+        entry.name
+        for entry in os.scandir(folder)
+        if entry.is_file() and not entry.name.startswith(".") and real / entry.name not in set_files
+    )
+
+
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()
