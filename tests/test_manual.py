@@ -1,4 +1,4 @@
-"""The README and docs/: every link leads somewhere, and every command shown is one that exists."""
+"""The README and docs/: links lead somewhere, commands exist, and the reference is up to date."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,8 @@ import click
 import pytest
 
 from binfeed.cli.main import main
+from tests.support.command_reference import PAGE as REFERENCE
+from tests.support.command_reference import REGENERATE, reference
 from tests.support.manual import CHECKOUT, anchors, commands, links
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "data/README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -79,6 +81,34 @@ def test_every_link_resolves(page):
 @each_page
 def test_every_command_parses(page):
     assert faulty_commands(page.read_text()) == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {CHECKOUT / link.partition("#")[0] for link in links(PAGES[0].read_text())}
+    assert set(CHECKOUT.glob("docs/*.md")) <= linked
+
+
+def test_the_command_reference_is_up_to_date():
+    assert REFERENCE.read_text() == reference(), f"A command's help has changed. Run: {REGENERATE}"
+
+
+def test_the_reference_lists_a_shared_option_once():
+    size = click.Option(["--size"], default=3, help="Rows <a>.")
+    copy = click.Command("copy", help="Copy.", params=[click.Argument(["src"]), size])
+    own_size = click.Option(["--size"], required=True, help="Bytes.")
+    group = click.Group(
+        commands=[
+            copy,
+            click.Command("cut", help="Cut.", params=[own_size, click.Option(["--secret"], hidden=True)]),
+            click.Command("move", help="Move.", params=[size]),
+        ]
+    )
+    assert reference(group).partition("## ")[2].split("\n\n") == [
+        *("copy", "`binfeed copy SRC`: Copy.", "[Shared](#shared-options): `--size`."),
+        *("## cut", "`binfeed cut`: Cut.", "- `--size TEXT` Bytes. Required."),
+        *("## move", "`binfeed move`: Move.", "[Shared](#shared-options): `--size`."),
+        *("## Shared options", "For copy, move:", "- `--size INTEGER` Rows \\<a>. [3]\n"),
+    ]
 
 
 def test_dead_links_are_found():

@@ -1,4 +1,4 @@
-"""The code in docs/python.md, run as it stands, and what the page promises."""
+"""The code in docs/formats.md, run as it stands, and what the page promises."""
 
 import os
 import pickle
@@ -15,7 +15,7 @@ from binfeed import BinfeedError, open_batches
 from tests.support.models import classifier_logits, write_classifier
 from tests.support.sets import write, write_arrays
 
-PAGE = Path(__file__).parents[2] / "docs/python.md"
+PAGE = Path(__file__).parents[2] / "docs/formats.md"
 READING, CALIBRATING = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
