@@ -93,7 +93,7 @@ def test_the_command_reference_is_up_to_date():
 
 
 def test_the_reference_lists_a_shared_option_once():
-    size = click.Option(["--size"], default=3, help="Rows <a>.")
+    size = click.Option(["--size"], default=3, show_default=True, help="Rows <a>.")
     copy = click.Command("copy", help="Copy.", params=[click.Argument(["src"]), size])
     own_size = click.Option(["--size"], required=True, help="Bytes.")
     group = click.Group(
@@ -109,6 +109,11 @@ def test_the_reference_lists_a_shared_option_once():
         *("## move", "`binfeed move`: Move.", "[Shared](#shared-options): `--size`."),
         *("## Shared options", "For copy, move:", "- `--size INTEGER` Rows \\<a>. [3]\n"),
     ]
+
+
+def test_the_reference_gives_a_commands_own_default():
+    section = reference().partition("## preprocess-video")[2].partition("## ")[0]
+    assert re.search(r"^- `--tail .* \[short\]$", section, re.MULTILINE)
 
 
 def test_dead_links_are_found():

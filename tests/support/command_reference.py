@@ -39,7 +39,7 @@ def _entry(option, context):
 
 def _options(command):
     """Each visible option's list item, and its longest flag."""
-    context = click.Context(command, show_default=True)
+    context = click.Context(command, **command.context_settings)
     shown = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
     return {_entry(each, context): max(each.opts, key=len) for each in shown}
 
