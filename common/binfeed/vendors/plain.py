@@ -27,14 +27,9 @@ def read_text(path: Path) -> str:
     if (size := path.stat().st_size) > _LARGEST_TEXT_BYTES:
         raise BadOutputError(f"{byte_size(size)} of text, and the limit is {byte_size(_LARGEST_TEXT_BYTES)}")
     try:
-        return _decode(path.read_bytes(), path)
+        return decode_text(path.read_bytes(), path)
     except BinfeedError as error:
         raise BadOutputError("short, or not UTF-8 or UTF-16 text") from error
-
-
-def _decode(data: bytes, path: Path) -> str:
-    # Outputs are nearly always ASCII, and detecting that would take longer than parsing them.
-    return data.decode() if data.isascii() and b"\0" not in data else decode_text(data, path)
 
 
 def _read_raw(path: Path, _output_name: str | None) -> Values:
@@ -99,7 +94,7 @@ def _begins_with_numbers(path: Path) -> bool:
             beginning = file.read(_BEGINNING_BYTES)
         if b"\0" not in beginning:
             beginning = beginning.rstrip(_NOT_ASCII)  # the last UTF-8 character may be cut
-        lines = _lines(_decode(beginning, path))
+        lines = _lines(decode_text(beginning, path))
     except (OSError, BinfeedError):
         return False
     return bool(lines) and all(map(_is_number, lines[0][1].split()[:3]))
