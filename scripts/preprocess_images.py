@@ -5,10 +5,17 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import Command, cfg_options, say
-from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
-from binfeed.cli.source_options import cifar_options, recipe_options
-from binfeed.cli.summary import next_step, set_summary
+from binfeed.cli.command import Command, say
+from binfeed.cli.options import BATCH_SIZE, PATH, image_options, write_options
+from binfeed.cli.source_options import DATASET_FLAGS, RecipeChoice, recipe_options, source_option_group
+from binfeed.cli.summary import set_summary
+from binfeed.core.text import printable
+from binfeed.sources.options import SourceOptions
+
+_CONFIG_HELP = (
+    "An mmpretrain config, by path or shipped name, whose validation set and pipeline are used. "
+    "SRC then replaces its data_root, and may be left out."
+)
 
 
 @click.command(
@@ -16,7 +23,7 @@ from binfeed.cli.summary import next_step, set_summary
     example="binfeed preprocess-images /data/val -o out/val --recipe resnet50 --batch-size 16",
     help=__doc__,
 )
-@click.argument("source", metavar="[SRC]", required=False, type=click.Path(path_type=Path, readable=False))
+@click.argument("target", metavar="[SRC]", required=False, type=PATH)
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="The set's folder.")
 @click.option("--batch-size", type=BATCH_SIZE, default=1, metavar="N", help="Images in each file.")
 @click.option(
@@ -26,31 +33,27 @@ from binfeed.cli.summary import next_step, set_summary
     default="bin",
     help="ck is Collective Knowledge's layout: a .rgb8 or .rgbf32 file an image, and their lists.",
 )
-@click.option(
-    "--config",
-    metavar="CONFIG",
-    help="An mmpretrain config, by path or shipped name, whose validation set and pipeline are used. "
-    "SRC then replaces its data_root, and may be left out.",
+@source_option_group(
+    "--config", "--cfg-options", *DATASET_FLAGS, changes={"--config": {"help": _CONFIG_HELP}}
 )
-@cfg_options
 @recipe_options
-@label_options
-@cifar_options("test")
 @image_options
 @write_options
-def main(source: Path, out: Path, config: str | None, cfg_options: tuple[str, ...], **choices: Any) -> None:
-    from binfeed.tasks.preprocess_images import preprocess_images
-    from binfeed.tasks.preprocess_mmpretrain import preprocess_mmpretrain
+def main(
+    target: Path | None, out: Path, source_options: SourceOptions, recipe: RecipeChoice, **choices: Any
+) -> None:
+    from binfeed.tasks.preprocess import preprocess
+    from binfeed.tasks.sources import open_source
 
-    if config is None:
-        result = preprocess_images(source, out, **choices)
-    else:
-        kept = ("batch_size", "tail", "file_format", "exclude_file", "options")
-        result = preprocess_mmpretrain(
-            config, cfg_options, source, out, **{key: choices[key] for key in kept}
-        )
+    if source_options.config is None and source_options.cfg_options:
+        raise click.UsageError("--cfg-options changes an mmpretrain config. Give one as --config.")
+    if source_options.config is None and target is None:
+        raise click.UsageError("Give SRC, a folder of images, or an mmpretrain config as --config.")
+    source = open_source(target, source_options)
+    if source.command != "preprocess-images":
+        raise click.UsageError(f"{printable(source.name)} is {source.kind}. Give it to {source.command}.")
+    result = preprocess(source, out, recipe=recipe.recipe_for(source), **choices)
     say(set_summary(result))
-    say(next_step(result.written.batch_set, ck=choices["file_format"] == "ck"))
 
 
 if __name__ == "__main__":

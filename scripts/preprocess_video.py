@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import Command, cfg_options, say
-from binfeed.cli.options import BATCH_SIZE, write_options
-from binfeed.cli.source_options import time_limit_option, video_list_options
-from binfeed.cli.summary import set_summary, video_summary
+from binfeed.cli.command import Command, say
+from binfeed.cli.options import BATCH_SIZE, PATH, write_options
+from binfeed.cli.source_options import source_option_group
+from binfeed.cli.summary import set_summary
+from binfeed.sources.options import SourceOptions
 
-_PATH = click.Path(path_type=Path, readable=False)
+_CONFIG_HELP = "A 0.x or 1.x config: a file, or the name of one that mmaction2 ships."
 
 
 @click.command(
@@ -18,8 +19,17 @@ _PATH = click.Path(path_type=Path, readable=False)
     example="binfeed preprocess-video --config tsn.py --ann-file val.txt --data-root val --bts 4 -o out/tsn",
     help=__doc__,
 )
-@click.option(
-    "--config", required=True, help="A 0.x or 1.x config: a file, or the name of one that mmaction2 ships."
+@source_option_group(
+    *(
+        "--config",
+        "--cfg-options",
+        "--ann-file",
+        "--data-root",
+        "--class-map",
+        "--label-offset",
+        "--time-limit",
+    ),
+    changes={"--config": {"required": True, "help": _CONFIG_HELP}},
 )
 @click.option(
     "--bts",
@@ -35,12 +45,10 @@ _PATH = click.Path(path_type=Path, readable=False)
     "--out",
     "--output_path",
     "out",
-    type=_PATH,
+    type=PATH,
     default="./pre_base_clip1_bs16/",
     help="The set's folder.",
 )
-@video_list_options
-@cfg_options
 @click.option(
     "--naming",
     type=click.Choice(["labels", "index"]),
@@ -53,14 +61,14 @@ _PATH = click.Path(path_type=Path, readable=False)
     show_default="tuned where it covers the pipeline",
     help="binfeed's fast path, or mmaction2's own transforms. The bytes are the same.",
 )
-@time_limit_option
 @write_options
-def main(config: str, out: Path, **choices: Any) -> None:
-    from binfeed.tasks.preprocess_video import preprocess_video
+def main(out: Path, source_options: SourceOptions, **choices: Any) -> None:
+    from binfeed.tasks.preprocess import preprocess
+    from binfeed.video.source import VideoConfigSource
 
-    result = preprocess_video(config, out, **choices)
-    say(set_summary(result))
-    say(video_summary(result, config, choices["cfg_options"]))
+    # Not open_source: this command takes a config for mmaction2's even if nothing in it says so.
+    result = preprocess(VideoConfigSource(None, source_options), out, **choices)
+    say(set_summary(result, made_with=source_options))
 
 
 main.context_settings["default_map"] = {"tail": "short"}

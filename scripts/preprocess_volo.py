@@ -6,11 +6,10 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, image_options, label_options, write_options
-from binfeed.cli.summary import next_step, set_summary
-from binfeed.core.text import printable
-
-_PATH = click.Path(path_type=Path, readable=False)
+from binfeed.cli.options import BATCH_SIZE, PATH, image_options, write_options
+from binfeed.cli.source_options import source_option_group
+from binfeed.cli.summary import set_summary
+from binfeed.sources.options import LABEL_FLAGS, SourceOptions
 
 
 @click.command(
@@ -18,8 +17,8 @@ _PATH = click.Path(path_type=Path, readable=False)
     example="binfeed preprocess-volo --src /data/val --des out/volo-bs16 --batchsize 16",
     help=__doc__,
 )
-@click.option("--src", "source", type=_PATH, default="./", help="The folder of images.")
-@click.option("--des", "-o", "--out", "out", type=_PATH, default="./", help="The set's folder.")
+@click.option("--src", "source", type=PATH, default="./", help="The folder of images.")
+@click.option("--des", "-o", "--out", "out", type=PATH, default="./", help="The set's folder.")
 @click.option(
     "--batchsize",
     "--batch-size",
@@ -29,18 +28,16 @@ _PATH = click.Path(path_type=Path, readable=False)
     metavar="N",
     help="Images in each file.",
 )
-@click.option("--label-file", type=_PATH, show_default="volo_val_bsN.txt", help="The label file to write.")
-@label_options
+@click.option("--label-file", type=PATH, show_default="volo_val_bsN.txt", help="The label file to write.")
+@source_option_group(*LABEL_FLAGS)
 @image_options
 @write_options
-def main(source: Path, out: Path, **choices: Any) -> None:
-    from binfeed.tasks.preprocess_volo import preprocess_volo
+def main(source: Path, out: Path, source_options: SourceOptions, **choices: Any) -> None:
+    from binfeed.tasks.preprocess import preprocess_volo
+    from binfeed.tasks.sources import open_source
 
-    result, label_file = preprocess_volo(source, out, **choices)
-    say(set_summary(result))
-    if label_file:
-        say(f"Labels: {printable(label_file)}")
-    say(next_step(result.written.batch_set))
+    result, label_file = preprocess_volo(open_source(source, source_options), out, **choices)
+    say(set_summary(result, label_file=label_file))
 
 
 if __name__ == "__main__":

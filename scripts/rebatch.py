@@ -7,8 +7,7 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.options import BATCH_SIZE, copy_options
-from binfeed.cli.summary import next_step, set_summary
-from binfeed.core.text import printable
+from binfeed.cli.summary import set_summary
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -37,10 +36,7 @@ def main(source: Path, out: Path, **choices: Any) -> None:
     from binfeed.tasks.rebatch import rebatch
 
     result, label_file = rebatch(source, out, **choices)
-    say(set_summary(result))
-    if label_file:
-        say(f"Labels: {printable(label_file)}")
-    say(next_step(result.written.batch_set))
+    say(set_summary(result, label_file=label_file))
 
 
 if __name__ == "__main__":

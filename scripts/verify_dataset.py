@@ -2,39 +2,33 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
-from binfeed.cli.command import Command, cfg_options, say
-from binfeed.cli.options import MAX_WORKERS, label_options_with
+from binfeed.cli.command import Command, say
+from binfeed.cli.options import MAX_WORKERS, PATH
 from binfeed.cli.scale_options import ray_option
-from binfeed.cli.source_options import cifar_options, time_limit_option, video_list_options
+from binfeed.cli.source_options import DATASET_FLAGS, source_option_group
 from binfeed.cli.verify_summary import verify_summary
+from binfeed.sources.options import SourceOptions
+
+_LABELS_HELP = "A list of a folder's images or videos and their labels, such as val.txt or a CSV file."
 
 
 @click.command(cls=Command, example="binfeed verify-dataset /data/val --labels val.txt", help=__doc__)
 @click.argument("target")
-@label_options_with(
-    "A list of a folder's images and their labels, such as val.txt or a CSV file; or of its videos, "
-    "with a line of NAME LABEL for each."
+@source_option_group(
+    *DATASET_FLAGS,
+    *("--phase", "--ann-file", "--data-root", "--cfg-options", "--time-limit"),
+    changes={"--labels": {"help": _LABELS_HELP}, "--split": {"show_default": "both"}},
 )
-@cifar_options("both")
-@click.option(
-    "--phase",
-    type=click.Choice(["train", "test", "val"]),
-    show_default="train",
-    help="Which of a config's datasets to check.",
-)
-@video_list_options
-@cfg_options
 @click.option(
     "-o",
     "--out",
     "--out-path",
     "out_path",
-    type=click.Path(path_type=Path, readable=False),
+    type=PATH,
     metavar="FILE",
     show_default="brokenfiles.log",
     help="Gets each broken file's path, and is removed when there is none.",
@@ -48,22 +42,12 @@ from binfeed.cli.verify_summary import verify_summary
     show_default="every usable core",
 )
 @ray_option
-@time_limit_option
 @click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
 @click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")
-def main(
-    target: str,
-    out_path: Path | None,
-    workers: int | None,
-    ray: str | None,
-    as_json: bool,
-    exit_zero: bool,
-    **choices: Any,
-) -> None:
-    from binfeed.tasks.verify.targets import Selection
-    from binfeed.tasks.verify.verify import verify_dataset
+def main(target: str, source_options: SourceOptions, as_json: bool, exit_zero: bool, **how: Any) -> None:
+    from binfeed.tasks.verify_dataset import open_to_check, verify
 
-    report = verify_dataset(target, Selection(**choices), out_path=out_path, workers=workers, ray=ray)
+    report = verify(open_to_check(target, source_options), **how)
     say(json.dumps(report.to_json(), indent=1) if as_json else verify_summary(report))
     if not (report.ok or exit_zero):
         sys.exit(1)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from binfeed.images.checker import ImageChecker
 from binfeed.labels.tree import walk_images
-from binfeed.tasks.verify.checking import check_chunk
+from binfeed.sources.checking import check_chunk
 from tests.support.images import encoded, picture
 
 TURNED = Image.Exif()

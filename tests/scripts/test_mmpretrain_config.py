@@ -104,7 +104,7 @@ def test_flags_that_the_config_would_override_are_refused(run, flags):
     result = preprocess(run, *flags, ok=False)
     assert result.exit_code == 2
     assert flags[0] in result.stderr
-    assert "does not go with --config" in result.stderr
+    assert ("would have no effect" if "--labels" in flags else "does not go with --config") in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -184,10 +184,14 @@ def test_a_set_among_its_images_hides_neither(run, report, pets):
         "set --phase val",
         "config.py --class-map folders",
         "config.py --label-offset 1",
+        "config.py --ann-file val.txt",
     ],
 )
 def test_a_flag_that_does_not_apply_is_refused(run, pets, typed):
     sets.write(Path("set"))
+    if typed.startswith("config.py"):
+        pytest.importorskip("mmpretrain")
+        Path("config.py").write_text("default_scope = 'mmpretrain'\n")
     result = run("verify-dataset", *typed.split(), ok=False)
     assert (result.exit_code, f"{typed.split()[1]} would have no effect" in result.stderr) == (2, True)
 
@@ -207,9 +211,9 @@ def test_a_wrong_target_is_an_error_and_the_earlier_list_stays(run, pets, target
         ("no/folder.log", None, "does not exist"),
         ("pets", None, "a folder"),
         ("pets/cat/list.log", None, "inside the dataset"),
-        ("train.log", "epoch 1 loss 0.3\n", "not known to have written"),
-        ("val.log", "pets/cat/cat_0.jpg 0\n", "not known to have written"),
-        ("mine.txt", "pets/cat/cat_0.jpg\n", "not known to have written"),
+        ("train.log", "epoch 1 loss 0.3\n", "known to have written"),
+        ("val.log", "pets/cat/cat_0.jpg 0\n", "known to have written"),
+        ("mine.txt", "pets/cat/cat_0.jpg\n", "known to have written"),
     ],
 )
 def test_an_out_path_that_would_do_harm_is_refused_before_the_work(

@@ -20,8 +20,7 @@ MAX_WORKERS = 1024
 MAX_LABEL_OFFSET = 100_000
 MAX_SEED = 2**32 - 1
 BATCH_SIZE = click.IntRange(1, MAX_BATCH_SIZE)
-
-_FILE = click.Path(path_type=Path, readable=False)
+PATH = click.Path(path_type=Path, readable=False)
 
 
 def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] | None = None) -> Decorator:
@@ -114,7 +113,7 @@ write_options = option_group(
     click.option(
         "--exclude",
         "exclude_file",
-        type=_FILE,
+        type=PATH,
         metavar="FILE",
         help="Leave out the samples that it names, such as verify-dataset's --out-path file.",
     ),
@@ -129,45 +128,43 @@ copy_options = option_group(_tail_option(show_default="the set's"), *_WRITER_OPT
 """Gives `tail`, which may be None, and `options`."""
 
 
-def _gather_label_options(values: dict[str, Any]) -> None:
+LABEL_OPTIONS: dict[str, dict[str, Any]] = {
+    "--labels": {
+        "type": PATH,
+        "metavar": "FILE",
+        "show_default": "the class folders",
+        "help": "A list of the images and their labels, such as val.txt or a CSV file.",
+    },
+    "--class-map": {
+        "metavar": "auto|folders|FILE",
+        "default": "auto",
+        "help": "auto gives WordNet ids their ImageNet-1k indices; folders numbers the classes from 0; "
+        "a file lists them in the model's order.",
+    },
+    "--label-offset": {
+        "type": click.IntRange(-MAX_LABEL_OFFSET, MAX_LABEL_OFFSET),
+        "default": 0,
+        "metavar": "N",
+        "help": "Added to every label: -1 for a list that counts from 1, 1 for a model with a "
+        "background class.",
+    },
+}
+"""click's settings for each flag of a `Labelling`."""
+
+
+def gather_labelling(values: dict[str, Any]) -> None:
+    """Replace the values of the label flags, of which only --labels may be absent, by `labelling`."""
     class_map = values.pop("class_map")
     values["labelling"] = Labelling(
-        labels=values.pop("labels"),
+        labels=values.pop("labels", None),
         class_map=class_map if class_map in ("auto", "folders") else Path(class_map),
         label_offset=values.pop("label_offset"),
     )
 
 
-def label_options_with(labels_help: str) -> Decorator:
-    """`label_options`, for a command whose --labels takes more than lists of images."""
-    return option_group(
-        click.option(
-            "--labels",
-            type=_FILE,
-            metavar="FILE",
-            show_default="the class folders",
-            help=labels_help,
-        ),
-        click.option(
-            "--class-map",
-            metavar="auto|folders|FILE",
-            default="auto",
-            help="auto gives WordNet ids their ImageNet-1k indices; folders numbers the classes from 0; "
-            "a file lists them in the model's order.",
-        ),
-        click.option(
-            "--label-offset",
-            type=click.IntRange(-MAX_LABEL_OFFSET, MAX_LABEL_OFFSET),
-            default=0,
-            metavar="N",
-            help="Added to every label: -1 for a list that counts from 1, 1 for a model with a "
-            "background class.",
-        ),
-        gather=_gather_label_options,
-    )
-
-
-label_options = label_options_with("A list of the images and their labels, such as val.txt or a CSV file.")
+label_options = option_group(
+    *(click.option(flag, **settings) for flag, settings in LABEL_OPTIONS.items()), gather=gather_labelling
+)
 """Gives `labelling`."""
 
 image_options = option_group(

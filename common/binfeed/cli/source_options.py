@@ -1,48 +1,29 @@
 """Options that say which samples to read and how to turn them into tensors."""
 
 import re
-from collections.abc import Callable
-from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 from click.core import ParameterSource
 
-from binfeed.cli.options import Decorator, option_group
+from binfeed.cli.command import cfg_options
+from binfeed.cli.options import LABEL_OPTIONS, PATH, Decorator, gather_labelling, option_group
 from binfeed.core.progress import note
 from binfeed.execution.sample_timeout import DEFAULT_TIME_LIMIT_S
-from binfeed.images.cifar.choice import CifarChoice, LabelKind, Split
-from binfeed.recipes.catalog import BY_NAME, cifar_recipe_name, find_recipe
+from binfeed.images.cifar.choice import CifarChoice
+from binfeed.recipes.catalog import BY_NAME, find_recipe
 from binfeed.recipes.recipe import ChannelOrder, CropMode, Dtype, Exif, Filter, ImageRecipe, Layout
+from binfeed.sources.options import LABEL_FLAGS, LabelKind, SourceOptions, Split, field_of
 
-
-def _gather(values: dict[str, Any]) -> None:
-    values["cifar"] = CifarChoice(split=values.pop("split"), labels=values.pop("cifar_labels"))
-
-
-def cifar_options(default_split: str) -> Decorator:
-    """Gives `cifar`. `default_split` is for the help."""
-    return option_group(
-        click.option(
-            "--split",
-            type=click.Choice(get_args(Split)),
-            show_default=default_split,
-            help="Which of CIFAR's images to read.",
-        ),
-        click.option(
-            "--cifar-labels",
-            type=click.Choice(get_args(LabelKind)),
-            show_default="fine",
-            help="CIFAR-100's 100 fine classes, or its 20 coarse ones.",
-        ),
-        gather=_gather,
-    )
-
+if TYPE_CHECKING:
+    from binfeed.sources.source import Source
 
 MAX_TIME_LIMIT_S = 1_000_000
 
-_PATH = click.Path(path_type=Path, readable=False)
+DATASET_FLAGS = (*LABEL_FLAGS, "--split", "--cifar-labels")
+"""The flags for a dataset that is given by its path, which every command that reads one has."""
 
 
 def _require_number(ctx: click.Context, param: click.Parameter, seconds: float | None) -> float | None:
@@ -51,46 +32,101 @@ def _require_number(ctx: click.Context, param: click.Parameter, seconds: float |
     return seconds
 
 
-time_limit_option = click.option(
-    "--time-limit",
-    "time_limit_s",
-    type=click.FloatRange(0, MAX_TIME_LIMIT_S, min_open=True),
-    callback=_require_number,
-    metavar="SECONDS",
-    show_default=f"{DEFAULT_TIME_LIMIT_S:g}",
-    help="A video that takes longer to decode is broken. Waiting for the output's disk does not count.",
-)
-"""Gives `time_limit_s`, or None."""
-
-video_list_options = option_group(
-    click.option(
-        "--ann-file",
-        type=_PATH,
-        metavar="FILE",
-        show_default="the config's",
-        help="The list of videos and labels, for an mmaction2 config.",
-    ),
-    click.option(
-        "--data-root",
-        type=_PATH,
-        metavar="FOLDER",
-        show_default="the config's",
-        help="Where the names in that list begin.",
-    ),
-)
-"""Gives `ann_file` and `data_root`, or None."""
-
-
-_DEFAULT_RECIPE = "resnet50"
-_ALSO_DECIDED_BY_A_CONFIG = {
-    "recipe",
-    "labels",
-    "class_map",
-    "label_offset",
-    "tuned",
-    "split",
-    "cifar_labels",
+_SOURCE_FLAGS: dict[str, dict[str, Any]] = {
+    **LABEL_OPTIONS,
+    "--split": {
+        "type": click.Choice(get_args(Split)),
+        "show_default": "test",
+        "help": "Which of CIFAR's images to read.",
+    },
+    "--cifar-labels": {
+        "type": click.Choice(get_args(LabelKind)),
+        "show_default": "fine",
+        "help": "CIFAR-100's 100 fine classes, or its 20 coarse ones.",
+    },
+    "--config": {"metavar": "CONFIG"},
+    "--phase": {
+        "type": click.Choice(["train", "test", "val"]),
+        "show_default": "train",
+        "help": "Which of a config's datasets to check.",
+    },
+    "--ann-file": {
+        "type": PATH,
+        "metavar": "FILE",
+        "show_default": "the config's",
+        "help": "The list of videos and labels, for an mmaction2 config.",
+    },
+    "--data-root": {
+        "type": PATH,
+        "metavar": "FOLDER",
+        "show_default": "the config's",
+        "help": "Where the names in that list begin.",
+    },
+    "--time-limit": {
+        "type": click.FloatRange(0, MAX_TIME_LIMIT_S, min_open=True),
+        "callback": _require_number,
+        "metavar": "SECONDS",
+        "show_default": f"{DEFAULT_TIME_LIMIT_S:g}",
+        "help": "A video that takes longer to decode is broken. "
+        "Waiting for the output's disk does not count.",
+    },
 }
+"""click's settings for each flag of `SourceOptions`."""
+
+
+def source_option_group(*flags: str, changes: Mapping[str, Mapping[str, Any]] | None = None) -> Decorator:
+    """Gives `source_options`, made of `flags`. `changes` replace a flag's settings, such as its help."""
+    names = {field_of(flag): flag for flag in flags}
+
+    def option(name: str, flag: str) -> Decorator:
+        if flag == "--cfg-options":
+            return cfg_options
+        return click.option(flag, name, **{**_SOURCE_FLAGS[flag], **(changes or {}).get(flag, {})})
+
+    def gather(values: dict[str, Any]) -> None:
+        given = {name: values.pop(name) for name in names}
+        gather_labelling(given)
+        values["source_options"] = SourceOptions(**given)
+
+    return option_group(*(option(name, flag) for name, flag in names.items()), gather=gather)
+
+
+dataset_options = source_option_group(*DATASET_FLAGS)
+"""Gives `source_options`, for a command that reads a dataset to evaluate a model on."""
+
+
+def cifar_options(default_split: str) -> Decorator:
+    """Gives `cifar`, for a command that reads nothing else. `default_split` is for the help."""
+
+    def gather(values: dict[str, Any]) -> None:
+        values["cifar"] = CifarChoice(split=values.pop("split"), labels=values.pop("cifar_labels"))
+
+    return option_group(
+        click.option("--split", **{**_SOURCE_FLAGS["--split"], "show_default": default_split}),
+        click.option("--cifar-labels", **_SOURCE_FLAGS["--cifar-labels"]),
+        gather=gather,
+    )
+
+
+@dataclass(frozen=True)
+class RecipeChoice:
+    """--recipe, if it was given, and the steps that other flags change."""
+
+    name: str | None
+    changes: Mapping[str, Any]
+
+    def recipe_for(self, source: "Source") -> ImageRecipe | None:
+        """The recipe, starting from the source's own by default. None where the source decides every step."""
+        if (name := self.name or source.default_recipe()) is None:
+            return None
+        recipe = replace(find_recipe(name), **self.changes)
+        if self.name is None:
+            note(f"No --recipe was given, so {name} is used. Other models need other recipes.")
+        if recipe.dtype == "uint8" and self.changes.keys() & {"scale", "mean", "std"}:
+            note(
+                "uint8 batches hold the pixels themselves. The scale, mean and std are recorded, not applied."
+            )
+        return recipe
 
 
 def _numbers(kind: type, count: int, example: str) -> Callable[[str], tuple[Any, ...]]:
@@ -114,7 +150,7 @@ def _choice(choices: Any) -> click.Choice[str]:
 
 def _refuse_what_a_config_decides() -> None:
     context = click.get_current_context()
-    decided = {field.name for field in fields(ImageRecipe)} | _ALSO_DECIDED_BY_A_CONFIG
+    decided = {field.name for field in fields(ImageRecipe)} | {"recipe", "tuned"}
     for option in context.command.params:
         if (
             option.name in decided
@@ -122,36 +158,18 @@ def _refuse_what_a_config_decides() -> None:
         ):
             raise click.UsageError(
                 f"{'/'.join([*option.opts, *option.secondary_opts])} does not go with --config, which "
-                "decides the labels and every step. Change the config with --cfg-options."
+                "decides every step. Change the config with --cfg-options."
             )
-
-
-def _default_recipe(source: Path | None) -> str:
-    from binfeed.images.cifar.archive import is_cifar
-    from binfeed.images.cifar.reader import dataset_name
-
-    return cifar_recipe_name(dataset_name(source)) if source and is_cifar(source) else _DEFAULT_RECIPE
 
 
 def _gather_recipe(values: dict[str, Any]) -> None:
     given = {field.name: values.pop(field.name, None) for field in fields(ImageRecipe)}
-    if values.get("config") is not None:
-        _refuse_what_a_config_decides()
-        return
-    if values.get("cfg_options"):
-        raise click.UsageError("--cfg-options changes an mmpretrain config. Give one as --config.")
-    if "config" in values and values["source"] is None:
-        raise click.UsageError("Give SRC, a folder of images, or an mmpretrain config as --config.")
     changes = {name: value for name, value in given.items() if value is not None}
+    if click.get_current_context().params.get("config") is not None:
+        _refuse_what_a_config_decides()
     if values.get("file_format") == "ck" and changes.get("layout") == "nchw":
         raise click.UsageError("CK's files are always height x width x channels. Leave --layout out.")
-    name = values["recipe"] or _default_recipe(values.get("source"))
-    recipe = replace(find_recipe(name), **changes)
-    if values["recipe"] is None:
-        note(f"No --recipe was given, so {name} is used. Other models need other recipes.")
-    if recipe.dtype == "uint8" and changes.keys() & {"scale", "mean", "std"}:
-        note("uint8 batches hold the pixels themselves. The scale, mean and std are recorded, not applied.")
-    values["recipe"] = recipe
+    values["recipe"] = RecipeChoice(values["recipe"], changes)
 
 
 _PER_CHANNEL = _numbers(float, 3, "0.485,0.456,0.406")
@@ -160,7 +178,7 @@ recipe_options = option_group(
     click.option(
         "--recipe",
         metavar="NAME",
-        show_default=f"{_DEFAULT_RECIPE}, or CIFAR's own",
+        show_default="resnet50, or CIFAR's own",
         help=f"{', '.join(BY_NAME)}, or timm:NAME for any timm model. The flags below change its steps.",
     ),
     click.option(
@@ -190,4 +208,4 @@ recipe_options = option_group(
     click.option("--exif", type=_choice(Exif), help="Whether to turn pictures upright. timm does not."),
     gather=_gather_recipe,
 )
-"""Gives `recipe`, an ImageRecipe, unless the script has a --config and it is given."""
+"""Gives `recipe`, a RecipeChoice."""

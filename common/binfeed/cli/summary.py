@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
@@ -9,13 +10,16 @@ from binfeed.core.text import byte_size, counted, printable, reason_table, shell
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
     from binfeed.batches.share import ShareWritten
-    from binfeed.tasks.preprocess_images import Preprocessed
-    from binfeed.tasks.preprocess_video import PreprocessedVideo
+    from binfeed.sources.options import SourceOptions
+    from binfeed.tasks.preprocess import Preprocessed
 
 _SKIPPED_SHOWN = 10
 
 
-def set_summary(result: "Preprocessed") -> str:
+def set_summary(
+    result: "Preprocessed", *, label_file: Path | None = None, made_with: "SourceOptions | None" = None
+) -> str:
+    """What a set holds, what was left out of it, and the command to run next."""
     written, noun = result.written, result.noun
     batch_set, settings, files = written.batch_set, written.contents.settings, written.contents.files
     dropped = sum(sample.kind == "dropped" for sample in written.contents.skipped)
@@ -44,16 +48,42 @@ def set_summary(result: "Preprocessed") -> str:
         lines += ["Skipped:", reason_table(skipped, _SKIPPED_SHOWN)]
     if result.ignored:
         lines.append("Ignored: " + ", ".join(counted(count, kind) for kind, count in result.ignored.items()))
-    return "\n".join(lines)
+    if result.method:
+        lines.append(result.method)
+    if label_file:
+        lines.append(f"Labels: {printable(label_file)}")
+    command = "bench" if files[0].name.endswith(".bin") else "bench-ck --data"
+    model = " ".join(map(shell_word, _model_words(batch_set, made_with)))
+    return "\n".join([*lines, f"Next: binfeed {command} {shell_word(batch_set.path)} --model {model}"])
+
+
+def _model_words(batch_set: "BatchSet", made_with: "SourceOptions | None") -> list[str]:
+    """The model to suggest for a set: its config, else its recipe's if that knows the set's classes."""
+    if made_with and made_with.config:
+        changes = ["--cfg-options", *made_with.cfg_options] if made_with.cfg_options else []
+        weights = ["--untrained"] if batch_set.demo else ["--checkpoint", "WEIGHTS.pth"]
+        return [made_with.config, *changes, *weights]
+    model = batch_set.recipe.get("model")
+    return [model if model and not _has_own_classes(batch_set.class_names) else "MODEL.onnx"]
+
+
+def _has_own_classes(class_names: Sequence[str]) -> bool:
+    """Whether the names show that the classes are not ImageNet's. Bare numbers show nothing."""
+    from binfeed.labels.imagenet import imagenet_wnids
+
+    wnids, names = set(imagenet_wnids()), {name.lower() for name in class_names}
+    if len(class_names) - len(wnids) in (0, 1) or names & wnids:  # 1 is a background class
+        return False
+    return any(name and not name.isdigit() for name in names)
 
 
 def share_summary(share: "ShareWritten") -> str:
-    """For a shard that was not the last."""
+    """What a shard wrote, and what the set still waits for. The last shard prints `set_summary` instead."""
     own = len(share.shard.share(share.file_count))
     kept = f" ({own - share.files_written:,} there already)" if share.files_written < own else ""
     rest = "another shard is still at work, and finishes it"
     if numbers := share.waiting_for:
-        shards = f"shard{'s' if len(numbers) > 1 else ''} {_runs(numbers)}"
+        shards = f"shard{'s' if len(numbers) > 1 else ''} {_ranges(numbers)}"
         rest = f"{counted(share.files_left, 'file')} to come from {shards}. The last to end finishes it"
     return (
         f"Shard {share.shard} is done: {own:,} of {counted(share.file_count, 'file')} "
@@ -61,28 +91,8 @@ def share_summary(share: "ShareWritten") -> str:
     )
 
 
-def _runs(numbers: Sequence[int]) -> str:
-    """`0-3,7`, as `sbatch --array` takes it."""
+def _ranges(numbers: Sequence[int]) -> str:
+    """Write numbers as `0-3,7`, as `sbatch --array` takes it."""
     groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     runs = ([number for _, number in group] for _, group in groups)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def video_summary(result: "PreprocessedVideo", config: str, cfg_options: Sequence[str]) -> str:
-    """Which path ran and why, and the next step."""
-    batch_set = result.written.batch_set
-    path = "the tuned path, which covers this pipeline"
-    if result.plain_because:
-        path = f"mmaction2's own transforms, because {printable(result.plain_because)}"
-    model = " ".join(map(shell_word, [config, *(["--cfg-options", *cfg_options] if cfg_options else [])]))
-    weights = "--untrained" if batch_set.demo else "--checkpoint WEIGHTS.pth"
-    return (
-        f"{counted(batch_set.recipe['views'], 'view')} a video, by {path}.\n"
-        f"Next: binfeed bench {shell_word(batch_set.path)} --model {model} {weights}"
-    )
-
-
-def next_step(batch_set: "BatchSet", *, ck: bool = False) -> str:
-    model = batch_set.recipe.get("model") or "MODEL.onnx"
-    command = "bench-ck --data" if ck else "bench"
-    return f"Next: binfeed {command} {shell_word(batch_set.path)} --model {shell_word(model)}"

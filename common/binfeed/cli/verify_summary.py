@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from binfeed.core.text import counted, printable, reason_table
 
 if TYPE_CHECKING:
-    from binfeed.tasks.verify.checking import Finding
-    from binfeed.tasks.verify.report import Report
+    from binfeed.sources.source import Finding
+    from binfeed.tasks.verify_dataset import Report
 
 _BROKEN_SHOWN = 10
 _NOTES_SHOWN = 3
@@ -31,7 +31,7 @@ def verify_summary(report: "Report") -> str:
 
 
 def _section(title: str, findings: Sequence["Finding"], shown_of_a_kind: int) -> list[str]:
-    """A few of each kind, so that a flood of one cannot hide another."""
+    """List a few findings of each kind, so that a flood of one cannot hide another."""
     if not findings:
         return []
     counts: Counter[str] = Counter()

@@ -14,14 +14,14 @@ class Notice(NamedTuple):
 
 
 class CheckResult(NamedTuple):
-    """A sample that can be used. Equal digests mean equal bytes, and None is never equal."""
+    """What was learnt of a usable sample. Equal digests mean equal bytes, and None is never equal."""
 
     digest: bytes | None = None
     notices: Sequence[Notice] = ()
 
 
 class Checker(Protocol):
-    """It can be pickled, and is called from several threads at once."""
+    """Checks one sample at a time. It can be pickled, and is called from several threads at once."""
 
     def check(self, record: Record) -> CheckResult:
         """Read the sample once. Raises BrokenSampleError."""

@@ -18,7 +18,7 @@ from binfeed.labels.exclusions import read_exclusions
 
 
 def select(records: Iterable[Record], subset: Subset) -> set[str]:
-    """The chosen sources. Samples without a label form one class.
+    """The names of the samples that `subset` chooses. Samples without a label form one class.
 
     All samples stand in one queue, of which a limit takes the front, so a smaller selection lies inside a
     larger one. A sample's place is the share of its class that comes before it: every class is served once,
@@ -45,7 +45,7 @@ def select_samples(
     exclude_file: Path | None,
     suffixes: tuple[str, ...],
 ) -> tuple[list[Record], WriteOptions]:
-    """The records to plan with, and the options with their exclusions and subset.
+    """Apply --exclude and the subset: give the records to plan with, and options that record both.
 
     Refuses a fault that is left in, whether or not its entry would have been chosen.
     """

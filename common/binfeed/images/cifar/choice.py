@@ -1,15 +1,15 @@
 """Which part of CIFAR is wanted. Scripts import this, so it is light."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Split = Literal["train", "test"]
-LabelKind = Literal["fine", "coarse"]
+from binfeed.sources.options import LabelKind, Split
+
+__all__ = ["NO_CHOICE", "CifarChoice", "LabelKind", "Split"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CifarChoice:
-    """None leaves the choice to the command."""
+    """A split and a kind of label. None leaves the choice to the command."""
 
     split: Split | None = None
     labels: LabelKind | None = None

@@ -1,1 +1,1 @@
-"""Finds what is broken in a dataset or a batch set."""
+"""The earlier names of `tasks.verify_dataset`."""

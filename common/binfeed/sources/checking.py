@@ -1,53 +1,21 @@
-"""Checks every sample of a target. The unit of work is a chunk of records in, findings out."""
+"""Checks every sample of a source. The unit of work is a chunk of records in, findings out."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from binfeed.batches.format import Record
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.progress import progress
-from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
 from binfeed.execution.executor import Executor
-from binfeed.execution.threads import Runner, run_in_threads, stop_if_cancelled
-from binfeed.labels.dataset import Dataset
+from binfeed.execution.threads import stop_if_cancelled
 from binfeed.sources.checker import Checker
-
-EXCLUDE_THEM = "Fix them, or leave them out of a batch set by giving their list to --exclude."
-
-
-class Finding(NamedTuple):
-    """`kind` is a word for programs, and `reason` is for people."""
-
-    source: str
-    kind: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Target:
-    """Samples, and the way to check one.
-
-    `way_out` tells what to do about broken ones, and `layout_fault` why they could not be labelled.
-    `needs` are for a cluster's nodes, and `worker_bytes` is the memory that a check may take.
-    """
-
-    dataset: Dataset
-    checker: Checker
-    noun: str
-    way_out: str
-    chunk_records: int = 16
-    notes: Sequence[Finding] = ()
-    layout_fault: str | None = None
-    run: Runner = run_in_threads
-    needs: NodeRequirements = NO_REQUIREMENTS
-    worker_bytes: int = 0
+from binfeed.sources.source import Checks, Finding
 
 
 @dataclass
 class Findings:
-    """`digests` are those of the sound samples, by source."""
+    """What checking some samples found. `digests` are those of the usable ones, by source."""
 
     broken: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
@@ -62,35 +30,35 @@ class Findings:
 
 
 def check_chunk(checker: Checker, records: Sequence[Record]) -> Findings:
-    """Its arguments and its result can be pickled, so it may run anywhere."""
+    """Check `records`. The arguments and the result can be pickled, so this may run anywhere."""
     found = Findings(checked=len(records))
     for record in records:
         stop_if_cancelled()
         try:
-            sound = checker.check(record)
+            result = checker.check(record)
         except BrokenSampleError as error:
             found.broken.append(Finding(record.source, error.kind, error.reason))
             continue
-        found.notes += [Finding(record.source, *surprise) for surprise in sound.notices]
-        if sound.digest is not None:
-            found.digests[record.source] = sound.digest
+        found.notes += [Finding(record.source, *notice) for notice in result.notices]
+        if result.digest is not None:
+            found.digests[record.source] = result.digest
     return found
 
 
-def check_target(target: Target, executor: Executor) -> Findings:
+def run_checks(checks: Checks, unit: str, executor: Executor) -> Findings:
     """What listing, reading and comparing the samples found, in no particular order."""
-    records = list({record.source: record for record in target.dataset.records}.values())
-    size = target.chunk_records
+    records = list({record.source: record for record in checks.dataset.records}.values())
+    size = checks.chunk_records
     chunks = [records[first : first + size] for first in range(0, len(records), size)]
-    found = Findings([Finding(*fault) for fault in target.dataset.faults], list(target.notes))
-    with progress("Checking", len(records), f"{target.noun}s") as advance:
+    found = Findings([Finding(*fault) for fault in checks.dataset.faults], list(checks.notes))
+    with progress("Checking", len(records), f"{unit}s") as advance:
 
         def collect(chunk: Findings) -> None:
             found.add(chunk)
             advance(chunk.checked)
 
-        work = partial(check_chunk, target.checker)
-        executor.map(work, chunks, collect, run=target.run, worker_bytes=target.worker_bytes)
+        work = partial(check_chunk, checks.checker)
+        executor.map(work, chunks, collect, run=checks.run, worker_bytes=checks.worker_bytes)
     for copies in _groups_of_copies(records, found.digests):
         found.add(_judge_copies(copies))
     return found
@@ -107,7 +75,7 @@ def _groups_of_copies(records: Sequence[Record], digests: Mapping[str, bytes]) -
 
 
 def _judge_copies(copies: Sequence[Record]) -> Findings:
-    """Nothing tells which of two labels is right, so every labelled copy is broken."""
+    """Report samples with equal bytes. Under two labels all are broken, as nothing tells which is right."""
     examples = {record.label: record.source for record in reversed(copies) if record.label is not None}
     if len(examples) < 2:
         reason = f"the same bytes as {copies[0].source}"
