@@ -150,7 +150,8 @@ def test_real_photos_pass_and_nearly_all_fail_with_4_kb_zeroed(photos):
     caught = total = 0
     for path in sorted(photos.glob("*/*")):
         data = path.read_bytes()
-        assert jpeg.require_intact(data)
+        jpeg.require_intact(data)
+        assert jpeg.clean_size(data)
         if len(data) > 10_000:
             total += 1
             try:

@@ -49,5 +49,8 @@ def test_a_repeat_restores_what_is_missing_and_touches_nothing_else(run, sample)
 
 def test_a_folder_of_other_files_is_left_alone(run, tmp_path):
     (tmp_path / "mine.jpg").write_bytes(b"mine")
-    assert "holds other files" in run("sample-data", "-o", tmp_path, ok=False).stderr
+    assert (
+        "mine.jpg exists, and is not binfeed's sample data"
+        in run("sample-data", "-o", tmp_path, ok=False).stderr
+    )
     assert contents(tmp_path) == {Path("mine.jpg"): b"mine"}

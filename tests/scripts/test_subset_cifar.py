@@ -119,7 +119,10 @@ def test_errors_name_the_cause_and_write_nothing(run, flags, words):
 def test_files_of_others_are_never_replaced(run):
     OUT.mkdir()
     (OUT / "data_batch_3.pkl").write_bytes(b"mine")
-    assert "binfeed did not write" in run("subset-cifar", "--chunk_size", 2, ok=False).stderr
+    assert (
+        "data_batch_3.pkl exists, and is not part of a subset"
+        in run("subset-cifar", "--chunk_size", 2, ok=False).stderr
+    )
     assert contents() == {"data_batch_3.pkl": b"mine"}
 
 

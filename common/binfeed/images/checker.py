@@ -31,18 +31,20 @@ _PNG_ORIENTATION_SIGNS = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp
 
 @dataclass(frozen=True)
 class ImageChecker:
+    """Checks the image files under `root` for verify-dataset."""
+
     root: Path
 
     def check(self, record: Record) -> CheckResult:
         data = read_source(self.root, record)
         height, width = decoded_size(data, "ignore")
-        notices = list(_header_surprises(record.source, data))
+        notices = list(_header_notices(record.source, data))
         if min(height, width) < TINY_BELOW:
             notices.append(Notice("tiny", f"tiny: {width:,} x {height:,}"))
         return CheckResult(new_checksum(data).digest(), notices)
 
 
-def _header_surprises(source: str, data: bytes) -> Iterator[Notice]:
+def _header_notices(source: str, data: bytes) -> Iterator[Notice]:
     try:
         image = open_image(data)
     except BrokenSampleError:
@@ -54,14 +56,14 @@ def _header_surprises(source: str, data: bytes) -> Iterator[Notice]:
         yield Notice("misnamed", f"{content} data named {suffix}")
     if image.mode == "CMYK":
         yield Notice("cmyk", "CMYK: converted to RGB")
-    if (bits := _bits(image, data)) > 8:
+    if (bits := _bit_depth(image, data)) > 8:
         fate = "values above 255 become white" if image.mode[0] in "IF" else "reduced to 8 bits"
         yield Notice("16-bit", f"{bits}-bit: {fate}")
     if (turn := _ignored_orientation(image, data)) != 1:
         yield Notice("exif-rotation", f"EXIF orientation {turn}: upright only with --exif apply")
 
 
-def _bits(image: Image.Image, data: bytes) -> int:
+def _bit_depth(image: Image.Image, data: bytes) -> int:
     """Bits a channel in the file. Pillow's mode hides them for colour pictures."""
     if image.format == "PNG":
         return data[_PNG_DEPTH_AT]
@@ -72,6 +74,7 @@ def _bits(image: Image.Image, data: bytes) -> int:
 
 
 def _ignored_orientation(image: Image.Image, data: bytes) -> int:
+    """Give the EXIF orientation that decoding ignores unless --exif apply is given. 1 means upright."""
     if image.format == "TIFF":
         return 1  # Pillow always turns these.
     if image.format == "PNG" and not any(sign in data for sign in _PNG_ORIENTATION_SIGNS):

@@ -1,4 +1,4 @@
-"""An image file's bytes to the pixels that timm gets from Pillow. Content tells the format, not the name."""
+"""Decodes an image file to the pixels that timm gets from Pillow. The content tells the format."""
 
 import io
 import warnings
@@ -22,49 +22,49 @@ _RARER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "ICO", "PSD")
 _PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
 # Pillow warns of large images and odd metadata without naming the file, and neither changes the pixels.
+# The filter is global because images decode on many threads, and `catch_warnings` is not thread-safe.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-def decoder_versions() -> dict[str, str]:
-    """The libraries whose version could change a set's bytes."""
-    libjpeg = features.version("libjpeg_turbo") or features.version("jpg")
-    return {"pillow": version("pillow"), "libjpeg": str(libjpeg), "simplejpeg": version("simplejpeg")}
-
-
 def decode(data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None) -> NDArray[np.uint8]:
-    """[height, width, 3] in RGB, or [height, width, 1] for grey. Raises BrokenSampleError.
+    """Decode to [height, width, 3] in RGB, or [height, width, 1] for grey. Raises BrokenSampleError.
 
     With `fast_buffer`, ordinary JPEGs are decoded into it by simplejpeg. The pixels are the same.
     """
-    is_jpeg = data.startswith(jpeg.MAGIC)
-    may_be_fast = fast_buffer and is_jpeg and not (exif == "apply" and _is_turned(data))
-    if may_be_fast and (pixels := jpeg.decode_clean(data, fast_buffer)) is not None:
+    if (
+        fast_buffer
+        and _is_upright_jpeg(data, exif)
+        and (pixels := jpeg.decode_clean(data, fast_buffer)) is not None
+    ):
         return pixels
-    if is_jpeg:
+    if data.startswith(jpeg.MAGIC):
         jpeg.require_intact(data)
     try:
         return _decode_with_pillow(data, exif)
     except BrokenSampleError:
         # Pillow rejects some sound JPEGs for their metadata. Both paths must accept the same files.
-        if is_jpeg and not (exif == "apply" and _is_turned(data)):
-            pixels = jpeg.decode_clean(data)
-            if pixels is not None:
-                return pixels
+        if _is_upright_jpeg(data, exif) and (pixels := jpeg.decode_clean(data)) is not None:
+            return pixels
         raise
 
 
 def decoded_size(data: bytes, exif: Exif) -> tuple[int, int]:
-    """The height and width that `decode` would give, or its error, in less time."""
-    may_be_fast = data.startswith(jpeg.MAGIC) and not (exif == "apply" and _is_turned(data))
-    if may_be_fast and (size := jpeg.clean_size(data)):
+    """Give the height and width that `decode` would, or raise its error, in less time."""
+    if _is_upright_jpeg(data, exif) and (size := jpeg.clean_size(data)):
         return size
     height, width, _ = decode(data, exif).shape
     return height, width
 
 
+def decoder_versions() -> dict[str, str]:
+    """Give the versions of the libraries that could change a set's bytes."""
+    libjpeg = features.version("libjpeg_turbo") or features.version("jpg")
+    return {"pillow": version("pillow"), "libjpeg": str(libjpeg), "simplejpeg": version("simplejpeg")}
+
+
 def open_image(data: bytes) -> Image.Image:
-    """The image with only its header read. Raises BrokenSampleError."""
-    with _reading(data):
+    """Open an image, reading only its header. Raises BrokenSampleError."""
+    with _pillow_errors(data):
         try:
             image = Image.open(io.BytesIO(data), formats=_COMMON_FORMATS)
         except UnidentifiedImageError:
@@ -82,16 +82,19 @@ def orientation(image: Image.Image) -> int:
     return 1
 
 
-def _is_turned(data: bytes) -> bool:
-    try:
-        return orientation(open_image(data)) != 1
-    except BrokenSampleError:
+def _is_upright_jpeg(data: bytes, exif: Exif) -> bool:
+    """Whether this is a JPEG that needs no turning, which simplejpeg can decode in Pillow's place."""
+    if not data.startswith(jpeg.MAGIC):
         return False
+    try:
+        return exif != "apply" or orientation(open_image(data)) == 1
+    except BrokenSampleError:
+        return True
 
 
 def _decode_with_pillow(data: bytes, exif: Exif) -> NDArray[np.uint8]:
     image = open_image(data)
-    with _reading(data):
+    with _pillow_errors(data):
         image.load()
         if image.format == "PNG":
             _require_png_checksums(data)
@@ -103,7 +106,7 @@ def _decode_with_pillow(data: bytes, exif: Exif) -> NDArray[np.uint8]:
 
 
 def _require_png_checksums(data: bytes) -> None:
-    """Loading a PNG skips the checksums of its picture data."""
+    """Verify the checksums of a PNG's picture data, which Pillow skips when it loads one."""
     try:
         open_image(data).verify()
     except (SyntaxError, OSError) as error:
@@ -118,8 +121,8 @@ def _rarer_formats() -> tuple[str, ...]:
 
 
 @contextmanager
-def _reading(data: bytes) -> Iterator[None]:
-    """Give a reason for whatever Pillow raises. Its plugins raise many types on bad data."""
+def _pillow_errors(data: bytes) -> Iterator[None]:
+    """Turn whatever Pillow raises into a BrokenSampleError. Its plugins raise many types on bad data."""
     try:
         yield
     except (BrokenSampleError, MemoryError):
@@ -130,7 +133,7 @@ def _reading(data: bytes) -> Iterator[None]:
         raise _unidentified(data) from error
     except Exception as error:
         if "truncated" in str(error).lower():
-            raise truncated(data) from error
+            raise truncated(len(data)) from error
         raise BrokenSampleError("damaged", f"damaged inside: {error}") from error
 
 

@@ -1,4 +1,4 @@
-"""Reads an image file's bytes, and holds the limits on its size."""
+"""Reads a sample's file, limits an image's size, and words the faults that images and videos share."""
 
 import os
 import stat
@@ -14,7 +14,7 @@ MAX_SIDE = 65_535
 
 
 def read_source(root: Path, record: Record) -> bytes:
-    """The bytes of the file, which must still be the one that was listed."""
+    """Read a record's file, which must still be the one that was listed. Raises BrokenSampleError."""
     try:
         # Opening a pipe would otherwise wait for a writer.
         descriptor = os.open(os.path.join(root, record.source), os.O_RDONLY | os.O_NONBLOCK)
@@ -24,21 +24,27 @@ def read_source(root: Path, record: Record) -> bytes:
                 return file.readall()
         finally:
             os.close(descriptor)
-    except FileNotFoundError as error:
-        reason = "missing: a link to nothing" if (root / record.source).is_symlink() else "missing"
-        raise BrokenSampleError("missing", reason) from error
     except OSError as error:
-        raise BrokenSampleError("unreadable", f"unreadable: {error.strerror}") from error
+        raise unreadable(root / record.source, error) from error
 
 
 def _require_listed_file(status: os.stat_result, record: Record) -> None:
-    if not stat.S_ISREG(status.st_mode):
-        raise BrokenSampleError("unreadable", "unreadable: not a regular file")
-    if (status.st_size, status.st_mtime_ns) != (record.size, record.mtime_ns):
-        raise BrokenSampleError("changed", "changed while binfeed was running")
+    require_regular(status)
+    require_unchanged(status, record)
     if status.st_size > MAX_FILE_BYTES:
         sizes = f"{byte_size(status.st_size)}, and the limit is {byte_size(MAX_FILE_BYTES)}"
         raise BrokenSampleError("too-large", f"too large: {sizes}")
+
+
+def require_regular(status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise BrokenSampleError("unreadable", "unreadable: not a regular file")
+
+
+def require_unchanged(status: os.stat_result, record: Record) -> None:
+    """Refuse a file whose size or time is no longer the one that was listed."""
+    if (status.st_size, status.st_mtime_ns) != (record.size, record.mtime_ns):
+        raise BrokenSampleError("changed", "changed while binfeed was running")
 
 
 def require_allowed_size(height: int, width: int) -> None:
@@ -51,5 +57,11 @@ def too_many_pixels(size: str) -> BrokenSampleError:
     return BrokenSampleError("too-large", f"too large: {size}, and {limits}")
 
 
-def truncated(data: bytes) -> BrokenSampleError:
-    return BrokenSampleError("truncated", f"truncated after {len(data):,} bytes")
+def truncated(size: int) -> BrokenSampleError:
+    return BrokenSampleError("truncated", f"truncated after {size:,} bytes")
+
+
+def unreadable(path: Path, error: OSError) -> BrokenSampleError:
+    if isinstance(error, FileNotFoundError):
+        return BrokenSampleError("missing", "missing: a link to nothing" if path.is_symlink() else "missing")
+    return BrokenSampleError("unreadable", f"unreadable: {error.strerror}")

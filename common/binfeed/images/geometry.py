@@ -1,4 +1,4 @@
-"""Where a recipe's output lies within the resized picture, and the reference resize by Pillow itself."""
+"""Works out how a recipe resizes, crops and pads a picture, and does the reference resize with Pillow."""
 
 import math
 from typing import NamedTuple
@@ -10,9 +10,14 @@ from PIL import Image
 from binfeed.core.errors import BrokenSampleError
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 
+_MAX_RESIZED_PIXELS = 400_000_000
+
 
 class Axis(NamedTuple):
-    """Along one axis, `source` pixels become `resized`; `kept` of those from `first` go to `offset`."""
+    """The resize and crop along one axis.
+
+    `source` pixels are resized to `resized`. Of those, `kept` from `first` on go to `offset` in the output.
+    """
 
     source: int
     resized: int
@@ -22,11 +27,14 @@ class Axis(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """The resize and crop of one picture, along both axes."""
+
     rows: Axis
     columns: Axis
 
 
 def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    """Work out the resize and crop for a picture of this size, rounding as the recipe's library does."""
     if recipe.library == "opencv":
         return _place_as_mlperf(recipe, height, width)
     resized_height, resized_width = _resized_size(recipe, height, width)
@@ -46,8 +54,29 @@ def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
     return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)
 
 
+def require_resizable(placement: Placement, library: str) -> None:
+    """Refuse a picture so thin that `library`, which resizes before it crops, would make it huge."""
+    rows, columns = placement
+    if rows.resized * columns.resized > _MAX_RESIZED_PIXELS:
+        raise BrokenSampleError(
+            "too-thin", f"too thin for {library}: it resizes to {columns.resized:,} x {rows.resized:,}"
+        )
+
+
+def resize_and_crop(
+    pixels: NDArray[np.uint8], placement: Placement, interpolation: Interpolation
+) -> NDArray[np.uint8]:
+    """Resize and crop `pixels` [height, width, 1 or 3] with Pillow, to RGB [rows.kept, columns.kept, 3]."""
+    rows, columns = placement
+    require_resizable(placement, "Pillow alone")
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    resized = picture.resize((columns.resized, rows.resized), Image.Resampling[interpolation.upper()])
+    box = (columns.first, rows.first, columns.first + columns.kept, rows.first + rows.kept)
+    return np.asarray(resized.crop(box))
+
+
 def _place_as_mlperf(recipe: ImageRecipe, height: int, width: int) -> Placement:
-    """CK's too. It starts from a percentage, and truncates the crop's offset where timm rounds it."""
+    """Place as MLPerf and CK do: from a percentage, truncating the crop's offset where timm rounds it."""
     percent = round(100 * recipe.crop, 10)
     rows, columns = (int(100.0 * side / percent) for side in recipe.size)
     if height > width:
@@ -78,27 +107,3 @@ def _centred(source: int, resized: int, output: int) -> Axis:
     if resized < output:
         return Axis(source, resized, first=0, kept=resized, offset=(output - resized) // 2)
     return Axis(source, resized, first=round((resized - output) / 2.0), kept=output, offset=0)
-
-
-_MAX_RESIZED_PIXELS = 400_000_000
-
-
-def require_resizable(placement: Placement, library: str) -> None:
-    """A library resizes all of a picture before it is cropped, and a very thin one becomes huge."""
-    rows, columns = placement
-    if rows.resized * columns.resized > _MAX_RESIZED_PIXELS:
-        raise BrokenSampleError(
-            "too-thin", f"too thin for {library}: it resizes to {columns.resized:,} x {rows.resized:,}"
-        )
-
-
-def resize_and_crop(
-    pixels: NDArray[np.uint8], placement: Placement, interpolation: Interpolation
-) -> NDArray[np.uint8]:
-    """`pixels` [height, width, 1 or 3] to RGB [rows.kept, columns.kept, 3]."""
-    rows, columns = placement
-    require_resizable(placement, "Pillow alone")
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
-    resized = picture.resize((columns.resized, rows.resized), Image.Resampling[interpolation.upper()])
-    box = (columns.first, rows.first, columns.first + columns.kept, rows.first + rows.kept)
-    return np.asarray(resized.crop(box))

@@ -12,13 +12,13 @@ from PIL import Image
 
 from binfeed.core.errors import BrokenSampleError
 from binfeed.images.file import require_allowed_size, truncated
-from binfeed.images.noise import noise
+from binfeed.images.tensor import noise
 
 Allocate = Callable[[int, int, int], NDArray[np.uint8]]
 """Gives a flat buffer for at least height x width x colours bytes."""
 
 MAGIC = b"\xff\xd8\xff"
-_END = b"\xff\xd9"
+END = b"\xff\xd9"
 _SCAN = 0xDA
 _SEQUENTIAL_FRAMES = {0xC0, 0xC1, 0xC9}
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
@@ -36,7 +36,7 @@ class _Segment(NamedTuple):
 
 
 def decode_clean(data: bytes, allocate: Allocate | None = None) -> NDArray[np.uint8] | None:
-    """[height, width, 1 or 3] of a grey or YCbCr JPEG that decodes without a warning, else None."""
+    """Decode a grey or YCbCr JPEG to [height, width, 1 or 3]. Gives None for any other, or on a warning."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
         require_allowed_size(height, width)
@@ -53,16 +53,16 @@ def decode_clean(data: bytes, allocate: Allocate | None = None) -> NDArray[np.ui
 
 
 def clean_size(data: bytes) -> tuple[int, int] | None:
-    """The height and width of what `decode_clean` would give, else None. It makes few of the pixels."""
+    """Give the height and width of what `decode_clean` would decode, or None, without most of the work."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
     except (ValueError, KeyError):
         return None
-    return (height, width) if space in ("YCbCr", "Gray") and not _complaint(data) else None
+    return (height, width) if space in ("YCbCr", "Gray") and not _libjpeg_warning(data) else None
 
 
 def decodes_like_pillow() -> bool:
-    """Whether the two libraries' builds of libjpeg agree, at each chroma subsampling and in grey."""
+    """Whether simplejpeg gives Pillow's pixels here, at each chroma subsampling and in grey."""
     for subsampling, colours in (("444", 3), ("422", 3), ("420", 3), ("440", 3), ("411", 3), ("Gray", 1)):
         space = "RGB" if colours == 3 else "GRAY"
         data = simplejpeg.encode_jpeg(noise(21, 35, colours), 90, space, subsampling)
@@ -72,26 +72,30 @@ def decodes_like_pillow() -> bool:
     return True
 
 
-def require_intact(data: bytes) -> bool:
-    """Raise if the picture data is damaged or cut short. Returns False if libjpeg could not tell."""
-    complaint = _complaint(data)
-    if complaint:
-        # libjpeg stops at its first complaint, so a harmless one in the header could hide damage behind it.
-        data_alone = _without_header_quirks(data)
-        complaint = _complaint(data_alone)
-        if not complaint or _ends_in_filler(data_alone, complaint):
-            return True
-        if "Premature end of JPEG file" in complaint or _END not in data_alone:
-            if _complaint(data_alone + _END):
-                raise truncated(data)
-            return False  # Only the end marker is missing, unless whole scans are too: Pillow decides.
-        if damage := _DAMAGE.search(complaint):
-            raise BrokenSampleError("damaged", f"damaged inside: {damage[1] or damage[2]}")
-    return not complaint
+def require_intact(data: bytes) -> None:
+    """Raise BrokenSampleError if libjpeg finds the picture data damaged or cut short."""
+    if not _libjpeg_warning(data):
+        return
+    # libjpeg stops at its first warning, so a harmless one in the header could hide damage behind it.
+    data_alone = _without_header_quirks(data)
+    warning = _libjpeg_warning(data_alone)
+    if not warning or _ends_in_filler(data_alone, warning):
+        return
+    if "Premature end of JPEG file" in warning or END not in data_alone:
+        if _libjpeg_warning(data_alone + END):
+            raise truncated(len(data))
+        return  # Only the end marker is missing, unless whole scans are too: Pillow decides.
+    if damage := _DAMAGE.search(warning):
+        raise BrokenSampleError("damaged", f"damaged inside: {damage[1] or damage[2]}")
 
 
-def _complaint(data: bytes) -> str:
-    """libjpeg's first warning or error. At 1/8 scale it still reads every coefficient."""
+def with_end_marker(data: bytes) -> bytes:
+    """Add the end marker to a JPEG that lacks it, as OpenCV's imread does and its imdecode does not."""
+    return data + END if data.startswith(MAGIC) and not data.endswith(END) else data
+
+
+def _libjpeg_warning(data: bytes) -> str:
+    """Give libjpeg's first warning or error, or "". At 1/8 scale it still reads every coefficient."""
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
         require_allowed_size(height, width)
@@ -112,7 +116,7 @@ def _header_segments(data: bytes) -> Iterator[_Segment]:
 
 
 def _without_header_quirks(data: bytes) -> bytes:
-    """The same picture data without metadata or bytes between segments, and with a regular scan header."""
+    """Rebuild the file without metadata or bytes between segments, and with a regular scan header."""
     parts, sequential = [data[:2]], False
     for marker, start, stop in _header_segments(data):
         sequential |= marker in _SEQUENTIAL_FRAMES
@@ -124,16 +128,16 @@ def _without_header_quirks(data: bytes) -> bytes:
     return b"".join(parts)
 
 
-def _ends_in_filler(data: bytes, complaint: str) -> bool:
+def _ends_in_filler(data: bytes, warning: str) -> bool:
     """Whether the bytes left over after the last block are padding, as some cameras write, not picture data.
 
     Picture data is left over when damage has made the decoder finish early, and it looks random.
     """
-    left_over = _LEFT_OVER.search(complaint)
+    left_over = _LEFT_OVER.search(warning)
     if not left_over:
         return False
     count = int(left_over[1])
-    end = data.find(_END, max(segment.stop for segment in _header_segments(data)))
+    end = data.find(END, max(segment.stop for segment in _header_segments(data)))
     scans = data[:end].rstrip(b"\xff")
     filler = scans[-count:]
     if len(set(filler)) > 1:

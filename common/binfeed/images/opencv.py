@@ -25,15 +25,12 @@ _FILTERS = {
     "lanczos": "INTER_LANCZOS4",
     "area": "INTER_AREA",
 }
-_JPEG_END = b"\xff\xd9"
 _HUGE_PIXELS = 20_000_000
 
 
-def opencv_versions() -> dict[str, str]:
-    return {"opencv": str(import_cv2("An OpenCV recipe").__version__)}
-
-
 class OpenCvProducer:
+    """Turns the image files under `root` into tensors, for a recipe whose library is OpenCV."""
+
     def __init__(self, root: Path, recipe: ImageRecipe) -> None:
         self._cv2 = cv2 = import_cv2(f"The recipe {recipe.name}")
         self._root = root
@@ -56,7 +53,7 @@ class OpenCvProducer:
         self._store(*self._decode(record), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
-        """`pixels` are RGB [height, width, 3]."""
+        """Resize, crop and normalise RGB `pixels` [height, width, 3] into `row`."""
         self._store(pixels[..., ::-1], place(self._recipe, *pixels.shape[:2]), row)
 
     def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> None:
@@ -70,10 +67,8 @@ class OpenCvProducer:
     def _decode(self, record: Record) -> tuple[NDArray[np.uint8], Placement]:
         data = read_source(self._root, record)
         decoded_size(data, "ignore")  # OpenCV passes half a JPEG, and has far higher limits
-        if data.startswith(jpeg.MAGIC) and not data.endswith(_JPEG_END):
-            data += _JPEG_END  # imread supplies a missing end marker, and imdecode does not
         try:
-            bgr = self._cv2.imdecode(np.frombuffer(data, np.uint8), self._flags)
+            bgr = self._cv2.imdecode(np.frombuffer(jpeg.with_end_marker(data), np.uint8), self._flags)
         except self._cv2.error:
             bgr = None
         if bgr is None:
@@ -81,3 +76,8 @@ class OpenCvProducer:
         placement = place(self._recipe, *bgr.shape[:2])
         require_resizable(placement, "OpenCV")
         return bgr, placement
+
+
+def opencv_versions() -> dict[str, str]:
+    """Give the version of OpenCV, which could change a set's bytes."""
+    return {"opencv": str(import_cv2("An OpenCV recipe").__version__)}

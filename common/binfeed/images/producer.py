@@ -27,8 +27,13 @@ _THIN_RATIO = 100
 
 
 class ImageProducer:
+    """Turns the image files under `root` into tensors, for a recipe whose library is Pillow.
+
+    The tuned path is simplejpeg and the compiled kernel. `tuned` forces it on or off; by default the number
+    of images decides.
+    """
+
     def __init__(self, root: Path, recipe: ImageRecipe, *, tuned: bool | None = None) -> None:
-        """`tuned` forces a path. By default the number of images decides."""
         self._root = root
         self._recipe = recipe
         assert recipe.library == "pillow"
@@ -42,13 +47,14 @@ class ImageProducer:
         self._prepared_for: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self._root, self._recipe, self._wants_tuned, self._prepared_for)
+        return _unpickle_producer, (self._root, self._recipe, self._wants_tuned, self._prepared_for)
 
     @property
     def tuned(self) -> bool:
         return self._resizer is not None
 
     def prepare(self, sample_count: int) -> None:
+        """Choose the path, and check that the tuned one gives Pillow's bytes on this machine."""
         self._prepared_for = sample_count
         if self._wants_tuned or (self._wants_tuned is None and sample_count >= TUNED_FROM_IMAGES):
             self._resizer = self._kernel()
@@ -68,7 +74,7 @@ class ImageProducer:
         self.store(decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
-        """`pixels` are [height, width, 1 or 3], grey or RGB."""
+        """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
         height, width = pixels.shape[:2]
         placement = place(self._recipe, height, width)
         area = self._tensor.picture_area(row, placement)
@@ -79,6 +85,7 @@ class ImageProducer:
             self._tensor.store(resize_and_crop(pixels, placement, self._interpolation), area)
 
     def _kernel(self) -> "Resizer | None":
+        """Load the kernel on first use. Gives None, after one warning, if it cannot be used."""
         with self._loading:
             if not self._loaded:
                 self._loaded.append(self._load_kernel())
@@ -97,8 +104,10 @@ class ImageProducer:
         return resizer
 
 
-def _rebuilt(root: Path, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None) -> ImageProducer:
-    """Each process loads the kernel for its own CPU, and holds it against its own Pillow."""
+def _unpickle_producer(
+    root: Path, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None
+) -> ImageProducer:
+    """Rebuild a producer in another process, which loads and checks the kernel for its own CPU and Pillow."""
     producer = ImageProducer(root, recipe, tuned=tuned)
     if prepared_for is not None:
         producer.prepare(prepared_for)

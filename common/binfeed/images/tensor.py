@@ -1,5 +1,6 @@
-"""From 8-bit pixels to a recipe's tensor: normalisation as a table, channel order and layout."""
+"""Stores 8-bit pixels as a recipe's tensor, and supplies the pixel buffers that the tuned path works in."""
 
+import hashlib
 import threading
 from typing import Any
 
@@ -13,22 +14,9 @@ from binfeed.recipes.recipe import ImageRecipe
 _LARGEST_KEPT_BYTES = 16 << 20
 
 
-class Scratch(threading.local):
-    """One buffer for each thread. A rare huge picture gets its own, which is not kept."""
-
-    def __init__(self) -> None:
-        self._kept: NDArray[np.uint8] = np.empty(0, np.uint8)
-
-    def take(self, size: int) -> NDArray[np.uint8]:
-        """`size` bytes, valid until this thread's next call."""
-        if size > _LARGEST_KEPT_BYTES:
-            return np.empty(size, np.uint8)
-        if size > len(self._kept):
-            self._kept = np.empty(min(2 * size, _LARGEST_KEPT_BYTES), np.uint8)
-        return self._kept[:size]
-
-
 class TensorFormat:
+    """A recipe's normalisation, channel order, layout and padding. Normalising is a lookup in a table."""
+
     def __init__(self, recipe: ImageRecipe) -> None:
         self._layout = recipe.layout
         self.colours = np.array([0, 1, 2] if recipe.channel_order == "rgb" else [2, 1, 0])
@@ -38,7 +26,7 @@ class TensorFormat:
         self._padding = self.table[np.arange(3), np.array(padding_colour(recipe))[self.colours]]
 
     def picture_area(self, row: NDArray[Any], placement: Placement) -> NDArray[Any]:
-        """The [3, height, width] view of `row` that the picture covers. Pads whatever is around it."""
+        """Pad `row` around the picture, and give the [3, height, width] view that the picture covers."""
         planes = row if self._layout == "nchw" else row.transpose(2, 0, 1)
         rows, columns = placement
         if planes.shape[1:] == (rows.kept, columns.kept):
@@ -53,7 +41,7 @@ class TensorFormat:
 
 
 def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
-    """[RGB channel, pixel value], rounded at each step, as by torchvision's ToTensor and Normalize."""
+    """Build the table [RGB channel, pixel value], rounding at each step as ToTensor and Normalize do."""
     if recipe.dtype == "uint8":
         return np.tile(np.arange(256, dtype=np.uint8), (3, 1))
     number = np.dtype(recipe.arithmetic).type
@@ -64,3 +52,27 @@ def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
     if not np.isfinite(stored).all():
         raise UsageError(f"With this scale, mean and std, pixels overflow {recipe.dtype}. Check the three.")
     return stored
+
+
+class Scratch(threading.local):
+    """A reusable buffer for each thread. A rare huge picture gets one of its own, which is not kept."""
+
+    def __init__(self) -> None:
+        self._kept: NDArray[np.uint8] = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        """Give `size` bytes, valid until this thread's next call."""
+        if size > _LARGEST_KEPT_BYTES:
+            return np.empty(size, np.uint8)
+        if size > len(self._kept):
+            self._kept = np.empty(min(2 * size, _LARGEST_KEPT_BYTES), np.uint8)
+        return self._kept[:size]
+
+
+def noise(height: int, width: int, colours: int) -> NDArray[np.uint8]:
+    """Make a fixed random picture for self-checks, in which any change of arithmetic shows.
+
+    It comes from a hash, because numpy.random is slow to import.
+    """
+    data = hashlib.shake_128(b"binfeed").digest(height * width * colours)
+    return np.frombuffer(data, np.uint8).reshape(height, width, colours)

@@ -19,7 +19,7 @@ BUILT_IN = {
         ImageRecipe(name="resnet18", model="resnet18.a1_in1k", crop=0.95),
     )
 }
-"""Those of timm models, which work without timm."""
+"""The recipes of timm models that can be used without timm installed."""
 
 _MLPERF_RESNET = ImageRecipe(
     name="mlperf-resnet50",
@@ -50,6 +50,7 @@ BY_NAME = BUILT_IN | {
 
 
 def find_recipe(name: str) -> ImageRecipe:
+    """Give the recipe that --recipe names: a built-in one, or `timm:MODEL`."""
     if name in BY_NAME:
         return BY_NAME[name]
     if name.startswith(TIMM_PREFIX):
@@ -58,13 +59,14 @@ def find_recipe(name: str) -> ImageRecipe:
 
 
 def cifar_recipe_name(dataset: str) -> str:
+    """Name the default recipe of "CIFAR-10" or "CIFAR-100"."""
     return "cifar100" if dataset == "CIFAR-100" else "cifar10"
 
 
 def timm_recipe(model: str) -> ImageRecipe:
-    """The recipe of a timm model. Its `model` is the full name, with the tag of the weights.
+    """Give a timm model's recipe, whose `model` is the full name with the tag of the weights.
 
-    Needs no download, and no torch where the recipe is built in.
+    It needs no download, and no torch where the recipe is built in.
     """
     for recipe in BUILT_IN.values():
         if recipe.model and model in (recipe.model, recipe.model.partition(".")[0]):
@@ -88,6 +90,7 @@ def timm_recipe(model: str) -> ImageRecipe:
 
 
 def recipe_from_timm_config(model: str, pretrained_config: Mapping[str, Any]) -> ImageRecipe:
+    """Build a recipe from a timm `pretrained_cfg`, with timm's defaults for what that leaves out."""
     import timm.data
 
     config = timm.data.resolve_data_config(pretrained_cfg=dict(pretrained_config))

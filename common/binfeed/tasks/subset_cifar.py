@@ -1,4 +1,4 @@
-"""CIFAR to a class-balanced subset, in as many pickles as there are classes."""
+"""subset-cifar: writes a class-balanced subset of CIFAR, in as many pickles as there are classes."""
 
 import os
 import re
@@ -12,36 +12,37 @@ from numpy.typing import NDArray
 from binfeed.batches.format import new_checksum
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing, sync_folder, writing
-from binfeed.core.text import counted, printable, reason_table, some_names
+from binfeed.core.ownership import require_replaceable
+from binfeed.core.text import counted, printable, reason_table
 from binfeed.images.cifar.choice import NO_CHOICE, CifarChoice
-from binfeed.images.cifar.contents import Stamp, read_stamp, subset_bytes, subset_name
+from binfeed.images.cifar.contents import SubsetStamp, read_stamp, subset_bytes, subset_name
 from binfeed.images.cifar.reader import Cifar, read_cifar
 
 _SUBSET_NAME = re.compile(r"data_batch_[0-9]+\.pkl")
 
 
 @dataclass(frozen=True)
-class Subset:
-    """`removed` counts the files that only an earlier, larger subset had."""
+class CifarSubset:
+    """The subset that was written. `removed` counts the files that only an earlier, larger subset had."""
 
-    stamp: Stamp
+    stamp: SubsetStamp
     noun: str
     removed: int
 
 
 def subset_cifar(
     source: Path, out: Path, *, chunk_size: int, seed: int = 0, cifar: CifarChoice = NO_CHOICE
-) -> Subset:
-    """Takes the first `chunk_size` images of each class. `seed` decides only their files and rows."""
+) -> CifarSubset:
+    """Write the first `chunk_size` images of each class to `out`. `seed` decides only their order."""
     earlier = _earlier_files(out)
     data = read_cifar(source, cifar, prefer="train")
     if earlier and out.samefile(data.archive.root) and data.archive.data[0].name.endswith(".pkl"):
         raise BinfeedError(f"The subset would replace its own source, {printable(out)}. Give another folder.")
     labels = np.concatenate([rows.labels for _, rows in data.files])
-    chosen = _deal(_first_of_each_class(data, labels, chunk_size), seed)
+    chosen = _shuffle_into_files(_first_of_each_class(data, labels, chunk_size), seed)
     images = _gather(data, chosen)
     assert data.split
-    stamp = Stamp(
+    stamp = SubsetStamp(
         dataset=data.name,
         split=data.split,
         labels=data.labels,
@@ -59,32 +60,27 @@ def subset_cifar(
         with writing(path):
             path.unlink()
     sync_folder(out)
-    return Subset(stamp, data.noun, len(stale))
+    return CifarSubset(stamp, data.noun, len(stale))
 
 
 def _earlier_files(out: Path) -> list[Path]:
+    """List the files of an earlier subset in `out`, and refuse any that binfeed did not write."""
     if not out.is_dir():
         if os.path.lexists(out):
             raise BinfeedError(f"{printable(out)} is not a folder. Give another --output_dir.")
         return []
     paths = sorted(path for path in out.iterdir() if _SUBSET_NAME.fullmatch(path.name))
-    if foreign := [path.name for path in paths if not _is_ours(path)]:
-        raise BinfeedError(
-            f"{printable(out)} holds {some_names(foreign)}, which binfeed did not write and will not "
-            "replace. Move them away, or give another --output_dir."
-        )
-    return paths
+    way_out = "Give another --output_dir."
+    return require_replaceable(paths, _has_stamp, what="part of a subset that binfeed wrote", way_out=way_out)
 
 
-def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
+def _has_stamp(path: Path) -> bool:
     with path.open("rb") as file:
         return read_stamp(file) is not None
 
 
 def _first_of_each_class(data: Cifar, labels: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    """Positions [class, count]."""
+    """Find the first `count` images of each class, as positions [class, count] in the split."""
     sizes = np.bincount(labels, minlength=len(data.class_names))
     short = [
         (f"{label} ({name})", counted(size, "image"))
@@ -101,15 +97,15 @@ def _first_of_each_class(data: Cifar, labels: NDArray[np.int64], count: int) -> 
     return np.argsort(labels, kind="stable")[starts[:, None] + np.arange(count)]
 
 
-def _deal(by_class: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
-    """Positions [file, row]. Classes take turns, so their counts in any one file differ by 1 at most."""
+def _shuffle_into_files(by_class: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
+    """Spread the positions over [file, row], so that the classes' counts in a file differ by 1 at most."""
     random = np.random.RandomState(seed)  # unlike Generator, the same in every numpy
     shuffled = np.array([random.permutation(positions) for positions in random.permutation(by_class)])
     return np.array([random.permutation(file) for file in shuffled.T.reshape(by_class.shape)])
 
 
 def _gather(data: Cifar, positions: NDArray[np.int64]) -> NDArray[np.uint8]:
-    """The images at `positions`, without a copy of all the others."""
+    """Copy the images at `positions` out of the split's files, without joining those first."""
     images = np.empty((*positions.shape, data.files[0][1].images.shape[1]), np.uint8)
     first = 0
     for _, rows in data.files:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, require_file
 from binfeed.core.text import byte_size, printable, some_names
 from binfeed.images.cifar.choice import Split
 
@@ -27,7 +27,9 @@ _CIFAR_100_STEMS = ("train", "test")
 
 
 @dataclass(frozen=True)
-class Member:
+class CifarFile:
+    """One of CIFAR's files, in a folder or inside an archive."""
+
     name: str
     size: int
     mtime_ns: int
@@ -43,16 +45,20 @@ class Member:
 
     @property
     def number(self) -> int | None:
+        """The N of `data_batch_N`, or None for any other file."""
         return int(self.stem.rpartition("_")[2]) if self.name.startswith("data_batch_") else None
 
 
 @dataclass(frozen=True)
-class Archive:
-    """`data` are the files of images, in order, and `names` those of class names."""
+class CifarArchive:
+    """The CIFAR files of one folder or tar archive.
+
+    `data` are the files of images, in order, and `names` those of class names.
+    """
 
     root: Path
-    data: list[Member]
-    names: dict[str, Member]
+    data: list[CifarFile]
+    names: dict[str, CifarFile]
     other_files: int
 
     @property
@@ -61,7 +67,7 @@ class Archive:
 
 
 def is_cifar(path: Path) -> bool:
-    """By names alone. Any tar archive counts, since no other dataset is read from one."""
+    """Whether `path` is CIFAR, by file names. Any tar archive counts: no other dataset comes in one."""
     if not os.path.isdir(path):
         return path.name.lower().endswith(_ARCHIVE_SUFFIXES) and os.path.isfile(path)
     try:
@@ -76,11 +82,14 @@ def is_cifar(path: Path) -> bool:
     return bool(stems) and (any(known) or not (known or any(entry.is_dir() for entry in entries)))
 
 
-def open_archive(path: Path) -> Archive:
-    if not os.path.exists(path):
-        raise BinfeedError(f"{printable(path)} does not exist. Give CIFAR's folder, or its .tar.gz.")
-    root = _inner_folder(path) if path.is_dir() else path
-    members, file_count = _folder_members(root) if path.is_dir() else _tar_members(path)
+def open_archive(path: Path) -> CifarArchive:
+    """Find the CIFAR files in a folder or a tar archive, and refuse one that has none or mixes two kinds."""
+    if os.path.isdir(path):
+        root = _inner_folder(path)
+        members, file_count = _folder_members(root)
+    else:
+        require_file(path, "The dataset", "Give CIFAR's folder, or its .tar.gz.")
+        root, (members, file_count) = path, _tar_members(path)
     names = {member.name: member for member in members if _NAMES.fullmatch(member.name)}
     # One form only, so that a subset written beside its source is not read with it.
     for suffix in _SUFFIXES_BY_RANK:
@@ -96,7 +105,7 @@ def open_archive(path: Path) -> Archive:
             f"{printable(path)} mixes CIFAR-10's and CIFAR-100's files. Give each a folder of its own."
         )
     data.sort(key=lambda member: (member.split == "test", member.number or 0))
-    return Archive(root, data, names, file_count - len(data) - len(names))
+    return CifarArchive(root, data, names, file_count - len(data) - len(names))
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -105,7 +114,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _inner_folder(folder: Path) -> Path:
-    """torchvision's `root` holds the dataset's folder, and its archive."""
+    """Step into the dataset's folder, if `folder` holds it alone, as torchvision's `root` does."""
     names = [entry.name for entry in _entries(folder) if not entry.name.endswith(_ARCHIVE_SUFFIXES)]
     return folder / names[0] if len(names) == 1 and names[0] in _FOLDERS else folder
 
@@ -118,7 +127,8 @@ def _open_file(path: str) -> IO[bytes]:
     return open(path, "rb")
 
 
-def _folder_members(folder: Path) -> tuple[list[Member], int]:
+def _folder_members(folder: Path) -> tuple[list[CifarFile], int]:
+    """Give the folder's CIFAR files, and the count of all its files."""
     files = [entry for entry in _entries(folder) if not entry.is_dir()]
     members = []
     for entry in (entry for entry in files if _is_wanted(entry.name)):
@@ -126,21 +136,22 @@ def _folder_members(folder: Path) -> tuple[list[Member], int]:
         if not entry.is_file():
             raise BinfeedError(f"{printable(entry.path)} is a pipe or a device. Put the file itself there.")
         opener = partial(_open_file, entry.path)
-        members.append(Member(entry.name, status.st_size, status.st_mtime_ns, opener))
+        members.append(CifarFile(entry.name, status.st_size, status.st_mtime_ns, opener))
     _require_small(folder, (member.size for member in members))
     return members, len(files)
 
 
-def _tar_members(path: Path) -> tuple[list[Member], int]:
+def _tar_members(path: Path) -> tuple[list[CifarFile], int]:
+    """Read the archive's CIFAR files into memory. Gives them, and the count of all its files."""
     import gzip
     import tarfile
     import zlib
 
-    if not path.is_file() or not path.name.lower().endswith(_ARCHIVE_SUFFIXES):
+    if not path.name.lower().endswith(_ARCHIVE_SUFFIXES):
         raise BinfeedError(
             f"{printable(path)} is no folder or .tar.gz. Give CIFAR's whole folder or archive."
         )
-    found: dict[PurePosixPath, Member] = {}
+    found: dict[PurePosixPath, CifarFile] = {}
     sizes, mtime_ns = [], path.stat().st_mtime_ns
     try:
         with tarfile.open(path) as tar:
@@ -156,7 +167,7 @@ def _tar_members(path: Path) -> tuple[list[Member], int]:
                     raise BinfeedError(
                         f"{printable(name)} in {printable(path)} is a link. Pack the file itself."
                     )
-                found[name] = Member(name.name, entry.size, mtime_ns, partial(io.BytesIO, file.read()))
+                found[name] = CifarFile(name.name, entry.size, mtime_ns, partial(io.BytesIO, file.read()))
             while tar.fileobj.read(1 << 20):  # gzip's checksum is at the very end
                 pass
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:

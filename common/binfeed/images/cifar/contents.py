@@ -1,4 +1,4 @@
-"""What one file of CIFAR, or of a subset of it, holds."""
+"""The formats of CIFAR's files: reads the pickled and binary ones, and reads and writes a subset's."""
 
 import io
 import json
@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.text import counted
 from binfeed.core.unpickling import (
@@ -20,22 +21,48 @@ from binfeed.core.unpickling import (
     as_text,
     load_plain_data,
 )
-from binfeed.images.cifar.archive import Member
+from binfeed.images.cifar.archive import CifarFile
 from binfeed.images.cifar.choice import LabelKind, Split
 
 SIDE = 32
 IMAGE_BYTES = 3 * SIDE * SIDE
 
+_PROTOCOL = 2  # Python 2's highest
+_START = pickle.PROTO + bytes([_PROTOCOL])
+_SIGNATURE = b"binfeed subset "
+_STAMP_HEADER = struct.Struct(f"<3sI{len(_SIGNATURE)}s")
+_LONGEST_STAMP = 1 << 24
 
-class Rows(NamedTuple):
-    """`images` are [rows, 3072]: the planes R, G and B. `kind` is None for CIFAR-10's only labels."""
+
+class CifarRows(NamedTuple):
+    """The images and labels of one file.
+
+    `images` are [rows, 3072]: the planes R, G and B. `kind` is None for CIFAR-10's only labels.
+    """
 
     images: NDArray[np.uint8]
     labels: list[int]
     kind: LabelKind | None
 
 
-def read_rows(member: Member, wanted: LabelKind) -> Rows:
+@dataclass(frozen=True, kw_only=True)
+class SubsetStamp:
+    """The mark in each file of a subset: proof that binfeed wrote it, and the facts that arrays cannot hold.
+
+    It is stored as a string that unpickling drops, so no consumer sees it. All files of a subset have the
+    same stamp, and there are as many files as classes.
+    """
+
+    dataset: str
+    split: Split
+    labels: LabelKind | None
+    class_names: tuple[str, ...]
+    seed: int
+    checksum: str
+
+
+def read_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
+    """Read a file of images, in any of its forms. Raises BrokenSampleError."""
     if member.name.endswith(".bin"):
         rows = _binary_rows(member, wanted)
     elif isinstance(loaded := _unpickled(member), PickledArray):
@@ -50,7 +77,8 @@ def read_rows(member: Member, wanted: LabelKind) -> Rows:
     return rows
 
 
-def read_class_names(member: Member, kind: LabelKind | None) -> tuple[str, ...]:
+def read_class_names(member: CifarFile, kind: LabelKind | None) -> tuple[str, ...]:
+    """Read a text or pickled file of class names. Raises BrokenSampleError."""
     if member.name.endswith(".txt"):
         with member.open() as file:
             names = [line.strip() for line in file.read().decode("utf-8-sig", "replace").splitlines()]
@@ -63,11 +91,40 @@ def read_class_names(member: Member, kind: LabelKind | None) -> tuple[str, ...]:
     return tuple(names)
 
 
+def read_stamp(file: IO[bytes]) -> SubsetStamp | None:
+    """Read the stamp at the start of a subset's file. Any other file gives None."""
+    try:
+        start, length, signature = _STAMP_HEADER.unpack(file.read(_STAMP_HEADER.size))
+        if (start, signature) != (_START + pickle.BINUNICODE, _SIGNATURE) or not len(
+            _SIGNATURE
+        ) < length < _LONGEST_STAMP:
+            return None
+        return from_json(SubsetStamp, json.loads(file.read(length - len(_SIGNATURE))))
+    except (struct.error, ValueError, RecursionError):
+        return None
+
+
+def subset_name(index: int) -> str:
+    return f"data_batch_{index}.pkl"
+
+
+def subset_bytes(stamp: SubsetStamp, images: NDArray[np.uint8], labels: Sequence[int]) -> bytes:
+    """Pickle `images` [rows, 3072] and their labels as one file of a subset, which Python 2 can read too."""
+    rows = np.empty((len(labels), 2), object)
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        rows[index, 0], rows[index, 1] = image, label
+    body = io.BytesIO()
+    _PortablePickler(body, _PROTOCOL).dump(rows)
+    text = _SIGNATURE + json.dumps(asdict(stamp)).encode()
+    dropped = pickle.BINUNICODE + struct.pack("<I", len(text)) + text + pickle.POP
+    return _START + dropped + body.getvalue().removeprefix(_START)
+
+
 def _damaged(reason: str) -> BrokenSampleError:
     return BrokenSampleError("damaged", reason)
 
 
-def _unpickled(member: Member) -> object:
+def _unpickled(member: CifarFile) -> object:
     with member.open() as file:
         try:
             return load_plain_data(file, member.size, arrays=True)
@@ -82,7 +139,7 @@ def _by_text_keys(loaded: object) -> dict[str, object]:
     return {as_text(key): value for key, value in loaded.items()}
 
 
-def _binary_rows(member: Member, wanted: LabelKind) -> Rows:
+def _binary_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
     label_bytes = 1 if "batch" in member.stem else 2
     with member.open() as file:
         data = np.frombuffer(file.read(), np.uint8)
@@ -92,24 +149,26 @@ def _binary_rows(member: Member, wanted: LabelKind) -> Rows:
         )
     records = data.reshape(-1, width)
     labels = records[:, 0 if wanted == "coarse" else label_bytes - 1].tolist()
-    return Rows(records[:, label_bytes:], labels, wanted if label_bytes == 2 else None)
+    return CifarRows(records[:, label_bytes:], labels, wanted if label_bytes == 2 else None)
 
 
-def _dict_rows(stored: dict[str, object], wanted: LabelKind) -> Rows:
+def _dict_rows(stored: dict[str, object], wanted: LabelKind) -> CifarRows:
     key = f"{wanted}_labels" if stored.keys() & {"fine_labels", "coarse_labels"} else "labels"
     if lacking := [name for name in ("data", key) if name not in stored]:
         raise _damaged(f"it has no {' and no '.join(map(repr, lacking))}")
-    return Rows(_pixels(stored["data"], 2), _labels(_items(stored[key])), None if key == "labels" else wanted)
+    return CifarRows(
+        _pixels(stored["data"], 2), _labels(_items(stored[key])), None if key == "labels" else wanted
+    )
 
 
-def _subset_rows(array: PickledArray, file_bytes: int) -> Rows:
+def _subset_rows(array: PickledArray, file_bytes: int) -> CifarRows:
     if not isinstance(array.values, list) or array.shape[1:] != (2,):
         raise _damaged(f"its array has the shape {array.shape}, not rows of an image and a label")
     images = array.values[::2]
     if len(images) * IMAGE_BYTES > file_bytes:  # one image, named over and over
         raise _damaged(f"it claims {len(images):,} images, more than {file_bytes:,} bytes can hold")
     stacked = np.array([_pixels(image, 1) for image in images], np.uint8)
-    return Rows(stacked, _labels(array.values[1::2]), None)
+    return CifarRows(stacked, _labels(array.values[1::2]), None)
 
 
 def _pixels(stored: object, dimensions: int) -> NDArray[np.uint8]:
@@ -134,56 +193,6 @@ def _labels(values: list[Any]) -> list[int]:
     if max(map(abs, values), default=0) >= 1 << 63:
         raise _damaged("it has a label of more than 64 bits")
     return values
-
-
-_PROTOCOL = 2  # Python 2's highest
-_START = pickle.PROTO + bytes([_PROTOCOL])
-_SIGN = b"binfeed subset "
-_HEAD = struct.Struct(f"<3sI{len(_SIGN)}s")
-_LONGEST_STAMP = 1 << 24
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stamp:
-    """The same in every file of one subset. It is a string that the pickle drops, so no consumer sees it.
-
-    It tells that binfeed wrote the file, and keeps what the arrays cannot. There is a file for each class.
-    """
-
-    dataset: str
-    split: Split
-    labels: LabelKind | None
-    class_names: tuple[str, ...]
-    seed: int
-    checksum: str
-
-
-def subset_name(index: int) -> str:
-    return f"data_batch_{index}.pkl"
-
-
-def subset_bytes(stamp: Stamp, images: NDArray[np.uint8], labels: Sequence[int]) -> bytes:
-    """`images` are [rows, 3072]."""
-    rows = np.empty((len(labels), 2), object)
-    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
-        rows[index, 0], rows[index, 1] = image, label
-    body = io.BytesIO()
-    _PortablePickler(body, _PROTOCOL).dump(rows)
-    text = _SIGN + json.dumps(asdict(stamp)).encode()
-    dropped = pickle.BINUNICODE + struct.pack("<I", len(text)) + text + pickle.POP
-    return _START + dropped + body.getvalue().removeprefix(_START)
-
-
-def read_stamp(file: IO[bytes]) -> Stamp | None:
-    try:
-        start, length, sign = _HEAD.unpack(file.read(_HEAD.size))
-        if (start, sign) != (_START + pickle.BINUNICODE, _SIGN) or not len(_SIGN) < length < _LONGEST_STAMP:
-            return None
-        stored = json.loads(file.read(length - len(_SIGN)))
-        stored["class_names"] = tuple(map(str, stored["class_names"]))
-        return Stamp(**{name: stored[name] for name in Stamp.__annotations__})
-    except (struct.error, ValueError, KeyError, TypeError, RecursionError):
-        return None
 
 
 class _PortablePickler(pickle.Pickler):

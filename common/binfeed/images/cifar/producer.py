@@ -1,4 +1,4 @@
-"""CIFAR's images as samples. They are pixels already, so there is nothing to decode."""
+"""Fills a batch's rows from CIFAR's images, and checks them. They need no decoding."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,10 +20,11 @@ _UNTOUCHED = Axis(SIDE, SIDE, first=0, kept=SIDE, offset=0)
 
 
 class CifarProducer:
+    """Turns CIFAR's images into tensors, handing them to `resizing` if the recipe resizes or crops."""
+
     def __init__(
         self, images: CifarImages, recipe: ImageRecipe, resizing: ImageProducer | OpenCvProducer
     ) -> None:
-        """`resizing` does the work of any recipe that changes the geometry."""
         self._images = images
         self._tensor = TensorFormat(recipe)
         self._placement = place(recipe, SIDE, SIDE)
@@ -34,7 +35,7 @@ class CifarProducer:
             self._resizing.prepare(sample_count)
 
     def check(self, record: Record) -> None:
-        """Every file was checked as it was read."""
+        """Do nothing, since every file was checked as it was read."""
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
         pixels = self._images.planes(record.source).transpose(1, 2, 0)
@@ -46,6 +47,8 @@ class CifarProducer:
 
 @dataclass(frozen=True)
 class CifarChecker:
+    """Gives verify-dataset each image's digest, by which it finds duplicates."""
+
     images: CifarImages
 
     def check(self, record: Record) -> CheckResult:

@@ -1,4 +1,4 @@
-"""Reads a split of CIFAR, whatever its form."""
+"""Reads a split of CIFAR from any of its forms: pickled, binary, archived, or a subset of binfeed's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, printable, reason_table
-from binfeed.images.cifar.archive import DOWNLOAD_AGAIN, Archive, Member, open_archive
+from binfeed.images.cifar.archive import DOWNLOAD_AGAIN, CifarArchive, CifarFile, open_archive
 from binfeed.images.cifar.choice import CifarChoice, LabelKind, Split
 from binfeed.images.cifar.contents import (
     IMAGE_BYTES,
     SIDE,
-    Rows,
-    Stamp,
+    CifarRows,
+    SubsetStamp,
     read_class_names,
     read_rows,
     read_stamp,
@@ -36,22 +36,26 @@ _CIFAR_100_CLASSES = {"fine": 100, "coarse": 20}
 
 @dataclass(frozen=True)
 class Cifar:
-    """`files` are the sound ones, in order, and `faults` name the others. `split` is None for both."""
+    """A split of CIFAR, read into memory.
 
-    archive: Archive
+    `files` are the sound ones, in order, and `faults` name the others. `split` is None for both.
+    """
+
+    archive: CifarArchive
     name: str
     split: Split | None
     labels: LabelKind | None
     class_names: tuple[str, ...]
-    files: Sequence[tuple[Member, Rows]]
+    files: Sequence[tuple[CifarFile, CifarRows]]
     faults: Sequence[Skipped]
 
     @property
     def noun(self) -> str:
+        """What one sample is called in messages, such as "CIFAR-10 test image"."""
         return " ".join(filter(None, (self.name, self.split, "image")))
 
     def dataset(self) -> Dataset:
-        """A source is `file#row`, without the file's suffix, so that every form gives the same ones."""
+        """List the images. Each is named `file#row`, with no suffix, so every form gives the same names."""
         records = [
             Record(f"{member.stem}#{row}", label, IMAGE_BYTES, member.mtime_ns)
             for member, rows in self.files
@@ -66,7 +70,7 @@ class Cifar:
 
 @dataclass(frozen=True)
 class CifarImages:
-    """The pixels alone, by source. It can be pickled."""
+    """CIFAR's pixels, looked up by a record's source. It can be pickled for worker processes."""
 
     by_file: dict[str, NDArray[np.uint8]]
 
@@ -75,7 +79,7 @@ class CifarImages:
         return {stem: images.reshape(-1, 3, SIDE, SIDE) for stem, images in self.by_file.items()}
 
     def planes(self, source: str) -> NDArray[np.uint8]:
-        """RGB [3, 32, 32], contiguous."""
+        """Give one image as contiguous RGB [3, 32, 32]."""
         stem, _, row = source.partition("#")
         planes: NDArray[np.uint8] = self._planes[stem][int(row)]
         return planes
@@ -84,7 +88,10 @@ class CifarImages:
 def read_cifar(
     path: Path, choice: CifarChoice, *, prefer: Split | None, collect_faults: bool = False
 ) -> Cifar:
-    """Without a chosen split, `prefer` is read, or else the only one there is. None prefers both."""
+    """Read the chosen split, else the only one there is, else `prefer`. A `prefer` of None reads both.
+
+    Broken files are refused, or with `collect_faults` listed in the result's `faults`.
+    """
     archive = open_archive(path)
     stamps = {member.name: stamp for member in archive.data if (stamp := _stamp(member))}
     stamp = next(iter(stamps.values()), None)
@@ -121,20 +128,21 @@ def read_cifar(
 
 
 def dataset_name(path: Path) -> str:
+    """Tell whether `path` is CIFAR-10 or CIFAR-100, without unpickling it."""
     archive = open_archive(path)
     stamp = _stamp(archive.data[0])
     return stamp.dataset if stamp else CIFAR_100 if archive.named_as_cifar_100 else CIFAR_10
 
 
-def _stamp(member: Member) -> Stamp | None:
+def _stamp(member: CifarFile) -> SubsetStamp | None:
     with member.open() as file:
         return read_stamp(file)
 
 
 def _choose_split(
-    archive: Archive, stamp: Stamp | None, asked: Split | None, prefer: Split | None
-) -> tuple[Split | None, list[Member]]:
-    splits: dict[Split, list[Member]] = {}
+    archive: CifarArchive, stamp: SubsetStamp | None, asked: Split | None, prefer: Split | None
+) -> tuple[Split | None, list[CifarFile]]:
+    splits: dict[Split, list[CifarFile]] = {}
     for member in archive.data:
         splits.setdefault(stamp.split if stamp else member.split, []).append(member)
     first = next(iter(splits))
@@ -147,8 +155,8 @@ def _choose_split(
     return split, splits[split] if split else archive.data
 
 
-def _missing(members: Sequence[Member], stamp: Stamp | None) -> list[Skipped]:
-    """A gap in the numbers is a fault. A short run of them may be meant."""
+def _missing(members: Sequence[CifarFile], stamp: SubsetStamp | None) -> list[Skipped]:
+    """List the files missing from the numbering. Too few without a gap only draw a warning."""
     numbered = {member.number: member for member in members if member.number is not None}
     if stamp:
         names = [subset_name(index) for index in range(len(stamp.class_names)) if index not in numbered]
@@ -164,8 +172,8 @@ def _missing(members: Sequence[Member], stamp: Stamp | None) -> list[Skipped]:
     return [Skipped(name, MISSING, "it is missing") for name in names]
 
 
-def _class_names(archive: Archive, kind: LabelKind | None, faults: list[Skipped]) -> tuple[str, ...]:
-    """From the dataset's own file, whose fault joins `faults`. Else the official classes."""
+def _class_names(archive: CifarArchive, kind: LabelKind | None, faults: list[Skipped]) -> tuple[str, ...]:
+    """Read the dataset's class names, or else give the official ones. A broken file is added to `faults`."""
     for name in ("meta", f"{kind}_label_names.txt") if kind else ("batches.meta", "batches.meta.txt"):
         if name in archive.names:
             try:
@@ -175,7 +183,7 @@ def _class_names(archive: Archive, kind: LabelKind | None, faults: list[Skipped]
     return tuple(f"class {index}" for index in range(_CIFAR_100_CLASSES[kind])) if kind else _CIFAR_10_NAMES
 
 
-def _label_fault(member: Member, rows: Rows, classes: int) -> Skipped | None:
+def _label_fault(member: CifarFile, rows: CifarRows, classes: int) -> Skipped | None:
     if min(rows.labels) >= 0 and max(rows.labels) < classes:
         return None
     row = next(row for row, label in enumerate(rows.labels) if not 0 <= label < classes)
@@ -183,8 +191,8 @@ def _label_fault(member: Member, rows: Rows, classes: int) -> Skipped | None:
     return Skipped(member.name, "label-out-of-range", reason)
 
 
-def _warn_of_short_files(archive: Archive, files: Sequence[tuple[Member, Rows]]) -> None:
-    """Nothing else shows a binary file that was cut between two records."""
+def _warn_of_short_files(archive: CifarArchive, files: Sequence[tuple[CifarFile, CifarRows]]) -> None:
+    """Warn of a binary file shorter than the rest: the only sign that it was cut between two records."""
     counts = {member.name: len(rows.labels) for member, rows in files if member.number is not None}
     for name, count in counts.items():
         if name.endswith(".bin") and count < (most := max(counts.values())):

@@ -1,6 +1,7 @@
 """Loads the kernel's machine code, which is compiled once for each CPU and kept outside the package.
 
-numba's own cache would do, but using it means importing numba: half a second and 90 MB in every process.
+`njit(cache=True, nogil=True)` would need no loader, but imports numba in every process. From a warm cache it
+takes 0.65 s and 121 MiB, where this takes 0.03 s and 45 MiB (x86-64). Compiling costs both about 3 s.
 """
 
 import ctypes
@@ -15,7 +16,7 @@ import xxhash
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder, replacing
-from binfeed.images.kernel.layout import ARGUMENTS, FILTERS
+from binfeed.images.kernel import ARGUMENTS, FILTERS
 
 _SYMBOL = "binfeed_resample"
 _CHECKSUM_BYTES = 16
@@ -24,7 +25,7 @@ _MAPPED: list[object] = []  # the code lives as long as these do
 
 @cache
 def load_kernel() -> Callable[..., None]:
-    """`passes.resample` as a C function, which runs without the GIL."""
+    """Give `passes.resample` as a C function, which runs without the GIL. It is compiled once."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
@@ -56,10 +57,9 @@ def _link(code: bytes) -> Callable[..., None]:
 
 
 def _compile(cpu: str, features: str) -> bytes:
-    from binfeed.images.kernel.jit import llvm_code
-    from binfeed.images.kernel.passes import resample
+    from binfeed.images.kernel.passes import llvm_code
 
-    text, name = llvm_code(resample)
+    text, name = llvm_code()
     module = llvm.parse_assembly(text)
     # With one way in, LLVM can drop numba's unused paths for errors and reference counts.
     for symbol in (*module.functions, *module.global_variables):

@@ -7,30 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.images.geometry import Axis, Placement, resize_and_crop
-from binfeed.images.kernel.layout import BLOCK, FILTERS, LANES, table_width
+from binfeed.images.kernel import BLOCK, FILTERS, LANES, table_width
 from binfeed.images.kernel.machine_code import load_kernel
-from binfeed.images.noise import noise
-from binfeed.images.tensor import Scratch, TensorFormat
+from binfeed.images.tensor import Scratch, TensorFormat, noise
 from binfeed.recipes.recipe import Interpolation
 
 PassOrder = Callable[[Axis, Axis], bool]
 """Whether the vertical pass runs first. Pixels are rounded between the passes, so the order changes bytes."""
-
-
-def _when_height_shrinks_most(rows: Axis, columns: Axis) -> bool:
-    return rows.source - rows.resized > max(0, 2 * (columns.source - columns.resized))
-
-
-def _when_very_tall(rows: Axis, columns: Axis) -> bool:
-    return rows.source > 100 * columns.source and rows.resized < rows.source
-
-
-def _never(rows: Axis, columns: Axis) -> bool:
-    return False
-
-
-# The rules that Pillow has had, newest first.
-PASS_ORDERS: tuple[PassOrder, ...] = (_when_height_shrinks_most, _when_very_tall, _never)
 
 # Height, width, and both resized: either side of each rule's edges, shrinking, enlarging and unchanged.
 _PROBES = (
@@ -47,6 +30,8 @@ _PROBES = (
 
 
 class Resizer:
+    """Resizes, crops and normalises pictures with the kernel. Each thread has buffers of its own."""
+
     def __init__(self, interpolation: Interpolation, tensor: TensorFormat, pass_order: PassOrder) -> None:
         self._filter_index = FILTERS.index(interpolation)
         self._vertical_first = pass_order
@@ -58,7 +43,7 @@ class Resizer:
         self._strips, self._between, self._planes = Scratch(), Scratch(), Scratch()
 
     def room_for(self, height: int, width: int, colours: int) -> NDArray[np.uint8]:
-        """A buffer to decode into, which saves `store` a copy. The kernel reads a strip past the pixels."""
+        """Give a buffer to decode into, which saves `store` a copy. It has the spare strip that is read."""
         return self._pixels.take((height + LANES) * width * colours + LANES)
 
     def store(self, pixels: NDArray[np.uint8], placement: Placement, area: NDArray[Any]) -> None:
@@ -96,14 +81,14 @@ class Resizer:
 
 
 def _padded(scratch: Scratch, height: int, width: int) -> tuple[NDArray[np.uint8], int]:
-    """Rows with room for whole vectors to the right and for a whole strip below, and their pitch."""
+    """Take rows with room for whole vectors to the right and a whole strip below. Gives their pitch too."""
     pitch = -(-width // LANES) * LANES
     return scratch.take((height + LANES) * pitch), pitch
 
 
 def checked_resizer(interpolation: Interpolation, tensor: TensorFormat) -> Resizer | None:
-    """A resizer whose bytes equal the installed Pillow's on every probe, or None if there is none."""
-    candidates = (Resizer(interpolation, tensor, order) for order in PASS_ORDERS)
+    """Find the pass order that gives the installed Pillow's bytes on every probe. None if no order does."""
+    candidates = (Resizer(interpolation, tensor, order) for order in _PASS_ORDERS)
     return next((resizer for resizer in candidates if _passes_probes(resizer, interpolation, tensor)), None)
 
 
@@ -120,3 +105,19 @@ def _passes_probes(resizer: Resizer, interpolation: Interpolation, tensor: Tenso
         if actual.tobytes() != expected.tobytes():
             return False
     return True
+
+
+def _when_height_shrinks_most(rows: Axis, columns: Axis) -> bool:
+    return rows.source - rows.resized > max(0, 2 * (columns.source - columns.resized))
+
+
+def _when_very_tall(rows: Axis, columns: Axis) -> bool:
+    return rows.source > 100 * columns.source and rows.resized < rows.source
+
+
+def _never(rows: Axis, columns: Axis) -> bool:
+    return False
+
+
+# The rules that Pillow has had, newest first.
+_PASS_ORDERS: tuple[PassOrder, ...] = (_when_height_shrinks_most, _when_very_tall, _never)

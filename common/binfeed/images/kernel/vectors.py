@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from binfeed.images.kernel.layout import BLOCK, LANES
+from binfeed.images.kernel import BLOCK, LANES
 
 WEIGHT_BITS = 22
 
