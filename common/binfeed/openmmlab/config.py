@@ -1,18 +1,21 @@
-"""Finds and loads OpenMMLab configs. A config is Python, and loading it runs it."""
+"""Finds, loads and reads OpenMMLab configs, and imports the libraries and user modules that they need.
+
+A config is Python, and loading it runs it.
+"""
 
 import argparse
 import difflib
 import os
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import import_cv2, require_extra
 from binfeed.core.progress import warn
 from binfeed.core.quiet import library_logs_hidden
@@ -21,21 +24,18 @@ from binfeed.core.text import printable, shell_word, some_names
 if TYPE_CHECKING:
     from mmengine import Config
 
+
+PHASES = ("train", "val", "test")
+
 _PACKAGES = ("mmpretrain", "mmaction")
 _PURPOSE = "An OpenMMLab config"
-_LONGEST_CAUSE = 400
+_VIDEO_DATASETS = ("VideoDataset", "RawframeDataset")
+_WRAPPERS = ("ConcatDataset", "RepeatDataset")
 _DRN = "mmaction.models.localizers.drn"
 
 
-def is_config(text: str) -> bool:
-    """Whether `text` means a config: a .py file, `PACKAGE::NAME`, or a shipped name. Imports nothing."""
-    if os.path.exists(text):
-        return text.endswith(".py") and not os.path.isdir(text)
-    return text.endswith(".py") or _split_package(text)[0] is not None or bool(_shipped_matches(text))
-
-
 def load_config(name: str, options: Sequence[str] = ()) -> "Config":
-    """The config with `options`, which are KEY=VALUE words, merged in and its `custom_imports` imported."""
+    """Load a config by path or shipped name, merge in KEY=VALUE `options`, and import its custom_imports."""
     require_extra("openmmlab", _PURPOSE)
     import_cv2(_PURPOSE, same_bytes=False)
     path = _find(name)
@@ -51,8 +51,72 @@ def load_config(name: str, options: Sequence[str] = ()) -> "Config":
     return config
 
 
+def is_config(text: str) -> bool:
+    """Whether `text` means a config: a .py file, `PACKAGE::NAME`, or a shipped name. Imports nothing."""
+    if os.path.exists(text):
+        return text.endswith(".py") and not os.path.isdir(text)
+    return text.endswith(".py") or _split_package(text)[0] is not None or bool(_shipped_matches(text))
+
+
+def is_video_config(config: "Config") -> bool:
+    """Whether the config is mmaction2's rather than mmpretrain's."""
+    if scope := config.get("default_scope"):
+        return bool(scope == "mmaction")
+    plain = as_plain_data(config.to_dict())
+    is_recognizer = "Recognizer" in str(section(plain, "model").get("type"))
+    if is_recognizer or "videos_per_gpu" in section(plain, "data"):
+        return True
+    datasets = (part for phase in PHASES for part in inner_datasets(dataset_of_phase(plain, phase)[1]))
+    return any(part.get("type") in _VIDEO_DATASETS for part in datasets)
+
+
+def as_plain_data(value: Any) -> Any:
+    """Copy a config's value with each mmaction2 `type` as its short name.
+
+    Tuples stay tuples, since mmaction2 tells them from lists.
+    """
+    if isinstance(value, Mapping):
+        plain = {key: as_plain_data(item) for key, item in value.items()}
+        if isinstance(kind := plain.get("type"), type):
+            kind = plain["type"] = f"{kind.__module__}.{kind.__name__}"
+        if isinstance(kind, str) and kind.startswith(("mmaction.", "mmengine.dataset.")):
+            plain["type"] = kind.rpartition(".")[2]
+        return plain
+    return type(value)(map(as_plain_data, value)) if type(value) in (list, tuple) else value
+
+
+def section(settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Give the dict under `key`, or an empty one if there is none."""
+    value = settings.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def type_name(step: Mapping[str, Any]) -> str:
+    """Give the short name of a step's or a dataset's `type`, which may be a class or a dotted name."""
+    kind = step.get("type")
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+
+
+def dataset_of_phase(config: Mapping[str, Any], phase: str) -> tuple[str, Any]:
+    """Give the key and the settings of a phase's dataset, where 1.x keeps them or else where 0.x does."""
+    if settings := section(config, f"{phase}_dataloader").get("dataset"):
+        return f"{phase}_dataloader.dataset", settings
+    return f"data.{phase}", section(config, "data").get(phase)
+
+
+def inner_datasets(settings: Any) -> Iterator[dict[str, Any]]:
+    """Yield the datasets inside any lists, ConcatDataset and RepeatDataset."""
+    if isinstance(settings, list | tuple):
+        for part in settings:
+            yield from inner_datasets(part)
+    elif isinstance(settings, dict) and settings.get("type") in _WRAPPERS:
+        yield from inner_datasets(settings.get("datasets") or settings.get("dataset"))
+    elif isinstance(settings, dict):
+        yield settings
+
+
 def custom_modules(config: "Config") -> dict[str, Any] | None:
-    """The config's `custom_imports` and where to find them, as plain data for another process."""
+    """Describe the config's `custom_imports` and where to find them, as plain data for another process."""
     if not config.get("custom_imports"):
         return None
     # OpenMMLab's own launchers put the project's folder on the path.
@@ -68,7 +132,7 @@ def import_custom_modules(modules: Mapping[str, Any] | None) -> None:
     from mmengine.utils import import_modules_from_strings
 
     sys.path += [folder for folder in modules["folders"] if folder not in sys.path]
-    _stand_in_for_drn()
+    _supply_missing_drn()
     try:
         import_modules_from_strings(**modules["settings"])
     except (Exception, SystemExit) as error:
@@ -91,18 +155,19 @@ def require_mmaction(purpose: str) -> None:
 
 
 def import_mmaction_models() -> ModuleType:
-    """`mmaction.models`, which takes seconds. Call this before anything else builds an mmaction2 model."""
+    """Import `mmaction.models`, which takes seconds. Call this before anything builds an mmaction2 model."""
     require_mmaction("An mmaction2 model")
-    _stand_in_for_drn()
+    _supply_missing_drn()
     with library_logs_hidden():
         return import_module("mmaction.models")
 
 
 def library_fault(error: BaseException) -> str:
-    """The kind and the gist of an error from OpenMMLab, or from a user's code within it."""
-    message = error.args[0] if isinstance(error, KeyError) and error.args else error
-    gist = str(message).strip().partition("\n")[0][:_LONGEST_CAUSE].rstrip(". ")
-    return printable(f"{type(error).__name__}: {gist}" if gist else type(error).__name__)
+    """Describe in one line an error from OpenMMLab, or from a user's code within it: `Type: gist`."""
+    kind = type(error).__name__
+    if isinstance(error, KeyError) and error.args:
+        error = LookupError(error.args[0])  # a KeyError would show its message in quotes
+    return printable(f"{kind}: {first_line(error)}" if str(error).strip() else kind)
 
 
 def _split_package(text: str) -> tuple[str | None, str]:
@@ -111,8 +176,8 @@ def _split_package(text: str) -> tuple[str | None, str]:
     return (package, name) if separator and package in _PACKAGES else (None, text)
 
 
-def _shipped(package: str | None) -> dict[str, Path]:
-    """Files by their full names, such as `mmpretrain::resnet/resnet18_8xb32_in1k.py`."""
+def _shipped_configs(package: str | None) -> dict[str, Path]:
+    """List the installed packages' configs by full name, as `mmpretrain::resnet/resnet18_8xb32_in1k.py`."""
     files = {}
     for module in (package,) if package else _PACKAGES:
         if (spec := find_spec(module)) and spec.origin:
@@ -125,7 +190,7 @@ def _shipped(package: str | None) -> dict[str, Path]:
 def _shipped_matches(text: str) -> dict[str, Path]:
     package, name = _split_package(text)
     name = name.removesuffix(".py") + ".py"
-    shipped = _shipped(package)
+    shipped = _shipped_configs(package)
     if exact := {full: path for full, path in shipped.items() if full.endswith(f"::{name}")}:
         return exact
     # Only a bare name is looked up: a mistyped path must not load some other file. Nor is a base's name,
@@ -144,7 +209,7 @@ def _find(name: str) -> Path:
             f"Several configs are named {printable(name)}. Give one of {some_names(list(matches), limit=20)}."
         )
     package, rest = _split_package(name)
-    by_stem = {path.stem: full for full, path in _shipped(package).items()}
+    by_stem = {path.stem: full for full, path in _shipped_configs(package).items()}
     close = difflib.get_close_matches(Path(rest).name.removesuffix(".py"), by_stem)
     hint = f"Close matches: {some_names([by_stem[stem] for stem in close])}." if close else "Check the path."
     raise BinfeedError(
@@ -154,6 +219,7 @@ def _find(name: str) -> Path:
 
 
 def _load_fault(path: Path, error: BaseException) -> str:
+    """Say why a config failed to load, with the file and line where they are known."""
     # mmengine parses copies without their names, so only its frames know which file of the chain failed.
     frames = list(traceback.walk_tb(error.__traceback__))
     chain = [
@@ -188,8 +254,8 @@ def _merge_options(config: "Config", options: Sequence[str]) -> None:
         if not (key and equals):
             raise UsageError(f"--cfg-options takes KEY=VALUE words, and {shell_word(word)} is not one.")
         parsed = argparse.Namespace()
-        section = key.partition(".")[0]
-        is_new = section not in config
+        top = key.partition(".")[0]
+        is_new = top not in config
         try:
             DictAction([], "options")(None, parsed, [word])
             config.merge_from_dict(parsed.options)
@@ -199,12 +265,12 @@ def _merge_options(config: "Config", options: Sequence[str]) -> None:
             ) from error
         if " " in value and isinstance(read := parsed.options[key], str):
             warn(f"mmengine drops spaces from an option, so {key} is {read}. Set it in the config instead.")
-        if is_new and (close := difflib.get_close_matches(section, list(config.keys() - {section}), n=1)):
-            warn(f"The config had no {section}, so --cfg-options added it. Did you mean {close[0]}?")
+        if is_new and (close := difflib.get_close_matches(top, list(config.keys() - {top}), n=1)):
+            warn(f"The config had no {top}, so --cfg-options added it. Did you mean {close[0]}?")
 
 
-def _stand_in_for_drn() -> None:
-    """mmaction2 1.2's wheel lacks this localiser, and `mmaction.models` does not import without it."""
+def _supply_missing_drn() -> None:
+    """Register an empty DRN localiser: mmaction2 1.2's wheel lacks it, and `mmaction.models` imports it."""
     spec = find_spec("mmaction")
     if not (spec and spec.origin) or Path(spec.origin).parent.joinpath(*_DRN.split(".")[1:]).exists():
         return

@@ -1,4 +1,4 @@
-"""An mmpretrain config's validation pipeline and data preprocessor, run by mmpretrain itself."""
+"""Turns images into tensors with an mmpretrain config's own validation pipeline and data preprocessor."""
 
 import json
 import re
@@ -19,11 +19,12 @@ from binfeed.images import jpeg
 from binfeed.images.decode import decoded_size
 from binfeed.images.file import read_source
 from binfeed.images.geometry import place, require_resizable
-from binfeed.openmmlab.config import custom_modules, import_custom_modules, library_fault
+from binfeed.openmmlab.config import custom_modules, import_custom_modules, library_fault, type_name
 from binfeed.recipes.recipe import MMPRETRAIN, ImageRecipe
 
 if TYPE_CHECKING:
     from mmengine import Config
+
 
 _LOADER = "LoadImageFromFile"
 _RANDOM_STEP = re.compile("Rand|AutoAugment|Jitter|Lighting")
@@ -35,11 +36,13 @@ _ARRAY_DATASETS = {
     "FashionMNIST": (28, 28),
 }
 _PREPROCESSOR_KEYS = ("type", "pad_size_divisor", "pad_value")
-_JPEG_END = b"\xff\xd9"
 
 
 class MmpretrainPipeline:
-    """`recipe` is the JSON for a set or a model. Images may be rendered from several threads at once."""
+    """A config's validation steps and data preprocessor, built by mmpretrain and ready to run.
+
+    `recipe` is the JSON for a set or a model. Images may be rendered from several threads at once.
+    """
 
     def __init__(self, config: "Config") -> None:
         self.versions = mmpretrain_versions()
@@ -51,13 +54,13 @@ class MmpretrainPipeline:
         settings = {"type": "ClsDataPreprocessor", **(settings or {})}
         with library_logs_hidden():
             self._build(steps, settings)
-            self.sample_shape = self._probed_shape(_type_name(_validation_dataset(config)))
+            self.sample_shape = self._probed_shape(type_name(_validation_dataset(config)))
         side = max(self.sample_shape[1:])
         self._rough_recipe = ImageRecipe(name=self._name, size=(side, side))  # tells what is too thin
         self.recipe = _recipe(self._name, steps, settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (custom_modules(self._config), self._config)
+        return _unpickle_pipeline, (custom_modules(self._config), self._config)
 
     def _build(self, steps: list[dict[str, Any]], preprocessor: dict[str, Any]) -> None:
         try:
@@ -73,10 +76,11 @@ class MmpretrainPipeline:
                 "Correct the config."
             ) from error
         # A dataset that holds its images in arrays, such as CIFAR, has no step that loads them.
-        self._loader: Any = built.pop(0) if _type_name(steps[0]) == _LOADER else None
+        self._loader: Any = built.pop(0) if type_name(steps[0]) == _LOADER else None
         self._steps = built
 
     def _probed_shape(self, dataset_type: str) -> tuple[int, ...]:
+        """Find the tensor's shape by running the pipeline on blank pictures."""
         if self._loader:
             channels = () if self._loader.color_type.startswith("grayscale") else (3,)
             probes = [(*size, *channels) for size in _PROBE_SIZES]
@@ -100,13 +104,12 @@ class MmpretrainPipeline:
         return shapes.pop()
 
     def decode(self, data: bytes) -> NDArray[Any]:
-        """What the pipeline's loader gets from a file with these bytes."""
+        """Decode a file's bytes as the pipeline's loader would. Raises BrokenSampleError."""
         import mmcv
 
         height, width = decoded_size(data, "ignore")  # OpenCV passes damaged JPEGs, and has far higher limits
         require_resizable(place(self._rough_recipe, height, width), "mmpretrain")
-        if data.startswith(jpeg.MAGIC) and not data.endswith(_JPEG_END):
-            data += _JPEG_END
+        data = jpeg.with_end_marker(data)
         backend = self._loader.imdecode_backend
         try:
             pixels: NDArray[Any] | None = mmcv.imfrombytes(data, self._loader.color_type, backend=backend)
@@ -121,6 +124,7 @@ class MmpretrainPipeline:
         return pixels
 
     def render(self, pixels: NDArray[Any], path: str) -> NDArray[np.float32]:
+        """Run decoded pixels through the remaining steps and the data preprocessor."""
         size = pixels.shape[:2]
         pixels = pixels.astype(np.float32) if self._loader and self._loader.to_float32 else pixels
         results: dict[str, Any] = {"img": pixels, "img_path": path, "img_shape": size, "ori_shape": size}
@@ -135,18 +139,9 @@ class MmpretrainPipeline:
             raise BrokenSampleError("unreadable", f"the pipeline fails: {library_fault(error)}") from error
 
 
-def _rebuilt(modules: Mapping[str, Any] | None, config: "Config") -> MmpretrainPipeline:
-    with library_logs_hidden():
-        import_custom_modules(modules)
-    return MmpretrainPipeline(config)
-
-
-def mmpretrain_versions() -> dict[str, str]:
-    opencv = str(import_cv2("An mmpretrain pipeline").__version__)
-    return {"opencv": opencv, **{name: version(name) for name in ("mmpretrain", "pillow")}}
-
-
 class MmpretrainProducer:
+    """Fills a batch's rows from image files, through an `MmpretrainPipeline`."""
+
     def __init__(self, root: Path, pipeline: MmpretrainPipeline) -> None:
         self._root = root
         self._pipeline = pipeline
@@ -169,14 +164,21 @@ class MmpretrainProducer:
         return tensor
 
 
-def _type_name(step: Mapping[str, Any]) -> str:
-    kind = step.get("type")
-    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+def mmpretrain_versions() -> dict[str, str]:
+    """Give the versions of the libraries that could change a set's bytes."""
+    opencv = str(import_cv2("An mmpretrain pipeline").__version__)
+    return {"opencv": opencv, **{name: version(name) for name in ("mmpretrain", "pillow")}}
 
 
 def validation_phase(config: "Config") -> str:
-    """A config that only tests has no other."""
+    """Choose the phase to read: "val", or "test" in a config that has only a test set."""
     return "test" if config.get("test_dataloader") and not config.get("val_dataloader") else "val"
+
+
+def _unpickle_pipeline(modules: Mapping[str, Any] | None, config: "Config") -> MmpretrainPipeline:
+    with library_logs_hidden():
+        import_custom_modules(modules)
+    return MmpretrainPipeline(config)
 
 
 def _validation_dataset(config: "Config") -> dict[str, Any]:
@@ -185,7 +187,7 @@ def _validation_dataset(config: "Config") -> dict[str, Any]:
 
 
 def _validation_steps(config: "Config", name: str) -> list[dict[str, Any]]:
-    pipelines = list(_pipelines(_validation_dataset(config)))
+    pipelines = list(_inner_pipelines(_validation_dataset(config)))
     if not pipelines:
         way_out = "Give an mmpretrain config that has one."
         if "data" in config:
@@ -193,7 +195,7 @@ def _validation_steps(config: "Config", name: str) -> list[dict[str, Any]]:
         raise BinfeedError(f"{name} has no val_dataloader.dataset.pipeline. {way_out}")
     if any(pipeline != pipelines[0] for pipeline in pipelines):
         raise BinfeedError(f"The validation datasets of {name} have different pipelines. Keep one of them.")
-    if random := [kind for kind in map(_type_name, pipelines[0]) if _RANDOM_STEP.search(kind)]:
+    if random := [kind for kind in map(type_name, pipelines[0]) if _RANDOM_STEP.search(kind)]:
         raise BinfeedError(
             f"The validation pipeline of {name} has {random[0]}, so each run would give other bytes. "
             "Take that step out."
@@ -201,22 +203,23 @@ def _validation_steps(config: "Config", name: str) -> list[dict[str, Any]]:
     return pipelines[0]
 
 
-def _pipelines(dataset: Any) -> Iterator[list[dict[str, Any]]]:
-    """Of the datasets within any wrappers."""
+def _inner_pipelines(dataset: Any) -> Iterator[list[dict[str, Any]]]:
+    """Yield the pipeline of each dataset, looking inside wrappers such as ConcatDataset."""
     if isinstance(dataset, dict):
         if dataset.get("pipeline"):
             yield list(dataset["pipeline"])
         for inner in (dataset.get("dataset"), *(dataset.get("datasets") or ())):
-            yield from _pipelines(inner)
+            yield from _inner_pipelines(inner)
 
 
 def _recipe(name: str, steps: list[dict[str, Any]], preprocessor: dict[str, Any]) -> dict[str, Any]:
-    stages = [*(step for step in steps if _type_name(step) == "Normalize"), preprocessor]
+    """Build the recipe to store, folding each Normalize step and the preprocessor into one mean and std."""
+    stages = [*(step for step in steps if type_name(step) == "Normalize"), preprocessor]
     mean, std = np.zeros(1), np.ones(1)
     # Files are loaded as BGR, and arrays hold RGB.
-    is_rgb = _type_name(steps[0]) != _LOADER
-    is_rgb ^= sum(bool(step.get("to_rgb")) for step in steps if _type_name(step) == "NumpyToPIL") % 2 == 1
-    is_rgb ^= sum(bool(step.get("to_bgr")) for step in steps if _type_name(step) == "PILToNumpy") % 2 == 1
+    is_rgb = type_name(steps[0]) != _LOADER
+    is_rgb ^= sum(bool(step.get("to_rgb")) for step in steps if type_name(step) == "NumpyToPIL") % 2 == 1
+    is_rgb ^= sum(bool(step.get("to_bgr")) for step in steps if type_name(step) == "PILToNumpy") % 2 == 1
     for stage in stages:
         if stage.get("to_rgb", stage is not preprocessor):  # Normalize turns unless it is told not to
             mean, std, is_rgb = mean[::-1], std[::-1], not is_rgb

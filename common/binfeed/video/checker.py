@@ -8,13 +8,17 @@ from typing import Any
 from binfeed.batches.format import Record
 from binfeed.execution.sample_timeout import restart_clock, working_on
 from binfeed.sources.checker import CheckResult
-from binfeed.video.damage import FrameFolder, decode_every_frame, require_intact_video, require_unchanged
-from binfeed.video.producer import Pipeline, video_file
+from binfeed.video.damage import FrameFolder, decode_every_frame, require_intact_video, unchanged_video
+from binfeed.video.producer import Pipeline
 
 
 @dataclass(frozen=True)
 class VideoChecker:
-    """A source is a file under `root`, unless `infos` has it. A `pipeline` runs too, with its own decoder."""
+    """Checks videos and folders of frames for verify-dataset.
+
+    A source is looked up in `infos`, or else is a file under `root`. If there is a `pipeline`, each video is
+    also run through it, with that pipeline's own decoder.
+    """
 
     root: Path
     infos: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -26,11 +30,11 @@ class VideoChecker:
             if "frame_dir" in info:
                 folder = FrameFolder.of(info)
                 folder.require_all_frames()
-                sound = CheckResult(folder.decode_every_frame())
+                result = CheckResult(folder.decode_every_frame())
             else:
-                require_unchanged(path := video_file(info), record)
-                sound = CheckResult(require_intact_video(path), decode_every_frame(path))
+                path = unchanged_video(info, record)
+                result = CheckResult(require_intact_video(path), decode_every_frame(path))
             if self.pipeline:
                 restart_clock()
                 self.pipeline.renderer.render(info)
-        return sound
+        return result

@@ -1,4 +1,4 @@
-"""The steps of mmaction2 0.24.1, on top of those of 1.x."""
+"""Reproduces the pipeline steps of mmaction2 0.24.1, using those of 1.x where they give the same bytes."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ _UNCHANGED = {
 
 
 def legacy_step(step: Mapping[str, Any]) -> Step:
-    """Packing changes no bytes, so the tensor is left in the results' `imgs`."""
+    """Build a step that gives 0.x's bytes. Packing steps do nothing, so the tensor stays in `imgs`."""
     kind = step["type"]
     if kind in SAMPLERS:
         return build_sampler(step, "0.x")
@@ -47,7 +47,7 @@ def legacy_step(step: Mapping[str, Any]) -> Step:
 
 
 def _open_with_decord(threads: int) -> Step:
-    """1.x would add .mp4 to a name without an extension."""
+    """Build 0.x's DecordInit, which unlike 1.x's adds no .mp4 to a name without an extension."""
 
     def open_video(results: Results) -> Results:
         from decord import VideoReader
@@ -59,14 +59,14 @@ def _open_with_decord(threads: int) -> Step:
 
 
 def _with_flow_in_planes(results: Results) -> Results:
-    """Until Normalize, 0.x holds x and y as images of their own, and Flip inverts every other image."""
+    """Split flow into x and y images, as 0.x holds it until Normalize. Its Flip inverts every other image."""
     if results["modality"] == "Flow":
         results["imgs"] = [frame[..., axis].copy() for frame in results["imgs"] for axis in (0, 1)]
     return results
 
 
 def _format_shape(step: Mapping[str, Any]) -> Step:
-    """1.x stacks a clip's frames by the modality, where 0.x does so by the format's name."""
+    """Build 0.x's FormatShape, which stacks a clip's frames by the format's name, not by the modality."""
     is_stacked = step.get("input_format") == "NCHW_Flow"
     built = library_step({**step, "input_format": "NCHW"} if is_stacked else step)
     return lambda results: built(results | {"modality": "Flow" if is_stacked else "RGB"})
@@ -81,6 +81,8 @@ def _normalize(step: Mapping[str, Any]) -> Step:
 
 @dataclass(frozen=True)
 class _Normalize:
+    """0.x's Normalize step, which 1.x replaced with the data preprocessor."""
+
     mean: Sequence[float]
     std: Sequence[float]
     to_bgr: bool = False

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,17 +19,16 @@ from binfeed.core.text import reason_table, tensor_type
 from binfeed.execution.sample_timeout import working_on
 from binfeed.execution.threads import Runner
 from binfeed.video.config import VideoConfig
-from binfeed.video.damage import FrameFolder, require_intact_video, require_unchanged
-from binfeed.video.rendered import Rendered, Renderer
-from binfeed.video.tuned import tuned_renderer
+from binfeed.video.damage import FrameFolder, require_intact_video, unchanged_video
+from binfeed.video.steps import Rendered, Renderer
 
 _PURPOSE = "Preprocessing video"
 _DECODER_BYTES = 256 << 20
-_PLAIN_BYTES_A_VALUE = 12  # two float32 copies of the tensor, and the frames that it is made of
+_PLAIN_BYTES_PER_VALUE = 12  # two float32 copies of the tensor, and the frames that it is made of
 
 
 class SampleType(NamedTuple):
-    """The tensor that one video gave, and so that every other must."""
+    """The type and shape of tensor that the video `source` gave, and so that every other must give."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -38,12 +36,18 @@ class SampleType(NamedTuple):
 
 
 class Pipeline:
-    """The renderer for a config. `plain_because` is None on the tuned path. It pickles as its arguments."""
+    """A config's renderer: the tuned one where it covers the config, else mmaction2's own transforms.
+
+    `tuned` forces the choice. `plain_because` says why the tuned path was not taken, and is None if it was. A
+    pipeline pickles as its arguments, and is built anew in each worker.
+    """
 
     def __init__(self, config: VideoConfig, tuned: bool | None) -> None:
         self._arguments = config, tuned
         # The workers fill the cores, and a fork must not inherit a pool of threads.
         import_cv2(_PURPOSE).setNumThreads(1)
+        from binfeed.video.tuned import tuned_renderer
+
         found = None if tuned is False else tuned_renderer(config)
         if tuned and isinstance(found, str):
             raise UsageError(f"The tuned path does not cover {found}. Leave --tuned out.")
@@ -56,9 +60,9 @@ class Pipeline:
         self.renderer: Renderer = found
 
     def working_bytes(self, sample_type: SampleType) -> int:
-        """A generous figure for a worker's memory. The tuned path holds 8-bit frames, and never a tensor."""
+        """Estimate a worker's memory, generously. The tuned path holds 8-bit frames, never a tensor."""
         values = math.prod(sample_type.shape)
-        return _DECODER_BYTES + values * (_PLAIN_BYTES_A_VALUE if self.plain_because else 1)
+        return _DECODER_BYTES + values * (_PLAIN_BYTES_PER_VALUE if self.plain_because else 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, self._arguments
@@ -66,7 +70,10 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class VideoProducer:
-    """`infos` are what mmaction2 hands to its pipeline, by source. `known_broken` need no second look."""
+    """Checks each video, runs it through the pipeline, and streams its tensor into a batch file.
+
+    `infos` are what mmaction2 hands to its pipeline, by source. `known_broken` need no second look.
+    """
 
     pipeline: Pipeline
     infos: Mapping[str, Mapping[str, Any]]
@@ -78,7 +85,7 @@ class VideoProducer:
         return self.pipeline.working_bytes(self.sample_type) if self.sample_type else 0
 
     def prepare(self, sample_count: int) -> None:
-        pass
+        """There is nothing to load."""
 
     def check(self, record: Record) -> None:
         with working_on(record.source):
@@ -111,8 +118,7 @@ class VideoProducer:
                 raise
             folder.require_whole(rendered.frame_indices)
         else:
-            require_unchanged(path := video_file(info), record)
-            require_intact_video(path)
+            require_intact_video(unchanged_video(info, record))
             rendered = self.pipeline.renderer.render(info)
         if (usual := self.sample_type) and (rendered.dtype, tuple(rendered.shape)) != usual[:2]:
             gives, should = tensor_type(rendered.dtype, rendered.shape), tensor_type(*usual[:2])
@@ -120,40 +126,26 @@ class VideoProducer:
         return rendered
 
 
-def video_file(info: Mapping[str, Any]) -> Path:
-    return Path(info["filename"])
-
-
-def video_versions() -> dict[str, str]:
-    """The libraries whose version could change a set's bytes."""
-    versions = {"opencv": str(import_cv2(_PURPOSE).__version__)}
-    for package in ("decord", "av", "mmaction2"):
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    return versions
-
-
-class _Found(Exception):  # noqa: N818
-    """Ends the search."""
-
-
 def with_sample_type(
     producer: VideoProducer, records: Sequence[Record], run: Runner
 ) -> tuple[VideoProducer, SampleType]:
-    """The producer that holds every video to that type, and knows of the broken ones before it."""
+    """Learn the sample type from the first readable video, and give a producer that holds the rest to it.
+
+    That producer also remembers the broken videos before it, so that none is tried twice.
+    """
     broken: dict[str, BrokenSampleError] = {}
     try:
         with progress("Looking for a sound video", len(records), "videos") as advance:
 
             def collect(outcome: SampleType | tuple[str, BrokenSampleError]) -> None:
                 if isinstance(outcome, SampleType):
-                    raise _Found(outcome)
+                    raise _SearchEnded(outcome)
                 broken[outcome[0]] = outcome[1]
                 advance(1)
 
             # One worker, so that the same video decides each time.
             run(partial(_probe, producer), records, workers=1, collect=collect)
-    except _Found as found:
+    except _SearchEnded as found:
         first: SampleType = found.args[0]
     else:
         raise BinfeedError(
@@ -166,6 +158,19 @@ def with_sample_type(
             f"holds tensors of {' or '.join(DTYPES)} that are not empty. Change the pipeline."
         )
     return replace(producer, sample_type=first, known_broken=broken), first
+
+
+def video_versions() -> dict[str, str]:
+    """Give the versions of the libraries that could change a set's bytes."""
+    versions = {"opencv": str(import_cv2(_PURPOSE).__version__)}
+    for package in ("decord", "av", "mmaction2"):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+class _SearchEnded(Exception):  # noqa: N818
+    """Raised with the first readable video's SampleType, to stop the workers."""
 
 
 def _probe(producer: VideoProducer, record: Record) -> SampleType | tuple[str, BrokenSampleError]:

@@ -17,20 +17,87 @@ from binfeed.openmmlab.config import (
     library_fault,
     require_mmaction,
 )
-from binfeed.video.config import VideoConfig, seeded
+from binfeed.video.config import VideoConfig
 from binfeed.video.legacy_steps import legacy_step
-from binfeed.video.rendered import Rendered
 from binfeed.video.samplers import SAMPLERS, repeatable
-from binfeed.video.steps import Results, Step, library_step
+from binfeed.video.steps import Rendered, Results, Step, library_step, seeded
 
 Preprocessor = Callable[[Mapping[str, Any]], NDArray[Any]]
-"""Takes what the pipeline packed."""
+"""Turns what the pipeline packed into the model's input."""
 
 _USUAL_SETTINGS = {"type", "mean", "std", "to_rgb", "to_float32", "blending", "format_shape", "_scope_"}
 
 
-def build_preprocessor(settings: Mapping[str, Any]) -> Preprocessor:
-    """The usual one is done in numpy, since importing mmaction2's models takes seconds in each worker."""
+class ReferenceRenderer:
+    """Runs any pipeline with mmaction2's own transforms.
+
+    It seeds the global generators, so a process renders one video at a time.
+    """
+
+    def __init__(self, config: VideoConfig) -> None:
+        require_mmaction("A video pipeline")
+        with library_logs_hidden():
+            import_custom_modules(config.custom_imports)
+        build = legacy_step if config.generation == "0.x" else _step_of_1x
+        self._steps = [(printable(step["type"]), build(step)) for step in config.pipeline]
+        self._preprocess = _build_preprocessor(config.preprocessor) if config.preprocessor else None
+
+    def render(self, info: Mapping[str, Any]) -> Rendered:
+        results, indices = deepcopy(dict(info)), []
+        with library_logs_hidden(), seeded(info, "pipeline"):
+            for kind, step in self._steps:
+                results = _run_step(kind, step, results)
+                if "frame_inds" in results:
+                    indices = np.ravel(results["frame_inds"]).tolist()
+                if results.get("flip") and results.get("label") != info.get("label"):
+                    raise BinfeedError(f"The step {kind} changes labels. Remove its flip_label_map.")
+            tensor = np.ascontiguousarray(self._tensor(results))
+        return Rendered(tensor.shape, tensor.dtype.name, indices, [tensor.reshape(-1).view(np.uint8).data])
+
+    def _tensor(self, results: Results) -> NDArray[Any]:
+        if self._preprocess is None and "imgs" in results:
+            return np.asarray(results["imgs"])
+        if self._preprocess and hasattr(results.get("inputs"), "numpy"):
+            return self._preprocess(results)
+        ending = "PackActionInputs, without collect_keys" if self._preprocess else "Collect and ToTensor"
+        raise BinfeedError(
+            f"The pipeline does not give one tensor of frames. It must decode them, and end with {ending}."
+        )
+
+
+def _step_of_1x(step: Mapping[str, Any]) -> Step:
+    built = library_step(step)
+    return repeatable(built) if step["type"] in SAMPLERS else built
+
+
+def _run_step(kind: str, step: Step, results: Results) -> Results:
+    """Run one step. A fault of the config is a BinfeedError, and one of the video a BrokenSampleError."""
+    size = results.get("img_shape")
+    try:
+        outcome: Results | None = step(results)
+    except KeyError as error:
+        raise BinfeedError(
+            f"The step {kind} needs {printable(error)}, which neither the dataset nor an earlier step gives. "
+            "Check the order of the pipeline, and that it suits the dataset's type."
+        ) from error
+    except ImportError as error:
+        raise BinfeedError(f"The step {kind} lacks a package: {library_fault(error)}.") from error
+    except FileNotFoundError as error:
+        raise BrokenSampleError(MISSING, f"no such file: {error.filename}") from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        if size is None:
+            raise BrokenSampleError("decode", f"{kind} fails: {library_fault(error)}") from error
+        reason = f"{kind} fails on frames of {size[1]}x{size[0]}: {library_fault(error)}"
+        raise BrokenSampleError("unsuitable", reason) from error
+    if outcome is None:
+        raise BrokenSampleError("unsuitable", f"{kind} rejects it")
+    return outcome
+
+
+def _build_preprocessor(settings: Mapping[str, Any]) -> Preprocessor:
+    """Build a 1.x data preprocessor. The usual one uses numpy: mmaction2's models are slow to import."""
     is_usual = (
         settings["type"] == "ActionDataPreprocessor"
         and settings.keys() <= _USUAL_SETTINGS
@@ -38,11 +105,11 @@ def build_preprocessor(settings: Mapping[str, Any]) -> Preprocessor:
         and (settings.get("mean") is None or settings.get("std") is not None)
     )
     if is_usual:
-        return lambda packed: _as_action_preprocessor(np.asarray(packed["inputs"].numpy()), settings)
-    return _from_library(settings)
+        return lambda packed: _preprocess_with_numpy(np.asarray(packed["inputs"].numpy()), settings)
+    return _library_preprocessor(settings)
 
 
-def _as_action_preprocessor(views: NDArray[Any], settings: Mapping[str, Any]) -> NDArray[Any]:
+def _preprocess_with_numpy(views: NDArray[Any], settings: Mapping[str, Any]) -> NDArray[Any]:
     format_shape = settings.get("format_shape", "NCHW")
     inner_axes = len(format_shape) - 2
     if settings.get("to_rgb"):
@@ -66,7 +133,7 @@ def _as_action_preprocessor(views: NDArray[Any], settings: Mapping[str, Any]) ->
     return tensor
 
 
-def _from_library(settings: Mapping[str, Any]) -> Preprocessor:
+def _library_preprocessor(settings: Mapping[str, Any]) -> Preprocessor:
     import_mmaction_models()
     from mmaction.registry import MODELS
 
@@ -89,67 +156,3 @@ def _from_library(settings: Mapping[str, Any]) -> Preprocessor:
             ) from error
 
     return preprocess
-
-
-class ReferenceRenderer:
-    """Runs any pipeline. It seeds the global generators, so a process renders one video at a time."""
-
-    def __init__(self, config: VideoConfig) -> None:
-        require_mmaction("A video pipeline")
-        with library_logs_hidden():
-            import_custom_modules(config.custom_imports)
-        build = legacy_step if config.generation == "0.x" else _current_step
-        self._steps = [(printable(step["type"]), build(step)) for step in config.pipeline]
-        self._preprocess = build_preprocessor(config.preprocessor) if config.preprocessor else None
-
-    def render(self, info: Mapping[str, Any]) -> Rendered:
-        results, indices = deepcopy(dict(info)), []
-        with library_logs_hidden(), seeded(info, "pipeline"):
-            for kind, step in self._steps:
-                results = _run(kind, step, results)
-                if "frame_inds" in results:
-                    indices = np.ravel(results["frame_inds"]).tolist()
-                if results.get("flip") and results.get("label") != info.get("label"):
-                    raise BinfeedError(f"The step {kind} changes labels. Remove its flip_label_map.")
-            tensor = np.ascontiguousarray(self._tensor(results))
-        return Rendered(tensor.shape, tensor.dtype.name, indices, [tensor.reshape(-1).view(np.uint8).data])
-
-    def _tensor(self, results: Results) -> NDArray[Any]:
-        if self._preprocess is None and "imgs" in results:
-            return np.asarray(results["imgs"])
-        if self._preprocess and hasattr(results.get("inputs"), "numpy"):
-            return self._preprocess(results)
-        ending = "PackActionInputs, without collect_keys" if self._preprocess else "Collect and ToTensor"
-        raise BinfeedError(
-            f"The pipeline does not give one tensor of frames. It must decode them, and end with {ending}."
-        )
-
-
-def _current_step(step: Mapping[str, Any]) -> Step:
-    built = library_step(step)
-    return repeatable(built) if step["type"] in SAMPLERS else built
-
-
-def _run(kind: str, step: Step, results: Results) -> Results:
-    size = results.get("img_shape")
-    try:
-        outcome: Results | None = step(results)
-    except KeyError as error:
-        raise BinfeedError(
-            f"The step {kind} needs {printable(error)}, which neither the dataset nor an earlier step gives. "
-            "Check the order of the pipeline, and that it suits the dataset's type."
-        ) from error
-    except ImportError as error:
-        raise BinfeedError(f"The step {kind} lacks a package: {library_fault(error)}.") from error
-    except FileNotFoundError as error:
-        raise BrokenSampleError(MISSING, f"no such file: {error.filename}") from error
-    except MemoryError:
-        raise
-    except Exception as error:
-        if size is None:
-            raise BrokenSampleError("decode", f"{kind} fails: {library_fault(error)}") from error
-        reason = f"{kind} fails on frames of {size[1]}x{size[0]}: {library_fault(error)}"
-        raise BrokenSampleError("unsuitable", reason) from error
-    if outcome is None:
-        raise BrokenSampleError("unsuitable", f"{kind} rejects it")
-    return outcome

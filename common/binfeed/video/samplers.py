@@ -1,4 +1,4 @@
-"""Which frames a pipeline takes. The usual samplers need numpy alone, as mmaction2 is slow to import."""
+"""Chooses the frames that a pipeline takes. The usual samplers use numpy: mmaction2 is slow to import."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -9,23 +9,30 @@ from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
-from binfeed.video.config import Generation, random_steps, seeded
-from binfeed.video.steps import Results, Step, library_step
+from binfeed.video.config import Generation, random_steps
+from binfeed.video.steps import Results, Step, library_step, seeded
 
-SAMPLERS = ("SampleFrames", "DenseSampleFrames", "UniformSample", "UntrimmedSampleFrames")
+NUMPY_SAMPLERS = ("SampleFrames", "DenseSampleFrames", "UniformSample")
+"""The samplers whose test mode is written out here."""
+SAMPLERS = (*NUMPY_SAMPLERS, "UntrimmedSampleFrames")
 
 # Indices stay fractions until the end, since mmaction2 wraps them around before it truncates them.
 _Indices = NDArray[Any]
 
 
 def build_sampler(step: Mapping[str, Any], generation: Generation) -> Step:
-    """The step reads total_frames, start_index and perhaps avg_fps. It adds frame_inds, clip_len,
-    frame_interval and num_clips. Random draws are seeded by the results' filename or frame_dir."""
-    sampler = _own_sampler(step, generation) or library_step(_in_words_of_1x(step, generation))
+    """Build a step that chooses frames as this generation of mmaction2 does.
+
+    The step reads total_frames, start_index and perhaps avg_fps. It adds frame_inds, clip_len, frame_interval
+    and num_clips. Random draws are seeded by the results' filename or frame_dir.
+    """
+    sampler = _numpy_sampler(step, generation) or library_step(_as_1x_step(step, generation))
     return repeatable(sampler) if random_steps([step]) else sampler
 
 
 def repeatable(sampler: Step) -> Step:
+    """Wrap a sampler so that its random draws depend only on the video's name."""
+
     def sample(results: Results) -> Results:
         with seeded(results, "frames"):
             return sampler(results)
@@ -33,22 +40,22 @@ def repeatable(sampler: Step) -> Step:
     return sample
 
 
-def _own_sampler(step: Mapping[str, Any], generation: Generation) -> Step | None:
-    if step["type"] not in SAMPLERS[:3] or not step.get("test_mode"):
+def _numpy_sampler(step: Mapping[str, Any], generation: Generation) -> Step | None:
+    if step["type"] not in NUMPY_SAMPLERS or not step.get("test_mode"):
         return None
-    settings = {field.name: step[field.name] for field in fields(_TestSampler) if field.name in step}
+    settings = {field.name: step[field.name] for field in fields(_TestModeSampler) if field.name in step}
     if generation == "0.x" and (step["type"] == "UniformSample" or "target_fps" in step):
         raise BinfeedError(f"mmaction2 0.x has no such {step['type']}. Give a 1.x config.")
     try:
-        return _TestSampler(generation=generation, **settings)
+        return _TestModeSampler(generation=generation, **settings)
     except (TypeError, ValueError) as error:
         raise BinfeedError(
             f"Cannot build the step {step['type']}: {printable(error)}. Correct it."
         ) from error
 
 
-def _in_words_of_1x(step: Mapping[str, Any], generation: Generation) -> Mapping[str, Any]:
-    """Outside test mode, the generations draw alike."""
+def _as_1x_step(step: Mapping[str, Any], generation: Generation) -> Mapping[str, Any]:
+    """Translate a sampler's settings for mmaction2 1.x. Outside test mode, both generations draw alike."""
     if generation == "0.x" and step["type"] == "UntrimmedSampleFrames":
         interval = step.get("frame_interval", 16)
         return {"type": step["type"], "clip_len": step.get("clip_len", 1), "clip_interval": interval}
@@ -56,7 +63,9 @@ def _in_words_of_1x(step: Mapping[str, Any], generation: Generation) -> Mapping[
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TestSampler:
+class _TestModeSampler:
+    """The test mode of SampleFrames, DenseSampleFrames and UniformSample, with mmaction2's indices."""
+
     type: str
     generation: Generation
     clip_len: int = 0

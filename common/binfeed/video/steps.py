@@ -1,12 +1,14 @@
-"""Builds a pipeline's step with mmaction2 itself, and works around a race in decord.
+"""What the tuned and the reference path share: a pipeline's steps, their seeding, and the rendered tensor."""
 
-decord drops the frames that it skips by their times, in a thread that runs ahead. Where packets have no
-times, as in an AVI with B-frames, the last frames match that list too. It then repeats a frame in silence.
-"""
-
-from collections.abc import Callable, Iterable, Mapping
+import os
+import random
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,35 +21,38 @@ from binfeed.openmmlab.config import library_fault, require_mmaction
 _HELD_BACK = 4  # frames that a decoder gives only at the end: 1 for MPEG-4, and usually 2 for H.264
 _NO_TIME_S = 1e9
 
-
-def steady_last_frames(path: str, reader: Any, indices: Iterable[int]) -> dict[int, NDArray[np.uint8]]:
-    """Those of the frames that `reader` may lose to the race, read with no skipping. For most videos, none.
-
-    Where decord is wrong every time, so is mmaction2, and its bytes stand.
-    """
-    import decord
-
-    total = len(reader)
-    wanted = {index for index in indices if total - _HELD_BACK <= index < total}
-    if not wanted or abs(reader.get_frame_timestamp(0)[0]) < _NO_TIME_S:  # frames without a time sort first
-        return {}
-    with open(path, "rb") as file:
-        fresh = decord.VideoReader(file, num_threads=1)
-    keys = fresh.get_key_indices()
-    starts = {max((key for key in keys if key <= index), default=0) for index in wanted}
-    in_order = ((index, fresh.next()) for index in range(total))
-    kept = {*starts, *range(total - _HELD_BACK, total)}
-    frames = {index: frame.asnumpy() for index, frame in in_order if index in kept}
-    has_every_frame = total > 1 and not np.array_equal(frames[total - 1], frames[total - 2])
-    seeks_exactly = all(np.array_equal(fresh[start].asnumpy(), frames[start]) for start in starts)
-    return {index: frames[index] for index in wanted} if has_every_frame and seeks_exactly else {}
-
-
 Results = dict[str, Any]
+"""What mmaction2 passes from one step of a pipeline to the next."""
 Step = Callable[[Results], Results]
+
+Buffer = bytes | bytearray | memoryview | NDArray[np.generic]
+"""C-contiguous bytes."""
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """One video's tensor, as the model receives it. The first axis of `shape` counts its views.
+
+    `dtype` is float32, unless the pipeline never normalises. `frame_indices` are the sampler's.
+    `chunks` are the tensor's bytes in order, and each may be overwritten by the next.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    frame_indices: list[int]
+    chunks: Iterable[Buffer]
+
+
+class Renderer(Protocol):
+    """Runs a pipeline on one video."""
+
+    def render(self, info: Mapping[str, Any]) -> Rendered:
+        """Render the video that mmaction2's `info` describes. A BrokenSampleError comes before any chunk."""
+        ...
 
 
 def library_step(step: Mapping[str, Any]) -> Step:
+    """Build one step of a pipeline with mmaction2 1.x itself."""
     require_mmaction("A video pipeline")
     kind = printable(step["type"])
     with library_logs_hidden():
@@ -75,6 +80,53 @@ def library_step(step: Mapping[str, Any]) -> Step:
     return _with_steady_last_frames(built) if step["type"] == "DecordDecode" else built
 
 
+@contextmanager
+def seeded(info: Mapping[str, Any], purpose: str) -> Iterator[None]:
+    """Seed the global generators by the video's name alone, so that order, worker and folder do not count."""
+    name = os.path.basename(os.path.normpath(info.get("filename") or info.get("frame_dir") or ""))
+    seed = zlib.crc32(os.fsencode(f"{purpose}/{name}/{info.get('offset', 0)}"))
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state() if torch else None
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch:
+        torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        if torch:
+            torch.set_rng_state(states[2])
+
+
+def steady_last_frames(path: str, reader: Any, indices: Iterable[int]) -> dict[int, NDArray[np.uint8]]:
+    """Read again, without skipping, those of a video's last frames that decord may lose to a race.
+
+    decord drops the frames that it skips by their times, in a thread that runs ahead. Where packets have no
+    times, as in an AVI with B-frames, the last frames match that list too, and it silently repeats a frame.
+
+    For most videos the result is empty. It is also empty where decord is wrong every time: so is mmaction2
+    then, and its bytes stand.
+    """
+    import decord
+
+    total = len(reader)
+    wanted = {index for index in indices if total - _HELD_BACK <= index < total}
+    if not wanted or abs(reader.get_frame_timestamp(0)[0]) < _NO_TIME_S:  # frames without a time sort first
+        return {}
+    with open(path, "rb") as file:
+        fresh = decord.VideoReader(file, num_threads=1)
+    keys = fresh.get_key_indices()
+    starts = {max((key for key in keys if key <= index), default=0) for index in wanted}
+    in_order = ((index, fresh.next()) for index in range(total))
+    kept = {*starts, *range(total - _HELD_BACK, total)}
+    frames = {index: frame.asnumpy() for index, frame in in_order if index in kept}
+    has_every_frame = total > 1 and not np.array_equal(frames[total - 1], frames[total - 2])
+    seeks_exactly = all(np.array_equal(fresh[start].asnumpy(), frames[start]) for start in starts)
+    return {index: frames[index] for index in wanted} if has_every_frame and seeks_exactly else {}
+
+
 def _with_steady_last_frames(decode: Any) -> Step:
     def decode_steadily(results: Results) -> Results:
         reader, indices = results["video_reader"], np.ravel(results["frame_inds"]).tolist()
@@ -89,7 +141,7 @@ def _with_steady_last_frames(decode: Any) -> Step:
 
 
 def _require_image_backend(backend: str) -> None:
-    """mmaction2 finds out only at the first frame, which would blame a video."""
+    """Refuse an unusable `decoding_backend` now. mmaction2 would fail at the first frame, blaming a video."""
     import mmcv
 
     try:

@@ -21,7 +21,7 @@ _H264_IDR = 5
 
 
 def seeks_exactly(path: str, frame_count: int) -> bool:
-    """Reads the packets, and decodes none. `frame_count` is decord's."""
+    """Whether the order of requests is known not to matter. `frame_count` is decord's. Decodes nothing."""
     try:
         with open(path, "rb") as file, av.open(file, metadata_errors="ignore") as container:
             return len(container.streams.video) == 1 and _is_regular(container, frame_count)
@@ -30,7 +30,7 @@ def seeks_exactly(path: str, frame_count: int) -> bool:
 
 
 def seeking_hazard(path: str) -> str | None:
-    """What is known to make decord return wrong frames after a seek, if the video has it. Decodes nothing."""
+    """Name what would make decord return wrong frames after a seek, if anything. Decodes nothing."""
     try:
         with open(path, "rb") as file, av.open(file, metadata_errors="ignore") as container:
             return _hazard(container)
@@ -43,22 +43,23 @@ def _hazard(container: Any) -> str | None:
     codec = container.streams.video[0].codec_context
     if codec is None or kind not in _CODECS:
         return None
-    times, keys, keys_lean = [], [], False
+    times, keys, has_dependent_key = [], [], False
     for packet in container.demux(video=0):
         if packet.size:
             times.append(packet.pts)
             keys.append(packet.is_keyframe)
-            keys_lean |= _is_leaning_key(packet, codec)
+            has_dependent_key |= _is_dependent_key(packet, codec)
     if sum(keys) < 2:  # every seek goes to the start
         return None
     if kind == "avi":
         return "H.264 or B-frames in an AVI" if codec.name == "h264" or codec.has_b_frames else None
-    if keys_lean or (None not in times and not _groups_are_closed(times, keys)):
+    if has_dependent_key or (None not in times and not _groups_are_closed(times, keys)):
         return "open groups of pictures or intra refresh"
     return None
 
 
 def _is_regular(container: Any, frame_count: int) -> bool:
+    """Whether packets and frames pair up one to one, in closed groups of pictures."""
     kind = container.format.name.partition(",")[0]
     codec = container.streams.video[0].codec_context
     if codec is None or codec.name not in _CODECS.get(kind, ()):
@@ -73,19 +74,20 @@ def _is_regular(container: Any, frame_count: int) -> bool:
             return False
         if codec.name == "mpeg4" and packet.size <= _LARGEST_EMPTY_MPEG4_PACKET:
             return False
-        if _is_leaning_key(packet, codec):
+        if _is_dependent_key(packet, codec):
             return False
         times.append(packet.pts)
         keys.append(packet.is_keyframe)
     return len(set(times)) == len(times) == frame_count and _groups_are_closed(times, keys)
 
 
-def _is_leaning_key(packet: Any, codec: Any) -> bool:
+def _is_dependent_key(packet: Any, codec: Any) -> bool:
+    """Whether an H.264 key frame depends on the frames before it, as with intra refresh."""
     return codec.name == "h264" and packet.is_keyframe and not _is_idr(bytes(packet), codec.extradata)
 
 
 def _is_idr(packet: bytes, header: bytes | None) -> bool:
-    """Other H.264 key frames, as with intra refresh, lean on the frames before them."""
+    """Whether an H.264 packet holds an IDR picture, from which decoding can start afresh."""
     if not header or len(header) < 5 or header[0] != 1:
         return False
     length_bytes, start = (header[4] & 3) + 1, 0

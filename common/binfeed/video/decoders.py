@@ -1,4 +1,4 @@
-"""mmaction2's decoders, handing on each distinct frame once."""
+"""The tuned path's decoders. They give the frames that mmaction2's do, but each distinct frame only once."""
 
 import io
 import os
@@ -17,11 +17,11 @@ from binfeed.core.text import printable
 from binfeed.video.steps import steady_last_frames
 
 Frames = Iterator[tuple[list[int], list[NDArray[Any]]]]
-"""Where in the sampler's list a frame stands, and its uint8 pictures: one in RGB, or flow's x and y."""
+"""Each distinct frame's positions in the sampler's list, and its uint8 pictures: RGB, or flow's x and y."""
 
 
 class Decoder(ABC):
-    """One video, opened."""
+    """An open video. `total` counts its frames as mmaction2 would."""
 
     total: int
     fps: float | None = None
@@ -32,14 +32,9 @@ class Decoder(ABC):
     def frames(self, indices: list[int]) -> Frames: ...
 
 
-def _places(indices: list[int]) -> dict[int, list[int]]:
-    places: dict[int, list[int]] = {}
-    for place, index in enumerate(indices):
-        places.setdefault(index, []).append(place)
-    return places
-
-
 class Decord(Decoder):
+    """DecordInit and DecordDecode. It reads in one pass where that is known to give the same frames."""
+
     def __init__(self, info: Mapping[str, Any]) -> None:
         import decord
 
@@ -49,9 +44,9 @@ class Decord(Decoder):
         self.total, self.fps = len(self._reader), self._reader.get_avg_fps()
 
     def frames(self, indices: list[int]) -> Frames:
-        from binfeed.video.tuned.seeking import seeks_exactly
+        from binfeed.video.seeking import seeks_exactly
 
-        places = _places(indices)
+        places = _positions_by_index(indices)
         order = list(places)
         if order != sorted(order) and seeks_exactly(self._path, self.total):
             order.sort()
@@ -67,12 +62,14 @@ class Decord(Decoder):
 
 
 def decord_1x(info: Mapping[str, Any]) -> Decord:
-    """From 1.0 on, mmaction2 takes a name without an extension for that of an MP4."""
+    """Open a video as 1.x's DecordInit does, which adds .mp4 to a name without an extension."""
     name = info["filename"]
     return Decord({"filename": name if os.path.splitext(name)[1] else f"{name}.mp4"})
 
 
 class PyAV(Decoder):
+    """PyAVInit and PyAVDecode, which decode from the start of the video."""
+
     def __init__(self, info: Mapping[str, Any]) -> None:
         self._content = Path(info["filename"]).read_bytes()
         with self._open() as container:
@@ -84,7 +81,7 @@ class PyAV(Decoder):
         return av.open(io.BytesIO(self._content))
 
     def frames(self, indices: list[int]) -> Frames:
-        wanted = _places(indices)
+        wanted = _positions_by_index(indices)
         while wanted:
             count = 0
             with self._open() as container:
@@ -105,7 +102,10 @@ class PyAV(Decoder):
 
 
 class OpenCV(Decoder):
-    """OpenCV seeks by time and can miss, so every request is made, and frames are told apart by content."""
+    """OpenCVInit and OpenCVDecode.
+
+    OpenCV seeks by time and can miss, so every request is made, and frames are told apart by content.
+    """
 
     def __init__(self, info: Mapping[str, Any]) -> None:
         import mmcv
@@ -125,13 +125,15 @@ class OpenCV(Decoder):
 
 
 class RawFrames(Decoder):
+    """RawFrameDecode, for a folder of images."""
+
     def __init__(self, info: Mapping[str, Any]) -> None:
         self._info = info
         self.total = info["total_frames"]
 
     def frames(self, indices: list[int]) -> Frames:
         template, offset = self._info["filename_tmpl"], self._info.get("offset", 0)
-        for index, places in _places(indices).items():
+        for index, places in _positions_by_index(indices).items():
             if self._info["modality"] == "Flow":
                 names = [template.format(axis, index + offset) for axis in "xy"]
                 yield places, [self._picture(name, cv2.IMREAD_GRAYSCALE) for name in names]
@@ -145,3 +147,10 @@ class RawFrames(Decoder):
         if picture is None:
             raise BrokenSampleError("unreadable", f"its frame {printable(name)} is not an image")
         return picture
+
+
+def _positions_by_index(indices: list[int]) -> dict[int, list[int]]:
+    places: dict[int, list[int]] = {}
+    for place, index in enumerate(indices):
+        places.setdefault(index, []).append(place)
+    return places

@@ -1,4 +1,4 @@
-"""Keeps a video's distinct frames as resized 8-bit planes, and makes the tensor a chunk at a time."""
+"""The tuned path: the usual pipelines with mmaction2's bytes, in far less time and without importing it."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,20 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BrokenSampleError
+from binfeed.core.text import printable
 from binfeed.labels.dataset import MISSING
 from binfeed.openmmlab.config import library_fault
-from binfeed.video.rendered import Buffer, Rendered
-from binfeed.video.tuned.decoders import Decoder
-from binfeed.video.tuned.plan import Plan
-from binfeed.video.tuned.steps import Size, View
+from binfeed.video.config import VideoConfig
+from binfeed.video.decoders import Decoder
+from binfeed.video.steps import Buffer, Rendered, Renderer
+from binfeed.video.tuned_plan import NotCoveredError, Size, TunedPlan, View, read_plan
 
 _CHUNK_BYTES = 768 << 10  # still in the core's cache when it is checksummed and written
 
 Planes = Sequence[NDArray[Any]]
 
 
+def tuned_renderer(config: VideoConfig) -> Renderer | str:
+    """Build the config's renderer, or name what the path does not cover, such as `Resize with lazy=True`."""
+    try:
+        return TunedRenderer(read_plan(config))
+    except NotCoveredError as error:
+        return printable(error)
+
+
 class TunedRenderer:
-    def __init__(self, plan: Plan) -> None:
+    """Keeps a video's distinct frames as resized 8-bit planes, and makes the tensor a chunk at a time."""
+
+    def __init__(self, plan: TunedPlan) -> None:
         self._plan = plan
 
     def render(self, info: Mapping[str, Any]) -> Rendered:
@@ -48,7 +59,7 @@ class TunedRenderer:
         return Rendered(shape, tables.dtype.name, indices, self._chunks(frames, views, (height, width)))
 
     def _frames(self, decoder: Decoder, indices: list[int]) -> tuple[list[Planes], Size]:
-        """A frame for each index, and their size. Repeats share their planes."""
+        """Decode and resize a frame for each index, and give their size. Repeats share their planes."""
         frames: list[Planes] = [()] * len(indices)
         sizes: list[Size] = []
         for places, pictures in decoder.frames(indices):
@@ -66,10 +77,11 @@ class TunedRenderer:
                 )
             planes = [plane for picture in pictures for plane in cv2.split(picture)]
             for place in places:
-                frames[place] = planes[::-1] if self._plan.levels.swaps else planes
+                frames[place] = planes[::-1] if self._plan.levels.swaps_red_blue else planes
         return frames, sizes[-1]
 
     def _chunks(self, frames: list[Planes], views: list[View], shape: tuple[int, int]) -> Iterator[Buffer]:
+        """Crop and normalise the planes into one reused buffer, yielding it each time that it is full."""
         tables = self._plan.levels.tables
         count = max(1, _CHUNK_BYTES // (shape[0] * shape[1] * tables.itemsize))
         chunk = np.empty((count, *shape), tables.dtype)
@@ -86,7 +98,7 @@ class TunedRenderer:
             yield chunk[:filled].data.cast("B")
 
     def _planes_in_order(self, frames: list[Planes]) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The planes of one view, each with its channel in the tensor."""
+        """Yield the planes of one view in the tensor's order, each with its channel there."""
         for first in range(0, len(frames), self._plan.frames_in_row):
             row = frames[first : first + self._plan.frames_in_row]
             if self._plan.has_time_axis:
