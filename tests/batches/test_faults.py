@@ -74,7 +74,6 @@ def _write_slowly(pipe, pause_s, count, batch_size):
             time.sleep(pause_s)
             super().fill(record, row)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     return write(OUT, count, Slow(), workers=3, batch_size=batch_size).files_written
 
 
