@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from binfeed import execution
+from binfeed.execution import resources
 from binfeed.execution.resources import cgroup_cpu_quota, usable_cores
 from binfeed.execution.threads import run_in_threads, stop_if_cancelled
 
@@ -46,8 +46,7 @@ def test_a_failure_cancels_the_units_in_progress(failing):
     assert unwound.wait(60)
 
 
-def test_a_hung_unit_does_not_hold_up_a_failure(monkeypatch):
-    monkeypatch.setattr(execution.threads, "_WIND_DOWN_S", 0.01)
+def test_a_hung_unit_does_not_hold_up_a_failure():
     release = threading.Event()
     with pytest.raises(ZeroDivisionError):
         run_in_threads(lambda unit: release.wait() if unit else 1 / 0, [1, 0], workers=2, collect=pytest.fail)
@@ -77,5 +76,5 @@ def test_cgroup_quotas(tmp_path, membership, files, quota):
 @pytest.mark.parametrize(("quota", "cores"), [(None, 8), (0.2, 1), (2.5, 3), (64, 8)])
 def test_usable_cores_is_the_lesser_of_affinity_and_quota(monkeypatch, quota, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr(execution.cores, "cgroup_cpu_quota", lambda *_: quota)
+    monkeypatch.setattr(resources, "cgroup_cpu_quota", lambda *_: quota)
     assert usable_cores() == cores

@@ -28,13 +28,18 @@ def test_a_container_s_limit_caps_the_memory(monkeypatch, membership, files, lim
     monkeypatch.setattr(memory, "CGROUP_MOUNT", Path("cgroup"))
     monkeypatch.setattr(memory, "CGROUP_MEMBERSHIP", Path("membership"))
     assert memory.usable_memory() == limit if limit else memory.usable_memory() > 1 << 26
+    assert memory.total_memory() == limit if limit else memory.total_memory() >= memory.usable_memory()
 
 
-def test_fewer_workers_are_hired_and_the_user_is_told(monkeypatch, capsys):
+def test_fewer_workers_are_started_and_the_user_is_told(monkeypatch, capsys):
     monkeypatch.setattr(memory, "usable_memory", lambda: 16 * 10**9)
-    hired = []
+    started = []
     Executor(64, None, NO_REQUIREMENTS, warn=warn).map(
-        abs, range(99), print, run=lambda *_, workers, collect: hired.append(workers), worker_bytes=3 * 10**9
+        abs,
+        range(99),
+        print,
+        run=lambda *_, workers, collect: started.append(workers),
+        worker_bytes=3 * 10**9,
     )
-    assert hired == [4]
+    assert started == [4]
     assert "There is memory for 4 workers, not 64: each may take 3.0 GB." in capsys.readouterr().err

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.execution.processes import Processes
 from binfeed.execution.sample_timeout import restart_clock, timeout_paused, working_on
 
-LIMIT_S = 0.5
+LIMIT_S = 2
 
 
 def act(name):
@@ -27,13 +28,6 @@ def act(name):
                 signal.raise_signal(signal.Signals[name])
             elif name == "exit":
                 os._exit(0)
-            elif name == "slow disk":
-                with timeout_paused():
-                    time.sleep(2 * LIMIT_S)
-            elif name == "slow but moving":
-                for _ in range(10):
-                    time.sleep(LIMIT_S / 5)
-                    restart_clock()
             elif name == "hang after a write":
                 with timeout_paused():
                     pass
@@ -59,14 +53,37 @@ def test_a_hang_or_a_crash_costs_only_its_sample_and_only_once():
     assert sorted(Path("started").read_text().splitlines()) == sorted(kinds)
 
 
-def test_a_slow_disk_is_not_a_hang():
-    assert {kind for _, kind in outcomes(Processes(LIMIT_S), ["slow disk", "slow but moving"])} == {"fine"}
+def test_the_clock_stops_for_a_slow_disk_and_starts_again_on_progress():
+    def seconds_left():
+        return signal.getitimer(signal.ITIMER_REAL)[0]
+
+    def work(name):
+        with working_on(name):
+            signal.setitimer(signal.ITIMER_REAL, 500)  # as if half the time had gone
+            with timeout_paused():
+                paused = seconds_left()
+            resumed = seconds_left()
+            restart_clock()
+            return paused, resumed, seconds_left()
+
+    found = []
+    Processes(1000)(work, ["video"], workers=1, collect=found.extend)
+    assert found == pytest.approx([0, 500, 1000], rel=0.2)
 
 
 def test_an_error_arrives_with_its_traceback_and_ends_the_other_workers():
     with pytest.raises(ZeroDivisionError) as caught:
         Processes()(lambda unit: time.sleep(60) if unit else 1 / 0, [1, 0], workers=2, collect=pytest.fail)
     assert "1 / 0" in caught.value.__notes__[0]
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_that_is_slow_to_die_is_waited_for(monkeypatch):
+    """On a busy machine, a killed process takes seconds to free its memory."""
+    process_type = multiprocessing.process.BaseProcess
+    kill = process_type.kill
+    monkeypatch.setattr(process_type, "kill", lambda process: threading.Timer(1.5, kill, [process]).start())
+    Processes()(abs, [1], workers=1, collect=lambda _: None)
     assert not multiprocessing.active_children()
 
 
@@ -78,7 +95,7 @@ def test_a_death_between_samples_blames_none():
 PARENT = """
 import ctypes, os, sys
 from binfeed.execution.processes import Processes
-from binfeed.execution.watch import working_on
+from binfeed.execution.sample_timeout import working_on
 
 def work(seconds):
     with working_on("video"):
@@ -111,10 +128,28 @@ def test_workers_end_with_their_parent(send, number, code):
     assert parent.returncode == code
 
 
+SUSPENDED_PARENT = """
+import os, signal
+from pathlib import Path
+from binfeed.execution.processes import Processes
+from binfeed.execution.sample_timeout import working_on
+
+def work(name):
+    with working_on(name):
+        if not Path("stopped").exists():
+            Path("stopped").touch()
+            os.killpg(0, signal.SIGSTOP)
+            signal.raise_signal(signal.SIGALRM)  # the time ran out meanwhile
+    return name
+
+Processes()(work, ["video"], workers=1, collect=print)
+"""
+
+
 def test_a_suspended_run_is_not_a_hang():
-    parent = start_parent(1.5, 0.5)
-    time.sleep(0.1)
-    os.killpg(parent.pid, signal.SIGSTOP)
-    time.sleep(2.2)
-    os.killpg(parent.pid, signal.SIGCONT)
-    assert parent.communicate(timeout=20)[0] == b"None\n"
+    command = [sys.executable, "-c", SUSPENDED_PARENT]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, process_group=0) as parent:
+        assert os.WIFSTOPPED(os.waitpid(parent.pid, os.WUNTRACED)[1])
+        time.sleep(2.1)  # the shortest stop that counts as one; any longer will do
+        os.killpg(parent.pid, signal.SIGCONT)
+        assert parent.communicate(timeout=60)[0] == b"video\n"

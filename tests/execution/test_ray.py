@@ -15,12 +15,13 @@ import pytest
 
 from binfeed.batches.writer import WriteOptions, write_set
 from binfeed.core.errors import BinfeedError
-from binfeed.execution.cluster import dispatch
+from binfeed.execution.cluster import dispatch, ray_internals
 from binfeed.execution.cluster.node_requirements import Expectation, NodeRequirements
 from binfeed.execution.processes import Processes
 from binfeed.images.decode import decoder_versions
 from tests.support import cifar
 from tests.support.cluster import (
+    Complaining,
     Gated,
     Mortal,
     Treacherous,
@@ -64,6 +65,22 @@ def test_a_killed_worker_costs_only_time(cluster, capfd):
     assert len(set(lines("nodes"))) == 2
     assert len(lines("arrivals")) == len(set(lines("arrivals"))), "a process was set up twice"
     assert capfd.readouterr().out == ""
+
+
+def test_the_nodes_warnings_are_shown_whole_and_once(cluster, capsys):
+    write(RAY, 20, Complaining(), ray=cluster.address)
+    shown = capsys.readouterr().err
+    assert shown.count("Warning: on arrival,\nin two lines\n") == shown.count("Warning: at work\n") == 1
+
+
+def test_a_ray_that_cannot_be_kept_from_outside_hosts_is_refused(monkeypatch):
+    ray_internals.import_ray()
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    with (
+        pytest.raises(BinfeedError, match="from contacting outside hosts"),
+        ray_internals.without_api_server(),
+    ):
+        pytest.fail("a node would have been started here")
 
 
 def test_a_unit_that_always_kills_is_named_and_the_run_resumes(cluster, monkeypatch, capsys):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from binfeed import open_batches
-from binfeed.batches.lock import locked
+from binfeed.batches.existing import locked_for_writing
 from tests.support.images import class_folders
 from tests.support.sets import Samples, snapshot, write, write_arrays
 
@@ -123,7 +123,7 @@ def test_refusals_change_nothing(run, rebatch):
         assert "outside it" in rebatch(2, "--overwrite", out=out, ok=False).stderr
     assert "is for video" in rebatch(2, "--naming", "labels", ok=False).stderr
     assert "does not exist" in rebatch(2, source="absent", ok=False).stderr
-    with locked(Path("old")):
+    with locked_for_writing(Path("old")):
         assert "Another run is writing" in rebatch(2, ok=False).stderr
     run(
         "preprocess-images",

@@ -10,7 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
-from binfeed.execution.cluster.connection import NO_TPU, without_api_server
+from binfeed.core.progress import warn
+from binfeed.execution.cluster.ray_internals import NO_TPU, without_api_server
 from binfeed.execution.sample_timeout import working_on
 from tests.support.sets import Samples, sample
 
@@ -111,6 +112,18 @@ class Mortal(Samples):
             log("deaths", os.getpid())
             os.kill(os.getpid(), signal.SIGKILL)
         log("nodes", node_id())
+        super().fill(record, row)
+
+
+class Complaining(Samples):
+    """Warns as it arrives on a node, and for each row."""
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        warn("on arrival,\nin two lines")
+
+    def fill(self, record, row):
+        warn("at work")
         super().fill(record, row)
 
 

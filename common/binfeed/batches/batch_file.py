@@ -1,8 +1,4 @@
-"""Writes one batch file, which is the unit of work and a pure function of its share of the plan.
-
-Left alone, the kernel takes fresh pages for every byte and evicts the dataset to find them. Reusing the same
-pages costs a fraction of that time, above all in a virtual machine.
-"""
+"""Writes one batch file, the unit of work, with little memory and little of the kernel's page cache."""
 
 import os
 import queue
@@ -32,44 +28,11 @@ from binfeed.execution.sample_timeout import timeout_paused
 from binfeed.execution.threads import stop_if_cancelled
 
 FROM_SET_BYTES = 1 << 30
-"""A smaller set stays in memory, where the next command will want it."""
+"""The size from which `write_behind` acts. A smaller set stays cached, where the next command wants it."""
 
 _LAG_BYTES = 128 << 20
-
-
-@contextmanager
-def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], None]]:
-    """Yield a function to call with each finished file. It never waits, however slow the disk is."""
-    if set_bytes < FROM_SET_BYTES or not hasattr(os, "posix_fadvise"):
-        yield lambda _path: None
-        return
-    finished: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
-    ended = threading.Event()
-
-    def serve() -> None:
-        on_their_way: deque[Path] = deque()
-        while (path := finished.get()) and not ended.is_set():
-            release(path)
-            on_their_way.append(path)
-            if (len(on_their_way) - 1) * file_bytes > _LAG_BYTES:
-                release(on_their_way.popleft())
-
-    threading.Thread(target=serve, daemon=True).start()
-    try:
-        yield finished.put
-    finally:
-        ended.set()
-        finished.put(None)
-
-
-def release(path: Path) -> None:
-    """Starts writing the pages that are not on the disk yet, and frees those that are. Not on macOS."""
-    with suppress(OSError, AttributeError), path.open("rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 _BUFFER_BYTES = 2 << 20  # still in the core's cache when it is checksummed and written
-_ROWS_IN_THE_MAKING = 2
+_INTERMEDIATE_ROWS = 2
 _DECODING_BYTES = 64 << 20  # a photo of 12 megapixels, and its resizing
 
 _thread = threading.local()
@@ -81,23 +44,6 @@ class FillError(BinfeedError):
     def __init__(self, sample: Skipped) -> None:
         super().__init__(sample)
         self.sample = sample
-
-
-def buffer_rows(settings: Settings) -> int:
-    return max(1, min(settings.batch_size, _BUFFER_BYTES // settings.row_bytes))
-
-
-def worker_bytes(settings: Settings, producer: Producer) -> int:
-    """The memory to allow for each worker. It does not grow with the batch size."""
-    if isinstance(producer, HeavyProducer):
-        return producer.working_bytes
-    if isinstance(producer, StreamProducer | BatchProducer):
-        return _BUFFER_BYTES
-    return (
-        buffer_rows(settings) * settings.row_bytes
-        + _ROWS_IN_THE_MAKING * settings.row_bytes
-        + _DECODING_BYTES
-    )
 
 
 class BatchTask(NamedTuple):
@@ -124,11 +70,11 @@ class BatchFileWriter:
     producer: Producer
     synced: bool = False
 
-    def __call__(self, order: BatchTask) -> BatchFile:
-        """The file takes its name only when it is whole."""
-        file = order.file
+    def __call__(self, task: BatchTask) -> BatchFile:
+        """Write the file, which takes its name only when it is whole. Returns it with its checksum."""
+        file = task.file
         path = self.folder / file.name
-        partial = self.folder / PARTIAL / f"{order.position}-{os.urandom(6).hex()}.part"
+        partial = self.folder / PARTIAL / f"{task.position}-{os.urandom(6).hex()}.part"
         checksum = new_checksum()
 
         def write(chunk: memoryview) -> None:
@@ -140,11 +86,11 @@ class BatchFileWriter:
         try:
             with writing(path):
                 with partial.open("xb") as stream:
-                    facts = self._produce(order, write)
+                    extras = self._produce(task, write)
                     if self.synced:
                         stream.flush()
                         os.fsync(stream.fileno())
-                        release(partial)
+                        _drop_from_cache(partial)
                 if file.checksum and file.checksum != checksum.hexdigest():
                     raise SetExistsError(
                         f"{path} cannot be restored: its sources now give other bytes than the manifest "
@@ -156,21 +102,21 @@ class BatchFileWriter:
             with suppress(OSError):
                 partial.unlink()
             raise
-        return file._replace(checksum=checksum.hexdigest(), facts=facts)
+        return file._replace(checksum=checksum.hexdigest(), extras=extras)
 
-    def _produce(self, order: BatchTask, write: Write) -> tuple[SampleExtras, ...]:
-        settings, records = self.settings, order.records
-        stored_rows = settings.stored_rows(order.file)
+    def _produce(self, task: BatchTask, write: Write) -> tuple[SampleExtras, ...]:
+        settings, records = self.settings, task.records
+        stored_rows = settings.stored_rows(task.file)
         producer = self.producer
         if isinstance(producer, BatchProducer):
-            facts = tuple(producer.stream_batch(records, write))
+            extras = tuple(producer.stream_batch(records, write))
         elif isinstance(producer, StreamProducer):
-            facts = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
+            extras = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
         else:
             _fill_rows(producer, records, stored_rows, settings, write)
             return ()
         _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
-        return facts if any(facts) else ()
+        return extras if any(extras) else ()
 
 
 def _fill_rows(
@@ -185,13 +131,14 @@ def _fill_rows(
             try:
                 producer.fill(record, rows[position, ...])
             except (BrokenSampleError, OSError) as error:
-                raise _failure(record, error) from error
+                raise _sample_error(record, error) from error
         rows[len(real) :] = 0
         write(rows.data.cast("B"))
 
 
 def _buffer(settings: Settings) -> NDArray[Any]:
-    kind = (buffer_rows(settings), *settings.sample_shape), settings.stored_dtype
+    """This thread's array of rows, which is reused from file to file."""
+    kind = (_buffer_rows(settings), *settings.sample_shape), settings.stored_dtype
     if getattr(_thread, "kind", None) != kind:
         _thread.buffer, _thread.kind = np.empty(*kind), kind
     buffer: NDArray[Any] = _thread.buffer
@@ -207,14 +154,14 @@ def _stream_row(producer: StreamProducer, record: Record, row_bytes: int, write:
         write(chunk)
 
     try:
-        facts = producer.stream(record, count)
+        extras = producer.stream(record, count)
     except (BrokenSampleError, OSError) as error:
-        raise _failure(record, error) from error
+        raise _sample_error(record, error) from error
     if written != row_bytes:  # every later row would shift
         raise BinfeedError(
             f"{record.source} gave {written:,} bytes, and its shape needs {row_bytes:,}. This is a bug."
         )
-    return facts
+    return extras
 
 
 def _write_zeros(count: int, write: Write) -> None:
@@ -223,10 +170,62 @@ def _write_zeros(count: int, write: Write) -> None:
         write(zeros[:left])
 
 
-def _failure(record: Record, error: BrokenSampleError | OSError) -> BinfeedError:
-    """An OSError would otherwise be reported as a failure to write."""
+def _sample_error(record: Record, error: BrokenSampleError | OSError) -> BinfeedError:
+    """Name the sample in a producer's error. A bare OSError would be reported as a failure to write."""
     if isinstance(error, BrokenSampleError):
         return FillError(Skipped(record.source, error.kind, error.reason))
     return BinfeedError(
         f"Cannot read {record.source}: {error.strerror or error}. Repeat the command to resume."
     )
+
+
+def _buffer_rows(settings: Settings) -> int:
+    return max(1, min(settings.batch_size, _BUFFER_BYTES // settings.row_bytes))
+
+
+def worker_bytes(settings: Settings, producer: Producer) -> int:
+    """The memory to allow for each worker. It does not grow with the batch size."""
+    if isinstance(producer, HeavyProducer):
+        return producer.working_bytes
+    if isinstance(producer, StreamProducer | BatchProducer):
+        return _BUFFER_BYTES
+    return (
+        _buffer_rows(settings) * settings.row_bytes
+        + _INTERMEDIATE_ROWS * settings.row_bytes
+        + _DECODING_BYTES
+    )
+
+
+@contextmanager
+def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], None]]:
+    """Yield a function that takes each finished file, and has it dropped from the page cache. It never waits.
+
+    Left alone, the kernel takes fresh pages for every byte and evicts the dataset to find them. Reusing the
+    same pages costs a fraction of that time, above all in a virtual machine.
+    """
+    if set_bytes < FROM_SET_BYTES or not hasattr(os, "posix_fadvise"):
+        yield lambda _path: None
+        return
+    finished: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
+    ended = threading.Event()
+
+    def serve() -> None:
+        being_flushed: deque[Path] = deque()
+        while (path := finished.get()) and not ended.is_set():
+            _drop_from_cache(path)
+            being_flushed.append(path)
+            if (len(being_flushed) - 1) * file_bytes > _LAG_BYTES:
+                _drop_from_cache(being_flushed.popleft())
+
+    threading.Thread(target=serve, daemon=True).start()
+    try:
+        yield finished.put
+    finally:
+        ended.set()
+        finished.put(None)
+
+
+def _drop_from_cache(path: Path) -> None:
+    """Start writing the pages that are not on the disk yet, and free those that are. Not on macOS."""
+    with suppress(OSError, AttributeError), path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

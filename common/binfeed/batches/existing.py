@@ -1,9 +1,14 @@
-"""What is already in an output folder, which of it is binfeed's to replace, and whether there is room."""
+"""A set's output folder: its lock, what it holds already, what may be deleted, and whether there is room.
 
+A file is binfeed's only if the metadata records it. That is told from one listing of the folder, which may
+hold 50,000 files.
+"""
+
+import errno
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +16,7 @@ from typing import TypeVar
 from binfeed.batches.format import (
     FAILED,
     LISTINGS,
+    LOCK,
     MANIFEST,
     METADATA,
     PARTIAL,
@@ -19,73 +25,86 @@ from binfeed.batches.format import (
     SOURCES,
     BatchFile,
     Contents,
-    DamagedMetadataError,
     new_checksum,
-    parsing,
+    parsing_metadata,
 )
 from binfeed.batches.manifest import Manifest, check_samples, file_checksum, read_manifest
 from binfeed.batches.plan import Plan, StoredPlan, read_plan
 from binfeed.batches.resume import journals, read_receipts
+from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import abandoned_drafts, sync_folder, write_json, write_lines, writing
+from binfeed.core.locks import locked
+from binfeed.core.ownership import ForeignFileError
 from binfeed.core.progress import warn
 from binfeed.core.text import byte_size, counted, some_names
 
 Lines = Mapping[str, Sequence[str]]
 Listings = Callable[[Plan], Lines]
-"""The lines of each file, by its name, in the order of writing."""
-
-
-def no_listings(plan: Plan) -> Lines:
-    return {}
-
-
-def own_listings(folder: Path) -> frozenset[str]:
-    """Those that are still as they were written. One that has been edited belongs to the user."""
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        recorded = dict(json.loads((folder / LISTINGS).read_bytes()))
-        return frozenset(
-            entry.name
-            for entry in list(os.scandir(folder))
-            if entry.name in recorded
-            and entry.is_file(follow_symlinks=False)
-            and file_checksum(folder / entry.name) == recorded[entry.name]
-        )
-    return frozenset()
-
-
-def write_listings(folder: Path, listings: Lines) -> None:
-    if not listings:
-        return
-    # The checksums prove the files ours, so they come first.
-    write_json(folder / LISTINGS, {name: _checksum(lines) for name, lines in listings.items()})
-    for name, lines in listings.items():
-        write_lines(folder / name, lines)
-
-
-def _checksum(lines: Sequence[str]) -> str:
-    return new_checksum("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")).hexdigest()
-
-
+"""Gives the text files to write beside the batches, in order: the lines of each, by its name."""
 _Parsed = TypeVar("_Parsed")
+
+# Generous sizes of a line of metadata, beyond the name in it.
+_SAMPLE_LINE_BYTES = 40
+_FILE_LINE_BYTES = 100
+_METADATA_FILES = 8
+_STAT_BLOCK_BYTES = 512
+_LARGEST_BLOCK_BYTES = 4096  # network file systems report their transfer size instead
 
 
 @dataclass(frozen=True)
 class Existing:
-    """With `damage` there is no `plan`. `failed` tells that a broken sample stopped the plan."""
+    """What an output folder holds. With `damage` there is no `plan`; `failed` is by a broken sample."""
 
-    plan: StoredPlan | None
-    manifest: Manifest | None
-    damage: DamagedMetadataError | None
-    failed: bool
-    batch_names: frozenset[str]
-    listing_names: frozenset[str]
+    plan: StoredPlan | None = None
+    manifest: Manifest | None = None
+    damage: DamagedFileError | None = None
+    failed: bool = False
+    batch_names: frozenset[str] = frozenset()
+    listing_names: frozenset[str] = frozenset()
+
+
+@contextmanager
+def locked_for_writing(folder: Path, *, shared: bool = False) -> Iterator[Callable[[], None]]:
+    """Lock the folder, and yield a function to call before changing anything in it.
+
+    Shards hold it `shared`, which keeps out every other kind of writer.
+    A read-only folder may hold a finished set, so it is an error only once that function is called.
+    """
+    refusal: OSError | None = None
+
+    def require_writable() -> None:
+        with writing(folder):
+            if refusal:
+                raise refusal
+            if not os.access(folder, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    with ExitStack() as held:
+        try:
+            (folder / METADATA).mkdir(parents=True, exist_ok=True)
+            held.enter_context(locked(folder, folder / LOCK, os.O_RDWR | os.O_CREAT, shared=shared))
+        except OSError as error:
+            refusal = error
+            if not os.path.isdir(folder / METADATA):
+                require_writable()
+            held.enter_context(locked_for_reading(folder))
+        yield require_writable
+
+
+@contextmanager
+def locked_for_reading(folder: Path) -> Iterator[None]:
+    """Keep writers out of a set, but not other readers. A copy without its lock file is not locked."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(locked(folder, folder / LOCK, os.O_RDONLY, shared=True))
+        yield
 
 
 def check_location(folder: Path, wanted: Collection[str]) -> None:
-    """The refusals that come before the lock, so that they leave nothing in a folder that isn't ours.
+    """Refuse a folder where the set would mix with others' files. `wanted` are the names to be written.
 
-    `wanted` are the names of the files to be written.
+    This comes before the lock, whose file would be left behind in a folder that is not binfeed's.
     """
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise BinfeedError(f"{folder} is not a folder. Choose another output folder.")
@@ -97,7 +116,7 @@ def check_location(folder: Path, wanted: Collection[str]) -> None:
     inside = _entries(folder / METADATA) if metadata.is_dir(follow_symlinks=False) else None
     strays = [metadata.path] if inside is None else [entry.path for entry in inside if entry.is_symlink()]
     if strays:
-        raise BinfeedError(
+        raise ForeignFileError(
             f"{strays[0]} is a link or a file that binfeed did not make. "
             "Move it away, or choose another output folder."
         )
@@ -105,12 +124,12 @@ def check_location(folder: Path, wanted: Collection[str]) -> None:
 
 def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
     """Read the folder's metadata. A newer format, or a .bin or `wanted` file that isn't ours, is refused."""
-    damage: list[DamagedMetadataError] = []
+    damage: list[DamagedFileError] = []
 
     def attempt(read: Callable[[Path], _Parsed]) -> _Parsed | None:
         try:
             return read(folder)
-        except DamagedMetadataError as error:
+        except DamagedFileError as error:
             damage.append(error)
             return None
 
@@ -125,7 +144,7 @@ def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
     listings = own_listings(folder)
     names = _our_names(folder, ours | listings, wanted) - listings
     if damage:
-        return Existing(None, None, damage[0], False, names, listings)
+        return Existing(damage=damage[0], batch_names=names, listing_names=listings)
     return Existing(plan, manifest, None, not finished and os.path.exists(folder / FAILED), names, listings)
 
 
@@ -144,7 +163,7 @@ def partial_files(folder: Path, share: range | None = None) -> list[Path]:
     ]
 
 
-def whole_set(folder: Path, existing: Existing) -> list[Path]:
+def files_of_set(folder: Path, existing: Existing) -> list[Path]:
     """Every file of the old set, in an order of deletion that may be cut short anywhere.
 
     Batch files go while the metadata still proves them ours, and the plan outlasts the manifest.
@@ -155,6 +174,7 @@ def whole_set(folder: Path, existing: Existing) -> list[Path]:
 
 
 def delete(folder: Path, paths: Iterable[Path]) -> None:
+    """Delete `paths` in order. Those that lie directly in `folder` must come before the metadata."""
     synced = False
     for path in paths:
         if not synced and path.parent != folder:
@@ -166,7 +186,7 @@ def delete(folder: Path, paths: Iterable[Path]) -> None:
 
 def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> None:
     files = tuple(BatchFile(file.name, file.rows) for file in manifest.contents.files)
-    with parsing(folder / MANIFEST):
+    with parsing_metadata(folder / MANIFEST):
         if replace(manifest.contents, files=files) != planned:
             raise ValueError(f"it does not agree with {PLAN.name}")
     check_samples(folder, manifest)
@@ -191,7 +211,7 @@ def _refuse_foreign(folder: Path, foreign: Collection[str], wanted: Collection[s
     batches = [name for name in foreign if name.lower().endswith(".bin") and not name.startswith(".")]
     if names := sorted(batches or (name for name in foreign if name in wanted)):
         count = counted(len(names), ".bin file" if batches else "file")
-        raise BinfeedError(
+        raise ForeignFileError(
             f"{folder} holds {count} that binfeed has no record of writing: "
             f"{some_names(names)}. Even --overwrite leaves such files alone. "
             "Move or delete them, or choose another output folder."
@@ -206,35 +226,58 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             return []
 
 
-# Generous sizes of a line of metadata, beyond the name in it.
-_SAMPLE_LINE_BYTES = 40
-_FILE_LINE_BYTES = 100
-_METADATA_FILES = 8
-_STAT_BLOCK_BYTES = 512
-_LARGEST_BLOCK_BYTES = 4096  # network file systems report their transfer size instead
+def no_listings(plan: Plan) -> Lines:
+    return {}
 
 
-def require_space(folder: Path, plan: Plan, indices: Sequence[int], doomed: Iterable[Path]) -> None:
-    """Refuse unless the files at `indices` fit, once `doomed` is deleted."""
-    _require(folder, os.statvfs(folder), plan, indices, doomed)
+def own_listings(folder: Path) -> frozenset[str]:
+    """The names of the listings that are as binfeed wrote them. An edited one belongs to the user."""
+    with suppress(OSError, ValueError, RecursionError):
+        recorded = from_json(dict[str, str], json.loads((folder / LISTINGS).read_bytes()))
+        return frozenset(
+            entry.name
+            for entry in list(os.scandir(folder))
+            if entry.name in recorded
+            and entry.is_file(follow_symlinks=False)
+            and file_checksum(folder / entry.name) == recorded[entry.name]
+        )
+    return frozenset()
 
 
-def require_space_for_shard(folder: Path, plan: Plan, doomed: Sequence[Path] = ()) -> None:
-    """The shards fill one disk, so every file that none of them has written yet must fit."""
+def write_listings(folder: Path, listings: Lines) -> None:
+    if not listings:
+        return
+    # The checksums prove the files ours, so they come first.
+    write_json(folder / LISTINGS, {name: _checksum(lines) for name, lines in listings.items()})
+    for name, lines in listings.items():
+        write_lines(folder / name, lines)
+
+
+def _checksum(lines: Sequence[str]) -> str:
+    return new_checksum("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")).hexdigest()
+
+
+def require_space(folder: Path, plan: Plan, indices: Sequence[int], to_delete: Iterable[Path]) -> None:
+    """Refuse unless the files at `indices` fit, once `to_delete` is deleted."""
+    _require_room(folder, os.statvfs(folder), plan, indices, to_delete)
+
+
+def require_space_for_shard(folder: Path, plan: Plan, to_delete: Sequence[Path] = ()) -> None:
+    """Refuse unless every file that no shard has written yet fits, since they all fill one disk."""
     # Asked first: a file that another shard writes meanwhile must not count both as used and as needed.
     disk = os.statvfs(folder)
-    begun = sum(map(_freed_bytes, set(partial_files(folder)) - set(doomed)))
-    there = set(os.listdir(folder)) - {path.name for path in doomed}
+    begun = sum(map(_freed_bytes, set(partial_files(folder)) - set(to_delete)))
+    there = set(os.listdir(folder)) - {path.name for path in to_delete}
     indices = [index for index, file in enumerate(plan.contents.files) if file.name not in there]
-    _require(folder, disk, plan, indices, doomed, begun)
+    _require_room(folder, disk, plan, indices, to_delete, begun)
 
 
-def _require(
+def _require_room(
     folder: Path,
     disk: os.statvfs_result,
     plan: Plan,
     indices: Sequence[int],
-    doomed: Iterable[Path],
+    to_delete: Iterable[Path],
     begun_bytes: int = 0,
 ) -> None:
     if not disk.f_blocks:  # some network and user-space file systems do not say
@@ -244,7 +287,7 @@ def _require(
     needed = sum(-(-settings.file_bytes(files[index]) // block) * block for index in indices)
     needed += _metadata_bytes(plan) + _METADATA_FILES * block - begun_bytes
     free = disk.f_bavail * disk.f_frsize
-    if needed > free and needed > free + (freed := sum(map(_freed_bytes, doomed))):
+    if needed > free and needed > free + (freed := sum(map(_freed_bytes, to_delete))):
         counting = f", counting {byte_size(freed)} that would be replaced" if freed else ""
         raise BinfeedError(
             f"Not enough space for {folder}: it needs {byte_size(needed)}, and the disk has "
@@ -253,7 +296,7 @@ def _require(
 
 
 def _metadata_bytes(plan: Plan) -> int:
-    """A sample is listed in two files. A batch file is listed in the plan, the manifest and two journals."""
+    """The metadata's size, roughly: a sample is listed in two files, and a batch file in four."""
     samples = sum(len(record.source) + _SAMPLE_LINE_BYTES for record in plan.records)
     return 2 * samples + 4 * sum(len(file.name) + _FILE_LINE_BYTES for file in plan.contents.files)
 

@@ -3,17 +3,18 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self
 
+import msgspec
 import numpy as np
 import xxhash
 
 from binfeed.batches.subset import Subset
-from binfeed.core.errors import BinfeedError
+from binfeed.core.checked_json import DamagedFileError, Positive, from_json, load_json, parsing
 
 FORMAT = 1
 METADATA = ".binfeed"
@@ -38,6 +39,9 @@ new_checksum = xxhash.xxh3_128
 
 DTYPES = ("float32", "float16", "uint8")
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|rgb8|rgbf32)")
+_WAY_OUT = "Copy the set again, or preprocess again with --overwrite."
+
+DamagedMetadataError = DamagedFileError
 
 
 class Record(NamedTuple):
@@ -60,23 +64,23 @@ class Skipped(NamedTuple):
 class BatchFile(NamedTuple):
     """A file of the set. `rows` leaves padding out, and a plan has no checksums yet.
 
-    `facts` are empty, or there for each row. They travel from the writer by the receipts to samples.jsonl.
+    `extras` is empty, or has an entry for each row. The receipts carry it from the writer to samples.jsonl.
     """
 
     name: str
     rows: int
     checksum: str = ""
-    facts: tuple[SampleExtras, ...] = ()
+    extras: tuple[SampleExtras, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Everything but the samples that decides what a set holds. The mappings are JSON, and opaque here."""
 
-    sample_shape: tuple[int, ...]
+    sample_shape: tuple[Positive, ...]
     dtype: str
     layout: str
-    batch_size: int
+    batch_size: Positive
     tail: Tail
     recipe: Mapping[str, Any]
     class_names: tuple[str, ...] = ()
@@ -93,6 +97,7 @@ class Settings:
         return math.prod(self.sample_shape) * self.stored_dtype.itemsize
 
     def stored_rows(self, file: BatchFile) -> int:
+        """The file's rows, padding included."""
         return self.batch_size if self.tail == "pad" else file.rows
 
     def file_bytes(self, file: BatchFile) -> int:
@@ -106,27 +111,17 @@ class Settings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        settings = cls(
-            sample_shape=tuple(_count(side, "sample_shape") for side in _field(stored, "sample_shape", list)),
-            dtype=stored["dtype"],
-            layout=_field(stored, "layout", str),
-            batch_size=_count(stored["batch_size"], "batch_size"),
-            tail=stored["tail"],
-            recipe=_field(stored, "recipe", dict),
-            class_names=tuple(map(str, _field(stored, "class_names", list))),
-            versions=_field(stored, "versions", dict),
-            demo=_field(stored, "demo", bool),
-            subset=Subset.from_json(stored["subset"]) if "subset" in stored else None,
-        )
-        for name, known in (("dtype", DTYPES), ("tail", get_args(Tail))):
-            if stored[name] not in known:
-                raise ValueError(f"{name} is {stored[name]!r}")
+        # The defaults are for callers: a stored set states everything but its subset.
+        stated = {each.name: stored[each.name] for each in fields(cls) if each.name != "subset"}
+        settings = from_json(cls, stated | {"subset": stored.get("subset")})
+        if settings.dtype not in DTYPES:
+            raise ValueError(f"dtype is {settings.dtype!r}")
         return settings
 
 
 @dataclass(frozen=True)
 class Contents:
-    """The part that a plan and a manifest have in common."""
+    """What both a plan and a manifest say: the settings, the files in order, and the samples left out."""
 
     settings: Settings
     files: tuple[BatchFile, ...]
@@ -146,11 +141,9 @@ class Contents:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         settings = Settings.from_json(stored)
+        lists = from_json(_StoredLists, stored)
         files = tuple(
-            BatchFile(
-                valid_file_name(batch["file"]), _count(batch["rows"], "rows"), batch.get("checksum", "")
-            )
-            for batch in _field(stored, "batches", list)
+            BatchFile(valid_file_name(each.file), each.rows, each.checksum) for each in lists.batches
         )
         if len({file.name for file in files}) < len(files):
             raise ValueError("a file is listed twice")
@@ -158,57 +151,40 @@ class Contents:
             raise ValueError("the last batch is missing, or larger than the batch size")
         if any(file.rows != settings.batch_size for file in files[:-1]):
             raise ValueError("a batch before the last is not full")
-        skipped = tuple(
-            Skipped(*(_field(sample, name, str) for name in Skipped._fields))
-            for sample in _field(stored, "skipped", list)
+        return cls(
+            settings, files, tuple(Skipped(each.source, each.kind, each.reason) for each in lists.skipped)
         )
-        return cls(settings, files, skipped)
 
 
-class DamagedMetadataError(BinfeedError):
-    pass
+class _StoredFile(msgspec.Struct, gc=False):
+    file: str
+    rows: Positive
+    checksum: str = ""
 
 
-@contextmanager
-def parsing(path: Path) -> Iterator[None]:
-    """Report whatever is wrong with a metadata file as damage to that file."""
-    try:
-        yield
-    except (FileNotFoundError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else getattr(error, "strerror", error)
-        raise DamagedMetadataError(
-            f"{path} is damaged: {cause}. Copy the set again, or preprocess again with --overwrite."
-        ) from error
-    except OSError as error:
-        raise BinfeedError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+class _StoredSkipped(msgspec.Struct, gc=False):
+    source: str
+    kind: str
+    reason: str
+
+
+class _StoredLists(msgspec.Struct):
+    batches: list[_StoredFile]
+    skipped: list[_StoredSkipped]
+
+
+def parsing_metadata(path: Path) -> AbstractContextManager[None]:
+    """`parsing`, with the way out for a damaged set."""
+    return parsing(path, _WAY_OUT)
 
 
 def load_metadata(path: Path) -> dict[str, Any]:
-    """A plan or a manifest, once its format is known to be ours."""
-    with parsing(path):
-        stored: dict[str, Any] = json.loads(path.read_bytes())
-        version = _count(stored["format"], "format")
-    if version > FORMAT:
-        raise BinfeedError(
-            f"{path} has format {version}, and this binfeed reads up to format {FORMAT}. Upgrade binfeed."
-        )
-    return stored
-
-
-def _field(stored: Mapping[str, Any], name: str, kind: type) -> Any:
-    if not isinstance(stored[name], kind):
-        raise ValueError(f"{name} is not a {kind.__name__}")
-    return stored[name]
-
-
-def _count(value: object, name: str) -> int:
-    if type(value) is not int or value < 1:
-        raise ValueError(f"{name} is {value!r}, not a positive whole number")
-    return value
+    """Read a plan or a manifest, and refuse one of a newer format."""
+    return load_json(path, _WAY_OUT, newest_format=FORMAT)
 
 
 def valid_file_name(name: object) -> str:
-    """Names are read and deleted inside the set, so none may lead anywhere else."""
+    """Return `name`, or raise ValueError if reading or deleting it could reach outside the set."""
     if not isinstance(name, str) or not _FILE_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not the name of a .bin file in the set")
     return name

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from binfeed.batches.existing import Existing, Listings, delete, partial_files, 
 from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Record, Skipped
 from binfeed.batches.manifest import Manifest, write_manifest
 from binfeed.batches.options import WriteOptions, Written
-from binfeed.batches.plan import Plan, Request, StoredPlan, name_changes
+from binfeed.batches.plan import Plan, Request, StoredPlan, list_changes
 from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
@@ -22,51 +22,12 @@ from binfeed.core.text import counted, reason_table
 from binfeed.execution.executor import Executor
 from binfeed.execution.threads import Runner, stop_if_cancelled
 
-_UNIT_RECORDS = 16
-
-
-def find_broken(
-    records: Sequence[Record],
-    producer: Producer,
-    executor: Executor,
-    *,
-    run: Runner,
-    worker_bytes: int,
-    noun: str,
-) -> list[Skipped]:
-    """The broken samples, in no particular order."""
-    broken: list[Skipped] = []
-    size = 1 if isinstance(producer, StreamProducer) else _UNIT_RECORDS
-    units = [records[first : first + size] for first in range(0, len(records), size)]
-    with progress("Checking", len(records), f"{noun}s") as advance:
-
-        def collect(faults: list[Skipped | None]) -> None:
-            broken.extend(fault for fault in faults if fault)
-            advance(len(faults))
-
-        executor.map(partial(_faults, producer), units, collect, run=run, worker_bytes=worker_bytes)
-    return broken
-
-
-def _faults(producer: Producer, records: Sequence[Record]) -> list[Skipped | None]:
-    return [_fault(record, producer) for record in records]
-
-
-def _fault(record: Record, producer: Producer) -> Skipped | None:
-    stop_if_cancelled()
-    try:
-        producer.check(record)
-    except BrokenSampleError as error:
-        return Skipped(record.source, error.kind, error.reason)
-    return None
-
-
-_NOTHING = Existing(None, None, None, False, frozenset(), frozenset())
+_RECORDS_CHECKED_TOGETHER = 16
 
 
 @dataclass(frozen=True)
 class Job:
-    """`run` is how the producer is run on any one machine."""
+    """The writing of one set into `folder`. `run` runs the producer on each of the executor's machines."""
 
     folder: Path
     request: Request
@@ -75,11 +36,11 @@ class Job:
     listings: Listings
     run: Runner
     executor: Executor
-    existing: Existing = _NOTHING
+    existing: Existing = field(default_factory=Existing)
 
     def describe_changes(self, old: StoredPlan, new: Plan) -> str:
         """Say how the set in the folder differs from the one that was asked for."""
-        changes = reason_table(name_changes(self.folder, old, new, self.request))
+        changes = reason_table(list_changes(self.folder, old, new, self.request))
         return f"{self.folder} holds a set that was made from something else:\n{changes}"
 
     def up_to_date(self, plan: Plan) -> Written | None:
@@ -94,7 +55,8 @@ class Job:
         return None
 
     def prepare(self, plan: Plan, indices: Sequence[int]) -> None:
-        self.executor.assemble()
+        """Connect and prepare the producer, so that either can fail before anything is deleted."""
+        self.executor.connect()
         self.producer.prepare(sum(plan.contents.files[index].rows for index in indices))
 
     def write_files(
@@ -105,16 +67,19 @@ class Job:
         manifest: Manifest | None,
         share: range | None = None,
     ) -> None:
-        """Adds each file to `whole`. The manifest of a set under repair says what the files must be."""
+        """Write the files at `indices`, and add each to `whole`.
+
+        A set under repair has a `manifest`, whose checksums they must meet. `share` are a shard's indices.
+        """
         settings, files = plan.contents.settings, (manifest or plan).contents.files
-        orders = [BatchTask(index, files[index], plan.records_of(index)) for index in indices]
+        tasks = [BatchTask(index, files[index], plan.records_of(index)) for index in indices]
         # A node may die with files in its cache, while the others carry on and finish the set.
         synced = bool(self.options.ray or self.options.shard)
         writer = BatchFileWriter(self.folder, settings, self.producer, synced=synced)
         journal = Journal(self.folder)
         with writing(self.folder / PARTIAL):
             (self.folder / PARTIAL).mkdir(exist_ok=True)
-        total = sum(order.file.rows for order in orders)
+        total = sum(task.file.rows for task in tasks)
         cached_bytes = 0 if synced else total * settings.row_bytes
         try:
             with (
@@ -129,12 +94,12 @@ class Job:
                     release(self.folder / file.name)
                     advance(file.rows)
 
-                self.executor.map(writer, orders, collect, run=self.run, worker_bytes=self._worker_bytes)
+                self.executor.map(writer, tasks, collect, run=self.run, worker_bytes=self._worker_bytes)
         except FillError as error:
             if not manifest:  # a finished set stays protected
                 with suppress(OSError):
                     (self.folder / FAILED).touch()
-            rest = [record for order in orders if order.name not in whole for record in order.records]
+            rest = [record for task in tasks if task.name not in whole for record in task.records]
             count = len(plan.records) if share is None else total
             raise self._broken_samples_error(rest, count, error.sample) from error
         finally:
@@ -144,7 +109,7 @@ class Job:
     def finish(
         self, plan: Plan, whole: dict[str, BatchFile], manifest: Manifest | None, files_written: int
     ) -> Written:
-        """Doing this twice is harmless."""
+        """Write the manifest, which marks the set as finished, and the listings. Safe to repeat."""
         folder, finished_now = self.folder, manifest is None
         with suppress(OSError):
             (folder / PARTIAL).rmdir()
@@ -161,16 +126,22 @@ class Job:
         return worker_bytes(self.request.settings, self.producer)
 
     def find_broken(self, records: Sequence[Record]) -> list[Skipped]:
-        return find_broken(
-            records,
-            self.producer,
-            self.executor,
-            run=self.run,
-            worker_bytes=self._worker_bytes,
-            noun=self.request.noun,
-        )
+        """Check every record, and return the broken ones in no particular order."""
+        broken: list[Skipped] = []
+        size = 1 if isinstance(self.producer, StreamProducer) else _RECORDS_CHECKED_TOGETHER
+        units = [records[first : first + size] for first in range(0, len(records), size)]
+        with progress("Checking", len(records), f"{self.request.noun}s") as advance:
+
+            def collect(faults: list[Skipped | None]) -> None:
+                broken.extend(fault for fault in faults if fault)
+                advance(len(faults))
+
+            check = partial(_faults, self.producer)
+            self.executor.map(check, units, collect, run=self.run, worker_bytes=self._worker_bytes)
+        return broken
 
     def _broken_samples_error(self, rest: Sequence[Record], count: int, first: Skipped) -> BinfeedError:
+        """The error for a `first` broken sample. It checks the `rest`, so as to name them all at once."""
         if self.options.on_error == "skip":
             return UnusableSamplesError(
                 f"{first.source} passed the check, and now cannot be read: {first.reason}. "
@@ -187,3 +158,16 @@ class Job:
             f"{len(rows):,} of {samples} cannot be read:\n"
             f"{reason_table(rows, limit=len(rows))}\nFix {them}, or {way_out}"
         )
+
+
+def _faults(producer: Producer, records: Sequence[Record]) -> list[Skipped | None]:
+    return [_fault(producer, record) for record in records]
+
+
+def _fault(producer: Producer, record: Record) -> Skipped | None:
+    stop_if_cancelled()
+    try:
+        producer.check(record)
+    except BrokenSampleError as error:
+        return Skipped(record.source, error.kind, error.reason)
+    return None

@@ -18,7 +18,7 @@ from binfeed.batches.format import (
     Settings,
     load_metadata,
     new_checksum,
-    parsing,
+    parsing_metadata,
 )
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.files import sync_folder, write_json, write_lines
@@ -30,7 +30,84 @@ WRONG_CHECKSUM = "its checksum is not the one that was written"
 REPAIR = "Copy the set again, or delete the bad files and repeat the command that made it."
 
 
+@dataclass(frozen=True)
+class Manifest:
+    """What manifest.json says. Only a finished set has one."""
+
+    contents: Contents
+    samples_checksum: str
+    identity: str
+
+
+def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
+    """Write samples.jsonl, and then the manifest, which marks the set as finished."""
+    samples_checksum = new_checksum()
+
+    def lines() -> Iterator[str]:
+        all_extras = (extras for file in contents.files for extras in file.extras or [{}] * file.rows)
+        for record, extras in zip(records, all_extras, strict=True):
+            line = json.dumps({"source": record.source, "label": record.label, **extras})
+            samples_checksum.update(f"{line}\n".encode())
+            yield line
+
+    write_lines(folder / SAMPLES, lines())
+    sync_folder(folder / METADATA)
+    manifest = Manifest(
+        contents, samples_checksum.hexdigest(), _identity(contents, samples_checksum.hexdigest())
+    )
+    stored = contents.to_json() | {
+        "samples_checksum": manifest.samples_checksum,
+        "identity": manifest.identity,
+        "written_by": f"binfeed {version('binfeed')}",
+    }
+    write_json(folder / MANIFEST, stored)
+    return manifest
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Read the manifest, and check it against its own identity."""
+    stored = load_metadata(folder / MANIFEST)
+    with parsing_metadata(folder / MANIFEST):
+        manifest = Manifest(Contents.from_json(stored), stored["samples_checksum"], stored["identity"])
+        if manifest.identity != _identity(manifest.contents, manifest.samples_checksum):
+            raise ValueError("its tensor type, rows and checksums do not add up to its identity")
+    return manifest
+
+
+def check_samples(folder: Path, manifest: Manifest) -> None:
+    """Raise DamagedFileError if samples.jsonl is not the one that the manifest records."""
+    with parsing_metadata(folder / SAMPLES):
+        if file_checksum(folder / SAMPLES) != manifest.samples_checksum:
+            raise ValueError("its checksum is not the manifest's")
+
+
+def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None]]:
+    """Each sample's source and label, in order."""
+    return [(record.source, record.label) for record, _ in read_sample_lines(folder, manifest)]
+
+
+def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, SampleExtras]]:
+    """Each sample's record, which has no size or time, and the rest of its line."""
+    check_samples(folder, manifest)
+    with parsing_metadata(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
+        samples = [
+            (Record(line.pop("source"), line.pop("label"), 0, 0), line) for line in map(json.loads, lines)
+        ]
+        if len(samples) != sum(file.rows for file in manifest.contents.files):
+            raise ValueError("it does not have a line for each row of the batches")
+    return samples
+
+
+def _identity(contents: Contents, samples_checksum: str) -> str:
+    """A hash of the tensors, sources and labels, which does not depend on where or when they were made."""
+    settings = contents.settings
+    batches = [(file.rows, file.checksum) for file in contents.files]
+    hashed = [settings.dtype, settings.sample_shape, settings.layout, samples_checksum, batches]
+    return new_checksum(json.dumps(hashed).encode()).hexdigest()
+
+
 def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
+    """What is wrong with a batch file, as far as its size and type tell."""
     try:
         status = (folder / file.name).lstat()
     except FileNotFoundError:
@@ -47,7 +124,7 @@ def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampl
 
 
 def content_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
-    """`size_fault`, and then the checksum."""
+    """What is wrong with a batch file, its checksum included."""
     if fault := size_fault(folder, settings, file):
         return fault
     try:
@@ -68,74 +145,3 @@ def file_checksum(path: Path) -> str:
 
 def _unreadable(error: OSError) -> BrokenSampleError:
     return BrokenSampleError("unreadable", f"unreadable: {error.strerror}")
-
-
-@dataclass(frozen=True)
-class Manifest:
-    contents: Contents
-    samples_checksum: str
-    identity: str
-
-
-def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
-    samples_checksum = new_checksum()
-
-    def lines() -> Iterator[str]:
-        all_facts = (facts for file in contents.files for facts in file.facts or [{}] * file.rows)
-        for record, facts in zip(records, all_facts, strict=True):
-            line = json.dumps({"source": record.source, "label": record.label, **facts})
-            samples_checksum.update(f"{line}\n".encode())
-            yield line
-
-    write_lines(folder / SAMPLES, lines())
-    sync_folder(folder / METADATA)
-    manifest = Manifest(
-        contents, samples_checksum.hexdigest(), _identity(contents, samples_checksum.hexdigest())
-    )
-    stored = contents.to_json() | {
-        "samples_checksum": manifest.samples_checksum,
-        "identity": manifest.identity,
-        "written_by": f"binfeed {version('binfeed')}",
-    }
-    write_json(folder / MANIFEST, stored)
-    return manifest
-
-
-def read_manifest(folder: Path) -> Manifest:
-    stored = load_metadata(folder / MANIFEST)
-    with parsing(folder / MANIFEST):
-        manifest = Manifest(Contents.from_json(stored), stored["samples_checksum"], stored["identity"])
-        if manifest.identity != _identity(manifest.contents, manifest.samples_checksum):
-            raise ValueError("its tensor type, rows and checksums do not add up to its identity")
-    return manifest
-
-
-def check_samples(folder: Path, manifest: Manifest) -> None:
-    with parsing(folder / SAMPLES):
-        if file_checksum(folder / SAMPLES) != manifest.samples_checksum:
-            raise ValueError("its checksum is not the manifest's")
-
-
-def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None]]:
-    """Each sample's source and label, in order."""
-    return [(record.source, record.label) for record, _ in read_facts(folder, manifest)]
-
-
-def read_facts(folder: Path, manifest: Manifest) -> list[tuple[Record, SampleExtras]]:
-    """Each sample's record, which has no size or time, and the rest of its line."""
-    check_samples(folder, manifest)
-    with parsing(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
-        samples = [
-            (Record(line.pop("source"), line.pop("label"), 0, 0), line) for line in map(json.loads, lines)
-        ]
-        if len(samples) != sum(file.rows for file in manifest.contents.files):
-            raise ValueError("it does not have a line for each row of the batches")
-    return samples
-
-
-def _identity(contents: Contents, samples_checksum: str) -> str:
-    """Two sets with one identity hold the same tensors and labels, wherever and whenever they were made."""
-    settings = contents.settings
-    batches = [(file.rows, file.checksum) for file in contents.files]
-    facts = [settings.dtype, settings.sample_shape, settings.layout, samples_checksum, batches]
-    return new_checksum(json.dumps(facts).encode()).hexdigest()

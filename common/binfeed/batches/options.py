@@ -13,12 +13,12 @@ from binfeed.core.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class WriteOptions:
-    """`existing` is for a set that is in the folder already.
+    """How a set is to be written.
 
-    "keep" resumes it and refuses if anything changed, "refresh" replaces it if anything changed,
-    and "overwrite" always replaces it.
+    `existing` is for a set that is in the folder already: "keep" resumes it and refuses if anything changed,
+    "refresh" replaces it if anything changed, and "overwrite" always replaces it.
 
-    `subset` is applied to a dataset by `tasks.admission.admit`. The writer only records it.
+    `subset` is applied to a dataset by sources/selection.py. The writer only records it.
     `ray` is the address of a cluster to do the work. With a `shard`, writing may end in `ShareWritten`.
     """
 
@@ -49,7 +49,7 @@ class WriteOptions:
 
 @dataclass(frozen=True)
 class Written:
-    """`files_written` is 0 where every file was there already, which a set can be and still be unfinished."""
+    """A finished set. With `finished_now`, this run wrote its manifest, even if `files_written` is 0."""
 
     batch_set: BatchSet
     contents: Contents

@@ -17,46 +17,27 @@ from binfeed.batches.format import (
     SOURCES,
     BatchFile,
     Contents,
-    DamagedMetadataError,
     Record,
     Settings,
     Skipped,
     load_metadata,
     new_checksum,
-    parsing,
+    parsing_metadata,
     valid_file_name,
 )
+from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import sync_folder, write_json, write_lines
 from binfeed.core.text import counted, reason_table, some_names
 
 FileName = Callable[[int, Sequence[Record]], str]
+"""Names a batch file, given its index and its samples."""
 Naming = Literal["labels", "index"]
+_Change = tuple[str, str]
 
 LONGEST_NAME_BYTES = 255
-
-
-def file_namer(naming: Naming, batch_size: int) -> FileName:
-    return partial(_name_with_labels, batch_size) if naming == "labels" else index_name
-
-
-def index_name(index: int, records: Sequence[Record]) -> str:
-    return f"test_{index}.bin"
-
-
-def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:
-    """`bin0-1_3_7.bin`. A short last batch is named with the full range too."""
-    labels = "".join(f"_{record.label}" for record in records if record.label is not None)
-    name = f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
-    if len(name) > LONGEST_NAME_BYTES:
-        raise BinfeedError(
-            f"With its labels, the file name {name[:30]}... would be {len(name):,} bytes long, "
-            f"and file systems allow {LONGEST_NAME_BYTES}. Pass --naming index, or use a smaller batch size."
-        )
-    return name
-
-
 _FINGERPRINT_RECORDS = 4096
+_LONGEST_VALUE = 60
 
 
 @dataclass(frozen=True)
@@ -99,6 +80,7 @@ class Request:
 
     @cached_property
     def wanted(self) -> list[Record]:
+        """The records that are neither excluded nor known to be absent."""
         absent = {*self.exclude, *(sample.source for sample in self.left_out)}
         return [record for record in self.records if record.source not in absent]
 
@@ -108,6 +90,7 @@ class Request:
 
 
 def fingerprint_of(records: Sequence[Record]) -> str:
+    """A hash of the records, which changes if a sample is added, moved, relabelled or modified."""
     checksum = new_checksum()
     for first in range(0, len(records), _FINGERPRINT_RECORDS):
         checksum.update(json.dumps(list(records[first : first + _FINGERPRINT_RECORDS])).encode())
@@ -115,9 +98,10 @@ def fingerprint_of(records: Sequence[Record]) -> str:
 
 
 def make_plan(request: Request, broken: Iterable[Skipped] | None = None) -> Plan:
-    """`broken` is what screening found, or None where there was no screening."""
+    """Deal the samples into files. `broken` is what checking them all found, or None if none was checked."""
     # As it will be read back, so that the two compare equal.
-    settings = Settings.from_json(request.settings.to_json())
+    class_names = tuple(map(str, request.settings.class_names))
+    settings = Settings.from_json(replace(request.settings, class_names=class_names).to_json())
     size = settings.batch_size
     left_out = {sample.source: sample for sample in (*request.left_out, *(broken or ()))}
     left_out.update((source, Skipped(source, EXCLUDED, "excluded on request")) for source in request.exclude)
@@ -144,14 +128,35 @@ def write_plan(folder: Path, plan: Plan, request: Request) -> None:
 
 def read_plan(folder: Path) -> StoredPlan:
     stored = load_metadata(folder / PLAN)
-    with parsing(folder / PLAN):
-        return StoredPlan(Contents.from_json(stored), stored["fingerprint"], stored["screened"])
+    with parsing_metadata(folder / PLAN):
+        fingerprint, screened = from_json(str, stored["fingerprint"]), from_json(bool, stored["screened"])
+        return StoredPlan(Contents.from_json(stored), fingerprint, screened)
 
 
 def read_sources(folder: Path) -> dict[str, Record]:
     """The records that the stored plan was made from."""
-    with parsing(folder / SOURCES), (folder / SOURCES).open("rb") as lines:
+    with parsing_metadata(folder / SOURCES), (folder / SOURCES).open("rb") as lines:
         return {record.source: record for record in (Record(*json.loads(line)) for line in lines)}
+
+
+def file_namer(naming: Naming, batch_size: int) -> FileName:
+    return partial(_name_with_labels, batch_size) if naming == "labels" else index_name
+
+
+def index_name(index: int, records: Sequence[Record]) -> str:
+    return f"test_{index}.bin"
+
+
+def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:
+    """`bin0-1_3_7.bin`. A short last batch is named with the full range too."""
+    labels = "".join(f"_{record.label}" for record in records if record.label is not None)
+    name = f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
+    if len(name) > LONGEST_NAME_BYTES:
+        raise BinfeedError(
+            f"With its labels, the file name {name[:30]}... would be {len(name):,} bytes long, "
+            f"and file systems allow {LONGEST_NAME_BYTES}. Pass --naming index, or use a smaller batch size."
+        )
+    return name
 
 
 def _require_a_batch(request: Request, count: int, skipped: Sequence[Skipped]) -> None:
@@ -186,16 +191,12 @@ def _require_usable(names: Sequence[str]) -> None:
     _require_unique(names, "Each batch file needs a name of its own")
 
 
-Change = tuple[str, str]
-
-_LONGEST_VALUE = 60
-
-
 def is_same(old: StoredPlan, new: StoredPlan) -> bool:
+    """Whether two plans give the same set."""
     return (old.fingerprint, old.contents) == (new.fingerprint, new.contents)
 
 
-def name_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[Change]:
+def list_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[_Change]:
     """What changed and how, for two plans that differ. Causes only: a new source moves every later row."""
     was, now = old.contents.settings, new.contents.settings
     changes = list(_value_changes("", *(replace(each, subset=None).to_json() for each in (was, now))))
@@ -214,7 +215,7 @@ def name_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Reques
     )
 
 
-def _value_changes(name: str, old: Any, new: Any) -> Iterator[Change]:
+def _value_changes(name: str, old: Any, new: Any) -> Iterator[_Change]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key in {**old, **new}:
             yield from _value_changes(f"{name} {key.replace('_', ' ')}".lstrip(), old.get(key), new.get(key))
@@ -223,11 +224,11 @@ def _value_changes(name: str, old: Any, new: Any) -> Iterator[Change]:
         yield name, f"was {was}, now {now}" if max(len(was), len(now)) <= _LONGEST_VALUE else "changed"
 
 
-def _source_changes(folder: Path, request: Request) -> list[Change]:
+def _source_changes(folder: Path, request: Request) -> list[_Change]:
     subject = f"the {request.noun}s"
     try:
         earlier = read_sources(folder)
-    except DamagedMetadataError:
+    except DamagedFileError:
         return [(subject, "changed")]
     changes = [
         (record.source, _record_change(old, record))
@@ -248,7 +249,7 @@ def _record_change(old: Record | None, new: Record) -> str:
     return "has another modification time"
 
 
-def _left_out_changes(old: StoredPlan, new: StoredPlan) -> list[Change]:
+def _left_out_changes(old: StoredPlan, new: StoredPlan) -> list[_Change]:
     was, now = (
         {sample.source: sample.kind for sample in plan.contents.skipped if sample.kind != DROPPED}
         for plan in (old, new)
@@ -262,8 +263,8 @@ def _left_out_changes(old: StoredPlan, new: StoredPlan) -> list[Change]:
     ]
 
 
-def _dropped_changes(old: StoredPlan, new: StoredPlan) -> list[Change]:
-    """A rebatched set lacks what the set that it was made from had dropped."""
+def _dropped_changes(old: StoredPlan, new: StoredPlan) -> list[_Change]:
+    """The samples that a rebatched set lacks because the set that it was made from had dropped them."""
     still = {sample.source for sample in new.contents.skipped}
     return [
         (sample.source, "was lost to --tail drop, now included")

@@ -1,4 +1,4 @@
-"""What the writer needs from whoever makes the samples."""
+"""The protocols by which the writer gets samples' bytes: a row at a time, streamed, or a file at a time."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -11,7 +11,7 @@ Write = Callable[[memoryview], None]
 
 
 class _Producer(Protocol):
-    """Its methods are called from several threads at once, or on copies in several processes.
+    """What every producer offers. It is called from several threads at once, or on copies in processes.
 
     For a cluster it is pickled, and a copy of a producer that was prepared is prepared too.
     """
@@ -24,13 +24,15 @@ class _Producer(Protocol):
 
 
 class RowProducer(_Producer, Protocol):
+    """A producer that fills in an array for each sample."""
+
     def fill(self, record: Record, row: NDArray[Any]) -> None:
         """Set every element of `row`, which is C-contiguous [*sample_shape] and holds an earlier sample."""
 
 
 @runtime_checkable
 class StreamProducer(_Producer, Protocol):
-    """For samples that are too large to hold whole."""
+    """A producer of samples that are too large to hold whole."""
 
     def stream(self, record: Record, write: Write) -> SampleExtras:
         """Pass the sample's bytes to `write` in order. A chunk may be reused once that returns."""
@@ -38,7 +40,7 @@ class StreamProducer(_Producer, Protocol):
 
 @runtime_checkable
 class BatchProducer(_Producer, Protocol):
-    """For samples whose bytes lie side by side already."""
+    """A producer of samples whose bytes lie side by side already."""
 
     def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[SampleExtras]:
         """`StreamProducer.stream` for all of a file's samples at once."""

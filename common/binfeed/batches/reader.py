@@ -22,7 +22,7 @@ from binfeed.core.text import counted, reason_table, tensor_type
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Real samples only: `data` is [rows, *sample_shape], and `labels` is int64 [rows] or None."""
+    """Samples without padding: `data` is [rows, *sample_shape], and `labels` is int64 [rows] or None."""
 
     data: NDArray[Any]
     labels: NDArray[np.int64] | None

@@ -1,4 +1,7 @@
-"""Journals of finished batch files, from which an interrupted run resumes."""
+"""Which of a set's files are whole already, so that an interrupted run can resume.
+
+Each finished file gets a receipt, a line with its name and checksum, in the journal of the run that wrote it.
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ from binfeed.batches.format import (
     Contents,
     SampleExtras,
     Settings,
-    parsing,
+    parsing_metadata,
     valid_file_name,
 )
 from binfeed.batches.manifest import content_fault, size_fault
@@ -24,14 +27,14 @@ from binfeed.core.progress import progress
 from binfeed.execution.executor import Executor
 
 Receipts = dict[str, dict[str, tuple[SampleExtras, ...]]]
-"""By file name, the checksums and their facts."""
+"""By file name, the checksums and their samples' extras."""
 
 _GATHERED = "receipts-all.jsonl"
 _OF_SHARE = "receipts-shard-{}.jsonl"
 
 
 class Journal:
-    """This process's receipts. It is for one thread."""
+    """The file to which one run appends its receipts, from one thread."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / METADATA / f"receipts-{os.urandom(6).hex()}.jsonl"
@@ -42,12 +45,12 @@ class Journal:
 
 
 def write_share_receipts(folder: Path, shard: Shard, files: Iterable[BatchFile]) -> None:
-    """A shard's word that all its files are whole, so that nobody need read them back."""
+    """Record that all of a shard's files are on the disk, so that no other shard need read them back."""
     write_lines(folder / METADATA / _OF_SHARE.format(f"{shard.number}-of-{shard.total}"), map(_line, files))
 
 
 def read_share_receipts(folder: Path) -> Receipts:
-    """Those of the shards that have ended."""
+    """The receipts of the shards that have ended."""
     return _read(sorted((folder / METADATA).glob(_OF_SHARE.format("*"))))
 
 
@@ -56,16 +59,16 @@ def read_receipts(folder: Path) -> Receipts:
 
 
 def _read(paths: Iterable[Path]) -> Receipts:
-    """A torn line only costs its file being written again."""
+    """Read journals. A torn line is passed over, which only costs its file being written again."""
     receipts: Receipts = {}
     for path in paths:
-        with parsing(path), path.open("rb") as lines:
+        with parsing_metadata(path), path.open("rb") as lines:
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError, RecursionError):
                     receipt = json.loads(line)
                     name, checksum = valid_file_name(receipt["file"]), str(receipt["checksum"])
-                    facts = tuple(map(dict, receipt.get("facts", ())))
-                    receipts.setdefault(name, {})[checksum] = facts
+                    extras = tuple(map(dict, receipt.get("facts", ())))
+                    receipts.setdefault(name, {})[checksum] = extras
     return receipts
 
 
@@ -83,52 +86,54 @@ def journals(folder: Path) -> list[Path]:
 
 
 def _line(file: BatchFile) -> str:
-    facts = {"facts": file.facts} if file.facts else {}
-    return json.dumps({"file": file.name, "checksum": file.checksum} | facts)
+    extras = {"facts": file.extras} if file.extras else {}
+    return json.dumps({"file": file.name, "checksum": file.checksum} | extras)
 
 
 def whole_by_size(folder: Path, finished: Contents) -> dict[str, BatchFile]:
+    """The files of a finished set that have the right size."""
     return {file.name: file for file in finished.files if not size_fault(folder, finished.settings, file)}
 
 
 def whole_by_receipt(folder: Path, planned: Contents, executor: Executor) -> dict[str, BatchFile]:
-    """Each file is read back: if it was never synced, after a power cut its receipt alone proves nothing."""
-    return _read_back(folder, planned.settings, _claims(folder, planned), executor)
+    """The files that match a receipt. Each is read back: a receipt may outlast its data in a power cut."""
+    return _read_back(folder, planned.settings, _receipted(folder, planned), executor)
 
 
 def whole_by_share_receipt(folder: Path, planned: Contents, executor: Executor) -> dict[str, BatchFile]:
-    """For files that shards have vouched for. Only one with receipts that disagree is read back."""
-    claims = _claims(folder, planned)
-    counts = Counter(file.name for file in claims)
-    sure = (file for file in claims if counts[file.name] == 1)
+    """The files that shards have written and synced. Only one whose receipts disagree is read back."""
+    receipted = _receipted(folder, planned)
+    counts = Counter(file.name for file in receipted)
+    sure = (file for file in receipted if counts[file.name] == 1)
     whole = {file.name: file for file in sure if not size_fault(folder, planned.settings, file)}
     return whole | _read_back(
-        folder, planned.settings, [file for file in claims if counts[file.name] > 1], executor
+        folder, planned.settings, [file for file in receipted if counts[file.name] > 1], executor
     )
 
 
-def _claims(folder: Path, planned: Contents) -> list[BatchFile]:
+def _receipted(folder: Path, planned: Contents) -> list[BatchFile]:
+    """Each planned file, once for each checksum that a receipt gives it."""
     receipts = read_receipts(folder)
     return [
-        file._replace(checksum=checksum, facts=facts)
+        file._replace(checksum=checksum, extras=extras)
         for file in planned.files
-        for checksum, facts in receipts.get(file.name, {}).items()
-        if len(facts) in (0, file.rows)
+        for checksum, extras in receipts.get(file.name, {}).items()
+        if len(extras) in (0, file.rows)
     ]
 
 
 def _read_back(
-    folder: Path, settings: Settings, claims: Sequence[BatchFile], executor: Executor
+    folder: Path, settings: Settings, receipted: Sequence[BatchFile], executor: Executor
 ) -> dict[str, BatchFile]:
     whole: dict[str, BatchFile] = {}
-    with progress("Checking what is written", len(claims), "files") as advance:
+    with progress("Checking what is written", len(receipted), "files") as advance:
 
         def collect(file: BatchFile | None) -> None:
             if file:
                 whole[file.name] = file
             advance(1)
 
-        executor.map(partial(_if_whole, folder, settings), claims, collect)
+        executor.map(partial(_if_whole, folder, settings), receipted, collect)
     return whole
 
 

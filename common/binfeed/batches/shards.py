@@ -1,4 +1,4 @@
-"""One of several runs that write a set between them, in any order or all at once."""
+"""Writes one shard's share of a set. The shards may run in any order, or all at once."""
 
 import errno
 import fcntl
@@ -10,11 +10,11 @@ from pathlib import Path
 
 from binfeed.batches.existing import (
     delete,
+    files_of_set,
     leftovers,
     partial_files,
     read_existing,
     require_space_for_shard,
-    whole_set,
 )
 from binfeed.batches.format import METADATA, SHARE_LOCKS, BatchFile
 from binfeed.batches.job import Job
@@ -33,54 +33,14 @@ from binfeed.core.files import abandoned_drafts, writing
 from binfeed.core.progress import note
 from binfeed.core.text import counted
 
-
-class ShareLocks:
-    """Byte 0 stands for the metadata, and byte 1 + i for batch file i, so shares clash where they overlap."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        with writing(folder / SHARE_LOCKS):
-            self._descriptor = os.open(folder / SHARE_LOCKS, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-    @contextmanager
-    def metadata(self) -> Iterator[None]:
-        """Wait for this shard's turn to read or change the metadata, and to take or give up a share."""
-        self._lock(fcntl.LOCK_EX, 0, 1)
-        try:
-            yield
-        finally:
-            self._lock(fcntl.LOCK_UN, 0, 1)
-
-    def take(self, share: range) -> bool:
-        return not share or self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1 + share.start, len(share))
-
-    def leave(self) -> bool:
-        """Give up any share. Returns whether no other shard holds one."""
-        is_alone = self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 0)  # a length of 0 has no end
-        self._lock(fcntl.LOCK_UN, 1, 0)
-        return is_alone
-
-    def _lock(self, mode: int, start: int, length: int) -> bool:
-        try:
-            fcntl.lockf(self._descriptor, mode, length, start)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN) and mode & fcntl.LOCK_NB:
-                return False
-            raise BinfeedError(
-                f"{self._folder} cannot be locked ({error.strerror}), and shards need locks. "
-                "Mount its file system with locks (on Lustre, -o flock), or use --ray."
-            ) from error
-        return True
-
-
 _START_AFRESH = "Remove it while no shard runs, or choose another output folder."
 
 
-def write_share(job: Job, plan: Plan, shard: Shard, locks: ShareLocks, wanted: Collection[str]) -> Written:
-    """The finished set, or else raises `ShareWritten`. `wanted` are the names of all its files."""
+def write_share(job: Job, plan: Plan, shard: Shard, locks: "ShareLocks", wanted: Collection[str]) -> Written:
+    """Write the shard's files. Returns the finished set, or raises `ShareWritten` if others have yet to end.
+
+    `wanted` are the names of all the set's files.
+    """
     folder, files = job.folder, plan.contents.files
     share = shard.share(len(files))
     with locks.metadata():
@@ -108,11 +68,13 @@ def write_share(job: Job, plan: Plan, shard: Shard, locks: ShareLocks, wanted: C
         job.write_files(plan, to_write, whole, manifest, share)
     with locks.metadata():
         job = replace(job, existing=read_existing(folder, wanted))
-        return _leave(job, plan, shard, locks, [whole[files[index].name] for index in share], len(to_write))
+        return _end_share(
+            job, plan, shard, locks, [whole[files[index].name] for index in share], len(to_write)
+        )
 
 
-def _agree_on_plan(job: Job, plan: Plan, locks: ShareLocks) -> Job:
-    """The first shard stores its plan, and the others must have the same."""
+def _agree_on_plan(job: Job, plan: Plan, locks: "ShareLocks") -> Job:
+    """Store the plan if this shard is the first, or else require the same plan as the stored one."""
     folder, existing = job.folder, job.existing
     if existing.damage:
         raise BinfeedError(f"The metadata of the set in {folder} is damaged. {_START_AFRESH}")
@@ -124,19 +86,19 @@ def _agree_on_plan(job: Job, plan: Plan, locks: ShareLocks) -> Job:
             f"{job.describe_changes(old, plan)}\n"
             f"Every shard needs the same inputs and libraries. {_START_AFRESH}"
         )
-    doomed = [*whole_set(folder, existing), *leftovers(folder)]
-    require_space_for_shard(folder, plan, doomed)
+    to_delete = [*files_of_set(folder, existing), *leftovers(folder)]
+    require_space_for_shard(folder, plan, to_delete)
     if existing.batch_names:
         note(f"Replacing the set in {folder}, which is out of date.")
-    delete(folder, doomed)
+    delete(folder, to_delete)
     write_plan(folder, plan, job.request)
     return replace(job, existing=read_existing(folder, ()))
 
 
-def _leave(
-    job: Job, plan: Plan, shard: Shard, locks: ShareLocks, mine: Collection[BatchFile], written: int
+def _end_share(
+    job: Job, plan: Plan, shard: Shard, locks: "ShareLocks", mine: Collection[BatchFile], written: int
 ) -> Written:
-    """Whoever leaves last, with every file accounted for, finishes the set."""
+    """Give up the share, and finish the set if this shard is the last and every file is accounted for."""
     folder, files, manifest = job.folder, plan.contents.files, job.existing.manifest
     if not (job.existing.plan and is_same(job.existing.plan, plan)):
         raise BinfeedError(f"The set in {folder} was replaced while shard {shard} ran. Repeat the command.")
@@ -158,3 +120,46 @@ def _leave(
         if any(files[index].name not in done for index in Shard(number, shard.total).share(len(files)))
     ]
     raise ShareWritten(folder, shard, written, len(files), len(files) - len(done), waiting_for)
+
+
+class ShareLocks:
+    """The shards' byte-range locks. Byte 0 stands for the metadata, and byte 1 + i for batch file i."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with writing(folder / SHARE_LOCKS):
+            self._descriptor = os.open(folder / SHARE_LOCKS, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    @contextmanager
+    def metadata(self) -> Iterator[None]:
+        """Wait for this shard's turn to read or change the metadata, and to take or give up a share."""
+        self._lock(fcntl.LOCK_EX, 0, 1)
+        try:
+            yield
+        finally:
+            self._lock(fcntl.LOCK_UN, 0, 1)
+
+    def take(self, share: range) -> bool:
+        """Lock the files of `share`. Returns False if another run holds any of them."""
+        return not share or self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1 + share.start, len(share))
+
+    def leave(self) -> bool:
+        """Give up any share. Returns whether no other shard holds one."""
+        is_alone = self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 0)  # a length of 0 has no end
+        self._lock(fcntl.LOCK_UN, 1, 0)
+        return is_alone
+
+    def _lock(self, mode: int, start: int, length: int) -> bool:
+        try:
+            fcntl.lockf(self._descriptor, mode, length, start)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN) and mode & fcntl.LOCK_NB:
+                return False
+            raise BinfeedError(
+                f"{self._folder} cannot be locked ({error.strerror}), and shards need locks. "
+                "Mount its file system with locks (on Lustre, -o flock), or use --ray."
+            ) from error
+        return True

@@ -22,7 +22,7 @@ class Shard(NamedTuple):
 
 @dataclass
 class ShareWritten(Exception):  # noqa: N818
-    """No failure: the shard is done, but the set is not, so nothing that needs a whole set may follow.
+    """Raised when a shard is done but the set is not. It is no failure, but skips what needs a whole set.
 
     `waiting_for` are the shards whose files are not done. If there are none, one is still at work.
     """

@@ -1,12 +1,11 @@
-"""Which part of its dataset a set holds. datasets/selection.py makes the choice."""
+"""Which part of its dataset a set holds. sources/selection.py makes the choice."""
 
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subset:
-    """`chosen_from` counts the samples that there were to choose from, once the choice is made."""
+    """The options that choose a subset. Once it is chosen, `chosen_from` counts the candidates."""
 
     limit: int | None = None
     per_class: int | None = None
@@ -21,10 +20,3 @@ class Subset:
     def __str__(self) -> str:
         whole = "" if self.chosen_from is None else f" of the dataset's {self.chosen_from:,} samples"
         return f"subset{whole} ({' '.join(self.flags())})"
-
-    @classmethod
-    def from_json(cls, stored: Any) -> Self:
-        values = {field.name: stored[field.name] for field in fields(cls)}
-        if any(value is not None and type(value) is not int for value in values.values()):
-            raise ValueError("subset holds something other than whole numbers")
-        return cls(**values)

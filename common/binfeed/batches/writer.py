@@ -9,15 +9,15 @@ from binfeed.batches.existing import (
     Listings,
     check_location,
     delete,
+    files_of_set,
     leftovers,
+    locked_for_writing,
     no_listings,
     read_existing,
     require_space,
-    whole_set,
 )
 from binfeed.batches.format import FAILED, LOCK, METADATA, Record, Settings, Skipped
 from binfeed.batches.job import Job
-from binfeed.batches.lock import locked
 from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Plan, Request, index_name, is_same, make_plan, write_plan
 from binfeed.batches.producer import Producer
@@ -54,33 +54,33 @@ def write_set(
     """
     settings = replace(settings, subset=options.subset or settings.subset)
     request = Request(settings, records, frozenset(options.exclude), file_name, noun, left_out)
-    unscreened = make_plan(request)
+    unchecked = make_plan(request)
     if options.exclude and (unknown := set(options.exclude) - {record.source for record in records}):
         warn(f"Not excluded, as no {noun} has that name: {some_names(sorted(unknown))}.")
-    wanted = {*(file.name for file in unscreened.contents.files), *listings(unscreened)}
+    wanted = {*(file.name for file in unchecked.contents.files), *listings(unchecked)}
     check_location(folder, wanted)
     needs = replace(needs, paths=[*needs.paths, folder, folder / LOCK], writable=folder / METADATA)
     with (
-        locked(folder, shared=options.shard is not None) as require_writable,
+        locked_for_writing(folder, shared=options.shard is not None) as require_writable,
         Executor(options.workers, options.ray, needs, warn=warn) as executor,
     ):
         job = Job(folder, request, producer, options, listings, run, executor)
         if options.shard:
             require_writable()
             with closing(ShareLocks(folder)) as locks:
-                return write_share(job, unscreened, options.shard, locks, wanted)
+                return write_share(job, unchecked, options.shard, locks, wanted)
 
         def begin() -> None:
             require_writable()
-            if options.ray and not executor.is_assembled:
+            if executor.needs_connecting:
                 with writing(folder):
                     (folder / LOCK).touch()  # by its time, a node tells this folder from a copy
 
         job = replace(job, existing=read_existing(folder, wanted))
-        return _carry_out(job, _settle_plan(job, unscreened, begin), begin)
+        return _execute(job, _choose_plan(job, unchecked, begin), begin)
 
 
-def _settle_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
+def _choose_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
     """The plan to carry out. It differs from the folder's only where that one may be replaced.
 
     `begin` is called before any work or change.
@@ -89,15 +89,15 @@ def _settle_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
     if existing.damage and options.existing == "keep":
         raise existing.damage
     if (old := existing.plan) and options.existing != "overwrite":
-        vetted = existing.manifest is not None or (old.screened and not existing.failed)
-        frozen = skip and vetted and old.fingerprint == plan.fingerprint
-        if frozen:
+        was_checked = existing.manifest is not None or (old.screened and not existing.failed)
+        reuse_check = skip and was_checked and old.fingerprint == plan.fingerprint
+        if reuse_check:
             plan = make_plan(job.request, old.broken)
         if not is_same(old, plan):
             if options.existing == "keep" and not (existing.failed or old.contents.settings.demo):
                 way_out = "Pass --overwrite to replace it, or choose another output folder."
                 raise SetExistsError(f"{job.describe_changes(old, plan)}\n{way_out}")
-        elif frozen:
+        elif reuse_check:
             return plan
     if not skip:
         return plan
@@ -105,7 +105,8 @@ def _settle_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
     return make_plan(job.request, job.find_broken(job.request.wanted))
 
 
-def _carry_out(job: Job, plan: Plan, begin: Callable[[], None]) -> Written:
+def _execute(job: Job, plan: Plan, begin: Callable[[], None]) -> Written:
+    """Delete what the folder holds that is not of `plan`, write what it lacks, and finish the set."""
     folder, existing, files = job.folder, job.existing, plan.contents.files
     overwrite = job.options.existing == "overwrite"
     kept = existing.plan is not None and not overwrite and is_same(existing.plan, plan)
@@ -119,18 +120,18 @@ def _carry_out(job: Job, plan: Plan, begin: Callable[[], None]) -> Written:
     to_write = [index for index, file in enumerate(files) if file.name not in whole]
     if kept:
         names = (*existing.listing_names, *(existing.batch_names - whole.keys()))
-        doomed = [*(folder / name for name in names), folder / FAILED]
+        to_delete = [*(folder / name for name in names), folder / FAILED]
     else:
-        doomed = whole_set(folder, existing)
-    doomed += leftovers(folder)
-    require_space(folder, plan, to_write, doomed)
+        to_delete = files_of_set(folder, existing)
+    to_delete += leftovers(folder)
+    require_space(folder, plan, to_write, to_delete)
     if to_write:
         job.prepare(plan, to_write)
     if kept:
         note(f"Resuming {folder}: {len(whole):,} of {counted(len(files), 'file')} already written.")
     elif existing.batch_names and not overwrite:
         note(f"Replacing the set in {folder}, which is out of date.")
-    delete(folder, doomed)
+    delete(folder, to_delete)
     if not kept:
         write_plan(folder, plan, job.request)
     job.write_files(plan, to_write, whole, manifest)

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from binfeed.core.text import printable_lines
@@ -14,15 +13,23 @@ Advance = Callable[[int], None]
 _FIRST_LOG_LINE_S = 5.0
 _LONGEST_LOG_GAP_S = 300.0
 
-_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+# Shared by all threads. A lock could be held at a fork, so each change is one atomic call.
+_said: dict[str, object] = {}
+_blocks_without_repeats: list[None] = []
+_captures: list[list[str]] = []
 
 
 def note(message: str) -> None:
+    """Tell the user of a choice that was made for them."""
     _say(f"Note: {message}")
 
 
 def warn(message: str) -> None:
-    _say(f"Warning: {message}")
+    """Tell the user of something that may be wrong, but does not stop the command."""
+    if _captures:
+        _captures[-1].append(message)
+    else:
+        _say(f"Warning: {message}")
 
 
 @dataclass
@@ -43,19 +50,30 @@ class Remarks:
 
 @contextmanager
 def without_repeats() -> Iterator[None]:
-    """Within this block, each note and warning is shown once."""
-    token = _said.set(set())
+    """Show each note and warning once, whichever thread says it, until the outermost such block ends."""
+    _blocks_without_repeats.append(None)
     try:
         yield
     finally:
-        _said.reset(token)
+        _blocks_without_repeats.pop()
+        if not _blocks_without_repeats:
+            _said.clear()
+
+
+@contextmanager
+def captured_warnings() -> Iterator[list[str]]:
+    """Yield a list that takes this process's warnings in place of standard error."""
+    _captures.append([])
+    try:
+        yield _captures[-1]
+    finally:
+        _captures.pop()
 
 
 def _say(remark: str) -> None:
-    if (said := _said.get()) is not None:
-        if remark in said:
-            return
-        said.add(remark)
+    claim = object()
+    if _blocks_without_repeats and _said.setdefault(remark, claim) is not claim:
+        return
     print(printable_lines(remark), file=sys.stderr, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Whoever does a command's units of work: this machine's threads or processes, or a Ray cluster."""
+"""One way to run a command's units of work, on this machine or on a Ray cluster."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 class Executor:
-    """`ray` is a cluster's address, which is not called until there is work. `workers` of None is all."""
+    """Runs units of work here, or on the Ray cluster at the address `ray`.
+
+    It connects only when there is work. `workers` of None means every core.
+    """
 
     def __init__(
         self, workers: int | None, ray: str | None, needs: NodeRequirements, *, warn: Callable[[str], None]
@@ -32,11 +35,11 @@ class Executor:
         self._connection.close()
 
     @property
-    def is_assembled(self) -> bool:
-        return not self._address or self._cluster is not None
+    def needs_connecting(self) -> bool:
+        return bool(self._address) and self._cluster is None
 
-    def assemble(self) -> None:
-        """Connect, and refuse a cluster with a node that is not fit for the work."""
+    def connect(self) -> None:
+        """Connect to the cluster, if any, and refuse it if a node is unfit for the work. Safe to repeat."""
         if self._address and not self._cluster:
             from binfeed.execution.cluster.connection import connected
             from binfeed.execution.cluster.dispatch import Cluster
@@ -53,12 +56,15 @@ class Executor:
         run: Runner = run_in_threads,
         worker_bytes: int = 0,
     ) -> None:
-        """`run` runs the units on whichever machine gets them. Each takes `worker_bytes` of its memory."""
+        """Call `work` on each unit, and `collect` on each result, in any order but on this thread.
+
+        `run` runs the units on whichever machine gets them, where a worker takes `worker_bytes` of memory.
+        """
         if not units:
             return
-        self.assemble()
+        self.connect()
         if self._cluster:
-            self._cluster.run(work, units, collect, run=run, worker_bytes=worker_bytes)
+            self._cluster.map(work, units, collect, run=run, worker_bytes=worker_bytes)
             return
         wanted = min(len(units), usable_cores() if self._workers is None else self._workers)
         workers = workers_that_fit(wanted, worker_bytes)

@@ -1,4 +1,4 @@
-"""How a unit tells which sample it is on, and is held to the time limit. Idle outside a worker process.
+"""The time limit on each sample in a worker process. Outside one, all of this does nothing.
 
 The clock is the kernel's alarm, whose default action ends the process even where a decoder holds the GIL.
 """
@@ -14,45 +14,52 @@ DEFAULT_TIME_LIMIT_S = 120.0
 
 
 @dataclass(frozen=True)
-class Watch:
-    """`tell` reaches the parent. `fatal` are the samples that have ended a worker before."""
-
+class _Timeout:
     time_limit_s: float
-    tell: Callable[[str | None], None]
+    report_source: Callable[[str | None], None]
     fatal: Mapping[str, BrokenSampleError]
 
 
-_watch: Watch | None = None
+_timeout: _Timeout | None = None
 
 
-def begin_watch(watch: Watch) -> None:
-    global _watch
-    _watch = watch
+def enable_timeout(
+    time_limit_s: float, report_source: Callable[[str | None], None], fatal: Mapping[str, BrokenSampleError]
+) -> None:
+    """Hold this process's samples to the time limit.
+
+    `report_source` tells the parent which sample is in progress. Those in `fatal` have ended a worker before.
+    """
+    global _timeout
+    _timeout = _Timeout(time_limit_s, report_source, fatal)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
 
 
 @contextmanager
 def working_on(source: str) -> Iterator[None]:
-    """If this block hangs or crashes, its unit runs again, and then entering it raises BrokenSampleError."""
-    if _watch is None:
+    """Mark the work on one sample.
+
+    If the block hangs or crashes, its unit runs again, and then entering it raises BrokenSampleError.
+    """
+    if _timeout is None:
         yield
         return
-    if source in _watch.fatal:
-        raise _watch.fatal[source]
-    _watch.tell(source)
-    signal.setitimer(signal.ITIMER_REAL, _watch.time_limit_s)
+    if source in _timeout.fatal:
+        raise _timeout.fatal[source]
+    _timeout.report_source(source)
+    signal.setitimer(signal.ITIMER_REAL, _timeout.time_limit_s)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        _watch.tell(None)
+        _timeout.report_source(None)
 
 
 @contextmanager
 def timeout_paused() -> Iterator[None]:
-    """For a wait that is not the sample's doing, such as a write to a slow disk."""
-    left_s = signal.setitimer(signal.ITIMER_REAL, 0)[0] if _watch else 0
+    """Stop the clock for a wait that is not the sample's doing, such as a write to a slow disk."""
+    left_s = signal.setitimer(signal.ITIMER_REAL, 0)[0] if _timeout else 0
     try:
         yield
     finally:
@@ -61,6 +68,6 @@ def timeout_paused() -> Iterator[None]:
 
 
 def restart_clock() -> None:
-    """Called after a step that proves progress, such as a block read from a slow disk."""
-    if _watch and signal.getitimer(signal.ITIMER_REAL)[0]:
-        signal.setitimer(signal.ITIMER_REAL, _watch.time_limit_s)
+    """Give the sample its whole time again, after a step that proves progress."""
+    if _timeout and signal.getitimer(signal.ITIMER_REAL)[0]:
+        signal.setitimer(signal.ITIMER_REAL, _timeout.time_limit_s)

@@ -32,7 +32,7 @@ class _CancelledError(Exception):
 
 
 def stop_if_cancelled() -> None:
-    """A long unit calls this between its steps, so that Ctrl-C or a failure elsewhere ends it soon."""
+    """End this unit if Ctrl-C or a failure has ended the run. A long unit calls it between its steps."""
     cancelled = getattr(_worker, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
         raise _CancelledError
@@ -41,7 +41,10 @@ def stop_if_cancelled() -> None:
 def run_in_threads(
     work: Callable[[Unit], Result], units: Sequence[Unit], *, workers: int, collect: Callable[[Result], None]
 ) -> None:
-    """ThreadPoolExecutor would not do: it waits at exit for a thread that hangs on a dead network mount."""
+    """A `Runner` that uses daemon threads.
+
+    ThreadPoolExecutor's threads are joined at exit, so one that hangs on a dead mount would block Ctrl-C.
+    """
     if workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
     waiting = iter(units)
@@ -49,7 +52,7 @@ def run_in_threads(
     cancelled = threading.Event()
     outcomes: queue.SimpleQueue[tuple[Result] | BaseException] = queue.SimpleQueue()
 
-    def taken() -> Iterator[Unit]:
+    def next_units() -> Iterator[Unit]:
         while not cancelled.is_set():
             try:
                 with taking:
@@ -61,7 +64,7 @@ def run_in_threads(
     def serve() -> None:
         _worker.cancelled = cancelled
         try:
-            for unit in taken():
+            for unit in next_units():
                 outcomes.put((work(unit),))
         except BaseException as error:
             outcomes.put(error)

@@ -1,15 +1,29 @@
-"""A batch set to the same set at another batch size, with no decoding."""
+"""rebatch: copies a batch set into files of another batch size, with no decoding."""
 
 import os
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from binfeed.batches.format import DROPPED, DamagedMetadataError, Record, Settings, Skipped, Tail
-from binfeed.batches.lock import kept_from_writers
-from binfeed.batches.manifest import Manifest, read_facts
+import numpy as np
+
+from binfeed.batches.existing import locked_for_reading
+from binfeed.batches.format import (
+    DROPPED,
+    BatchFile,
+    Contents,
+    Record,
+    SampleExtras,
+    Settings,
+    Skipped,
+    Tail,
+    new_checksum,
+)
+from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, content_fault, read_sample_lines
 from binfeed.batches.plan import Naming, file_namer, fingerprint_of, index_name, read_plan, read_sources
+from binfeed.batches.producer import Write
 from binfeed.batches.reader import (
     BatchSet,
     finished_manifest,
@@ -17,14 +31,16 @@ from binfeed.batches.reader import (
     open_batches,
     require_outside_sets,
 )
-from binfeed.batches.regroup import StoredRows
 from binfeed.batches.writer import WriteOptions, write_set
-from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.checked_json import DamagedFileError
+from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, some_names
-from binfeed.recipes.recipe import VIDEO
+from binfeed.recipes.recipe import Recipe
 from binfeed.tasks.preprocess_images import Preprocessed
 from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
+
+_CHUNK_BYTES = 1 << 19  # still in the core's cache when it is checksummed and written
 
 
 def rebatch(
@@ -37,36 +53,38 @@ def rebatch(
     label_file: Path | None,
     options: WriteOptions,
 ) -> tuple[Preprocessed, Path | None]:
-    """Also returns the label file, if one was written. `tail` and `naming` default to the set's own."""
+    """Write the new set. Returns it, and any label file. `tail` and `naming` default to the old set's."""
     if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(source)):
         raise UsageError(f"rebatch leaves {source} as it is. Give -o a folder outside it.")
     if not is_batch_set(out):
         require_outside_sets(out, "-o")
-    with kept_from_writers(source):
+    with locked_for_reading(source):
         batch_set, manifest = open_batches(source), finished_manifest(source)
         old = manifest.contents
-        is_video = old.settings.recipe.get("kind") == VIDEO
+        recipe = Recipe.from_json(batch_set.recipe)
+        is_video = recipe is not None and recipe.is_video
+        noun = "video" if is_video else "image"
         naming = _naming(source, old.files[0].name, naming, is_video=is_video)
         if label_file and naming == "labels":
             raise UsageError("--label-file lists files named like test_0.bin. Add --naming index.")
-        if label_file is None and not is_video and old.settings.recipe.get("name") == "volo":
+        if label_file is None and recipe and not is_video and recipe.name == "volo":
             label_file = default_label_file(batch_size)
         if label_file:
             require_replaceable(label_file)
         settings = replace(old.settings, batch_size=batch_size, tail=tail or old.settings.tail)
-        samples = read_facts(source, manifest)
+        samples = read_sample_lines(source, manifest)
         written = write_set(
             out,
             settings,
             _planned_records(source, manifest, [record for record, _ in samples]),
-            StoredRows(source, old, samples),
+            _StoredRows(source, old, samples),
             options,
-            noun="video" if is_video else "image",
+            noun=noun,
             file_name=file_namer(naming, batch_size),
             left_out=_left_out(batch_set, old.skipped, settings),
         )
     has_labels = label_file is not None and write_label_file(label_file, written)
-    return Preprocessed(written, {}, "video" if is_video else "image"), label_file if has_labels else None
+    return Preprocessed(written, {}, noun), label_file if has_labels else None
 
 
 def _naming(source: Path, first_file: str, asked: Naming | None, *, is_video: bool) -> Naming:
@@ -83,7 +101,7 @@ def _naming(source: Path, first_file: str, asked: Naming | None, *, is_video: bo
 def _planned_records(source: Path, manifest: Manifest, stored: Sequence[Record]) -> list[Record]:
     """The dataset's own records, so that a preprocess command knows the new set as its own."""
     skipped = manifest.contents.skipped
-    with suppress(DamagedMetadataError):
+    with suppress(DamagedFileError):
         records, plan = list(read_sources(source).values()), read_plan(source)
         absent = {sample.source for sample in skipped}
         present = [record[:2] for record in records if record.source not in absent]
@@ -108,3 +126,74 @@ def _left_out(batch_set: BatchSet, skipped: Sequence[Skipped], settings: Setting
         f"any back: {some_names(lost)}. Preprocessing at this batch size would give a larger set."
     )
     return skipped
+
+
+class _StoredRows:
+    """A producer that copies rows out of the set in `folder`, and checks their files' checksums.
+
+    `samples` has each row's record and extras, in order. It is for threads, not processes.
+    """
+
+    def __init__(
+        self, folder: Path, contents: Contents, samples: Sequence[tuple[Record, SampleExtras]]
+    ) -> None:
+        self._folder, self._settings, self._files = folder, contents.settings, contents.files
+        self._rows = {record.source: row for row, (record, _) in enumerate(samples)}
+        self._extras = [extras for _, extras in samples]
+        self._checking = [threading.Lock() for _ in self._files]
+        self._checked: set[int] = set()
+
+    def prepare(self, sample_count: int) -> None:
+        """A copy needs nothing."""
+
+    def check(self, record: Record) -> None:
+        """A stored row is never a broken sample: a damaged file stops the copy instead."""
+
+    def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[SampleExtras]:
+        first = self._rows[records[0].source]
+        row, end = first, first + len(records)
+        while row < end:
+            index, start = divmod(row, self._settings.batch_size)
+            file = self._files[index]
+            count = min(file.rows - start, end - row)
+            if count < file.rows:
+                self._check_once(index)
+            try:
+                self._copy(file, start, count, write)
+            except OSError as error:
+                path = self._folder / file.name
+                raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
+            row += count
+        return self._extras[first:end]
+
+    def _check_once(self, index: int) -> None:
+        """Check a file that several new ones share, since none of them reads all of it."""
+        file = self._files[index]
+        with self._checking[index]:
+            if index not in self._checked:
+                if fault := content_fault(self._folder, self._settings, file):
+                    raise self._bad(file, str(fault))
+                self._checked.add(index)
+
+    def _copy(self, file: BatchFile, start: int, count: int, write: Write) -> None:
+        """Copy `count` rows. A file that is copied whole is checked on the way, padding included."""
+        row_bytes = self._settings.row_bytes
+        checksum = new_checksum() if count == file.rows else None
+        wanted = count * row_bytes
+        unread = wanted if checksum is None else self._settings.file_bytes(file)
+        buffer = np.empty(min(unread, _CHUNK_BYTES), np.uint8).data
+        with (self._folder / file.name).open("rb", buffering=0) as stream:
+            stream.seek(start * row_bytes)
+            while unread:
+                chunk = buffer[: stream.readinto(buffer[:unread])]
+                if not chunk:
+                    raise self._bad(file, "truncated")
+                if checksum is not None:
+                    checksum.update(chunk)
+                write(chunk[:wanted])
+                unread, wanted = unread - len(chunk), max(0, wanted - len(chunk))
+        if checksum is not None and checksum.hexdigest() != file.checksum:
+            raise self._bad(file, f"damaged: {WRONG_CHECKSUM}")
+
+    def _bad(self, file: BatchFile, fault: str) -> BinfeedError:
+        return BinfeedError(f"{self._folder / file.name} is {fault}. {REPAIR}")

@@ -16,7 +16,7 @@ from binfeed.execution.threads import Runner
 ATTEMPTS = 4
 
 _TASKS_PER_CPU = 2  # so that the next is there when one ends
-_TASK_S = 0.5  # quick units travel together, since a task costs about as much as an image
+_TASK_S = 0.5  # quick units share a task, since a task costs about as much as an image
 _MOST_UNITS_IN_TASK = 256
 _POLL_S = 1.0
 _ANSWER_S = 120.0
@@ -28,7 +28,7 @@ _WAY_OUT = (
 
 
 class Cluster:
-    """Refuses a node that does not meet the `needs`. `most_tasks` bounds the tasks in flight."""
+    """A connected Ray cluster whose nodes all meet `needs`. `most_tasks` bounds the tasks in flight."""
 
     def __init__(
         self, ray: ModuleType, needs: NodeRequirements, most_tasks: int | None, warn: Callable[[str], None]
@@ -66,8 +66,8 @@ class Cluster:
         self._unfit.update((checks[check], f"gave no answer in {_ANSWER_S:g} s") for check in silent)
         for check in answered:
             # Should a node that has just died live on, it meets the check again in its first task.
-            if (heard := self._hear(check)) and heard[1].unfit:
-                self._unfit[checks[check]] = heard[1].unfit
+            if (answer := self._receive(check)) and answer[1].unfit:
+                self._unfit[checks[check]] = answer[1].unfit
         if self._unfit:
             raise self._refusal()
 
@@ -77,7 +77,7 @@ class Cluster:
             f"{counted(len(self._unfit), 'Ray node')} cannot do the work:\n{table}\n{_WAY_OUT}"
         )
 
-    def _hear(self, task: Any) -> tuple[str, Outcome] | None:
+    def _receive(self, task: Any) -> tuple[str, Outcome] | None:
         """A task's node and outcome, or None if its worker or node died."""
         try:
             node, answer = self._ray.get(task)
@@ -87,7 +87,7 @@ class Cluster:
             return None
         return node, Outcome(unfit=answer) if isinstance(answer, str) else pickle.loads(answer)
 
-    def run(
+    def map(
         self,
         work: Callable[[Any], Any],
         units: Sequence[Any],
@@ -96,28 +96,28 @@ class Cluster:
         run: Runner,
         worker_bytes: int,
     ) -> None:
-        """`work` reaches each worker process once, and a task carries only its own units."""
+        """`Executor.map` on the nodes. `work` reaches each process once; a task carries only its units."""
         shared = [self._expectation, self._ray.put((work, run))]
         queue = _Queue(units)
-        flying: dict[Any, list[int]] = {}
+        in_flight: dict[Any, list[int]] = {}
         nodes, counted_at = self._wait_for_nodes(), time.monotonic()
         try:
-            while queue or flying:
+            while queue or in_flight:
                 if time.monotonic() - counted_at > _POLL_S:
                     nodes, counted_at = self._wait_for_nodes(), time.monotonic()
                 window = self._most_tasks or _TASKS_PER_CPU * int(sum(each["CPU"] for each in nodes.values()))
                 task = self._task.options(**self._placement(nodes.values(), worker_bytes))
-                while queue and len(flying) < window:
+                while queue and len(in_flight) < window:
                     taken = queue.take(window)
-                    flying[task.remote(shared, pickle.dumps([units[each] for each in taken]))] = taken
-                self._ray.wait(list(flying), timeout=_POLL_S)
-                for ended in self._ray.wait(list(flying), num_returns=len(flying), timeout=0)[0]:
-                    self._take_in(self._hear(ended), flying.pop(ended), queue, collect)
+                    in_flight[task.remote(shared, pickle.dumps([units[each] for each in taken]))] = taken
+                self._ray.wait(list(in_flight), timeout=_POLL_S)
+                for ended in self._ray.wait(list(in_flight), num_returns=len(in_flight), timeout=0)[0]:
+                    self._handle(self._receive(ended), in_flight.pop(ended), queue, collect)
         finally:
-            for running in flying:
+            for running in in_flight:
                 self._ray.cancel(running, force=True)
-            if flying:
-                self._ray.wait(list(flying), num_returns=len(flying), timeout=_WIND_DOWN_S)
+            if in_flight:
+                self._ray.wait(list(in_flight), num_returns=len(in_flight), timeout=_WIND_DOWN_S)
 
     def _wait_for_nodes(self) -> dict[str, dict[str, float]]:
         deadline = time.monotonic() + _ANSWER_S
@@ -130,25 +130,26 @@ class Cluster:
         return nodes
 
     def _placement(self, nodes: Iterable[dict[str, float]], worker_bytes: int) -> dict[str, Any]:
-        """A task that asked for more memory than any node has would wait for ever."""
+        """Ray's options for a task. One that asked for more memory than any node has would wait for ever."""
         memory = min(worker_bytes, int(max(node.get("memory", 0) for node in nodes)))
         elsewhere = {"ray.io/node-id": f"!in({','.join(self._unfit)})"} if self._unfit else None
         return {"num_cpus": 1, "memory": memory or None, "label_selector": elsewhere}
 
-    def _take_in(
+    def _handle(
         self,
-        heard: tuple[str, Outcome] | None,
+        answer: tuple[str, Outcome] | None,
         taken: list[int],
         queue: "_Queue",
         collect: Callable[..., None],
     ) -> None:
-        if heard is None:
-            queue.lost(taken)
+        if answer is None:
+            queue.retry_after_death(taken)
             return
-        node, outcome = heard
-        for warning in set(outcome.warnings) - self._warned:
-            self._warned.add(warning)
-            self._warn(warning.removeprefix("Warning: "))
+        node, outcome = answer
+        for warning in outcome.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._warn(warning)
         if outcome.unfit:
             if node not in self._unfit:
                 self._unfit[node] = outcome.unfit
@@ -156,7 +157,7 @@ class Cluster:
                 self._warn(f"The Ray node {self._names.get(node, node)} gets no work: it {outcome.unfit}.")
             queue.put_back(taken)
             return
-        queue.timed(len(outcome.results), outcome.work_s)
+        queue.record_time(len(outcome.results), outcome.work_s)
         for result in outcome.results:
             collect(result)
         if outcome.error:
@@ -164,7 +165,7 @@ class Cluster:
 
 
 class _Queue:
-    """The positions of the units that wait. One whose worker has died travels alone from then on."""
+    """The positions of the units that wait. One whose worker has died gets a task of its own from then on."""
 
     def __init__(self, units: Sequence[Any]) -> None:
         self._units = units
@@ -176,21 +177,21 @@ class _Queue:
         return bool(self._waiting)
 
     def take(self, window: int) -> list[int]:
-        quick = int(_TASK_S * self._done / self._spent_s) if self._spent_s else 1
-        size = min(quick, _MOST_UNITS_IN_TASK, len(self._waiting) // window)
+        in_task_time = int(_TASK_S * self._done / self._spent_s) if self._spent_s else 1
+        size = min(in_task_time, _MOST_UNITS_IN_TASK, len(self._waiting) // window)
         taken = [self._waiting.popleft()]
         while len(taken) < size and not (self._deaths[taken[0]] or self._deaths[self._waiting[0]]):
             taken.append(self._waiting.popleft())
         return taken
 
-    def timed(self, count: int, seconds: float) -> None:
+    def record_time(self, count: int, seconds: float) -> None:
         self._done += count
         self._spent_s += seconds
 
     def put_back(self, taken: Sequence[int]) -> None:
         self._waiting.extendleft(reversed(taken))
 
-    def lost(self, taken: Sequence[int]) -> None:
+    def retry_after_death(self, taken: Sequence[int]) -> None:
         self._deaths.update(taken)
         if self._deaths[taken[0]] >= ATTEMPTS:
             raise BinfeedError(
@@ -201,12 +202,12 @@ class _Queue:
 
 
 def _name(unit: Any) -> str:
-    """A unit is a file with a name, or some records with their sources."""
+    """Name a unit for a message: a batch file by its name, or some records by their sources."""
     return str(unit.name) if hasattr(unit, "name") else some_names([record.source for record in unit])
 
 
 def _task_function() -> Callable[..., tuple[str, bytes | str]]:
-    """Ray sends a nested function whole, so that even a node without binfeed can say who it is."""
+    """The function that Ray runs. A nested one is sent whole, so even a node without binfeed can answer."""
 
     def binfeed_task(shared: Sequence[Any], units: bytes) -> tuple[str, bytes | str]:
         import ray

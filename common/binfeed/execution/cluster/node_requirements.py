@@ -20,7 +20,7 @@ _FOLDER = "a folder"
 
 @dataclass(frozen=True)
 class NodeRequirements:
-    """`paths` must be the same files and folders there. `versions` is called on both sides."""
+    """What work needs of a node: the same `paths`, the same answer from `versions()`, a `writable` folder."""
 
     paths: Sequence[Path] = ()
     versions: Callable[[], Mapping[str, str]] = dict
@@ -31,13 +31,13 @@ NO_REQUIREMENTS = NodeRequirements()
 
 
 def spot_checks(items: Sequence[_Item]) -> Sequence[_Item]:
-    """A few from all over, and the last, which a copy that is still on its way would lack."""
+    """Choose a few items from all over, and the last, which an unfinished copy would lack."""
     return [*items[:: max(1, len(items) // _SPOT_CHECKS)], *items[-1:]]
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """The needs, as the planning machine found them."""
+    """The requirements, with the paths' states and the versions as the planning machine found them."""
 
     needs: NodeRequirements
     working_folder: str
@@ -88,7 +88,7 @@ class Expectation:
 
 
 def _state(path: Path) -> str:
-    """Opening proves the permission, and makes a network file system ask its server."""
+    """A file's size and time. Opening it proves the permission, and makes NFS ask its server."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)
@@ -98,7 +98,7 @@ def _state(path: Path) -> str:
 
 
 def _versions(needs: NodeRequirements) -> dict[str, str]:
-    """Two checkouts of binfeed have one version number, so its code is compared."""
+    """The versions to compare. Two checkouts of binfeed have one number, so a hash of its code is added."""
     package = Path(__file__).parents[2]
     sources = sorted(package.rglob("*.py"))
     code = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]

@@ -1,20 +1,19 @@
-"""What happens inside one of Ray's worker processes."""
+"""The worker's side of a Ray task: check the node, fetch the work, and do the task's units."""
 
-import io
 import time
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from typing import Any
 
+from binfeed.core.progress import captured_warnings
 from binfeed.execution.cluster.node_requirements import Expectation
-from binfeed.execution.processes import portable
+from binfeed.execution.processes import picklable_error
 from binfeed.execution.threads import Runner, run_in_threads
 
 
 @dataclass
 class Outcome:
-    """`unfit` tells why the node did nothing. `results` are those before any `error`."""
+    """A task's answer: why its node is `unfit`, or else the `results` that came before any `error`."""
 
     unfit: str | None = None
     results: list[Any] = field(default_factory=list)
@@ -27,20 +26,22 @@ _ready: dict[str, tuple[Callable[[Any], Any], Runner]] = {}
 
 
 def serve(shared: Sequence[Any], units: Sequence[Any]) -> Outcome:
-    """`shared` are Ray's references to the expectation and the work, which a process fetches only once.
+    """Do `units`. `shared` are Ray's references to the expectation and the work, fetched once a process.
 
     No process does a unit before it has met the expectation, whenever its node joined.
     """
-    outcome = Outcome()
     key = shared[-1].hex()
-    if key not in _ready:
-        _ready.clear()
-        with redirect_stderr(io.StringIO()) as said:
+    with captured_warnings() as warnings:
+        outcome = Outcome(warnings=warnings)
+        if key not in _ready:
+            _ready.clear()
             outcome.unfit = _set_up(key, *shared)
-        outcome.warnings = [line for line in said.getvalue().splitlines() if line.startswith("Warning: ")]
-    if outcome.unfit or not units:
-        return outcome
-    work, run = _ready[key]
+        if units and not outcome.unfit:
+            _do_units(*_ready[key], units, outcome)
+    return outcome
+
+
+def _do_units(work: Callable[[Any], Any], run: Runner, units: Sequence[Any], outcome: Outcome) -> None:
     start = time.monotonic()
     try:
         if run is run_in_threads:  # a new thread would need new buffers
@@ -48,12 +49,12 @@ def serve(shared: Sequence[Any], units: Sequence[Any]) -> Outcome:
         else:
             run(work, units, workers=1, collect=outcome.results.append)
     except Exception as error:
-        outcome.error = portable(error)
+        outcome.error = picklable_error(error)
     outcome.work_s = time.monotonic() - start
-    return outcome
 
 
 def _set_up(key: str, expectation_reference: Any, work_reference: Any = None) -> str | None:
+    """Check this node, and fetch the work into `_ready`. Returns why the node is unfit, if it is."""
     import ray
 
     try:
