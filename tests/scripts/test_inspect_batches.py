@@ -118,7 +118,8 @@ def test_the_sheet_replaces_nothing_of_the_user_s_and_stays_out_of_the_set(run, 
     Path("link").symlink_to("set")
     Path("folder").mkdir()
     before = snapshot(tmp_path)
-    assert f"Cannot write {name}" in run("inspect-batches", "set", "--png", name, ok=False).stderr
+    cause = "lies in the batch set" if name.endswith("a.png") else "exists, and is not a contact sheet"
+    assert f"{name} {cause}" in run("inspect-batches", "set", "--png", name, ok=False).stderr
     assert snapshot(tmp_path) == before
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
+from binfeed.recipes.recipe import ConfigRecipe, Recipe
 from binfeed.tasks.inspect_batches import Inspection, class_title
 
 _CLASSES_SHOWN = 20
@@ -22,7 +23,7 @@ def inspect_summary(found: Inspection) -> str:
     tensor = tensor_type(batch_set.dtype, (batch_set.batch_size, *batch_set.sample_shape))
     sections = {
         "Tensor": [f"{tensor}, layout {printable(batch_set.layout)}"],
-        "Recipe": _recipe(batch_set.recipe),
+        "Recipe": _recipe(found.recipe, batch_set.recipe),
         "Subset": [str(subset).removeprefix("subset ")] if subset else [],
         "Classes": _classes(found),
         "Padding": [_padding(found)],
@@ -40,19 +41,22 @@ def inspect_summary(found: Inspection) -> str:
     return "\n".join(lines)
 
 
-def _recipe(recipe: Mapping[str, Any]) -> list[str]:
-    def settings(names: tuple[str, ...]) -> str:
-        given = (name for name in names if recipe.get(name) is not None)
-        return "; ".join(f"{name.replace('_', ' ')} {_setting(recipe[name])}" for name in given)
+def _recipe(recipe: Recipe | None, stored: Mapping[str, Any]) -> list[str]:
+    """The recipe's name, and its settings as the manifest spells them."""
 
-    lines = [f"{recipe.get('name', 'unnamed')}" + (f", for {recipe['model']}" if recipe.get("model") else "")]
-    if steps := recipe.get("pipeline"):
-        lines.append(", ".join(str(step.get("type")) for step in steps))
+    def settings(names: tuple[str, ...]) -> str:
+        given = (name for name in names if stored.get(name) is not None)
+        return "; ".join(f"{name.replace('_', ' ')} {_setting(stored[name])}" for name in given)
+
+    if recipe is None:
+        return ["of an unknown kind; --json gives it"]
+    lines = [recipe.name + (f", for {recipe.model}" if recipe.model else "")]
+    if isinstance(recipe, ConfigRecipe):
+        lines.append(", ".join(str(step.get("type")) for step in recipe.pipeline))
         lines.append(settings(("views", "channel_order", "mean", "std")))
     else:
         geometry, colours = _IMAGE_RECIPE_LINES
-        is_normalised = recipe.get("dtype") != "uint8"
-        lines += [settings(geometry), settings(colours) if is_normalised else settings(colours[:1])]
+        lines += [settings(geometry), settings(colours[:1] if recipe.dtype == "uint8" else colours)]
     return [printable(line) for line in lines if line]
 
 

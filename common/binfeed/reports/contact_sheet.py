@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngImageFile, PngInfo
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core import ownership
 from binfeed.core.files import replacing
 from binfeed.core.progress import note
 from binfeed.core.text import printable
@@ -31,22 +31,19 @@ _PAPER, _INK, _FAINT_INK = "#f0f0f0", "#000000", "#555555"
 
 def require_replaceable(path: Path) -> None:
     """Refuse a path that holds anything but an earlier contact sheet or an empty file."""
-    if not os.path.exists(path):
-        return
-    if not path.is_file():
-        raise BinfeedError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    ownership.require_replaceable(
+        [path], _is_sheet_or_empty, what="a contact sheet of binfeed's", way_out="Give another name."
+    )
+
+
+def _is_sheet_or_empty(path: Path) -> bool:
     with suppress(OSError, SyntaxError, ValueError), PngImageFile(path) as image:
-        if _MARK in image.info.items():
-            return
-    if path.stat().st_size:
-        raise BinfeedError(
-            f"Cannot write {path}: a file is there that is not a contact sheet of binfeed's. "
-            "Give another name, or delete it."
-        )
+        return _MARK in image.info.items()
+    return not path.stat().st_size
 
 
 def draw(pictures: Sequence[Picture], captions: Sequence[str], path: Path, *, title: str = "") -> None:
-    """A caption may have several lines, and those after the first are fainter. Long lines are shortened."""
+    """Write the sheet to `path`. A caption's lines after the first are fainter; long ones are shortened."""
     if not pictures:
         raise ValueError("a contact sheet needs a picture")
     require_replaceable(path)
@@ -88,13 +85,15 @@ def _tile(picture: Picture) -> Image.Image:
 
 
 def _sized(image: Image.Image) -> Image.Image:
-    """Small pictures grow by a whole factor, so that each pixel stays a sharp square."""
+    """Resize a frame for its tile. A small one grows by a whole factor, so that its pixels stay sharp."""
     image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE), Image.Resampling.LANCZOS)
     factor = max(1, _SMALLEST_SIDE // max(image.size))
     return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
 
 
 class _Pen:
+    """Writes each line in the first font that has all its characters."""
+
     def __init__(self, sheet: Image.Image) -> None:
         self._canvas = ImageDraw.Draw(sheet)
         self.lacked_a_font = False
@@ -113,12 +112,12 @@ class _Pen:
 
 
 def _shortened(text: str, kept: int) -> str:
-    """The middle goes, since file names and long class names tend to differ at their ends."""
+    """Cut out the middle, since file names and long class names tend to differ at their ends."""
     return text if kept >= len(text) else f"{text[: kept - kept // 2]}…{text[len(text) - kept // 2 :]}"
 
 
 def _font_files() -> Iterator[str]:
-    """The one that matplotlib ships, then the system's."""
+    """The font that matplotlib ships, then the system's."""
     import matplotlib
 
     yield os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
@@ -136,7 +135,7 @@ def _system_fonts() -> list[str]:
 
 @cache
 def _characters(file: str) -> frozenset[int]:
-    """Empty for a file that is damaged, or has no outlines to scale."""
+    """The code points that a font has: none if it is damaged, or has no outlines to scale."""
     from matplotlib.ft2font import FT2Font
 
     try:

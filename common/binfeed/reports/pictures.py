@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import tensor_type
-from binfeed.recipes.recipe import VIDEO, Normalisation, Recipe
+from binfeed.recipes.recipe import Normalisation, Recipe, VideoRecipe
 from binfeed.reports.contact_sheet import Picture
 
 MOST_FRAMES = 8
@@ -35,7 +35,8 @@ def channel_names(batch_set: BatchSet) -> list[str]:
     axes = sample_axes(batch_set)
     if axes is None:
         return ["all"]
-    count, letters = batch_set.sample_shape[axes.index("C")], _frame_channels(batch_set, axes)
+    count = batch_set.sample_shape[axes.index("C")]
+    letters = _frame_channels(Recipe.from_json(batch_set.recipe), count)
     if len(letters) == 1:
         return list(map(str, range(count)))
     frames = [""] if count == len(letters) else list(map(str, range(count // len(letters))))
@@ -55,15 +56,23 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
             f"Cannot draw {batch_set.path}: its layout does not say which axes of {tensor} are a picture's. "
             "End the pipeline with FormatShape."
         )
-    letters = _frame_channels(batch_set, axes)
-    mean, std = _normalisation(batch_set, batch_set.sample_shape[axes.index("C")])
+    recipe = Recipe.from_json(batch_set.recipe)
+    if recipe is None:
+        raise BinfeedError(
+            f"Cannot draw {batch_set.path}: its recipe is of an unknown kind, so its normalisation cannot be "
+            "undone. Upgrade binfeed."
+        )
+    channel_count = batch_set.sample_shape[axes.index("C")]
+    letters = _frame_channels(recipe, channel_count)
+    applied = Normalisation((0.0,), (1.0,)) if batch_set.dtype == np.uint8 else recipe.normalisation
+    mean, std = np.array(applied.for_channels(channel_count))[..., None, None]
     pictures = []
     for index in indices:
         file, row = divmod(index, batch_set.batch_size)
         planes = np.moveaxis(batch_set[file].data[row], [axes.index(axis) for axis in "CHW"], [-3, -2, -1])
         frame_grid = (*planes.shape[:-3], planes.shape[-3] // len(letters))
         frames = []
-        for number in _shown_frames(batch_set, int(np.prod(frame_grid))):
+        for number in _shown_frames(recipe, int(np.prod(frame_grid))):
             *outer, stacked = np.unravel_index(number, frame_grid)
             channels = slice(stacked * len(letters), (stacked + 1) * len(letters))
             frames.append(_as_rgb(planes[tuple(outer)][channels] * std[channels] + mean[channels], letters))
@@ -71,30 +80,19 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
     return pictures
 
 
-def _frame_channels(batch_set: BatchSet, axes: str) -> str:
+def _frame_channels(recipe: Recipe | None, channel_count: int) -> str:
     """A letter for each channel of one frame. Several frames may be stacked along the channels."""
-    order = str(batch_set.recipe.get("channel_order")).lower()
-    letters = {"rgb": "RGB", "bgr": "BGR", "flow": "xy"}.get(order, "L")
-    return "L" if batch_set.sample_shape[axes.index("C")] % len(letters) else letters
+    order = recipe.channel_order if recipe else None
+    letters = {"rgb": "RGB", "bgr": "BGR", "flow": "xy"}.get(order or "", "L")
+    return "L" if channel_count % len(letters) else letters
 
 
-def _normalisation(batch_set: BatchSet, channels: int) -> NDArray[np.float64]:
-    """The mean and the std as [2, channels, 1, 1], in pixel values and the tensor's order of channels."""
-    recipe = Recipe.from_json(batch_set.recipe)
-    if recipe is None:
-        raise BinfeedError(
-            f"Cannot draw {batch_set.path}: its recipe is of an unknown kind, so its normalisation cannot be "
-            "undone. Upgrade binfeed."
-        )
-    applied = Normalisation((0.0,), (1.0,)) if batch_set.dtype == np.uint8 else recipe.normalisation
-    return np.array(applied.for_channels(channels))[..., None, None]
-
-
-def _shown_frames(batch_set: BatchSet, count: int) -> list[int]:
+def _shown_frames(recipe: Recipe, count: int) -> list[int]:
+    """Which of a sample's `count` frames to draw."""
     first = 0
-    if batch_set.recipe.get("kind") == VIDEO:
-        for step in reversed(batch_set.recipe.get("pipeline") or ()):
-            crops, centre = _CENTRE_CROPS.get(step.get("type"), (1, 0))
+    if isinstance(recipe, VideoRecipe):
+        for step in reversed(recipe.pipeline):
+            crops, centre = _CENTRE_CROPS.get(str(step.get("type")), (1, 0))
             if count % crops == 0:
                 count //= crops
                 first += centre * count

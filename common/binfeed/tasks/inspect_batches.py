@@ -16,18 +16,19 @@ from binfeed.batches.manifest import read_manifest, read_samples
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, printable, tensor_type
-from binfeed.evaluate.views import is_video_set
 from binfeed.labels.imagenet import readable_name
+from binfeed.recipes.recipe import Recipe
 from binfeed.reports import contact_sheet
 from binfeed.reports.pictures import channel_names, sample_axes, sample_pictures, spread
 
 MOST_BYTES = 500_000_000
 
 _CHUNK_VALUES = 1 << 19
+_IMAGES_DRAWN, _VIDEOS_DRAWN = 32, 8
 
 
 class Channel(NamedTuple):
-    """`min`, `max`, `mean` and `std` are of the finite values, and None where there are none."""
+    """One channel's statistics. `min` to `std` are of its finite values, and None where there are none."""
 
     name: str
     min: float | None
@@ -39,74 +40,12 @@ class Channel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Values:
+class ValueRanges:
+    """The statistics of a set's values. They are `complete` if every sample was read."""
+
     samples_read: int
     complete: bool
     channels: list[Channel]
-
-
-def measure_values(batch_set: BatchSet, *, everything: bool) -> Values:
-    """Of a set above MOST_BYTES only that much is read, unless `everything` is asked for."""
-    shape, total = batch_set.sample_shape, batch_set.sample_count
-    affordable = max(1, MOST_BYTES // (math.prod(shape) * batch_set.dtype.itemsize))
-    count = total if everything else min(total, affordable)
-    axes = sample_axes(batch_set)
-    inner = math.prod(shape[axes.index("C") + 1 :] if axes else shape)
-    tallies = [_Tally(name) for name in channel_names(batch_set)]
-    step = max(1, _CHUNK_VALUES // inner)
-    with progress("Reading", count, "samples") as advance:
-        for rows in _rows(batch_set, count):
-            planes = rows.reshape(-1, len(tallies), inner)
-            for first in range(0, len(planes), step):
-                for channel, tally in enumerate(tallies):
-                    tally.add(planes[first : first + step, channel])
-            advance(len(rows))
-    return Values(count, count == total, [tally.result() for tally in tallies])
-
-
-def _rows(batch_set: BatchSet, count: int) -> Iterator[NDArray[Any]]:
-    """Reading all of them checks the checksums too."""
-    if count == batch_set.sample_count:
-        rows = max(1, _CHUNK_VALUES // math.prod(batch_set.sample_shape))
-        yield from (batch.data for batch in batch_set.read(rows))
-        return
-    size = batch_set.batch_size
-    for file, indices in groupby(spread(batch_set.sample_count, count), lambda index: index // size):
-        data = np.asarray(batch_set[file].data)
-        yield from (data[index % size][None] for index in indices)
-
-
-class _Tally:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._low, self._high = math.inf, -math.inf
-        self._sum = self._squares = 0.0
-        self._finite = self._nan = self._infinite = 0
-
-    def add(self, stored: NDArray[Any]) -> None:
-        with np.errstate(invalid="ignore"):
-            values = stored.astype(np.float64).ravel()
-            total = values.sum()
-        if not math.isfinite(total):
-            self._nan += int(np.isnan(values).sum())
-            self._infinite += int(np.isinf(values).sum())
-            values = values[np.isfinite(values)]
-            total = values.sum()
-        self._low = float(values.min(initial=self._low))
-        self._high = float(values.max(initial=self._high))
-        self._sum += float(total)
-        self._squares += float(np.einsum("i,i", values, values))
-        self._finite += len(values)
-
-    def result(self) -> Channel:
-        if not self._finite:
-            return Channel(self._name, None, None, None, None, self._nan, self._infinite)
-        mean = self._sum / self._finite
-        std = math.sqrt(max(0.0, self._squares / self._finite - mean**2))
-        return Channel(self._name, self._low, self._high, mean, std, self._nan, self._infinite)
-
-
-_IMAGES_DRAWN, _VIDEOS_DRAWN = 32, 8
 
 
 class ClassCount(NamedTuple):
@@ -117,19 +56,20 @@ class ClassCount(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    """`classes` has every class that the set names or uses. `drawn` are the samples in `png`."""
+    """What inspect-batches found. `classes` are all that the set names or uses; `png` shows the `drawn`."""
 
     batch_set: BatchSet
     contents: Contents
+    recipe: Recipe | None
     classes: list[ClassCount]
     unlabelled: int
-    values: Values
+    values: ValueRanges
     png: Path | None
     drawn: list[int]
 
     @property
     def noun(self) -> str:
-        return _noun(self.batch_set)
+        return _noun(self.recipe)
 
     @property
     def total_bytes(self) -> int:
@@ -165,7 +105,9 @@ class Inspection:
 
 
 def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = False) -> Inspection:
+    """Inspect the set at `path`, and draw its contact sheet if there is a `png` to write."""
     batch_set = open_batches(path)
+    recipe = Recipe.from_json(batch_set.recipe)
     if png:
         require_outside_sets(png, "--png")
         contact_sheet.require_replaceable(png)
@@ -177,9 +119,9 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
         ClassCount(label, _class_name(batch_set, label), counts[label])
         for label in sorted({*counts, *range(len(batch_set.class_names))})
     ]
-    values = measure_values(batch_set, everything=everything)
-    drawn = _draw_sheet(batch_set, labels, png) if png else []
-    return Inspection(batch_set, manifest.contents, classes, labels.count(None), values, png, drawn)
+    values = _measure_values(batch_set, everything=everything)
+    drawn = _draw_sheet(batch_set, recipe, labels, png) if png else []
+    return Inspection(batch_set, manifest.contents, recipe, classes, labels.count(None), values, png, drawn)
 
 
 def class_title(batch_set: BatchSet, label: int | None) -> str:
@@ -194,18 +136,81 @@ def _class_name(batch_set: BatchSet, label: int) -> str | None:
     return batch_set.class_names[label] if 0 <= label < len(batch_set.class_names) else None
 
 
-def _noun(batch_set: BatchSet) -> str:
-    return "video" if is_video_set(batch_set) else "image"
+def _noun(recipe: Recipe | None) -> str:
+    return "video" if recipe and recipe.is_video else "image"
 
 
-def _draw_sheet(batch_set: BatchSet, labels: list[int | None], png: Path) -> list[int]:
-    drawn = spread(batch_set.sample_count, _VIDEOS_DRAWN if is_video_set(batch_set) else _IMAGES_DRAWN)
+def _draw_sheet(batch_set: BatchSet, recipe: Recipe | None, labels: list[int | None], png: Path) -> list[int]:
+    drawn = spread(batch_set.sample_count, _VIDEOS_DRAWN if recipe and recipe.is_video else _IMAGES_DRAWN)
     captions = [
         f"{class_title(batch_set, labels[index])}\n{printable(batch_set.sources[index])}" for index in drawn
     ]
     title = (
-        f"{batch_set.path}: {len(drawn)} of {counted(batch_set.sample_count, _noun(batch_set))}, "
-        f"{tensor_type(batch_set.dtype, batch_set.sample_shape)}, recipe {batch_set.recipe.get('name')}"
+        f"{batch_set.path}: {len(drawn)} of {counted(batch_set.sample_count, _noun(recipe))}, "
+        f"{tensor_type(batch_set.dtype, batch_set.sample_shape)}, recipe {recipe and recipe.name}"
     )
     contact_sheet.draw(sample_pictures(batch_set, drawn), captions, png, title=title)
     return drawn
+
+
+def _measure_values(batch_set: BatchSet, *, everything: bool) -> ValueRanges:
+    """Measure each channel. Of a set above MOST_BYTES only that much is read, unless `everything`."""
+    shape, total = batch_set.sample_shape, batch_set.sample_count
+    affordable = max(1, MOST_BYTES // (math.prod(shape) * batch_set.dtype.itemsize))
+    count = total if everything else min(total, affordable)
+    axes = sample_axes(batch_set)
+    inner = math.prod(shape[axes.index("C") + 1 :] if axes else shape)
+    tallies = [_Tally(name) for name in channel_names(batch_set)]
+    step = max(1, _CHUNK_VALUES // inner)
+    with progress("Reading", count, "samples") as advance:
+        for rows in _rows(batch_set, count):
+            planes = rows.reshape(-1, len(tallies), inner)
+            for first in range(0, len(planes), step):
+                for channel, tally in enumerate(tallies):
+                    tally.add(planes[first : first + step, channel])
+            advance(len(rows))
+    return ValueRanges(count, count == total, [tally.result() for tally in tallies])
+
+
+def _rows(batch_set: BatchSet, count: int) -> Iterator[NDArray[Any]]:
+    """Yield `count` rows from all over the set. If that is all of them, the checksums are checked too."""
+    if count == batch_set.sample_count:
+        rows = max(1, _CHUNK_VALUES // math.prod(batch_set.sample_shape))
+        yield from (batch.data for batch in batch_set.read(rows))
+        return
+    size = batch_set.batch_size
+    for file, indices in groupby(spread(batch_set.sample_count, count), lambda index: index // size):
+        data = np.asarray(batch_set[file].data)
+        yield from (data[index % size][None] for index in indices)
+
+
+class _Tally:
+    """The running sums behind one `Channel`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._low, self._high = math.inf, -math.inf
+        self._sum = self._squares = 0.0
+        self._finite = self._nan = self._infinite = 0
+
+    def add(self, stored: NDArray[Any]) -> None:
+        with np.errstate(invalid="ignore"):
+            values = stored.astype(np.float64).ravel()
+            total = values.sum()
+        if not math.isfinite(total):
+            self._nan += int(np.isnan(values).sum())
+            self._infinite += int(np.isinf(values).sum())
+            values = values[np.isfinite(values)]
+            total = values.sum()
+        self._low = float(values.min(initial=self._low))
+        self._high = float(values.max(initial=self._high))
+        self._sum += float(total)
+        self._squares += float(np.einsum("i,i", values, values))
+        self._finite += len(values)
+
+    def result(self) -> Channel:
+        if not self._finite:
+            return Channel(self._name, None, None, None, None, self._nan, self._infinite)
+        mean = self._sum / self._finite
+        std = math.sqrt(max(0.0, self._squares / self._finite - mean**2))
+        return Channel(self._name, self._low, self._high, mean, std, self._nan, self._infinite)

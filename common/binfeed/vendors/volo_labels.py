@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from binfeed.batches.writer import Written
+from binfeed.core import ownership
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines
 from binfeed.core.progress import note, warn
@@ -21,26 +22,21 @@ def default_label_file(batch_size: int) -> Path:
 
 def require_replaceable(path: Path) -> None:
     """Fail before the work if the label file could not be written, or would replace something else."""
-    if path.exists() and not _is_label_file(path):
-        raise BinfeedError(
-            f"{path} exists and is not a VOLO label file, so it is left alone. "
-            "--label-file names the file to write: choose another."
-        )
+    way_out = "--label-file names the file to write: choose another."
+    ownership.require_replaceable([path], _is_label_file, what="a VOLO label file", way_out=way_out)
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise BinfeedError(f"Cannot write {path}: {folder} is not a writable folder. Pass --label-file.")
 
 
 def _is_label_file(path: Path) -> bool:
-    if not path.is_file():
-        return False
     with path.open("rb") as file:
         beginning = file.read(64)
     return not beginning or bool(_OUR_BEGINNING.match(beginning))
 
 
 def write_label_file(path: Path, written: Written) -> bool:
-    """Returns False for a set without labels, which has no such file."""
+    """Write the label file. Returns False, and writes nothing, for a set without labels."""
     labels, settings, files = written.batch_set.labels, written.contents.settings, written.contents.files
     if labels is None:
         stale = " The one there is from another set." if path.exists() else ""
