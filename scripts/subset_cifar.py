@@ -5,11 +5,10 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.options import PATH
 from binfeed.cli.source_options import cifar_options
 from binfeed.core.text import counted, printable, shell_word
 from binfeed.images.cifar.choice import CifarChoice
-
-_PATH = click.Path(path_type=Path, readable=False)
 
 
 @click.command(
@@ -21,7 +20,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     "--input_dir",
     "--input-dir",
     "source",
-    type=_PATH,
+    type=PATH,
     default="./cifar-10-batches-py",
     help="CIFAR's folder or .tar.gz.",
 )
@@ -31,7 +30,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     "--output_dir",
     "--output-dir",
     "out",
-    type=_PATH,
+    type=PATH,
     default="./pickle-cifar-10",
     help="Gets a data_batch_I.pkl for each class.",
 )

@@ -141,3 +141,10 @@ def test_what_is_not_there_cannot_be_chosen():
         read("ten")
     with pytest.raises(BinfeedError, match="one kind of label"):
         read("ten", "test", "coarse")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_class_names_are_read_in_any_encoding_that_lists_may_have(encoding):
+    folder, names = write_binary(Path("ten"), TEN), ["aéroplane", *cifar.NAMES_10[1:]]
+    (folder / "batches.meta.txt").write_text("\r\n".join(names), encoding)
+    assert list(read(folder).class_names) == names

@@ -106,8 +106,8 @@ def steady_last_frames(path: str, reader: Any, indices: Iterable[int]) -> dict[i
     decord drops the frames that it skips by their times, in a thread that runs ahead. Where packets have no
     times, as in an AVI with B-frames, the last frames match that list too, and it silently repeats a frame.
 
-    For most videos the result is empty. It is also empty where decord is wrong every time: so is mmaction2
-    then, and its bytes stand.
+    For most videos the result is empty. It is also empty where decord's seeks miss: mmaction2's frames are
+    then wrong too, and may vary from run to run. `seeking_hazard` names such videos.
     """
     import decord
 

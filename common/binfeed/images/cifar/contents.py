@@ -6,13 +6,14 @@ import pickle
 import struct
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.checked_json import from_json
-from binfeed.core.errors import BrokenSampleError
+from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.text import counted
 from binfeed.core.unpickling import (
     PickledArray,
@@ -23,6 +24,7 @@ from binfeed.core.unpickling import (
 )
 from binfeed.images.cifar.archive import CifarFile
 from binfeed.images.cifar.choice import LabelKind, Split
+from binfeed.labels.text import decode_text
 
 SIDE = 32
 IMAGE_BYTES = 3 * SIDE * SIDE
@@ -81,8 +83,11 @@ def read_class_names(member: CifarFile, kind: LabelKind | None) -> tuple[str, ..
     """Read a text or pickled file of class names. Raises BrokenSampleError."""
     if member.name.endswith(".txt"):
         with member.open() as file:
-            names = [line.strip() for line in file.read().decode("utf-8-sig", "replace").splitlines()]
-        names = list(filter(None, names))
+            try:
+                text = decode_text(file.read(), Path(member.name))
+            except BinfeedError as error:
+                raise _damaged("it is not text in Unicode or Windows-1252") from error
+        names = list(filter(None, map(str.strip, text.replace("\ufeff", "").splitlines())))
     else:
         stored = _by_text_keys(_unpickled(member)).get(f"{kind}_label_names" if kind else "label_names")
         names = list(map(as_text, _items(stored)))
