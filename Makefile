@@ -1,12 +1,12 @@
-# Variables in, one command out. docs/make.md is the manual, and docs/development.md shows how to add a target.
+# Make installs binfeed and passes variables on. common/binfeed/cli/make_targets.py turns them into commands.
 
 #: DATA          The folder of images or videos, or CIFAR. Default: data/imagenet/val if it exists, else the sample photos
 #: LABELS        A label file for DATA. Default: the labels come from the folders
 #: OUT           Where everything is written. Default: out
 #: BS            The batch size. Default: 16. bench, validate and build-engine take a list, such as 1,8,64, and have their own default
-#: RECIPE        resnet50 (the default), resnet18, volo, cifar10, cifar100, mlperf-resnet50, ck-resnet, ck-mobilenet or timm:NAME
-#: MODEL         An ONNX file, an engine or a timm name. Default: the model of the set's recipe, else resnet50.a1_in1k
-#: BACKEND       For bench, bench-ck and validate: tensorrt, onnxruntime or torch
+#: RECIPE        How images become tensors, such as volo or timm:NAME. Default: the data's, or for bench-ck the model's
+#: MODEL         An ONNX file, an engine or a timm name. Default: CONFIG's, else the model of the set's recipe, else ResNet-50
+#: BACKEND       What runs the model, such as tensorrt or onnxruntime. Default: the best at hand
 #: BATCHES       A batch set to bench, validate, score, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: OUTPUTS       For score: what another tool wrote for BATCHES
@@ -23,42 +23,55 @@
 
 # Variables that name something to read. DOCKER=1 mounts them read-only.
 input_paths := DATA LABELS MODEL BATCHES CONFIG OUTPUTS A B
+# Variables that say where a target runs. Every target takes them.
+place_variables := PYTHON VENV PREINSTALLED DOCKER DOCKER_%
+# Variables that binfeed and its libraries read from the environment. DOCKER=1 passes them in.
+environment_variables := BINFEED_% CK_% ML_MODEL_% HF_% CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES NO_COLOR \
+	%_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
 # Targets that can use a GPU. DOCKER=1 gives them the host's.
 gpu_targets := bench bench-ck build-engine validate test-gpu docker-shell
 
-makefiles := Makefile $(wildcard make/*.mk)
 targets_of = $(shell sed -n 's/^\([a-z-]*\): .*/\1/p' $(1))
+target_variables := $(filter-out $(place_variables),$(shell sed -n 's/^.: \([A-Z_]*\) .*/\1/p' Makefile))
+on_command_line := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
 
 .DEFAULT_GOAL := help
-.PHONY: $(call targets_of,$(makefiles))
+.PHONY: $(call targets_of,Makefile $(wildcard make/*.mk))
 # Targets share one environment, and a timing needs the machine to itself.
 .NOTPARALLEL:
 # Exporting would expand them, and a `$` in a path is no Make syntax.
-unexport $(input_paths) OUT ARGS DOCKER_ARGS
+unexport $(target_variables) DOCKER_ARGS
 
-# $(call path,VARIABLE,DEFAULT) is one shell word, whatever the value holds. Only ~ is expanded.
+# $(call shell_word,VARIABLE,DEFAULT) is one shell word, whatever the value holds. Only a leading ~/ is expanded.
 quote = '$(subst ','\'',$(1))'
-home = $(subst <start>,,$(subst <start>~/,$(value HOME)/,<start>$(1)))
-path = $(if $(value $(1)),$(call quote,$(call home,$(value $(1)))),$(2))
-option = $(if $(value $(2)),$(1) $(call path,$(2)))
-succeeds = $(shell $(1) && echo yes)
-
-out := $(call path,OUT,out)
+expand_home = $(subst <start>,,$(subst <start>~/,$(value HOME)/,<start>$(1)))
+shell_word = $(if $(value $(1)),$(call quote,$(call expand_home,$(value $(1)))),$(2))
 args := $(value ARGS)
 
+# $(call takes,VARIABLES) warns of any other variable on the command line, and expands to nothing.
+not_taken = $(sort $(filter-out $(1) $(place_variables) $(environment_variables) PIP_%,$(on_command_line)))
+takes = $(if $(not_taken),$(warning Warning: `make $@` does not take $(not_taken).$(if $(1), It takes $(1).)))
+
+# $(call run,VARIABLES) runs the binfeed command that the target is named after, with those that are set.
+settings = $(foreach name,$(filter-out ARGS,$(1)),$(if $(value $(name)),--set=$(name)=$(call shell_word,$(name))))
+run = @$(takes)$(bin)binfeed _make $@ $(venv_option) $(settings) -- $(if $(filter ARGS,$(1)),$(args))
+
+# needs-EXTRA installs one of pyproject.toml's extras, and needs-core only the core.
 ifeq ($(PREINSTALLED),1)
 bin :=
-python := $(call path,PYTHON,python3)
+venv_option :=
+python := $(call shell_word,PYTHON,python3)
 needs-%: ;@:
 else
-venv := $(call path,VENV,.venv)
+venv := $(call shell_word,VENV,.venv)
 bin := $(venv)/bin/
+venv_option := --venv=$(venv)
 python := $(bin)python
-first_python := $(if $(call succeeds,test -x $(python)),$(python),$(call path,PYTHON,python3))
+installer_python := $(if $(shell test -x $(python) && echo yes),$(python),$(call shell_word,PYTHON,python3))
 needs-%:
-	@$(first_python) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "Error: binfeed needs" \
-		"Python 3.11 or newer, and" $(first_python) "is not. Name another: make PYTHON=python3.12 ..." >&2; exit 1; }
-	@$(first_python) tools/install.py $(venv) $*
+	@$(installer_python) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "Error: binfeed needs" \
+		"Python 3.11 or newer, and" $(installer_python) "is not. Name another: make PYTHON=python3.12 ..." >&2; exit 1; }
+	@$(installer_python) -m tools.install $(venv) $*
 endif
 
 ifneq ($(DOCKER),1)
@@ -67,7 +80,7 @@ endif
 include make/docker.mk
 
 clean: ## Remove the tools' caches and build files. Keeps OUT, VENV and data
-	rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	$(call takes,)rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find benchmarks common scripts tests tools -name __pycache__ -prune -exec rm -rf {} +
 
 help: ## List the targets and variables

@@ -7,14 +7,13 @@ endif
 docker_image := $(call quote,$(or $(value DOCKER_IMAGE),binfeed))
 docker_build := docker build --file docker/Dockerfile --tag $(docker_image)
 
-# Whatever is on the command line goes in, and so do the listed variables from the environment.
-listed := $(shell sed -n 's/^.: \([A-Z_]*\) .*/\1/p' Makefile) $(input_paths)
-given = $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
-inherited = $(foreach name,$(listed),$(if $(filter environment,$(origin $(name))),$(name)))
-passed = $(filter-out DOCKER DOCKER_% PYTHON VENV PREINSTALLED,$(sort $(given) $(inherited)))
-in_image = $(call path,PYTHON,python3) -m tools.in_image $@ --image=$(docker_image) --inputs='$(input_paths)' \
+# Whatever is on the command line goes in, and so do the targets' variables from the environment.
+from_environment := $(foreach name,$(target_variables),$(if $(filter environment,$(origin $(name))),$(name)))
+pass_as = $(foreach name,$(sort $(filter-out $(place_variables),$(2))),$(1)=$(call quote,$(name)=$(value $(name))))
+in_image = $(call shell_word,PYTHON,python3) -m tools.in_image $@ --image=$(docker_image) --inputs='$(input_paths)' \
 	--gpus=$(if $(filter $@,$(gpu_targets)),$(call quote,$(or $(value DOCKER_GPUS),auto)),none) \
-	$(foreach name,$(passed),--set=$(call quote,$(name)=$(value $(name)))) -- $(value DOCKER_ARGS)
+	--environment='$(subst %,*,$(environment_variables))' $(call pass_as,--set,$(on_command_line)) \
+	$(call pass_as,--inherit,$(from_environment)) -- $(value DOCKER_ARGS)
 
 .PHONY: needs-image
 needs-image:
@@ -23,13 +22,13 @@ needs-image:
 		"image" $(docker_image) "here. Pull it or run: make docker-build" DOCKER_IMAGE=$(docker_image); false; },$(docker_build) .) >&2
 
 docker-build: ## Build the image. ARGS="--build-arg NAME=VALUE" changes it
-	$(docker_build) $(args) .
+	$(call takes,ARGS)$(docker_build) $(args) .
 
 docker-shell: needs-image ## Open a shell in the image, with the same mounts as DOCKER=1
 	@$(in_image)
 
 test-image: needs-test ## Build the image on Debian with buildah, GPU parts off, and use it. Needs root
-	$(python) -m pytest tests/image/check_image.py $(args)
+	$(call takes,ARGS)$(python) -m pytest tests/image/check_image.py $(args)
 
 ifeq ($(DOCKER),1)
 $(call targets_of,make/tasks.mk make/checks.mk): needs-image

@@ -14,7 +14,7 @@ CUDA_MAJOR = "13"
 
 
 def wanted_packages(extras: list[str], tensorrt: str | None) -> list[str]:
-    """Without a TensorRT version, nothing is chosen for a GPU."""
+    """The requirements of the core and `extras`. Given a TensorRT version, they are the GPU builds."""
     config = tomllib.loads((CHECKOUT / "pyproject.toml").read_text("utf-8"))
     known = config["project"]["optional-dependencies"]
     if unknown := [extra for extra in extras if extra not in known]:

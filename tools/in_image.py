@@ -16,12 +16,7 @@ from pathlib import Path
 from tools.mounts import Mounts, mount_option
 
 _IMAGE_SOURCE = Path("/opt/binfeed")
-_PASSED = (
-    "BINFEED_* CK_* ML_MODEL_* HF_* CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES "
-    "NO_COLOR *_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY "
-    "http_proxy https_proxy no_proxy"
-)
-# Those of them that name paths. The Makefile lists its own.
+# The environment's variables that name something to read. The Makefile lists its own.
 _READ = (
     "BINFEED_TEST_DATA",
     "CK_CAFFE_IMAGENET_SYNSET_WORDS_TXT",
@@ -36,11 +31,13 @@ _WRITTEN = ("OUT", "CK_RESULTS_DIR", "BINFEED_CACHE", "HF_HOME", "HF_HUB_CACHE")
 
 
 def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[str]:
-    variables = dict(setting.split("=", 1) for setting in options.set)
+    """The `docker run` command. The variables that it names are put into this process's environment."""
+    given = dict(setting.split("=", 1) for setting in options.set)
+    variables = dict(setting.split("=", 1) for setting in options.inherit) | given
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     environment = {"BINFEED_CACHE": str(cache / "binfeed"), "HF_HOME": str(cache / "huggingface")}
     for name, value in os.environ.items():
-        if value and any(fnmatchcase(name, pattern) for pattern in _PASSED.split()):
+        if value and any(fnmatchcase(name, pattern) for pattern in options.environment.split()):
             environment[name] = value
     inputs = [*options.inputs.split(), *_READ]
     for name in {*inputs, *_WRITTEN} & variables.keys():
@@ -51,7 +48,9 @@ def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[
     if options.target == "docker-shell":
         environment, command = environment | variables, ["bash"]
     else:
-        command = ["make", options.target, *(f"{name}={value}" for name, value in variables.items())]
+        # Each stays where it was given, since Make warns only of unused ones on its command line.
+        environment |= {name: value for name, value in variables.items() if name not in given}
+        command = ["make", options.target, *(f"{name}={variables[name]}" for name in given)]
     # By name alone, so that no token shows in the list of processes.
     os.environ.update(environment)
     return [
@@ -109,7 +108,7 @@ def _gpu_options(gpus: str) -> list[str]:
     if gpus == "auto":
         gpus = "all" if _output("nvidia-smi", "--list-gpus").startswith("GPU ") else "none"
     if gpus.startswith("device="):
-        gpus = f'"{gpus}"'  # CSV again: device=0,1 is one field
+        gpus = f'"{gpus}"'  # Docker reads this as CSV, and device=0,1 is one field
     return [] if gpus == "none" else [f"--gpus={gpus}"]
 
 
@@ -126,7 +125,9 @@ def main() -> None:
     parser.add_argument("--image", required=True)
     parser.add_argument("--inputs", required=True, help="the variables that name something to read")
     parser.add_argument("--gpus", required=True)
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--environment", required=True, help="patterns of the variables to pass in")
+    parser.add_argument("--set", action="append", default=[], help="NAME=VALUE from Make's command line")
+    parser.add_argument("--inherit", action="append", default=[], help="NAME=VALUE from Make's environment")
     end = sys.argv.index("--")
     try:
         command = docker_command(parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :])

@@ -14,17 +14,18 @@ _MOST_LINKS = 40  # as in Linux
 
 
 class Mounts:
-    """Everything is mounted at its path on the host, so that what a command prints is true of both."""
+    """A container's bind mounts. Each is at its path on the host, so printed paths are true of both."""
 
     def __init__(self) -> None:
         self._read_only: dict[Path, bool] = {}
 
     def write(self, folder: Path) -> None:
+        """Mount an output folder, writable."""
         folder.mkdir(parents=True, exist_ok=True)  # else Docker would make it, as root
         self._read_only[folder.absolute()] = False
 
     def read(self, path: Path) -> None:
-        """Call this after every `write`. What does not exist is left for the command to report."""
+        """Mount an input read-only, after all calls of `write`. A missing one is the command's to report."""
         if not os.path.exists(path):
             return
         if path.resolve() in self._written():
@@ -38,7 +39,7 @@ class Mounts:
         else:
             for file in (path.absolute(), path.resolve()):
                 if not self.is_written(file.parent):
-                    self._read_only.update(dict.fromkeys(_companions(file), True))
+                    self._read_only.update(dict.fromkeys(_mounted_with(file), True))
 
     def is_written(self, path: Path) -> bool:
         return any(map(Path(os.path.realpath(path)).is_relative_to, self._written()))
@@ -47,6 +48,7 @@ class Mounts:
         return [path.resolve() for path, read_only in self._read_only.items() if not read_only]
 
     def options(self) -> list[str]:
+        """The options for `docker run`."""
         mounts = {path.resolve(): (path.resolve(), read_only) for path, read_only in self._read_only.items()}
         folders = list(mounts)
         for path, read_only in self._read_only.items():
@@ -61,14 +63,17 @@ class Mounts:
 
 
 def mount_option(source: Path, target: Path, read_only: bool) -> str:
-    """Docker reads this as a row of CSV, so unlike `--volume` it takes any path."""
+    """Docker's `--mount` option. It is a row of CSV, so unlike `--volume` it takes any path."""
     row = io.StringIO()
     csv.writer(row).writerow(["type=bind", f"source={source}", f"target={target}", *["readonly"] * read_only])
     return "--mount=" + row.getvalue().removesuffix("\r\n")
 
 
-def _companions(file: Path) -> list[Path]:
-    """Weights, an engine's facts and base configs lie beside their file, so its folder goes in if it can."""
+def _mounted_with(file: Path) -> list[Path]:
+    """What to mount with a file, since weights and base configs lie beside it.
+
+    That is its folder; or, in a home, top-level or system folder, the files that start with its name.
+    """
     folder = file.parent.resolve()
     if len(folder.parts) > 2 and folder.parts[1] not in _SYSTEM_FOLDERS and folder != Path.home().resolve():
         return [file.parent]
@@ -80,7 +85,7 @@ def _companions(file: Path) -> list[Path]:
 
 
 def _linked_folders(folder: Path, depth: int) -> Iterator[Path]:
-    """Such as data/imagenet/val, or the classes of a subset."""
+    """The links to folders within `folder`, such as data/imagenet/val or the classes of a subset."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             is_linked = entry.is_symlink() and os.path.isdir(entry)

@@ -50,3 +50,31 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mmengine", None)
     with pytest.raises(BinfeedError, match=r"pip install '\.\[openmmlab\]'"):
         extras.require_extra("openmmlab", "This")
+
+
+def test_an_installer_is_asked_once_for_an_extra_and_what_it_installs_is_found(monkeypatch, tmp_path):
+    asked = []
+
+    def install(extra):
+        asked.append(extra)
+        Path("newly_installed.py").touch()
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(extras._MODULES, "new", ("newly_installed",))
+    with extras.installing_extras(install):
+        assert not extras.has_extra("new")
+        for extra in ("new", "new", "demo"):  # demo is here, but its pins may have changed
+            extras.require_extra(extra, "This")
+    extras.require_extra("opencv", "This")
+    assert asked == ["new", "demo"]
+
+
+def test_tensorrt_is_installed_only_on_request(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    asked = []
+    with extras.installing_extras(asked.append):
+        with pytest.raises(BinfeedError, match="needs the"):
+            extras.require_extra("tensorrt", "This")
+        assert asked == []
+        extras.request_extra("tensorrt")
+    assert asked == ["tensorrt"]

@@ -74,7 +74,8 @@ def test_every_variable_arrives_whole_and_the_hosts_own_stay_out(host):
         HF_TOKEN="hush",
         CUDA_HOME="/cuda",
     )
-    assert container.command == ["make", "bench-ck", *words, "RECIPE=ck-resnet"]
+    assert container.command == ["make", "bench-ck", *words]
+    assert container.environment["RECIPE"] == "ck-resnet"
     passed = {"CK_BATCH_COUNT": "3", "ML_MODEL_GIVEN_CHANNEL_MEANS": "1 2 3", "HF_TOKEN": "hush"}
     assert container.environment.items() > passed.items()
     assert "CUDA_HOME" not in container.environment
@@ -195,7 +196,7 @@ def test_the_image_swaps_in_the_gpu_builds():
         return {re.split("[<>]", package)[0] for package in wanted_packages(["opencv"], tensorrt)}
 
     assert names(None) - names("10.16.1.11") == {"onnxruntime"}
-    gpu = {"onnxruntime-gpu[cuda,cudnn]", "tensorrt-cu13==10.16.1.11", "cuda-bindings", "onnx"}
+    gpu = {"onnxruntime-gpu[cuda,cudnn]", "tensorrt-cu13==10.16.1.11", "cuda-bindings"}
     assert names("10.16.1.11") - names(None) == gpu
 
 

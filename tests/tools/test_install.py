@@ -1,5 +1,6 @@
 """Make's installer, with real pip and a checkout whose dependencies are tiny local wheels."""
 
+import contextlib
 import ctypes.util
 import os
 import shutil
@@ -12,6 +13,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+
+from tools import setup_steps
+from tools.setup_steps import SetupError, SetupLog, fill_once
 
 PROJECT = f"""[project]
 version = "{version("binfeed")}"
@@ -45,7 +49,7 @@ def install(tmp_path):
     environment = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
 
     def run(extra):
-        command = [sys.executable, "tools/install.py", "my env", extra]
+        command = [sys.executable, "-m", "tools.install", "my env", extra]
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert result.stdout == ""
         return result.returncode, result.stderr, sorted(path.stem for path in packages.glob("*.dist-info"))
@@ -57,10 +61,17 @@ def test_installs_pinned_versions_once_and_carries_on_after_a_failure(install):
     code, said, installed = install("core")
     assert (code, installed) == (1, [])
     assert "run make again" in said
+    assert "my env/setup-core.log" in said
+    assert Path("my env/setup-core.log").read_text().splitlines()[-1] in said
 
     for wheel in (("tiny_core", 1), ("tiny_core", 2), ("tiny_more", 1)):
         write_wheel(*wheel)
-    assert install("core")[::2] == (0, ["tiny_core-1"])
+    code, said, installed = install("core")
+    assert (code, installed) == (0, ["tiny_core-1"])
+    assert [line for line in said.splitlines() if not line.startswith("  ")] == [
+        "Installing binfeed's core packages, once. The log is my env/setup-core.log."
+    ]
+    assert "Successfully installed" in Path("my env/setup-core.log").read_text()
     Path("requirements.txt").touch()
     assert install("core") == (0, "", ["tiny_core-1"])
     assert install("more")[::2] == (0, ["tiny_core-1", "tiny_more-1"])
@@ -89,3 +100,38 @@ def test_tensorrt_is_not_downloaded_without_a_driver(install):
     code, said, installed = install("tensorrt")
     assert (code, len(said.splitlines()), installed) == (1, 1, [])
     assert "needs NVIDIA's driver" in said
+
+
+def test_a_long_step_shows_how_far_it_has_come(monkeypatch):
+    """The step goes on until its progress has been shown."""
+    download = """
+import os, pathlib, time
+pathlib.Path(os.environ["TMPDIR"], "big.whl").write_bytes(bytes(3_000_000))
+print(*range(100), "Downloading https://example.com/a/big.whl (9 MB)", sep="\\n", flush=True)
+for _ in range(3000):
+    if "3 MB fetched: Downloading big.whl (9 MB)" in pathlib.Path("shown").read_text():
+        raise SystemExit
+    time.sleep(0.01)
+raise SystemExit(1)
+"""
+    for name in ("POLL_S", "FIRST_LINE_S", "LONGEST_GAP_S"):
+        monkeypatch.setattr(setup_steps, name, 0.05)
+    with Path("shown").open("w") as shown, contextlib.redirect_stderr(shown):
+        SetupLog(Path("log")).run(sys.executable, "-c", download, way_out="No progress was shown.")
+    assert "\n50\n" in Path("log").read_text()
+    assert "\n50\n" not in Path("shown").read_text()
+
+
+def test_a_folder_is_filled_once_and_never_by_halves():
+    def fill(folder, log):
+        folder.mkdir()
+        log.run("sh", "-c", "seq 100; test -e online", way_out="Go online.")
+
+    with pytest.raises(SetupError, match=r"share/x-1.0.log, ends:\n  89\n(?s:.*)  100\nGo online"):
+        fill_once(Path("share/x-1.0"), fill, "this test")
+    assert not Path("share/x-1.0").exists()
+    Path("online").touch()
+    fill_once(Path("share/x-1.0"), fill, "this test")
+    Path("online").unlink()
+    fill_once(Path("share/x-1.0"), fill, "this test")
+    assert Path("share/x-1.0").is_dir()

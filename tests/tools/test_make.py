@@ -1,14 +1,25 @@
 """The Makefile, in a folder of its own so that the checkout's data and output play no part."""
 
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
+import click
 import pytest
 
+from binfeed import open_batches
+from binfeed.cli import make as make_command
+from binfeed.cli.main import main
+from binfeed.cli.make_targets import Make, run_target
+from binfeed.core.errors import BinfeedError
+from binfeed.core.extras import installing_extras
+from tests.support import cifar, sets
 from tests.support.docker import DockerHost
 from tests.support.images import class_folders
 
@@ -36,16 +47,38 @@ def make(*words, ok=True):
     return result
 
 
+def planned(*words):
+    """The commands that make would run, as lists of words, and the extras that it would request first."""
+    found, extras = [], []
+
+    def record(command):
+        found.append(list(command))
+        if command[1] == "sample-data" and not Path(command[3]).exists():  # later steps look at it
+            class_folders(Path(command[3]), {"n01440764": 1})
+
+    exported = dict(word.split("=", 1) for word in words if word.startswith("CK_"))
+    for line in make("-n", "PREINSTALLED=1", *words).stdout.splitlines():
+        if line.startswith("binfeed"):
+            show = "binfeed() { printf '%s\\0' \"$@\"; }; "
+            _, *call, _ = subprocess.check_output(["sh", "-c", show + line], text=True).split("\0")
+            given = make_command.main.make_context("_make", call).params
+            variables = dict(setting.split("=", 1) for setting in given["settings"])
+            with installing_extras(extras.append), patch.dict(os.environ, exported):
+                run_target(given["target"], Make(variables, given["args"], record))
+    return found, extras
+
+
 def commands(*words):
-    """The binfeed commands that make would run, as the shell would read them."""
-    lines = make("-n", "PREINSTALLED=1", *words).stdout.splitlines()
-    show = "binfeed() { printf '%s\\0' binfeed \"$@\"; }; "
-    outputs = [
-        subprocess.check_output(["sh", "-c", show + line], text=True)
-        for line in lines
-        if line.startswith("binfeed")
-    ]
-    return [shlex.join(output.split("\0")[:-1]) for output in outputs]
+    """The commands that make would run. Each must be one that binfeed understands."""
+    found, _ = planned(*words)
+    for command in found:
+        parsed(command)
+    return list(map(shlex.join, found))
+
+
+def parsed(command):
+    _, name, *words = command
+    return main.get_command(click.Context(main), name).make_context(name, words).params
 
 
 def volo_set(batch_size, age_s, finished=True):
@@ -70,44 +103,120 @@ def test_a_file_named_like_a_target_does_not_silence_it():
 @pytest.mark.parametrize(
     ("words", "extras"),
     [
-        ("bench", "timm demo"),
-        ("bench DATA=d MODEL=resnet18", "timm core"),
-        ("bench BATCHES=b MODEL=x.onnx", "core"),
-        ("bench MODEL=x.onnx", "core demo"),
-        ("preprocess-volo", "demo"),
-        ("preprocess-images DATA=d RECIPE=volo", "core"),
-        ("preprocess-images DATA=d RECIPE=timm:vit", "core timm"),
-        ("preprocess-images DATA=d RECIPE=mlperf-resnet50", "core opencv"),
-        ("preprocess-images DATA=d RECIPE=ck-mobilenet", "core opencv"),
-        ("bench BATCHES=b MODEL=x.engine", "tensorrt"),
-        ("bench BATCHES=b MODEL=x.onnx BACKEND=tensorrt", "core tensorrt"),
-        ("bench BATCHES=b BACKEND=tensorrt", "timm tensorrt"),
-        ("build-engine MODEL=x.onnx", "tensorrt"),
-        ("build-engine", "tensorrt timm"),
-        ("bench-ck", "timm demo"),
-        ("bench-ck DATA=d MODEL=x.onnx RECIPE=ck-resnet", "core opencv"),
-        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt {CK_IMAGES}", "tensorrt"),
-        ("bench DOCKER=1", ""),
-        ("verify-dataset", "demo"),
-        ("verify-dataset DATA=d", "core"),
-        ("verify-dataset BATCHES=b", "core"),
-        ("verify-dataset CONFIG=c.py", "openmmlab"),
-        ("preprocess-video", "openmmlab"),
-        ("preprocess-video CONFIG=c.py", "openmmlab"),
-        ("preprocess-images CONFIG=c.py", "openmmlab"),
-        ("export-model CONFIG=c.py", "timm openmmlab"),
-        ("bench BATCHES=b CONFIG=c.py", "timm openmmlab"),
-        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt MODEL=x.onnx {CK_IMAGES}", "tensorrt"),
+        ("bench MODEL=resnet18", "core"),
         ("setup", "timm openmmlab opencv demo ray test lint"),
-        ("preprocess-volo DATA=d ARGS=--ray=auto", "core ray"),
         ("lint", "lint"),
         ("help", ""),
-        ("setup PREINSTALLED=1", ""),
+        ("bench DOCKER=1", ""),
+        ("setup bench PREINSTALLED=1", ""),
     ],
 )
-def test_a_target_installs_only_what_it_needs(words, extras):
+def test_make_itself_installs_only_what_a_target_always_needs(words, extras):
     lines = make("-n", *words.split()).stdout.splitlines()
-    assert [line.split()[-1] for line in lines if "install.py" in line] == extras.split()
+    assert [line.split()[-1] for line in lines if "tools.install" in line] == extras.split()
+    assert ("--venv" in " ".join(lines)) == (extras == "core")
+
+
+@pytest.mark.parametrize(
+    ("words", "extras"),
+    [
+        ("bench", ""),
+        ("bench BATCHES=b MODEL=x.onnx CONFIG=c", ""),
+        ("bench BATCHES=b MODEL=x.engine", "tensorrt"),
+        ("bench BATCHES=b MODEL=engine-by-content", "tensorrt"),
+        ("bench BATCHES=b CONFIG=c BACKEND=tensorrt", "tensorrt openmmlab"),
+        ("validate BATCHES=b MODEL=x.plan CONFIG=c", "tensorrt openmmlab"),
+        ("build-engine", "tensorrt"),
+        (f"bench-ck CK_ENV_TENSORRT_MODEL_FILENAME=x.trt MODEL=x.onnx {CK_IMAGES}", "tensorrt"),
+        ("verify-dataset CONFIG=c", "openmmlab"),
+        ("export-model CONFIG=c", "openmmlab"),
+    ],
+)
+def test_extras_that_no_command_would_install_are_requested(words, extras):
+    Path("engine-by-content").write_bytes(b"ftrt....")
+    assert planned(*words.split())[1] == extras.split()
+
+
+def test_a_command_gets_the_extra_that_it_comes_to_need():
+    """The installer here is a stand-in. test_install.py has the real one."""
+    Path("tools").mkdir()
+    Path("tools/__init__.py").touch()
+    Path("tools/install.py").write_text(
+        "import sys; print(*sys.argv[1:], file=open('asked', 'a')); sys.exit(sys.argv[2] == 'ray')"
+    )
+    Path("my env").symlink_to(sys.prefix)
+    result = make("preprocess-volo", "VENV=my env", "ARGS=--ray local", ok=False)
+    assert Path("asked").read_text().splitlines() == ["my env core", "my env demo", "my env ray"]
+    assert "'my env/bin/binfeed' sample-data -o out/sample-data\n" in result.stderr
+    assert "Error: The [ray] extra could not be installed" in result.stderr
+
+
+def test_every_released_variable_reaches_a_command():
+    for names in CHECKOUT.glob("tests/release/data/*/names.json"):
+        released = json.loads(names.read_text())["make"]
+        values = released["variables"]
+        class_folders(Path(values["DATA"]), {"n01440764": 1})
+        sets.write(Path(values["BATCHES"]))
+        for target, old in released["targets"].items():
+            for name in old["takes"] if not target.startswith(("test", "docker")) else ():
+                found, _ = planned(target, *(f"{each}={values[each]}" for each in {*old["needs"], name}))
+                assert values[name] in " ".join(found[-1]), (target, name)
+    assert found
+
+
+def test_an_unused_variable_draws_a_warning():
+    def warned(*words):
+        return re.findall(r"`make (\S+)` does not take (.*?)\.", make("-n", *words).stderr)
+
+    assert warned("bench", "RECIPE=volo", "MODLE=m", "BS=2") == [("bench", "MODLE RECIPE")]
+    assert warned("preprocess-volo", "test", "BS=2") == [("test", "BS")]
+    assert warned("compare", "A=a", "B=b", "VENV=v", "CUDA_VISIBLE_DEVICES=1", "HF_HOME=h") == []
+
+
+@pytest.mark.parametrize(
+    ("target", "chosen_by_make"),
+    [
+        ("bench", "source"),
+        ("bench-ck", "data out"),
+        ("preprocess-images", "target out batch_size"),
+        ("preprocess-volo", "source out batch_size label_file"),
+        ("subset-cifar", "source out"),
+    ],
+)
+def test_make_leaves_every_other_default_to_the_command(target, chosen_by_make):
+    given = parsed(planned(target)[0][-1])
+    bare = (
+        main.get_command(click.Context(main), target).make_context(target, [], resilient_parsing=True).params
+    )
+    assert {name for name in given if given[name] != bare[name]} == set(chosen_by_make.split())
+
+
+def test_cifar_gets_its_own_recipe_and_the_folder_is_named_after_it():
+    cifar.write_pickles(Path("cifar-10-batches-py"), cifar.cifar10_files())
+    result = make("PREINSTALLED=1", "preprocess-images", "DATA=cifar-10-batches-py")
+    assert result.stderr.startswith("binfeed preprocess-images cifar-10-batches-py -o out/cifar10-bs16 ")
+    assert open_batches("out/cifar10-bs16").sample_shape == (3, 32, 32)
+    assert " -o out/resnet50-bs16 " in commands("preprocess-images")[-1]
+
+
+def test_a_new_target_takes_two_lines():
+    with Path("make/tasks.mk").open("a") as tasks:
+        tasks.write("bench-ck: needs-core\n\t$(call run,DATA BS OUT ARGS)\n")
+        tasks.write("compare: needs-core\n\t$(call run,B A)\n")
+    with patch.dict("binfeed.cli.make_targets._TARGETS", clear=True):
+        assert commands("bench-ck", "compare", "DATA=d", "BS=2", "A=a", "B=b", "ARGS=--device cpu") == [
+            "binfeed bench-ck --data d --batch-size 2 -o out/bench-ck --device cpu",
+            "binfeed compare b a -o out/compare",
+        ]
+
+
+def test_speed_prefers_real_data_to_the_test_photos_to_the_sample():
+    def data(*words):
+        return planned("speed", *words)[0][-1][1:5]
+
+    assert data() == ["-m", "benchmarks", "--data", "out/sample-data"]
+    assert data("BINFEED_TEST_DATA=t")[-1] == "t/photos"
+    assert data("BINFEED_TEST_DATA=t", "DATA=d")[-1] == "d"
 
 
 def test_an_old_python_is_told_so_before_anything_is_made():
@@ -124,7 +233,7 @@ def test_data_is_the_sample_until_imagenet_is_there_even_as_a_broken_link():
     Path("data/imagenet").mkdir(parents=True)
     Path("data/imagenet/val").symlink_to("/not mounted")
     assert commands("preprocess-volo", "BS=8") == [
-        "binfeed preprocess-volo --src data/imagenet/val --des out/volo-bs8 --batchsize 8 "
+        "binfeed preprocess-volo --src data/imagenet/val -o out/volo-bs8 --batch-size 8 "
         "--label-file out/volo_val_bs8.txt"
     ]
 
@@ -156,6 +265,17 @@ def test_paths_arrive_whole(given, meant):
     assert shlex.split(command)[2:] == [meant, "--work-dir", meant, "--model", f"{meant}.onnx"]
 
 
+def test_every_value_is_one_word_to_the_shell_and_no_syntax_to_make():
+    value = f"$(shell touch made) ; touch made {AWKWARD}"
+    [command], _ = planned("bench-ck", "DATA=d", *(f"{name}={value}" for name in ("BS", "RECIPE", "BACKEND")))
+    assert command.count(value) == 3
+    assert (
+        "Invalid value for '--batch"
+        in make("PREINSTALLED=1", "preprocess-volo", "DATA=d", f"BS={value}", ok=False).stderr
+    )
+    assert not Path("made").exists()
+
+
 @pytest.mark.parametrize(
     ("words", "target"),
     [
@@ -175,6 +295,7 @@ def test_verify_dataset_takes_the_config_else_the_batches_else_the_data(words, t
 
 
 def test_labels_and_configs_arrive_whole():
+    class_folders(Path("d"), {"n01440764": 1})
     for command in commands("preprocess-volo", "preprocess-images", "DATA=d", f"LABELS={AWKWARD}"):
         assert shlex.split(command)[-2:] == ["--labels", AWKWARD]
     assert shlex.split(*commands("verify-dataset", f"CONFIG={AWKWARD}"))[2] == AWKWARD
@@ -185,15 +306,14 @@ def test_preprocess_video_takes_a_config_or_else_the_sample_clips():
     assert commands("preprocess-video") == [
         f"binfeed sample-videos -o {clips}",
         f"binfeed preprocess-video --config {clips}/tsn.py --data-root {clips} --ann-file {clips}/list.txt "
-        f"-o {clips}-bs16 --bts 16",
+        f"-o {clips}-bs16 --batch-size 16",
     ]
     assert commands("preprocess-video", "CONFIG=mmaction::tsn.py", "BS=2", "DATA=d", "LABELS=l.txt") == [
         "binfeed preprocess-video --config mmaction::tsn.py --data-root d --ann-file l.txt "
-        "-o out/tsn-bs2 --bts 2"
+        "-o out/tsn-bs2 --batch-size 2"
     ]
     words = shlex.split(*commands("preprocess-video", f"CONFIG=a/{AWKWARD}.py"))
     assert words[3:6] == [f"a/{AWKWARD}.py", "-o", f"out/{AWKWARD}-bs16"]
-    assert "give CONFIG too" in make("preprocess-video", "DATA=d", ok=False).stderr
 
 
 def test_a_config_names_the_model_and_the_set_of_the_other_targets():
@@ -210,15 +330,9 @@ def test_a_config_names_the_model_and_the_set_of_the_other_targets():
     ]
 
 
-def test_verifying_a_folder_of_videos_installs_their_decoder():
-    Path("my clips/run").mkdir(parents=True)
-    Path("my clips/run/a.MP4").touch()
-    assert "install.py .venv openmmlab" in make("-n", "verify-dataset", "DATA=my clips").stdout
-
-
 def test_output_names_come_from_the_recipe_and_the_model():
     assert commands("preprocess-images", "export-model", "DATA=d", "RECIPE=timm:vit.a", "MODEL=vit.a") == [
-        "binfeed preprocess-images d -o out/timm-vit.a-bs16 --recipe timm:vit.a --batch-size 16",
+        "binfeed preprocess-images d -o out/timm-vit.a-bs16 --batch-size 16 --recipe timm:vit.a",
         "binfeed export-model vit.a -o out/vit.a.onnx",
     ]
 
@@ -230,6 +344,14 @@ def test_an_engine_is_built_from_a_file_or_from_a_timm_name_exported_first():
     ]
     [command] = commands("build-engine", f"MODEL=my models/{AWKWARD}.v2.onnx")
     assert shlex.split(command)[2:] == [f"my models/{AWKWARD}.v2.onnx", "-o", f"out/{AWKWARD}.v2.engine"]
+
+
+def test_an_engine_is_built_from_a_config_and_each_option_goes_to_its_command():
+    args = "ARGS=--precision fp16 --checkpoint w.pth --cfg-options a=1 b=2 --no-tf32 --input=uint8"
+    assert commands("build-engine", "CONFIG=a/my.py", args) == [
+        "binfeed export-model a/my.py -o out/my.onnx --checkpoint w.pth --cfg-options a=1 b=2 --input=uint8",
+        "binfeed build-engine out/my.onnx -o out/my.engine --precision fp16 --no-tf32",
+    ]
 
 
 def test_bench_ck_starts_from_photos_unless_ck_names_its_images():
@@ -271,7 +393,7 @@ def test_subset_cifar_takes_data_or_the_usual_folder():
 
 
 def test_rebatch_names_its_set_after_the_old_one():
-    assert "Give the set" in make("rebatch", ok=False).stderr
+    sets.write(Path("a", f"{AWKWARD}-bs16"))
     [command] = commands("rebatch", f"BATCHES=a/{AWKWARD}-bs16/", "BS=4")
     assert shlex.split(command)[2:] == [f"a/{AWKWARD}-bs16/", "-o", f"out/{AWKWARD}-bs4", "--batch-size", "4"]
 
@@ -300,34 +422,36 @@ def test_compare_and_score_get_their_paths_whole():
     ]
 
 
-@pytest.mark.parametrize("words", ["compare A=a", "compare B=b", "score OUTPUTS=o", "validate CONFIG=c.py"])
-def test_a_missing_variable_is_asked_for_before_anything_is_installed(words):
-    result = make("-n", *words.split(), ok=False)
-    assert "Give " in result.stderr
-    assert "install.py" not in result.stdout
+@pytest.mark.parametrize(
+    "words",
+    [
+        "compare A=a",
+        "compare B=b",
+        "score OUTPUTS=o",
+        "validate CONFIG=c.py",
+        "rebatch",
+        "preprocess-video DATA=d",
+    ],
+)
+def test_a_missing_variable_is_asked_for(words):
+    with pytest.raises(BinfeedError, match=r"[Gg]ive "):
+        planned(*words.split())
 
 
 @pytest.mark.parametrize(
-    ("words", "expected", "extras"),
+    ("words", "expected"),
     [
-        ("", "out/sample-data --model resnet50.a1_in1k -o out/validate", "timm demo"),
-        (
-            "DATA=d LABELS=l MODEL=x.engine",
-            "d --labels l --model x.engine -o out/validate",
-            "timm tensorrt core",
-        ),
-        ("DATA=d CONFIG=c.py OUT=o", "d --model c.py -o o/validate", "timm openmmlab core"),
+        ("", "out/sample-data --model resnet50.a1_in1k -o out/validate"),
+        ("DATA=d LABELS=l MODEL=x.engine", "d --labels l --model x.engine -o out/validate"),
+        ("DATA=d CONFIG=c.py OUT=o", "d --model c.py -o o/validate"),
         (
             "BATCHES=b MODEL=x.onnx CONFIG=c.py BACKEND=tensorrt BS=1,8",
             "b --model x.onnx --reference c.py -o out/validate --backend tensorrt --batch-size 1,8",
-            "timm openmmlab tensorrt",
         ),
     ],
 )
-def test_validate_takes_the_batches_else_the_data(words, expected, extras):
+def test_validate_takes_the_batches_else_the_data(words, expected):
     assert commands("validate", *words.split())[-1] == f"binfeed validate {expected}"
-    lines = make("-n", "validate", *words.split()).stdout.splitlines()
-    assert [line.split()[-1] for line in lines if "install.py" in line] == extras.split()
 
 
 def test_the_image_gets_runs_and_outputs_read_only_and_a_gpu_only_to_validate(tmp_path):

@@ -1,25 +1,66 @@
-"""Optional dependencies."""
+"""Optional dependencies: whether they are here, and how a command that needs one gets it."""
 
 import sys
-from importlib import import_module
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
 from types import ModuleType
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 
 _MODULES = {
-    "timm": ("torch", "torchvision", "timm", "onnx", "onnxscript"),
+    "timm": ("torch", "torchvision", "timm", "onnxscript"),
     "openmmlab": ("torch", "torchvision", "mmengine", "mmcv", "mmpretrain", "av", "cv2"),
     "opencv": ("cv2",),
-    "tensorrt": ("tensorrt", "cuda.bindings", "onnx"),
+    "tensorrt": ("tensorrt", "cuda.bindings"),
     "demo": ("skimage",),
     "ray": ("ray",),
 }
+# `--backend auto` requires these only to see whether they work, which is no reason to download gigabytes.
+_INSTALLED_ONLY_ON_REQUEST = {"tensorrt"}
 _SWAP_OPENCV = "Run: pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
+
+_installer: Callable[[str], None] | None = None
+_up_to_date: set[str] = set()
+
+
+@contextmanager
+def installing_extras(installer: Callable[[str], None] | None) -> Iterator[None]:
+    """Within this block, an extra is installed when it is first required.
+
+    `installer` is called even if the extra's modules are here: it alone knows of changed pins and of an
+    install that was interrupted. It raises BinfeedError if it fails.
+    """
+    global _installer
+    _installer = installer
+    try:
+        yield
+    finally:
+        _installer = None
+        _up_to_date.clear()
+
+
+def request_extra(extra: str) -> None:
+    """Install the extra if there is an installer, as there is under Make. Otherwise do nothing."""
+    if _installer and extra not in _up_to_date:
+        _installer(extra)
+        invalidate_caches()
+        _up_to_date.add(extra)
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Make sure of an extra before importing it, or fail in one line whose subject is `purpose`."""
+    if extra not in _INSTALLED_ONLY_ON_REQUEST:
+        request_extra(extra)
+    if not has_extra(extra):
+        raise BinfeedError(
+            f"{purpose} needs the [{extra}] extra. In binfeed's checkout, run: pip install '.[{extra}]'"
+        )
 
 
 def has_extra(extra: str) -> bool:
-    """Whether the extra is installed. Imports none of it."""
+    """Whether the extra is installed. Imports none of it, and installs nothing."""
     return all(map(_is_installed, _MODULES[extra]))
 
 
@@ -32,24 +73,15 @@ def _is_installed(module: str) -> bool:
         return False
 
 
-def require_extra(extra: str, purpose: str) -> None:
-    """Fail in one line when the extra is missing. `purpose` is the subject of that sentence."""
-    if not has_extra(extra):
-        raise BinfeedError(
-            f"{purpose} needs the [{extra}] extra. In binfeed's checkout, run: pip install '.[{extra}]'"
-        )
-
-
 def import_cv2(purpose: str, *, same_bytes: bool = True) -> ModuleType:
-    """OpenCV, or the command that repairs it. Pass `same_bytes=False` where it computes no pixels."""
+    """Import OpenCV 4, or fail with the command that repairs it. With `same_bytes=False` any version does."""
     require_extra("opencv", purpose)
     try:
         cv2 = import_module("cv2")
         version = cv2.__version__  # uninstalling one of several builds leaves an empty folder
     except (ImportError, AttributeError) as error:
-        cause = str(error).strip().partition("\n")[0]
         raise BinfeedError(
-            f"{purpose} needs OpenCV, which does not load ({cause}). "
+            f"{purpose} needs OpenCV, which does not load ({first_line(error)}). "
             f"Its headless build needs no system libraries. {_SWAP_OPENCV}"
         ) from error
     if same_bytes and not version.startswith("4."):
