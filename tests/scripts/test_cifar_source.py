@@ -14,7 +14,7 @@ from tests.support.models import classifier_logits, write_classifier
 from tests.support.reference import timm_tensor
 
 TEN, HUNDRED = cifar.cifar10_files(), cifar.cifar100_files()
-MANUAL = Path(__file__).parents[2] / "docs" / "cifar.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "images.md"
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_the_manuals_example(run):
     write_classifier(Path("model.onnx"), sample_shape=(3, 32, 32))
     commands = [
         shlex.split(line)[1:]
-        for line in re.findall("(?s)```sh\n(.*?)```", MANUAL.read_text())[0].splitlines()
+        for line in re.findall("(?s)```sh\n(binfeed subset-cifar.*?)```", MANUAL.read_text())[0].splitlines()
     ]
     assert [each[0] for each in commands] == ["subset-cifar", "preprocess-images", "inspect-batches", "bench"]
     printed = [run(*each).stdout for each in commands[:3]]

@@ -79,6 +79,16 @@ def test_the_default_recipe_is_named(run, source):
     assert "so resnet50 is used" in run("preprocess-images", source, "-o", "set").stderr
 
 
+@pytest.mark.parametrize(
+    ("classes", "model"),
+    [(("cat", "dog"), "MODEL.onnx"), (("n01440764", "n02102040"), "resnet50.a1_in1k")],
+)
+def test_an_imagenet_model_is_suggested_only_for_its_classes(run, classes, model):
+    folder = class_folders(Path("val"), dict.fromkeys(classes, 1))
+    for command in (["preprocess-images", folder, "-o", "set"], ["rebatch", "set", "-o", "two"]):
+        assert run(*command, "--batch-size", 2).stdout.endswith(f" --model {model}\n")
+
+
 def test_the_path_and_the_workers_do_not_change_the_set(run, source):
     run("preprocess-images", source, "-o", "a", "--batch-size", 2, "--tuned", "--workers", 3)
     run("preprocess-images", source, "-o", "b", "--batch-size", 2, "--plain", "--workers", 1)

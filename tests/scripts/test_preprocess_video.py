@@ -13,6 +13,10 @@ import pytest
 import binfeed
 from binfeed.execution import processes
 from binfeed.execution import resources as memory
+from binfeed.labels.listing import Labelling
+from binfeed.sources.options import SourceOptions
+from binfeed.tasks import preprocess as tasks
+from binfeed.tasks.sources import open_source
 from binfeed.video import checker, producer
 from tests.support.sets import snapshot
 from tests.support.videos import keep_first_half, write_frames, write_sound, write_video
@@ -239,7 +243,7 @@ def test_verify_tells_videos_from_images(run, broken):
         "Checked 5 videos in clips: nothing is broken.\nIgnored: 1 image"
         in run("verify-dataset", "clips").stdout
     )
-    assert "no effect" in run("verify-dataset", "clips", "--label-offset", 1, ok=False).stderr
+    assert "no effect" in run("verify-dataset", "clips", "--split", "test", ok=False).stderr
     assert "no effect" in run("verify-dataset", "clips/thumbnails", "--time-limit", 1, ok=False).stderr
     Path("clips/e.mp4").write_bytes(Path("clips/a.mp4").read_bytes())
     assert broken("clips", "--labels", "list.txt") == dict.fromkeys(["a.mp4", "e.mp4"], "conflicting-labels")
@@ -263,7 +267,23 @@ def test_verify_takes_a_config_s_list_and_folder(run):
     words = ["--ann-file", "two.txt", "--data-root", "moved"]
     assert "Checked 2 videos" in run("verify-dataset", "config.py", "--phase", "test", *words).stdout
     assert "no effect" in run("verify-dataset", "moved", *words, ok=False).stderr
-    assert "are for mmaction2's" in run("verify-dataset", "resnet18_8xb32_in1k", *words, ok=False).stderr
+    error = run("verify-dataset", "resnet18_8xb32_in1k", *words, ok=False).stderr
+    assert "--ann-file and --data-root would have no effect. Change its dataset with --cfg-options" in error
+
+
+@pytest.mark.usefixtures("_clips")
+def test_a_config_takes_a_target_as_its_folder_and_labels_as_its_list(run, preprocess):
+    preprocess("--naming", "index")
+    Path("clips").rename("moved")
+    listed = Labelling(labels=Path("list.txt").rename("other.txt"))
+    source = open_source("moved", SourceOptions(config="config.py", labelling=listed))
+    assert (source.noun, source.default_batch_size) == ("video", 1)
+    batch_set = tasks.preprocess(source, Path("again"), batch_size=2).written.batch_set
+    assert batch_set.identity == binfeed.open_batches("set").identity
+    both = ["--labels", "other.txt", "--ann-file", "other.txt"]
+    assert "Give one of them" in run("verify-dataset", "config.py", *both, ok=False).stderr
+    error = run("preprocess-images", "--config", "config.py", "-o", "images", ok=False).stderr
+    assert "config.py is an mmaction2 config. Give it to preprocess-video." in error
 
 
 @pytest.mark.usefixtures("_clips")

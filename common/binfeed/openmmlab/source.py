@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from binfeed.core.errors import UsageError
 from binfeed.images.source import image_checks
 from binfeed.labels.dataset import Dataset
-from binfeed.openmmlab.config import load_config
+from binfeed.openmmlab.config import is_video_config, load_config
 from binfeed.openmmlab.dataset import list_mmpretrain
 from binfeed.openmmlab.pipeline import (
     MmpretrainPipeline,
@@ -16,15 +16,12 @@ from binfeed.openmmlab.pipeline import (
     mmpretrain_versions,
     validation_phase,
 )
+from binfeed.sources.options import CHECKED_PHASE, CONFIG_FLAGS
 from binfeed.sources.selection import requirements_of
 from binfeed.sources.source import Checks, Production, Source, Wanted
 
 if TYPE_CHECKING:
     from mmengine import Config
-
-CONFIG_FLAGS = ("--config", "--cfg-options", "--phase")
-CHECKED_PHASE = "train"
-"""What verify-dataset checks by default, as mmpretrain's own script does."""
 
 
 class MmpretrainSource(Source):
@@ -35,7 +32,7 @@ class MmpretrainSource(Source):
     instead = "Change its dataset with --cfg-options, such as val_dataloader.dataset.data_root=FOLDER."
 
     def claims(self) -> bool:
-        return True  # any config that no other source has claimed
+        return not is_video_config(self._config)
 
     @cached_property
     def _config(self) -> "Config":
@@ -49,7 +46,13 @@ class MmpretrainSource(Source):
     def _dataset_settings(self) -> Any:
         return self._config[f"{self._phase}_dataloader"].dataset
 
+    @cached_property
+    def _pipeline(self) -> MmpretrainPipeline:
+        return MmpretrainPipeline(self._config)
+
     def list_samples(self) -> Dataset:
+        if not self.only_checking:
+            _ = self._pipeline  # one that cannot make a set is refused before the data is read
         if self.target is None:
             return list_mmpretrain(self._config, self._phase)
         settings = self._dataset_settings
@@ -73,7 +76,7 @@ class MmpretrainSource(Source):
         return Path(self.name)
 
     def production(self, wanted: Wanted) -> Production:
-        pipeline = MmpretrainPipeline(self._config)
+        pipeline = self._pipeline
         return Production(
             producer=MmpretrainProducer(self.dataset.root, pipeline),
             sample_shape=pipeline.sample_shape,

@@ -11,6 +11,9 @@ Split = Literal["train", "test"]
 LabelKind = Literal["fine", "coarse"]
 
 LABEL_FLAGS = ("--labels", "--class-map", "--label-offset")
+CONFIG_FLAGS = ("--config", "--cfg-options", "--phase")
+CHECKED_PHASE = "train"
+"""Which of a config's datasets verify-dataset checks by default, as mmpretrain's own script does."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,8 @@ from binfeed.sources.options import NO_OPTIONS, SourceOptions
 from binfeed.sources.source import Source
 
 SOURCES: dict[str, Literal["config", "path", "path to check"]] = {
-    "binfeed.video.source:VideoConfigSource": "config",
     "binfeed.openmmlab.source:MmpretrainSource": "config",
+    "binfeed.video.source:VideoConfigSource": "config",
     "binfeed.images.cifar.source:CifarSource": "path",
     "binfeed.video.source:VideoFolder": "path to check",
     "binfeed.sources.batch_set:BatchSetSource": "path to check",
@@ -41,7 +41,7 @@ def open_source(
                 source.refuse_other_flags()
                 return source
             kinds.append(source.kind)
-    kinds = [*reversed(kinds), *(["an mmpretrain or mmaction2 config"] if only_checking else [])]
+    kinds = [*reversed(kinds), *(["an OpenMMLab config"] if only_checking else [])]
     fault = (
         "is not a folder, nor a file that binfeed reads" if os.path.exists(str(target)) else "does not exist"
     )

@@ -16,12 +16,11 @@ from binfeed.core.text import counted, printable, some_names
 from binfeed.execution.processes import Processes
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.tree import DEMO_MARKER, IMAGE_SUFFIXES
-from binfeed.openmmlab.config import load_config
-from binfeed.openmmlab.source import CHECKED_PHASE, CONFIG_FLAGS
-from binfeed.sources.options import LABEL_FLAGS
+from binfeed.openmmlab.config import is_video_config, load_config
+from binfeed.sources.options import CHECKED_PHASE, CONFIG_FLAGS, LABEL_FLAGS
 from binfeed.sources.selection import requirements_of
 from binfeed.sources.source import Checks, Production, Source, Wanted
-from binfeed.video.config import MisplacedError, VideoConfig, is_video_config, video_config, video_recipe
+from binfeed.video.config import MisplacedError, VideoConfig, video_config, video_recipe
 from binfeed.video.entries import VIDEO_SUFFIXES
 from binfeed.video.listing import VideoDataset, list_video_folder, list_videos
 
@@ -56,13 +55,17 @@ class _VideoSource(Source):
         dataset = self._videos.dataset
         return replace(dataset, demo=(dataset.root / DEMO_MARKER).exists())
 
-    def _checks(self, pipeline_of: VideoConfig | None = None) -> Checks:
-        dataset = self.dataset
+    def _config_to_run(self) -> VideoConfig | None:
+        """The config whose pipeline is part of the check, as its decoder may fail where PyAV does not."""
+        return None
+
+    def checks(self) -> Checks:
+        dataset, config = self.dataset, self._config_to_run()
         require_extra("openmmlab", "Checking videos")
         from binfeed.video.checker import VideoChecker
         from binfeed.video.producer import Pipeline, video_versions
 
-        pipeline = Pipeline(pipeline_of, None) if pipeline_of else None
+        pipeline = Pipeline(config, None) if config else None
         run = Processes(self.options.time_limit_s)
         return Checks(
             dataset=dataset,
@@ -107,9 +110,6 @@ class VideoFolder(_VideoSource):
             remedy = "Give the folder that the list's paths start from, and the list as --labels."
             raise BinfeedError(error.fault + remedy) from error
 
-    def checks(self) -> Checks:
-        return self._checks()
-
 
 class VideoConfigSource(_VideoSource):
     """A target stands for --data-root, and --labels for --ann-file."""
@@ -134,7 +134,6 @@ class VideoConfigSource(_VideoSource):
         options = self.options
         if options.ann_file and options.labelling.labels:
             raise UsageError("--labels and --ann-file both name the list of videos. Give one of them.")
-        require_extra("openmmlab", "Preprocessing video")
         if self._loaded.get("default_scope") and not self.claims():
             raise BinfeedError(
                 f"{printable(self.name)} is not an mmaction2 config. For images, use preprocess-images."
@@ -201,10 +200,8 @@ class VideoConfigSource(_VideoSource):
             names = ", and the file names leave those labels out" if wanted.naming == "labels" else ""
             warn(f"No single label for {some_names(unlabelled)}, so the set gives no accuracy{names}.")
 
-    def checks(self) -> Checks:
-        """The test set also goes through the pipeline, whose decoder may fail where PyAV does not."""
-        _ = self.dataset  # first, since it words the advice for a list that is misplaced
-        return self._checks(self._config if self._phase == _EVALUATED_PHASE else None)
+    def _config_to_run(self) -> VideoConfig | None:
+        return self._config if self._phase == _EVALUATED_PHASE else None
 
 
 def _layout(input_format: str | None, shape: Sequence[int]) -> str:
