@@ -1,6 +1,7 @@
 """Writes and reads a finished set's manifest, and checks its files against it."""
 
 import json
+import os
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -109,7 +110,7 @@ def _identity(contents: Contents, samples_checksum: str) -> str:
 def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
     """What is wrong with a batch file, as far as its size and type tell."""
     try:
-        status = (folder / file.name).lstat()
+        status = os.lstat(f"{folder}/{file.name}")  # making a Path would cost as much as the call
     except FileNotFoundError:
         return BrokenSampleError("missing", "missing")
     except OSError as error:
