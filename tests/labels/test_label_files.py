@@ -289,3 +289,27 @@ def test_an_offset_moves_labels_and_names_once():
         [1, 2],
         dataset.class_names,
     )
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1 cent", "2 cents", "5 cents", "10 cents"],
+        ["1 star", "2 stars", "3 stars"],
+        ["stage 1", "stage 2", "normal"],
+        ["normal", "stage 1", "stage 2"],
+    ],
+)
+def test_a_number_may_be_part_of_a_class_name(names):
+    dataset = listed([f"{name}/1.jpg" for name in names], None, classes="\n".join(names))
+    assert {record.source[:-6]: record.label for record in dataset.records} == {
+        n: names.index(n) for n in names
+    }
+    assert len(dataset.class_names) == len(names)
+
+
+def test_class_numbers_with_gaps_draw_a_note_and_quotes_make_them_names(capsys):
+    assert labels(["cent/1.jpg", "euro/1.jpg"], None, classes="1 cent\n5 euro\n") == [1, 5]
+    assert "put each name in quotes" in capsys.readouterr().err
+    Path("classes.txt").write_text('"1 cent"\n"5 euro"\n')
+    assert read_class_map(Path("classes.txt")).names == ("1 cent", "5 euro")

@@ -31,7 +31,8 @@ def test_lines_keep_their_numbers_in_any_encoding(encoding, end):
     [
         (b"PK\x03\x04..", "spreadsheet"),
         (bytes(64), "not text"),
-        ("ab".encode("utf-16")[:-1], "damaged UTF-16"),
+        ("ab".encode("utf-16")[:-1], "Save it as UTF-8"),
+        ("0.png,кошка\n1.png,собака\n2.png,птица\n".encode("cp1251"), "Save it as UTF-8"),
     ],
 )
 def test_what_is_not_text_is_refused(data, cause):

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError
+from binfeed.labels.listing import Labelling
 from binfeed.labels.tree import walk_files
 from binfeed.openmmlab.config import load_config
 from binfeed.video.config import is_video_config, video_config, video_recipe
-from binfeed.video.listing import list_videos
+from binfeed.video.listing import list_video_folder, list_videos
 from tests.support.legacy_cases import VARIANTS, write_legacy_config
 from tests.support.mmaction import HAS_MMACTION, mmaction_dataset
 
@@ -252,3 +253,42 @@ def test_the_walk_takes_videos_and_counts_images(tmp_path):
     tree = walk_files(folder, (".mp4",))
     assert [record.source for record in tree.images] == ["2.MP4", "10.mp4", "gone.mp4"]
     assert tree.ignored == {"hidden or system file": 1, "image": 1, "other file": 1}
+
+
+def add(*names):
+    for name in names:
+        Path("sports", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("sports", name).write_text("x")
+
+
+def test_names_alone_take_their_labels_from_class_folders(capsys):
+    add("a/1.avi", "b/2.avi", "c/3.avi", "a/x/img_00001.jpg", "b/y/img_00001.jpg", "c/z/img_00001.jpg")
+    videos = listed("c/3.avi\na/1.avi\n", data_prefix={"video": "sports"})
+    assert (samples(videos), videos.dataset.class_names) == (
+        [("c/3.avi", 2), ("a/1.avi", 0)],
+        ("a", "b", "c"),
+    )
+    assert "3 classes from 0, and the model has 9" in capsys.readouterr().err
+    assert samples(listed("c/z 1\n", **FRAMES, data_prefix={"img": "sports"})) == [("c/z", 1, 2)]
+    assert [record.label for record in list_video_folder(Path("sports")).dataset.records] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("folders", [["videos"], ["test", "train"], list("abcdefghij")])
+def test_folders_that_are_not_the_models_classes_give_no_labels(folders, capsys):
+    add(*(f"{folder}/1.avi" for folder in folders))
+    name = f"{folders[0]}/1.avi"
+    assert samples(listed(name, data_prefix={"video": "sports"})) == [(name, -1)]
+    assert "no labels from their folders" in capsys.readouterr().err
+
+
+def test_an_offset_moves_every_label_but_the_mark_for_none(capsys):
+    text, lower = "a.mp4 1\nb.mp4 2\nrun/c.avi -1\n", Labelling(label_offset=-1)
+    assert [label for _, label in samples(listed(text))] == [1, 2, -1]
+    assert "pass --label-offset -1" in capsys.readouterr().err
+    videos = list_videos(video_config(config_for(text)), lower)
+    assert [label for _, label in samples(videos)] == [0, 1, -1]
+    assert videos.dataset.class_names == tuple("012345678")
+    assert samples(list_videos(video_config(config_for("a.mp4 1 9", **SEVERAL)), lower)) == [
+        ("a.mp4", [0, 8])
+    ]
+    assert "since num_classes is 9; if the list counts from 1" in listed("a.mp4 9").dataset.faults[0].reason

@@ -23,7 +23,7 @@ _OPCODES = """
 
 
 class UnreadablePickleError(Exception):
-    """The message is a cause that can follow a file's name."""
+    """A pickle is damaged, or holds more than plain data. The message can follow the file's name."""
 
 
 class TruncatedPickleError(UnreadablePickleError):
@@ -31,7 +31,10 @@ class TruncatedPickleError(UnreadablePickleError):
 
 
 def load_plain_data(file: IO[bytes], size: int, *, arrays: bool = False) -> object:
-    """`size` is the file's. With `arrays`, Python 2's strings are bytes, and arrays are PickledArray."""
+    """Load a pickle of plain data from a file of `size` bytes.
+
+    With `arrays`, numpy's arrays arrive as PickledArray, and Python 2's strings as bytes.
+    """
     try:
         return _Unpickler(file, size, arrays).load()
     except (UnreadablePickleError, OSError):
@@ -41,7 +44,7 @@ def load_plain_data(file: IO[bytes], size: int, *, arrays: bool = False) -> obje
 
 
 def as_text(value: object) -> str:
-    """Python 2's text arrives as bytes. What is not text at all is empty."""
+    """Give a pickled string as text, though Python 2's arrive as bytes. Anything else is empty."""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if isinstance(value, str) else ""
@@ -58,7 +61,7 @@ class _Dtype:
         self.dtype: np.dtype[Any] = np.dtype("O" if name[0] == "O" else name)
 
     def restore(self, state: Any) -> None:
-        """Only the byte order is taken. A forged size or flag could turn bytes into pointers."""
+        """Take only the byte order. A forged size or flag could turn bytes into pointers."""
         if any(part is not None for part in state[2:5]):
             raise _not_plain("holds an array with fields")
         if as_text(state[1]) == ">":
@@ -66,7 +69,7 @@ class _Dtype:
 
 
 class PickledArray:
-    """`values` are a view of the pickle's bytes, or for an object array a flat list in C order."""
+    """Stands in for a numpy array. `values` view the pickle's bytes, or list its objects in C order."""
 
     def __init__(self, *_claimed: object) -> None:
         self.shape: tuple[int, ...] = (0,)
@@ -136,7 +139,10 @@ class _Opcodes(dict[int, Callable[[Any], None]]):
 
 
 class _Unpickler(pickle._Unpickler):
-    """The Python one: the C one lets a five-byte memo index claim gigabytes, and has no opcode table."""
+    """An unpickler that knows only the opcodes of plain data.
+
+    It extends the one in Python: the one in C has no opcode table, and lets a memo index claim gigabytes.
+    """
 
     stack: list[Any]
     read: Callable[[int], bytes]
@@ -155,7 +161,7 @@ class _Unpickler(pickle._Unpickler):
         raise _not_plain(f"asks for {module[:80]}.{name[:80]}")
 
     def _encode(self, text: str, encoding: object) -> bytes:
-        """How Python 3 writes bytes for Python 2. One text must not be multiplied through the memo."""
+        """Stand in for `codecs.encode`, by which protocol 2 writes bytes. The memo must not multiply them."""
         self._bytes_left -= len(text)
         if encoding != "latin1" or self._bytes_left < 0:
             raise ValueError("not bytes")

@@ -12,6 +12,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import printable, reason_table, some_names
 from binfeed.core.unpickling import UnreadablePickleError, load_plain_data
+from binfeed.labels.dataset import MAX_CLASSES
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.match import folded
 from binfeed.labels.table import DELIMITERS, Row, split_rows, title_key, unquoted, whole_number
@@ -24,7 +25,10 @@ _BACKGROUND_NAMES = {BACKGROUND, "dummy", "unused", ""}
 
 @dataclass(frozen=True)
 class Classes:
-    """`aliases` are further names, by index. `first_id` is what the class map `file` calls class 0."""
+    """A model's class names, in the order of its outputs.
+
+    `aliases` are further names, by index. `first_id` is what the class map `file` calls class 0.
+    """
 
     names: tuple[str, ...]
     aliases: Mapping[int, Sequence[str]] = field(default_factory=dict)
@@ -32,7 +36,7 @@ class Classes:
     first_id: int = 0
 
     def find(self, name: str) -> list[int]:
-        """The indices that go by this name. ImageNet has two classes called crane."""
+        """Find the indices that go by this name. ImageNet has two classes called crane."""
         return self._exact.get(name) or self._loose.get(_loose(name), [])
 
     @property
@@ -40,7 +44,7 @@ class Classes:
         return self.file is not None and title_key(self.names[0]) in _BACKGROUND_NAMES
 
     def shifted_names(self, offset: int) -> tuple[str, ...]:
-        """The names once every class has moved. bench tells by their number that it must not shift again."""
+        """Give the names after --label-offset. bench tells by their number that it must not shift again."""
         if offset > 0 and self.has_background:
             raise BinfeedError(
                 f"{printable(self.file)} begins with a background class, so --label-offset {offset} would "
@@ -76,11 +80,11 @@ def warn_of_torchvision_order(names: Sequence[str]) -> None:
 
 
 def warn_of_unused_first_class(classes: Classes, used: Collection[int]) -> None:
-    """Nothing else tells a title above a list of names from a class."""
+    """Warn if only a class map's first lines are unused, which is how a title above the names shows."""
     first = min(used, default=0)
     if classes.file and first and len(used) == len(classes.names) - first > 1 and not classes.has_background:
         warn(
-            f"{printable(classes.file)} begins with {some_names(classes.names[:first])}, and no image is in "
+            f"{printable(classes.file)} begins with {some_names(classes.names[:first])}, and no sample is in "
             "that class. If it is a title, remove it: it shifts every label."
         )
 
@@ -88,8 +92,6 @@ def warn_of_unused_first_class(classes: Classes, used: Collection[int]) -> None:
 def _loose(name: str) -> str:
     return " ".join(folded(name).replace("_", " ").split())
 
-
-MAX_CLASSES = 1_000_000
 
 _TITLE = re.compile(r"((class|label|category|synset)(e?s)?)?(name|id|index|idx)?s?|wnids?|categories|words")
 _WNID_FIRST = re.compile(r"""["']?(n[0-9]{8})["']?(?:[\s,;:|]+(.*))?""", re.IGNORECASE)
@@ -104,7 +106,21 @@ class _Class(NamedTuple):
     names: Sequence[str]
 
 
+def chosen_classes(class_map: str | Path) -> Classes | str:
+    """Read the file that --class-map names. "auto" and "folders" stay as they are."""
+    return str(class_map) if class_map in ("auto", "folders") else read_class_map(Path(class_map))
+
+
+def read_class_names(path: Path) -> list[str]:
+    """Read a file in which every line up to the last name is a class, whatever it holds, as CK does."""
+    text = read_text(path).rstrip()
+    if not text:
+        _refuse(path, "is empty")
+    return [line.strip() for line in text.split("\n")]
+
+
 def read_class_map(path: Path) -> Classes:
+    """Read a class map: a name a line, a table of numbers and names, JSON, or timm's pickle."""
     if not path.exists():
         raise BinfeedError(f"{printable(path)} does not exist. --class-map takes auto, folders or a file.")
     if path.suffix.lower() == ".pkl":
@@ -120,21 +136,21 @@ def read_class_map(path: Path) -> Classes:
     lines = [(number, line) for number, line in lines_of(text) if line.strip(DELIMITERS + " ")]
     if len(lines) == 1 and (names := _names_in_a_row(lines[0])):
         return _from_data(path, names)
-    if numbered := _numbered(lines):
+    if numbered := _numbered(path, lines):
         return _classes(path, numbered, may_count_from_1=True)
     return _classes(path, _in_order(path, lines), may_count_from_1=False)
 
 
 def _names_in_a_row(line: Line) -> list[str]:
-    """`cat,dog` or `['cat', 'dog']` as a whole file is two classes, not one class with two names."""
+    """Split a file of one line, such as `cat,dog` or `['cat', 'dog']`, into its classes."""
     row = [(line[0], line[1].strip().strip("[]"))]
     names = max((cells for mark in DELIMITERS for _, cells in split_rows(row, mark)), key=len, default=[])
     is_one_entry = len(names) == 2 and sum(whole_number(name) is not None for name in names) == 1
     return names if len(names) > 1 and not is_one_entry else []
 
 
-def _numbered(lines: Sequence[Line]) -> list[_Class]:
-    """`1 Archery` or `cat,0`. `Boeing 737` is a name: beside a space, numbers start at 0 or 1."""
+def _numbered(path: Path, lines: Sequence[Line]) -> list[_Class]:
+    """Read `cat,0` or `1 Archery`, if the lines have that form."""
     for delimiter in DELIMITERS:
         if found := _with_number_column(list(split_rows(lines, delimiter))):
             return found
@@ -142,16 +158,29 @@ def _numbered(lines: Sequence[Line]) -> list[_Class]:
         matches = ((number, line, pattern.fullmatch(line.strip())) for number, line in lines)
         rows = [(n, [*map(unquoted, match.groups())] if match else [line]) for n, line, match in matches]
         found = _with_number_column(rows)
-        counts = bool(found) and min(entry.number for entry in found) <= 1
-        if (counts and len({entry.names[0] for entry in found}) > 1) or (
-            found and is_wnid(found[0].names[0])
-        ):
+        if found and is_wnid(found[0].names[0]):
+            return found
+        # Beside a space, a number may be part of the name: `Boeing 737`, `5 cents`, `stage 2`.
+        numbers, names = [entry.number for entry in found], {entry.names[0] for entry in found}
+        if len(names) < 2 or min(numbers) not in (0, 1):
+            continue
+        gapless = list(range(min(numbers), min(numbers) + len(numbers)))
+        if numbers == gapless and len(found) == len(lines):  # the same order either way, so both names fit
+            pairs = zip(found, lines, strict=True)
+            return [entry._replace(names=[*entry.names, line.strip()]) for entry, (_, line) in pairs]
+        if sorted(numbers) == gapless:
+            return found
+        if len(names) == len(found):
+            note(
+                f"The numbers in {printable(path)} are taken as class indices, though some are missing. "
+                "If they are part of the names, put each name in quotes."
+            )
             return found
     return []
 
 
 def _with_number_column(rows: Sequence[Row]) -> list[_Class]:
-    """Of a table's columns of numbers, the one that numbers the classes. Most rows must have it."""
+    """Read a table by the column that numbers the classes. Most rows must have a number there."""
     candidates: list[list[_Class]] = []
     for column in range(max((len(cells) for _, cells in rows), default=0)):
         found: list[_Class] = []
@@ -169,7 +198,7 @@ def _with_number_column(rows: Sequence[Row]) -> list[_Class]:
 
 
 def _in_order(path: Path, lines: Sequence[Line]) -> list[_Class]:
-    """A name a line, as timm reads it, or a WordNet id and its words."""
+    """Read a name a line, as timm reads it, or a WordNet id and its words."""
     texts = [(number, unquoted(line.strip(DELIMITERS + " "))) for number, line in lines]
     with_id = [bool(_WNID_FIRST.fullmatch(text)) for _, text in texts]
     by_id = 2 * sum(with_id) >= len(texts) > 0
@@ -191,7 +220,7 @@ def _is_title(text: str) -> bool:
 
 
 def _from_data(path: Path, data: object) -> Classes:
-    """A list of names, {name: index}, {index: name}, or {index: [WordNet id, name]}."""
+    """Read a list of names, {name: index}, {index: name}, or {index: [WordNet id, name]}."""
     if isinstance(data, dict) and all(type(value) is int for value in data.values()):
         entries = [_Class(f"key {name}", index, [str(name)]) for name, index in data.items()]
         return _classes(path, entries, may_count_from_1=False, may_share=True)
@@ -233,7 +262,7 @@ def _classes(
 
 
 def _spellings(given: Sequence[str]) -> list[str]:
-    """The WordNet id, if any, comes first. `tench, Tinca tinca` answers to each of its parts."""
+    """List the names that a class goes by, its WordNet id first. `tench, Tinca tinca` is also each part."""
     names: list[str] = []
     for name in given:
         match = _WNID_FIRST.fullmatch(name)

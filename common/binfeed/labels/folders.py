@@ -9,8 +9,9 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
 from binfeed.labels.classes import Classes, warn_of_torchvision_order, warn_of_unused_first_class
-from binfeed.labels.dataset import Dataset
+from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.labels.imagenet import imagenet_wnids, is_wnid
+from binfeed.labels.index import Labels
 from binfeed.labels.tree import ImageTree, natural_key
 
 # The folders that hold images, at any depth, each with its own such folders.
@@ -18,6 +19,11 @@ Outline = dict[str, "Outline"]
 
 _SPLIT = re.compile(r"(val|valid|validation|eval|evaluation|test|testing|train|training)([\d_.-].*)?", re.I)
 _SPLIT_PREFERENCE = ("val", "eva", "tes", "tra")
+
+
+def class_folders(sources: Iterable[str]) -> list[str]:
+    """List the outermost folders of these sources, in timm's order."""
+    return sorted({source.partition("/")[0] for source in sources if "/" in source}, key=natural_key)
 
 
 def outline_of(folders: Iterable[str]) -> Outline:
@@ -60,7 +66,7 @@ def _splits(outline: Outline) -> list[str]:
 
 
 def _holds_classes(outline: Outline) -> bool:
-    """One folder alone, as in `cat/images/`, is no sign of classes unless it is a WordNet id."""
+    """Whether the outline branches or reaches a WordNet id. One folder, as in `cat/images/`, is no class."""
     while len(outline) == 1 and not any(map(is_wnid, outline)):
         [outline] = outline.values()
     return bool(outline)
@@ -80,7 +86,10 @@ def _class_root(root: Path, outline: Outline) -> Path:
 
 
 def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0) -> Dataset:
-    """With "auto", WordNet ids get their ImageNet-1k indices. Without a map the folders count from 0."""
+    """Label each record by its outermost folder.
+
+    With "auto", WordNet ids get their ImageNet-1k indices. Other folders count from 0, unless there is a map.
+    """
     root = tree.root
     outline = outline_of({image.source.rpartition("/")[0] for image in tree.images})
     if not outline:
@@ -110,17 +119,29 @@ def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0)
             "from 0 already: leave it out."
         )
     if strays:
-        warn(f"Left out {counted(len(strays), 'image')} outside the class folders: {some_names(strays)}.")
+        warn(f"Left out {counted(len(strays), tree.noun)} outside the class folders: {some_names(strays)}.")
     if empty:
-        warn(f"Left out {counted(len(empty), 'folder')} without images: {some_names(empty)}.")
+        warn(f"Left out {counted(len(empty), 'folder')} without {tree.noun}s: {some_names(empty)}.")
 
     records = [
         Record(source, labels[source.partition("/")[0]] + offset, size, mtime_ns)
         for source, _, size, mtime_ns in tree.images
         if "/" in source
     ]
-    ignored = {**tree.ignored, "stray image": len(strays), "empty folder": len(empty)}
+    ignored = {**tree.ignored, f"stray {tree.noun}": len(strays), "empty folder": len(empty)}
     return Dataset(root, records, class_names, {what: n for what, n in ignored.items() if n}, tree.demo)
+
+
+def labels_from_folders(
+    tree: ImageTree, sources: Sequence[str], class_map: Classes | str, offset: int
+) -> Labels:
+    """Label a list of names alone. Every folder counts, so a class that the list lacks shifts no label."""
+    dataset = label_by_folders(tree, class_map, offset)
+    if not dataset.class_names:
+        return (), [None] * len(sources)
+    labels = {record.source.partition("/")[0]: record.label for record in dataset.records}
+    unlabelled = Fault(BAD_ENTRY, "has no label, and is in no class folder")
+    return dataset.class_names, [labels.get(source.partition("/")[0], unlabelled) for source in sources]
 
 
 def _mapped_labels(root: Path, outline: Outline, classes: Classes) -> dict[str, int]:
@@ -164,19 +185,19 @@ def _imagenet_labels(root: Path, classes: Sequence[str]) -> dict[str, int]:
 def _labels_in_order(
     tree: ImageTree, outline: Outline, strays: Sequence[str], empty: Sequence[str]
 ) -> dict[str, int]:
-    """Here a label depends on every folder before it, so what is a class must not be in doubt."""
+    """Number the folders from 0. Each shifts the labels after it, so doubt is refused."""
     root = printable(tree.root)
     if strays:
         raise BinfeedError(
-            f"{root} has {counted(len(strays), 'image')} outside its class folders: {some_names(strays)}. "
+            f"{root} has {counted(len(strays), tree.noun)} outside its class folders: {some_names(strays)}. "
             "As a class, that would shift every label. Move each into a class folder, or out of the dataset."
         )
     refuse_wrapper(tree.root, outline)
     before_last_class = set(tree.folders[: tree.folders.index(next(reversed(outline)))])
     if shifting := [name for name in empty if name in before_last_class]:
         raise BinfeedError(
-            f"{root} has {counted(len(shifting), 'folder')} without images: {some_names(shifting)}. Later "
-            "labels depend on whether that is a class. Add its images, or move it out of the dataset."
+            f"{root} has {counted(len(shifting), 'folder')} without {tree.noun}s: {some_names(shifting)}. Later "
+            f"labels depend on whether that is a class. Add its {tree.noun}s, or move it out of the dataset."
         )
     labels = {name: index for index, name in enumerate(outline)}
     _warn_of_surprises(tree.root, outline, labels)

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError
@@ -11,51 +11,47 @@ from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable, some_names
 from binfeed.labels.classes import (
     BACKGROUND,
-    MAX_CLASSES,
     Classes,
     warn_of_torchvision_order,
     warn_of_unused_first_class,
 )
+from binfeed.labels.dataset import BAD_ENTRY, MAX_CLASSES, OUT_OF_RANGE, Fault, LabelRange
 from binfeed.labels.imagenet import imagenet_wnids, is_wnid
 from binfeed.labels.match import folded
-from binfeed.labels.table import is_number, whole_number
+from binfeed.labels.table import THOUSANDS, is_number, whole_number
 from binfeed.labels.tree import natural_key
 
-Given = tuple[str, str]
-"""A label as it is written, and the outermost folder of its file, or "" for none."""
+Labels = tuple[tuple[str, ...], Sequence[int | Fault | None]]
+"""The names of the classes, and each entry's label or why it has none."""
 
-Fault = tuple[str, str]
+_Placed = tuple[str, str]  # a label as it is written, and the outermost folder of its file or ""
+_Indexed = tuple[tuple[str, ...], dict[_Placed, int | Fault]]
 
 _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "?", "#ref!", "#value!"}
 _WNID = re.compile(r"\bn[0-9]{8}\b", re.IGNORECASE)
 _SEVERAL_NUMBERS = re.compile(r"[\[(]?[0-9]+([\s,;|]+[0-9]+)+[\])]?")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,]000")
 _IMAGENET_CLASSES = 1000
 
 
-@dataclass(frozen=True)
-class ListLabels:
-    """Each distinct `Given` is either an index or a fault: a kind and a cause."""
-
-    class_names: tuple[str, ...]
-    outcomes: Mapping[Given, int | Fault]
-
-
-def class_of(label: str) -> str:
-    """`n01440764 85 1 499 272 n01440764 ...`, a WordNet id with boxes or words, is that id."""
-    if len(label) < 9 or not _WNID.match(label):
-        return label
-    return " ".join(dict.fromkeys(_WNID.findall(label.lower())))
-
-
 def index_labels(
-    path: Path, given: Counter[Given], folders: Sequence[str], class_map: Classes | str, offset: int
-) -> ListLabels:
-    """`folders` are the outermost folders that hold images, in order."""
+    path: Path,
+    labels: Iterable[str],
+    sources: Iterable[str],
+    folders: Sequence[str],
+    class_map: Classes | str,
+    offset: int,
+) -> Labels:
+    """Give a class index to each label of the list `path`. `folders` are the dataset's class folders."""
+    outermost = (source.partition("/")[0] if "/" in source else "" for source in sources)
+    shared: dict[_Placed, _Placed] = {}  # a million pairs are a thousand distinct ones
+    pairs = [
+        shared.setdefault(pair, pair) for pair in zip(map(_without_boxes, labels), outermost, strict=True)
+    ]
+    given = Counter(pairs)
     texts: Counter[str] = Counter()
     for (text, _), count in given.items():
         texts[text] += count
-    faults = {text: ("bad-entry", cause) for text in texts if (cause := _unusable(text, texts))}
+    faults = unusable_labels(texts)
     usable = [text for text in texts if text not in faults]
     numbers = {text: number for text in usable if (number := whole_number(text)) is not None}
     known = class_map if isinstance(class_map, Classes) else Classes(tuple(folders))
@@ -65,23 +61,35 @@ def index_labels(
     if numbers_are_names or 2 * sum(texts[text] for text in numbers) < sum(texts[text] for text in usable):
         if not numbers_are_names and known.file is None:
             cause = "is a number, where the other labels are names; --class-map FILE can list it as a class"
-            faults |= {text: ("bad-entry", f"{text} {cause}") for text in numbers}
+            faults |= {text: Fault(BAD_ENTRY, f"{text} {cause}") for text in numbers}
         names = [text for text in usable if text not in faults]
-        result = _by_name(path, given, _classes_of(path, names, folders, class_map), offset)
+        class_names, indices = _by_name(path, given, _classes_of(path, names, folders, class_map), offset)
     else:
         cause = "is not a number, as the other labels are"
-        faults |= {text: ("bad-entry", f"{text} {cause}") for text in usable if text not in numbers}
+        faults |= {text: Fault(BAD_ENTRY, f"{text} {cause}") for text in usable if text not in numbers}
         numbered = {pair: numbers[pair[0]] for pair in given if pair[0] in numbers}
-        result = _by_number(path, numbered, folders, class_map, offset)
-    return ListLabels(
-        result.class_names, {pair: faults.get(pair[0]) or result.outcomes[pair] for pair in given}
-    )
+        class_names, indices = _by_number(path, numbered, folders, class_map, offset)
+    outcomes = {pair: faults.get(pair[0]) or indices[pair] for pair in given}
+    return class_names, [outcomes[pair] for pair in pairs]
 
 
-def _unusable(text: str, others: Collection[str]) -> str | None:
+def unusable_labels(texts: Collection[str]) -> dict[str, Fault]:
+    """Find which of a list's distinct labels can be neither a class's number nor its name."""
+    has_integers = any(map(str.isdecimal, texts))
+    return {text: Fault(BAD_ENTRY, cause) for text in texts if (cause := _why_unusable(text, has_integers))}
+
+
+def _without_boxes(label: str) -> str:
+    """Reduce `n01440764 85 1 499 272 n01440764 ...`, a WordNet id with boxes or words, to the id."""
+    if len(label) < 9 or not _WNID.match(label):
+        return label
+    return " ".join(dict.fromkeys(_WNID.findall(label.lower())))
+
+
+def _why_unusable(text: str, has_integers: bool) -> str | None:
     if text.lower() in _NO_LABEL:
         return f"has no label{f', only {text}' if text else ''}"
-    if _THOUSANDS.fullmatch(text) and any(map(str.isdecimal, others)):
+    if has_integers and THOUSANDS.fullmatch(text):
         return f"{text} may be {text[:-4]} or {text[:-4]}000; write it without a separator"
     if whole_number(text) is not None:
         return None
@@ -93,13 +101,14 @@ def _unusable(text: str, others: Collection[str]) -> str | None:
 def _classes_of(
     path: Path, names: Sequence[str], folders: Sequence[str], class_map: Classes | str
 ) -> Classes:
+    """Choose the order of named classes: the class map's, ImageNet's, the folders', or sorted."""
     if isinstance(class_map, Classes):
         return class_map
     if class_map == "auto" and any(map(is_wnid, names)):
         return Classes(imagenet_wnids())
     if class_map == "auto" and any(map(is_wnid, folders)):
         raise BinfeedError(
-            f"{printable(path)} gives names ({some_names(names)}) to images in WordNet-id folders. Pass "
+            f"{printable(path)} gives names ({some_names(names)}) to files in WordNet-id folders. Pass "
             "--class-map with a file such as synset_words.txt, which ties the two, or leave --labels out."
         )
     classes = Classes(tuple(folders))
@@ -122,7 +131,7 @@ def _classes_of(
     return classes
 
 
-def _by_name(path: Path, given: Collection[Given], classes: Classes, offset: int) -> ListLabels:
+def _by_name(path: Path, given: Collection[_Placed], classes: Classes, offset: int) -> _Indexed:
     names = classes.shifted_names(offset)
     where = printable(classes.file) if classes.file else "the class folders"
     if classes.file is None and classes.names == imagenet_wnids():
@@ -134,15 +143,13 @@ def _by_name(path: Path, given: Collection[Given], classes: Classes, offset: int
         if len(found) > 1 and len(by_folder) == 1 and by_folder[0] in found:
             found = by_folder
         if not found:
-            return "label-out-of-range", f"{text} is not a class of {where}"
+            return Fault(OUT_OF_RANGE, f"{text} is not a class of {where}")
         if len(found) > 1:
-            return (
-                "bad-entry",
-                f"{text} fits the classes {some_names(found)} of {printable(classes.file or path)}",
-            )
+            where_listed = printable(classes.file or path)
+            return Fault(BAD_ENTRY, f"{text} fits the classes {some_names(found)} of {where_listed}")
         if is_wnid(folder) and by_folder not in ([], found):
-            return "bad-entry", f"{text} contradicts its folder; move the file, or correct the label"
-        return _in_range(found[0], offset, len(names))
+            return Fault(BAD_ENTRY, f"{text} contradicts its folder; move the file, or correct the label")
+        return LabelRange(len(names)).check(found[0], offset)
 
     outcomes = {pair: outcome(*pair) for pair in given}
     warn_of_unused_first_class(classes, {n - offset for n in outcomes.values() if isinstance(n, int)})
@@ -153,13 +160,17 @@ def _by_name(path: Path, given: Collection[Given], classes: Classes, offset: int
     ]
     if elsewhere:
         warn(f"{printable(path)} is followed where it differs from the folders: {some_names(elsewhere)}.")
-    return ListLabels(names, outcomes)
+    return names, outcomes
 
 
 def _by_number(
-    path: Path, numbers: Mapping[Given, int], folders: Sequence[str], class_map: Classes | str, offset: int
-) -> ListLabels:
-    """A negative offset brings the list down to its classes. A positive one moves the classes too."""
+    path: Path, numbers: Mapping[_Placed, int], folders: Sequence[str], class_map: Classes | str, offset: int
+) -> _Indexed:
+    """Check numeric labels against the class map and the class folders, and add the offset.
+
+    A negative offset corrects a list that counts from 1, so the class names stay where they are. A positive
+    one makes room for a background class, so the names move with the labels.
+    """
     classes = class_map if isinstance(class_map, Classes) else None
     if class_map == "auto" and folders and all(map(is_wnid, folders)):
         classes = Classes(imagenet_wnids())
@@ -187,21 +198,21 @@ def _by_number(
             "from 0. If the list counts from 1, pass --label-offset -1."
         )
     if classes is None and not (gaps == {wanted_gap} and len(expected) == len(numbers) and len(folders) > 1):
-        unnamed = {pair: _in_range(number, offset, MAX_CLASSES) for pair, number in numbers.items()}
-        return ListLabels(_numbered_classes(distinct, offset), unnamed)
+        unnamed = {pair: LabelRange().check(number, offset) for pair, number in numbers.items()}
+        return _numbered_classes(distinct, offset), unnamed
     names = guide.shifted_names(moved)
-    outcomes = {pair: _in_range(number, offset, len(names)) for pair, number in numbers.items()}
+    outcomes = {pair: LabelRange(len(names)).check(number, offset) for pair, number in numbers.items()}
     for pair, index in expected.items():
         if isinstance(outcomes[pair], int) and numbers[pair] - index != wanted_gap:
             cause = f"contradicts its folder, which is class {index + wanted_gap}"
-            outcomes[pair] = "bad-entry", f"label {pair[0]} {cause}; --class-map folders trusts the list"
-    return ListLabels(names, outcomes)
+            outcomes[pair] = Fault(BAD_ENTRY, f"label {pair[0]} {cause}; --class-map folders trusts the list")
+    return names, outcomes
 
 
 def _numbered_classes(numbers: Collection[int], offset: int) -> tuple[str, ...]:
-    """Classes without names need no list, unless it must show bench that a background class is allowed for.
+    """Name the classes by their numbers if the offset adds a background class, so that bench sees it.
 
-    Labels that leave gaps are a sample of more classes, and the models with such a class are ImageNet's.
+    Labels that leave gaps are a sample of more classes, and models with a background class are ImageNet's.
     """
     count = max((number + 1 for number in numbers if number < MAX_CLASSES), default=0)
     if offset <= 0 or count <= 0:
@@ -209,11 +220,3 @@ def _numbered_classes(numbers: Collection[int], offset: int) -> tuple[str, ...]:
     if len(numbers) < count or count + offset == _IMAGENET_CLASSES:
         count = max(count, _IMAGENET_CLASSES)
     return (BACKGROUND,) * offset + tuple(map(str, range(count)))
-
-
-def _in_range(number: int, offset: int, count: int) -> int | Fault:
-    if 0 <= number + offset < count:
-        return number + offset
-    shifted = f" ({number} with --label-offset {offset})" if offset else ""
-    hint = "; if the list counts from 1, pass --label-offset -1" if number == count and not offset else ""
-    return "label-out-of-range", f"label {number + offset}{shifted} is outside 0 to {count - 1:,}{hint}"

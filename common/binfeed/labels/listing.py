@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
-    """`class_map` is "auto", "folders" or a file. `label_offset` is added to every label."""
+    """How a dataset is labelled: --labels, --class-map and --label-offset.
+
+    `class_map` is "auto", "folders" or a file. `label_offset` is added to every label.
+    """
 
     labels: Path | None = None
     class_map: str | Path = "auto"
@@ -35,16 +38,15 @@ BY_FOLDERS = Labelling()
 
 @gc_paused()  # it would go over a million records again and again
 def list_images(root: Path, labelling: Labelling = BY_FOLDERS, *, collect_faults: bool = False) -> "Dataset":
-    """With `collect_faults`, the faults of single entries are returned in the dataset instead of raised."""
+    """List a folder of images. With `collect_faults`, a list's wrong entries are returned, not raised."""
     # Every script imports Labelling, and these bring numpy.
-    from binfeed.labels.classes import read_class_map
+    from binfeed.labels.classes import chosen_classes
     from binfeed.labels.dataset import refuse_faults
     from binfeed.labels.folders import label_by_folders
     from binfeed.labels.listed import label_by_list
     from binfeed.labels.tree import walk_images
 
-    chosen = labelling.class_map
-    class_map = str(chosen) if chosen in ("auto", "folders") else read_class_map(Path(chosen))
+    class_map = chosen_classes(labelling.class_map)
     tree = walk_images(root)
     if labelling.labels is None:
         return label_by_folders(tree, class_map, labelling.label_offset)

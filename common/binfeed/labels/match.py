@@ -2,23 +2,23 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
+_UNDECODED = re.compile(r"[\udc80-\udcff]")
+
 
 def folded(text: str) -> str:
-    """Without letter case and Unicode normal form. Bytes that are not UTF-8 count as Windows-1252."""
+    """Give a name without letter case and Unicode normal form, to compare it.
+
+    A file name's bytes that are not UTF-8 count as Windows-1252, as a list written beside it would.
+    """
     if text.isascii():
         return text.lower()
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        text = "".join(
-            os.fsencode(char).decode("cp1252", "replace") if "\udc80" <= char <= "\udcff" else char
-            for char in text
-        )
+    text = _UNDECODED.sub(lambda byte: os.fsencode(byte[0]).decode("cp1252", "replace"), text)
     return unicodedata.normalize("NFKC", text).casefold()
 
 
@@ -38,7 +38,7 @@ class _Index:
         return self._shared.get(stem) or ([self._first[stem]] if stem in self._first else [])
 
     def lookup(self, name: str) -> list[str]:
-        """A name with its extension first, then one without. Of several, those in the same letter case."""
+        """Find a name with its extension, or else without. Of several, prefer the same letter case."""
         key, part = folded(name), self._part
         found = [source for source in self.find(_stem(key)) if folded(part(source)) == key] or self.find(key)
         if len(found) > 1:
@@ -47,9 +47,15 @@ class _Index:
 
 
 class SourceMatcher:
-    """`sources` are POSIX paths under `root`. With `any_root`, the root may have had any name."""
+    """Finds listed names among `sources`, which are POSIX paths under `root`.
+
+    With `any_root`, a listed path may begin with any folders.
+    """
+
+    noun = "file"
 
     def __init__(self, root: Path, sources: Iterable[str], *, any_root: bool = False) -> None:
+        self.root = root
         self._sources = dict.fromkeys(sources)
         self._any_root = any_root
         spellings = (root, Path(os.path.abspath(root)), root.resolve())
@@ -88,12 +94,12 @@ class SourceMatcher:
         return self._by_file_name.find(_stem(folded(_file_name(_tidy(name)))))
 
     def rate(self, cell: str, suffixes: tuple[str, ...]) -> int:
-        """For `parse_table`. A bare number may fit a file by chance, so a suffix counts for more."""
+        """Rate how surely a cell names a file. A number may fit one by chance, so a suffix counts too."""
         has_suffix = cell.lower().endswith(suffixes)
         return has_suffix + 2 * bool(cell and self.matches(cell))
 
     def _readings(self, name: str) -> list[str]:
-        """`val/cat/1.jpg` may begin with the root. `train/cat/1.jpg` must not pass for it."""
+        """List the sources that a path may mean. Under `val`, `val/cat/1.jpg` may mean `cat/1.jpg`."""
         path = _tidy(name)
         if "/" not in path:
             return [path]

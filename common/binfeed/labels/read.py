@@ -1,7 +1,7 @@
-"""Reads a label file into entries: a line number, a file's name and a label, as they are written."""
+"""Reads a list into entries: a line number, a file's name and a label, as they are written."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -9,68 +9,20 @@ from pathlib import Path
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import printable, some_names
+from binfeed.labels.dataset import BAD_ENTRY, Fault
+from binfeed.labels.devkit import bare_labels, image_name, wordnet_ids
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.match import SourceMatcher
-from binfeed.labels.table import DELIMITERS, Table, is_number, parse_table, title_key, unquoted, whole_number
-from binfeed.labels.text import Line, read_lines
+from binfeed.labels.table import Table, parse_table, title_key, whole_number
+from binfeed.labels.text import Line
 
-_FIRST_DEVKIT_ID = 490
-_DEVKIT_NAME = re.compile(r"ground.?truth", re.IGNORECASE)
-_DEVKIT_FOLDERS = (".", "data", "ILSVRC2012_devkit_t12/data")
-
-
-def image_name(position: int) -> str:
-    return f"ILSVRC2012_val_{position:08d}"
-
-
-def bare_labels(lines: Sequence[Line]) -> list[Line]:
-    """The lines below any title, if they are only numbers or only WordNet ids."""
-    beginning = [_cell(line) for _, line in lines[:20]]
-    first = next((index for index, cell in enumerate(beginning) if _is_label(cell)), None)
-    if first is None or not all(map(_is_label, beginning[first:])):
-        return []
-    return [(number, cell) for number, line in lines[first:] if (cell := _cell(line))]
-
-
-def is_devkit_file(path: Path, labels: Sequence[Line]) -> bool:
-    return bool(_DEVKIT_NAME.search(path.name)) or whole_number(labels[0][1]) == _FIRST_DEVKIT_ID
-
-
-def devkit_wnids(path: Path, root: Path) -> dict[int, str]:
-    """The WordNet id of each devkit id, from the meta.mat that lies near the label file or the images."""
-    near = (path.parent, path.resolve().parent, root, root.absolute().parent, root.resolve().parent)
-    places = (folder / inside / "meta.mat" for folder in near for inside in _DEVKIT_FOLDERS)
-    meta = next((place for place in places if place.is_file()), None)
-    if meta is None:
-        raise BinfeedError(
-            f"{printable(path)} holds the devkit's ids, which are not in a model's class order, and "
-            "meta.mat, which translates them, is not beside it. Copy it from ILSVRC2012_devkit_t12/data, "
-            "or use val.txt or LOC_val_solution.csv."
-        )
-    from scipy.io import loadmat
-
-    try:
-        synsets = loadmat(meta, squeeze_me=True)["synsets"]
-        wnids = {int(s["ILSVRC2012_ID"]): str(s["WNID"]) for s in synsets if not s["num_children"]}
-    except Exception as error:  # scipy reports damage as almost any exception
-        raise BinfeedError(
-            f"{printable(meta)} is not the 2012 devkit's list of classes ({printable(error)}). "
-            "Copy it again from ILSVRC2012_devkit_t12/data."
-        ) from error
-    note(f"{printable(path)} holds the devkit's ids, which {printable(meta)} translates.")
-    return wnids
-
-
-def _is_label(cell: str) -> bool:
-    """`7,1` is a file and its label."""
-    return (is_number(cell) and "," not in cell) or is_wnid(cell)
-
-
-def _cell(line: str) -> str:
-    return unquoted(line.strip(DELIMITERS + " "))
-
-
-_NAME_TITLE = re.compile(r"(image|img|video|file|rel|relative|full)*(path|name|file|id)?s?")
+_NAME_TITLE = re.compile(
+    r"(frames?(?=..))?(image|img|video|clip|file|rel|relative|full)*(path|name|file|id|dir|directory|folder)?s?"
+)
+_COUNT_TITLES = {
+    "offset": re.compile(r"offset|(start|first)(frame|index)?"),
+    "total_frames": re.compile(r"(total|num|n|numberof)?frames|(frame)?count|length"),
+}
 _LABEL_TITLE = re.compile(
     r"(true|gt)?(label|class|category|target|synset|wnid|groundtruth|gt|y|predictionstring)"
     r"(e?s)?(id|idx|index|name|number|num|no)?"
@@ -81,6 +33,7 @@ _OTHER_TITLE = re.compile(
     r"|(image|img|file)?(width|height|size|bytes|format)|md5(sum)?|sha\d*|hash|checksum|date|time|timestamp"
     r"|pred|predicted|prediction|score|confidence"
 )
+_LAST_NUMBERS = re.compile(r"(?<![\s,;|])(?:[\s,;|]+-?\d+(?:\.0+)?){1,1000}[\s,;|]*$")
 _BOX_NUMBERS = 4
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 # One image for each of ImageNet's classes, in order, looks just like row numbers.
@@ -89,65 +42,109 @@ _MOST_CLASSES_IN_A_ROW = 1001
 
 @dataclass(frozen=True)
 class Entries:
-    """Parallel lists. `labels` is None for a list of names alone. `faults` are kinds and causes, by line."""
+    """A list by column. `labels` is None for a list of names alone, and `faults` are by line number.
+
+    `counts` are the columns between a name and its label, such as "total_frames".
+    """
 
     lines: Sequence[int]
     names: Sequence[str]
     labels: Sequence[str] | None
-    faults: dict[int, tuple[str, str]] = field(default_factory=dict)
+    faults: Mapping[int, Fault] = field(default_factory=dict)
+    counts: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-def read_entries(path: Path, root: Path, matcher: SourceMatcher, suffixes: tuple[str, ...]) -> Entries:
-    lines = read_lines(path, not_comments=matcher.hash_names)
+class UnmatchedListError(BinfeedError):
+    """A list names none of the dataset's files. `fault` is the message without its way out."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"{fault}Give the folder that its paths start from, or another list.")
+        self.fault = fault
+
+
+def read_entries(
+    path: Path,
+    lines: Sequence[Line],
+    matcher: SourceMatcher,
+    suffixes: tuple[str, ...],
+    *,
+    counts: Sequence[str] = (),
+    several_labels: bool = False,
+) -> Entries:
+    """Find the columns in the `lines` of the list `path`. Several labels on a line are joined by spaces."""
     if not lines:
-        raise BinfeedError(f"{printable(path)} is empty. Give a list with a line for each file.")
+        raise BinfeedError(f"{printable(path)} is empty. Give a list with a line for each {matcher.noun}.")
     if lines[0][1].lstrip().startswith(("{", '["', "[{", "[[", "<")) or lines[0][1].strip() == "[":
         raise BinfeedError(f"{printable(path)} is JSON or XML. Give a list such as val.txt, or a CSV file.")
     bare = bare_labels(lines)
     if bare and (matcher.matches(image_name(1)) or not any(matcher.matches(cell) for _, cell in bare[:20])):
-        return _by_position(path, root, bare)
+        names = [image_name(position) for position in range(1, len(bare) + 1)]
+        return Entries([line for line, _ in bare], names, *wordnet_ids(path, matcher.root, bare))
+    more_labels: dict[int, str] = {}
+    if several_labels:  # a table's rows are of one width
+        cut = [(number, *_cut_after(line, len(counts) + 1)) for number, line in lines]
+        lines, more_labels = [row[:2] for row in cut], {number: rest for number, _, rest in cut}
     table = parse_table(path, lines, lambda cell: matcher.rate(cell, suffixes))
     if table is None:
-        raise BinfeedError(
-            f"{printable(path)} names no file in {printable(root)}. Line {lines[-1][0]:,} is: "
-            f"{printable(lines[-1][1][:100])}\nGive the folder that its paths start from, or another list."
+        raise UnmatchedListError(
+            f"{printable(path)} names no {matcher.noun} in {printable(matcher.root)}. "
+            f"Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n"
         )
-    name_column = _name_column(path, table)
-    label_column = _label_column(path, table, name_column)
     cause = f"where the others have {table.width}; quote a name that holds the separator"
-    faults = {line: ("bad-entry", f"has {count} fields, {cause}") for line, count in table.overlong.items()}
-    labels = None if label_column is None else table.column(label_column)
-    return Entries(table.lines, table.column(name_column), labels, faults)
-
-
-def _by_position(path: Path, root: Path, bare: Sequence[Line]) -> Entries:
-    lines, labels = [line for line, _ in bare], [cell for _, cell in bare]
-    names = [image_name(position) for position in range(1, len(bare) + 1)]
-    if is_wnid(labels[0]):
-        return Entries(lines, names, labels)
-    if not is_devkit_file(path, bare):
-        raise BinfeedError(
-            f"{printable(path)} has numbers and no file names, so neither the images nor the class order "
-            "is known. Put each file's name before its label. If these are the devkit's ids, call the file "
-            "ILSVRC2012_validation_ground_truth.txt, and put meta.mat beside it."
-        )
-    wnids = devkit_wnids(path, root)
-    translated = [wnids.get(whole_number(cell) or 0, "") for cell in labels]
     faults = {
-        line: ("label-out-of-range", f"{cell} is not the devkit's id of a class")
-        for (line, cell), wnid in zip(bare, translated, strict=True)
-        if not wnid
+        line: Fault(BAD_ENTRY, f"has {count} fields, {cause}") for line, count in table.overlong.items()
     }
-    return Entries(lines, names, translated, faults)
+    if not (counts or several_labels):
+        name = _name_column(path, table)
+        label = _label_column(path, table, name)
+        return Entries(
+            table.lines, table.column(name), None if label is None else table.column(label), faults
+        )
+    name_cells, *columns = map(table.column, _columns_in_order(path, table, counts))
+    rows = zip(*columns[len(counts) :], (more_labels.get(line, "") for line in table.lines), strict=True)
+    labels = [" ".join(filter(None, cells)) for cells in rows]
+    counted = dict(zip(counts, columns, strict=False))
+    return Entries(table.lines, name_cells, labels if any(labels) else None, faults, counted)
+
+
+def _cut_after(line: str, count: int) -> tuple[str, str]:
+    """Cut the line after `count` of the numbers that end it."""
+    last = _LAST_NUMBERS.search(line)
+    numbers = list(re.finditer(r"[-\d.]+", last[0])) if last else []
+    end = last.start() + numbers[count - 1].end() if last and len(numbers) > count else len(line)
+    return line[:end], line[end:]
+
+
+def _columns_in_order(path: Path, table: Table, counts: Sequence[str]) -> list[int]:
+    """Find the columns of the name, the counts and the labels: by their titles, or else in that order."""
+    titles = [title_key(title).rstrip("0123456789") for title in table.header]
+    patterns = [*(_COUNT_TITLES[count] for count in counts), _LABEL_TITLE]
+    *counted, labels = ([c for c, title in enumerate(titles) if one.fullmatch(title)] for one in patterns)
+    name = min(_titled_names(table) or table.name_columns) if titles else 0
+    if labels and all(len(columns) == 1 for columns in counted):
+        return [name, *(column for [column] in counted), *labels]
+    in_place = all(columns in ([], [place]) for place, columns in enumerate(counted, name + 1))
+    if not in_place or any(column <= name + len(counts) for column in labels):
+        raise BinfeedError(
+            f"Cannot tell the columns of {printable(path)}: {some_names(table.header, 8)}. "
+            f"Put them in the order {', '.join(['path', *counts, 'label'])}, or give them those titles."
+        )
+    return list(range(name, max(table.width, name + 1 + len(counts))))
+
+
+def _titled_names(table: Table) -> list[int]:
+    return [c for c in table.name_columns if (title := _title(table, c)) and _NAME_TITLE.fullmatch(title)]
 
 
 def _name_column(path: Path, table: Table) -> int:
-    """Where files are named by number, row numbers and labels fit files too. Then the header decides."""
+    """Find the column of file names.
+
+    Where files are named by number, row numbers and labels fit files too. Then the header decides.
+    """
     columns = table.name_columns
     if len(columns) == 1 or any("." in cell for cell in table.column(columns[0])[:20]):
         return columns[0]
-    titled = [c for c in columns if (title := _title(table, c)) and _NAME_TITLE.fullmatch(title)]
-    if len(titled) == 1:
+    if len(titled := _titled_names(table)) == 1:
         return titled[0]
     if table.width == 2 and not table.header:
         return 0
@@ -158,6 +155,7 @@ def _name_column(path: Path, table: Table) -> int:
 
 
 def _label_column(path: Path, table: Table, name_column: int) -> int | None:
+    """Find the column that is titled as a label, or else the only one that can be a label."""
     columns = [c for c in range(table.width) if c != name_column]
     if columns == [0] and not table.header and len(table.lines) > 2 and _rises(table.column(0)):
         raise BinfeedError(
@@ -198,12 +196,12 @@ def _may_hold_labels(table: Table, column: int, name_column: int) -> bool:
 
 
 def _rises(cells: Sequence[str]) -> bool:
-    """Row numbers do, even after rows were filtered out."""
+    """Whether the cells are rising numbers, as row numbers are even after rows were filtered out."""
     return all(map(str.isdecimal, cells)) and all(float(a) < float(b) for a, b in pairwise(cells))
 
 
 def _number_of_named_class(table: Table, columns: Sequence[int]) -> list[int]:
-    """The one column of numbers, if the others name the same classes row by row."""
+    """Find the one column of numbers, if the others name the same classes row by row."""
     cells = [table.column(column) for column in columns]
     numeric = [c for c, values in zip(columns, cells, strict=True) if whole_number(values[0]) is not None]
     classes = len(set(zip(*cells, strict=True)))

@@ -20,6 +20,9 @@ from binfeed.labels.text import Line
 
 DELIMITERS = "\t;,|"
 
+THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,]000")
+"""A spreadsheet's thousand, which `whole_number` would take for 1.0."""
+
 Row = tuple[int, list[str]]
 
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
@@ -48,7 +51,7 @@ def split_rows(lines: Sequence[Line], delimiter: str) -> Iterator[Row]:
 
 
 def _quoted_cells(lines: Sequence[Line], first: int, delimiter: str) -> tuple[list[str], int]:
-    """Also returns the number of lines used. A quote that nothing closes properly stays in its cell."""
+    """Split a row that has quotes, and count its lines. A quote that nothing closes stays in its cell."""
     line = text = lines[first][1]
     try:
         if line.count('"') % 2 == 0:
@@ -62,13 +65,9 @@ def _quoted_cells(lines: Sequence[Line], first: int, delimiter: str) -> tuple[li
     return line.split(delimiter), 1
 
 
-def word_spans(line: str) -> list[tuple[int, int]]:
-    """Where each word or quoted phrase lies."""
+def _word_spans(line: str) -> list[tuple[int, int]]:
+    """Find where each word or quoted phrase lies."""
     return [word.span() for word in _WORD.finditer(line)]
-
-
-def without_remark(line: str) -> str:
-    return _REMARK.sub("", line)
 
 
 def unquoted(cell: str) -> str:
@@ -83,7 +82,7 @@ def is_number(cell: str) -> bool:
 
 
 def whole_number(cell: str) -> int | None:
-    """`65`, or as spreadsheets and numpy write it: `65.0`, `65,0`, `6.5e+01`."""
+    """Read `65`, also as spreadsheets and numpy write it: `65.0`, `65,0`, `6.5e+01`."""
     if is_number(cell) and (value := float(cell.replace(",", "."))).is_integer():
         return int(value)
     return None
@@ -106,7 +105,7 @@ _SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 @dataclass(frozen=True)
 class Table:
-    """Kept by column, as a million rows would take twice the memory. A short row has empty cells.
+    """The cells of a list, by column: a million rows would take twice the memory. Short rows are padded.
 
     `overlong` counts the cells of rows wider than the table, by line. `name_columns` hold names, best first.
     """
@@ -126,7 +125,10 @@ class Table:
 
 
 def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
-    """None if no line holds a name. Cells are divided by tabs, semicolons, commas, bars or white space."""
+    """Split lines at whichever yields names: tabs, semicolons, commas, bars or white space.
+
+    Gives None if no line holds a name.
+    """
     rate_once = cache(rate)
     sample = [*lines[:_SAMPLE_LINES], *lines[_SAMPLE_LINES :: max(1, len(lines) // _SAMPLE_LINES)]]
     trials = {delimiter: list(split_rows(sample, delimiter)) for delimiter in DELIMITERS}
@@ -170,7 +172,7 @@ def _by_column(header: list[str], rows: Iterator[Row], width: int, name_columns:
 
 
 def _name_columns(rows: Sequence[list[str]], rate: Rate) -> list[int]:
-    """Names differ from row to row. Labels repeat, though they may be the names of files too."""
+    """Rank the columns by their distinct names. Labels repeat, though they may be names of files too."""
     scores: Counter[int] = Counter()
     for column, cell in sorted({pair for cells in rows for pair in enumerate(cells)}):
         scores[column] += rate(cell)
@@ -179,7 +181,7 @@ def _name_columns(rows: Sequence[list[str]], rate: Rate) -> list[int]:
 
 
 def _first_entry(rows: Sequence[Row], column: int, rate: Rate) -> int:
-    """An entry whose file is missing must not pass for a header."""
+    """Find the first row below the titles. An entry whose file is missing must not pass for one."""
     named = (index for index, (_, cells) in enumerate(rows) if column < len(cells) and rate(cells[column]))
     first = next(named, 0)
     model = rows[first][1]
@@ -210,8 +212,8 @@ def _spaced_rows(lines: Sequence[Line], column: int, width: int, rate: Rate) -> 
 
 
 def _cells_around_name(line: str, rate: Rate) -> list[str]:
-    """The surest run of words is the name, and words after it that are not numbers are one phrase."""
-    spans = word_spans(line)
+    """Split a line at spaces, but keep together the words of the name, and those of a class name after it."""
+    spans = _word_spans(line)
     words = [unquoted(line[start:end]) for start, end in spans]
     runs = [
         (rate(unquoted(line[spans[first][0] : spans[last][1]])), -first, last)
@@ -221,8 +223,8 @@ def _cells_around_name(line: str, rate: Rate) -> list[str]:
     rating, first, last = max(runs)
     if not rating:
         return words
-    rest = without_remark(line[spans[last][1] :])
-    after = [unquoted(rest[start:end]) for start, end in word_spans(rest)]
+    rest = _REMARK.sub("", line[spans[last][1] :])
+    after = [unquoted(rest[start:end]) for start, end in _word_spans(rest)]
     if len(after) > 1 and not any(map(is_number, after)):
         after = [" ".join(after)]
     return [*words[:-first], unquoted(line[spans[-first][0] : spans[last][1]]), *after]

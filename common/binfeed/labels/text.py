@@ -12,6 +12,7 @@ from binfeed.core.text import byte_size, printable
 MAX_LIST_BYTES = 1_000_000_000
 
 Line = tuple[int, str]
+"""A line's number, from 1, and its text."""
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -54,23 +55,28 @@ def read_lines(path: Path, *, not_comments: tuple[str, ...] = ()) -> Sequence[Li
 
 
 def lines_of(text: str, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]:
-    """The lines that are neither blank nor comments. `not_comments` are real names that begin with #."""
+    """Give the lines that are neither blank nor comments. `not_comments` are real names that begin with #."""
     return _Lines(text, not_comments)
 
 
-def read_text(path: Path) -> str:
-    """Read a list or a class map, with every kind of line end as a line feed."""
+def read_list_bytes(path: Path, what: str = "") -> bytes:
+    """Read a file that is small enough to be a list, and is no spreadsheet."""
     try:
         if path.stat().st_size > MAX_LIST_BYTES:
             raise _not_a_list(path, f"is over the limit of {byte_size(MAX_LIST_BYTES)} for a list")
         with path.open("rb") as file:
             data = file.read(MAX_LIST_BYTES)
     except OSError as error:
-        raise BinfeedError(f"Cannot read {printable(path)}: {describe_os_error(error)}") from error
+        raise BinfeedError(f"Cannot read {what}{printable(path)}: {describe_os_error(error)}") from error
     if data.startswith(_WORKBOOKS):
         raise _not_a_list(path, "is a spreadsheet or an archive")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """Read a list or a class map, with every kind of line end as a line feed."""
     # Joined files have byte order marks in the middle, and DOS ended a file with Ctrl-Z.
-    text = decode_text(data, path).replace("\ufeff", "").rstrip("\x1a")
+    text = decode_text(read_list_bytes(path), path).replace("\ufeff", "").rstrip("\x1a")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -20,7 +20,7 @@ _DIGITS = re.compile(r"(\d+)")
 
 
 def natural_key(text: str) -> str:
-    """Sorts as timm's list of texts and numbers does, with ties in plain order, in a fraction of the memory.
+    """Give a key that sorts as timm's does, with ties in plain order, in a fraction of the memory.
 
     NUL, which no path holds, ends each text; a number then follows its length.
     """
@@ -45,13 +45,17 @@ _OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.j
 
 @dataclass(frozen=True)
 class ImageTree:
-    """`images` are unlabelled, in timm's order. `folders` are those directly in `root`, even if empty."""
+    """The files of a dataset, as unlabelled records in timm's order. `noun` says what they are.
+
+    `folders` are those directly in `root`, even if empty.
+    """
 
     root: Path
     images: Sequence[Record]
     folders: Sequence[str]
     ignored: Mapping[str, int]
     demo: bool
+    noun: str = "image"
 
 
 class _Folder(NamedTuple):
@@ -60,7 +64,7 @@ class _Folder(NamedTuple):
 
 
 def walk_images(root: Path) -> ImageTree:
-    """Every image file under `root`, of which there must be one. Follows links."""
+    """Find every image file under `root`, of which there must be one. Follows links."""
     if not root.is_dir():
         fault = "is not a folder" if root.exists() else "does not exist"
         raise BinfeedError(
@@ -84,11 +88,11 @@ def walk_images(root: Path) -> ImageTree:
     return walk.tree()
 
 
-def walk_files(root: Path, suffixes: tuple[str, ...]) -> ImageTree:
-    """The same walk for another kind of file, which `images` then holds. There may be none."""
+def walk_files(root: Path, suffixes: tuple[str, ...], noun: str = "file") -> ImageTree:
+    """Find the files with these suffixes under `root`, as `walk_images` does. There may be none."""
     walk = _Walk(root, suffixes)
-    walk.warn_of_links("files")
-    return walk.tree()
+    walk.warn_of_links(f"{noun}s")
+    return walk.tree(noun)
 
 
 class _Walk:
@@ -111,10 +115,10 @@ class _Walk:
         while self._waiting:
             self._visit(self._waiting.pop())
 
-    def tree(self) -> ImageTree:
+    def tree(self, noun: str = "image") -> ImageTree:
         images = sorted(self.images, key=lambda image: natural_key(image.source))
         folders = sorted(self.top_folders - (self.output_holders - self.image_holders), key=natural_key)
-        return ImageTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo)
+        return ImageTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo, noun)
 
     def warn_of_links(self, things: str) -> None:
         if dead := sorted(self.dead_links):

@@ -6,20 +6,20 @@ a path, one space, an integer.
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable, reason_table
+from binfeed.labels.text import Line, read_list_bytes
 
 _ENTRY = re.compile(r"(.+?)\s*([\t,;])\s*(-?\d+)")
 _SEPARATORS = {"\t": "a tab", ",": "a comma", ";": "a semicolon"}
 _LONGEST_QUOTE = 80
 
 
-class Line(NamedTuple):
-    """`entry` is the line as mmpretrain can read it, if it names a file at all. `name` is that file."""
+class CheckedLine(NamedTuple):
+    """A line with its fault. `entry` is the line as mmpretrain can read it, if it names a file, `name`."""
 
     number: int
     entry: str | None
@@ -27,9 +27,9 @@ class Line(NamedTuple):
     fault: str | None
 
 
-def read_lines(path: Path, *, labelled: bool) -> list[Line]:
-    """Every line, of which mmpretrain must be able to read one."""
-    lines = [_judge(number, text, labelled) for number, text in enumerate(_texts(path), 1)]
+def check_lines(path: Path, *, labelled: bool) -> list[CheckedLine]:
+    """Check every line of the file. One that mmpretrain can read no line of is refused."""
+    lines = [_check_line(number, text, labelled) for number, text in _strict_lines(path)]
     if not lines:
         raise BinfeedError(f"The annotation file {printable(path)} is empty. List an image a line.")
     if all(line.fault for line in lines):
@@ -56,40 +56,41 @@ def misreading(path: str) -> str | None:
     return None
 
 
-def _texts(path: Path) -> Iterator[str]:
-    try:
-        with path.open(encoding="utf-8", errors="surrogateescape") as file:
-            for number, text in enumerate(file, 1):
-                if "\0" in text or (not text.isascii() and re.search("[\udc80-\udcff]", text)):
-                    encoding = "UTF-16 or binary" if "\0" in text else "not UTF-8"
-                    raise BinfeedError(
-                        f"mmpretrain cannot read {printable(path)}: line {number} is {encoding}. "
-                        "Save the file as UTF-8 without BOM."
-                    )
-                yield text.removesuffix("\n")
-    except OSError as error:
-        raise BinfeedError(
-            f"Cannot read the annotation file {printable(path)}: {describe_os_error(error)}"
-        ) from error
+def _strict_lines(path: Path) -> list[Line]:
+    """Read the lines as mmpretrain does: as UTF-8, with blank lines and comments."""
+    data = read_list_bytes(path, "the annotation file ")
+    lines = []
+    for number, line in enumerate(data.splitlines(), 1):
+        try:
+            if b"\0" in line:
+                raise UnicodeError
+            lines.append((number, line.decode()))
+        except UnicodeError as error:
+            cause = "UTF-16 or binary" if b"\0" in line else "not UTF-8"
+            raise BinfeedError(
+                f"mmpretrain cannot read {printable(path)}: line {number} is {cause}. "
+                "Save the file as UTF-8 without BOM."
+            ) from error
+    return lines
 
 
-def _judge(number: int, text: str, labelled: bool) -> Line:
+def _check_line(number: int, text: str, labelled: bool) -> CheckedLine:
     if text.startswith("\ufeff"):
-        line = _judge(number, text.lstrip("\ufeff"), labelled)
+        line = _check_line(number, text.lstrip("\ufeff"), labelled)
         bom = "a byte order mark, which mmpretrain takes as part of the name; save as UTF-8 without BOM"
         return line._replace(fault=line.fault or bom)
     if not text.strip():
-        return Line(number, None, "", "a blank line, which stops mmpretrain")
+        return CheckedLine(number, None, "", "a blank line, which stops mmpretrain")
     if not labelled:
-        return Line(number, text, text, None)
+        return CheckedLine(number, text, text, None)
     name, space, label = text.strip().rpartition(" ")
     if space and _is_integer(label):
-        return Line(number, text, name, None)
+        return CheckedLine(number, text, name, None)
     if entry := _ENTRY.fullmatch(text.strip()):
         fault = f"{_SEPARATORS[entry[2]]} before the label stops mmpretrain, which needs a space"
-        return Line(number, f"{entry[1]} {entry[3]}", entry[1], fault)
+        return CheckedLine(number, f"{entry[1]} {entry[3]}", entry[1], fault)
     cause = "a header, or no integer label," if number == 1 else "no integer label"
-    return Line(number, None, "", f'{cause} in "{text[:_LONGEST_QUOTE]}", which stops mmpretrain')
+    return CheckedLine(number, None, "", f'{cause} in "{text[:_LONGEST_QUOTE]}", which stops mmpretrain')
 
 
 def _is_integer(word: str) -> bool:

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import stat
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +11,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from binfeed.batches.format import Record, Skipped
+from binfeed.batches.format import Skipped
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import warn
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable, some_names
-from binfeed.labels.dataset import Dataset
-from binfeed.openmmlab.annotations import Line, misreading, read_lines
+from binfeed.labels.dataset import (
+    BAD_ENTRY,
+    MISSING,
+    Dataset,
+    Fault,
+    LabelRange,
+    RecordCollector,
+    stat_record,
+)
+from binfeed.openmmlab.annotations import CheckedLine, check_lines, misreading
 from binfeed.openmmlab.config import library_fault
 
 if TYPE_CHECKING:
@@ -35,7 +42,7 @@ class Part:
     class_names: tuple[str, ...]
     prefix: str
     ann_file: str
-    lines: Sequence[Line]
+    lines: Sequence[CheckedLine]
 
 
 def build_parts(config: "Config", phase: str) -> list[Part]:
@@ -82,7 +89,7 @@ def _loader(config: "Config", phase: str) -> Any:
 
 
 def _unwrapped(dataset: Any) -> Iterator[Any]:
-    """Leaves out a wrapper's repeats. KFoldDataset holds its fold alone."""
+    """Yield the datasets inside any wrappers, without their repeats. KFoldDataset holds its fold alone."""
     inner = getattr(dataset, "datasets", None) or [getattr(dataset, "dataset", None)]
     if isinstance(inner, list | tuple) and all(hasattr(part, "metainfo") for part in inner):
         for part in inner:
@@ -94,7 +101,7 @@ def _unwrapped(dataset: Any) -> Iterator[Any]:
 class _Builder:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._lists: dict[str, tuple[str, list[Line]]] = {}  # by the file that mmpretrain is given
+        self._lists: dict[str, tuple[str, list[CheckedLine]]] = {}  # by the file that mmpretrain is given
 
     def prepare(self, settings: dict[str, Any], key: str) -> None:
         """Change `settings` so that building reads the listing, and does nothing else."""
@@ -141,7 +148,7 @@ class _Builder:
         if not unread.ann_file:
             return
         given = str(unread.ann_file)
-        lines = read_lines(Path(given), labelled=unread.with_label)
+        lines = check_lines(Path(given), labelled=unread.with_label)
         if any(line.fault for line in lines):
             given = settings["ann_file"] = str(self._scratch / f"{len(self._lists)}.txt")
             Path(given).write_text("".join(f"{line.entry}\n" for line in lines if line.entry), "utf-8")
@@ -165,7 +172,7 @@ class _Builder:
 
 
 def _warn_of_empty_classes(dataset: Any) -> None:
-    """mmpretrain numbers every folder, even `.ipynb_checkpoints`."""
+    """Warn of folders without images. mmpretrain numbers every folder, even `.ipynb_checkpoints`."""
 
     def has_images(folder: str) -> bool:
         walk = os.walk(os.path.join(dataset.img_prefix, folder), followlinks=True)
@@ -194,13 +201,6 @@ def _refuse_remote(places: Sequence[object], key: str) -> None:
             )
 
 
-if TYPE_CHECKING:
-    from mmengine import Config
-
-# Without a class count, this keeps a stray number from being taken for one.
-_MOST_CLASSES = 1_000_000
-
-
 class _Entry(NamedTuple):
     path: str
     label: Any
@@ -216,15 +216,16 @@ def list_mmpretrain(config: "Config", phase: str) -> Dataset:
     entries = [list(_entries(part, phase)) for part in parts]
     if not any(entries):
         raise BinfeedError(f"{phase}_dataloader.dataset has no samples. Check its annotation file.")
-    listing = _Listing(_common_root(parts, entries), _head_classes(config))
+    root, head_classes = _common_root(parts, entries), _head_classes(config)
+    listed = RecordCollector()
     for part, its_entries in zip(parts, entries, strict=True):
-        listing.add(part, its_entries)
-    records = listing.records
+        _add_part(listed, part, its_entries, root, _label_range(len(part.class_names), head_classes))
+    records = listed.records
     class_names = max((part.class_names for part in parts), key=len)
     class_count = 1 + max((record.label for record in records if record.label is not None), default=-1)
     class_names += tuple(map(str, range(len(class_names), class_count)))
-    faults = list(dict.fromkeys(listing.faults))  # joined datasets may share a list
-    return Dataset(Path(listing.root), records, class_names, {}, demo=False, faults=faults)
+    faults = list(dict.fromkeys(listed.faults))  # joined datasets may share a list
+    return Dataset(Path(root), records, class_names, {}, demo=False, faults=faults)
 
 
 def _entries(part: Part, phase: str) -> Iterator[_Entry]:
@@ -250,7 +251,7 @@ def _entries(part: Part, phase: str) -> Iterator[_Entry]:
 
 
 def _tidy(path: str) -> str:
-    """As pathlib writes it, which is too slow to ask about each of a million paths."""
+    """Write a path as pathlib does, which is too slow to ask about each of a million paths."""
     return Path(path).as_posix() if "//" in path or "./" in path or path.endswith(("/", ".")) else path
 
 
@@ -265,7 +266,7 @@ def _common_root(parts: Sequence[Part], entries: Sequence[Sequence[_Entry]]) -> 
 
 
 def _head_classes(config: "Config") -> int | None:
-    """Other models' heads do not predict the dataset's labels, and one output may stand for two classes."""
+    """Give an ImageClassifier's number of classes. A head with one output may stand for two."""
     model = config.get("model") or {}
     kind = model.get("type")
     if not str(getattr(kind, "__name__", kind)).endswith("ImageClassifier"):
@@ -274,74 +275,39 @@ def _head_classes(config: "Config") -> int | None:
     return count if isinstance(count, int) and count > 1 else None
 
 
-class _Listing:
-    def __init__(self, root: str, head_classes: int | None) -> None:
-        self.root = root
-        self.records: list[Record] = []
-        self.faults: list[Skipped] = []
-        self._head_classes = head_classes
-        self._first: dict[str, tuple[_Entry, Part]] = {}
+def _label_range(named: int, head_classes: int | None) -> LabelRange:
+    if head_classes and (not named or head_classes < named):
+        return LabelRange(head_classes, f"model.head.num_classes is {head_classes:,}")
+    return (
+        LabelRange(named, f"the dataset has {counted(named, 'class', 'classes')}") if named else LabelRange()
+    )
 
-    def add(self, part: Part, entries: Sequence[_Entry]) -> None:
-        list_source = os.path.abspath(part.ann_file)
-        self.faults += [
-            Skipped(f"{list_source}:{line.number}", "bad-entry", f"line {line.number}: {line.fault}")
-            for line in part.lines
-            if line.fault
-        ]
-        limit = self._label_limit(part)
-        for entry in entries:
-            source = entry.path.removeprefix(self.root) or "."
-            label = self._checked_label(entry, source, *limit)
-            if source in self._first:
-                self._check_repeat(entry, source, part)
-            else:
-                self._first[source] = (entry, part)
-                self._add_file(entry, source, label)
 
-    def _label_limit(self, part: Part) -> tuple[int, str]:
-        named, head = len(part.class_names), self._head_classes
-        if head and (not named or head < named):
-            return head, f"model.head.num_classes is {head:,}"
-        if named:
-            return named, f"the dataset has {counted(named, 'class', 'classes')}"
-        return _MOST_CLASSES, f"labels run from 0 to {_MOST_CLASSES - 1:,}"
+def _add_part(
+    listed: RecordCollector, part: Part, entries: Sequence[_Entry], root: str, allowed: LabelRange
+) -> None:
+    listed.faults += [
+        Skipped(f"{os.path.abspath(part.ann_file)}:{number}", BAD_ENTRY, f"line {number}: {fault}")
+        for number, _, _, fault in part.lines
+        if fault
+    ]
+    seen = set()
+    for path, label, place in entries:
+        source = path.removeprefix(root) or "."
+        file = stat_record(path, source)
+        if isinstance(file, Fault) and file.kind == MISSING and (cause := misreading(path)):
+            file = Fault(BAD_ENTRY, cause)
+        # Joining datasets that overlap is a way to oversample, and an image may have several captions.
+        may_repeat = source not in seen or (label is None and not part.lines)
+        listed.add(place, source, file, _checked_label(label, allowed), may_repeat=may_repeat)
+        seen.add(source)
 
-    def _checked_label(self, entry: _Entry, source: str, limit: int, why: str) -> int | None:
-        label = entry.label
-        if isinstance(label, str):
-            self.faults.append(
-                Skipped(source, "bad-entry", f'{entry.place}: the label "{label}" is text, not an integer')
-            )
-        labels = label if isinstance(label, list | tuple) else [label]
-        if wrong := [one for one in labels if isinstance(one, int) and not 0 <= one < limit]:
-            reason = f"{entry.place}: label {wrong[0]} is out of range, since {why}"
-            self.faults.append(Skipped(source, "label-out-of-range", reason))
-        return label if isinstance(label, int) and not wrong else None
 
-    def _check_repeat(self, entry: _Entry, source: str, part: Part) -> None:
-        first, first_part = self._first[source]
-        reason = f"{entry.place}: listed before, at {first.place}"
-        if entry.label is not None and first.label is not None and entry.label != first.label:
-            reason += f", with label {first.label} there and {entry.label} here"
-        elif first_part is not part or (entry.label is None and not part.lines):
-            # Joining datasets that overlap is a way to oversample, and an image may have several captions.
-            self._first[source] = (entry, part)
-            return
-        self.faults.append(Skipped(source, "listed-twice", reason))
-
-    def _add_file(self, entry: _Entry, source: str, label: int | None) -> None:
-        try:
-            status = os.stat(entry.path)
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            cause = misreading(entry.path)
-            kind = "bad-entry" if cause else "missing"
-            self.faults.append(Skipped(source, kind, f"{entry.place}: {cause or 'no such file'}"))
-        except OSError:
-            # Still a sample, so that reading it reports why it cannot be read.
-            self.records.append(Record(source, label, 0, 0))
-        else:
-            if stat.S_ISREG(status.st_mode):
-                self.records.append(Record(source, label, status.st_size, status.st_mtime_ns))
-            else:
-                self.faults.append(Skipped(source, "bad-entry", f"{entry.place}: not a file"))
+def _checked_label(label: object, allowed: LabelRange) -> int | Fault | None:
+    """Give a sample's single label, or the fault of any of its labels."""
+    if isinstance(label, str):
+        return Fault(BAD_ENTRY, f'the label "{label}" is text, not an integer')
+    if isinstance(label, list | tuple):
+        checked = (allowed.check(one) for one in label if isinstance(one, int))
+        return next((fault for fault in checked if isinstance(fault, Fault)), None)
+    return allowed.check(label) if isinstance(label, int) else None

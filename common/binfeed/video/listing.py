@@ -1,30 +1,282 @@
-"""Lists the videos of an mmaction2 config, in mmaction2's order."""
+"""Lists and labels the videos of an mmaction2 config, in mmaction2's order, or those of a folder."""
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from binfeed.batches.format import Record, Skipped
+from binfeed.batches.format import Record
 from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note, warn
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import printable
-from binfeed.labels.dataset import MISSING, Dataset
+from binfeed.core.text import counted, printable
+from binfeed.labels.classes import Classes, chosen_classes
+from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault, LabelRange, RecordCollector, stat_record
+from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders
+from binfeed.labels.index import index_labels
 from binfeed.labels.listing import BY_FOLDERS, Labelling
-from binfeed.labels.table import whole_number
-from binfeed.labels.tree import walk_files
+from binfeed.labels.table import THOUSANDS, is_number, whole_number
+from binfeed.labels.tree import IMAGE_SUFFIXES, ImageTree, walk_files
 from binfeed.openmmlab.config import import_custom_modules, library_fault, require_mmaction
 from binfeed.video.config import FRAMES, VIDEOS, MisplacedError, VideoConfig
-from binfeed.video.entries import VIDEO_SUFFIXES, Entry, Finder, counts, read_video_entries
+from binfeed.video.entries import VIDEO_SUFFIXES, DiskMatcher, read_video_entries
 
+NO_LABEL = -1
+
+_MOST_FRAMES = 2**31 - 1  # mmaction2 holds their indices as int32
+_COUNTS = {"offset": ("offset", 0), "total_frames": ("frame count", 1)}  # in words, and the least
+_BETWEEN_LABELS = re.compile(r"[\s,;|\[\]]+")
 _OTHER_TASKS = {"keypoint", "audio_path", "gt_bboxes", "timestamp", "text", "annotations"}
 
 
-def infos_of_own_type(config: VideoConfig, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class VideoDataset:
+    """A listed dataset, with the dict that mmaction2 hands to the pipeline for each source.
+
+    A source is a path under the dataset's root, and with `with_offset` is `folder#offset+frames`.
+    With `multi_class`, an info's label is a list, and its record has no label.
+    """
+
+    dataset: Dataset
+    infos: Mapping[str, dict[str, Any]]
+
+
+class _Sample(NamedTuple):
+    """One entry of a list. `name` is its path under its own prefix, and `labels` are as they are written."""
+
+    place: str
+    name: str
+    info: dict[str, Any]
+    labels: Sequence[str]
+    malformed: Fault | None = None
+
+
+def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
+    """List a folder of videos. `labelling.labels` is read as a config's ann_file is."""
+    class_map, offset = chosen_classes(labelling.class_map), labelling.label_offset
+    if labelling.labels is not None:
+        part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
+        plain = {**part, "start_index": 0, "multi_class": False, "indices": None}
+        return _listed([plain], list(_listed_samples(plain)), class_map, offset, None)
+    tree = walk_files(root, VIDEO_SUFFIXES, "video")
+    dataset = Dataset(root, tree.images, (), tree.ignored, tree.demo)
+    if _has_class_folders([video.source for video in tree.images], class_map):
+        with _labels_optional(class_map, offset):
+            dataset = label_by_folders(_with_classes(tree, class_map, None), class_map, offset)
+    return VideoDataset(dataset, {})
+
+
+def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
+    """List the config's ann_file, with the class map and the offset of `labelling`.
+
+    Faults of single entries are in the result. Those of a whole list are raised.
+    """
+    class_map = chosen_classes(labelling.class_map)
+    samples = []
+    for part in config.parts:
+        within = f" of {os.path.basename(part['ann_file'])}" if len(config.parts) > 1 else ""
+        found = _custom_samples(config, part) if "settings" in part else _listed_samples(part)
+        for index, sample in enumerate(found):
+            if config.generation == "1.x":
+                sample.info.setdefault("sample_idx", index)
+            samples.append(sample._replace(place=sample.place + within))
+    return _listed(config.parts, samples, class_map, labelling.label_offset, config.num_classes)
+
+
+def _listed(
+    parts: Sequence[Mapping[str, Any]],
+    samples: Sequence[_Sample],
+    class_map: Classes | str,
+    offset: int,
+    num_classes: int | None,
+) -> VideoDataset:
+    if not samples:
+        raise BinfeedError(f"{printable(parts[0]['ann_file'])} gives no samples. Check the list.")
+    prefixes = [os.path.abspath(part["prefix"]) for part in parts]
+    root = parts[0]["prefix"] if len(set(prefixes)) == 1 else os.path.commonpath(prefixes)
+    class_names, labels = _sample_labels(parts, samples, class_map, offset, num_classes)
+    stat_once = cache(stat_record)  # clips share a folder
+    listed = RecordCollector()
+    infos: dict[str, dict[str, Any]] = {}
+    for (place, _, info, _, malformed), found in zip(samples, labels, strict=True):
+        path = info.get("frame_dir") or info.get("filename") or ""
+        source = os.path.abspath(path).removeprefix(os.path.join(os.path.abspath(root), "")) if path else ""
+        source += f"#{info['offset']}+{info['total_frames']}" if "offset" in info else ""
+        numbers = [label for label in found if isinstance(label, int)]
+        label: int | Fault | None = next((label for label in found if isinstance(label, Fault)), None)
+        if numbers and isinstance(info["label"], list):
+            info["label"] = numbers
+        elif numbers:
+            label = info["label"] = numbers[0]
+        listed.add(place, source, stat_once(path, "", frames="frame_dir" in info), label, malformed=malformed)
+        if source in listed:
+            infos.setdefault(source, info)
+    if not (used := [record.label for record in listed.records if record.label is not None]):
+        class_names = ()
+    elif not class_names:
+        class_names = tuple(map(str, range(num_classes or 1 + max(used))))
+    elif num_classes and len(class_names) < num_classes and not isinstance(class_map, Classes):
+        warn(
+            f"The labels number {counted(len(class_names), 'class', 'classes')} from 0, and the model has "
+            f"{num_classes:,}. --class-map FILE gives the model's own order."
+        )
+    dataset = Dataset(Path(root), listed.records, class_names, {}, demo=False, faults=listed.faults)
+    return VideoDataset(dataset, infos)
+
+
+def _sample_labels(
+    parts: Sequence[Mapping[str, Any]],
+    samples: Sequence[_Sample],
+    class_map: Classes | str,
+    offset: int,
+    num_classes: int | None,
+) -> tuple[tuple[str, ...], list[list[int | Fault | None]]]:
+    """Give the names of the classes, unless they are only numbers, and the labels of each sample."""
+    names = [sample.name for sample in samples]
+    given = [[text for text in sample.labels if whole_number(text) != NO_LABEL] for sample in samples]
+    texts = [text for its_texts in given for text in its_texts]
+    # Lists that are joined have a root each, and a custom type keeps its files as it likes.
+    may_walk = len(parts) == 1 and "settings" not in parts[0] and _has_class_folders(names, class_map)
+    counts = list(map(len, given))
+    if any(sample.labels for sample in samples):
+        by_number = all(is_number(text) or not text for text in set(texts))
+        sources = [name for name, count in zip(names, counts, strict=True) for _ in range(count)]
+        everything = [one.source for one in _walk(parts[0]).images] if may_walk and not by_number else names
+        path = Path(parts[0]["ann_file"])
+        class_names, labels = index_labels(path, texts, sources, class_folders(everything), class_map, offset)
+        class_names = () if by_number and not isinstance(class_map, Classes) else class_names
+    else:
+        class_names, labels, counts = (), [None] * len(samples), [1] * len(samples)
+        if may_walk and not parts[0]["multi_class"]:
+            with _labels_optional(class_map, offset):
+                tree = _with_classes(_walk(parts[0]), class_map, num_classes)
+                class_names, labels = labels_from_folders(tree, names, class_map, offset)
+    allowed = LabelRange(num_classes, f"num_classes is {num_classes:,}") if num_classes else LabelRange()
+    checked = (allowed.check(one - offset, offset) if isinstance(one, int) else one for one in labels)
+    return class_names, [list(islice(checked, count)) for count in counts]
+
+
+def _has_class_folders(names: Sequence[str], class_map: Classes | str) -> bool:
+    """Whether folders may give the labels: they were asked for, or every video is in one."""
+    in_folder = ["/" in name and not name.startswith(("/", "../")) for name in names]
+    return all(in_folder) and bool(names) if class_map == "auto" else any(in_folder)
+
+
+def _with_classes(tree: ImageTree, class_map: Classes | str, num_classes: int | None) -> ImageTree:
+    """Refuse folders that are too few or too many to be the model's classes, unless they were asked for."""
+    count = len(class_folders(video.source for video in tree.images))
+    if class_map == "auto" and not 1 < count <= (num_classes or count):
+        model = f", and the model has {num_classes:,} classes" if num_classes else ""
+        raise BinfeedError(
+            f"{printable(tree.root)} has videos in {counted(count, 'folder')}{model}. "
+            "If folders are classes here, pass --class-map."
+        )
+    return tree
+
+
+@contextmanager
+def _labels_optional(class_map: Classes | str, offset: int) -> Iterator[None]:
+    """Go on without labels if the folders are not classes, unless an option asked for labels."""
+    try:
+        yield
+    except BinfeedError as error:
+        if class_map != "auto" or offset:
+            raise
+        note(f"The videos get no labels from their folders. {error}")
+
+
+def _walk(part: Mapping[str, Any]) -> ImageTree:
+    """Find every video or folder of frames under the prefix, whether the list names it or not."""
+    if part["type"] != FRAMES:
+        return walk_files(Path(part["prefix"]), VIDEO_SUFFIXES, "video")
+    tree = walk_files(Path(part["prefix"]), IMAGE_SUFFIXES, "video")
+    folders = dict.fromkeys(frame.source.rpartition("/")[0] for frame in tree.images)
+    return replace(tree, images=[Record(folder, None, 0, 0) for folder in folders if folder])
+
+
+def _require_list(part: Mapping[str, Any]) -> None:
+    if not part["ann_file"]:
+        raise MisplacedError(
+            "The config's dataset has no ann_file. ", "Give the list of videos with --ann-file."
+        )
+    if not os.path.exists(part["ann_file"]):
+        raise MisplacedError(
+            f"The list of videos, {printable(part['ann_file'])}, does not exist. Relative paths start from "
+            "the current folder. ",
+            "Name yours with --ann-file, and the folder of its videos with --data-root.",
+        )
+
+
+def _listed_samples(part: Mapping[str, Any]) -> Iterator[_Sample]:
+    """Read the samples of a VideoDataset or a RawframeDataset."""
+    _require_list(part)
+    if not os.path.isdir(part["prefix"] or "."):
+        raise MisplacedError(
+            f"{printable(part['prefix'])} is not a folder. ",
+            "Give the one that the list's paths start from with --data-root.",
+        )
+    entries, matcher = read_video_entries(part), DiskMatcher(part)
+    rows = _chosen_rows(len(entries.names), part["indices"])
+    unit = "entry" if part["ann_file"].endswith(".json") else "line"
+    shared = {key: part[key] for key in ("modality", "start_index", "filename_tmpl") if key in part}
+    for row in rows:
+        line, name = entries.lines[row], next(iter(matcher.matches(entries.names[row])), entries.names[row])
+        path = name and os.path.join(part["prefix"], name)
+        info = {"frame_dir" if entries.counts else "filename": path}
+        causes = [] if name else ["has no file name"]
+        labels = [] if entries.labels is None else [entries.labels[row]]
+        words = [word for text in labels for word in _BETWEEN_LABELS.split(text) if word]
+        if part["multi_class"]:
+            labels = words
+        elif labels and " " in labels[0] and all(map(is_number, words)):
+            settings = "multi_class=True" + (" or with_offset=True" if len(entries.counts) == 1 else "")
+            causes.append(
+                f"has {len(entries.counts) + len(words)} numbers after its name, which needs {settings}"
+            )
+        elif labels == [""]:
+            causes.append(f"has no label, though the others have; write {NO_LABEL} for none")
+        for key, cells in entries.counts.items():
+            (what, least), cell = _COUNTS[key], cells[row]
+            info[key] = value = None if THOUSANDS.fullmatch(cell) else whole_number(cell)
+            if value is None or not least <= value <= _MOST_FRAMES:
+                wrong = f"the {what} {cell} is not a whole number from {least} to {_MOST_FRAMES:,}"
+                causes.append(wrong if cell else f"has no {what}")
+                info[key] = 0
+        info |= {"label": [] if part["multi_class"] else NO_LABEL, **shared}
+        malformed = entries.faults.get(line) or (Fault(BAD_ENTRY, causes[0]) if causes else None)
+        under_prefix = os.path.relpath(path, part["prefix"] or ".") if path else ""
+        yield _Sample(f"{unit} {line:,}", under_prefix, info, labels, malformed)
+
+
+def _chosen_rows(count: int, indices: Any) -> Sequence[int]:
+    """Apply a dataset's `indices`: the first N, the last N if it is negative, or those that it lists."""
+    rows = range(count)
+    if indices is None or isinstance(indices, int):
+        return rows[indices:] if indices and indices < 0 else rows[:indices]
+    try:
+        return [rows[index] for index in indices]
+    except (IndexError, TypeError) as error:
+        raise BinfeedError(
+            f"The dataset's indices do not fit its list of {count:,} videos. Correct them."
+        ) from error
+
+
+def _custom_samples(config: VideoConfig, part: Mapping[str, Any]) -> Iterator[_Sample]:
+    _require_list(part)
+    for number, info in enumerate(_infos_of_custom_type(config, part["settings"]), 1):
+        label = info.setdefault("label", NO_LABEL)
+        labels = label if isinstance(label, list) else [label]
+        texts = [str(int(one)) for one in labels] if all(isinstance(one, int) for one in labels) else []
+        yield _Sample(f"sample {number:,}", "", info, texts)
+
+
+def _infos_of_custom_type(config: VideoConfig, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Have mmaction2 build a dataset whose type comes from custom_imports."""
     kind = printable(settings["type"])
     require_mmaction(f"A {kind}")
     with library_logs_hidden():
@@ -49,201 +301,3 @@ def infos_of_own_type(config: VideoConfig, settings: Mapping[str, Any]) -> list[
         elif hasattr(info.get("label"), "tolist"):
             info["label"] = info["label"].tolist()
     return infos
-
-
-NO_LABEL = -1
-
-_MOST_CLASSES = 1_000_000
-_MOST_FRAMES = 2**31 - 1  # mmaction2 holds their indices as int32
-_THOUSANDS = re.compile(r"\d{1,3}[.,]000")  # a spreadsheet's thousand must not pass for 1.0
-_FIELD_NAMES = {"offset": "offset", "total_frames": "frame count"}
-
-_Fault = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class VideoDataset:
-    """`infos` has, for each record's source, the dict that mmaction2 hands to the pipeline.
-
-    A source is a path under the dataset's root, and with `with_offset` is `folder#offset+frames`.
-    With `multi_class`, an info's label is a list, and its record has no label.
-    """
-
-    dataset: Dataset
-    infos: Mapping[str, dict[str, Any]]
-
-
-class _Sample(NamedTuple):
-    place: str
-    info: dict[str, Any]
-    fault: _Fault | None = None
-
-
-def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
-    """List a folder of videos. `labelling.labels` is read as a config's ann_file is."""
-    if labelling.labels is None:
-        tree = walk_files(root, VIDEO_SUFFIXES)
-        return VideoDataset(Dataset(root, tree.images, (), tree.ignored, tree.demo), {})
-    part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
-    plain = {"start_index": 0, "multi_class": False, "indices": None}
-    config = VideoConfig(
-        name="",
-        generation="1.x",
-        dataset={**part, **plain},
-        pipeline=[],
-        preprocessor=None,
-        average_clips=None,
-        num_classes=None,
-    )
-    return list_videos(config, labelling)
-
-
-def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
-    """Faults of single entries are in the result. Those of a whole list are raised."""
-    root = _common_root([part["prefix"] for part in config.parts])
-    measure = cache(_measure)  # clips share a folder
-    records, faults, infos = [], [], {}
-    first_places: dict[str, str] = {}
-    for part in config.parts:
-        within = f" of {os.path.basename(part['ann_file'])}" if len(config.parts) > 1 else ""
-        for place, info, fault in _samples(config, part):
-            place += within
-            path = info.get("frame_dir") or info.get("filename") or ""
-            source = _source(path, root, info)
-            measured = measure(path, is_folder="frame_dir" in info)
-            fault = fault or _label_fault(info["label"], config.num_classes)
-            if isinstance(measured, _Unusable):
-                fault = fault if fault and fault[0] == "bad-entry" else (measured.kind, measured.reason)
-            elif source in infos:
-                fault = "listed-twice", f"listed before, at {first_places[source]}"
-            else:
-                is_labelled = not fault and isinstance(info["label"], int) and info["label"] != NO_LABEL
-                records.append(Record(source, info["label"] if is_labelled else None, *measured))
-                infos[source], first_places[source] = info, place
-            if fault:
-                faults.append(Skipped(source, fault[0], f"{place}: {fault[1]}"))
-    if not (records or faults):
-        raise BinfeedError(f"{printable(config.parts[0]['ann_file'])} gives no samples. Check the list.")
-    labels = [record.label for record in records if record.label is not None]
-    class_names = tuple(map(str, range(config.num_classes or 1 + max(labels)))) if labels else ()
-    return VideoDataset(Dataset(Path(root), records, class_names, {}, demo=False, faults=faults), infos)
-
-
-def _common_root(prefixes: Sequence[str]) -> str:
-    paths = list(map(os.path.abspath, prefixes))
-    return prefixes[0] if len(set(paths)) == 1 else os.path.commonpath(paths)
-
-
-def _source(path: str, root: str, info: Mapping[str, Any]) -> str:
-    source = os.path.abspath(path).removeprefix(os.path.join(os.path.abspath(root), "")) if path else ""
-    source = source.replace(os.sep, "/")
-    return f"{source}#{info['offset']}+{info['total_frames']}" if "offset" in info else source
-
-
-def _samples(config: VideoConfig, part: Mapping[str, Any]) -> Iterator[_Sample]:
-    if not part["ann_file"]:
-        raise MisplacedError(
-            "The config's dataset has no ann_file. ", "Give the list of videos with --ann-file."
-        )
-    if not os.path.exists(part["ann_file"]):
-        raise MisplacedError(
-            f"The list of videos, {printable(part['ann_file'])}, does not exist. Relative paths start from "
-            "the current folder. ",
-            "Name yours with --ann-file, and the folder of its videos with --data-root.",
-        )
-    if "settings" in part:
-        for number, info in enumerate(infos_of_own_type(config, part["settings"]), 1):
-            yield _Sample(f"sample {number:,}", {"label": NO_LABEL, **info})
-        return
-    if not os.path.isdir(part["prefix"] or "."):
-        raise MisplacedError(
-            f"{printable(part['prefix'])} is not a folder. ",
-            "Give the one that the list's paths start from with --data-root.",
-        )
-    entries = _subset(read_video_entries(part), part["indices"])
-    is_frames = part["type"] == FRAMES
-    finder = Finder(part["prefix"], folders=is_frames)
-    has_labels = any(len(entry.numbers) > len(counts(part)) for entry in entries)
-    shared = {key: part[key] for key in ("modality", "start_index", "filename_tmpl") if key in part}
-    for index, entry in enumerate(entries):
-        name = next(iter(finder.matches(entry.name)), entry.name)
-        numbers, fault = _numbers(entry, part, has_labels=has_labels)
-        info = {"frame_dir" if is_frames else "filename": name and os.path.join(part["prefix"], name)}
-        info |= numbers | shared | ({"sample_idx": index} if config.generation == "1.x" else {})
-        yield _Sample(entry.place, info, ("bad-entry", fault) if fault else None)
-
-
-def _subset(entries: list[Entry], indices: Any) -> list[Entry]:
-    if indices is None or isinstance(indices, int):
-        return entries[indices:] if indices and indices < 0 else entries[:indices]
-    try:
-        return [entries[index] for index in indices]
-    except (IndexError, TypeError) as error:
-        raise BinfeedError(
-            f"The dataset's indices do not fit its list of {len(entries):,} videos. Correct them."
-        ) from error
-
-
-def _numbers(entry: Entry, part: Mapping[str, Any], *, has_labels: bool) -> tuple[dict[str, Any], str]:
-    """The info's counts and label, and the first thing that is wrong with them."""
-    fields = counts(part)
-    faults = [entry.fault, "" if entry.name else "has no file name"]
-    values: dict[str, Any] = {}
-    for field, cell in zip(fields, [*entry.numbers, "", ""], strict=False):
-        least, value = (
-            int(field == "total_frames"),
-            None if _THOUSANDS.fullmatch(cell) else whole_number(cell),
-        )
-        if value is None or not least <= value <= _MOST_FRAMES:
-            wrong = f"the {_FIELD_NAMES[field]} {cell} is not a whole number from {least} to {_MOST_FRAMES:,}"
-            faults.append(wrong if cell else f"has no {_FIELD_NAMES[field]}")
-            value = 0
-        values[field] = value
-    cells = entry.numbers[len(fields) :]
-    labels = [label for cell in cells if (label := whole_number(cell)) is not None]
-    faults += [f'the label "{cell}" is not a class index' for cell in cells if whole_number(cell) is None]
-    if part["multi_class"]:
-        values["label"] = labels
-    else:
-        values["label"] = labels[0] if len(labels) == 1 else NO_LABEL
-        if len(cells) > 1:
-            settings = "multi_class=True" + (" or with_offset=True" if len(fields) == 1 else "")
-            faults.insert(1, f"has {len(entry.numbers)} numbers after its name, which needs {settings}")
-        elif has_labels and not cells:
-            faults.append(f"lacks a number that the others have; write {NO_LABEL} for no label")
-    return values, next(filter(None, faults), "")
-
-
-def _label_fault(label: object, num_classes: int | None) -> _Fault | None:
-    limit = num_classes or _MOST_CLASSES
-    for one in label if isinstance(label, list) else [label]:
-        if isinstance(one, int) and not NO_LABEL <= one < limit:
-            why = f"num_classes is {limit:,}" if num_classes else f"labels run from 0 to {limit - 1:,}"
-            return "label-out-of-range", f"label {one} is out of range, since {why}"
-    return None
-
-
-@dataclass(frozen=True)
-class _Unusable:
-    kind: str
-    reason: str
-
-
-def _measure(path: str, *, is_folder: bool) -> tuple[int, int] | _Unusable:
-    """The size and the time of a file, or of a folder's files together."""
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return _Unusable(MISSING, f"no such {'folder' if is_folder else 'file'}")
-    except OSError:
-        return 0, 0  # still a sample, so that reading it reports why it cannot be read
-    if not (stat.S_ISDIR if is_folder else stat.S_ISREG)(status.st_mode):
-        return _Unusable("bad-entry", "is not a folder of frames" if is_folder else "is not a file")
-    if not is_folder:
-        return status.st_size, status.st_mtime_ns
-    try:
-        with os.scandir(path) as found:
-            frames = [one.stat() for one in found if not one.name.startswith(".") and one.is_file()]
-    except OSError:
-        return 0, 0
-    return sum(frame.st_size for frame in frames), max((frame.st_mtime_ns for frame in frames), default=0)

@@ -1,8 +1,8 @@
 """A benchmark as CK's variables describe it, with its lists read."""
 
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -10,18 +10,22 @@ from binfeed.batches.reader import finished_manifest, is_batch_set
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted
-from binfeed.labels.table import DELIMITERS, unquoted, whole_number, without_remark
-from binfeed.labels.text import lines_of, read_text
+from binfeed.labels.classes import read_class_names
+from binfeed.labels.dataset import BAD_ENTRY, Fault, LabelRange
+from binfeed.labels.index import unusable_labels
+from binfeed.labels.match import SourceMatcher
+from binfeed.labels.read import UnmatchedListError, read_entries
+from binfeed.labels.table import whole_number
+from binfeed.labels.text import read_lines
+from binfeed.labels.tree import IMAGE_SUFFIXES
 from binfeed.vendors.ck import layout
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.loading import Loading
 
-_BEFORE_LAST_WORD = re.compile(rf"(?<![\s{DELIMITERS}])[\s{DELIMITERS}]++(?=[^\s{DELIMITERS}]+$)")
-
 
 @dataclass(frozen=True)
 class Image:
-    """`entry` is its line in the list, and `original` its name in val.txt."""
+    """One image to run. `entry` is its line in the list, and `original` its name in val.txt."""
 
     entry: str
     original: str
@@ -30,7 +34,7 @@ class Image:
 
 @dataclass(frozen=True, kw_only=True)
 class CkSettings:
-    """`images` are those that will be run. `class_names` is empty where the model is to tell their number."""
+    """What to run, and how. `class_names` is empty where the model is to tell their number."""
 
     folder: Path
     images: Sequence[Image]
@@ -47,7 +51,7 @@ class CkSettings:
 
 
 def read_settings(given: ck.Variables, *, whole_list: bool) -> CkSettings:
-    """With `whole_list`, the number of batches defaults to all that the list fills, and not to CK's 1."""
+    """Read the variables and their files. With `whole_list`, the default is all batches, not CK's 1."""
     loading = Loading.from_variables(given)
     size = given.count(ck.BATCH_SIZE, 1)
     folder = Path(given.values[ck.IMAGES])
@@ -55,13 +59,18 @@ def read_settings(given: ck.Variables, *, whole_list: bool) -> CkSettings:
         raise BinfeedError(f"{ck.IMAGES} is {folder}, which is not a folder. Set it to that of the images.")
     if is_batch_set(folder):
         finished_manifest(folder)
-    entries = _chosen_entries(given, folder / given.values[ck.IMAGE_LIST], size, whole_list=whole_list)
+    image_list = folder / given.values[ck.IMAGE_LIST]
+    with _named_by(ck.IMAGE_LIST):
+        lines = [line.strip() for _, line in read_lines(image_list, not_comments=("#",))]
+    listed = {line: _stem(line, given.text(ck.EXTENSION)) for line in lines}
+    entries = _chosen_entries(given, image_list, lines, size, whole_list=whole_list)
     loading.require_files([folder / entry for entry in entries])
     names_file = given.path(ck.CLASS_NAMES)
-    class_names = _class_names(names_file) if names_file else []
+    with _named_by(ck.CLASS_NAMES):
+        class_names = read_class_names(names_file) if names_file else []
     truth_file = _find_truth(given.path(ck.AUX), folder, names_file)
-    stems = [_stem(entry, given.text(ck.EXTENSION)) for entry in entries]
-    truth = _read_truth(truth_file, set(stems)) if truth_file else {}
+    stems = [listed[entry] for entry in entries]
+    truth = read_truth(truth_file, set(stems), listed.values()) if truth_file else {}
     if given.switch(ck.LOADGEN):
         warn(f"{ck.LOADGEN} has no effect: this benchmark does not use MLPerf's LoadGen.")
     return CkSettings(
@@ -79,24 +88,19 @@ def read_settings(given: ck.Variables, *, whole_list: bool) -> CkSettings:
     )
 
 
-def _text(path: Path, variable: str) -> str:
+@contextmanager
+def _named_by(variable: str) -> Iterator[None]:
     try:
-        return read_text(path)
+        yield
     except BinfeedError as error:
         raise BinfeedError(f"{error} The path comes from {variable}.") from error
 
 
-def _class_names(path: Path) -> list[str]:
-    """Every line up to the last name is a class, whatever it holds."""
-    text = _text(path, ck.CLASS_NAMES).rstrip()
-    if not text:
-        raise BinfeedError(f"{path} is empty. Set {ck.CLASS_NAMES} to a file with a line for each class.")
-    return [line.strip() for line in text.split("\n")]
-
-
-def _chosen_entries(given: ck.Variables, path: Path, size: int, *, whole_list: bool) -> list[str]:
-    entries = [line.strip() for _, line in lines_of(_text(path, ck.IMAGE_LIST), not_comments=("#",))]
-    entries = [entry for entry in entries if not entry.startswith("# ")]
+def _chosen_entries(
+    given: ck.Variables, path: Path, lines: Sequence[str], size: int, *, whole_list: bool
+) -> list[str]:
+    """Choose the lines of the image list that will be run, which fill whole batches."""
+    entries = [line for line in lines if not line.startswith("# ")]
     skip = given.count(ck.SKIP, 0, lowest=0)
     if single := given.text(ck.SINGLE_IMAGE):
         stem = PurePosixPath(single).stem
@@ -119,7 +123,7 @@ def _chosen_entries(given: ck.Variables, path: Path, size: int, *, whole_list: b
 
 
 def _require_own_results(path: Path, entries: Sequence[str]) -> None:
-    """An entry names its result file too."""
+    """Refuse an entry whose result file, which has its name, would lie outside the results folder."""
     for entry in entries:
         if os.path.isabs(entry) or ".." in PurePosixPath(entry).parts:
             raise BinfeedError(f"{path} lists {entry}. Give paths within {ck.IMAGES}, without `..`.")
@@ -140,17 +144,34 @@ def _find_truth(aux: Path | None, images: Path, names_file: Path | None) -> Path
     return next((path for folder in folders if (path := folder / layout.TRUTH).exists()), None)
 
 
-def _read_truth(path: Path, stems: set[str]) -> Mapping[str, tuple[str, int]]:
-    """The name and class that the file gives each of `stems`, wherever in it they stand."""
+class _StemMatcher(SourceMatcher):
+    """Finds images by their names without a suffix, as val.txt names the originals."""
+
+    def matches(self, name: str) -> list[str]:
+        return [stem for stem in (name, _stem(name)) if stem in self._sources][:1]
+
+
+def read_truth(path: Path, stems: Collection[str], listed: Iterable[str] = ()) -> dict[str, tuple[str, int]]:
+    """Find the name and class that val.txt gives each of `stems`. `listed` stems help to find its columns."""
+    matcher = _StemMatcher(path.parent, [*stems, *listed])
+    lines = read_lines(path, not_comments=matcher.hash_names)
+    if not lines:
+        return {}
+    try:
+        entries = read_entries(path, lines, matcher, IMAGE_SUFFIXES)
+    except UnmatchedListError:
+        return {}
+    texts = entries.labels or [""] * len(entries.names)
+    unusable = unusable_labels(set(texts))
     truth: dict[str, tuple[str, int]] = {}
-    for number, line in lines_of(read_text(path)):
-        *words, last = _BEFORE_LAST_WORD.split(without_remark(line).strip().rstrip(DELIMITERS))
-        name = unquoted(words[0] if words else last)
-        if (stem := name if name in stems else _stem(name)) not in stems:
+    for line, name, text in zip(entries.lines, entries.names, texts, strict=True):
+        if (stem := next(iter(matcher.matches(name)), "")) not in stems:
             continue
-        label = whole_number(unquoted(last)) if words else None
-        if label is None or label < 0:
-            raise BinfeedError(f"{path}, line {number:,}: give {name} a class number, from 0.")
+        number = whole_number(text)
+        label = Fault(BAD_ENTRY, f"{text} is not a number") if number is None else LabelRange().check(number)
+        label = entries.faults.get(line) or unusable.get(text) or label
+        if isinstance(label, Fault):
+            raise BinfeedError(f"{path}, line {line:,}: {label.cause}. Give {name} a class number, from 0.")
         if truth.setdefault(stem, (name, label))[1] != label:
-            raise BinfeedError(f"{path}, line {number:,}: {stem} has another class above. Keep one of them.")
+            raise BinfeedError(f"{path}, line {line:,}: {stem} has another class above. Keep one of them.")
     return truth
