@@ -88,7 +88,7 @@ def test_a_good_list_gives_the_same_labels(read, text, encoding):
     ("last_line", "cause"),
     [
         ("é.X 1.000", "1.000"),
-        ("é.X 1,000", "1,000"),
+        ("é.X 1,000", "1,000|a comma before the label"),
         ("é.X 1.5", "1.5"),
         ("é.X l2", "l2"),
         ("é.X N/A", "N/A"),

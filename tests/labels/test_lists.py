@@ -1,5 +1,6 @@
 """The reader of list files, with sources that are not images."""
 
+import contextlib
 import os
 import tracemalloc
 import unicodedata
@@ -11,7 +12,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.labels.exclusions import read_exclusions
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.table import parse_table
-from binfeed.labels.text import read_lines
+from binfeed.labels.text import decode_text, read_lines
 
 LIST = Path("list.txt")
 SOURCES = ["cat/Café 1.avi", "cat/1.avi", "dog/1.avi", "dog/x.avi", "dog/X.avi", "dog/v1.2.avi", "#1.avi"]
@@ -39,6 +40,13 @@ def test_what_is_not_text_is_refused(data, cause):
     LIST.write_bytes(data)
     with pytest.raises(BinfeedError, match=cause):
         read_lines(LIST)
+
+
+@pytest.mark.parametrize("text", ["é\nè\n", "0,é\r\n1,é\r\n", "“x”\n“x”\n“x”\n", "0\tÉTÉ\n1\tångström\n"])
+def test_a_short_list_is_never_garbled_and_the_way_out_works(text):
+    with contextlib.suppress(BinfeedError):
+        assert decode_text(text.encode(), LIST) == text
+    assert decode_text(text.encode("utf-16"), LIST) == text
 
 
 def test_a_list_over_the_limit_is_refused():

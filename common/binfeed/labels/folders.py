@@ -196,8 +196,9 @@ def _labels_in_order(
     before_last_class = set(tree.folders[: tree.folders.index(next(reversed(outline)))])
     if shifting := [name for name in empty if name in before_last_class]:
         raise BinfeedError(
-            f"{root} has {counted(len(shifting), 'folder')} without {tree.noun}s: {some_names(shifting)}. Later "
-            f"labels depend on whether that is a class. Add its {tree.noun}s, or move it out of the dataset."
+            f"{root} has {counted(len(shifting), 'folder')} without {tree.noun}s: {some_names(shifting)}. "
+            f"Later labels depend on whether that is a class. Add its {tree.noun}s, or move it "
+            "out of the dataset."
         )
     labels = {name: index for index, name in enumerate(outline)}
     _warn_of_surprises(tree.root, outline, labels)

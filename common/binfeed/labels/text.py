@@ -89,6 +89,11 @@ def decode_text(data: bytes, path: Path) -> str:
         raise BinfeedError(
             f"{printable(path)} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8."
         )
+    # A few lines that are dense with accents or symbols can pass for Chinese in UTF-16, with no line end.
+    if match.encoding in ("utf_16_le", "utf_16_be") and b"\0" not in data:
+        raise BinfeedError(
+            f"Cannot tell the encoding of {printable(path)}. Save it as UTF-16 with a byte order mark."
+        )
     if match.encoding == "cp1252":
         note(f"{printable(path)} is read as Windows-1252. If its names look wrong, save it as UTF-8.")
     return text

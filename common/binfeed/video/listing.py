@@ -227,7 +227,7 @@ def _listed_samples(part: Mapping[str, Any]) -> Iterator[_Sample]:
     for row in rows:
         line, name = entries.lines[row], next(iter(matcher.matches(entries.names[row])), entries.names[row])
         path = name and os.path.join(part["prefix"], name)
-        info = {"frame_dir" if entries.counts else "filename": path}
+        info: dict[str, Any] = {"frame_dir" if entries.counts else "filename": path}
         causes = [] if name else ["has no file name"]
         labels = [] if entries.labels is None else [entries.labels[row]]
         words = [word for text in labels for word in _BETWEEN_LABELS.split(text) if word]
