@@ -243,6 +243,7 @@ def test_verify_tells_videos_from_images(run, broken):
         "Checked 5 videos in clips: nothing is broken.\nIgnored: 1 image"
         in run("verify-dataset", "clips").stdout
     )
+    assert "no effect" in run("verify-dataset", "clips", "--label-offset", 1, ok=False).stderr
     assert "no effect" in run("verify-dataset", "clips", "--split", "test", ok=False).stderr
     assert "no effect" in run("verify-dataset", "clips/thumbnails", "--time-limit", 1, ok=False).stderr
     Path("clips/e.mp4").write_bytes(Path("clips/a.mp4").read_bytes())
@@ -269,6 +270,22 @@ def test_verify_takes_a_config_s_list_and_folder(run):
     assert "no effect" in run("verify-dataset", "moved", *words, ok=False).stderr
     error = run("verify-dataset", "resnet18_8xb32_in1k", *words, ok=False).stderr
     assert "--ann-file and --data-root would have no effect. Change its dataset with --cfg-options" in error
+
+
+@pytest.mark.usefixtures("_clips")
+def test_a_list_may_count_from_one_or_name_its_classes(run, preprocess, broken):
+    preprocess()
+    expected = binfeed.open_batches("set")
+    write_list({name: label + 1 for name, label in LABELS.items()})
+    preprocess("--label-offset", -1, out="shifted")
+    assert binfeed.open_batches("shifted").identity == expected.identity
+    assert broken("clips", "--labels", "list.txt", "--label-offset", -2) == {"c.webm": "label-out-of-range"}
+
+    Path("classes.txt").write_text("".join(f"act{chr(97 + index)}\n" for index in range(12)))
+    write_list({name: f"act{chr(97 + label)}" for name, label in LABELS.items()})
+    preprocess("--class-map", "classes.txt", out="named")
+    assert list(binfeed.open_batches("named").labels) == list(LABELS.values())
+    assert not broken("config.py", "--phase", "test", "--class-map", "classes.txt")
 
 
 @pytest.mark.usefixtures("_clips")

@@ -104,11 +104,18 @@ class VideoFolder(_VideoSource):
         return videos > 0 and videos >= images
 
     def _list_videos(self) -> VideoDataset:
+        labelling = self.options.labelling
         try:
-            return list_video_folder(self.path, self.options.labelling)
+            videos = list_video_folder(self.path, labelling)
         except MisplacedError as error:
             remedy = "Give the folder that the list's paths start from, and the list as --labels."
             raise BinfeedError(error.fault + remedy) from error
+        if not (labelling.labels or videos.dataset.class_names) and (flags := labelling.flags()):
+            raise UsageError(
+                f"{self.name} has no class folders, so {flags[0]} would have no effect. "
+                "Leave that out, or give a list as --labels."
+            )
+        return videos
 
 
 class VideoConfigSource(_VideoSource):
