@@ -136,6 +136,10 @@ def test_class_names_take_the_order_of_a_map_or_the_folders_or_are_sorted():
     assert labels(UCF, f"{UCF[2]},diving\n") == [2]
 
 
+def test_a_class_name_in_two_unicode_forms_is_one_class():
+    assert labels(FLAT, lines(FLAT, ["caf\u00e9", "bar", "cafe\u0301"])) == [1, 0, 1]
+
+
 def test_files_named_by_number_are_not_taken_for_row_numbers_or_labels():
     files = ["0.png", "1.png", "2.png"]
     records = listed(files, ",id,label\n0,2,0\n1,0,1\n2,1,2\n").records
@@ -174,6 +178,7 @@ def test_the_row_numbers_in_kaggles_val_txt_are_no_labels(capsys):
         ("b.jpg 3 5\né.jpg 0 5\n", "could be the label: column 2 (3), column 3 (5) at line 1"),
         ("path,fine,coarse\nb.jpg,3,5\n", "could be the label: fine (3), coarse (5) at line 2"),
         ("path,label,target\nb.jpg,3,5\n", "could be the label"),
+        ("path,label\n-,[-]\nb.jpg,3\n", "another row of titles or units"),
         ("gone,3\nb,0\n", "line 1: missing"),
         ("gone,cat\nb,cat\n", "line 1: missing"),
         ("train/b.jpg 0\n", "line 1: missing, though there is b.jpg"),
@@ -233,6 +238,7 @@ def test_a_list_may_name_a_file_of_another_suffix_or_with_a_hash():
         "n00000001 dog, Canis\nn00000002 sea lion\nn00000003 cat\n",
         json.dumps({"0": ["n00000001", "dog"], "2": ["n00000003", "cat"], "1": ["n00000002", "sea_lion"]}),
         json.dumps({"cat": 2, "dog": 0, "sea lion": 1}),
+        json.dumps({"cat": "2", "dog": 0.0, "sea lion": 1}),
         json.dumps(["dog", "sea lion", "cat"]),
     ],
 )

@@ -200,8 +200,8 @@ def test_a_shipped_config_with_overrides():
 
 
 def test_a_0x_config():
-    Path("list.json").write_text('[{"filename": "b.mp4", "label": [4]}]')
-    dataset = {"type": "VideoDataset", "ann_file": "list.json", "data_prefix": "root"}
+    Path("list.JSON").write_text('[{"filename": "b.mp4", "label": [4]}]')
+    dataset = {"type": "VideoDataset", "ann_file": "list.JSON", "data_prefix": "root"}
     path = write_legacy_config(Path("old.py"), dataset, VARIANTS["to-bgr"][1])
     loaded = load_config(str(path), ["test_cfg.average_clips=score"])
     config = video_config(loaded)

@@ -15,7 +15,7 @@ from binfeed.core.unpickling import UnreadablePickleError, load_plain_data
 from binfeed.labels.dataset import MAX_CLASSES
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.match import folded
-from binfeed.labels.table import DELIMITERS, Row, split_rows, title_key, unquoted, whole_number
+from binfeed.labels.table import DELIMITERS, Row, is_number, split_rows, title_key, unquoted, whole_number
 from binfeed.labels.text import Line, lines_of, read_text
 
 BACKGROUND = "background"
@@ -221,9 +221,12 @@ def _is_title(text: str) -> bool:
 
 def _from_data(path: Path, data: object) -> Classes:
     """Read a list of names, {name: index}, {index: name}, or {index: [WordNet id, name]}."""
-    if isinstance(data, dict) and all(type(value) is int for value in data.values()):
-        entries = [_Class(f"key {name}", index, [str(name)]) for name, index in data.items()]
-        return _classes(path, entries, may_count_from_1=False, may_share=True)
+    if isinstance(data, dict):
+        indices = {str(name): whole_number(str(index)) for name, index in data.items()}
+        by_name = all(type(index) is int for index in data.values()) or not any(map(is_number, indices))
+        if by_name and None not in indices.values():
+            entries = [_Class(f"key {name}", index or 0, [name]) for name, index in indices.items()]
+            return _classes(path, entries, may_count_from_1=False, may_share=True)
     if isinstance(data, dict) and all(map(is_wnid, map(str, data))):
         data = [[wnid, str(words)] for wnid, words in data.items()]
     if not isinstance(data, dict | list):
@@ -274,7 +277,7 @@ def _spellings(given: Sequence[str]) -> list[str]:
 def _no_repeats(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     data: dict[str, Any] = {}
     for key, value in pairs:
-        if data.setdefault(key, value) != value:
+        if repr(data.setdefault(key, value)) != repr(value):  # NaN differs from itself
             _refuse(path, f"has the key {printable(key)} twice")
     return data
 

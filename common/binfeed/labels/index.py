@@ -1,6 +1,7 @@
 """Turns the labels of a list, which are numbers, WordNet ids or names, into a model's class indices."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -113,6 +114,7 @@ def _classes_of(
         )
     classes = Classes(tuple(folders))
     if 2 * sum(bool(classes.find(name)) for name in names) <= len(names):
+        names = list({unicodedata.normalize("NFC", name): name for name in names}.values())
         spellings = {folded(name): name for name in reversed(names)}
         if len(spellings) < len(names):
             twins = [

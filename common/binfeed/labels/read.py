@@ -169,6 +169,12 @@ def _label_column(path: Path, table: Table, name_column: int) -> int | None:
     elif len(candidates) == 1 + _BOX_NUMBERS and is_wnid(table.column(candidates[0])[0]):
         candidates = candidates[:1]
     elif columns and not candidates:
+        for line, cells in table.above_header:
+            if len(cells) == table.width and any(_LABEL_TITLE.fullmatch(title_key(cell)) for cell in cells):
+                raise BinfeedError(
+                    f"{printable(path)} has a header at line {line:,}, and another row of titles or units "
+                    "below it. Remove that row."
+                )
         note(
             f"{printable(path)} is read for its file names alone, as this is no label: "
             f"{_described(table, columns)}. If it is, add a header that calls it label."

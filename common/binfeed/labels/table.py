@@ -9,7 +9,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -115,6 +115,7 @@ class Table:
     columns: Sequence[list[str]]
     overlong: Mapping[int, int]
     name_columns: Sequence[int]
+    above_header: Sequence[Row] = ()
 
     @property
     def width(self) -> int:
@@ -154,7 +155,7 @@ def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
     if above:
         titles = some_names([separator.join(cells) for _, cells in above])
         note(f"The entries of {printable(path)} begin at line {first_line:,}, below the title: {titles}")
-    return _by_column(header, rows, max(width, len(header)), name_columns)
+    return replace(_by_column(header, rows, max(width, len(header)), name_columns), above_header=above)
 
 
 def _by_column(header: list[str], rows: Iterator[Row], width: int, name_columns: list[int]) -> Table:

@@ -62,7 +62,7 @@ def read_video_entries(dataset: Mapping[str, Any]) -> Entries:
     counts: tuple[str, ...] = ()
     if dataset["type"] == FRAMES:
         counts = ("offset", "total_frames") if dataset["with_offset"] else ("total_frames",)
-    if path.suffix == ".json":
+    if path.suffix.lower() == ".json":
         return _from_json(path, text, counts)
     matcher = DiskMatcher(dataset, text)
     lines = lines_of(text, not_comments=matcher.hash_names)

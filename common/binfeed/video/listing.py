@@ -222,7 +222,7 @@ def _listed_samples(part: Mapping[str, Any]) -> Iterator[_Sample]:
         )
     entries, matcher = read_video_entries(part), DiskMatcher(part)
     rows = _chosen_rows(len(entries.names), part["indices"])
-    unit = "entry" if part["ann_file"].endswith(".json") else "line"
+    unit = "entry" if part["ann_file"].lower().endswith(".json") else "line"
     shared = {key: part[key] for key in ("modality", "start_index", "filename_tmpl") if key in part}
     for row in rows:
         line, name = entries.lines[row], next(iter(matcher.matches(entries.names[row])), entries.names[row])
