@@ -57,6 +57,7 @@ def samples(videos):
     [
         ("b.mp4 2\nrun/c.avi 0\n#1.mp4 1\na.mp4 8\n", {}),
         ("b.mp4\na.mp4\n", {}),
+        ("b.mp4 -1\nrun/c.avi -1\n", {}),
         ("b.mp4 -1\r\na.mp4 3", {"start_index": 1}),
         ("my, own.mp4::2\na.mp4::1\n", {"delimiter": "::"}),
         ("b.mp4 2 5 7\na.mp4 1\nrun/c.avi\n", SEVERAL),
