@@ -13,7 +13,7 @@ from binfeed.execution.resources import usable_cores
 _BENCHMARKS = ("cifar", "growth", "harness", "images", "rebatch", "verify", "video")
 
 
-@click.command(cls=Command, help=__doc__)
+@click.command(cls=Command, example="python -m benchmarks --data /data/val images", help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(_BENCHMARKS))
 @click.option("--data", type=click.Path(exists=True, path_type=Path), help="Photos in class folders.")
 @click.option("--rounds", type=click.IntRange(1), default=3, help="Timed runs of each contender.")

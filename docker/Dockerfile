@@ -1,4 +1,4 @@
-# binfeed with TensorRT, ONNX Runtime for CUDA and PyTorch. docs/docker.md is the manual.
+# binfeed with TensorRT, ONNX Runtime for CUDA and PyTorch. docs/start.md is the manual.
 
 # CUDA 13, as the pinned torch, onnxruntime-gpu and cuda-bindings are. They bring their own libraries.
 ARG BASE=nvidia/cuda:13.0.2-base-ubuntu24.04

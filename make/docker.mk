@@ -1,4 +1,4 @@
-# The image, and the targets that DOCKER=1 sends into it. docs/docker.md is the manual.
+# The image, and the targets that DOCKER=1 sends into it. docs/start.md is the manual.
 
 ifeq ($(origin DOCKER),command line)
 $(if $(filter-out 0 1,$(DOCKER)),$(error DOCKER=$(DOCKER) means nothing. Give DOCKER=1 to run in the image))

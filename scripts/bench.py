@@ -1,13 +1,14 @@
-"""Measure a model's accuracy and speed on a batch set or a folder of images."""
+"""Measure a model's accuracy and speed on a batch set or a dataset."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from binfeed.cli.command import Command, cfg_options, say
-from binfeed.cli.model_options import backend_options, measure_options
-from binfeed.cli.options import label_options, subset_options
+from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import backend_options, measure_options, model_options
+from binfeed.cli.options import subset_options
+from binfeed.cli.source_options import dataset_options
 
 _PATH = click.Path(path_type=Path)
 
@@ -21,23 +22,20 @@ _PATH = click.Path(path_type=Path)
     show_default="the set's own, else resnet50.a1_in1k",
     help="An ONNX file, a TensorRT engine, a timm name or an OpenMMLab config.",
 )
-@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model or the config.")
-@click.option("--untrained", is_flag=True, help="Time the model with random weights. Gives no accuracy.")
-@cfg_options
+@model_options()
 @backend_options
 @measure_options
 @click.option(
     "-o", "--out", type=_PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
 )
-@click.option("--work-dir", type=_PATH, default="out", help="Where runs and an image folder's batches go.")
-@label_options
+@click.option("--work-dir", type=_PATH, default="out", help="Where runs and a dataset's batches go.")
+@dataset_options
 @subset_options
-def main(source: Path, **options: Any) -> None:
+def main(source: Path, model: str | None, out: Path | None, work_dir: Path, **options: Any) -> None:
     from binfeed.reports.run import run_summary
-    from binfeed.tasks.bench import bench
-    from binfeed.tasks.bench_inputs import BenchOptions
+    from binfeed.tasks.bench import BenchOptions, bench
 
-    benched = bench(source, BenchOptions(**options))
+    benched = bench(source, model, BenchOptions(**options), out=out, work_dir=work_dir)
     say(run_summary(benched.run, benched.folder))
 
 

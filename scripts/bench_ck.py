@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import backend_option, device_option
 from binfeed.cli.options import BATCH_SIZE, label_options
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -26,13 +27,8 @@ _PATH = click.Path(path_type=Path, readable=False)
     "--recipe", metavar="NAME", show_default="the model's", help="For the photos, such as ck-resnet."
 )
 @click.option("--batch-size", type=BATCH_SIZE, metavar="N", show_default="1")
-@click.option(
-    "--backend",
-    type=click.Choice(["auto", "tensorrt", "onnxruntime", "torch"]),
-    default="auto",
-    help="What runs the model. One that you name never falls back.",
-)
-@click.option("--device", show_default="CUDA if it works, else the CPU", help="cpu, cuda or cuda:N.")
+@backend_option
+@device_option
 @click.option(
     "-o",
     "--out",
@@ -43,7 +39,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 )
 @label_options
 def main(**options: Any) -> None:
-    from binfeed.cli.ck_summary import ck_summary
+    from binfeed.reports.ck import ck_summary
     from binfeed.tasks.bench_ck import CkOptions, bench_ck
 
     say(ck_summary(bench_ck(os.environ, CkOptions(**options), say)))

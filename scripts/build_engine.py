@@ -10,6 +10,7 @@ from binfeed.cli import model_options as shared
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import parse_batch_sizes
 from binfeed.cli.options import option_group
+from binfeed.core.flags import given_flags
 from binfeed.core.text import byte_size, shell_word, tensor_type
 
 if TYPE_CHECKING:
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 _LARGEST_SIZE = 2**31 - 1
 
 
-def _parse_shape(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
+def _parse_shape(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> tuple[int, ...] | None:
     if text is None:
         return None
     try:
@@ -27,7 +30,7 @@ def _parse_shape(_context: click.Context, _option: click.Parameter, text: str | 
         sizes = [0]
     if not all(1 <= size <= _LARGEST_SIZE for size in sizes):
         raise click.BadParameter(f"{text!r}. Give whole numbers from 1, such as 3,224,224.")
-    return sizes
+    return tuple(sizes)
 
 
 @click.command(
@@ -67,25 +70,28 @@ def main(
     source: str,
     out: Path,
     batch_sizes: tuple[int, ...],
-    sample_shape: list[int] | None,
+    sample_shape: tuple[int, ...] | None,
     device: str,
     backend_options: "BackendOptions",
 ) -> None:
+    from binfeed.recipes.recipe import ImageRecipe
     from binfeed.tasks.build_engine import build_engine
 
-    options = replace(backend_options, batch_sizes=batch_sizes)
-    built = build_engine(source, out, device=device, options=options, sample_shape=sample_shape)
-    facts, plan, flags = built.facts, built.plan, options.flags()
+    options = replace(backend_options, batch_sizes=batch_sizes, sample_shape=sample_shape)
+    built = build_engine(source, out, device=device, options=options)
+    metadata, plan, flags = built.metadata, built.plan, given_flags(options)
     sizes = ",".join(str(most) for _, most in plan.batch_ranges)
-    again = [word for flag in ("--plugin", "--dla-core", "--cuda-adapter") for word in flags.get(flag, ())]
+    again = [word for field in ("plugins", "dla_core", "cuda_adapter") for word in flags.get(field, ())]
     bench = ["--model", str(out), "--batch-size", sizes, *again]
     if device != "cuda":
         bench += ["--device", device]
+    samples = "IMAGES" if isinstance(metadata.recipe, ImageRecipe) else "SET"
     say(
-        f"{source}{' (UNTRAINED)' if facts.untrained else ''} -> {out} ({byte_size(facts.engine_bytes)}), "
-        f"for {facts.gpu_name} and TensorRT {facts.tensorrt_version}\n"
-        f"{facts.precision}; samples of {tensor_type('', plan.sample_shape)} in {plan.batches()}\n"
-        f"Next: binfeed bench {'IMAGES' if facts.recipe else 'SET'} {' '.join(map(shell_word, bench))}"
+        f"{source}{' (UNTRAINED)' if metadata.untrained else ''} -> {out} "
+        f"({byte_size(metadata.engine_bytes)}), for {metadata.gpu_name} and TensorRT "
+        f"{metadata.tensorrt_version}\n"
+        f"{metadata.precision}; samples of {tensor_type('', plan.sample_shape)} in {plan.batches()}\n"
+        f"Next: binfeed bench {samples} {' '.join(map(shell_word, bench))}"
     )
 
 

@@ -15,7 +15,7 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
     cls=Command,
     example="binfeed score result --batches out/val -o out/runs/device",
     help=f"{__doc__}\n\nOUTPUTS is the folder that a device's tool or your own script wrote, with a file "
-    "for each batch or sample, or one NumPy array for the whole set. docs/score.md lists the tools.",
+    "for each batch or sample, or one NumPy array for the whole set. docs/another-device.md lists the tools.",
 )
 @click.argument("outputs", type=_PATH)
 @click.option(

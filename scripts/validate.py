@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from binfeed.cli.command import Command, cfg_options, say
-from binfeed.cli.model_options import backend_options, max_drop_option, measure_options
-from binfeed.cli.options import label_options, subset_options
-from binfeed.cli.source_options import cifar_options
+from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import backend_options, max_drop_option, measure_options, model_options
+from binfeed.cli.options import subset_options
+from binfeed.cli.source_options import dataset_options
 from binfeed.cli.verify_summary import verify_summary
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -28,8 +28,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     show_default="the one that the file names",
     help="The timm name or config that an ONNX file or an engine was made from.",
 )
-@click.option("--checkpoint", type=_PATH, metavar="FILE", help="Weights for the timm model or the config.")
-@cfg_options
+@model_options(untrained=False)
 @max_drop_option
 @backend_options
 @measure_options
@@ -42,20 +41,18 @@ _PATH = click.Path(path_type=Path, readable=False)
     default="stop",
     help="Stop at broken samples, or leave them out and record them.",
 )
-@label_options
-@cifar_options("test")
+@dataset_options
 @subset_options
-def main(source: Path, out: Path, **values: Any) -> None:
+def main(source: Path, model: str, out: Path, **values: Any) -> None:
     from binfeed.reports.comparison import comparison_summary
-    from binfeed.reports.run import run_summary
-    from binfeed.tasks.bench_inputs import BenchOptions
+    from binfeed.reports.run import results_summary
+    from binfeed.tasks.bench import BenchOptions
     from binfeed.tasks.validate import ValidateOptions, validate
 
-    own = {name: values.pop(name) for name in ("reference", "cifar", "on_error", "max_drop")}
-    options = ValidateOptions(bench=BenchOptions(**values, untrained=False, out=None, work_dir=out), **own)
-    validated = validate(source, out, options, lambda report: say(verify_summary(report) + "\n"))
-    say(run_summary(validated.deployed.run, validated.deployed.folder) + "\n")
-    say(comparison_summary(validated.comparison))
+    own = {name: values.pop(name) for name in ("reference", "on_error", "max_drop")}
+    options = ValidateOptions(bench=BenchOptions(**values), **own)
+    validated = validate(source, model, out, options, lambda report: say(verify_summary(report)))
+    say(comparison_summary(validated.comparison, results=results_summary(validated.deployed.run)))
     sys.exit(validated.comparison.exit_code)
 
 

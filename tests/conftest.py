@@ -52,7 +52,7 @@ def run():
 
 def _real_data(name):
     if _TEST_DATA is None:
-        pytest.skip("needs real data: set BINFEED_TEST_DATA, as docs/development.md describes")
+        pytest.skip("needs real data: set BINFEED_TEST_DATA, as docs/testing.md describes")
     assert (_TEST_DATA / name).is_dir(), f"BINFEED_TEST_DATA has no {name} folder"
     return _TEST_DATA / name
 

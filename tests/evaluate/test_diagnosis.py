@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from binfeed.evaluate.agreement import disagreements
+from binfeed.evaluate.metrics.classification import disagreements
 from binfeed.evaluate.metrics.label_diagnosis import diagnose, label_causes, shift_causes, string_order_causes
 from binfeed.evaluate.run_folder import read_run
 from binfeed.labels.imagenet import imagenet_wnids

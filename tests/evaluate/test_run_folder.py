@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from binfeed.backends.timing import Latency
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.run import Latency, ModelInfo, Result, Run, SetInfo
-from binfeed.evaluate.run_folder import drafting_run, read_run
+from binfeed.core.publishing import drafting
+from binfeed.evaluate.run import ModelInfo, Result, Run, SetInfo
+from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name, read_run
+from binfeed.reports.publish import publish_run
 from binfeed.reports.run import markdown_report
 from tests.support.sets import snapshot
 
@@ -30,10 +33,10 @@ RUN = Run(
 
 
 def publish(folder, run=RUN):
-    with drafting_run(folder) as draft:
+    with drafting(RUN_FOLDER, folder) as draft:
         for result in run.results:
-            np.save(draft.outputs_path(result.batch_size), np.eye(2, 3))
-        draft.publish(run, SOURCES, np.array([0, 2]))
+            np.save(draft.file(outputs_name(result.batch_size)), np.eye(2, 3))
+        publish_run(draft, run, SOURCES, np.array([0, 2]))
     return folder
 
 
@@ -85,7 +88,7 @@ def test_the_current_folder_can_be_the_run():
 
 @pytest.mark.parametrize("name", ["run", "new"])
 def test_an_interrupted_run_changes_nothing(folder, published, name):
-    with pytest.raises(KeyboardInterrupt), drafting_run(folder.with_name(name)):
+    with pytest.raises(KeyboardInterrupt), drafting(RUN_FOLDER, folder.with_name(name)):
         raise KeyboardInterrupt
     assert os.listdir(folder.parent) == ["run"]
     assert snapshot(folder) == published
@@ -101,10 +104,10 @@ def test_what_a_killed_run_left_is_cleared(folder, published):
 
 
 def test_two_commands_cannot_write_one_run(tmp_path):
-    with drafting_run(tmp_path / "run") as first:
-        with pytest.raises(BinfeedError, match="Another binfeed is writing"):
+    with drafting(RUN_FOLDER, tmp_path / "run") as first:
+        with pytest.raises(BinfeedError, match="Another run is writing"):
             publish(tmp_path / "run")
-        assert first.outputs_path(1).parent.is_dir()
+        assert first.path.is_dir()
 
 
 @pytest.mark.parametrize("name", ["report.json", "samples.jsonl", "outputs/bs4.npy"])
@@ -147,3 +150,22 @@ def test_names_stay_text(tmp_path):
     assert command.split("\n")[::2] == ["````sh", "````"]
     with Image.open(publish(tmp_path / "run", run) / "report.png") as figure:  # as maths, it would not parse
         assert figure.width > 1000
+
+
+def test_a_file_named_like_an_output_stays_unless_the_run_lists_it(folder):
+    (folder / "outputs/bs8.npy").write_text("mine")
+    publish(folder)
+    with pytest.raises(BinfeedError, match=r"bs8\.npy exists, and is not a file of an earlier run"):
+        publish(folder, replace(RUN, results=[replace(RUN.results[0], batch_size=8)]))
+    assert (folder / "outputs/bs8.npy").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("command", "backend", "timed_by"),
+    [("bench", "torch", "binfeed"), ("score", "msame", "tool"), ("score", "ais_bench", "tool, compute only")],
+)
+def test_who_timed_a_run_is_inferred_where_it_is_not_recorded(folder, published, command, backend, timed_by):
+    report = json.loads(published["report.json"]) | {"command": f"binfeed {command} x", "backend": backend}
+    del report["timed_by"]
+    (folder / "report.json").write_text(json.dumps(report))
+    assert read_run(folder).run.timed_by == timed_by

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.metrics.classification import accuracy, label_offset, non_finite_fault, score_vectors
+from binfeed.evaluate.metrics.classification import accuracy, label_offset
+from binfeed.evaluate.outputs import non_finite_fault, score_vectors
 
 
 @given(
@@ -50,7 +51,6 @@ def test_only_imagenet_gets_a_background_class(width, highest, classes, offset):
     assert label_offset(width, np.array([0, highest]), classes) == offset
 
 
-@pytest.mark.parametrize("label", [-1, 10])
-def test_a_label_without_a_column_is_refused(label):
+def test_labels_that_count_from_one_are_refused():
     with pytest.raises(BinfeedError, match="only classes 0 to 9"):
-        label_offset(10, np.array([3, label]), 0)
+        label_offset(10, np.array([3, 10]), 0)

@@ -8,8 +8,8 @@ import pytest
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.listing import Labelling
 from binfeed.labels.tree import walk_files
-from binfeed.openmmlab.config import load_config
-from binfeed.video.config import is_video_config, video_config, video_recipe
+from binfeed.openmmlab.config import is_video_config, load_config
+from binfeed.video.config import video_config, video_recipe
 from binfeed.video.listing import list_video_folder, list_videos
 from tests.support.legacy_cases import VARIANTS, write_legacy_config
 from tests.support.mmaction import HAS_MMACTION, mmaction_dataset
@@ -252,7 +252,7 @@ def test_the_walk_takes_videos_and_counts_images(tmp_path):
         (folder / name).write_text("x")
     (folder / "gone.mp4").symlink_to("nowhere")
     tree = walk_files(folder, (".mp4",))
-    assert [record.source for record in tree.images] == ["2.MP4", "10.mp4", "gone.mp4"]
+    assert [record.source for record in tree.files] == ["2.MP4", "10.mp4", "gone.mp4"]
     assert tree.ignored == {"hidden or system file": 1, "image": 1, "other file": 1}
 
 

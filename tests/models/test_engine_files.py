@@ -12,8 +12,8 @@ from binfeed.backends.session import BackendOptions
 from binfeed.backends.tensorrt.build import build_engine, cached_engine
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder
-from binfeed.models.engine import read_engine_facts
-from binfeed.models.model import find_model
+from binfeed.models.engine import read_sidecar
+from binfeed.models.onnx import read_onnx_file
 from tests.support.fake_gpu import builder
 from tests.support.models import write_classifier
 
@@ -27,25 +27,25 @@ def _a_model_and_an_empty_cache(monkeypatch, tmp_path):
 
 
 def build():
-    build_engine(Path("m.onnx"), ENGINE, Device(0), BackendOptions())
+    build_engine(read_onnx_file(Path("m.onnx")), ENGINE, Device(0), BackendOptions())
 
 
 def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):
     build()
     whole = ENGINE.read_bytes()
     Path("latest.engine").symlink_to(ENGINE)
-    assert read_engine_facts(Path("latest.engine")).engine_bytes == len(whole)
+    assert read_sidecar(Path("latest.engine")).engine_bytes == len(whole)
     ENGINE.write_bytes(whole[:100] + bytes(1000))
-    assert read_engine_facts(ENGINE) is None
+    assert read_sidecar(ENGINE) is None
     assert "describes another engine" in capsys.readouterr().err
     for size in (0, 3, 1024, len(whole) - 1):
         ENGINE.write_bytes(whole[:size])
         with pytest.raises(BinfeedError, match=f"truncated: it has {size:,} of its {len(whole):,} bytes"):
-            read_engine_facts(ENGINE)
+            read_sidecar(ENGINE)
     build()
     sidecar = Path("m.engine.json")
     sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"untrained": "no"}))
-    assert read_engine_facts(ENGINE) is None
+    assert read_sidecar(ENGINE) is None
     assert "is damaged" in capsys.readouterr().err
 
 
@@ -53,8 +53,8 @@ def test_bench_builds_once_for_each_model_gpu_version_and_set_of_options(one_fak
     def builds(gpu=0, **options):
         before = len(builder.workshop.builds)
         options = one_fake_gpu.options(**{"batch_sizes": (1, 8)} | options)
-        path = cached_engine(find_model("m.onnx"), Path("m.onnx"), Device(gpu), options)
-        assert read_engine_facts(path)
+        path = cached_engine(read_onnx_file(Path("m.onnx")), Device(gpu), options)
+        assert read_sidecar(path)
         return len(builder.workshop.builds) - before
 
     assert [builds(), builds(), builds(batch_sizes=[8, 1], output_name="y", cuda_graph=False)] == [1, 0, 0]

@@ -7,11 +7,12 @@ import pytest
 import torch
 from torch import nn
 
-from binfeed.backends.onnxruntime import import_onnxruntime
 from binfeed.core.errors import BinfeedError
 from binfeed.models import export
 from binfeed.models.export import check_export, export_module, trace
-from binfeed.models.model import find_model
+from binfeed.models.kinds import find_model
+from binfeed.models.model import ModelOptions
+from binfeed.models.onnx import import_onnxruntime
 from tests.support.models import classifier_logits, write_classifier
 
 SHAPE = (3, 8, 8)
@@ -78,7 +79,7 @@ def test_the_check_fails_a_false_one(fault, batch, message):
 
 
 def test_a_failed_check_leaves_the_old_file_and_nothing_else(monkeypatch, tmp_path):
-    model = find_model("test_resnet", untrained=True)
+    model = find_model("test_resnet", ModelOptions(untrained=True))
     wrong = write_classifier(
         Path("m.onnx"), sample_shape=model.recipe.sample_shape, classes=1000
     ).read_bytes()

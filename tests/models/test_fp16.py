@@ -13,13 +13,13 @@ from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 
-from binfeed.backends.onnxruntime import import_onnxruntime
 from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.run_folder import read_run
-from binfeed.models import fp16 as half
+from binfeed.models import fp16
 from binfeed.models.fp16 import cached_fp16
-from binfeed.models.model import WeightsUnavailableError, find_model
-from binfeed.models.onnx import read_onnx_file
+from binfeed.models.hub import WeightsUnavailableError
+from binfeed.models.kinds import find_model
+from binfeed.models.onnx import import_onnxruntime, read_onnx_file
 from binfeed.recipes.catalog import BUILT_IN
 from tests.support.models import write_classifier, write_graph
 from tests.support.quantised import write_quantised
@@ -35,7 +35,7 @@ def graph(path, nodes, shape, out_shape=None, **weights):
 
 
 def converted(path):
-    return cached_fp16(find_model(str(path)), path)
+    return cached_fp16(read_onnx_file(path)).path
 
 
 def on_onnxruntime(path, batch):
@@ -111,7 +111,7 @@ def test_an_old_file_with_weights_among_its_inputs_and_outside_it(tmp_path):
     model.graph.input.append(onnx.helper.make_tensor_value_info("w", TensorProto.FLOAT, [4, 4]))
     model.ir_version, model.opset_import[0].version = 3, 8
     onnx.save(model, path, save_as_external_data=True, location="m.data", size_threshold=0)
-    assert read_onnx_file(path).inputs == {"x": (2, 4)}
+    assert [(each.name, each.shape) for each in read_onnx_file(path).inputs] == [("x", (2, 4))]
     assert_close_in_half(path, noise(2, 4))
     assert read_onnx_file(converted(path)).external_data == ()
 
@@ -122,7 +122,7 @@ def test_types_batch_and_recipe_are_kept(tmp_path, dtype):
     assert_close_in_half(path, np.abs(noise(3, 3, 8, 8) * 40).astype(dtype))
     file = read_onnx_file(converted(path))
     assert (file.weight_type, file.recipe, file.untrained) == ("float16", BUILT_IN["resnet18"], True)
-    assert file.inputs == {"input": (None, 3, 8, 8)}
+    assert [(each.name, each.shape) for each in file.inputs] == [("input", (None, 3, 8, 8))]
 
 
 def test_a_model_is_converted_once_and_again_when_it_or_the_copy_changes(tmp_path):
@@ -142,7 +142,7 @@ def test_what_cannot_be_converted_is_refused(tmp_path, monkeypatch):
     mixed = graph(tmp_path / "bad.onnx", [make_node("Add", ["x", "i"], ["y"])], [2, 4], i=np.arange(4))
     with pytest.raises(BinfeedError, match=r"Cannot convert .*bad\.onnx to float16: .*Add"):
         converted(mixed)
-    monkeypatch.setattr(half, "_LARGEST_MODEL", 1000)
+    monkeypatch.setattr(fp16, "LARGEST_FILE", 1000)
     with pytest.raises(BinfeedError, match=r"conversion to float16 takes 1\.0 kB"):
         converted(write_classifier(tmp_path / "large.onnx"))
 

@@ -13,8 +13,9 @@ import pytest
 WEIGHTS = b"some weights"
 FIND = """
 import sys
-from binfeed.backends import hub
-from binfeed.backends.models import WeightsUnavailableError, find_model
+from binfeed.models import hub
+from binfeed.models.hub import WeightsUnavailableError
+from binfeed.models.kinds import find_model
 hub._PROMPT_ANSWER_S, hub._SIGN_OF_LIFE_S = 0.1, 2.5
 try:
     print(find_model("resnet18").sha256)

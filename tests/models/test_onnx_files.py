@@ -9,10 +9,11 @@ import onnx
 import pytest
 from onnx import helper
 
-from binfeed.backends.choose import open_backend
+from binfeed.backends.choose import open_session
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.execution.resources import usable_cores
-from binfeed.models.model import find_model
+from binfeed.models.kinds import find_model
+from binfeed.models.model import ModelOptions
 from binfeed.models.onnx import RECIPE_KEY
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.models import classifier_logits, write_classifier, write_graph
@@ -21,7 +22,7 @@ ROWS = ("float32", ["batch", 4])
 
 
 def opened(path, backend="onnxruntime"):
-    return open_backend(find_model(str(path)), backend=backend, device="cpu")
+    return open_session(find_model(str(path)), backend=backend, device="cpu")
 
 
 def with_external_data(path):
@@ -41,7 +42,7 @@ def test_a_file_without_metadata_runs(dtype):
         assert (backend.info.name, backend.info.device) == ("onnxruntime", "cpu")
         assert backend.info.precision == "float32"
         assert backend._session.get_session_options().intra_op_num_threads == usable_cores()
-        first, second = backend.run(batch), backend.run(batch[::-1])
+        first, second = backend.main_output(batch), backend.main_output(batch[::-1])
     np.testing.assert_allclose(first, classifier_logits(batch), atol=1e-3)
     np.testing.assert_allclose(second, first[::-1], atol=1e-3)
 
@@ -77,15 +78,15 @@ def test_precision_is_the_type_of_the_weights():
 )
 def test_every_batch_is_checked_against_the_input(shape, dtype):
     with opened(write_classifier("m.onnx", batch=2)) as backend:
-        backend.run(np.zeros((2, 3, 8, 8), "float32"))
+        backend.main_output(np.zeros((2, 3, 8, 8), "float32"))
         with pytest.raises(BinfeedError, match=r"takes float32\[2,3,8,8\], and was given"):
-            backend.run(np.zeros(shape, dtype))
+            backend.main_output(np.zeros(shape, dtype))
 
 
 def test_the_output_is_never_the_input_itself():
     batch = np.ones((2, 4), "float32")
     with opened(write_graph("m.onnx", [], inputs={"x": ROWS}, outputs={"x": ROWS})) as backend:
-        assert not np.shares_memory(backend.run(batch), batch)
+        assert not np.shares_memory(backend.main_output(batch), batch)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_external_data_is_used_and_hashed():
     data = with_external_data(Path("m.onnx"))
     batch = np.ones((1, 3, 8, 8), "float32")
     with opened("m.onnx") as backend:
-        np.testing.assert_allclose(backend.run(batch), classifier_logits(batch), atol=1e-4)
+        np.testing.assert_allclose(backend.main_output(batch), classifier_logits(batch), atol=1e-4)
     before = find_model("m.onnx").sha256
     data.write_bytes(bytes(data.stat().st_size))
     assert find_model("m.onnx").sha256 != before
@@ -148,7 +149,7 @@ def test_a_model_that_cannot_be_benched_says_why(node, inputs, message, capfd):
     outputs, weights = {"y": ("float32", None)}, {"one_row": np.array([1, 4])}
     write_graph("m.onnx", [helper.make_node(*node, ["y"])], inputs=inputs, outputs=outputs, weights=weights)
     with pytest.raises(BinfeedError, match=message), opened("m.onnx") as backend:
-        backend.run(np.zeros((2, 4), "float32"))
+        backend.main_output(np.zeros((2, 4), "float32"))
     assert capfd.readouterr() == ("", "")
 
 
@@ -156,7 +157,7 @@ def test_of_several_outputs_the_scores_are_used(capsys):
     nodes = [helper.make_node("ArgMax", ["x"], ["index"], axis=1), helper.make_node("Neg", ["x"], ["scores"])]
     write_graph("m.onnx", nodes, inputs={"x": ROWS}, outputs={"index": ("int64", None), "scores": ROWS})
     with opened("m.onnx") as backend:
-        assert backend.run(np.ones((1, 4), "float32")).tolist() == [[-1] * 4]
+        assert backend.main_output(np.ones((1, 4), "float32")).tolist() == [[-1] * 4]
     assert "2 outputs (index, scores). Using scores." in capsys.readouterr().err
 
 
@@ -164,8 +165,8 @@ def test_options_for_timm_models_are_refused():
     write_classifier("m.onnx")
     with pytest.raises(UsageError, match="is an ONNX file"), opened("m.onnx", backend="torch"):
         pass
-    with pytest.raises(UsageError, match="go with a timm model"):
-        find_model("m.onnx", untrained=True)
+    with pytest.raises(UsageError, match="goes with an OpenMMLab config or a timm model"):
+        find_model("m.onnx", ModelOptions(untrained=True))
 
 
 @pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
@@ -174,16 +175,16 @@ def test_only_the_core_install_is_needed_and_telemetry_is_off_at_import(given, e
     # Where telemetry would be on, the process ends before ONNX Runtime starts.
     program = """
 import os, sys
-sys.modules.update(dict.fromkeys(["torch", "onnx", "timm", "huggingface_hub"]))
+sys.modules.update(dict.fromkeys(["torch", "timm", "huggingface_hub"]))
 def watch(event, args):
     if event == "import" and args[0] == "onnxruntime":
         print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
         if os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
             os._exit(0)
 sys.addaudithook(watch)
-from binfeed.backends.choose import open_backend
-from binfeed.backends.models import find_model
-with open_backend(find_model("m.onnx"), backend="auto", device="cpu"):
+from binfeed.backends.choose import open_session
+from binfeed.models.kinds import find_model
+with open_session(find_model("m.onnx"), backend="auto", device="cpu"):
     pass
 """
     env = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"} | given

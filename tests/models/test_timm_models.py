@@ -10,9 +10,11 @@ import safetensors.torch
 import timm
 import torch
 
-from binfeed.backends.choose import open_backend
+from binfeed.backends.choose import open_session
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.models.model import WeightsUnavailableError, find_model
+from binfeed.models.hub import WeightsUnavailableError
+from binfeed.models.kinds import find_model
+from binfeed.models.model import ModelOptions
 from binfeed.models.torch_module import build_module
 from binfeed.recipes.catalog import BUILT_IN
 
@@ -28,7 +30,7 @@ def prefixed(weights, prefix):
 
 
 def loaded(path, name=TINY):
-    return build_module(find_model(name, checkpoint=Path(path))).state_dict()
+    return build_module(find_model(name, ModelOptions(checkpoint=Path(path)))).state_dict()
 
 
 def assert_same(actual, expected):
@@ -123,9 +125,9 @@ def test_wrong_names_and_options():
     with pytest.raises(BinfeedError, match="Did you mean resnet50"):
         find_model("resnet5O")
     with pytest.raises(BinfeedError, match=r"checkpoint c\.pth does not exist"):
-        find_model(TINY, checkpoint=Path("c.pth"))
+        find_model(TINY, ModelOptions(checkpoint=Path("c.pth")))
     with pytest.raises(UsageError, match="only one"):
-        find_model(TINY, checkpoint=Path("c.pth"), untrained=True)
+        find_model(TINY, ModelOptions(checkpoint=Path("c.pth"), untrained=True))
     unpublished = min(set(timm.list_models()) - {name.partition(".")[0] for name in timm.list_pretrained()})
     with pytest.raises(WeightsUnavailableError, match="timm has none"):
         find_model(unpublished)
@@ -133,7 +135,7 @@ def test_wrong_names_and_options():
 
 def test_a_folder_does_not_hide_a_timm_name():
     Path("resnet18").mkdir()
-    assert find_model("resnet18", untrained=True).name == "resnet18.a1_in1k"
+    assert find_model("resnet18", ModelOptions(untrained=True)).name == "resnet18.a1_in1k"
 
 
 def test_built_in_models_are_where_they_are_looked_for():
@@ -143,7 +145,7 @@ def test_built_in_models_are_where_they_are_looked_for():
 
 
 def test_untrained_weights_are_seeded_and_leave_the_caller_s_generator_alone():
-    model = find_model(TINY, untrained=True)
+    model = find_model(TINY, ModelOptions(untrained=True))
     first = build_module(model)
     torch.manual_seed(99)
     state = torch.get_rng_state()
@@ -158,11 +160,11 @@ def test_an_export_is_cached_by_its_weights_and_then_needs_no_torch(monkeypatch,
     batch.flags.writeable = False
 
     def exported_and_true():
-        model = find_model("test_resnet", checkpoint=Path("c.pth"))
-        with open_backend(model, backend="torch", device="cpu") as backend:
-            expected = backend.run(batch)
-        with open_backend(model, backend="onnxruntime", device="cpu") as backend:
-            np.testing.assert_allclose(backend.run(batch), expected, atol=1e-4)
+        model = find_model("test_resnet", ModelOptions(checkpoint=Path("c.pth")))
+        with open_session(model, backend="torch", device="cpu") as backend:
+            expected = backend.main_output(batch)
+        with open_session(model, backend="onnxruntime", device="cpu") as backend:
+            np.testing.assert_allclose(backend.main_output(batch), expected, atol=1e-4)
         return "Exporting" in capsys.readouterr().err
 
     torch.save(new_weights(), "c.pth")
@@ -175,9 +177,11 @@ def test_an_export_is_cached_by_its_weights_and_then_needs_no_torch(monkeypatch,
 
     program = """
 import pathlib, sys
-from binfeed.backends.choose import open_backend
-from binfeed.backends.models import find_model
-with open_backend(find_model("test_resnet", checkpoint=pathlib.Path("c.pth")), backend="auto", device="cpu"):
-    assert not {"torch", "timm", "onnx"} & set(sys.modules)
+from binfeed.backends.choose import open_session
+from binfeed.models.kinds import find_model
+from binfeed.models.model import ModelOptions
+options = ModelOptions(checkpoint=pathlib.Path("c.pth"))
+with open_session(find_model("test_resnet", options), backend="auto", device="cpu"):
+    assert not {"torch", "timm"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

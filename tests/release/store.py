@@ -180,7 +180,7 @@ def write_things():
         run("model.engine")
 
 
-def set_facts(folder):
+def set_info(folder):
     """What the Python API says of a set."""
     batches = binfeed.open_batches(folder)
     plain = ("identity", "sample_count", "batch_size", "sample_shape", "layout", "sources", "class_names")
@@ -265,7 +265,7 @@ def store(folder, scratch):
         "source_time_s": SOURCE_TIME_S,
         "commands": COMMANDS,
         "ck_variables": CK_VARIABLES,
-        "sets": {name: set_facts(name) for name in ("image-set", "ck-set", "video-set")},
+        "sets": {name: set_info(name) for name in ("image-set", "ck-set", "video-set")},
     }
     write_json(folder / "record.json", record)
     known = {

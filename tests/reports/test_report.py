@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.reports.figures import _draw
+from binfeed.reports.figures import run_figure
 from binfeed.reports.run import markdown_report, run_summary
 from tests.evaluate.test_run_folder import RUN
 
@@ -21,7 +21,7 @@ def markdown(run):
 def figure_words(run):
     from matplotlib.text import Text
 
-    return " ".join(text.get_text().replace("\n", " ") for text in _draw(run).findobj(Text))
+    return " ".join(text.get_text().replace("\n", " ") for text in run_figure(run).findobj(Text))
 
 
 def everywhere(run):
@@ -38,7 +38,7 @@ def test_the_tables_have_intervals_and_the_record_has_the_machine():
 
 
 def test_the_figure_draws_the_intervals_in_percent():
-    *_, accuracy = _draw(replace(RUN, results=[SCORED])).axes
+    *_, accuracy = run_figure(replace(RUN, results=[SCORED])).axes
     ends = [end for line in accuracy.lines for end in line.get_ydata()]
     assert ends == pytest.approx([9.45, 90.55, 34.24, 100])
 

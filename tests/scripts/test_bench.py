@@ -112,10 +112,12 @@ def test_outputs_that_are_not_finite_get_no_score(bench, value):
     assert "NaN or infinite outputs for 1 of 10 samples (9)" in bench(ok=False).stderr
 
 
-def test_labels_beyond_the_outputs_are_refused(bench):
+def test_labels_beyond_the_outputs_give_no_accuracy(bench):
     make_set(labels=range(10))
     make_model(classes=9)
-    assert "from 0 to 9, and the model scores only classes 0 to 8" in bench(ok=False).stderr
+    said = bench()
+    assert "from 0 to 9, and the model scores only classes 0 to 8" in said.stderr
+    assert "No accuracy" in said.stdout
 
 
 def test_a_map_is_timed_but_not_scored(bench):

@@ -11,7 +11,8 @@ from onnx import TensorProto, helper
 from binfeed import open_batches
 from binfeed.models.onnx import RECIPE_KEY
 from binfeed.recipes.catalog import find_recipe
-from binfeed.tasks.preprocess_images import preprocess_images
+from binfeed.tasks.preprocess import preprocess
+from binfeed.tasks.sources import open_source
 from binfeed.vendors.ck.timer import Times, timing_keys
 from tests.support.images import class_folders
 from tests.support.models import classifier_logits, write_classifier, write_graph
@@ -297,7 +298,7 @@ def test_warnings(bench):
 def test_from_photos_the_model_gets_its_own_recipes_bytes(run, recipe):
     photos = class_folders(Path("photos"), {"a": 2, "b": 2})
     Path("labels.txt").write_text("a_0.jpg 0\na_1.jpg 5\nb_0.jpg 191\nb_1.jpg 7\n")
-    preprocess_images(photos, Path("set"), recipe=recipe, batch_size=4)
+    preprocess(open_source(photos), Path("set"), recipe=recipe, batch_size=4)
     [batch] = open_batches("set")
     echo_model(batch.data, recipe=recipe)
     said = run("bench-ck", "--data", photos, "--labels", "labels.txt", "--model", "model.onnx", "-o", "out")

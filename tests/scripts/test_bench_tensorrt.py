@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from binfeed.backends.onnxruntime import import_onnxruntime
 from binfeed.evaluate.run_folder import read_run
+from binfeed.models.onnx import import_onnxruntime
 from tests.support.engines import batches, fake_engine, profile, write_three_outputs
 from tests.support.fake_gpu import builder
 from tests.support.models import classifier_logits, write_classifier
@@ -103,7 +103,7 @@ def test_the_recorded_command_repeats_the_run_from_the_cache(one_fake_gpu, bench
 def test_an_engine_keeps_what_its_model_said_under_any_name(one_fake_gpu, bench, run):
     run("build-engine", write_classifier("m.onnx", untrained=True), "-o", "m.engine", "--batch-size", 4)
     Path("scores").symlink_to("m.engine")
-    assert "The model is an engine." in bench("scores").stderr
+    assert "The model is a TensorRT engine." in bench("scores").stderr
     stored = read_run(Path("run")).run
     assert (stored.model.untrained, stored.precision) == (True, "float32 (TF32 allowed)")
     assert "--untrained" not in stored.command

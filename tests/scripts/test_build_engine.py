@@ -7,11 +7,12 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from binfeed.backends.choose import open_backend
+from binfeed.backends.choose import open_session
 from binfeed.core.files import cache_folder
-from binfeed.models.engine import read_engine_facts
+from binfeed.models.engine import read_sidecar
 from binfeed.models.fp16 import cached_fp16
-from binfeed.models.model import find_model
+from binfeed.models.kinds import find_model
+from binfeed.models.onnx import read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.engine_format import VERSIONS, parse_engine
@@ -59,8 +60,8 @@ def write_pooling(shape, metadata=None):
 
 
 def outputs(batch, **options):
-    with open_backend(find_model(options.pop("model")), device=None, **options) as backend:
-        return backend.run(batch)
+    with open_session(find_model(options.pop("model")), device=None, **options) as backend:
+        return backend.main_output(batch)
 
 
 def noise(rows):
@@ -70,11 +71,11 @@ def noise(rows):
 @pytest.mark.parametrize(("flags", "tolerance"), [(["--no-tf32"], 1e-4), (["--precision", "fp16"], 0.1)])
 def test_an_engine_runs_each_batch_size_and_a_short_last_batch(gpu, build, flags, tolerance):
     build("--batch-size", "8,1,4", *flags, *gpu.flags)
-    with open_backend(
+    with open_session(
         find_model("m.engine"), backend="tensorrt", device=None, options=gpu.options()
     ) as backend:
         for batch in map(noise, (8, 3, 1, 4)):
-            np.testing.assert_allclose(backend.run(batch), classifier_logits(batch), atol=tolerance)
+            np.testing.assert_allclose(backend.main_output(batch), classifier_logits(batch), atol=tolerance)
         assert backend.info.precision == ("float16" if "fp16" in flags else "float32")
 
 
@@ -106,7 +107,7 @@ def test_the_summary_and_the_facts(one_fake_gpu, build, workshop):
     ]
     assert "Warning: TensorRT: Some weights are subnormal." in result.stderr
     assert [[shape[0] for shape in each] for each in profiles()] == [[1, 1, 1], [1, 8, 8], [1, 64, 64]]
-    facts = read_engine_facts(ENGINE)
+    facts = read_sidecar(ENGINE)
     assert (facts.recipe, facts.untrained, facts.model_sha256) == (SMALL, True, find_model("m.onnx").sha256)
     assert (facts.gpu_name, facts.tensorrt_version, devices) == ("Second Fake GPU", VERSIONS[11], {1})
 
@@ -137,7 +138,7 @@ def test_fp16_is_a_flag_on_10_and_in_the_graph_on_11(fake_gpu, build):
 
 
 def test_a_float16_file_keeps_its_types_and_cannot_be_float32(fake_gpu, build):
-    cached_fp16(find_model("m.onnx"), Path("m.onnx")).replace("m.onnx")
+    cached_fp16(read_onnx_file(Path("m.onnx"))).path.replace("m.onnx")
     assert "float16;" in build(*fake_gpu.flags).stdout
     assert description()["strongly_typed"]
     assert "is stored in float16" in build("--precision", "fp32", ok=False).stderr
@@ -206,7 +207,7 @@ def test_kernel_timings_outlast_a_build_and_bad_ones_are_replaced(one_fake_gpu, 
 )
 def test_a_failed_build_leaves_the_earlier_engine(one_fake_gpu, build, workshop, trouble, words):
     build()
-    before = read_engine_facts(ENGINE)
+    before = read_sidecar(ENGINE)
     vars(workshop).update(trouble)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     try:
@@ -214,7 +215,7 @@ def test_a_failed_build_leaves_the_earlier_engine(one_fake_gpu, build, workshop,
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert (read_engine_facts(ENGINE), len(workshop.builds)) == (before, 1)
+    assert (read_sidecar(ENGINE), len(workshop.builds)) == (before, 1)
     assert files() == ["m.engine", "m.engine.json", "m.onnx"]
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from binfeed.evaluate import run_folder as run_writer
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.compare import compare
 from tests.support.runs import scores_for, write_run
@@ -18,12 +17,6 @@ from tests.support.sets import snapshot, write_arrays
 
 LABELS = np.arange(400) % 10
 RIGHT = scores_for(LABELS)
-
-
-@pytest.fixture(autouse=True)
-def _no_run_figures(monkeypatch):
-    """Drawing is most of the cost of writing a run."""
-    monkeypatch.setattr(run_writer, "save_figure", lambda _run, path: path.touch())
 
 
 @pytest.fixture
@@ -179,13 +172,13 @@ def test_speed_ups_and_their_doubts():
     assert against(sizes=[2]) == ({}, "No speed-up: the runs timed no batch size in common.")
     assert "different machines" in against(machine={"cpu": "two"})[1]
     assert "may differ" in against(machine={})[1]
-    assert "the run by msame's own clock" in against(backend="msame", command="binfeed score o")[1]
+    assert "the run by msame's own clock" in against(backend="msame", timed_by="tool")[1]
 
 
 def test_a_speed_up_says_when_only_one_time_leaves_out_the_copies():
     timed = {"throughputs": {8: 50}}
     whole = write_run("whole", {8: RIGHT}, LABELS, **timed)
-    npu = write_run("npu", {8: RIGHT}, LABELS, backend="ais_bench", command="binfeed score o", **timed)
+    npu = write_run("npu", {8: RIGHT}, LABELS, backend="ais_bench", timed_by="tool, compute only", **timed)
     assert "too high: the run's time is ais_bench's compute" in " ".join(compare(whole, npu).notes)
     assert "too low: the reference's time is ais_bench's compute" in " ".join(compare(npu, whole).notes)
     assert "copies" not in " ".join(compare(npu, npu).notes)
@@ -238,8 +231,8 @@ def test_the_report_repeats_and_replaces_only_its_own_files(run, refusal):
 
     (out / "changed.png").write_text("mine")
     before = snapshot(Path())
-    assert "holds changed.png" in refusal(a, b, "-o", out)
-    assert "no earlier comparison wrote" in refusal(a, b, "-o", a)
+    assert "changed.png exists" in refusal(a, b, "-o", out)
+    assert "not a file of an earlier comparison" in refusal(a, b, "-o", a)
     assert "is not a folder" in refusal(a, b, "-o", out / "mine.txt")
     assert "lies in the batch set" in refusal(a, b, "-o", "work/set/report")
     assert snapshot(Path()) == before

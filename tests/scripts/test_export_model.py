@@ -8,8 +8,10 @@ import pytest
 import timm
 import torch
 
-from binfeed.backends.choose import open_backend
-from binfeed.models.model import WeightsUnavailableError, find_model
+from binfeed.backends.choose import open_session
+from binfeed.models.hub import WeightsUnavailableError
+from binfeed.models.kinds import find_model
+from binfeed.models.model import ModelOptions
 from binfeed.models.onnx import MODEL_KEY
 from binfeed.recipes.catalog import BUILT_IN
 from tests.support.models import write_classifier
@@ -18,8 +20,8 @@ BATCH = np.random.default_rng(1).standard_normal((4, 3, 224, 224), dtype=np.floa
 
 
 def logits(model, backend):
-    with open_backend(model, backend=backend, device="cpu") as opened:
-        return opened.run(BATCH)
+    with open_session(model, backend=backend, device="cpu") as opened:
+        return opened.main_output(BATCH)
 
 
 def test_volo_exports_quietly_with_a_dynamic_batch_and_no_col2im(tmp_path):
@@ -36,7 +38,7 @@ def test_volo_exports_quietly_with_a_dynamic_batch_and_no_col2im(tmp_path):
     assert proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
     exported = find_model("new/volo.onnx")
     assert (exported.recipe, exported.untrained) == (BUILT_IN["volo"], True)
-    expected = logits(find_model("volo_d1_224", untrained=True), "torch")
+    expected = logits(find_model("volo_d1_224", ModelOptions(untrained=True)), "torch")
     np.testing.assert_allclose(logits(exported, "onnxruntime"), expected, atol=1e-4)
 
 

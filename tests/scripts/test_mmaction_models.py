@@ -13,7 +13,8 @@ from mmengine import Config
 from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models.checkpoint import read_checkpoint
-from binfeed.models.model import find_model
+from binfeed.models.kinds import find_model
+from binfeed.models.model import ModelOptions
 from binfeed.models.torch_module import build_module
 from binfeed.openmmlab.config import import_mmaction_models, load_config
 from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does, seeded_model
@@ -114,18 +115,22 @@ def test_a_0x_config_builds_the_same_model():
     ]
     test = {"type": "VideoDataset", "ann_file": "list.txt", "data_prefix": "videos", "pipeline": steps}
     Config({"model": old["model"], "data": {"test": test}}).dump("old.py")
-    found = find_model("old.py", checkpoint=Path("epoch_3.pth"))
-    assert (found.sample_shape, found.config_recipe.average_clips) == ((6, 3, 4, 32, 32), "prob")
+    found = find_model("old.py", ModelOptions(checkpoint=Path("epoch_3.pth")))
+    assert (found.sample_shape, found.recipe.average_clips) == ((6, 3, 4, 32, 32), "prob")
     batch = torch.randn(1, *found.sample_shape)
     with torch.inference_mode():
         torch.testing.assert_close(build_module(found)(batch)[0], model.cls_head(model.backbone(batch[0])))
     with pytest.raises(BinfeedError, match=r"no direct equal in 1\.x.*pytorch2onnx"):
-        build_module(find_model("old.py", untrained=True, cfg_options=["model.backbone.type=mmcls.ResNeXt"]))
+        build_module(
+            find_model(
+                "old.py", ModelOptions(untrained=True, cfg_options=["model.backbone.type=mmcls.ResNeXt"])
+            )
+        )
 
 
 def test_the_input_of_a_flow_model():
     flow = "slowonly_r50_8xb16-16x4x1-256e_kinetics400-flow"
-    found = find_model(flow, untrained=True, cfg_options=[f"{DATASET}.pipeline.0.num_clips=1"])
+    found = find_model(flow, ModelOptions(untrained=True, cfg_options=[f"{DATASET}.pipeline.0.num_clips=1"]))
     assert found.sample_shape == (3, 2, 16, 256, 256)
 
 
@@ -144,7 +149,9 @@ def test_untrained_weights_are_seeded_and_a_backbone_s_own_are_not_fetched():
     config = load_config(TSN, SMALL_TSN)
     config.model.backbone = {"type": "torchvision.resnet18", "pretrained": True}
     config.dump("mine.py")
-    first, second = (build_module(find_model("mine.py", untrained=True)).state_dict() for _ in range(2))
+    first, second = (
+        build_module(find_model("mine.py", ModelOptions(untrained=True))).state_dict() for _ in range(2)
+    )
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
@@ -153,7 +160,7 @@ def test_untrained_weights_are_seeded_and_a_backbone_s_own_are_not_fetched():
     [
         ([TSN], "Pass --checkpoint FILE, or --untrained"),
         ([TSN.replace("r50", "r5"), "--untrained"], "Close matches"),
-        (["resnet18", "--cfg-options", "a=1"], "resnet18 is not one"),
+        (["resnet18", "--cfg-options", "a=1"], "resnet18 is a timm model"),
         (["mmaction::_base_/default_runtime.py", "--untrained"], "has no model"),
         (["stgcn_8xb16-joint-u100-80e_ntu60-xsub-keypoint-2d", "--untrained"], "is a RecognizerGCN"),
     ],

@@ -26,7 +26,7 @@ NAMES = tuple("abcdefgh")
 def _no_figure(monkeypatch, request):
     """Drawing takes longer than all the rest."""
     if "resnet18" not in request.fixturenames:
-        monkeypatch.setattr("binfeed.reports.figures.save_figure", lambda _run, path: path.touch())
+        monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _run, path: path.touch())
 
 
 @pytest.fixture
@@ -359,7 +359,7 @@ def test_outputs_joined_in_string_order_are_diagnosed_and_not_mended(score):
 
 
 def test_the_scores_are_never_all_in_memory(score, monkeypatch):
-    monkeypatch.setattr("binfeed.evaluate.metrics.classification._CHUNK_VALUES", 1 << 16)
+    monkeypatch.setattr("binfeed.evaluate.outputs._CHUNK_VALUES", 1 << 16)
     scores = np.random.default_rng(0).random((400, 10_000), np.float32)
     make_set(scores.argmax(1), batch_size=20, class_names=())
     np.save("all.npy", scores)

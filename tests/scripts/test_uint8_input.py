@@ -13,7 +13,7 @@ from binfeed.batches.reader import open_batches
 from binfeed.evaluate.run_folder import read_run
 from binfeed.images.tensor import TensorFormat
 from binfeed.models.fp16 import cached_fp16
-from binfeed.models.model import find_model
+from binfeed.models.onnx import read_onnx_file
 from binfeed.models.torch_module import OnPixels
 from binfeed.recipes.catalog import BY_NAME
 from tests.support.fake_gpu import builder
@@ -75,7 +75,7 @@ def test_a_timm_name_takes_either_set_in_pytorch(run, made):
 @pytest.mark.parametrize("half", [False, True])
 def test_only_a_cast_to_floats_reads_the_pixels_as_tensorrt_demands(made, half):
     path = made / "uint8.onnx"
-    proto = onnx.load(cached_fp16(find_model(str(path)), path) if half else path)
+    proto = onnx.load(cached_fp16(read_onnx_file(path)).path if half else path)
     onnx.checker.check_model(proto, full_check=True)
     assert proto.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
     assert "Shape" in {node.op_type for node in proto.graph.node}

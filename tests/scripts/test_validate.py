@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from binfeed.backends import choose
 from binfeed.backends.devices import Device
-from binfeed.backends.torch import TorchBackend
+from binfeed.backends.torch import TorchSession
 from binfeed.evaluate.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.models import write_classifier
@@ -75,13 +75,13 @@ def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate):
 
 
 def test_the_reference_has_no_tf32_whatever_the_deployed_side_has(validate, monkeypatch):
-    seen, original = [], TorchBackend.run
+    seen, original = [], TorchSession.run
 
     def watched(self, batch):
         seen.append(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32)
         return original(self, batch)
 
-    monkeypatch.setattr(TorchBackend, "run", watched)
+    monkeypatch.setattr(TorchSession, "run", watched)
     validate(*LENIENT, "--backend", "torch", model=NAME)
     assert (seen[0], seen[-1]) == (True, False)
     assert "says nothing of an export" in " ".join(runs()[1].warnings)
@@ -161,7 +161,7 @@ def test_an_engine_is_traced_to_its_weights(one_fake_gpu, run, validate):
         ("--backend onnxruntime --dla-core 0", 2, "--dla-core does not apply"),
         ("--output-name none", 1, "has no output"),
         ("-o photos/out", 1, "lies inside photos"),
-        ("-o mine", 1, "holds report.md"),
+        ("-o mine", 1, "report.md exists"),
     ],
 )
 def test_refusals_come_before_any_photo_is_read(validate, words, code, message):

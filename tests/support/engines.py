@@ -1,12 +1,13 @@
 """Tiny engines, and data to run through them."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from binfeed.backends.choose import open_backend
-from binfeed.models.model import find_model
+from binfeed.backends.choose import open_session
+from binfeed.models.kinds import find_model
 from tests.support.fake_gpu.engine_format import serialize_engine
 from tests.support.models import classifier_logits, write_classifier, write_graph
 
@@ -29,7 +30,7 @@ def assert_logits(outputs, given):
 
 def opened(gpu, model, device=None, **options):
     found = find_model(str(model))
-    return open_backend(found, backend="tensorrt", device=device, options=gpu.options(**options))
+    return open_session(found, backend="tensorrt", device=device, options=gpu.options(**options))
 
 
 def fake_engine(gpu, onnx_file=None, profiles=None, **extras):
@@ -58,3 +59,14 @@ def write_three_outputs():
             "negated": ("float32", ["batch", 192]),
         },
     )
+
+
+def named(session, batches):
+    return [{session.input.name: batch} for batch in batches]
+
+
+def outputs_of(session, batches):
+    """Each batch's main output. Closing this closes the session's own generator."""
+    with closing(session.run_each({session.input.name: batch} for batch in batches)) as answers:
+        for outputs in answers:
+            yield next(iter(outputs.values()))

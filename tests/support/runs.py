@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from binfeed.core.publishing import drafting
 from binfeed.evaluate.run import ModelInfo, Result, Run, SetInfo
-from binfeed.evaluate.run_folder import drafting_run
+from binfeed.evaluate.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
+from binfeed.evaluate.run_folder import write_run as write_record
 
 
 def scores_for(classes, width=10):
@@ -52,10 +54,12 @@ def write_run(
             for size in outputs
         ],
     }
-    with drafting_run(Path(folder)) as draft:
+    with drafting(RUN_FOLDER, Path(folder)) as draft:
         for size, scores in outputs.items():
             if scores is not None:
-                np.save(draft.outputs_path(size), scores)
+                np.save(draft.file(outputs_name(size)), scores)
         sources = [str(number) for number in range(count)] if sources is None else list(sources)
-        draft.publish(Run(**usual | fields), sources, None if labels is None else np.asarray(labels))
+        draft.file(MARKDOWN).touch()
+        write_record(draft, Run(**usual | fields), sources, None if labels is None else np.asarray(labels))
+        draft.publish()
     return Path(folder)

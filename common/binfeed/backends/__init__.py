@@ -1,1 +1,8 @@
 """The runtimes that run models, a module each."""
+
+BACKENDS = {
+    "tensorrt": "binfeed.backends.tensorrt.session",
+    "onnxruntime": "binfeed.backends.onnxruntime",
+    "torch": "binfeed.backends.torch",
+}
+"""The module that holds each one's `BACKEND`, the best first. They are named so that --help loads none."""

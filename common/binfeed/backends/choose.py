@@ -1,174 +1,121 @@
-"""Opens the backend that was asked for, or the best one at hand."""
+"""Opens a session on the backend that was asked for, or on the best one at hand."""
 
-import re
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 
+from binfeed.backends import BACKENDS
 from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
-from binfeed.backends.onnxruntime import OnnxRuntimeBackend, require_provider
-from binfeed.backends.session import DEFAULT_OPTIONS, Backend, BackendOptions
-from binfeed.backends.tensorrt.backend import TensorRTBackend
-from binfeed.backends.tensorrt.build import cached_engine
-from binfeed.backends.tensorrt.cuda import open_cuda
-from binfeed.backends.tensorrt.library import import_tensorrt
-from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.files import cache_folder
+from binfeed.backends.session import DEFAULT_OPTIONS, Backend, BackendOptions, Session
+from binfeed.core.errors import UsageError
+from binfeed.core.flags import given_flags
 from binfeed.core.progress import note
-from binfeed.models.engine import read_engine_facts
-from binfeed.models.fp16 import cached_fp16
-from binfeed.models.model import Model, cache_key
-from binfeed.models.onnx import read_onnx_file
+from binfeed.models.model import Model
 
-BackendName = Literal["auto", "tensorrt", "onnxruntime", "torch"]
+AUTO = "auto"
 
-_BEST_FIRST: tuple[BackendName, ...] = ("tensorrt", "onnxruntime", "torch")
-_ONLY_TENSORRT = ("--plugin", "--dla-core", "--cuda-adapter", "--no-cuda-graph")
-_EXPORT_REVISION = "1"  # raise it when export.py writes something else for the same libraries
+_FORM_WORDS = {"torch": "the name of the PyTorch model", "onnx": "the ONNX file"}
+
+
+def backend_named(name: str) -> Backend:
+    backend: Backend = import_module(BACKENDS[name]).BACKEND
+    return backend
 
 
 @contextmanager
-def open_backend(
-    model: Model,
-    *,
-    backend: BackendName,
-    device: str | None,
-    options: BackendOptions = DEFAULT_OPTIONS,
-    sample_shape: tuple[int, ...] | None = None,
-) -> Iterator[Backend]:
-    """Only what was left open ("auto", None) is chosen. Exports and engines are made when first needed.
-
-    `sample_shape` is what an engine is built for, where the model leaves that open.
-    """
+def open_session(
+    model: Model, *, backend: str = AUTO, device: str | None = None, options: BackendOptions = DEFAULT_OPTIONS
+) -> Iterator[Session]:
+    """Open `model`, choosing only what was left open. Exports and engines are made when first needed."""
     passed_over: list[str] = []
     candidates = backends_to_try(model, backend, device, options)
-    for candidate in candidates:
+    for candidate, on in candidates:
         with ExitStack() as stack:
             try:
-                opened = _open(model, *candidate, options, sample_shape, stack)
+                candidate.probe(on, options)
+                session = stack.enter_context(candidate.open(model, on, options))
             except DeviceUnavailableError as error:
                 passed_over.append(str(error))
                 continue
-            if backend == "auto" or passed_over:
-                why = _why(model, candidates, opened, device) if backend == "auto" else []
-                note(" ".join([f"Chose {opened.info.name} on {opened.info.device}.", *why, *passed_over]))
-            yield opened
+            if backend == AUTO or passed_over:
+                why = _why(model, candidates, candidate, device) if backend == AUTO else []
+                note(" ".join([f"Chose {candidate.name} on {on}.", *why, *passed_over]))
+            yield session
             return
     raise DeviceUnavailableError("\n".join(dict.fromkeys(passed_over)))
 
 
+def first_usable(
+    candidates: Sequence[tuple[Backend, Device]], options: BackendOptions
+) -> tuple[Backend, list[str]]:
+    """Find the first candidate that can run here, and why those before it cannot. Nothing is opened."""
+    passed_over = []
+    for backend, device in candidates:
+        try:
+            backend.probe(device, options)
+        except DeviceUnavailableError as error:
+            passed_over.append(str(error))
+        else:
+            return backend, passed_over
+    raise DeviceUnavailableError("\n".join(dict.fromkeys(passed_over)))
+
+
 def backends_to_try(
-    model: Model, backend: BackendName, device: str | None, options: BackendOptions
-) -> list[tuple[BackendName, Device]]:
-    """Best first: any GPU before the CPU, and then in the order of _BEST_FIRST."""
-    asked = _BEST_FIRST if backend == "auto" else (backend,)
-    objections = {name: _objection(name, model, options) for name in asked}
-    names = [name for name in asked if not objections[name]]
-    if not names:
-        raise UsageError(objections[asked[0]])
+    model: Model, backend: str, device: str | None, options: BackendOptions
+) -> list[tuple[Backend, Device]]:
+    """List the candidates, best first: any GPU before the CPU, and then in the order of BACKENDS."""
+    asked = [backend_named(name) for name in (BACKENDS if backend == AUTO else [backend])]
+    objections = [_objection(each, model, options) for each in asked]
+    willing = [each for each, objection in zip(asked, objections, strict=True) if not objection]
+    if not willing:
+        raise UsageError(objections[0])
     if device is not None:
         devices = [parse_device(device)]
     else:
         devices = [Device(gpu=0), Device()] if gpu_names() else [Device()]
-    pairs = [(name, each) for each in devices for name in names if name != "tensorrt" or each.gpu is not None]
-    # Where only TensorRT will do, it gets to say what is missing.
-    return pairs or [("tensorrt", Device(gpu=0) if device is None else devices[0])]
+    pairs = [(each, on) for on in devices for each in willing if on.gpu is not None or not each.gpu_only]
+    # Where only a GPU will do, its backend gets to say what is missing.
+    return pairs or [(willing[0], Device(gpu=0) if device is None else devices[0])]
 
 
-def _objection(backend: BackendName, model: Model, options: BackendOptions) -> str | None:
-    """Why a backend cannot take this model with these options, on any machine."""
-    flags = options.flags()
-    if backend == "tensorrt":
-        if model.engine_file and (fixed := [flag for flag in ("--precision", "--no-tf32") if flag in flags]):
-            return (
-                f"{fixed[0]} is settled when an engine is built, and {model.name} is built already. "
-                "Give it to build-engine, or pass the ONNX file as the model."
-            )
-        return None
-    if model.engine_file:
+def _able(model: Model) -> list[Backend]:
+    return [each for each in map(backend_named, BACKENDS) if each.forms & model.forms]
+
+
+def _objection(backend: Backend, model: Model, options: BackendOptions) -> str | None:
+    """Say why a backend cannot take this model with these options, on any machine."""
+    able = _able(model)
+    if not backend.forms & model.forms:
+        other_form = "".join(
+            f", or {_FORM_WORDS[form]} as the model" for form in _FORM_WORDS.keys() & backend.forms
+        )
         return (
-            f"{model.name} is a TensorRT engine, which the {backend} backend cannot run. "
-            "Pass --backend tensorrt, or the ONNX file as the model."
+            f"{model.name} is {model.description}, which the {backend.name} backend cannot run. "
+            f"Pass --backend {able[-1].name}{other_form}."
         )
-    if backend == "torch" and model.onnx_file:
-        return (
-            f"The torch backend runs timm models and configs, and {model.name} is an ONNX file. "
-            "Pass --backend onnxruntime, or the timm model's name."
-        )
-    refused = [flag for flag in _ONLY_TENSORRT if flag in flags]
-    if backend == "torch":
-        refused += ["--output-name"] * ("--output-name" in flags) + ["--precision fp16"] * (
-            options.precision == "fp16"
-        )
-    if refused:
-        return (
-            f"{refused[0]} does not apply to the {backend} backend. Leave it out, or pass --backend tensorrt."
-        )
-    return None
+
+    def honours(each: Backend, field: str) -> bool:
+        return options.precision in each.precisions if field == "precision" else field in each.options
+
+    for field, words in given_flags(options).items():
+        if not honours(backend, field):
+            others = "".join(f", or pass --backend {each.name}" for each in able if honours(each, field))
+            flag = " ".join(words) if field == "precision" else words[0]
+            return f"{flag} does not apply to the {backend.name} backend. Leave it out{others}."
+    return backend.objection(model, options)
 
 
 def _why(
-    model: Model, candidates: list[tuple[BackendName, Device]], opened: Backend, device: str | None
+    model: Model, candidates: Sequence[tuple[Backend, Device]], chosen: Backend, device: str | None
 ) -> list[str]:
-    """Why auto took TensorRT, or never tried it."""
-    if opened.info.name == "tensorrt":
-        return ["The model is an engine." if model.engine_file else "TensorRT and a GPU are both here."]
-    if candidates[0][0] == "tensorrt":
+    """Say why auto took the best backend, or never tried it."""
+    best = backend_named(next(iter(BACKENDS)))
+    if chosen is best:
+        only_choice = _able(model) == [best]
+        return [
+            f"The model is {model.description}." if only_choice else f"{best.title} and a GPU are both here."
+        ]
+    if candidates[0][0] is best or not best.gpu_only or not best.forms & model.forms:
         return []
-    return [
-        "TensorRT does not run on a CPU." if device else "TensorRT needs an NVIDIA GPU, and none is visible."
-    ]
-
-
-def _open(
-    model: Model,
-    backend: BackendName,
-    device: Device,
-    options: BackendOptions,
-    sample_shape: tuple[int, ...] | None,
-    stack: ExitStack,
-) -> Backend:
-    """A missing device or library fails before a slow import, export or build."""
-    if backend == "tensorrt":
-        import_tensorrt(device)
-        if model.engine_file:
-            return TensorRTBackend(model.engine_file, model.engine_facts, device, options, stack)
-        with open_cuda(device, options.cuda_adapter):
-            source = model.onnx_file or _cached_export(model)
-        engine = cached_engine(model, source, device, options, sample_shape=sample_shape)
-        return TensorRTBackend(engine, read_engine_facts(engine), device, options, stack)
-    device.hardware_name()
-    if backend == "torch":
-        from binfeed.backends.torch import TorchBackend
-
-        return stack.enter_context(closing(TorchBackend(model, device, tf32=options.tf32)))
-    require_provider(device)
-    source = _in_precision(model, model.onnx_file or _cached_export(model), options)
-    return stack.enter_context(closing(OnnxRuntimeBackend(source, device, options)))
-
-
-def _in_precision(model: Model, path: Path, options: BackendOptions) -> Path:
-    if options.precision == "fp16":
-        return cached_fp16(model, path)
-    if options.precision == "fp32":
-        file = read_onnx_file(path)
-        if (stored := file.quantised_type or file.float_type) not in (None, "float32"):
-            raise BinfeedError(
-                f"{path} is stored in {stored}, so it cannot run in float32. "
-                "Leave --precision out, or give the float32 model."
-            )
-    return path
-
-
-def _cached_export(model: Model) -> Path:
-    variant = [model.config.digest] if model.config else ["uint8"] if model.takes_pixels else []
-    key = cache_key(model.name, model.sha256, _EXPORT_REVISION, *variant)
-    stem = re.sub(r"[^\w.-]", "_", model.short_name)
-    path = cache_folder("models") / f"{stem}-{key[:16]}.onnx"
-    with suppress(BinfeedError):  # missing or damaged
-        return read_onnx_file(path).path
-    from binfeed.models.export import export_module
-
-    export_module(model, path)
-    return path
+    lack = "does not run on a CPU" if device else "needs an NVIDIA GPU, and none is visible"
+    return [f"{best.title} {lack}."]

@@ -1,28 +1,30 @@
 """The `onnxruntime` backend."""
 
-import os
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import (
     DEFAULT_OPTIONS,
+    Arrays,
+    Backend,
     BackendInfo,
     BackendOptions,
-    TensorSpec,
-    choose_output,
+    Session,
+    choose_outputs,
     has_rows_for,
     not_a_row_each,
     require_one_input,
-    run_failure,
 )
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
-from binfeed.models.onnx import read_onnx_file
+from binfeed.models.fp16 import cached_fp16
+from binfeed.models.model import Model, TensorSpec
+from binfeed.models.onnx import OnnxFile, import_onnxruntime
 
 _CUDA = "CUDAExecutionProvider"
 _ONLY_FATAL_LOGS = 4  # errors arrive as exceptions
@@ -31,14 +33,42 @@ _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(dou
 }
 
 
-def import_onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
-    import onnxruntime
+class OnnxRuntimeSession(Session):
+    def __init__(self, file: OnnxFile, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
+        self.model_name = str(file.path)
+        self._session = _open_session(file.path, device, tf32=options.tf32)
+        self.input = _only_input(file.path, self._session.get_inputs())
+        self._outputs = _outputs(file.path, self._session.get_outputs(), options)
+        precision = file.weight_type or str(self.input.dtype)
+        if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
+            precision += " (TF32 allowed)"
+        versions = {"onnxruntime": import_onnxruntime().__version__}
+        self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
+        self._options = options
+        self._checked: tuple[object, ...] = ()
 
-    return onnxruntime
+    def run(self, inputs: Arrays) -> Arrays:
+        batch = inputs[self.input.name]
+        if (batch.shape, batch.dtype) != self._checked:  # a timing loop repeats one shape
+            self.input.check(batch)
+            self._checked = (batch.shape, batch.dtype)
+        try:
+            outputs = self._session.run(self._outputs, inputs)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise self.failure(batch, error) from error
+        if not has_rows_for(outputs[0].shape, len(batch), self._options):
+            raise not_a_row_each(outputs[0].dtype, outputs[0].shape, len(batch))
+        return {
+            name: output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
+            for name, output in zip(self._outputs, outputs, strict=True)
+        }
+
+    def close(self) -> None:
+        del self._session
 
 
-def require_provider(device: Device) -> None:
+def _probe(device: Device, options: BackendOptions) -> None:
+    device.hardware_name()
     if device.gpu is not None and _CUDA not in import_onnxruntime().get_available_providers():
         raise DeviceUnavailableError(
             "This build of ONNX Runtime has no CUDA support. "
@@ -46,39 +76,29 @@ def require_provider(device: Device) -> None:
         )
 
 
-class OnnxRuntimeBackend:
-    def __init__(self, path: Path, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
-        weight_type = read_onnx_file(path).weight_type
-        device_name = device.hardware_name()
-        self._session = _open_session(path, device, tf32=options.tf32)
-        self.input = _only_input(path, self._session.get_inputs())
-        self._outputs = [_scores_output(path, self._session.get_outputs(), options)]
-        precision = weight_type or str(self.input.dtype)
-        if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
-            precision += " (TF32 allowed)"
-        versions = {"onnxruntime": import_onnxruntime().__version__}
-        self.info = BackendInfo("onnxruntime", str(device), device_name, precision, versions)
-        self._options = options
-        self._checked: tuple[object, ...] = ()
+def _open(model: Model, device: Device, options: BackendOptions) -> AbstractContextManager[Session]:
+    file = model.onnx_file()
+    if options.precision == "fp16":
+        file = cached_fp16(file)
+    elif options.precision == "fp32":
+        file.require_float32("run")
+    session = OnnxRuntimeSession(file, device, options)
+    session.model_name = model.name
+    return closing(session)
 
-    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
-        if (batch.shape, batch.dtype) != self._checked:  # a timing loop repeats one shape
-            self.input.check(batch)
-            self._checked = (batch.shape, batch.dtype)
-        try:
-            output: NDArray[Any] = self._session.run(self._outputs, {self.input.name: batch})[0]
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise run_failure(self.info, batch, error) from error
-        if not has_rows_for(output.shape, len(batch), self._options):
-            raise not_a_row_each(output.dtype, output.shape, len(batch))
-        return output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
 
-    def close(self) -> None:
-        del self._session
+BACKEND = Backend(
+    name="onnxruntime",
+    title="ONNX Runtime",
+    forms=frozenset({"onnx"}),
+    options=frozenset({"output_name", "tf32"}),
+    precisions=("fp32", "fp16"),
+    probe=_probe,
+    open=_open,
+)
 
 
 def _open_session(path: Path, device: Device, *, tf32: bool) -> Any:
-    require_provider(device)
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
@@ -118,11 +138,13 @@ def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:
     return TensorSpec(name, np.dtype(_DTYPES[kind]), sizes)
 
 
-def _scores_output(path: Path, outputs: list[Any], options: BackendOptions) -> str:
+def _outputs(path: Path, outputs: list[Any], options: BackendOptions) -> list[str]:
     dtypes = {each.name: np.dtype(_DTYPES[each.type]) if each.type in _DTYPES else None for each in outputs}
-    name = choose_output(path, dtypes, options)
+    names = choose_outputs(path, dtypes, options)
     if all(dtype is None for dtype in dtypes.values()):
         raise BinfeedError(f"{path} has no output of floats or integers. Export it to give class scores.")
-    if dtypes[name] is None:
-        raise BinfeedError(f"The output {name} of {path} holds neither floats nor integers. Name another.")
-    return name
+    if dtypes[names[0]] is None:
+        raise BinfeedError(
+            f"The output {names[0]} of {path} holds neither floats nor integers. Name another."
+        )
+    return names

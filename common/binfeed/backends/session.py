@@ -1,17 +1,24 @@
-"""What every backend offers."""
+"""What every backend offers: a description of itself, and a session that runs one model."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.backends.devices import Device
+from binfeed.backends.timing import Speed, time_on_host
 from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.flags import option
 from binfeed.core.progress import note
 from binfeed.core.text import counted, some_names, tensor_type
+from binfeed.models.model import Form, Model, TensorSpec
 
+Arrays = Mapping[str, NDArray[Any]]
 CudaAdapter = Literal["cuda-bindings", "pycuda"]
 
 _LISTED_OUTPUTS = 20
@@ -19,66 +26,28 @@ _LISTED_OUTPUTS = 20
 
 @dataclass(frozen=True, kw_only=True)
 class BackendOptions:
-    """`batch_sizes` are those that will be run, and an engine is built for them.
+    """How to run a model: the user's options, and then what the command knows of the batches to come.
 
-    With no `output_name`, `last_output` takes the last output rather than the first float one.
-    A `precision` of None leaves the model as it is.
-    With `row_per_view`, the output may have several rows for each sample, as a video model's has.
+    A `precision` of None leaves the model as it is. An engine is built for `batch_sizes`, and for
+    `sample_shape` where the model leaves that open. With no `output_name`, `last_output` takes the last
+    output alone. With `row_per_view`, an output may have several rows a sample, as a video model's has.
     """
 
-    batch_sizes: Sequence[int] = ()
-    output_name: str | None = None
-    last_output: bool = False
-    plugins: Sequence[Path] = ()
-    dla_core: int | None = None
-    precision: Literal["fp32", "fp16"] | None = None
-    tf32: bool = True
-    cuda_adapter: CudaAdapter = "cuda-bindings"
-    cuda_graph: bool = True
-    row_per_view: bool = False
+    output_name: str | None = option("--output-name", None)
+    precision: str | None = option("--precision", None)
+    plugins: Sequence[Path] = option("--plugin", ())
+    dla_core: int | None = option("--dla-core", None)
+    cuda_adapter: CudaAdapter = option("--cuda-adapter", "cuda-bindings")
+    tf32: bool = option("--no-tf32", True)
+    cuda_graph: bool = option("--no-cuda-graph", True)
 
-    def flags(self) -> dict[str, list[str]]:
-        """Each option that is not at its default, with the words that give it on a command line."""
-        given: dict[str, Sequence[object]] = {
-            "--output-name": [self.output_name],
-            "--precision": [self.precision],
-            "--plugin": self.plugins,
-            "--dla-core": [self.dla_core],
-            "--cuda-adapter": [None if self.cuda_adapter == "cuda-bindings" else self.cuda_adapter],
-        }
-        flags = {
-            flag: [word for value in values if value is not None for word in (flag, str(value))]
-            for flag, values in given.items()
-        }
-        for flag, on in (("--no-tf32", self.tf32), ("--no-cuda-graph", self.cuda_graph)):
-            flags[flag] = [] if on else [flag]
-        return {flag: words for flag, words in flags.items() if words}
+    batch_sizes: Sequence[int] = ()
+    sample_shape: tuple[int, ...] | None = None
+    last_output: bool = False
+    row_per_view: bool = False
 
 
 DEFAULT_OPTIONS = BackendOptions()
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """A model's input. `shape[0]` is the batch, and None marks a dynamic dimension."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]
-
-    def __str__(self) -> str:
-        return tensor_type(self.dtype, ("N" if size is None else size for size in self.shape))
-
-    def check(self, batch: NDArray[Any]) -> None:
-        if (
-            batch.dtype != self.dtype
-            or batch.ndim != len(self.shape)
-            or any(size not in (None, given) for size, given in zip(self.shape, batch.shape, strict=True))
-        ):
-            raise BinfeedError(
-                f"The model takes {self}, and was given {tensor_type(batch.dtype, batch.shape)}. "
-                "Preprocess with the model's recipe."
-            )
 
 
 @dataclass(frozen=True)
@@ -92,71 +61,78 @@ class BackendInfo:
     versions: Mapping[str, str]
 
 
-class Backend(Protocol):
-    info: BackendInfo
-    input: TensorSpec
+class Session(ABC):
+    """One model, loaded on one device. It maps named arrays to named arrays, and times itself.
 
-    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
-        """Host to host, and finished when it returns. The result, [rows, ...], is a fresh array."""
-        ...
-
-
-class Trace(NamedTuple):
-    """One batch's way through a GPU, in milliseconds.
-
-    `enqueue` is the host's time in the launch call, and the rest come from device events. `interval` runs
-    from the end of the batch before, or for the first batch from its own start, so intervals add up to the
-    time that a stream of batches took.
+    `warnings` are those shown so far that bear on the figures. `max_batch_size` is set where the session's
+    buffers have an end.
     """
 
-    enqueue: float
-    h2d: float
-    compute: float
-    d2h: float
-    interval: float
+    model_name: str
+    info: BackendInfo
+    input: TensorSpec
+    warnings: Sequence[str] = ()
+    max_batch_size: int | None = None
+
+    @abstractmethod
+    def run(self, inputs: Arrays) -> Arrays:
+        """Run one batch, host to host. The outputs are fresh arrays, and the main one comes first."""
+
+    def run_each(self, batches: Iterable[Arrays]) -> Generator[Arrays, None, None]:
+        """Run batches in order, overlapped where the backend can. Close the generator to leave early."""
+        yield from map(self.run, batches)
+
+    def main_output(self, batch: NDArray[Any]) -> NDArray[Any]:
+        """Run one batch, for a caller that wants only the main output."""
+        return next(iter(self.run({self.input.name: batch}).values()))
+
+    def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
+        """Time `batches` of one size in turn: by default one call at a time, by the host's clock."""
+        return time_on_host(self.run, batches, len(batches[0][self.input.name]), budget_s)
+
+    def batch_sizes(self, asked: Sequence[int], default: int, sample_shape: tuple[int, ...]) -> list[int]:
+        """Choose the sizes asked for, else the model's own if that is fixed, else `default`."""
+        fixed = self.input.shape[0]
+        if refused := [str(size) for size in asked if fixed not in (None, size)]:
+            raise BinfeedError(
+                f"{self.model_name} has a fixed batch size of {fixed}, so it cannot run at "
+                f"{', '.join(refused)}. Leave --batch-size out, or export the model with a dynamic batch."
+            )
+        return list(dict.fromkeys(asked)) or [fixed or default]
+
+    def failure(self, batch: NDArray[Any], error: Exception) -> BinfeedError:
+        return BinfeedError(
+            f"{self.info.name} on {self.info.device} failed on {tensor_type(batch.dtype, batch.shape)}: "
+            f"{first_line(error)}. Try a smaller batch, or check that the model takes this shape."
+        )
 
 
-@runtime_checkable
-class PipelinedBackend(Backend, Protocol):
-    """A backend that starts on a batch before the one ahead of it is done."""
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """A runtime. It takes a model in one of `forms`, and honours the fields of BackendOptions in `options`.
 
-    def run_each(self, batches: Iterable[NDArray[Any]]) -> Generator[NDArray[Any], None, None]:
-        """What `run` gives for each batch, in order. Close the generator to leave early."""
-        ...
+    `probe` raises DeviceUnavailableError where it cannot run, before anything slow is done. `objection` may
+    refuse a model with some options on any machine. One that `compiles` takes minutes to open a model.
+    """
 
-    def trace(self, batches: Sequence[NDArray[Any]]) -> Generator[Trace, None, None]:
-        """Run the first few of `batches` in turn, until the generator is closed."""
-        ...
-
-    def nearest_batch_size(self, batch_size: int, sample_shape: tuple[int, ...]) -> int:
-        """The size itself if it runs unpadded, else the next larger that does, else the largest."""
-        ...
-
-    def shapes_text(self) -> str:
-        """The shapes that it takes, for messages."""
-        ...
-
-    def used_cuda_graph(self) -> bool:
-        """Whether the last batch was launched as one."""
-        ...
-
-    def warnings(self) -> Sequence[str]:
-        """Those shown so far that bear on the figures."""
-        ...
+    name: str
+    title: str
+    forms: frozenset[Form]
+    options: frozenset[str]
+    precisions: tuple[str, ...]
+    probe: Callable[[Device, BackendOptions], object]
+    open: Callable[[Model, Device, BackendOptions], AbstractContextManager[Session]]
+    objection: Callable[[Model, BackendOptions], str | None] = lambda model, options: None
+    gpu_only: bool = False
+    compiles: bool = False
 
 
-def run_each(backend: Backend, batches: Iterable[NDArray[Any]]) -> Generator[NDArray[Any], None, None]:
-    """Each batch's output, in order, and overlapped where the backend can."""
-    if isinstance(backend, PipelinedBackend):
-        yield from backend.run_each(batches)
-    else:
-        yield from map(backend.run, batches)
+def choose_outputs(
+    model: object, outputs: Mapping[str, np.dtype[Any] | None], options: BackendOptions
+) -> list[str]:
+    """Name the outputs to fetch, the main one first. `outputs` has None for a type that cannot be read.
 
-
-def choose_output(model: object, outputs: Mapping[str, np.dtype[Any] | None], options: BackendOptions) -> str:
-    """The output to use. `outputs` are in the model's order, with None for a type that cannot be read.
-
-    The default is the first float one: exports from TensorFlow often put the class's index before the scores.
+    The main one is the first float one, as exports from TensorFlow often put the class's index first.
     """
     names = list(outputs)
     if options.output_name is not None:
@@ -165,15 +141,15 @@ def choose_output(model: object, outputs: Mapping[str, np.dtype[Any] | None], op
                 f"{model} has no output {options.output_name!r}. "
                 f"Name one of its own: {some_names(names, _LISTED_OUTPUTS)}."
             )
-        return options.output_name
+        return [options.output_name]
     if not names:
         raise BinfeedError(f"{model} has no output. Export it to give class scores.")
     readable = {name: dtype for name, dtype in outputs.items() if dtype is not None}
     floats = [name for name, dtype in readable.items() if dtype.kind == "f"]
-    chosen = names[-1] if options.last_output else [*floats, *readable, *names][0]
+    main = names[-1] if options.last_output else [*floats, *readable, *names][0]
     if len(names) > 1:
-        note(f"{model} has {len(names)} outputs ({some_names(names)}). Using {chosen}.")
-    return chosen
+        note(f"{model} has {len(names)} outputs ({some_names(names)}). Using {main}.")
+    return [main]
 
 
 def has_rows_for(output_shape: Sequence[int], samples: int, options: BackendOptions) -> bool:
@@ -195,10 +171,3 @@ def require_one_input(model: object, names: Sequence[str]) -> None:
             f"{model} has {counted(len(names), 'input')}{listed}, and a batch set feeds one. "
             "Export it with the batch as its only input."
         )
-
-
-def run_failure(info: BackendInfo, batch: NDArray[Any], error: Exception) -> BinfeedError:
-    return BinfeedError(
-        f"{info.name} on {info.device} failed on {tensor_type(batch.dtype, batch.shape)}: "
-        f"{first_line(error)}. Try a smaller batch, or check that the model takes this shape."
-    )

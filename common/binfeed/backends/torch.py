@@ -1,38 +1,40 @@
-"""The `torch` backend: a timm or OpenMMLab model in eager mode."""
+"""The `torch` backend: a PyTorch model in eager mode."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
-from binfeed.backends.session import BackendInfo, run_failure
+from binfeed.backends.session import Arrays, Backend, BackendInfo, BackendOptions, Session
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model
-from binfeed.models.torch_module import build_module
+from binfeed.models.torch_model import TorchModel
 
-_TF32_SWITCHES = (torch.backends.cudnn, torch.backends.cuda.matmul)
+_OUTPUT = "logits"
 
 
-class TorchBackend:
-    def __init__(self, model: Model, device: Device, *, tf32: bool = True) -> None:
-        device_name = device.hardware_name()
+class TorchSession(Session):
+    """`stack` frees the module, and puts torch's global settings back."""
+
+    def __init__(self, model: TorchModel, device: Device, options: BackendOptions, stack: ExitStack) -> None:
+        import torch
+
+        from binfeed.models.torch_module import build_module
+
+        tf32_switches = [s for s in (torch.backends.cudnn, torch.backends.cuda.matmul) if s.allow_tf32]
         precision = "float32"
-        library = "timm" if model.config is None else model.config.distribution
-        versions = {"torch": str(torch.__version__), library: version(library)}
+        versions = {"torch": str(torch.__version__), model.library: version(model.library)}
         if device.gpu is not None:
-            _require_cuda(device)
             versions["cuda"] = str(torch.version.cuda)
-            if tf32 and any(switch.allow_tf32 for switch in _TF32_SWITCHES):
-                precision += " (TF32 allowed)"
-        self.info = BackendInfo("torch", str(device), device_name, precision, versions)
-        self.input = model.input
-        self._device = torch.device(str(device))
+            precision += " (TF32 allowed)" if options.tf32 and tf32_switches else ""
+        self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
+        self.model_name, self.input = model.name, model.input
+        self._torch, self._device = torch, torch.device(str(device))
         module = build_module(model)
         try:
             self._module = module.to(self._device)
@@ -40,32 +42,33 @@ class TorchBackend:
             raise BinfeedError(
                 f"Cannot put {model.name} on {device}: {first_line(error)}. Free it, or pass --device cpu."
             ) from error
-        self._tf32_turned_off = [] if tf32 else [switch for switch in _TF32_SWITCHES if switch.allow_tf32]
-        for switch in self._tf32_turned_off:
+        stack.callback(delattr, self, "_module")
+        for switch in () if options.tf32 else tf32_switches:
             switch.allow_tf32 = False
-        self._threads_before = torch.get_num_threads()
+            stack.callback(setattr, switch, "allow_tf32", True)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(usable_cores())
         # Batches may be mapped read-only, and no model writes to its input.
+        stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
-    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
+    def run(self, inputs: Arrays) -> Arrays:
+        batch = inputs[self.input.name]
         self.input.check(batch)
         try:
-            with torch.inference_mode():
-                on_device = torch.from_numpy(np.ascontiguousarray(batch)).to(self._device)
-                output: NDArray[Any] = self._module(on_device).cpu().numpy()  # the copy waits for the GPU
+            with self._torch.inference_mode():
+                on_device = self._torch.from_numpy(np.ascontiguousarray(batch)).to(self._device)
+                return {_OUTPUT: self._module(on_device).cpu().numpy()}  # the copy waits for the GPU
         except (RuntimeError, ImportError, AssertionError, ValueError) as error:  # OpenMMLab raises all four
-            raise run_failure(self.info, batch, error) from error
-        return output
-
-    def close(self) -> None:
-        del self._module
-        for switch in self._tf32_turned_off:
-            switch.allow_tf32 = True
-        torch.set_num_threads(self._threads_before)
+            raise self.failure(batch, error) from error
 
 
-def _require_cuda(device: Device) -> None:
+def _probe(device: Device, options: BackendOptions) -> None:
+    device.hardware_name()
+    if device.gpu is None:
+        return
+    import torch
+
     with library_logs_hidden():
         available = torch.cuda.is_available()
     if not available:
@@ -73,3 +76,21 @@ def _require_cuda(device: Device) -> None:
             f"PyTorch {torch.__version__} cannot use {device}. "
             "Install a CUDA build of it that suits the driver, or pass --device cpu."
         )
+
+
+@contextmanager
+def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
+    assert isinstance(model, TorchModel)
+    with ExitStack() as stack:
+        yield TorchSession(model, device, options, stack)
+
+
+BACKEND = Backend(
+    name="torch",
+    title="PyTorch",
+    forms=frozenset({"torch"}),
+    options=frozenset({"tf32"}),
+    precisions=("fp32",),
+    probe=_probe,
+    open=_open,
+)

@@ -1,4 +1,4 @@
-"""What a batch set's metadata says, and where it lies. docs/batch-sets.md describes the format."""
+"""What a batch set's metadata says, and where it lies. docs/formats.md describes the format."""
 
 import json
 import math
@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from binfeed.batches.subset import Subset
-from binfeed.core.checked_json import DamagedFileError, Positive, from_json, load_json, parsing
+from binfeed.core.checked_json import Positive, from_json, load_json, parsing
 
 FORMAT = 1
 METADATA = ".binfeed"
@@ -40,8 +40,6 @@ new_checksum = xxhash.xxh3_128
 DTYPES = ("float32", "float16", "uint8")
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|rgb8|rgbf32)")
 _WAY_OUT = "Copy the set again, or preprocess again with --overwrite."
-
-DamagedMetadataError = DamagedFileError
 
 
 class Record(NamedTuple):

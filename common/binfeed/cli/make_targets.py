@@ -307,14 +307,14 @@ _TARGETS: dict[str, Callable[[Make], None]] = {
 
 
 def _model_or_default(make: Make) -> str:
-    from binfeed.tasks.bench_inputs import DEFAULT_MODEL
+    from binfeed.models.model import DEFAULT_MODEL
 
     return make["MODEL"] or make.config() or DEFAULT_MODEL
 
 
 def _request_backend(make: Make, model: str) -> None:
     """Install TensorRT if BACKEND or the model asks for it. No command installs it of its own accord."""
-    from binfeed.models.model import is_engine
+    from binfeed.models.engine import is_engine
 
     if make["BACKEND"] == "tensorrt" or is_engine(Path(model)):
         request_extra("tensorrt")

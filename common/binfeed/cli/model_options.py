@@ -6,13 +6,45 @@ from typing import Any
 
 import click
 
-from binfeed.cli.options import option_group
+from binfeed.backends import BACKENDS
+from binfeed.cli.command import cfg_options
+from binfeed.cli.options import Decorator, option_group
 
 _MAX_DLA_CORE = 63
+_LARGEST_BATCH = 65_536
+_LONGEST_BUDGET_S = 3_600
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+def _gather_model_options(values: dict[str, Any]) -> None:
+    from binfeed.models.model import ModelOptions
+
+    names = {field.name for field in fields(ModelOptions)} & set(values)
+    values["model_options"] = ModelOptions(**{name: values.pop(name) for name in names})
+
+
+def model_options(*, untrained: bool = True) -> Decorator:
+    """Gives `model_options`: whatever may go with a model's name."""
+    random_weights = click.option(
+        "--untrained", is_flag=True, help="Seeded random weights: good for speed, not for accuracy."
+    )
+    return option_group(
+        click.option(
+            "--checkpoint",
+            type=_PATH,
+            metavar="FILE",
+            help="A PyTorch or safetensors file of weights, in place of the published ones.",
+        ),
+        *([random_weights] if untrained else []),
+        cfg_options,
+        gather=_gather_model_options,
+    )
+
 
 backend_option = click.option(
     "--backend",
-    type=click.Choice(["auto", "tensorrt", "onnxruntime", "torch"]),
+    type=click.Choice(["auto", *BACKENDS]),
     default="auto",
     help="What runs the model. One that you name never falls back.",
 )
@@ -34,7 +66,7 @@ tf32_option = click.option(
 plugin_option = click.option(
     "--plugin",
     "plugins",
-    type=click.Path(path_type=Path, readable=False),
+    type=_PATH,
     multiple=True,
     metavar="FILE",
     help="TensorRT: a plugin library to load. May be repeated.",
@@ -57,7 +89,7 @@ def gather_backend_options(values: dict[str, Any]) -> None:
     """Replace whichever of these options a script has by `backend_options`. Its batch sizes stay its own."""
     from binfeed.backends.session import BackendOptions
 
-    names = {field.name for field in fields(BackendOptions)} - {"batch_sizes"}
+    names = {field.name for field in fields(BackendOptions) if field.metadata}
     values["backend_options"] = BackendOptions(**{name: values.pop(name) for name in names & set(values)})
 
 
@@ -74,10 +106,6 @@ backend_options = option_group(
     gather=gather_backend_options,
 )
 """Gives `backend`, `device` and `backend_options`."""
-
-
-_LARGEST_BATCH = 65_536
-_LONGEST_BUDGET_S = 3_600
 
 
 def parse_batch_sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ def require_replaceable(
     `is_own` sees only regular files, and gives the format's own proof, such as a mark or a checksum. A file
     that it cannot read is not binfeed's. `what` names one such file: "a contact sheet of binfeed's".
     """
-    present = [path for path in paths if os.path.exists(path)]
+    present = [path for path in paths if os.path.lexists(path)]
     if foreign := [path for path in present if not _is_own_file(path, is_own)]:
         if len(foreign) == 1:
             raise ForeignFileError(f"{foreign[0]} exists, and is not {what}, so it is left alone. {way_out}")

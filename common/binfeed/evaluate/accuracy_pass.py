@@ -14,12 +14,12 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from numpy.typing import NDArray
 
-from binfeed.backends.session import Backend, run_each
+from binfeed.backends.session import Arrays, Session
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import writing
 from binfeed.core.progress import progress
 from binfeed.core.text import byte_size, tensor_type
-from binfeed.evaluate.metrics.classification import score_vectors
+from binfeed.evaluate.outputs import score_vectors
 from binfeed.evaluate.views import Averaging, Feed, SingleViews, average_views, regroup, view_scores
 
 Item = TypeVar("Item")
@@ -34,7 +34,7 @@ class _Answer(NamedTuple):
 
 
 def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The same items, each fetched on another thread while the one before it is in use."""
+    """Yield the same items, each fetched on another thread while the one before it is in use."""
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
     fetched: queue.SimpleQueue[tuple[Item] | BaseException] = queue.SimpleQueue()
 
@@ -59,7 +59,7 @@ def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
 
 
 def save_scores(
-    backend: Backend,
+    session: Session,
     feed: Feed,
     batch_size: int,
     path: Path,
@@ -80,7 +80,7 @@ def save_scores(
     with (
         file,
         closing(read_ahead(feed.read(batch_size))) as batches,
-        closing(_answers(backend, (batch.data for batch in batches))) as answers,
+        closing(_answers(session, (batch.data for batch in batches))) as answers,
         progress(f"Batch size {batch_size}", samples, "samples") as advance,
     ):
         for scores in _real_scores(answers, feed, like, averaging):
@@ -95,20 +95,20 @@ def save_scores(
     return saved
 
 
-def _answers(backend: Backend, batches: Iterator[NDArray[Any]]) -> Generator[_Answer, None, None]:
+def _answers(session: Session, batches: Iterator[NDArray[Any]]) -> Generator[_Answer, None, None]:
     waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
 
-    def padded(data: NDArray[Any]) -> NDArray[Any]:
+    def padded(data: NDArray[Any]) -> Arrays:
         real_rows = len(data)
-        rows = backend.input.shape[0] or real_rows
+        rows = session.input.shape[0] or real_rows
         waiting.append((rows, real_rows))
         if rows > real_rows:
-            return np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
-        return data
+            data = np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
+        return {session.input.name: data}
 
-    with closing(run_each(backend, map(padded, batches))) as outputs:
-        for output in outputs:
-            yield _Answer(output, *waiting.popleft())
+    with closing(session.run_each(map(padded, batches))) as answers:
+        for outputs in answers:
+            yield _Answer(next(iter(outputs.values())), *waiting.popleft())
 
 
 def _real_scores(

@@ -1,14 +1,20 @@
 """What a run records, as report.json holds it."""
 
-import os
 import platform
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any, Literal
 
 from binfeed.backends.devices import Device
+from binfeed.backends.timing import GpuTimes, Latency
 from binfeed.batches.reader import BatchSet, finished_manifest
 from binfeed.core.text import byte_size
+from binfeed.execution.resources import total_memory
+
+CLASSIFICATION = "classification"
+
+TimedBy = Literal["binfeed", "tool", "tool, compute only"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +26,7 @@ class ModelInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class SetInfo:
-    """`subset` says in words how --limit or --per-class chose the samples."""
+    """The batch set of a run. `subset` says in words how --limit or --per-class chose the samples."""
 
     path: str
     identity: str
@@ -29,39 +35,6 @@ class SetInfo:
     demo: bool
     recipe: dict[str, Any]
     subset: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Latency:
-    """Milliseconds a call. A percentile is None when there were too few calls to support it."""
-
-    p50: float | None
-    p90: float | None
-    p99: float | None
-    mean: float
-    min: float
-    max: float
-    calls: int
-    unstable: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Spread:
-    median: float
-    mean: float
-    min: float
-    max: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class GpuTimes:
-    """Milliseconds a batch. `enqueue_ms` is the host's time in the launch; device events give the rest."""
-
-    enqueue_ms: Spread
-    h2d_ms: Spread
-    compute_ms: Spread
-    d2h_ms: Spread
-    cuda_graph: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +47,8 @@ class Result:
 
     batch_size: int
     samples: int
-    top1: float | None
-    top5: float | None
+    top1: float | None = None
+    top5: float | None = None
     throughput: float | None
     latency_ms: Latency | None
     gpu: GpuTimes | None = None
@@ -87,7 +60,12 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """`label_offset` is the output column of label 0, and `mismatches` are those let through."""
+    """One model on one batch set, at one or more batch sizes.
+
+    `label_offset` is the output column of label 0, and `mismatches` are those let through. `metric` is what
+    its outputs are judged by. Unless it was `timed_by` binfeed, `machine` is only where it was scored.
+    `inputs_key` tells apart runs whose data and model have the same names in other folders.
+    """
 
     model: ModelInfo
     backend: str
@@ -105,9 +83,13 @@ class Run:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     machine: dict[str, str] = field(default_factory=dict)
+    metric: str = CLASSIFICATION
+    timed_by: TimedBy = "binfeed"
+    time_budget_s: float | None = None
+    inputs_key: str | None = None
 
 
-def set_facts(batch_set: BatchSet) -> SetInfo:
+def set_info(batch_set: BatchSet) -> SetInfo:
     subset = finished_manifest(batch_set.path).contents.settings.subset
     return SetInfo(
         path=str(batch_set.path),
@@ -120,9 +102,19 @@ def set_facts(batch_set: BatchSet) -> SetInfo:
     )
 
 
-def machine_facts() -> dict[str, str]:
-    """No host or user name: a report is for handing over."""
-    facts = {"system": platform.platform(), "cpu": Device().hardware_name()}
-    with suppress(OSError, ValueError):
-        facts["memory"] = byte_size(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return facts
+def machine_info() -> dict[str, str]:
+    """Describe this machine, without a host or user name, since a report is for handing over."""
+    return {
+        "system": platform.platform(),
+        "cpu": Device().hardware_name(),
+        "memory": byte_size(total_memory()),
+    }
+
+
+def software_versions(*libraries: str) -> dict[str, str]:
+    versions = {"binfeed": version("binfeed"), "python": platform.python_version()}
+    return versions | {library: version(library) for library in libraries}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

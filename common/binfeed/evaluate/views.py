@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from binfeed.batches.reader import Batch, BatchSet
 from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, tensor_type
-from binfeed.evaluate.metrics.classification import score_vectors
-from binfeed.recipes.recipe import VIDEO
+from binfeed.evaluate.outputs import are_probabilities, score_vectors
+from binfeed.recipes.recipe import Recipe, VideoRecipe
 
-_SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
+_FRAME_SET_AXES = 4  # frames, channels, height, width
 
 
 class Averaging(NamedTuple):
@@ -23,7 +24,7 @@ class Averaging(NamedTuple):
 
 
 def view_scores(output: NDArray[Any], videos: int) -> NDArray[Any] | None:
-    """[videos, views, classes], from that, [videos x views, classes] or [videos, classes]. Else None."""
+    """Reshape [videos x views, classes] or [videos, classes] to [videos, views, classes], or give None."""
     if not output.ndim or len(output) % videos:
         return None
     rows = output
@@ -33,14 +34,36 @@ def view_scores(output: NDArray[Any], videos: int) -> NDArray[Any] | None:
     return None if scores is None else scores.reshape(videos, -1, scores.shape[1])
 
 
-def are_probabilities(scores: NDArray[Any]) -> bool:
-    """Whether the model has applied a softmax itself."""
-    sums = scores.sum(axis=-1, dtype=np.float64)
-    return bool((scores >= 0).all() and (abs(sums - 1) <= _SUM_TOLERANCE).all())
+def plan_averaging(
+    views: NDArray[Any], batch_set: BatchSet, model_recipe: Recipe | None, remarks: Remarks
+) -> Averaging:
+    """Decide how to average one video's `views`: as the model's config says, else as the set's does."""
+    recipes = (model_recipe, Recipe.from_json(batch_set.recipe))
+    method = next(
+        (
+            recipe.average_clips
+            for recipe in recipes
+            if isinstance(recipe, VideoRecipe) and recipe.average_clips
+        ),
+        None,
+    )
+    if len(views) == 1 or method is None:
+        return Averaging(len(views), method)
+    softmax = method == "prob" and not are_probabilities(views)
+    what = "softmax" if softmax else "probabilities" if method == "prob" else "scores"
+    remarks.note(
+        f"A video's scores are the mean of the {what} of its {len(views):,} views (average_clips={method})."
+    )
+    if softmax and len(batch_set.sample_shape) == _FRAME_SET_AXES and len(views) == batch_set.sample_shape[0]:
+        remarks.warn(
+            "The model scores single frames. mmaction2's TSN averages those before its softmax, so for its "
+            "figures make the set with --cfg-options model.cls_head.average_clips=score."
+        )
+    return Averaging(len(views), method)
 
 
 def average_views(output: NDArray[Any], videos: int, method: str | None) -> NDArray[Any]:
-    """[videos, classes], from any shape that `view_scores` takes.
+    """Average views into [videos, classes], from any shape that `view_scores` takes.
 
     `method` is the config's average_clips: "prob" is the mean of the views' softmax, and "score" the mean of
     their scores. An output of [videos, classes] is averaged already, and is returned as it is.
@@ -68,7 +91,7 @@ def average_views(output: NDArray[Any], videos: int, method: str | None) -> NDAr
 
 
 def regroup(chunks: Iterable[NDArray[Any]], size: int) -> Iterator[NDArray[Any]]:
-    """The same rows, `size` at a time. The last group may be short."""
+    """Yield the same rows, `size` at a time. The last group may be short."""
     held: list[NDArray[Any]] = []
     room = size
     for chunk in chunks:
@@ -104,10 +127,10 @@ Feed = BatchSet | SingleViews
 
 
 def is_video_set(batch_set: BatchSet) -> bool:
-    return batch_set.recipe.get("kind") == VIDEO
+    return VideoRecipe.from_json(batch_set.recipe) is not None
 
 
 def feed_for(batch_set: BatchSet, input_shape: tuple[int | None, ...]) -> Feed:
-    """The set's single views, if the model's input has no axis for them."""
+    """Give the set, or its single views if the model's input has no axis for them."""
     single = is_video_set(batch_set) and len(input_shape) == len(batch_set.sample_shape)
     return SingleViews(batch_set) if single else batch_set

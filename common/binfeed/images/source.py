@@ -54,7 +54,7 @@ class ImageFolder(Source):
             "The folders give no sure labels, as the summary will explain. "
             "The files are checked all the same."
         )
-        return image_checks(Dataset(self.path, tree.images, (), tree.ignored, tree.demo), layout_fault)
+        return image_checks(Dataset(self.path, tree.files, (), tree.ignored, tree.demo), layout_fault)
 
 
 def image_producer(root: Path, recipe: ImageRecipe, tuned: bool | None) -> ImageProducer | OpenCvProducer:

@@ -12,7 +12,7 @@ from binfeed.labels.classes import Classes, warn_of_torchvision_order, warn_of_u
 from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.labels.imagenet import imagenet_wnids, is_wnid
 from binfeed.labels.index import Labels
-from binfeed.labels.tree import ImageTree, natural_key
+from binfeed.labels.tree import FileTree, natural_key
 
 # The folders that hold images, at any depth, each with its own such folders.
 Outline = dict[str, "Outline"]
@@ -85,23 +85,23 @@ def _class_root(root: Path, outline: Outline) -> Path:
     return root
 
 
-def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0) -> Dataset:
+def label_by_folders(tree: FileTree, class_map: Classes | str, offset: int = 0) -> Dataset:
     """Label each record by its outermost folder.
 
     With "auto", WordNet ids get their ImageNet-1k indices. Other folders count from 0, unless there is a map.
     """
     root = tree.root
-    outline = outline_of({image.source.rpartition("/")[0] for image in tree.images})
+    outline = outline_of({image.source.rpartition("/")[0] for image in tree.files})
     if not outline:
         note(
             f"{printable(root)} has no class folders, so the set has no labels and gives no accuracy. "
             "--labels FILE takes them from a list."
         )
-        return Dataset(root, tree.images, (), tree.ignored, tree.demo)
+        return Dataset(root, tree.files, (), tree.ignored, tree.demo)
 
     if not (isinstance(class_map, Classes) and all(map(class_map.find, outline))):
         refuse_splits(root, outline)
-    strays = [image.source for image in tree.images if "/" not in image.source]
+    strays = [image.source for image in tree.files if "/" not in image.source]
     empty = [name for name in tree.folders if name not in outline]
     if isinstance(class_map, Classes):
         classes = class_map
@@ -125,7 +125,7 @@ def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0)
 
     records = [
         Record(source, labels[source.partition("/")[0]] + offset, size, mtime_ns)
-        for source, _, size, mtime_ns in tree.images
+        for source, _, size, mtime_ns in tree.files
         if "/" in source
     ]
     ignored = {**tree.ignored, f"stray {tree.noun}": len(strays), "empty folder": len(empty)}
@@ -133,7 +133,7 @@ def label_by_folders(tree: ImageTree, class_map: Classes | str, offset: int = 0)
 
 
 def labels_from_folders(
-    tree: ImageTree, sources: Sequence[str], class_map: Classes | str, offset: int
+    tree: FileTree, sources: Sequence[str], class_map: Classes | str, offset: int
 ) -> Labels:
     """Label a list of names alone. Every folder counts, so a class that the list lacks shifts no label."""
     dataset = label_by_folders(tree, class_map, offset)
@@ -183,7 +183,7 @@ def _imagenet_labels(root: Path, classes: Sequence[str]) -> dict[str, int]:
 
 
 def _labels_in_order(
-    tree: ImageTree, outline: Outline, strays: Sequence[str], empty: Sequence[str]
+    tree: FileTree, outline: Outline, strays: Sequence[str], empty: Sequence[str]
 ) -> dict[str, int]:
     """Number the folders from 0. Each shifts the labels after it, so doubt is refused."""
     root = printable(tree.root)

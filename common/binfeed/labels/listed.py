@@ -14,15 +14,15 @@ from binfeed.labels.index import index_labels
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.read import read_entries
 from binfeed.labels.text import read_lines
-from binfeed.labels.tree import IMAGE_SUFFIXES, ImageTree
+from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree
 
 
-def label_by_list(tree: ImageTree, path: Path, class_map: Classes | str, offset: int) -> Dataset:
+def label_by_list(tree: FileTree, path: Path, class_map: Classes | str, offset: int) -> Dataset:
     """Label the tree's records from the list `path`.
 
     Faults of single entries are in the result. Those of the whole file are raised.
     """
-    known = {image.source: image for image in tree.images}
+    known = {image.source: image for image in tree.files}
     matcher = SourceMatcher(tree.root, known)
     entries = read_entries(path, read_lines(path, not_comments=matcher.hash_names), matcher, IMAGE_SUFFIXES)
     sources, files = _find_files(entries.names, matcher, known)

@@ -44,14 +44,14 @@ _OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.j
 
 
 @dataclass(frozen=True)
-class ImageTree:
+class FileTree:
     """The files of a dataset, as unlabelled records in timm's order. `noun` says what they are.
 
     `folders` are those directly in `root`, even if empty.
     """
 
     root: Path
-    images: Sequence[Record]
+    files: Sequence[Record]
     folders: Sequence[str]
     ignored: Mapping[str, int]
     demo: bool
@@ -63,7 +63,7 @@ class _Folder(NamedTuple):
     ancestors: frozenset[tuple[int, int]]
 
 
-def walk_images(root: Path) -> ImageTree:
+def walk_images(root: Path) -> FileTree:
     """Find every image file under `root`, of which there must be one. Follows links."""
     if not root.is_dir():
         fault = "is not a folder" if root.exists() else "does not exist"
@@ -88,7 +88,7 @@ def walk_images(root: Path) -> ImageTree:
     return walk.tree()
 
 
-def walk_files(root: Path, suffixes: tuple[str, ...], noun: str = "file") -> ImageTree:
+def walk_files(root: Path, suffixes: tuple[str, ...], noun: str = "file") -> FileTree:
     """Find the files with these suffixes under `root`, as `walk_images` does. There may be none."""
     walk = _Walk(root, suffixes)
     walk.warn_of_links(f"{noun}s")
@@ -115,10 +115,10 @@ class _Walk:
         while self._waiting:
             self._visit(self._waiting.pop())
 
-    def tree(self, noun: str = "image") -> ImageTree:
+    def tree(self, noun: str = "image") -> FileTree:
         images = sorted(self.images, key=lambda image: natural_key(image.source))
         folders = sorted(self.top_folders - (self.output_holders - self.image_holders), key=natural_key)
-        return ImageTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo, noun)
+        return FileTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo, noun)
 
     def warn_of_links(self, things: str) -> None:
         if dead := sorted(self.dead_links):

@@ -32,7 +32,7 @@ _BOOKKEEPING = (
 
 
 class _Discarded:
-    """Is unpickled in place of each of those, so that none of their code runs."""
+    """Stands in for each of mmengine's bookkeeping types, so that none of their code runs."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -42,7 +42,7 @@ class _Discarded:
 
 
 def read_checkpoint(path: Path) -> OrderedDict[str, Any]:
-    """The state dict, from among whatever else a training run saved."""
+    """Read the state dict, from among whatever else a training run saved."""
     content = _load(path)
     if isinstance(content, Mapping):
         keys = [key for key in _WEIGHTS_KEYS if isinstance(content.get(key), Mapping) and content[key]]
@@ -66,7 +66,7 @@ def read_checkpoint(path: Path) -> OrderedDict[str, Any]:
 
 
 def misshapen_weights(module: Any, weights: Mapping[str, Any]) -> tuple[list[str], str | None]:
-    """The keys whose shape is not the module's, and that in words."""
+    """Find the keys whose shape is not the module's, and describe them."""
     shapes = {key: value.shape for key, value in module.state_dict().items()}
     keys = [key for key, value in weights.items() if shapes.get(key, value.shape) != value.shape]
     if not keys:
@@ -104,7 +104,7 @@ def _load(path: Path) -> object:
 
 
 def _plain_data_types() -> list[object]:
-    """Training runs save their arguments, and scores as NumPy scalars, beside the weights."""
+    """List the types that training runs save beside the weights: their arguments, and NumPy scores."""
     scalar = np.float64(0).__reduce__()[0]
     dtypes = [
         type(np.dtype(name)) for name in ("float16", "float32", "float64", "int32", "int64", "uint8", "bool")

@@ -1,20 +1,33 @@
-"""What binfeed knows of an engine that it built.
+"""TensorRT engines as a kind of model, and what binfeed records of those that it builds.
 
-It lies in a file beside the engine, so that the engine itself stays loadable by trtexec and Triton.
+The record is a sidecar file, so that the engine itself stays loadable by trtexec and Triton.
 """
 
 import hashlib
-import json
 import os
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal
 
+from binfeed.core.checked_json import from_json, load_json
 from binfeed.core.errors import BinfeedError, describe_os_error
-from binfeed.core.files import write_json
+from binfeed.core.files import files_sha256, write_json
+from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import warn
-from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
+from binfeed.models.model import (
+    ENGINE_SUFFIXES,
+    Kind,
+    Model,
+    ModelOptions,
+    Origin,
+    model_file_start,
+    names_a_file,
+)
+from binfeed.models.onnx import FIRST_BYTE, MODEL_KEY, read_onnx_file
+from binfeed.recipes.recipe import ImageRecipe, Recipe
 
+_ENGINE_START = b"ftrt"
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
 _LARGEST_SIDECAR = 1 << 20
 _LARGEST_READ = 1 << 24
@@ -24,104 +37,141 @@ _State = Literal["unknown", "damaged", "whole", "truncated", "changed"]
 
 @dataclass(frozen=True, kw_only=True)
 class EngineMetadata:
-    """`model` and `model_sha256` are those of the source. `precision` is text for reports."""
+    """An engine's sidecar. `model` and `model_sha256` are its ONNX file's, and `precision` is for reports."""
 
     model: str
     model_sha256: str
-    recipe: ImageRecipe | None
+    recipe: Recipe | None
     untrained: bool
     precision: str
     tensorrt_version: str
     gpu_name: str
     engine_bytes: int
     engine_sha256: str
-    config_recipe: ConfigRecipe | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineModel(Model):
+    """An engine file. Only one that binfeed built has `metadata`."""
+
+    path: Path
+    metadata: EngineMetadata | None
+
+    forms = frozenset({"engine"})
+    description = "a TensorRT engine"
+
+    def origin(self) -> Origin | None:
+        """Find the origin in the ONNX file that the engine was built from, if that lies beside it."""
+        if self.metadata is None:
+            return None
+        wanted = self.metadata.model, self.metadata.model_sha256
+        for path in sorted(self.path.resolve().parent.glob("*.onnx")):
+            with suppress(BinfeedError):
+                file = read_onnx_file(path)
+                if file.metadata.get(MODEL_KEY) == wanted[0] and file.sha256 == wanted[1]:
+                    return file.origin
+        return None
+
+
+def is_engine(path: Path) -> bool:
+    """Tell an engine by its content where that tells, else by its suffix."""
+    start = b""
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            start = file.read(len(_ENGINE_START))
+    return start == _ENGINE_START or (
+        path.suffix.lower() in ENGINE_SUFFIXES and not start.startswith(FIRST_BYTE)
+    )
+
+
+def _find(name: str, options: ModelOptions) -> Model:
+    path = Path(name)
+    model_file_start(path, "The engine", "Make one with binfeed build-engine.")
+    metadata = read_sidecar(path)
+    return EngineModel(
+        name=name,
+        sha256=metadata.engine_sha256 if metadata else files_sha256([path]),
+        recipe=metadata.recipe if metadata else None,
+        untrained=bool(metadata and metadata.untrained),
+        path=path,
+        metadata=metadata,
+    )
+
+
+KIND = Kind(EngineModel.description, lambda name: names_a_file(name) and is_engine(Path(name)), _find)
 
 
 def sidecar_of(engine: Path) -> Path:
-    """Beside the real file, so that a link such as `latest.engine` finds it too."""
+    """The sidecar lies beside the real file, so that a link such as `latest.engine` finds it too."""
     target = Path(os.path.realpath(engine)) if engine.is_symlink() else engine
     return target.with_name(f"{target.name}.json")
 
 
-def write_engine_facts(engine: Path, facts: EngineMetadata, content: Path | None = None) -> None:
-    """`content` is the file with the engine's bytes, while that is still a draft."""
-    stored = {field.name: getattr(facts, field.name) for field in fields(facts)}
-    stored["recipe"] = facts.recipe.to_json() if facts.recipe else None
-    stored["config_recipe"] = facts.config_recipe.to_json() if facts.config_recipe else None
-    stored["prefix_hashes"] = _hashes(content or engine)[1]
+def write_sidecar(engine: Path, metadata: EngineMetadata, content: Path) -> None:
+    """Describe `engine`, whose bytes are still in the draft `content`."""
+    recipe = metadata.recipe
+    key = "recipe" if isinstance(recipe, ImageRecipe) else "config_recipe"
+    recipes = {"recipe": None, "config_recipe": None, key: recipe.to_json() if recipe else None}
+    stored = vars(metadata) | recipes | {"prefix_hashes": _hashes(content)[1]}
     write_json(sidecar_of(engine), {_FORMAT_KEY: _FORMAT, **stored})
 
 
-def read_engine_facts(engine: Path) -> EngineMetadata | None:
-    """None unless a sidecar describes these very bytes. Fails where it shows them to be cut short."""
-    state, facts = _examine(engine)
-    if state == "truncated" and facts:
+def read_sidecar(engine: Path) -> EngineMetadata | None:
+    """Read the sidecar, if it describes these very bytes. Fails where it shows them to be cut short."""
+    state, metadata = _examine(engine)
+    if state == "truncated" and metadata:
         raise BinfeedError(
             f"The engine {engine} is truncated: it has {engine.stat().st_size:,} of its "
-            f"{facts.engine_bytes:,} bytes. Copy or build it again."
+            f"{metadata.engine_bytes:,} bytes. Copy or build it again."
         )
     if state in ("changed", "damaged"):
         cause = "is damaged" if state == "damaged" else f"describes another engine than today's {engine.name}"
         warn(f"{sidecar_of(engine)} {cause}, so the engine's recipe and precision are unknown.")
-    return facts if state == "whole" else None
+    return metadata if state == "whole" else None
 
 
 def is_as_built(engine: Path) -> bool:
     return _examine(engine)[0] == "whole"
 
 
-def refuse_foreign_files(engine: Path) -> None:
-    """Fail unless whatever lies in the places of the engine and its sidecar was written by binfeed."""
+def require_own_engine(engine: Path) -> None:
+    """Refuse whatever binfeed did not write in the places of an engine and its sidecar."""
     way_out = "Move it, or choose another -o."
-    if os.path.exists(engine) and _examine(engine)[0] not in ("whole", "truncated"):
-        raise BinfeedError(f"{engine} exists, and is not an engine that binfeed built. {way_out}")
-    if os.path.lexists(sidecar_of(engine)) and _stored(engine) is None:
-        raise BinfeedError(
-            f"{sidecar_of(engine)} exists, and binfeed would write the engine's description there. {way_out}"
-        )
+    require_replaceable(
+        [engine],
+        lambda path: _examine(path)[0] in ("whole", "truncated"),
+        what="an engine that binfeed built",
+        way_out=way_out,
+    )
+    require_replaceable([sidecar_of(engine)], _stored, what="an engine's description", way_out=way_out)
 
 
 def _examine(engine: Path) -> tuple[_State, EngineMetadata | None]:
-    stored = _stored(engine)
+    stored = _stored(sidecar_of(engine))
     if stored is None or not engine.is_file():
         return "unknown", None
     try:
-        facts = _facts(stored)
-        known_prefixes = list(stored["prefix_hashes"])
-    except (KeyError, TypeError, ValueError, AttributeError, BinfeedError):
+        recipe = Recipe.from_json(stored["recipe"] or stored.get("config_recipe") or {})
+        metadata = from_json(EngineMetadata, stored | {"recipe": recipe})
+        known_prefixes = from_json(list[str], stored["prefix_hashes"])
+    except (KeyError, ValueError, AttributeError, BinfeedError):
         return "damaged", None
     sha256, prefixes = _hashes(engine)
-    if sha256 == facts.engine_sha256:
-        return "whole", facts
-    cut = engine.stat().st_size < facts.engine_bytes and prefixes == known_prefixes[: len(prefixes)]
-    return "truncated" if cut else "changed", facts
+    if sha256 == metadata.engine_sha256:
+        return "whole", metadata
+    cut = engine.stat().st_size < metadata.engine_bytes and prefixes == known_prefixes[: len(prefixes)]
+    return "truncated" if cut else "changed", metadata
 
 
-def _stored(engine: Path) -> dict[str, Any] | None:
-    sidecar = sidecar_of(engine)
-    try:
-        if not sidecar.is_file() or sidecar.stat().st_size > _LARGEST_SIDECAR:
-            return None
-        stored = json.loads(sidecar.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return None
-    return stored if isinstance(stored, dict) and stored.get(_FORMAT_KEY) == _FORMAT else None
-
-
-def _facts(stored: dict[str, Any]) -> EngineMetadata:
-    hints = get_type_hints(EngineMetadata)
-    values = {name: stored[name] for name in hints if name != "config_recipe"}
-    values["config_recipe"] = ConfigRecipe.from_json(stored.get("config_recipe") or {})
-    if values["recipe"] is not None:
-        values["recipe"] = ImageRecipe.from_json(values["recipe"])
-    if not all(isinstance(values[name], hint) for name, hint in hints.items()):
-        raise TypeError("a field of another type")
-    return EngineMetadata(**values)
+def _stored(sidecar: Path) -> dict[str, Any] | None:
+    with suppress(BinfeedError):
+        if sidecar.is_file() and sidecar.stat().st_size <= _LARGEST_SIDECAR:
+            return load_json(sidecar, "", newest_format=_FORMAT, key=_FORMAT_KEY)
+    return None
 
 
 def _hashes(path: Path) -> tuple[str, list[str]]:
-    """The file's hash, and those of its first 1, 2, 4, ... bytes, which tell a cut file from another one."""
+    """Hash the file, and its first 1, 2, 4, ... bytes, which tell a cut file from another one."""
     digest, done = hashlib.sha256(), 0
     prefixes: list[str] = []
     try:

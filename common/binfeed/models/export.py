@@ -3,8 +3,8 @@
 import io
 import json
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import closing, redirect_stderr, redirect_stdout
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,47 +15,17 @@ from numpy.typing import NDArray
 from onnxscript import ir
 from onnxscript import opset18 as op
 
-from binfeed.backends.devices import Device
-from binfeed.backends.onnxruntime import OnnxRuntimeBackend, import_onnxruntime
-from binfeed.backends.session import TensorSpec
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
 from binfeed.core.progress import note, warn
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size
+from binfeed.execution.resources import usable_cores
 from binfeed.models import onnx as onnx_file
-from binfeed.models.model import Model
+from binfeed.models.model import TensorSpec
+from binfeed.models.onnx import LARGEST_FILE, import_onnxruntime, read_onnx_file
+from binfeed.models.torch_model import TorchModel
 from binfeed.models.torch_module import OnPixels, build_module, read_input_only_by_cast
-
-
-def fold_as_conv_transpose(
-    columns: Any,
-    output_size: Sequence[int],
-    kernel_size: Sequence[int],
-    dilation: Sequence[int],
-    padding: Sequence[int],
-    stride: Sequence[int],
-) -> Any:
-    """[N, C x kh x kw, blocks] to [N, C, H, W]. One-hot kernels put each value in its place."""
-    taps = kernel_size[0] * kernel_size[1]
-    channels = columns.shape[1] // taps
-    slack = [
-        size + 2 * pad - gap * (kernel - 1) - 1
-        for size, pad, gap, kernel in zip(output_size, padding, dilation, kernel_size, strict=True)
-    ]
-    blocks = [room // step + 1 for room, step in zip(slack, stride, strict=True)]
-    one_hot = np.eye(taps, dtype=columns.dtype.numpy()).reshape(taps, 1, *kernel_size)
-    return op.ConvTranspose(
-        op.Reshape(columns, op.Constant(value_ints=[-1, channels * taps, *blocks])),
-        op.Constant(value=ir.tensor(np.tile(one_hot, (channels, 1, 1, 1)))),
-        group=channels,
-        kernel_shape=list(kernel_size),
-        dilations=list(dilation),
-        pads=[*padding, *padding],
-        strides=list(stride),
-        output_padding=[room % step for room, step in zip(slack, stride, strict=True)],
-    )
-
 
 OPSET = 18
 CHECKED_BATCH_SIZES = (1, 3)  # neither is the traced one
@@ -63,14 +33,13 @@ TOLERANCE = 1e-3  # of the largest output
 
 _TRACED_BATCH_SIZE = 2  # a batch of 1 would be frozen into the graph
 _LARGE_SAMPLE_VALUES = 8_000_000  # three such videos can need more memory than a laptop has
-_LARGEST_WEIGHTS = 2_100_000_000  # a protobuf ends at 2 GiB
 _NOISE_GREY_LEVELS = 58  # about the deviation of photos
 _USE_TORCH = "To bench it all the same, pass --backend torch."
 
 
 @dataclass(frozen=True)
 class ExportCheck:
-    """`difference` is the largest one from torch, as a share of the largest output."""
+    """An export's check. `difference` is the largest from torch, as a share of the largest output."""
 
     input: TensorSpec
     output_shape: tuple[int, ...]
@@ -78,13 +47,12 @@ class ExportCheck:
     batch_sizes: tuple[int, ...]
 
 
-def export_module(model: Model, path: Path) -> ExportCheck:
-    """`path` appears only once the file has passed its check."""
-    name, recipe = model.short_name, model.recipe or model.config_recipe
-    assert recipe is not None, "only files go without one"
+def export_module(model: TorchModel, path: Path) -> ExportCheck:
+    """Export a model to `path`, which appears only once the file has passed its check."""
+    name = model.short_name
     metadata = {
         onnx_file.MODEL_KEY: name,
-        onnx_file.RECIPE_KEY: json.dumps(recipe.to_json()),
+        onnx_file.RECIPE_KEY: json.dumps(model.recipe.to_json()),
         onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
         onnx_file.WEIGHTS_KEY: model.sha256,
     }
@@ -97,12 +65,12 @@ def export_module(model: Model, path: Path) -> ExportCheck:
 
 
 def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mapping[str, str]) -> bytes:
-    """The module as a serialised ONNX model with a dynamic batch."""
+    """Turn the module into a serialised ONNX model with a dynamic batch."""
     weight_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
-    if weight_bytes > _LARGEST_WEIGHTS:
+    if weight_bytes > LARGEST_FILE:
         raise BinfeedError(
             f"{name} has {byte_size(weight_bytes)} of weights, and one ONNX file holds "
-            f"{byte_size(_LARGEST_WEIGHTS)}. {_USE_TORCH}"
+            f"{byte_size(LARGEST_FILE)}. {_USE_TORCH}"
         )
     pixels = isinstance(module, OnPixels)
     example = torch.zeros(_TRACED_BATCH_SIZE, *sample_shape, dtype=torch.uint8 if pixels else torch.float32)
@@ -152,26 +120,79 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
     worst = 0.0
     batch_sizes = CHECKED_BATCH_SIZES if math.prod(sample_shape) < _LARGE_SAMPLE_VALUES else (1, 1)
     answers = []
-    with closing(OnnxRuntimeBackend(path, Device())) as backend:
-        if backend.input.shape[0] is not None:
-            raise BinfeedError(f"The export of {name} is fixed to {backend.input}. {_USE_TORCH}")
-        for batch_size in batch_sizes:
-            batch = _noise(random, (batch_size, *sample_shape), pixels=isinstance(module, OnPixels))
-            expected = _torch_outputs(name, module, batch)
-            if not np.isfinite(expected).all():
-                raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
-            actual = backend.run(batch)
-            peak = float(np.abs(expected).max()) or 1.0
-            same_shape = actual.shape == expected.shape
-            difference = float(np.abs(actual - expected).max()) / peak if same_shape else np.inf
-            if not difference <= TOLERANCE:
-                raise BinfeedError(
-                    f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
-                    f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), "
-                    f"so it was not kept. {_USE_TORCH}"
-                )
-            worst = max(worst, difference)
-            answers.extend(expected)
-        if np.ptp(answers, axis=0).max() <= TOLERANCE * peak:
-            warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
-        return ExportCheck(backend.input, expected.shape[1:], worst, tuple(sorted(set(batch_sizes))))
+    [takes], session = read_onnx_file(path).inputs, _open(name, path)
+    if takes.shape[0] is not None:
+        raise BinfeedError(f"The export of {name} is fixed to {takes}. {_USE_TORCH}")
+    for batch_size in batch_sizes:
+        batch = _noise(random, (batch_size, *sample_shape), pixels=isinstance(module, OnPixels))
+        expected = _torch_outputs(name, module, batch)
+        if not np.isfinite(expected).all():
+            raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
+        actual = _onnx_outputs(name, session, batch)
+        peak = float(np.abs(expected).max()) or 1.0
+        same_shape = actual.shape == expected.shape
+        difference = float(np.abs(actual - expected).max()) / peak if same_shape else np.inf
+        if not difference <= TOLERANCE:
+            raise BinfeedError(
+                f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
+                f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), "
+                f"so it was not kept. {_USE_TORCH}"
+            )
+        worst = max(worst, difference)
+        answers.extend(expected)
+    if np.ptp(answers, axis=0).max() <= TOLERANCE * peak:
+        warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
+    return ExportCheck(takes, expected.shape[1:], worst, tuple(sorted(set(batch_sizes))))
+
+
+def _open(name: str, path: Path) -> Any:
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
+    with _failing_as(f"ONNX Runtime cannot load the export of {name}"):
+        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def _onnx_outputs(name: str, session: Any, batch: NDArray[Any]) -> Any:
+    with _failing_as(f"The export of {name} fails at batch size {len(batch)}"):
+        return session.run(None, {session.get_inputs()[0].name: batch})[0]
+
+
+@contextmanager
+def _failing_as(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise BinfeedError(f"{fault}: {first_line(error)}. {_USE_TORCH}") from error
+
+
+def fold_as_conv_transpose(
+    columns: Any,
+    output_size: Sequence[int],
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Any:
+    """Write torch's fold in operators that TensorRT takes, since its parser rejects the usual Col2Im.
+
+    [N, C x kh x kw, blocks] to [N, C, H, W]. One-hot kernels put each value in its place.
+    """
+    taps = kernel_size[0] * kernel_size[1]
+    channels = columns.shape[1] // taps
+    slack = [
+        size + 2 * pad - gap * (kernel - 1) - 1
+        for size, pad, gap, kernel in zip(output_size, padding, dilation, kernel_size, strict=True)
+    ]
+    blocks = [room // step + 1 for room, step in zip(slack, stride, strict=True)]
+    one_hot = np.eye(taps, dtype=columns.dtype.numpy()).reshape(taps, 1, *kernel_size)
+    return op.ConvTranspose(
+        op.Reshape(columns, op.Constant(value_ints=[-1, channels * taps, *blocks])),
+        op.Constant(value=ir.tensor(np.tile(one_hot, (channels, 1, 1, 1)))),
+        group=channels,
+        kernel_shape=list(kernel_size),
+        dilations=list(dilation),
+        pads=[*padding, *padding],
+        strides=list(stride),
+        output_padding=[room % step for room, step in zip(slack, stride, strict=True)],
+    )

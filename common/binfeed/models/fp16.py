@@ -1,50 +1,30 @@
 """An ONNX file in float16, with the types of its inputs and outputs kept."""
 
-import hashlib
-import json
-import re
-from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
-from binfeed.backends.onnxruntime import import_onnxruntime
+from binfeed.core.cache import cache_path, made_once
 from binfeed.core.errors import BinfeedError, first_line
-from binfeed.core.files import cache_folder, replacing
+from binfeed.core.files import replacing
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size, counted, some_names
-from binfeed.models.model import Model
-from binfeed.models.onnx import OnnxFile, read_onnx_file
+from binfeed.models.onnx import LARGEST_FILE, OnnxFile, import_onnxruntime, read_onnx_file
 
-_REVISION = "1"  # raise it when half_graph.py writes something else for the same libraries
-_LARGEST_MODEL = 2_100_000_000  # a protobuf ends at 2 GiB
+CONVERTER_CODE = (Path(__file__), Path(__file__).with_name("fp16_graph.py"))
+
 _WAY_OUT = "Leave --precision out, or convert the file with NVIDIA's Model Optimizer."
 
 
-def cached_fp16(model: Model, onnx_file: Path) -> Path:
-    """Converts once. A file that is in float16 already is given back."""
-    file = read_onnx_file(onnx_file)
+def cached_fp16(file: OnnxFile) -> OnnxFile:
+    """Convert a file once. One that is in float16 already is given back."""
     if file.float_type == "float16":
-        return onnx_file
+        return file
     _require_convertible(file)
-    parts = [source_sha256(model, file), _REVISION, version("onnx"), import_onnxruntime().__version__]
-    path = cache_folder("models") / f"{cache_name(onnx_file, parts)}-fp16.onnx"
-    with suppress(BinfeedError):  # missing or damaged
-        return read_onnx_file(path).path
-    write_fp16(file, path)
-    return path
-
-
-def source_sha256(model: Model, file: OnnxFile) -> str:
-    """A timm model's own hash covers its weights, and not how they were exported."""
-    return model.sha256 if model.onnx_file == file.path else file.sha256()
-
-
-def cache_name(source: Path, parts: object) -> str:
-    """A file name that people can place, and that changes with `parts`."""
-    stem = re.sub(r"[^\w.-]", "_", source.stem, flags=re.ASCII)[:80]
-    return f"{stem}-{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]}"
+    parts = [file.sha256, version("onnx"), import_onnxruntime().__version__]
+    path = cache_path("models", f"{file.path.stem}-fp16.onnx", parts, CONVERTER_CODE)
+    return read_onnx_file(made_once(path, partial(write_fp16, file)))
 
 
 def write_fp16(file: OnnxFile, path: Path) -> None:
@@ -77,10 +57,8 @@ def _require_convertible(file: OnnxFile) -> None:
     if file.float_type not in (None, "float32"):
         raise BinfeedError(f"{file.path} is in {file.float_type}, and only float32 is converted. {_WAY_OUT}")
     size = sum(path.stat().st_size for path in (file.path, *file.external_data))
-    if size > _LARGEST_MODEL:
+    if size > LARGEST_FILE:
         raise BinfeedError(
             f"{file.path} has {byte_size(size)}, and the conversion to float16 takes "
-            f"{byte_size(_LARGEST_MODEL)}. {_WAY_OUT}"
+            f"{byte_size(LARGEST_FILE)}. {_WAY_OUT}"
         )
-    if find_spec("onnx") is None:
-        raise BinfeedError("Converting a model to float16 needs the onnx package. Run: pip install onnx")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from binfeed.backends.onnxruntime import import_onnxruntime
+from binfeed.models.onnx import import_onnxruntime
 
 _LARGEST = float(np.finfo(np.float16).max)
 _MASK_VALUE = -1e9  # and below: stands for minus infinity, so the most negative float16 does as well
@@ -15,7 +15,7 @@ _WITHIN_A_NORM = {"Add", "Clip", "Div", "Max", "ReduceMean", "ReduceSum"}
 
 
 def to_float16(model: Any) -> tuple[Any, list[str]]:
-    """The converted model, and the nodes that stay in float32 because their constants are too large."""
+    """Convert a model, and name the nodes that stay in float32 because their constants are too large."""
     import_onnxruntime()
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
@@ -37,7 +37,7 @@ def to_float16(model: Any) -> tuple[Any, list[str]]:
 
 
 def _lift_constants(graph: Any) -> None:
-    """The converter spares initializers that must stay float32, such as Resize's scales, but no others."""
+    """Turn Constant nodes into initializers: the converter spares only those where float32 is needed."""
     outputs = {each.name for each in graph.output}
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
@@ -58,7 +58,7 @@ def _lift_constants(graph: Any) -> None:
 
 
 def _name_nodes(graph: Any) -> set[str]:
-    """Nodes are kept in float32 by name, and ONNX does not ask for names."""
+    """Give every node a name of its own, since nodes are kept in float32 by name."""
     names: set[str] = set()
     for node in graph.node:
         if not node.name or node.name in names:
@@ -68,7 +68,7 @@ def _name_nodes(graph: Any) -> set[str]:
 
 
 def _users_of_large_constants(graph: Any) -> list[str]:
-    """The converter would clip these constants, and say nothing."""
+    """Name the nodes whose constants the converter would clip without a word."""
     large = set()
     for tensor in graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT:
@@ -79,7 +79,7 @@ def _users_of_large_constants(graph: Any) -> list[str]:
 
 
 def _sums_of_squares(graph: Any) -> Iterator[str]:
-    """From the square to the root of each norm that is spelled out. In float16, 256 squared is infinite."""
+    """Name the nodes from the square to the root of each norm. In float16, 256 squared is infinite."""
     producers = {output: node for node in graph.node for output in node.output}
     for root in (node for node in graph.node if node.op_type == "Sqrt"):
         chain = [root]
@@ -92,7 +92,7 @@ def _sums_of_squares(graph: Any) -> Iterator[str]:
 
 
 def _drop_round_trips(graph: Any, own_nodes: set[str]) -> None:
-    """Between two float32 nodes the converter casts down and up again, which undoes keeping them."""
+    """Remove the casts down and up again between two float32 nodes, which undo keeping them."""
     casts = {node.output[0]: node for node in graph.node if node.name not in own_nodes}
     for cast in casts.values():
         if cast.attribute[0].i == onnx.TensorProto.FLOAT and cast.input[0] in casts:
@@ -105,7 +105,7 @@ def _drop_round_trips(graph: Any, own_nodes: set[str]) -> None:
 
 
 def _sort_nodes(graph: Any) -> None:
-    """The converter appends its casts, and ONNX wants each node after those that it reads."""
+    """Put each node after those that it reads, since the converter appends its casts."""
     nodes = list(graph.node)
     places = {output: index for index, node in enumerate(nodes) for output in node.output if output}
     needs = {i: [places[name] for name in _reads(node) if name in places] for i, node in enumerate(nodes)}

@@ -26,7 +26,7 @@ class WeightsUnavailableError(BinfeedError):
 
 
 def fetch_weights(model: str, hub_id: str, file_names: Sequence[str]) -> Path:
-    """The first of `file_names` that the repository has. A copy in the Hub's cache needs no network."""
+    """Fetch the first of `file_names` that the repository has. A cached copy needs no network."""
     import huggingface_hub as hub
 
     repository, _, revision = hub_id.partition("@")

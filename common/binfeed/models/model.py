@@ -1,229 +1,145 @@
-"""A model by name: an ONNX file, a TensorRT engine, or a timm model or OpenMMLab config with its weights."""
+"""What every kind of model offers. kinds.py lists the kinds."""
 
-import hashlib
-import json
 import os
-import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from binfeed.backends.session import TensorSpec
-from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
-from binfeed.core.extras import require_extra
-from binfeed.core.files import cache_folder, files_sha256, write_json
-from binfeed.models.engine import EngineMetadata, read_engine_facts
-from binfeed.models.hub import WeightsUnavailableError, fetch_weights
-from binfeed.models.onnx import read_onnx_file
-from binfeed.models.openmmlab import ModelConfig, read_model_config
-from binfeed.openmmlab.config import is_config
-from binfeed.recipes.catalog import BUILT_IN, TIMM_PREFIX, timm_recipe
-from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
+from binfeed.core.errors import BinfeedError, describe_os_error, require_file
+from binfeed.core.flags import option
+from binfeed.core.text import tensor_type
+from binfeed.recipes.recipe import Recipe
 
-__all__ = ["Model", "WeightsUnavailableError", "cache_key", "find_model", "is_engine", "names_a_file"]
+if TYPE_CHECKING:
+    from binfeed.models.onnx import OnnxFile
 
-_ENGINE_SUFFIXES = {".engine", ".plan", ".trt"}
-_ENGINE_START = b"ftrt"
-_ONNX_START = b"\x08"
-_LFS_START = b"version https://git-lfs"
-_MODEL_SUFFIXES = _ENGINE_SUFFIXES | {".onnx", ".ort", ".pt", ".pth", ".tar", ".bin", ".safetensors"}
-_OPENMMLAB_NAME = re.compile(r"_\d+xb\d+")  # GPUs x batch: a mistyped config gets its close matches
-_USUAL_HUB_FILES = ["model.safetensors", "pytorch_model.bin"]
+Form = Literal["torch", "onnx", "engine"]
+"""What a backend can be given: a torch module, an ONNX file or a TensorRT engine."""
+
+DEFAULT_MODEL = "resnet50.a1_in1k"
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+
+_FILE_SUFFIXES = (*ENGINE_SUFFIXES, ".onnx", ".ort", ".pt", ".pth", ".tar", ".bin", ".safetensors")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
-class Model:
-    """`name` is the path of an ONNX file or an engine, timm's full name, or a config as it was given.
+class TensorSpec:
+    """A model's input. `shape[0]` is the batch, and None marks a dynamic dimension."""
 
-    `sha256` is that of the ONNX file with its external data, of the engine, or of the weights file. For
-    untrained weights it is a hash of what decides them. A timm model has at most one of `checkpoint` and
-    `hub_file`. Only an engine that binfeed built has `engine_facts`. A model from an OpenMMLab config has
-    `config_recipe` in place of `recipe`, and `config` too until it is exported.
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...]
+
+    def __str__(self) -> str:
+        return tensor_type(self.dtype, ("N" if size is None else size for size in self.shape))
+
+    def takes_samples(self, sample_shape: Sequence[int]) -> bool:
+        """Whether samples of this shape fit, whatever their type and number."""
+        return len(sample_shape) == len(self.shape) - 1 and all(
+            size in (None, given) for size, given in zip(self.shape[1:], sample_shape, strict=True)
+        )
+
+    def check(self, batch: NDArray[Any]) -> None:
+        fits = batch.ndim and self.takes_samples(batch.shape[1:]) and self.shape[0] in (None, len(batch))
+        if not fits or batch.dtype != self.dtype:
+            raise BinfeedError(
+                f"The model takes {self}, and was given {tensor_type(batch.dtype, batch.shape)}. "
+                "Preprocess with the model's recipe."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """What may go with a model's name. Each kind says which of these it takes."""
+
+    cfg_options: Sequence[str] = option("--cfg-options", ())
+    checkpoint: Path | None = option("--checkpoint", None)
+    untrained: bool = option("--untrained", False)
+
+
+class Origin(NamedTuple):
+    """The model that a file was exported from, and the SHA-256 of that model's weights."""
+
+    name: str
+    weights_sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A model that has been found. Nothing is built or exported until a backend asks for one of its `forms`.
+
+    `name` finds it again. `sha256` is that of its file or its weights, or of what decides untrained ones.
     """
 
     name: str
-    recipe: ImageRecipe | None
-    untrained: bool
     sha256: str
-    onnx_file: Path | None = None
-    checkpoint: Path | None = None
-    hub_file: Path | None = None
-    engine_file: Path | None = None
-    engine_facts: EngineMetadata | None = None
-    config: ModelConfig | None = None
-    config_recipe: ConfigRecipe | None = None
+    recipe: Recipe | None
+    untrained: bool
 
-    @property
-    def file(self) -> Path | None:
-        """None for a timm model or a config."""
-        return self.onnx_file or self.engine_file
+    forms: ClassVar[frozenset[Form]]
+    description: ClassVar[str]
 
     @property
     def short_name(self) -> str:
-        """Without any folder."""
-        return self.file.name if self.file else self.config.recipe.name if self.config else self.name
+        """The name without any folder."""
+        return Path(self.name).name
 
     @property
-    def sample_shape(self) -> tuple[int, ...]:
-        """Only of a model that is not a file."""
-        source = self.config or self.recipe
-        assert source is not None
-        return source.sample_shape
+    def input(self) -> TensorSpec | None:
+        """The input, if it is known before a backend opens the model."""
+        return None
 
     @property
-    def takes_pixels(self) -> bool:
-        """Whether its recipe says that it takes uint8, and normalises that itself."""
-        return self.recipe is not None and self.recipe.dtype == "uint8"
-
-    @property
-    def input(self) -> TensorSpec:
-        """Only of a model that is not a file."""
-        dtype = np.dtype("uint8" if self.takes_pixels else "float32")
-        return TensorSpec("input", dtype, (None, *self.sample_shape))
+    def config_name(self) -> str | None:
+        """The config that lists and preprocesses this model's own dataset, if there is one."""
+        return None
 
     def for_input(self, dtype: str) -> Self:
-        """A timm model takes on its recipe's normalisation for uint8. Any other stays as it is."""
-        if dtype != "uint8" or self.file or self.recipe is None:
-            return self
-        return replace(self, recipe=replace(self.recipe, dtype="uint8"))
+        """The same model for batches of `dtype`, where its kind can take on the normalisation itself."""
+        return self
+
+    def onnx_file(self) -> "OnnxFile":
+        """The model as an ONNX file, which is exported when first needed."""
+        raise BinfeedError(f"{self.name} is {self.description}, which cannot be turned into an ONNX file.")
+
+    def origin(self) -> Origin | None:
+        """What a file says that it was made from."""
+        return None
+
+
+class Kind(NamedTuple):
+    """A kind of model: whether a name or path is its own, and how to find the model that it means.
+
+    `options` names the fields of ModelOptions that it takes. It can be exported for `input_dtypes`.
+    """
+
+    description: str
+    claims: Callable[[str], bool]
+    find: Callable[[str, ModelOptions], Model]
+    options: frozenset[str] = frozenset()
+    input_dtypes: tuple[str, ...] = ()
 
 
 def names_a_file(name: str) -> bool:
-    """A folder that happens to bear a timm model's name does not hide that model."""
-    return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in _MODEL_SUFFIXES
+    """Whether `name` is meant as a path. A folder that bears a timm model's name does not hide that model."""
+    return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in _FILE_SUFFIXES
 
 
-def find_model(
-    name: str, *, checkpoint: Path | None = None, untrained: bool = False, cfg_options: Sequence[str] = ()
-) -> Model:
-    """Downloads hub weights that are not yet cached, and exports nothing."""
-    if checkpoint is not None and untrained:
-        raise UsageError("--checkpoint gives weights and --untrained does without. Pass only one of them.")
-    if is_config(name) or (_OPENMMLAB_NAME.search(name) and not names_a_file(name)):
-        return _config_model(name, checkpoint, untrained, cfg_options)
-    if cfg_options:
-        raise UsageError(f"--cfg-options changes an OpenMMLab config, and {name} is not one.")
-    if names_a_file(name):
-        if checkpoint is not None or untrained:
-            raise UsageError(
-                f"--checkpoint and --untrained go with a timm model's name or a config, and {name} is a file."
-            )
-        if is_engine(Path(name)):
-            return _engine_model(name)
-        file = read_onnx_file(Path(name))
-        sha256 = files_sha256([file.path, *file.external_data])
-        return Model(
-            name, file.recipe, file.untrained, sha256, onnx_file=file.path, config_recipe=file.config_recipe
-        )
-
-    name = name.removeprefix(TIMM_PREFIX)
-    require_extra("timm", f"The timm model {name}")
-    _require_checkpoint(checkpoint)
-    recipe, hub_id, hub_files = _timm_entry(name)
-    name = recipe.model or name
-    if untrained:
-        return Model(name, recipe, True, cache_key(name, "untrained"))
-    if checkpoint is not None:
-        return Model(name, recipe, False, files_sha256([checkpoint]), checkpoint=checkpoint)
-    if not hub_id:
-        raise WeightsUnavailableError(name, "timm has none on the Hugging Face Hub")
-    hub_file = fetch_weights(name, hub_id, hub_files)
-    return Model(name, recipe, False, files_sha256([hub_file]), hub_file=hub_file)
-
-
-def _config_model(name: str, checkpoint: Path | None, untrained: bool, cfg_options: Sequence[str]) -> Model:
-    if checkpoint is None and not untrained:
-        raise UsageError(
-            f"{name} is a config, which has no weights. Pass --checkpoint FILE, or --untrained to time it."
-        )
-    require_extra("timm", "A model from a config")
-    _require_checkpoint(checkpoint)
-    config = read_model_config(name, cfg_options)
-    sha256 = files_sha256([checkpoint]) if checkpoint else cache_key(config.digest, "untrained")
-    return Model(
-        name, None, untrained, sha256, checkpoint=checkpoint, config=config, config_recipe=config.recipe
-    )
-
-
-def _require_checkpoint(checkpoint: Path | None) -> None:
-    if checkpoint is not None and not checkpoint.is_file():
-        cause = "is not a file" if checkpoint.exists() else "does not exist"
-        raise BinfeedError(f"The checkpoint {checkpoint} {cause}. Give a PyTorch or safetensors file.")
-
-
-def is_engine(path: Path) -> bool:
-    """By its content where that tells, else by its suffix."""
-    start = b""
-    with suppress(OSError):
-        start = _start_of(path) if path.is_file() else b""
-    by_suffix = path.suffix.lower() in _ENGINE_SUFFIXES and not start.startswith(_ONNX_START)
-    return by_suffix or start.startswith(_ENGINE_START)
-
-
-def _engine_model(name: str) -> Model:
-    path = Path(name)
-    if not path.is_file():
-        cause = "is not a file" if path.exists() else "does not exist"
-        raise BinfeedError(f"The engine {path} {cause}. Make one with binfeed build-engine.")
+def model_file_start(path: Path, what: str, way_out: str) -> bytes:
+    """Read the first bytes of a model's file, refusing one that is missing, empty or only a placeholder."""
+    require_file(path, what, way_out)
     try:
-        start = _start_of(path)
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
     except OSError as error:
         raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
     if not start:
-        raise BinfeedError(f"The engine {path} is empty. Copy or build it again.")
-    if start == _LFS_START:
-        raise BinfeedError(f"{path} is only a Git LFS pointer. Fetch the engine with: git lfs pull")
-    if (facts := read_engine_facts(path)) is None:
-        return Model(name, None, False, files_sha256([path]), engine_file=path)
-    return Model(
-        name,
-        facts.recipe,
-        facts.untrained,
-        facts.engine_sha256,
-        engine_file=path,
-        engine_facts=facts,
-        config_recipe=facts.config_recipe,
-    )
-
-
-def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(len(_LFS_START))
-
-
-def cache_key(*parts: str) -> str:
-    """A hash of `parts` and the versions of the libraries that build and export models."""
-    versions = [version(library) for library in ("binfeed", "torch", "timm", "onnx", "onnxscript")]
-    return hashlib.sha256(json.dumps([*parts, *versions]).encode()).hexdigest()
-
-
-def _timm_entry(name: str) -> tuple[ImageRecipe, str | None, list[str]]:
-    """A model's recipe, hub repository and weights files. Remembered, since asking timm imports torch."""
-    memo = cache_folder("models") / f"{cache_key(name)[:16]}.json"
-    with suppress(OSError, ValueError, TypeError, AttributeError, BinfeedError):
-        stored, hub_id, hub_files = json.loads(memo.read_bytes())
-        if recipe := ImageRecipe.from_json(stored):
-            return recipe, hub_id, hub_files
-    recipe = timm_recipe(name)
-    if recipe in BUILT_IN.values():
-        return recipe, f"timm/{recipe.model}", _USUAL_HUB_FILES
-    import timm
-
-    config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    hub_files = _hub_files(config.hf_hub_filename)
-    write_json(memo, [recipe.to_json(), config.hf_hub_id, hub_files])
-    return recipe, config.hf_hub_id, hub_files
-
-
-def _hub_files(named: str | None) -> list[str]:
-    """As timm does, prefer the safetensors twin of a pickled file."""
-    if named is None:
-        return _USUAL_HUB_FILES
-    if not named.endswith(".bin"):
-        return [named]
-    return [named.replace("pytorch_model", "model").removesuffix(".bin") + ".safetensors", named]
+        raise BinfeedError(f"{what} {path} is empty. Copy or make it again.")
+    if start == _LFS_POINTER:
+        raise BinfeedError(f"{path} is only a Git LFS pointer. Fetch it with: git lfs pull")
+    return start

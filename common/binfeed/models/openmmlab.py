@@ -3,8 +3,8 @@
 import copy
 import hashlib
 import json
+import re
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -12,10 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.extras import require_extra
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
-from binfeed.openmmlab.config import library_fault, load_config, require_mmaction
+from binfeed.models.model import Kind, Model, ModelOptions, names_a_file
+from binfeed.models.torch_model import TorchModel, checkpoint_sha256, libraries_digest
+from binfeed.openmmlab.config import (
+    is_config,
+    is_video_config,
+    library_fault,
+    load_config,
+    require_mmaction,
+    type_name,
+)
 from binfeed.recipes.recipe import ConfigRecipe
 
 if TYPE_CHECKING:
@@ -25,35 +35,56 @@ if TYPE_CHECKING:
 
 _RECOGNIZERS = ("Recognizer2D", "Recognizer3D")
 _CLASSIFIERS = ("ImageClassifier", "TimmClassifier")
-_DISTRIBUTIONS = {"mmaction": "mmaction2", "mmpretrain": "mmpretrain"}
+_SHIPPED_NAME = re.compile(r"_\d+xb\d+")  # GPUs x batch: a mistyped config gets its close matches
 _PROBE_VIDEOS = ((300, 256, 340), (120, 360, 270))  # frames, height, width
 
 
-@dataclass(frozen=True)
-class ModelConfig:
-    """`settings` build the model in the 1.x `library`. `digest` changes whenever the export could."""
+@dataclass(frozen=True, kw_only=True)
+class ConfigModel(TorchModel):
+    """The model of a config. `settings` build it in the 1.x library, and `digest` changes with its graph."""
 
-    library: str
-    settings: dict[str, Any]
     recipe: ConfigRecipe
-    sample_shape: tuple[int, ...]
+    settings: dict[str, Any]
     digest: str
 
+    description = "an OpenMMLab config"
+
     @property
-    def distribution(self) -> str:
-        return _DISTRIBUTIONS[self.library]
+    def short_name(self) -> str:
+        return self.recipe.name
+
+    @property
+    def config_name(self) -> str:
+        return self.name
+
+    @property
+    def structure(self) -> object:
+        return self.digest
+
+    def build(self) -> Any:
+        from binfeed.models.openmmlab_module import build_from_config
+
+        return build_from_config(self.recipe, self.settings, self.checkpoint)
 
 
-def read_model_config(name: str, cfg_options: Sequence[str]) -> ModelConfig:
-    from binfeed.video.config import is_video_config
+def _claims(name: str) -> bool:
+    return is_config(name) or (bool(_SHIPPED_NAME.search(name)) and not names_a_file(name))
 
-    config = load_config(name, cfg_options)
+
+def _find(name: str, options: ModelOptions) -> Model:
+    if options.checkpoint is None and not options.untrained:
+        raise UsageError(
+            f"{name} is a config, which has no weights. Pass --checkpoint FILE, or --untrained to time it."
+        )
+    require_extra("timm", "A model from a config")
+    sha256 = checkpoint_sha256(options.checkpoint) if options.checkpoint else None
+    config = load_config(name, options.cfg_options)
     settings = copy.deepcopy(config.to_dict().get("model"))
     if not isinstance(settings, dict):
         raise BinfeedError(f"{name} has no model. Give the config that the checkpoint was trained with.")
     is_video = is_video_config(config)
     known = _RECOGNIZERS if is_video else _CLASSIFIERS
-    if (kind := _type_name(settings)) not in known:
+    if (kind := type_name(settings)) not in known:
         raise BinfeedError(
             f"The model of {name} is a {kind}, and binfeed builds only {' and '.join(known)}. "
             "Export it to ONNX with its own tools, and give that file to bench."
@@ -62,16 +93,29 @@ def read_model_config(name: str, cfg_options: Sequence[str]) -> ModelConfig:
     _remove_downloads(settings)
     recipe = ConfigRecipe.from_json(json.loads(json.dumps(stored)))
     assert recipe is not None
-    library = "mmaction" if is_video else "mmpretrain"
-    libraries = ("mmengine", _DISTRIBUTIONS[library])
-    decisive = [settings, stored, shape, _custom_code(config), *map(version, libraries)]
+    library = "mmaction2" if is_video else "mmpretrain"
+    decisive = [settings, stored, shape, _custom_code(config), version("mmengine"), version(library)]
     digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
-    return ModelConfig(library, settings, recipe, shape, digest)
+    return ConfigModel(
+        name=name,
+        sha256=sha256 or libraries_digest(digest, "untrained"),
+        recipe=recipe,
+        untrained=options.untrained,
+        library=library,
+        sample_shape=shape,
+        checkpoint=options.checkpoint,
+        settings=settings,
+        digest=digest,
+    )
 
 
-def _type_name(settings: dict[str, Any]) -> str:
-    kind = settings.get("type")
-    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+KIND = Kind(
+    ConfigModel.description,
+    _claims,
+    _find,
+    frozenset({"checkpoint", "untrained", "cfg_options"}),
+    ("float32",),
+)
 
 
 def _image_input(config: "Config") -> tuple[dict[str, Any], tuple[int, ...]]:
@@ -82,7 +126,7 @@ def _image_input(config: "Config") -> tuple[dict[str, Any], tuple[int, ...]]:
 
 
 def _video_input(config: "Config", settings: dict[str, Any]) -> tuple[dict[str, Any], tuple[int, ...]]:
-    """Also rewrites a 0.x model's `settings` for 1.x, whose layers have the same names."""
+    """Give the recipe and the input's shape, and rewrite a 0.x model's `settings` for 1.x."""
     from binfeed.video.config import video_config, video_recipe
 
     require_mmaction("An mmaction2 model")
@@ -106,7 +150,7 @@ def _video_input(config: "Config", settings: dict[str, Any]) -> tuple[dict[str, 
 
 
 def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> tuple[int, ...]:
-    """What the pipeline makes of a blank video in memory, so that no dataset is needed."""
+    """Run the pipeline on a blank video in memory, so that no dataset is needed."""
     from binfeed.video.legacy_steps import legacy_step
     from binfeed.video.reference import ReferenceRenderer
     from binfeed.video.steps import library_step
@@ -144,7 +188,7 @@ def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> 
 
 
 def _remove_downloads(settings: Any) -> None:
-    """The checkpoint replaces whatever a backbone would fetch to start training from."""
+    """Drop whatever a backbone would fetch to start training from, since the checkpoint replaces it."""
     if isinstance(settings, dict):
         kind = str(settings.get("type"))
         if kind.startswith("torchvision."):
@@ -161,7 +205,7 @@ def _remove_downloads(settings: Any) -> None:
 
 
 def _custom_code(config: "Config") -> list[bytes]:
-    """The source of the packages that the config imports, so that an edit to them gives a new export."""
+    """Read the source of the packages that the config imports, so that an edit gives a new export."""
     names = (config.get("custom_imports") or {}).get("imports") or ()
     packages = {name.partition(".")[0] for name in ([names] if isinstance(names, str) else names)}
     packages -= {"mmaction", "mmpretrain", "mmcv", "mmengine"}

@@ -13,8 +13,8 @@ from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.models.checkpoint import misshapen_weights, read_checkpoint, unmatched_weights
-from binfeed.models.openmmlab import ModelConfig
 from binfeed.openmmlab.config import import_mmaction_models, library_fault
+from binfeed.recipes.recipe import ConfigRecipe
 
 _WAY_OUT = "Give the config that it was trained with, or change this one with --cfg-options."
 
@@ -48,37 +48,37 @@ class _Classifier(torch.nn.Module):  # type: ignore[misc]
         return scores
 
 
-def build_from_config(config: ModelConfig, checkpoint: Path | None) -> Any:
-    """init_weights is never called: it is what fetches pretrained backbones."""
+def build_from_config(recipe: ConfigRecipe, settings: dict[str, Any], checkpoint: Path | None) -> Any:
+    """Build a config's model without calling init_weights, which is what fetches pretrained backbones."""
     with library_logs_hidden():
-        model = _build(config)
+        model = _build(recipe, settings)
         if checkpoint is not None:
-            _load_weights(model, checkpoint, config.recipe.name)
-    return _Recognizer(model) if config.recipe.is_video else _Classifier(model)
+            _load_weights(model, checkpoint, recipe.name)
+    return _Recognizer(model) if recipe.is_video else _Classifier(model)
 
 
-def _build(config: ModelConfig) -> Any:
+def _build(recipe: ConfigRecipe, settings: dict[str, Any]) -> Any:
     from mmengine import ConfigDict, DefaultScope
 
-    if config.recipe.is_video:
+    library = "mmaction" if recipe.is_video else "mmpretrain"
+    if recipe.is_video:
         import_mmaction_models()
     try:
-        import_module(f"{config.library}.models")
-        with DefaultScope.overwrite_default_scope(config.library):
-            settings = ConfigDict(copy.deepcopy(config.settings))
-            return import_module(f"{config.library}.registry").MODELS.build(settings)
+        import_module(f"{library}.models")
+        with DefaultScope.overwrite_default_scope(library):
+            settings = ConfigDict(copy.deepcopy(settings))
+            return import_module(f"{library}.registry").MODELS.build(settings)
     except MemoryError:
         raise
     except Exception as error:
         way_out = "Correct the config's model."
-        if config.recipe.stored.get("generation") == "0.x":
+        if recipe.stored.get("generation") == "0.x":
             way_out = (
                 "This 0.x model has no direct equal in 1.x. Export it with 0.x's own "
                 "tools/deployment/pytorch2onnx.py, and give that file to bench."
             )
         raise BinfeedError(
-            f"{config.library} cannot build the model of {config.recipe.name}: {library_fault(error)}. "
-            f"{way_out}"
+            f"{library} cannot build the model of {recipe.name}: {library_fault(error)}. {way_out}"
         ) from error
 
 

@@ -1,12 +1,11 @@
-"""Any model that is not a file, as a torch module."""
+"""Builds a model as the torch module that is run and exported."""
 
 from typing import Any
 
 import torch
 
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.models.model import Model
-from binfeed.models.timm_module import build_from_timm
+from binfeed.models.torch_model import TorchModel
 from binfeed.recipes.recipe import ImageRecipe
 
 
@@ -27,7 +26,7 @@ class OnPixels(torch.nn.Module):  # type: ignore[misc]
 
 
 def read_input_only_by_cast(graph: Any) -> None:
-    """TensorRT lets nothing but a cast read a uint8 input, and the exporter reads the batch size off it."""
+    """Let only the cast read a uint8 input, as TensorRT demands. The exporter reads its size too."""
     uses = list(graph.inputs[0].uses())
     cast = next(node for node, _ in uses if node.op_type == "Cast")
     for node, index in uses:
@@ -40,17 +39,15 @@ _SEED = 0
 _UNTRAINED_NOISE = 0.02
 
 
-def build_module(model: Model) -> Any:
-    """On the CPU, in evaluation mode. The same `model` always gives the same weights."""
-    if model.config:
-        from binfeed.models.openmmlab_module import build_from_config
+def build_module(model: TorchModel) -> Any:
+    """Build the module on the CPU, in evaluation mode. The same `model` always gives the same weights."""
     with torch.random.fork_rng(devices=[]), library_logs_hidden():
         torch.default_generator.manual_seed(_SEED)
-        module = build_from_config(model.config, model.checkpoint) if model.config else build_from_timm(model)
+        module = model.build()
         # Many branches and heads start at zero, which would hide them from the export's check.
         for parameter in module.parameters() if model.untrained else ():
             if not parameter.any():
                 torch.nn.init.normal_(parameter, std=_UNTRAINED_NOISE)
-        if model.recipe and model.takes_pixels:
+        if isinstance(model.recipe, ImageRecipe) and model.recipe.dtype == "uint8":
             module = OnPixels(module, model.recipe)
         return module.eval()

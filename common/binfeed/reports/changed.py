@@ -11,7 +11,8 @@ from typing import NamedTuple
 from binfeed.batches.reader import BatchSet, open_batches
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, printable
-from binfeed.evaluate.comparison.result import Change, Comparison, Side
+from binfeed.evaluate.comparison.result import Comparison, Side
+from binfeed.evaluate.metrics.metric import Change
 from binfeed.evaluate.views import is_video_set
 from binfeed.labels.imagenet import readable_name
 from binfeed.reports import contact_sheet

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from binfeed.core.text import counted, markdown_text, printable, reason_table
-from binfeed.evaluate.comparison.folder import CHANGED, SHEET
-from binfeed.evaluate.comparison.result import Comparison, Row, Side, Top1
+from binfeed.evaluate.comparison.result import CHANGED, SHEET, Comparison, Row, Side
+from binfeed.evaluate.metrics.statistics import Top1
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.reports.run import (
     aligned,
@@ -238,7 +238,8 @@ def _record(side: Side) -> list[dict[str, str]]:
     ]
 
 
-def comparison_summary(comparison: Comparison) -> str:
+def comparison_summary(comparison: Comparison, *, results: Sequence[str] = ()) -> str:
+    """Give a comparison for a terminal. With the run's own `results`, the two sides differ by design."""
     tables = accuracy_table(comparison), outputs_table(comparison), speed_table(comparison)
     differing = [(each.what, f"{each.reference} -> {each.run}") for each in comparison.differences]
     paragraphs = [
@@ -246,8 +247,9 @@ def comparison_summary(comparison: Comparison) -> str:
             f"Reference: {side_title(comparison.reference)}",
             f"Run:       {side_title(comparison.run)}",
         ],
+        list(results),
         *(aligned(table) for table in tables if table),
-        ["What differs:", *reason_table(differing).split("\n")] if differing else [],
+        ["What differs:", *reason_table(differing).split("\n")] if differing and not results else [],
         [*legend(comparison), *comparison.notes],
         [*conclusion(comparison), *_next_step(comparison)],
     ]

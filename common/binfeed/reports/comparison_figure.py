@@ -1,13 +1,10 @@
 """A comparison's report.png: each batch size's interval against the limit, and throughput."""
 
-import textwrap
-import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from binfeed.core.text import printable
 from binfeed.evaluate.comparison.result import Comparison
 from binfeed.reports import comparison as words
+from binfeed.reports.figures import titled_figure
 from binfeed.reports.run import figure_text
 
 if TYPE_CHECKING:
@@ -16,36 +13,12 @@ if TYPE_CHECKING:
 
 _VERDICT_COLOURS = {"PASS": "#1b7837", "INCONCLUSIVE": "#a86400", "FAIL": "#b2182b"}
 _RUN, _REFERENCE = "#1f5f99", "#b9d5ec"
-_LINE_CHARACTERS = 135
 
 
-def save_comparison_figure(comparison: Comparison, path: Path) -> None:
-    import matplotlib.style
-
-    # The default style keeps a user's matplotlibrc, which may switch on TeX, away from names.
-    with matplotlib.style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        _draw(comparison).savefig(path, format="png", dpi=110)
-
-
-def _draw(comparison: Comparison) -> "Figure":
-    from matplotlib.figure import Figure
-
+def comparison_figure(comparison: Comparison) -> "Figure":
     finding, *grounds = words.conclusion(comparison)
     sides = f"Reference: {words.side_title(comparison.reference)}", f"Run: {words.side_title(comparison.run)}"
-    title = textwrap.wrap(finding, _LINE_CHARACTERS * 2 // 3)
-    lines = [
-        line
-        for text in (*grounds, *sides)
-        for line in textwrap.wrap(printable(text), _LINE_CHARACTERS, max_lines=3)
-    ]
-    heading_inches = 0.2 + 0.25 * len(title) + 0.19 * len(lines)
-    body_inches = 1.7 + 0.6 * min(len(comparison.rows), 30)
-    figure = Figure(figsize=(11.5, heading_inches + body_inches), layout="constrained")
-    grid = figure.add_gridspec(2, 1, height_ratios=(heading_inches, body_inches))
-    heading, body = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    heading.text(0.01, 1 - 0.1 / heading_inches, "\n".join(title), size=13, weight="bold", va="top")
-    heading.text(0.01, 0.04, "\n".join(lines), size=10, va="bottom", linespacing=1.4)
+    figure, body = titled_figure(finding, [*grounds, *sides], 1.7 + 0.6 * min(len(comparison.rows), 30))
     panels = [_draw_intervals if comparison.verdict else _draw_changed]
     if comparison.speed_ups:
         panels.append(_draw_speeds)

@@ -1,18 +1,19 @@
-"""report.png: a panel for each thing that a run measured, against batch size."""
+"""What every figure shares, and a run's report.png."""
 
 import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from binfeed.core.files import writing
 from binfeed.core.text import printable
 from binfeed.evaluate.run import Result, Run
 from binfeed.reports.run import caveats, figure_text, run_title, runtime_title, set_title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
 _COLOURS = ("#1f5f99", "#6aa5d4", "#b9d5ec")
 _LINE_CHARACTERS = 130
@@ -25,27 +26,38 @@ class _Panel(NamedTuple):
     intervals: Mapping[str, Sequence[Sequence[float] | None]]
 
 
-def save_figure(run: Run, path: Path) -> None:
+def save_figure(draw: Callable[[], "Figure"], path: Path) -> None:
+    """Draw a figure and save it as a PNG file."""
     import matplotlib.style
 
     # The default style keeps a user's matplotlibrc, which may switch on TeX, away from names.
     with matplotlib.style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        _draw(run).savefig(path, format="png", dpi=110)
+        with writing(path):
+            draw().savefig(path, format="png", dpi=110)
 
 
-def _draw(run: Run) -> "Figure":
+def titled_figure(title: str, paragraphs: Sequence[str], body_inches: float) -> tuple["Figure", "SubFigure"]:
+    """Begin a figure with its title and some lines of text, and give the part below them."""
     from matplotlib.figure import Figure
 
-    results = sorted(run.results, key=lambda result: result.batch_size)
-    title = _wrapped([run_title(run)], _LINE_CHARACTERS * 2 // 3)
-    lines = _wrapped([runtime_title(run), set_title(run), *caveats(run)], _LINE_CHARACTERS)
-    heading_inches = 0.15 + 0.25 * len(title) + 0.19 * len(lines)
-    figure = Figure(figsize=(11.5, 3.8 + heading_inches), layout="constrained")
-    grid = figure.add_gridspec(2, 1, height_ratios=(heading_inches, 3.8))
+    def wrapped(texts: Sequence[str], width: int) -> list[str]:
+        return [line for text in texts for line in textwrap.wrap(printable(text), width, max_lines=4)]
+
+    title_lines, lines = wrapped([title], _LINE_CHARACTERS * 2 // 3), wrapped(paragraphs, _LINE_CHARACTERS)
+    inches = 0.2 + 0.25 * len(title_lines) + 0.19 * len(lines)
+    figure = Figure(figsize=(11.5, inches + body_inches), layout="constrained")
+    grid = figure.add_gridspec(2, 1, height_ratios=(inches, body_inches))
     heading, body = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    heading.text(0.01, 1 - 0.1 / heading_inches, "\n".join(title), size=13, weight="bold", va="top")
-    heading.text(0.01, 0, "\n".join(lines), size=10, va="bottom", linespacing=1.4)
+    heading.text(0.01, 1 - 0.1 / inches, "\n".join(title_lines), size=13, weight="bold", va="top")
+    heading.text(0.01, 0.04, "\n".join(lines), size=10, va="bottom", linespacing=1.4)
+    return figure, body
+
+
+def run_figure(run: Run) -> "Figure":
+    """Draw a panel for each thing that a run measured, against batch size."""
+    results = sorted(run.results, key=lambda result: result.batch_size)
+    figure, body = titled_figure(run_title(run), [runtime_title(run), set_title(run), *caveats(run)], 3.8)
     ticks = [f"{r.batch_size}{'*' if r.latency_ms and r.latency_ms.unstable else ''}" for r in results]
     panels = _panels(results)
     for place, panel in enumerate(panels, 1):
@@ -116,7 +128,3 @@ def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
         axes.legend(
             loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, borderaxespad=0
         )
-
-
-def _wrapped(paragraphs: Sequence[str], width: int) -> list[str]:
-    return [line for text in paragraphs for line in textwrap.wrap(printable(text), width, max_lines=4)]

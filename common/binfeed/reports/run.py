@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from binfeed.backends.timing import calls_needed
 from binfeed.core.text import counted, markdown_text, printable
-from binfeed.evaluate.run import GpuTimes, Result, Run
+from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
-from binfeed.evaluate.timing import calls_needed
-from binfeed.recipes.recipe import VIDEO
+from binfeed.recipes.recipe import VideoRecipe
 
 GPU_HEADINGS = (
     ("batch", "H2D ms", "compute ms", "D2H ms", "enqueue ms", "CUDA graph"),
@@ -18,31 +18,6 @@ GPU_LEGEND = (
     "These are medians. p50, p90 and p99 are of H2D + compute + D2H: trtexec's Latency, with its copies on.",
     "samples/s is with two batches in flight, from pinned memory: trtexec's Throughput times the batch size.",
 )
-
-_ENQUEUE_SHARE = 0.8  # where trtexec warns too
-
-
-def gpu_medians(gpu: GpuTimes) -> list[float]:
-    """In the order of GPU_HEADINGS."""
-    return [spread.median for spread in (gpu.h2d_ms, gpu.compute_ms, gpu.d2h_ms, gpu.enqueue_ms)]
-
-
-def gpu_bounds(results: Sequence[Result]) -> Iterator[str]:
-    """Where something other than the GPU's arithmetic may set the throughput."""
-    sizes: dict[str, list[str]] = {}
-    for result in results:
-        if result.gpu:
-            h2d, compute, d2h, enqueue = gpu_medians(result.gpu)
-            bounds = {
-                "copying the input takes at least as long as": h2d >= compute,
-                "copying the output takes at least as long as": d2h >= compute,
-                f"launching takes over {_ENQUEUE_SHARE:.0%} of the time of": enqueue
-                > _ENQUEUE_SHARE * compute,
-            }
-            for cause in filter(bounds.get, bounds):
-                sizes.setdefault(cause, []).append(str(result.batch_size))
-    for cause, listed in sizes.items():
-        yield f"At batch size {', '.join(listed)}, {cause} computing, and may be what limits the throughput."
 
 
 _SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
@@ -77,7 +52,7 @@ def set_title(run: Run) -> str:
 
 
 def figure_text(value: float | None) -> str:
-    """At least three significant digits, and never an exponent."""
+    """Write a number with at least three significant digits, and never an exponent."""
     if value is None:
         return _ABSENT
     decimals = sum(value < limit for limit in (100, 10, 1, 0.1))
@@ -85,7 +60,7 @@ def figure_text(value: float | None) -> str:
 
 
 def results_table(run: Run) -> list[Sequence[str]]:
-    """For a terminal: the headings, and a row for each batch size."""
+    """Give the table for a terminal: the headings, and a row for each batch size."""
     shown = ["batch", "top-1", "top-5", *["mean class"] * _is_video(run)]
     if any(result.top1_interval for result in run.results):
         shown.insert(2, f"top-1 {_INTERVAL}")
@@ -119,7 +94,7 @@ def _cells(result: Result) -> dict[str, str]:
 
 
 def _is_video(run: Run) -> bool:
-    return run.batch_set.recipe.get("kind") == VIDEO
+    return VideoRecipe.from_json(run.batch_set.recipe) is not None
 
 
 def _is_timed(run: Run) -> bool:
@@ -127,25 +102,20 @@ def _is_timed(run: Run) -> bool:
 
 
 def gpu_table(run: Run) -> list[Sequence[str]]:
-    """Two rows of headings and a row for each batch size, or nothing where no device events were taken."""
+    """Give two rows of headings and a row for each batch size, or nothing without device events."""
     rows = [
-        [str(result.batch_size), *map(figure_text, gpu_medians(gpu)), "yes" if gpu.cuda_graph else "no"]
+        [str(result.batch_size), *map(figure_text, gpu.medians), "yes" if gpu.cuda_graph else "no"]
         for result in run.results
         if (gpu := result.gpu)
     ]
     return [*GPU_HEADINGS, *rows] if rows else []
 
 
-def is_benched(run: Run) -> bool:
-    """A scored run's machine is the one that read the outputs, not the one that made them."""
-    return not run.command.startswith("binfeed score")
-
-
 def table_legend(run: Run) -> list[str]:
     latencies = [result.latency_ms for result in run.results if result.latency_ms]
     legend = []
-    if any(latency.p99 is None for latency in latencies):
-        way_out = ": --time-budget buys more" if is_benched(run) else ""
+    if any(latency.p99 is None for latency in latencies) and run.time_budget_s != 0:
+        way_out = ": --time-budget buys more" if run.timed_by == "binfeed" else ""
         legend.append(f"p90 needs {calls_needed(90)} calls and p99 {calls_needed(99)}{way_out}.")
     if any(latency.unstable for latency in latencies):
         legend.append(f"{_UNSTABLE} marks unstable timings.")
@@ -153,7 +123,7 @@ def table_legend(run: Run) -> list[str]:
 
 
 def caveats(run: Run) -> list[str]:
-    """What nobody should read the figures without."""
+    """List what a reader must know before quoting the figures."""
     lines = [f"Mismatch allowed in {mismatch}." for mismatch in run.mismatches]
     if run.no_accuracy_reason:
         lines.append(f"No accuracy: {run.no_accuracy_reason}.")
@@ -218,20 +188,25 @@ def markdown_table(headings: Sequence[str], rule: str, rows: Sequence[Sequence[s
 
 
 def run_summary(run: Run, folder: Path) -> str:
-    on_gpu = gpu_table(run)
     lines = [
         f"Model:    {model_title(run)}",
         f"Backend:  {runtime_title(run)}",
         f"Set:      {set_title(run)}",
         "",
-        *aligned(results_table(run)),
+        *results_summary(run),
         "",
-        *([*aligned(on_gpu), "", *GPU_LEGEND] if on_gpu else []),
+        *(GPU_LEGEND if gpu_table(run) else []),
         *table_legend(run),
         *caveats(run),
         f"Report: {folder / MARKDOWN}",
     ]
     return "\n".join(map(printable, lines))
+
+
+def results_summary(run: Run) -> list[str]:
+    """Give the lines of a run's tables, for a terminal."""
+    on_gpu = gpu_table(run)
+    return [*aligned(results_table(run)), *(["", *aligned(on_gpu)] if on_gpu else [])]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -6,17 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from binfeed.batches.format import (
-    METADATA,
-    SAMPLES,
-    BatchFile,
-    DamagedMetadataError,
-    Record,
-    Settings,
-    Skipped,
-)
+from binfeed.batches.format import METADATA, SAMPLES, BatchFile, Record, Settings, Skipped
 from binfeed.batches.manifest import REPAIR, Manifest, check_samples, content_fault
 from binfeed.batches.reader import finished_manifest, is_batch_set
+from binfeed.core.checked_json import DamagedFileError
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import shell_word
@@ -49,7 +42,7 @@ class BatchSetSource(Source):
         if not (os.path.isdir(path) and (is_batch_set(path) or any(path.glob("*.bin")))):
             return False
         try:
-            return not walk_images(path).images
+            return not walk_images(path).files
         except BinfeedError:
             return True
 
@@ -67,7 +60,7 @@ class BatchSetSource(Source):
         contents, faults = self._manifest.contents, []
         try:
             check_samples(self.path, self._manifest)
-        except DamagedMetadataError:
+        except DamagedFileError:
             kind = "damaged" if (self.path / SAMPLES).exists() else "missing"
             reason = f"{kind}: it holds the samples' names and labels"
             faults.append(Skipped(SAMPLES.as_posix(), kind, reason))

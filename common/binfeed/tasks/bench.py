@@ -1,41 +1,57 @@
-"""bench: a batch set or an image folder, and a model, to a run."""
+"""bench: a batch set or a dataset, and a model, to a run."""
 
+import hashlib
+import os
+import re
 import shlex
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from importlib.metadata import version
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from platform import python_version
 
-from binfeed.backends.choose import open_backend
-from binfeed.backends.session import BackendInfo
+from binfeed.backends.choose import AUTO, open_session
+from binfeed.backends.session import DEFAULT_OPTIONS, BackendInfo, BackendOptions
+from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
+from binfeed.batches.subset import Subset
+from binfeed.core.errors import BinfeedError
+from binfeed.core.flags import flag_words
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
-from binfeed.evaluate.compatibility import (
-    check_fit,
-    choose_batch_sizes,
-    require_memory,
-    require_paired_pixels,
-    require_tensor,
-)
-from binfeed.evaluate.measure import Bench, plan_scoring, skipped_note
-from binfeed.evaluate.run import ModelInfo, Run, machine_facts, set_facts
-from binfeed.evaluate.run_folder import drafting_run
-from binfeed.evaluate.views import Feed, SingleViews, feed_for, is_video_set
-from binfeed.models.model import Model
-from binfeed.models.onnx import read_onnx_file
-from binfeed.tasks.bench_inputs import (
-    FOLDER_BATCH_SIZE,
-    BenchOptions,
-    choose_model,
-    folder_recipe,
-    open_set,
-    preprocess_folder,
-    require_own_labels,
-    run_folder,
-)
+from binfeed.core.publishing import drafting
+from binfeed.evaluate.compatibility import check_fit, require_tensor
+from binfeed.evaluate.measure import measure
+from binfeed.evaluate.run import ModelInfo, Run, machine_info, now, set_info, software_versions
+from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
+from binfeed.evaluate.views import feed_for, is_video_set
+from binfeed.models.kinds import kind_of
+from binfeed.models.model import Model, ModelOptions, TensorSpec
+from binfeed.recipes.catalog import TIMM_PREFIX
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.reports.publish import publish_run
+from binfeed.sources.options import NO_OPTIONS, SourceOptions
+from binfeed.tasks.inputs import Unprocessed, choose_model, given_set, unprocessed
+
+_LONGEST_NAME_PART = 48
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions:
+    """How to run and measure a model, and which of a dataset's samples to take."""
+
+    model_options: ModelOptions = field(default_factory=ModelOptions)
+    backend: str = AUTO
+    device: str | None = None
+    backend_options: BackendOptions = DEFAULT_OPTIONS
+    batch_sizes: tuple[int, ...] = ()
+    time_budget_s: float
+    allow_mismatch: bool = False
+    source_options: SourceOptions = NO_OPTIONS
+    subset: Subset | None = None
+
+    def dataset_flags(self) -> list[str]:
+        """Give the words that say how to read a dataset."""
+        return [*self.source_options.flags(), *(self.subset.flags() if self.subset else [])]
 
 
 @dataclass(frozen=True)
@@ -44,127 +60,166 @@ class Benched:
     folder: Path
 
 
-def bench(source: Path, options: BenchOptions, remarks: Remarks | None = None) -> Benched:
-    """Refuses what it can before the slow steps: export, preprocessing, and the model's calls.
+@dataclass(frozen=True)
+class PendingSet:
+    """A set that `make` writes once the model is known to run. It will have `recipe` and `batch_size`."""
 
-    `remarks` are those made so far that belong in the run's report.
-    """
-    remarks = remarks or Remarks()
-    batch_set = open_set(source)
-    require_own_labels(batch_set, options.labelling, options.subset)
-    model = choose_model(batch_set, options, remarks)
+    recipe: ImageRecipe
+    batch_size: int
+    make: Callable[[], BatchSet]
+
+
+def bench(
+    target: Path, model_name: str | None, options: BenchOptions, *, out: Path | None, work_dir: Path
+) -> Benched:
+    """Measure a model on the set or dataset at `target`. A dataset's batches go under `work_dir`."""
+    remarks = Remarks()
+    batch_set = given_set(target, options.dataset_flags())
+    model = choose_model(model_name, options.model_options, batch_set, remarks)
+    data = batch_set or unprocessed(target, options.source_options, model, options.model_options)
     if batch_set is None:
-        folder_recipe(source, model)
-        require_outside(source, options.work_dir, "--work-dir")
-    elif model.file is None:  # its input is known without exporting it
-        model = model.for_input(batch_set.dtype.name)
-        check_fit(batch_set, model, model.input, allow_mismatch=options.allow_mismatch)
-    else:
-        require_paired_pixels(source, batch_set, model)
-    folder = run_folder(source, model, options)
-    sample_shape, default_size = _batches_for(stated_input(model), source, batch_set, model)
+        require_outside(target, work_dir, "--work-dir")
+    folder = out or _default_folder(work_dir / "runs", target, model, options)
+    require_outside(target, folder, "-o" if out else "--work-dir")
+    samples = _own_set(data, model, options, work_dir / "batches") if isinstance(data, Unprocessed) else data
+    return Benched(run_model(model, target, samples, folder, options, remarks), folder)
+
+
+def run_model(
+    model: Model,
+    target: Path,
+    samples: BatchSet | PendingSet,
+    folder: Path,
+    options: BenchOptions,
+    remarks: Remarks,
+) -> Run:
+    """Write the run `folder`, refusing what it can before it exports, preprocesses or measures."""
+    made = samples if isinstance(samples, BatchSet) else samples.recipe
+    model = model.for_input(str(made.dtype))
+    if model.input and isinstance(samples, BatchSet):
+        check_fit(samples, model, model.input, allow_mismatch=options.allow_mismatch)
+    elif model.input:
+        require_tensor(target, made, model, model.input)
+    sample_shape, default_size = _rows_for(model.input, samples)
     planned = replace(
         options.backend_options,
         batch_sizes=options.batch_sizes or (default_size,),
-        row_per_view=batch_set is not None and is_video_set(batch_set),
+        sample_shape=sample_shape,
+        row_per_view=isinstance(samples, BatchSet) and is_video_set(samples),
     )
-    with ExitStack() as stack:
-        draft = stack.enter_context(drafting_run(folder))
-        backend = stack.enter_context(
-            open_backend(
-                model,
-                backend=options.backend,
-                device=options.device,
-                options=planned,
-                sample_shape=sample_shape,
-            )
-        )
-        require_tensor(
-            source, folder_recipe(source, model) if batch_set is None else batch_set, model, backend.input
-        )
-        sample_shape, default_size = _batches_for(backend.input.shape, source, batch_set, model)
-        batch_sizes = choose_batch_sizes(options.batch_sizes, default_size, model, backend, sample_shape)
-        if batch_set is None:
-            batch_set = preprocess_folder(source, folder_recipe(source, model), options)
-        fit = check_fit(batch_set, model, backend.input, allow_mismatch=options.allow_mismatch)
-        feed = feed_for(batch_set, backend.input.shape)
-        require_memory(feed, max(batch_sizes))
-        for line in (*fit.notes, *_views_note(feed), *skipped_note(batch_set)):
+    with (
+        drafting(RUN_FOLDER, folder) as draft,
+        open_session(model, backend=options.backend, device=options.device, options=planned) as session,
+    ):
+        require_tensor(target, made, model, session.input)
+        sample_shape, default_size = _rows_for(session.input, samples)
+        batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
+        batch_set = samples if isinstance(samples, BatchSet) else samples.make()
+        fit = check_fit(batch_set, model, session.input, allow_mismatch=options.allow_mismatch)
+        for line in fit.notes:
             remarks.note(line)
-        scoring = plan_scoring(backend, batch_set, feed, model, remarks, largest_batch=max(batch_sizes))
-        results = Bench(backend, batch_set, feed, scoring, draft, remarks).measure(
-            batch_sizes, options.time_budget_s
-        )
-        info = backend.info
+        measured = measure(session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks)
+        info = session.info
         run = Run(
             model=ModelInfo(name=model.name, sha256=model.sha256, untrained=model.untrained),
             backend=info.name,
             device=info.device,
             device_name=info.device_name,
             precision=info.precision,
-            versions={"binfeed": version("binfeed"), "python": python_version(), **info.versions},
-            batch_set=set_facts(batch_set),
-            command=_command(source, model, info, batch_sizes, options),
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            results=results,
-            no_accuracy_reason=scoring.no_accuracy_reason,
-            label_offset=scoring.label_offset,
+            versions=software_versions() | dict(info.versions),
+            batch_set=set_info(batch_set),
+            command=_command(target, model, info, batch_sizes, options),
+            created=now(),
+            results=measured.results,
+            no_accuracy_reason=measured.scorer.no_accuracy_reason,
+            label_offset=measured.scorer.label_offset,
             mismatches=fit.mismatches,
             notes=remarks.notes,
             warnings=remarks.warnings,
-            machine=machine_facts(),
+            machine=machine_info(),
+            metric=measured.metric,
+            time_budget_s=options.time_budget_s,
+            inputs_key=_inputs_key(target, model, options),
         )
-        draft.publish(run, batch_set.sources, batch_set.labels)
-    return Benched(run, folder)
+        publish_run(draft, run, batch_set.sources, batch_set.labels)
+    return run
 
 
-def stated_input(model: Model) -> tuple[int | None, ...]:
-    """As far as it is known before a backend opens the model."""
-    if model.onnx_file:
-        return next(iter(read_onnx_file(model.onnx_file).inputs.values()), ())
-    return () if model.file else (None, *model.sample_shape)
-
-
-def _batches_for(
-    input_shape: tuple[int | None, ...], source: Path, batch_set: BatchSet | None, model: Model
-) -> tuple[tuple[int, ...], int]:
-    """The shape of a row of the model's batches, and their default size."""
-    if batch_set is None:
-        return folder_recipe(source, model).sample_shape, FOLDER_BATCH_SIZE
-    feed = feed_for(batch_set, input_shape)
+def _rows_for(takes: TensorSpec | None, samples: BatchSet | PendingSet) -> tuple[tuple[int, ...], int]:
+    """Give the shape of a row of the model's batches, and their default size."""
+    if isinstance(samples, PendingSet):
+        return samples.recipe.sample_shape, samples.batch_size
+    feed = feed_for(samples, takes.shape if takes else ())
     return feed.sample_shape, feed.batch_size
 
 
-def _views_note(feed: Feed) -> list[str]:
-    if not isinstance(feed, SingleViews):
-        return []
-    return [
-        f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
-        "and samples/s counts videos."
-    ]
+def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Path) -> BatchSet | PendingSet:
+    """Preprocess a dataset under `parent`: later, if its recipe tells the tensors' shape already."""
+    recipe = data.recipe
+    name = _folder_name(
+        data.source.path.resolve().name,
+        _subset_name(options.subset),
+        recipe.name.removeprefix(TIMM_PREFIX) if recipe else model.short_name,
+        "uint8" if recipe and recipe.dtype == "uint8" else None,
+    )
+
+    def make() -> BatchSet:
+        way_out = "run that, then bench the set that it writes."
+        return data.preprocess(parent / name, WriteOptions(subset=options.subset), way_out=way_out)
+
+    return PendingSet(recipe, data.source.default_batch_size, make) if recipe else make()
 
 
-def _command(
-    source: Path, model: Model, info: BackendInfo, batch_sizes: list[int], options: BenchOptions
-) -> str:
-    """The command that repeats the run, with every choice that was left to bench spelt out."""
-    words = ["binfeed", "bench", str(source), "--model", model.name, *options.folder_flags()]
-    if options.cfg_options:
-        words += ["--cfg-options", *options.cfg_options]
-    if options.checkpoint:
-        words += ["--checkpoint", str(options.checkpoint)]
-    if model.untrained and model.file is None:
-        words.append("--untrained")
-    words += [
-        "--backend",
-        info.name,
-        "--device",
-        info.device,
-        "--batch-size",
-        ",".join(map(str, batch_sizes)),
+def _default_folder(parent: Path, target: Path, model: Model, options: BenchOptions) -> Path:
+    """Name a run after what was asked for, so that runs to be compared lie side by side."""
+    checkpoint, choices = options.model_options.checkpoint, options.backend_options
+    name = _folder_name(
+        target.resolve().name,
+        _subset_name(options.subset),
+        model.short_name,
+        checkpoint.stem if checkpoint else None,
+        "untrained" if model.untrained else None,
+        None if options.backend == AUTO else options.backend,
+        options.device,
+        choices.precision,
+        None if choices.tf32 else "no-tf32",
+        None if choices.dla_core is None else f"dla{choices.dla_core}",
+        choices.output_name,
+    )
+    key = _inputs_key(target, model, options)
+    with suppress(BinfeedError):
+        # fp32/model.onnx and int8/model.onnx have one name, and neither run is to replace the other.
+        if load_record(parent / name / REPORT, "").get("inputs_key") not in (None, key):
+            return parent / f"{name}-{key}"
+    return parent / name
+
+
+def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
+    """Hash where the data, the model and its weights lie, and the options that change what they mean."""
+    paths = target, options.model_options.checkpoint, model.name if os.path.exists(model.name) else None
+    words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options]
+    return hashlib.sha256(os.fsencode("\0".join([*words, *options.dataset_flags()]))).hexdigest()[:8]
+
+
+def _subset_name(subset: Subset | None) -> str | None:
+    """Give `limit100-seed0`, so that a subset's batches and run never replace the whole dataset's."""
+    return "".join(subset.flags()).replace("--", "-") if subset else None
+
+
+def _folder_name(*parts: str | None) -> str:
+    plain = (re.sub(r"[^\w.-]+", "_", part).strip(".-") for part in parts if part)
+    return "-".join(part.encode()[:_LONGEST_NAME_PART].decode(errors="ignore") for part in plain if part)
+
+
+def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], options: BenchOptions) -> str:
+    """Write the command that repeats the run, with every choice that was left to bench spelt out."""
+    untrained = model.untrained and "untrained" in kind_of(model.name).options
+    words = [
+        *("binfeed", "bench", str(target), "--model", model.name),
+        *options.dataset_flags(),
+        *flag_words(replace(options.model_options, untrained=untrained)),
+        *("--backend", info.name, "--device", info.device, "--batch-size", ",".join(map(str, sizes))),
+        *flag_words(options.backend_options),
+        *("--time-budget", f"{options.time_budget_s:g}"),
     ]
-    words += [word for flag in options.backend_options.flags().values() for word in flag]
-    words += ["--time-budget", f"{options.time_budget_s:g}"]
-    if options.allow_mismatch:
-        words.append("--allow-mismatch")
-    return shlex.join(words)
+    return shlex.join([*words, "--allow-mismatch"] if options.allow_mismatch else words)

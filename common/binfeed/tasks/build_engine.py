@@ -1,6 +1,5 @@
-"""An ONNX file to a TensorRT engine."""
+"""build-engine: an ONNX file to a TensorRT engine."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,20 +9,18 @@ from binfeed.backends.tensorrt import build
 from binfeed.backends.tensorrt.build_plan import BuildPlan, plan_build
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.text import shell_word
-from binfeed.models.engine import EngineMetadata
-from binfeed.models.model import is_engine, names_a_file
+from binfeed.models.engine import EngineMetadata, is_engine
+from binfeed.models.model import names_a_file
 from binfeed.models.onnx import read_onnx_file
 
 
 @dataclass(frozen=True)
 class Built:
-    facts: EngineMetadata
+    metadata: EngineMetadata
     plan: BuildPlan
 
 
-def build_engine(
-    source: str, out: Path, *, device: str, options: BackendOptions, sample_shape: Sequence[int] | None
-) -> Built:
+def build_engine(source: str, out: Path, *, device: str, options: BackendOptions) -> Built:
     if not names_a_file(source):
         raise UsageError(
             f"{source} is not an ONNX file. If it is a timm model, export it first: "
@@ -39,11 +36,11 @@ def build_engine(
             "TensorRT builds on the GPU that is to run the engine. Pass --device cuda or cuda:N."
         )
     file = read_onnx_file(Path(source))
-    plan = plan_build(file, options, sample_shape)
-    fixed_batch = file.inputs[plan.input_name][0]
+    plan = plan_build(file, options)
+    fixed_batch = file.inputs[0].shape[0]
     if fixed_batch and set(options.batch_sizes) - {fixed_batch}:
         raise BinfeedError(
             f"{source} is fixed to batches of {fixed_batch}. "
             "Leave --batch-size out, or export the model with a dynamic batch."
         )
-    return Built(build.build_engine(file.path, out, gpu, options, sample_shape=sample_shape), plan)
+    return Built(build.build_engine(file, out, gpu, options), plan)

@@ -37,7 +37,7 @@ from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, some_names
 from binfeed.recipes.recipe import Recipe
-from binfeed.tasks.preprocess_images import Preprocessed
+from binfeed.tasks.preprocess import Preprocessed
 from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
 _CHUNK_BYTES = 1 << 19  # still in the core's cache when it is checksummed and written

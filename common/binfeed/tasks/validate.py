@@ -5,34 +5,39 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from binfeed.backends.choose import AUTO, backends_to_try, first_usable, open_session
 from binfeed.backends.devices import DeviceUnavailableError
-from binfeed.backends.session import BackendOptions
-from binfeed.batches.reader import BatchSet, is_batch_set
-from binfeed.batches.writer import WriteOptions
+from binfeed.backends.session import Backend, BackendOptions
+from binfeed.batches.options import WriteOptions
+from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
-from binfeed.core.progress import Remarks, note, without_repeats
-from binfeed.evaluate.comparison.folder import replaceable_files
-from binfeed.evaluate.comparison.result import Comparison
-from binfeed.evaluate.compatibility import check_fit, require_paired_pixels
-from binfeed.evaluate.run_folder import drafting_run
+from binfeed.core.progress import Remarks, note
+from binfeed.core.publishing import drafting
+from binfeed.core.text import counted
+from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
+from binfeed.evaluate.compatibility import check_fit, require_tensor
+from binfeed.evaluate.run_folder import RUN_FOLDER
 from binfeed.evaluate.views import is_video_set
-from binfeed.images.cifar.archive import is_cifar
-from binfeed.images.cifar.choice import CifarChoice
-from binfeed.labels.listing import BY_FOLDERS
-from binfeed.models.model import Model, find_model
-from binfeed.tasks.bench import Benched, bench
-from binfeed.tasks.bench_inputs import BenchOptions, open_set, require_own_labels
+from binfeed.models.kinds import find_model, kind_of
+from binfeed.models.model import Model, ModelOptions, names_a_file
+from binfeed.models.torch_model import TorchModel
+from binfeed.openmmlab.config import is_config
+from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
+from binfeed.sources.options import NO_OPTIONS
+from binfeed.sources.source import Source
+from binfeed.tasks.bench import Benched, BenchOptions, run_model
+from binfeed.tasks.broken_list import BROKEN_FILES
 from binfeed.tasks.compare import compare
-from binfeed.tasks.validate_data import preprocess, require_config_choices, verify
-from binfeed.tasks.validate_models import deployed_backend, find_reference, is_model_file, require_usable_file
-from binfeed.tasks.verify.out_path import DEFAULT as BROKEN_FILES
-from binfeed.tasks.verify.report import Report
-from binfeed.tasks.verify.targets import Selection
+from binfeed.tasks.inputs import Unprocessed, given_set, unprocessed
+from binfeed.tasks.sources import open_source
+from binfeed.tasks.verify_dataset import Report, verify
 
 BATCHES, REFERENCE, DEPLOYED, COMPARISON = "batches", "reference", "deployed", "comparison"
 
+_REFERENCE_BACKEND = "torch"
 _REFERENCE_BUDGET_S = 1.0
+_NAME_IT = "Give the timm name or the config that it was made from as --reference"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +46,6 @@ class ValidateOptions:
 
     bench: BenchOptions
     reference: str | None
-    cifar: CifarChoice
     on_error: Literal["stop", "skip"]
     max_drop: float
 
@@ -52,110 +56,165 @@ class Validated:
     comparison: Comparison
 
 
-def validate(source: Path, out: Path, options: ValidateOptions, show: Callable[[Report], None]) -> Validated:
-    """`show` gets verify's findings as soon as there are any."""
-    remarks = Remarks()
-    batch_set = _given_set(source, options)
-    if holder := next(filter(is_batch_set, (out.resolve(), *out.resolve().parents)), None):
-        raise BinfeedError(f"{out} lies in the batch set {holder}. Give -o a folder outside it.")
+def validate(
+    target: Path, model_name: str, out: Path, options: ValidateOptions, show: Callable[[Report], None]
+) -> Validated:
+    """Judge a model against its reference. `show` gets verify's findings as soon as there are any."""
+    remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
+    batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
+    require_outside_sets(out, "-o")
     for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
-        require_outside(source, out / name, "-o")
-    on_set = replace(options.bench, labelling=BY_FOLDERS, subset=None)
-    assert on_set.model is not None
-    deployed = replace(on_set, out=out / DEPLOYED)
-    if is_model_file(on_set.model):
-        deployed = replace(deployed, checkpoint=None, cfg_options=())
-    model = find_model(on_set.model, checkpoint=deployed.checkpoint, cfg_options=deployed.cfg_options)
-    deployed = replace(deployed, backend=deployed_backend(model, deployed, remarks))
-    reference = find_reference(model, options.reference, on_set, remarks)
-    if batch_set.dtype == "uint8" if batch_set else model.takes_pixels:
-        reference = reference.for_input("uint8")
-    _require_fit(source, batch_set, model, reference, deployed, options)
+        require_outside(target, out / name, "-o")
+    on_set = replace(asked, source_options=NO_OPTIONS, subset=None)
+    deployed = on_set if kind_of(model_name).options else replace(on_set, model_options=ModelOptions())
+    model = find_model(model_name, deployed.model_options)
+    backend = _deployed_backend(model, deployed, remarks)
+    deployed = replace(deployed, backend=backend.name)
+    reference = _find_reference(model, options.reference, asked.model_options, remarks)
+    reference = reference.for_input(str((batch_set or model.recipe or reference.recipe).dtype))
+
+    data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
+    _require_fit(target, data, model, backend, reference, deployed)
     for name in (REFERENCE, DEPLOYED):
-        with drafting_run(out / name):
+        with drafting(RUN_FOLDER, out / name):
             pass
-    replaceable_files(out / COMPARISON)
+    COMPARISON_FOLDER.require_free(out / COMPARISON)
 
-    with without_repeats():  # verifying and preprocessing both list the dataset
-        batch_set = _verified_set(source, batch_set, out, reference, options, show)
+    if isinstance(data, Unprocessed):
+        broken = _verify(data.source, out, show, skip=skip)
+        writing = WriteOptions(on_error=options.on_error, exclude=broken, subset=asked.subset)
+        data = data.preprocess(out / BATCHES, writing)
+    else:
+        _verify(open_source(target, only_checking=True), out, show, skip=None)
     # The port goes first: it is the one that may fail, and the reference is the slower.
-    note(f"Running {model.name} with {deployed.backend}.")
-    benched = bench(batch_set.path, deployed, remarks)
-    note(f"Running the reference, {reference.name}, with PyTorch in float32.")
-    size = batch_set.batch_size if is_video_set(batch_set) else benched.run.results[0].batch_size
-    _bench_reference(
-        batch_set, replace(on_set, model=reference.name, batch_sizes=(size,), out=out / REFERENCE)
-    )
+    run = run_model(model, data.path, data, out / DEPLOYED, deployed, remarks)
+    size = data.batch_size if is_video_set(data) else run.results[0].batch_size
+    _run_reference(reference, data, out / REFERENCE, replace(on_set, batch_sizes=(size,)))
     comparison = compare(out / REFERENCE, out / DEPLOYED, max_drop=options.max_drop, out=out / COMPARISON)
-    return Validated(benched, comparison)
+    return Validated(Benched(run, out / DEPLOYED), comparison)
 
 
-def _given_set(source: Path, options: ValidateOptions) -> BatchSet | None:
-    batch_set = None if source.is_file() and is_cifar(source) else open_set(source)
-    require_own_labels(batch_set, options.bench.labelling, options.bench.subset)
-    if batch_set and (flags := options.cifar.flags() or ["--on-error skip"] * (options.on_error == "skip")):
-        raise UsageError(f"{source} is a batch set, so {flags[0]} would have no effect. Leave it out.")
-    return batch_set
+def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> Backend:
+    """Choose as bench would, but the reference's own backend only by name. Nothing is built to find out."""
+    candidates = backends_to_try(model, options.backend, options.device, options.backend_options)
+    if options.backend == AUTO:
+        candidates = [each for each in candidates if each[0].name != _REFERENCE_BACKEND]
+    backend, passed_over = first_usable(candidates, options.backend_options)
+    if backend.name == _REFERENCE_BACKEND:
+        remarks.warn("The reference runs in PyTorch too, so the verdict says nothing of an export.")
+    elif options.backend == AUTO:
+        note(" ".join([f"The deployed backend is {backend.name}.", *passed_over]))
+    return backend
+
+
+def _find_reference(model: Model, named: str | None, options: ModelOptions, remarks: Remarks) -> TorchModel:
+    """Give the model itself, unless it is a file. One that the file names must have the file's weights."""
+    if isinstance(model, TorchModel):
+        if named is not None:
+            raise UsageError(
+                f"--reference is for an ONNX file or an engine, and {model.name} is its own. Leave it out."
+            )
+        return model
+    if model.untrained:
+        raise BinfeedError(f"{model.name} is untrained, so it has no accuracy to keep. Time it with bench.")
+    if named is not None and not kind_of(named).options:
+        raise UsageError(
+            f"The reference runs in PyTorch, and {named} is a file. Give a timm name or a config, with its "
+            "weights as --checkpoint. To hold two files against each other, bench both and compare the runs."
+        )
+    origin = model.origin()
+    name = named or _stored_name(model, origin and origin.name)
+    reference = find_model(name, options)
+    assert isinstance(reference, TorchModel)
+    used = options.checkpoint or f"{reference.name}'s published weights"
+    if origin is None:
+        remarks.note(
+            f"The reference is {reference.name}. Whether {model.name} has the same weights is unknown."
+        )
+    elif origin.weights_sha256 == reference.sha256:
+        remarks.note(f"The reference is {reference.name}, with the weights that {model.name} was made from.")
+    elif named:
+        remarks.warn(f"{model.name} was not made from {used}, so the verdict covers a change of weights too.")
+    else:
+        raise BinfeedError(
+            f"{model.name} was made from weights with the SHA-256 {origin.weights_sha256}, and that of "
+            f"{used} is {reference.sha256}. Give the right file as --checkpoint, or pass --reference {name} "
+            "to use these all the same."
+        )
+    return reference
+
+
+def _stored_name(model: Model, name: str | None) -> str:
+    if name is None and "engine" in model.forms and model.recipe:
+        raise BinfeedError(
+            f"The weights of {model.name} cannot be checked without the exported ONNX file that it was "
+            f"built from. {_NAME_IT}, or put that file beside it."
+        )
+    if name is None:
+        raise BinfeedError(f"{model.name} does not say which model it was made from. {_NAME_IT}.")
+    # A config is code, so a model file gets to name only one that OpenMMLab ships.
+    if (
+        names_a_file(name)
+        or name.endswith(".py")
+        or is_config(name) != isinstance(model.recipe, ConfigRecipe)
+    ):
+        raise BinfeedError(f"{model.name} was made from {name}, which is not a published model. {_NAME_IT}.")
+    return name
 
 
 def _require_fit(
-    source: Path,
-    batch_set: BatchSet | None,
+    target: Path,
+    data: BatchSet | Unprocessed,
     model: Model,
-    reference: Model,
-    deployed: BenchOptions,
-    options: ValidateOptions,
+    backend: Backend,
+    reference: TorchModel,
+    options: BenchOptions,
 ) -> None:
-    if batch_set:
-        check_fit(batch_set, reference, reference.input, allow_mismatch=deployed.allow_mismatch)
-    elif reference.config:
-        require_config_choices(reference, options.bench, options.cifar)
-    if model.file and (made := batch_set or reference.recipe):
-        require_paired_pixels(source, made, model)
-        require_usable_file(model, deployed, source, made)
+    """Refuse what either side would, as far as that needs no export, build or preprocessing."""
+    if isinstance(data, BatchSet):
+        check_fit(data, reference, reference.input, allow_mismatch=options.allow_mismatch)
+    made = data if isinstance(data, BatchSet) else data.recipe
+    if made is not None and not isinstance(model, TorchModel):
+        if model.input:
+            require_tensor(target, made, model, model.input)
+        if not backend.compiles or "engine" in model.forms:
+            choices = options.backend_options
+            with open_session(model, backend=backend.name, device=options.device, options=choices) as session:
+                require_tensor(target, made, model, session.input)
+                if isinstance(made, ImageRecipe):
+                    session.batch_sizes(options.batch_sizes, 1, made.sample_shape)
     if reference.checkpoint:
         from binfeed.models.torch_module import build_module
 
         build_module(reference)  # fails where the weights are another model's
 
 
-def _verified_set(
-    source: Path,
-    given: BatchSet | None,
-    out: Path,
-    reference: Model,
-    options: ValidateOptions,
-    show: Callable[[Report], None],
-) -> BatchSet:
-    if given:
-        verify(source, Selection(), out / BROKEN_FILES, show, skip=None)
-        return given
-    asked, listing, skip = options.bench, out / BROKEN_FILES, options.on_error == "skip"
-    broken: set[str] = set()  # mmpretrain's pipeline finds these itself, as it preprocesses
-    if reference.config_recipe is None:
-        broken = verify(
-            source, Selection(labelling=asked.labelling, cifar=options.cifar), listing, show, skip=skip
+def _verify(source: Source, out: Path, show: Callable[[Report], None], *, skip: bool | None) -> set[str]:
+    """Give the broken samples, if they are to be skipped. `skip` is None where they cannot be."""
+    out.mkdir(parents=True, exist_ok=True)
+    report = verify(source, out_path=out / BROKEN_FILES)
+    show(report if skip is None else replace(report, ways_out=()))
+    broken = {finding.source for finding in report.broken}
+    if report.layout_fault:
+        raise BinfeedError(f"Nothing was measured, because the layout of {source.name} gives no sure labels.")
+    if broken and not skip:
+        way_out = "" if skip is None else " Fix them, or pass --on-error skip to leave them out."
+        raise BinfeedError(
+            f"Nothing was measured: the data has {counted(len(broken), 'broken file')}.{way_out}"
         )
-    elif reference.config_recipe.is_video:
-        videos = Selection(
-            phase="test", cfg_options=asked.cfg_options, ann_file=asked.labelling.labels, data_root=source
-        )
-        broken = verify(reference.name, videos, listing, show, skip=skip)
-    writing = WriteOptions(
-        existing="refresh", on_error=options.on_error, exclude=broken, subset=options.bench.subset
-    )
-    return preprocess(source, out / BATCHES, reference, options.bench, options.cifar, writing)
+    return broken
 
 
-def _bench_reference(batch_set: BatchSet, options: BenchOptions) -> None:
+def _run_reference(reference: Model, batch_set: BatchSet, folder: Path, options: BenchOptions) -> None:
     options = replace(
         options,
-        backend="torch",
+        backend=_REFERENCE_BACKEND,
         backend_options=BackendOptions(tf32=False),
         time_budget_s=min(options.time_budget_s, _REFERENCE_BUDGET_S),
     )
+    note(f"Running the reference, {reference.name}, with PyTorch in float32.")
     try:
-        bench(batch_set.path, options)
+        run_model(reference, batch_set.path, batch_set, folder, options, Remarks())
     except DeviceUnavailableError as error:  # TensorRT may have a GPU that this build of PyTorch cannot use
         note(f"The reference runs on the CPU. {error}")
-        bench(batch_set.path, replace(options, device="cpu"))
+        run_model(reference, batch_set.path, batch_set, folder, replace(options, device="cpu"), Remarks())

@@ -14,9 +14,8 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.files import writing
 from binfeed.core.progress import Remarks, progress
 from binfeed.core.text import counted, reason_table, some_names
-from binfeed.evaluate.measure import plan_averaging
-from binfeed.evaluate.metrics.classification import row_chunks
-from binfeed.evaluate.views import Averaging, average_views
+from binfeed.evaluate.outputs import row_chunks
+from binfeed.evaluate.views import Averaging, average_views, plan_averaging
 from binfeed.vendors.formats import BadOutputError, Fault, FaultKind
 from binfeed.vendors.layout import Layout, OutputHints, UnclearLayoutError, find_layout, sample_rows
 from binfeed.vendors.matching import FoundOutputs, Span

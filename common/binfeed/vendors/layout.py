@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted
-from binfeed.evaluate.metrics.classification import IMAGENET_CLASSES
+from binfeed.evaluate.metrics.label_diagnosis import IMAGENET_CLASSES
 from binfeed.evaluate.views import is_video_set
 from binfeed.vendors.formats import BadOutputError, FaultKind, Values
 from binfeed.vendors.matching import FoundOutputs, Span

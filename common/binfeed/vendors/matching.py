@@ -16,7 +16,6 @@ from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.evaluate.views import is_video_set
-from binfeed.vendors.ascend import AIS_BENCH as AIS_BENCH
 from binfeed.vendors.formats import (
     BadOutputError,
     Fault,

@@ -18,7 +18,6 @@ from binfeed.openmmlab.config import (
     inner_datasets,
     section,
 )
-from binfeed.openmmlab.config import is_video_config as is_video_config
 from binfeed.recipes.recipe import VIDEO
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from binfeed.labels.folders import class_folders, label_by_folders, labels_from_
 from binfeed.labels.index import index_labels
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.labels.table import THOUSANDS, is_number, whole_number
-from binfeed.labels.tree import IMAGE_SUFFIXES, ImageTree, walk_files
+from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
 from binfeed.openmmlab.config import import_custom_modules, library_fault, require_mmaction
 from binfeed.video.config import FRAMES, VIDEOS, MisplacedError, VideoConfig
 from binfeed.video.entries import VIDEO_SUFFIXES, DiskMatcher, read_video_entries
@@ -64,8 +64,8 @@ def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDat
         plain = {**part, "start_index": 0, "multi_class": False, "indices": None}
         return _listed([plain], list(_listed_samples(plain)), class_map, offset, None)
     tree = walk_files(root, VIDEO_SUFFIXES, "video")
-    dataset = Dataset(root, tree.images, (), tree.ignored, tree.demo)
-    if _has_class_folders([video.source for video in tree.images], class_map):
+    dataset = Dataset(root, tree.files, (), tree.ignored, tree.demo)
+    if _has_class_folders([video.source for video in tree.files], class_map):
         with _labels_optional(class_map, offset):
             dataset = label_by_folders(_with_classes(tree, class_map, None), class_map, offset)
     return VideoDataset(dataset, {})
@@ -146,7 +146,7 @@ def _sample_labels(
     if any(sample.labels for sample in samples):
         by_number = all(is_number(text) or not text for text in set(texts))
         sources = [name for name, count in zip(names, counts, strict=True) for _ in range(count)]
-        everything = [one.source for one in _walk(parts[0]).images] if may_walk and not by_number else names
+        everything = [one.source for one in _walk(parts[0]).files] if may_walk and not by_number else names
         path = Path(parts[0]["ann_file"])
         class_names, labels = index_labels(path, texts, sources, class_folders(everything), class_map, offset)
         class_names = () if by_number and not isinstance(class_map, Classes) else class_names
@@ -167,9 +167,9 @@ def _has_class_folders(names: Sequence[str], class_map: Classes | str) -> bool:
     return all(in_folder) and bool(names) if class_map == "auto" else any(in_folder)
 
 
-def _with_classes(tree: ImageTree, class_map: Classes | str, num_classes: int | None) -> ImageTree:
+def _with_classes(tree: FileTree, class_map: Classes | str, num_classes: int | None) -> FileTree:
     """Refuse folders that are too few or too many to be the model's classes, unless they were asked for."""
-    count = len(class_folders(video.source for video in tree.images))
+    count = len(class_folders(video.source for video in tree.files))
     if class_map == "auto" and not 1 < count <= (num_classes or count):
         model = f", and the model has {num_classes:,} classes" if num_classes else ""
         raise BinfeedError(
@@ -190,12 +190,12 @@ def _labels_optional(class_map: Classes | str, offset: int) -> Iterator[None]:
         note(f"The videos get no labels from their folders. {error}")
 
 
-def _walk(part: Mapping[str, Any]) -> ImageTree:
+def _walk(part: Mapping[str, Any]) -> FileTree:
     """Find every video or folder of frames under the prefix, whether the list names it or not."""
     if part["type"] != FRAMES:
         return walk_files(Path(part["prefix"]), VIDEO_SUFFIXES, "video")
     tree = walk_files(Path(part["prefix"]), IMAGE_SUFFIXES, "video")
-    folders = dict.fromkeys(frame.source.rpartition("/")[0] for frame in tree.images)
+    folders = dict.fromkeys(frame.source.rpartition("/")[0] for frame in tree.files)
     return replace(tree, images=[Record(folder, None, 0, 0) for folder in folders if folder])
 
 

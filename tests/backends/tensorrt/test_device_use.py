@@ -8,21 +8,21 @@ import pytest
 
 from binfeed.backends.tensorrt.profiles import Profile, Profiles
 from binfeed.core.errors import BinfeedError
-from tests.support.engines import assert_logits, batches, fake_engine, opened
+from tests.support.engines import assert_logits, batches, fake_engine, named, opened, outputs_of
 from tests.support.fake_gpu.device import ILLEGAL_ADDRESS, OUT_OF_MEMORY
 
 
 def test_buffers_are_allocated_once(fake_gpu):
     with opened(fake_gpu, fake_engine(fake_gpu), batch_sizes=[1, 4]) as backend:
         fake_gpu.device.calls.clear()
-        list(backend.run_each(batches(1, 1, 1, 4, 4, 4, 3)))
+        list(outputs_of(backend, batches(1, 1, 1, 4, 4, 4, 3)))
         made = {call for call in fake_gpu.device.calls if call.startswith("create")}
     assert made <= {"create graph", "create graph instance"}
 
 
 def test_two_batches_are_in_flight_while_the_caller_has_an_output(fake_gpu):
     with opened(fake_gpu, fake_engine(fake_gpu)) as backend:
-        uploaded = [fake_gpu.device.calls.count("h2d") for _ in backend.run_each(batches(4, 4, 4, 4, 4))]
+        uploaded = [fake_gpu.device.calls.count("h2d") for _ in outputs_of(backend, batches(4, 4, 4, 4, 4))]
     assert uploaded == [3, 4, 5, 5, 5]
 
 
@@ -30,7 +30,7 @@ def test_two_batches_are_in_flight_while_the_caller_has_an_output(fake_gpu):
 def test_the_slowest_stage_alone_sets_the_pace(fake_gpu, h2d, compute, d2h):
     fake_gpu.device.duration_ms = {"h2d": h2d, "compute": compute, "d2h": d2h}
     with opened(fake_gpu, fake_engine(fake_gpu), cuda_graph=False) as backend:
-        with closing(backend.trace(batches(4))) as tracing:
+        with closing(backend.trace(named(backend, batches(4)))) as tracing:
             traces = list(islice(tracing, 8))
         assert {trace[1:4] for trace in traces} == {(h2d, compute, d2h)}
         assert [trace.interval for trace in traces] == [h2d + compute + d2h] + [max(h2d, compute)] * 7
@@ -39,7 +39,7 @@ def test_the_slowest_stage_alone_sets_the_pace(fake_gpu, h2d, compute, d2h):
 def test_a_graph_is_captured_once_for_each_lane_and_planned_size(one_fake_gpu):
     calls = one_fake_gpu.device.calls
     with opened(one_fake_gpu, fake_engine(one_fake_gpu), batch_sizes=[2, 4]) as backend:
-        list(backend.run_each(batches(*[4] * 6, *[2] * 6, 1)))
+        list(outputs_of(backend, batches(*[4] * 6, *[2] * 6, 1)))
     assert (calls.count("begin capture"), calls.count("launch graph")) == (4, 8)
 
 
@@ -48,7 +48,7 @@ def test_a_failed_capture_warns_once_and_goes_on(one_fake_gpu, capsys, failing):
     one_fake_gpu.device.fail(failing or "nothing", OUT_OF_MEMORY)
     given = batches(4, 4, 4, 4, 4)
     with opened(one_fake_gpu, fake_engine(one_fake_gpu, capturable=bool(failing))) as backend:
-        assert_logits(backend.run_each(given), given)
+        assert_logits(outputs_of(backend, given), given)
         assert not backend.used_cuda_graph()
     assert capsys.readouterr().err.count("cannot be captured as a CUDA graph") == 1
 
@@ -65,7 +65,7 @@ def test_the_named_device_is_used(fake_gpu):
 
 def _whole_job(gpu, engine, given):
     with opened(gpu, engine) as backend:
-        return list(backend.run_each(given))
+        return list(outputs_of(backend, given))
 
 
 @pytest.mark.parametrize("fault", [OUT_OF_MEMORY, ILLEGAL_ADDRESS, KeyboardInterrupt])

@@ -9,7 +9,7 @@ from binfeed.backends.tensorrt.cuda_pycuda import PyCuda
 from binfeed.backends.tensorrt.engine import Context, Engine
 from binfeed.backends.tensorrt.pipeline import Pipeline, Slot
 from binfeed.core.errors import BinfeedError
-from tests.support.engines import assert_logits, batches, fake_engine, opened
+from tests.support.engines import assert_logits, batches, fake_engine, opened, outputs_of
 from tests.support.fake_gpu.fixtures import installed_double
 
 _ADAPTERS = {"cuda-bindings": CudaBindings, "pycuda": PyCuda}
@@ -18,7 +18,7 @@ _ADAPTERS = {"cuda-bindings": CudaBindings, "pycuda": PyCuda}
 def _job(adapter, sizes=(4, 4, 4, 4, 4, 4), **options):
     given = batches(*sizes)
     with installed_double(11, adapter) as gpu, opened(gpu, fake_engine(gpu), **options) as backend:
-        assert_logits(list(backend.run_each(given)), given)
+        assert_logits(list(outputs_of(backend, given)), given)
 
 
 def _nothing(*_args):
@@ -47,24 +47,24 @@ class TestThroughEachAdapter:
             _job(adapter, [4])
 
     def test_a_lane_reused_in_flight(self, adapter, monkeypatch):
-        make = Pipeline._make_lanes
+        make = Pipeline._make_slots
 
         def one_lane_twice(self, *args):
             make(self, *args)
-            self.lanes[1] = self.lanes[0]
+            self.slots[1] = self.slots[0]
 
-        monkeypatch.setattr(Pipeline, "_make_lanes", one_lane_twice)
+        monkeypatch.setattr(Pipeline, "_make_slots", one_lane_twice)
         with pytest.raises(AssertionError, match=r"h2d does not wait for compute|pinned memory reused"):
             _job(adapter, cuda_graph=False)
 
     def test_pinned_input_shared_by_the_lanes(self, adapter, monkeypatch):
-        make = Pipeline._make_lanes
+        make = Pipeline._make_slots
 
         def sharing(self, *args):
             make(self, *args)
-            self.lanes[1]._pinned_input = self.lanes[0]._pinned_input
+            self.slots[1]._pinned_input = self.slots[0]._pinned_input
 
-        monkeypatch.setattr(Pipeline, "_make_lanes", sharing)
+        monkeypatch.setattr(Pipeline, "_make_slots", sharing)
         with pytest.raises(AssertionError, match="pinned memory reused before its copy was done"):
             _job(adapter, cuda_graph=False)
 
@@ -94,7 +94,7 @@ class TestThroughEachAdapter:
             installed_double(11, adapter) as gpu,
             opened(gpu, fake_engine(gpu), cuda_graph=False) as backend,
         ):
-            next(backend.run_each(batches(4, 4, 4)))
+            next(outputs_of(backend, batches(4, 4, 4)))
 
 
 def test_a_graph_kept_across_shapes(monkeypatch):

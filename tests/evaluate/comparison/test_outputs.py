@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cosine
 
-from binfeed.evaluate.comparison.outputs import output_difference
+from binfeed.evaluate.comparison.judge import output_difference
 from binfeed.reports.changed import spreadsheet_text
 
 

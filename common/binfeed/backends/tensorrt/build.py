@@ -4,7 +4,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -15,15 +15,16 @@ from binfeed.backends.session import BackendOptions
 from binfeed.backends.tensorrt.build_plan import BuildPlan, plan_build
 from binfeed.backends.tensorrt.cuda import Cuda, open_cuda
 from binfeed.backends.tensorrt.library import import_tensorrt, load_plugins, major_version, make_logger
+from binfeed.core.cache import cache_path
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import cache_folder, files_sha256, replacing
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable
-from binfeed.models.engine import EngineMetadata, is_as_built, refuse_foreign_files, write_engine_facts
-from binfeed.models.fp16 import cache_name, source_sha256, write_fp16
-from binfeed.models.model import Model
-from binfeed.models.onnx import MODEL_KEY, OnnxFile, read_onnx_file
+from binfeed.models.engine import EngineMetadata, is_as_built, require_own_engine, write_sidecar
+from binfeed.models.fp16 import CONVERTER_CODE, write_fp16
+from binfeed.models.onnx import MODEL_KEY, OnnxFile
 
+_FIRST_WITH_TF32 = (8, 0)  # Ampere
 _MOST_LINES = 8
 _LONGEST_LINE = 600
 _NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "insufficient workspace")
@@ -34,6 +35,83 @@ _PARSER_HINTS = {
 }
 
 
+def build_engine(file: OnnxFile, out: Path, device: Device, options: BackendOptions) -> EngineMetadata:
+    """Build an engine at `out`, which appears only when whole, and replaces only one that binfeed built."""
+    plan = plan_build(file, options)
+    require_own_engine(out)
+    trt = import_tensorrt(device)
+    with open_cuda(device, options.cuda_adapter) as cuda:
+        logger = _logger_with_plugins(trt, options)
+        # A build takes minutes, in which something else may take the place.
+        return _build(trt, logger, cuda, file, plan, out, before_replacing=require_own_engine)
+
+
+def cached_engine(file: OnnxFile, device: Device, options: BackendOptions) -> Path:
+    """Build once for each model, kind of GPU, TensorRT version, and set of options that shape an engine."""
+    plan = plan_build(file, options)
+    trt = import_tensorrt(device)
+    with open_cuda(device, options.cuda_adapter) as cuda:
+        logger = _logger_with_plugins(trt, options)
+        plugins = [files_sha256([plugin]) for plugin in options.plugins]
+        parts = [file.sha256, _platform(trt, cuda), asdict(plan), plugins]
+        path = cache_path("engines", f"{file.path.stem}.engine", parts, [Path(__file__), *CONVERTER_CODE])
+        if not is_as_built(path):
+            _build(trt, logger, cuda, file, plan, path)
+    return path
+
+
+def _logger_with_plugins(trt: Any, options: BackendOptions) -> Any:
+    logger = make_logger(trt)
+    load_plugins(trt, logger, options.plugins)
+    return logger
+
+
+def _build(
+    trt: Any,
+    logger: Any,
+    cuda: Cuda,
+    file: OnnxFile,
+    plan: BuildPlan,
+    out: Path,
+    before_replacing: Callable[[Path], None] | None = None,
+) -> EngineMetadata:
+    name, recipe, sha256 = file.metadata.get(MODEL_KEY, file.path.name), file.recipe, file.sha256
+    has_tf32 = cuda.compute_capability >= _FIRST_WITH_TF32 and not _tf32_is_overridden()
+    precision = plan.precision(gpu_has_tf32=has_tf32)
+    timing_file = cache_path("engines", "kernels.timings", _platform(trt, cuda))
+    with replacing(out) as draft:
+        draft.touch()  # a folder that can't be written to fails now, not after the build
+        note(
+            f"Building an engine of {name} for {cuda.name}: {precision}, {plan.batches()}. "
+            "It can take minutes."
+        )
+        serialize(trt, logger, file, plan, timing_file, draft)
+        metadata = EngineMetadata(
+            model=name,
+            model_sha256=sha256,
+            recipe=recipe,
+            untrained=file.untrained,
+            precision=precision,
+            tensorrt_version=trt.__version__,
+            gpu_name=cuda.name,
+            engine_bytes=draft.stat().st_size,
+            engine_sha256=files_sha256([draft]),
+        )
+        if before_replacing:
+            before_replacing(out)
+        write_sidecar(out, metadata, content=draft)
+    return metadata
+
+
+def _platform(trt: Any, cuda: Cuda) -> list[object]:
+    """Name the platform, since engines and kernel timings are good for no other."""
+    return [trt.__version__, cuda.name, cuda.compute_capability, _tf32_is_overridden()]
+
+
+def _tf32_is_overridden() -> bool:
+    return os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+
+
 def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_file: Path, out: Path) -> None:
     """Build the engine into `out`, with the device current and the plugins loaded."""
     try:
@@ -42,14 +120,14 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
         raise _failure(trt, logger, file, error) from error
     # TensorRT 10 picks float16 layer by layer when a flag allows it, which is also its usual way to DLA.
     # Otherwise, and always from 11 on, the graph's own types are binding.
-    by_flags = major_version(trt) == 10 and (plan.to_half or plan.dla_core is not None)
+    by_flags = major_version(trt) == 10 and (plan.to_fp16 or plan.dla_core is not None)
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = builder.create_network(0 if by_flags else strongly_typed)
     config = _configure(trt, builder, plan, by_flags)
     parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlast the build
     with ExitStack() as stack:
         source = file.path
-        if plan.to_half and not by_flags:
+        if plan.to_fp16 and not by_flags:
             source = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder("engines"))), "m.onnx"
             )
@@ -132,7 +210,7 @@ def _keep_timings(timings: Any, timing_file: Path) -> None:
 
 @contextmanager
 def _interruptible(trt: Any, config: Any) -> Iterator[None]:
-    """Ctrl-C would be lost in one of TensorRT's callbacks, so it is noted there and raised afterwards."""
+    """Let Ctrl-C end a build. It would be lost in TensorRT's callbacks, so it is raised afterwards."""
     interrupted = threading.Event()
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
@@ -197,106 +275,3 @@ def _indented(lines: list[str]) -> str:
     if len(distinct) > _MOST_LINES:
         shown.append(f"... and {len(distinct) - _MOST_LINES:,} more")
     return "\n".join(f"  {line}" for line in shown)
-
-
-_REVISION = "1"  # raise it when the same plan builds something else
-_FIRST_WITH_TF32 = (8, 0)  # Ampere
-
-
-def build_engine(
-    onnx_file: Path,
-    out: Path,
-    device: Device,
-    options: BackendOptions,
-    *,
-    sample_shape: Sequence[int] | None = None,
-) -> EngineMetadata:
-    """`out` appears only when it is whole, and replaces nothing but an engine that binfeed built."""
-    file = read_onnx_file(onnx_file)
-    plan = plan_build(file, options, sample_shape)
-    refuse_foreign_files(out)
-    trt = import_tensorrt(device)
-    with open_cuda(device, options.cuda_adapter) as cuda:
-        logger = _logger_with_plugins(trt, options)
-        # A build takes minutes, in which something else may take the place.
-        return _build(trt, logger, cuda, file, plan, out, before_replacing=refuse_foreign_files)
-
-
-def cached_engine(
-    model: Model,
-    onnx_file: Path,
-    device: Device,
-    options: BackendOptions,
-    *,
-    sample_shape: Sequence[int] | None = None,
-) -> Path:
-    """Builds once for each model, kind of GPU, TensorRT version, and set of options that shape an engine."""
-    file = read_onnx_file(onnx_file)
-    plan = plan_build(file, options, sample_shape)
-    trt = import_tensorrt(device)
-    with open_cuda(device, options.cuda_adapter) as cuda:
-        logger = _logger_with_plugins(trt, options)
-        parts = [
-            source_sha256(model, file),
-            _platform(trt, cuda),
-            asdict(plan),
-            [files_sha256([plugin]) for plugin in options.plugins],
-            _REVISION,
-        ]
-        path = cache_folder("engines") / f"{cache_name(onnx_file, parts)}.engine"
-        if not is_as_built(path):
-            _build(trt, logger, cuda, file, plan, path)
-    return path
-
-
-def _logger_with_plugins(trt: Any, options: BackendOptions) -> Any:
-    logger = make_logger(trt)
-    load_plugins(trt, logger, options.plugins)
-    return logger
-
-
-def _build(
-    trt: Any,
-    logger: Any,
-    cuda: Cuda,
-    file: OnnxFile,
-    plan: BuildPlan,
-    out: Path,
-    before_replacing: Callable[[Path], None] | None = None,
-) -> EngineMetadata:
-    name, recipe, sha256 = file.metadata.get(MODEL_KEY, file.path.name), file.recipe, file.sha256()
-    has_tf32 = cuda.compute_capability >= _FIRST_WITH_TF32 and not _tf32_is_overridden()
-    precision = plan.precision(gpu_has_tf32=has_tf32)
-    timing_file = cache_folder("engines") / f"{cache_name(Path('kernels'), _platform(trt, cuda))}.timings"
-    with replacing(out) as draft:
-        draft.touch()  # a folder that can't be written to fails now, not after the build
-        note(
-            f"Building an engine of {name} for {cuda.name}: {precision}, {plan.batches()}. "
-            "It can take minutes."
-        )
-        serialize(trt, logger, file, plan, timing_file, draft)
-        facts = EngineMetadata(
-            model=name,
-            model_sha256=sha256,
-            recipe=recipe,
-            config_recipe=file.config_recipe,
-            untrained=file.untrained,
-            precision=precision,
-            tensorrt_version=trt.__version__,
-            gpu_name=cuda.name,
-            engine_bytes=draft.stat().st_size,
-            engine_sha256=files_sha256([draft]),
-        )
-        if before_replacing:
-            before_replacing(out)
-        write_engine_facts(out, facts, content=draft)
-    return facts
-
-
-def _platform(trt: Any, cuda: Cuda) -> list[object]:
-    """What engines and kernel timings are only good for."""
-    return [trt.__version__, cuda.name, cuda.compute_capability, _tf32_is_overridden()]
-
-
-def _tf32_is_overridden() -> bool:
-    return os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"

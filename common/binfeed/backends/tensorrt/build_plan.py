@@ -1,20 +1,21 @@
 """What to build: the shapes and the precision, decided from the ONNX file and the options alone."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from binfeed.backends.session import BackendOptions, require_one_input
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.text import shell_word, tensor_type
 from binfeed.models.onnx import OnnxFile
+from binfeed.recipes.recipe import ImageRecipe
 
 DEFAULT_BATCH_SIZE = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildPlan:
-    """`batch_ranges` holds the least and the largest batch of each profile, which is tuned for the largest.
+    """An engine to build.
 
+    `batch_ranges` holds the least and the largest batch of each profile, which is tuned for the largest.
     An input that is not `dynamic` needs no profile, and has one range, of its own batch size.
     """
 
@@ -23,7 +24,7 @@ class BuildPlan:
     batch_ranges: tuple[tuple[int, int], ...]
     dynamic: bool
     float_type: str
-    to_half: bool
+    to_fp16: bool
     quantised_type: str | None
     tf32: bool
     dla_core: int | None
@@ -47,22 +48,18 @@ class BuildPlan:
         return f"batches of {least} to {largest}, tuned for {tuned}"
 
 
-def plan_build(file: OnnxFile, options: BackendOptions, sample_shape: Sequence[int] | None) -> BuildPlan:
-    """A file with a fixed batch keeps it, whatever `options.batch_sizes` are."""
-    require_one_input(file.path, list(file.inputs))
-    ((name, shape),) = file.inputs.items()
+def plan_build(file: OnnxFile, options: BackendOptions) -> BuildPlan:
+    """Decide what to build. A file with a fixed batch keeps it, whatever `options.batch_sizes` are."""
+    require_one_input(file.path, [each.name for each in file.inputs])
+    name, shape = file.inputs[0].name, file.inputs[0].shape
     if not shape:
         raise BinfeedError(
             f"The input {name} of {file.path} has no stated shape. "
             "Export it with the batch as the first dimension."
         )
     stored = file.float_type or "float32"
-    if options.precision == "fp32" and (file.quantised_type or stored not in ("float32", "float64")):
-        cause = "has Q/DQ nodes" if file.quantised_type else f"is stored in {stored}"
-        raise BinfeedError(
-            f"{file.path} {cause}, so it cannot be built in float32. "
-            "Leave --precision out, or give the float32 model."
-        )
+    if options.precision == "fp32":
+        file.require_float32("be built")
     # TensorRT has no float64, and its parser narrows such weights.
     float_type = "float16" if options.precision == "fp16" else stored.replace("float64", "float32")
     if options.dla_core is not None and float_type != "float16" and not file.quantised_type:
@@ -71,11 +68,11 @@ def plan_build(file: OnnxFile, options: BackendOptions, sample_shape: Sequence[i
         )
     return BuildPlan(
         input_name=name,
-        sample_shape=_sample_shape(file, shape, sample_shape),
+        sample_shape=_sample_shape(file, options.sample_shape),
         batch_ranges=((shape[0], shape[0]),) if shape[0] else _batch_ranges(options),
         dynamic=None in shape,
         float_type=float_type,
-        to_half=float_type == "float16" and stored != "float16",
+        to_fp16=float_type == "float16" and stored != "float16",
         quantised_type=file.quantised_type,
         tf32=options.tf32,
         dla_core=options.dla_core,
@@ -92,14 +89,8 @@ def _batch_ranges(options: BackendOptions) -> tuple[tuple[int, int], ...]:
     return ((sizes[0], sizes[0]),)
 
 
-def _sample_shape(
-    file: OnnxFile, shape: tuple[int | None, ...], given: Sequence[int] | None
-) -> tuple[int, ...]:
-    def fits(sample: Sequence[int]) -> bool:
-        return len(sample) == len(shape) - 1 and all(
-            size in (None, wanted) for size, wanted in zip(shape[1:], sample, strict=True)
-        )
-
+def _sample_shape(file: OnnxFile, given: tuple[int, ...] | None) -> tuple[int, ...]:
+    shape, fits = file.inputs[0].shape, file.inputs[0].takes_samples
     takes = f"{file.path} takes {tensor_type('', [shape[0] or 'N', *(size or '?' for size in shape[1:])])}"
     if given is not None:
         if not fits(given):
@@ -110,8 +101,8 @@ def _sample_shape(
         return tuple(given)
     if None not in shape[1:]:
         return tuple(size for size in shape[1:] if size)
-    if file.recipe and fits(file.recipe.sample_shape):
-        return file.recipe.sample_shape
+    if isinstance(recipe := file.recipe, ImageRecipe) and fits(recipe.sample_shape):
+        return recipe.sample_shape
     example = ",".join(str(size or "SIZE") for size in shape[1:])
     raise BinfeedError(
         f"{takes}, and an engine needs every size but the batch's. Give them: binfeed build-engine "

@@ -11,14 +11,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from binfeed.backends.session import BackendOptions, TensorSpec, choose_output, require_one_input
-from binfeed.backends.tensorrt import profiles as chw4
+from binfeed.backends.session import BackendOptions, choose_outputs, require_one_input
 from binfeed.backends.tensorrt.library import load_plugins, make_logger
-from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
+from binfeed.backends.tensorrt.profiles import (
+    CHW4_CHANNELS,
+    DLA_ROW_BYTES,
+    Profile,
+    Profiles,
+    Shape,
+    as_dimensions,
+    in_memory,
+    is_one_vector_a_pixel,
+)
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, tensor_type
 from binfeed.models.engine import EngineMetadata
+from binfeed.models.model import TensorSpec
 
 _REBUILD = "Build it again here, with: binfeed build-engine"
 _NO_MEMORY = (
@@ -47,7 +56,7 @@ class Output(NamedTuple):
 
 
 class Engine:
-    """`load` it with the device current, and `close` it whether or not that worked."""
+    """An engine file in TensorRT. `load` it with the device current, and `close` it even if that failed."""
 
     def __init__(self, trt: Any, path: Path) -> None:
         self.path = path
@@ -57,7 +66,7 @@ class Engine:
         self._engine: Any = None
         self._chw4_channels: int | None = None
 
-    def load(self, facts: EngineMetadata | None, options: BackendOptions) -> None:
+    def load(self, metadata: EngineMetadata | None, options: BackendOptions) -> None:
         load_plugins(self._trt, self.logger, options.plugins)
         try:
             self._runtime = self._trt.Runtime(self.logger)
@@ -76,7 +85,7 @@ class Engine:
         except OSError as error:
             raise BinfeedError(f"Cannot read {self.path}: {describe_os_error(error)}") from error
         if self._engine is None:
-            raise self._load_failure(facts)
+            raise self._load_failure(metadata)
         self._describe(options)
 
     def close(self) -> None:
@@ -84,16 +93,16 @@ class Engine:
         self._runtime = None
 
     def new_context(self) -> Any:
-        """Without working memory of its own, so that contexts which never run together can share it."""
+        """Make a context without working memory, so that contexts which never run together can share it."""
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         return self._engine.create_execution_context(strategy)
 
     def dimensions(self, shape: Shape) -> Shape:
         """A batch's shape as TensorRT names it."""
-        return chw4.as_dimensions(shape, self._chw4_channels) if self._chw4_channels else shape
+        return as_dimensions(shape, self._chw4_channels) if self._chw4_channels else shape
 
     def failure(self, action: str) -> BinfeedError:
-        """For a call that returned False or None, whose cause is only in the log."""
+        """Make the error for a call that returned False or None, whose cause is only in the log."""
         said = self._said()
         way_out = "Check the GPU with nvidia-smi, and that the engine runs in trtexec."
         if re.search("out ?of ?memory", said, re.IGNORECASE):
@@ -105,13 +114,13 @@ class Engine:
         self.logger.errors.clear()
         return said
 
-    def _load_failure(self, facts: EngineMetadata | None) -> BinfeedError:
+    def _load_failure(self, metadata: EngineMetadata | None) -> BinfeedError:
         said, version = self._said(), self._trt.__version__
         cause, way_out = next(
             fault for sign, fault in _LOAD_FAULTS.items() if re.search(sign, said, re.IGNORECASE)
         )
-        if facts and facts.tensorrt_version != version and (cause, way_out) != _NO_MEMORY:
-            cause, way_out = f"TensorRT {facts.tensorrt_version} built it", _REBUILD
+        if metadata and metadata.tensorrt_version != version and (cause, way_out) != _NO_MEMORY:
+            cause, way_out = f"TensorRT {metadata.tensorrt_version} built it", _REBUILD
         return BinfeedError(
             f"TensorRT {version} cannot load {self.path}: {cause}. {way_out}\n"
             f"TensorRT's log: {first_line(Exception(said))}."
@@ -123,13 +132,13 @@ class Engine:
         inputs = [name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         require_one_input(self.path, inputs)
         self.output_names = [name for name in names if name not in inputs]
-        chosen = choose_output(self.path, {name: self._dtype(name) for name in self.output_names}, options)
+        [chosen] = choose_outputs(self.path, {name: self._dtype(name) for name in self.output_names}, options)
         for name in names:
             if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
                 raise self._unusable(name, "is a shape tensor, kept on the host", "without that tensor")
         input_type, self.output = self._host_type(inputs[0]), Output(chosen, self._host_type(chosen))
         shape = tuple(self._engine.get_tensor_shape(inputs[0]))
-        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and chw4.is_one_vector_a_pixel(shape):
+        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel(shape):
             self._chw4_channels = shape[1]
         else:
             self._require_linear(inputs[0])
@@ -141,17 +150,17 @@ class Engine:
         self.profiles = Profiles(self.path, listed)
         self.input = TensorSpec(inputs[0], input_type, self.profiles.common_shape())
         self.scratch_bytes: int = self._engine.device_memory_size_v2
-        row_bytes = shape[-1] * chw4.CHANNELS * input_type.itemsize
-        if self._chw4_channels and row_bytes % chw4.DLA_ROW_BYTES and self._runtime.num_DLA_cores:
+        row_bytes = shape[-1] * CHW4_CHANNELS * input_type.itemsize
+        if self._chw4_channels and row_bytes % DLA_ROW_BYTES and self._runtime.num_DLA_cores:
             warn(
-                f"A DLA core may read CHW4 rows as padded to {chw4.DLA_ROW_BYTES} bytes. binfeed does not "
+                f"A DLA core may read CHW4 rows as padded to {DLA_ROW_BYTES} bytes. binfeed does not "
                 f"pad them. If {self.path} is for DLA, check its accuracy, or build it with a linear input."
             )
 
     def _profile(self, name: str, index: int, shape: Shape) -> Profile:
         shapes = self._engine.get_tensor_profile_shape(name, index) if -1 in shape else [shape] * 3
         sizes = map(tuple, shapes)
-        return Profile(index, *(map(chw4.in_memory, sizes) if self._chw4_channels else sizes))
+        return Profile(index, *(map(in_memory, sizes) if self._chw4_channels else sizes))
 
     def _dtype(self, name: str) -> np.dtype[Any] | None:
         try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from binfeed.backends.devices import Device, DeviceUnavailableError, require_gpu
-from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.errors import BinfeedError, first_line, require_file
 from binfeed.core.extras import require_extra
 
 SUPPORTED_MAJORS = (10, 11)
@@ -19,7 +19,7 @@ _LOGGERS: list[Any] = []
 
 
 def import_tensorrt(device: Device) -> Any:
-    """Raises DeviceUnavailableError where TensorRT cannot run on `device`."""
+    """Import TensorRT, or raise DeviceUnavailableError where it cannot run on `device`."""
     require_gpu(device, "TensorRT")  # first, because TensorRT crashes the process where there is no driver
     try:
         require_extra("tensorrt", "TensorRT")
@@ -70,9 +70,7 @@ def load_plugins(trt: Any, logger: Any, paths: Sequence[Path]) -> None:
     if not trt.init_libnvinfer_plugins(logger, ""):
         raise BinfeedError(f"TensorRT cannot register its own plugins. {_REINSTALL}")
     for path in paths:
-        if not path.is_file():
-            cause = "is not a file" if path.exists() else "does not exist"
-            raise BinfeedError(f"The plugin {path} {cause}. Give the plugin's shared library (.so).")
+        require_file(path, "The plugin", "Give the plugin's shared library (.so).")
         try:
             ctypes.CDLL(str(path.resolve()), ctypes.RTLD_GLOBAL)  # it registers itself, and stays loaded
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Two batches in flight on three streams: one is copied while the other is computed."""
+"""Two batches in pending on three streams: one is copied while the other is computed."""
 
 import math
 from collections import deque
@@ -10,17 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.session import BackendOptions, TensorSpec, Trace, has_rows_for, not_a_row_each
+from binfeed.backends.session import Arrays, BackendOptions, has_rows_for, not_a_row_each
 from binfeed.backends.tensorrt.cuda import Cuda, CudaError, Event, Stream, releasing
 from binfeed.backends.tensorrt.engine import Context, Engine
 from binfeed.backends.tensorrt.profiles import Profile, Shape
+from binfeed.backends.timing import Trace
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import byte_size
+from binfeed.models.model import TensorSpec
+
+DEPTH = 2
 
 
 class Slot:
-    """A graph holds its context's shapes and addresses, so lanes cannot share a context.
+    """What one batch in flight has to itself: buffers, an execution context and a CUDA graph.
 
+    A graph holds its context's shapes and addresses, so slots cannot share a context.
     `sizes` are the bytes for each tensor. `stack` takes over the buffers.
     """
 
@@ -77,14 +82,15 @@ class Slot:
         address = self._addresses[self._engine.output.name]
         self._cuda.copy_to_host(self._pinned_output[: self._output_bytes], address, stream)
 
-    def result(self) -> NDArray[Any]:
-        """A copy of the real rows' output. Only once the download is done."""
+    def result(self) -> Arrays:
+        """Copy the real rows' output, once the download is done."""
         output = self._pinned_output[: self._output_bytes].view(self._engine.output.dtype)
         rows_each = self._output_shape[0] // self.rows
-        return np.array(output.reshape(self._output_shape)[: self._real_rows * rows_each])
+        real = output.reshape(self._output_shape)[: self._real_rows * rows_each]
+        return {self._engine.output.name: np.array(real)}
 
     def capture(self, stream: Stream) -> None:
-        """Only after a plain launch at this shape, which lets TensorRT do the work that it had put off."""
+        """Capture a CUDA graph, after a plain launch at this shape has let TensorRT finish its set-up."""
         self._launch_graph = self._graph_stack.enter_context(self._cuda.graph(stream, self._context.enqueue))
 
     def drop_graph(self) -> None:
@@ -121,10 +127,7 @@ class Slot:
         self._placed = profile, shape
 
 
-DEPTH = 2
-
-
-class _Marks(NamedTuple):
+class _Events(NamedTuple):
     h2d_start: Event
     h2d_end: Event
     compute_start: Event
@@ -134,14 +137,14 @@ class _Marks(NamedTuple):
 
 
 class PendingBatch(NamedTuple):
-    lane: Slot
-    marks: _Marks
+    slot: Slot
+    events: _Events
     since: Event
     enqueue_ms: float
 
 
 class Pipeline:
-    """Everything is made here, once, and `stack` releases it in reverse after the streams have drained."""
+    """The streams, events and slots of one engine. `stack` releases them after the streams have drained."""
 
     def __init__(
         self,
@@ -158,90 +161,90 @@ class Pipeline:
         self._graph_rows = {p.nearest_rows(size) for p in engine.profiles.all for size in options.batch_sizes}
         self._streams = [stack.enter_context(cuda.stream()) for _ in range(3)]
         self._h2d, self._compute, self._d2h = self._streams
-        # One more than the lanes, so that a batch's end is still marked when the next one is timed from it.
-        self._marks = deque(
-            _Marks(*(stack.enter_context(cuda.event()) for _ in _Marks._fields)) for _ in range(DEPTH + 1)
+        # One more than the slots, so that a batch's end is still marked when the next one is timed from it.
+        self._events = deque(
+            _Events(*(stack.enter_context(cuda.event()) for _ in _Events._fields)) for _ in range(DEPTH + 1)
         )
-        self._flights: deque[PendingBatch] = deque()
+        self._pending: deque[PendingBatch] = deque()
         self._last_end: Event | None = None
-        self._unsettled = True
-        self.lanes: list[Slot] = []
+        self._busy = True
+        self.slots: list[Slot] = []
         self.used_graph = False
         memory = stack.enter_context(ExitStack())  # outlasts the contexts that point into it
         users = stack.enter_context(ExitStack())
-        stack.enter_context(releasing(self.settle))
-        self._make_lanes(options.batch_sizes, memory, users)
+        stack.enter_context(releasing(self.synchronize))
+        self._make_slots(options.batch_sizes, memory, users)
 
     @property
     def in_flight(self) -> int:
-        return len(self._flights)
+        return len(self._pending)
 
     def begin(self) -> None:
-        """Call it before using a lane, and `settle` afterwards."""
-        if self._unsettled:
+        """Claim the pipeline before using a slot. Call `synchronize` afterwards."""
+        if self._busy:
             raise RuntimeError("The backend is still busy with other batches.")
-        self._unsettled = True
+        self._busy = True
 
-    def submit(self, lane: Slot) -> None:
-        """Queue the copies and the launch of a filled lane that is not in flight."""
-        cuda, marks = self._cuda, self._marks[0]
-        self._marks.rotate()
-        cuda.record(marks.h2d_start, self._h2d)
-        lane.upload(self._h2d)
-        cuda.record(marks.h2d_end, self._h2d)
+    def submit(self, slot: Slot) -> None:
+        """Queue the copies and the launch of a filled slot that is not in pending."""
+        cuda, events = self._cuda, self._events[0]
+        self._events.rotate()
+        cuda.record(events.h2d_start, self._h2d)
+        slot.upload(self._h2d)
+        cuda.record(events.h2d_end, self._h2d)
 
-        cuda.stream_wait(self._compute, marks.h2d_end)
-        cuda.record(marks.compute_start, self._compute)
+        cuda.stream_wait(self._compute, events.h2d_end)
+        cuda.record(events.compute_start, self._compute)
         start = perf_counter()
-        lane.launch()
+        slot.launch()
         enqueue_ms = (perf_counter() - start) * 1000
-        cuda.record(marks.compute_end, self._compute)
+        cuda.record(events.compute_end, self._compute)
 
-        cuda.stream_wait(self._d2h, marks.compute_end)
-        cuda.record(marks.d2h_start, self._d2h)
-        lane.download(self._d2h)
-        cuda.record(marks.d2h_end, self._d2h)
+        cuda.stream_wait(self._d2h, events.compute_end)
+        cuda.record(events.d2h_start, self._d2h)
+        slot.download(self._d2h)
+        cuda.record(events.d2h_end, self._d2h)
 
-        since = marks.h2d_start if self._last_end is None else self._last_end
-        self._flights.append(PendingBatch(lane, marks, since, enqueue_ms))
-        self._last_end, self.used_graph = marks.d2h_end, lane.has_graph
+        since = events.h2d_start if self._last_end is None else self._last_end
+        self._pending.append(PendingBatch(slot, events, since, enqueue_ms))
+        self._last_end, self.used_graph = events.d2h_end, slot.has_graph
         if (
             self._use_graphs
-            and not lane.has_graph
-            and (lane.rows in self._graph_rows or not self._graph_rows)
+            and not slot.has_graph
+            and (slot.rows in self._graph_rows or not self._graph_rows)
         ):
-            self._capture(lane)
+            self._capture(slot)
 
-    def land(self) -> PendingBatch:
-        """Wait for the oldest batch. Its lane is then idle, and holds its output."""
-        flight = self._flights.popleft()
-        self._cuda.host_wait(flight.marks.d2h_end)
-        return flight
+    def wait_oldest(self) -> PendingBatch:
+        """Wait for the oldest batch. Its slot is then idle, and holds its output."""
+        pending = self._pending.popleft()
+        self._cuda.host_wait(pending.events.d2h_end)
+        return pending
 
-    def trace(self, flight: PendingBatch) -> Trace:
-        """Of the batch that has just landed, before another is submitted."""
-        elapsed, marks = self._cuda.elapsed_ms, flight.marks
+    def trace(self, pending: PendingBatch) -> Trace:
+        """Read the times of the batch that was just waited for, before another is submitted."""
+        elapsed, events = self._cuda.elapsed_ms, pending.events
         return Trace(
-            enqueue=flight.enqueue_ms,
-            h2d=elapsed(marks.h2d_start, marks.h2d_end),
-            compute=elapsed(marks.compute_start, marks.compute_end),
-            d2h=elapsed(marks.d2h_start, marks.d2h_end),
-            interval=elapsed(flight.since, marks.d2h_end),
+            enqueue=pending.enqueue_ms,
+            h2d=elapsed(events.h2d_start, events.h2d_end),
+            compute=elapsed(events.compute_start, events.compute_end),
+            d2h=elapsed(events.d2h_start, events.d2h_end),
+            interval=elapsed(pending.since, events.d2h_end),
         )
 
-    def settle(self) -> None:
+    def synchronize(self) -> None:
         """Wait for all work, that of a half-submitted batch too, and forget it."""
-        if self._unsettled:
-            self._flights.clear()
+        if self._busy:
+            self._pending.clear()
             self._last_end = None
             for stream in self._streams:
                 self._cuda.drain(stream)
-            self._unsettled = False
+            self._busy = False
 
-    def _capture(self, lane: Slot) -> None:
+    def _capture(self, slot: Slot) -> None:
         self._cuda.drain(self._compute)
         try:
-            lane.capture(self._compute)
+            slot.capture(self._compute)
         except BinfeedError:
             self._cuda.drain(self._compute)  # fails if the trouble is more than the capture
             self._use_graphs = False
@@ -250,7 +253,7 @@ class Pipeline:
                 "depend on data, and some plugins. It runs without one, so launches take longer."
             )
 
-    def _make_lanes(self, batch_sizes: Sequence[int], memory: ExitStack, users: ExitStack) -> None:
+    def _make_slots(self, batch_sizes: Sequence[int], memory: ExitStack, users: ExitStack) -> None:
         cuda, engine = self._cuda, self._engine
         contexts = [
             users.enter_context(closing(Context(engine, cuda.handle(self._compute)))) for _ in range(DEPTH)
@@ -261,8 +264,8 @@ class Pipeline:
             scratch = memory.enter_context(cuda.device_memory(max(engine.scratch_bytes, 1)))
             for context in contexts:
                 context.use_scratch(scratch, engine.scratch_bytes)
-                self.lanes.append(Slot(cuda, engine, context, sizes, self._options, memory))
-                users.enter_context(releasing(self.lanes[-1].drop_graph))
+                self.slots.append(Slot(cuda, engine, context, sizes, self._options, memory))
+                users.enter_context(releasing(self.slots[-1].drop_graph))
         except CudaError as error:
             if not error.out_of_memory:
                 raise
@@ -272,7 +275,7 @@ class Pipeline:
                 "output as pinned host memory too. Free the GPU (nvidia-smi shows what holds it), or use an "
                 "engine for smaller batches."
             ) from error
-        self.settle()
+        self.synchronize()
 
 
 def _buffer_sizes(engine: Engine, context: Context, batch_sizes: Sequence[int]) -> dict[str, int]:

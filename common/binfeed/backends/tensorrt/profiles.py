@@ -1,7 +1,7 @@
 """An engine's optimisation profiles, and its vectorised CHW4 format: the shapes that a batch runs in.
 
-binfeed knows such an input by that shape, so that a batch is copied as it is. Only TensorRT's own calls
-get the dimensions N x C x H x W.
+In CHW4, up to four channels lie in memory as N x H x W x 4. binfeed knows such an input by that shape, so
+that a batch is copied as it is. Only TensorRT's own calls get the dimensions N x C x H x W.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,9 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names
 
 Shape = tuple[int, ...]
+
+CHW4_CHANNELS = 4
+DLA_ROW_BYTES = 64
 
 _LISTED = 8
 
@@ -45,12 +48,12 @@ class Profiles:
     all: Sequence[Profile]
 
     def common_shape(self) -> tuple[int | None, ...]:
-        """None for each dimension that can vary."""
+        """Give the input's shape, with None for each dimension that can vary."""
         sides = zip(*(shape for profile in self.all for shape in (profile.least, profile.most)), strict=True)
         return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in sides)
 
     def nearest(self, shape: Shape) -> Profile:
-        """The one that needs the least padding, then the one tuned closest. It may be too small."""
+        """Choose the profile with the least padding, then the one tuned closest. It may be too small."""
         fitting = [profile for profile in self.all if profile.takes_samples(shape[1:])]
         if not fitting:
             raise self.refusal(shape)
@@ -69,16 +72,12 @@ class Profiles:
         )
 
 
-CHANNELS = 4
-DLA_ROW_BYTES = 64
-
-
 def is_one_vector_a_pixel(dimensions: Shape) -> bool:
-    return len(dimensions) == 4 and 0 < dimensions[1] <= CHANNELS
+    return len(dimensions) == 4 and 0 < dimensions[1] <= CHW4_CHANNELS
 
 
 def in_memory(dimensions: Shape) -> Shape:
-    return (dimensions[0], *dimensions[2:], CHANNELS)
+    return (dimensions[0], *dimensions[2:], CHW4_CHANNELS)
 
 
 def as_dimensions(shape: Shape, channels: int) -> Shape:

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, some_names
-from binfeed.evaluate.metrics.classification import non_finite_fault
+from binfeed.evaluate.metrics.classification import background_columns
+from binfeed.evaluate.outputs import non_finite_fault
 from binfeed.evaluate.run_folder import StoredRun, outputs_name, read_run
-
-_WITH_AND_WITHOUT_BACKGROUND = {1000, 1001}
 
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """The reference's sample i is the run's `order[i]`, and its column c the run's c + `column_shift`.
+    """Two runs, lined up.
 
+    The reference's sample i is the run's `order[i]`, and its column c the run's c + `column_shift`.
     A sample's label in the run is its label in the reference plus `label_shift`.
     """
 
@@ -68,8 +68,9 @@ def pair_runs(reference_folder: Path, run_folder: Path) -> Pairing:
 
 
 def _presumed_shift(reference: StoredRun, run: StoredRun) -> int:
-    """A run without accuracy does not record whether it has a background class."""
-    return (width(run) - width(reference)) * ({width(reference), width(run)} == _WITH_AND_WITHOUT_BACKGROUND)
+    """Find the column shift from the widths, as a run without accuracy records no background class."""
+    narrow, wide = sorted((width(reference), width(run)))
+    return (width(run) - width(reference)) * background_columns(wide, narrow)
 
 
 def _read_comparable(folder: Path) -> StoredRun:

@@ -1,11 +1,19 @@
-"""What a comparison records. docs/compare.md describes it as comparison.json."""
+"""What a comparison records. docs/formats.md describes it as comparison.json."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from binfeed.evaluate.metrics.statistics import Verdict
+from binfeed.core.checked_json import from_json, parsing
+from binfeed.core.files import write_json
+from binfeed.core.publishing import Draft, ResultFolder
+from binfeed.evaluate.metrics.statistics import Top1, Verdict
 from binfeed.evaluate.run import Run
+from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, load_record, record_header
+
+RECORD = "comparison.json"
+CHANGED = "changed.csv"
+SHEET = "changed.png"
 
 _EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
 
@@ -20,22 +28,8 @@ class Side:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Top1:
-    """Fractions. `difference` is the run's minus the reference's, and `interval` Tango's at 95%."""
-
-    reference: float
-    run: float
-    lost: int
-    gained: int
-    difference: float
-    interval: tuple[float, float]
-    verdict: Verdict
-    samples_to_settle: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
 class OutputDifference:
-    """`largest` is of any one value. A sample's cosine difference is 1 minus the cosine of its outputs."""
+    """How far apart two outputs are. `largest` is of any one value. Cosines are given as 1 - cosine."""
 
     largest: float
     worst_cosine: float
@@ -55,7 +49,7 @@ class Row:
 
 @dataclass(frozen=True, kw_only=True)
 class SpeedUp:
-    """`reference` and `run` are samples a second."""
+    """Two runs' throughput at one batch size, in samples a second."""
 
     batch_size: int
     reference: float
@@ -71,26 +65,9 @@ class Difference:
     run: str
 
 
-class Change(NamedTuple):
-    """A changed prediction. Classes are numbered as the reference's labels, and -1 is a background class."""
-
-    source: str
-    label: int | None
-    reference: int
-    run: int
-
-    @property
-    def outcome(self) -> str:
-        if self.label is None:
-            return "changed"
-        return (
-            "lost" if self.reference == self.label else "gained" if self.run == self.label else "both wrong"
-        )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`max_drop` is in points. `qualifiers` go wherever the verdict goes. `folder` holds the report."""
+    """Two runs, judged. `max_drop` is in points. `qualifiers` go wherever the verdict goes."""
 
     reference: Side
     run: Side
@@ -125,3 +102,31 @@ def _badness(row: Row) -> tuple[int, float, int]:
     if row.top1 is None:
         return 0, 0, row.changed
     return ("PASS", "INCONCLUSIVE", "FAIL").index(row.top1.verdict), -row.top1.interval[0], row.changed
+
+
+def write_comparison(draft: Draft, comparison: Comparison) -> None:
+    """Write the record, after the other files, which it lists."""
+    header = record_header() | {
+        "verdict": comparison.verdict,
+        "worst_batch_size": comparison.worst.batch_size,
+    }
+    body = {name: value for name, value in asdict(comparison).items() if name != "folder"}
+    write_json(draft.file(RECORD), header | body | {"files": sorted([RECORD, *draft.names()])})
+
+
+def _listed_files(folder: Path) -> list[str]:
+    record = load_record(folder / RECORD, "")
+    with parsing(folder / RECORD, ""):
+        return from_json(list[str], record["files"])
+
+
+_NAMES = (RECORD, CHANGED, SHEET, FIGURE, MARKDOWN)
+
+COMPARISON_FOLDER = ResultFolder(
+    noun="comparison",
+    record=RECORD,
+    listed=_listed_files,
+    names=re.compile("|".join(map(re.escape, _NAMES))),
+    fixed_names=_NAMES,
+    exclusive=False,
+)

@@ -7,16 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.text import some_names
-from binfeed.evaluate.metrics.classification import IMAGENET_CLASSES, wilson_interval
+from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.statistics import wilson_interval
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.labels.tree import natural_key
 
+IMAGENET_CLASSES = 1000
+
+# The largest probabilities of luck that pass for evidence.
+_BETTER_BY_LUCK = 1e-4
+_ABOVE_CHANCE_BY_LUCK = 1e-6
+_CLASSES_BY_LUCK = 1e-4
+# Shares of the way from chance to 100%.
+_NEAR_CHANCE = 0.1
+_PLAINLY_TRAINED = 0.8
 _PADDING = -(1 << 40)
 _AGAIN = "Make the set again with"
 
 
 class Cause(NamedTuple):
-    """If `premise` holds, `columns` is the true column of each row of the outputs."""
+    """A possible mistake. If `premise` holds, `columns` is the true column of each row of the outputs."""
 
     premise: str
     remedy: str
@@ -28,10 +38,22 @@ class Cause(NamedTuple):
         return np.asarray(self.columns != _PADDING)
 
 
+def usual_causes(columns: NDArray[np.int64], offset: int, width: int, scoring: Scoring) -> Iterator[Cause]:
+    """List the mistakes to try. Outputs that came in files can also be in the wrong order."""
+    batch_set = scoring.batch_set
+    yield from label_causes(columns - offset, offset, batch_set.class_names, width)
+    if not scoring.input_files:
+        yield from shift_causes(columns, "Look in the label file for a line too many or too few.")
+        return
+    remedy = "Check which input each output is saved for, and the label file for a line too many or too few."
+    yield from shift_causes(columns, remedy, batch_set.batch_size)
+    yield from string_order_causes(columns, batch_set.sources, scoring.input_files, batch_set.batch_size)
+
+
 def label_causes(
     labels: NDArray[np.int64], offset: int, class_names: Sequence[str], width: int
 ) -> Iterator[Cause]:
-    """`offset` is the column that label 0 is taken to have, of `width`."""
+    """List the ways to misnumber classes. `offset` is the column that label 0 is taken to have."""
     if offset:
         remedy = f"{_AGAIN} a --class-map FILE that lists the 1,000 classes and then the background."
         if labels.min() > 0:
@@ -76,7 +98,7 @@ def _class_orders(
 
 
 def shift_causes(columns: NDArray[np.int64], remedy: str, batch_size: int = 1) -> Iterator[Cause]:
-    """Rows that are one sample out, or one batch."""
+    """List the shifts of the rows by one sample, or by one batch."""
     for step, unit in {batch_size: "batch", 1: "sample"}.items():
         for sign, side in ((1, "before"), (-1, "after")):
             premise = f"the rows are shifted by one {unit}, so that each output belongs with the label {side}"
@@ -88,7 +110,7 @@ def shift_causes(columns: NDArray[np.int64], remedy: str, batch_size: int = 1) -
 def string_order_causes(
     columns: NDArray[np.int64], sources: Sequence[str], file_names: Sequence[str], batch_size: int
 ) -> Iterator[Cause]:
-    """Outputs that were joined or numbered in the order of a sorted listing."""
+    """List the orders of outputs that were joined or numbered after a sorted listing."""
     padded = np.full(len(file_names) * batch_size, _PADDING)
     padded[: len(columns)] = columns
     joined = padded.reshape(-1, batch_size)[_string_order(file_names)].reshape(-1)
@@ -107,19 +129,10 @@ def _string_order(names: Sequence[str]) -> list[int]:
     return sorted(range(len(names)), key=names.__getitem__)
 
 
-# The largest probabilities of luck that pass for evidence.
-_BETTER_BY_LUCK = 1e-4
-_ABOVE_CHANCE_BY_LUCK = 1e-6
-_CLASSES_BY_LUCK = 1e-4
-# Shares of the way from chance to 100%.
-_NEAR_CHANCE = 0.1
-_PLAINLY_TRAINED = 0.8
-
-
 def diagnose(
     predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int, causes: Iterable[Cause]
 ) -> str | None:
-    """A warning for top-1 columns `predicted` of `width` outputs, whose true `columns` may be wrong."""
+    """Word a warning for top-1 columns `predicted` of `width` outputs, if `columns` look wrong."""
     right = predicted == columns
     top1 = f"Top-1 is {right.mean():.2%}"
     fixes = [cause for cause in causes if _is_evident(cause, predicted, right, width)]
@@ -155,7 +168,7 @@ def _is_evident(cause: Cause, predicted: NDArray[np.int64], right: NDArray[np.bo
 
 
 def _holds_across_classes(predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int) -> bool:
-    """An untrained model also treats a class's samples alike, so each class is only one piece of evidence."""
+    """Test the cause with one vote a class, since even an untrained model treats a class's samples alike."""
     pairs, counts = np.unique(np.stack([columns, predicted]), axis=1, return_counts=True)
     commonest_first = pairs[:, np.argsort(-counts, kind="stable")]
     classes, firsts = np.unique(commonest_first[0], return_index=True)
@@ -165,13 +178,13 @@ def _holds_across_classes(predicted: NDArray[np.int64], columns: NDArray[np.int6
 
 
 def _chance(predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int) -> float:
-    """The top-1 to expect if the same predictions were dealt out at random."""
+    """Give the top-1 to expect if the same predictions were dealt out at random."""
     shares = np.bincount(predicted, minlength=width) / len(predicted)
     return float(shares[columns[(columns >= 0) & (columns < width)]].sum() / len(columns))
 
 
 def _luck(successes: int, trials: int, chance: float) -> float:
-    """The probability of at least that many successes."""
+    """Give the probability of at least that many successes."""
     from scipy.special import bdtrc
 
     return float(bdtrc(successes - 1, trials, min(chance, 1.0)))

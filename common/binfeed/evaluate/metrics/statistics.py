@@ -4,6 +4,7 @@ Differences are the run's top-1 minus the reference's, and like margins they are
 """
 
 import math
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
@@ -27,8 +28,22 @@ class Pairs(NamedTuple):
         return (self.gained - self.lost) / self.samples
 
 
+@dataclass(frozen=True, kw_only=True)
+class Top1:
+    """Two runs' top-1, as fractions. `difference` is the run's less the reference's, at 95% by Tango."""
+
+    reference: float
+    run: float
+    lost: int
+    gained: int
+    difference: float
+    interval: tuple[float, float]
+    verdict: Verdict
+    samples_to_settle: int | None
+
+
 def tango_interval(pairs: Pairs) -> tuple[float, float]:
-    """The differences that Tango's score test (Statistics in Medicine 17, 1998) keeps at the 5% level."""
+    """Give the differences that Tango's score test (Statistics in Medicine 17, 1998) keeps at 5%."""
     return _limit(pairs, -1.0), _limit(pairs, 1.0)
 
 
@@ -38,7 +53,7 @@ def verdict(pairs: Pairs, margin: float) -> Verdict:
 
 
 def samples_to_settle(pairs: Pairs, margin: float) -> int | None:
-    """The fewest samples that give PASS or FAIL at the same shares lost and gained.
+    """Find the fewest samples that give PASS or FAIL at the same shares lost and gained.
 
     At fixed shares the score grows with the root of the count, so this is exact. It has no bound as the drop
     nears the margin, and is None beyond MOST_PRACTICAL_SAMPLES more.
@@ -51,7 +66,7 @@ def samples_to_settle(pairs: Pairs, margin: float) -> int | None:
 
 
 def _limit(pairs: Pairs, end: float) -> float:
-    """Bisects without dividing, since the variance is 0 at both ends, and at 0 where no pair differs."""
+    """Find one end of the interval by bisection, without dividing, since the variance can be 0."""
     kept, rejected = pairs.difference, end
     for _ in range(_HALVINGS):
         middle = (kept + rejected) / 2
@@ -63,10 +78,18 @@ def _limit(pairs: Pairs, end: float) -> float:
 
 
 def _variance(pairs: Pairs, difference: float) -> float:
-    """Of one pair, at the likeliest shares lost and gained that are `difference` apart."""
+    """Give one pair's variance, at the likeliest shares lost and gained that are `difference` apart."""
     lost, gained = pairs.lost / pairs.samples, pairs.gained / pairs.samples
     if difference < 0:  # the mirror image, in which nothing cancels under the root
         lost, gained, difference = gained, lost, -difference
     linear = difference * (2 + lost - gained) - lost - gained
     likeliest_lost = (math.sqrt(linear**2 + 8 * lost * difference * (1 - difference)) - linear) / 4
     return 2 * likeliest_lost + difference * (1 - difference)
+
+
+def wilson_interval(successes: int, count: int) -> list[float]:
+    """Give Wilson's 95% score interval for a proportion, as [low, high]."""
+    centre = successes + _Z**2 / 2
+    reach = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
+    low, high = ((centre + sign * reach) / (count + _Z**2) for sign in (-1, 1))
+    return [low if successes else 0.0, high if successes < count else 1.0]

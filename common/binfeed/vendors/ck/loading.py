@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, tensor_type
+from binfeed.recipes.recipe import ImageRecipe, Normalisation
 from binfeed.vendors.ck import variables as ck
 
 
@@ -90,6 +91,17 @@ class Loading:
             pixels = row.transpose(1, 2, 0) if self.layout == "NCHW" else row[..., : self.shape[2]]
             pixels[...] = image
         return batch
+
+    def normalisation(self, made: ImageRecipe | None) -> Normalisation | None:
+        """Find what the files' recipe and these steps together do to a colour picture, if known."""
+        if self.shape[2] != 3 or (self.normalised_on_disk and made is None):
+            return None
+        levels = np.array([[[0] * 3, [255] * 3]], np.float64)
+        if made and self.normalised_on_disk:
+            levels = (levels / made.scale - made.mean) / made.std
+        black, white = self.normalised(levels)[0].astype(np.float64)
+        std = 255 / (white - black)
+        return Normalisation(tuple(-black * std), tuple(std))
 
     def normalised(self, image: NDArray[Any]) -> NDArray[np.float32]:
         """[height, width, channels] as on disk, to the same in the model's channel order and scale."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import writing
-from binfeed.core.text import counted, some_names
+from binfeed.core.ownership import require_replaceable
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.layout import SUFFIXES
 
@@ -24,7 +24,7 @@ def result_path(folder: Path, entry: str) -> Path:
 
 
 def old_results(folder: Path, entries: Sequence[str]) -> list[Path]:
-    """The files that are named as results and hold only numbers. Any other in a result's way is refused."""
+    """List the files that are named as results and hold only numbers, and refuse any other in the way."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise BinfeedError(f"{folder} is not a folder. Set {ck.RESULTS} to another path.")
     wanted = {result_path(folder, entry) for entry in entries}
@@ -37,13 +37,9 @@ def old_results(folder: Path, entries: Sequence[str]) -> list[Path]:
         for path in parent.iterdir()
         if path in wanted or path.name.endswith(endings)
     ]
-    results = [path for path in named if _holds_numbers(path)]
-    if foreign := sorted(wanted.intersection(named).difference(results)):
-        raise BinfeedError(
-            f"{folder} holds {counted(len(foreign), 'file')} with a result's name and other contents: "
-            f"{some_names([path.name for path in foreign])}. Move them, or change {ck.RESULTS}."
-        )
-    return results
+    way_out = f"Move it, or change {ck.RESULTS}."
+    require_replaceable(sorted(wanted.intersection(named)), _holds_numbers, what="a result", way_out=way_out)
+    return [path for path in named if _holds_numbers(path)]
 
 
 def _holds_numbers(path: Path) -> bool:
@@ -71,7 +67,7 @@ def class_scores(output: NDArray[Any], class_count: int, entry: str) -> NDArray[
 
 
 def write_result(path: Path, scores: NDArray[Any]) -> None:
-    """Not synced, as that would be timed. The timer file marks the results as whole."""
+    """Write one result, unsynced, as that would be timed. The timer file marks the results as whole."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,5 +1,6 @@
 """What goes into tmp-ck-timer.json: CK's timings, and the accuracy that its postprocessing adds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, some_names
+from binfeed.evaluate.metrics.classification import Accuracy, true_ranks
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.settings import CkSettings
 
@@ -21,7 +23,7 @@ _LONGEST_CLASS_NAME = 50
 
 @dataclass
 class Times:
-    """Seconds. The lists have a value for each batch."""
+    """A benchmark's times in seconds. The lists have a value for each batch."""
 
     setup: float = 0.0
     test: float = 0.0
@@ -31,21 +33,24 @@ class Times:
 
 @dataclass(frozen=True)
 class Prediction:
-    """An image's best classes, with ties going to the lower one."""
+    """An image's best classes, and how many classes come before its true one, as bench counts them."""
 
     classes: list[int]
     scores: list[float]
+    rank: float
     finite: bool
 
     @classmethod
-    def of(cls, scores: NDArray[Any]) -> Self:
+    def of(cls, scores: NDArray[Any], label: int | None) -> Self:
         values = scores.astype(np.float64)
         best = np.argsort(-values, kind="stable")[:_TOP]
-        return cls(best.tolist(), values[best].tolist(), bool(np.isfinite(values).all()))
+        known = label is not None and label < len(values)
+        rank = int(true_ranks(values[None], np.array([label]))[0]) if known else math.inf
+        return cls(best.tolist(), values[best].tolist(), rank, bool(np.isfinite(values).all()))
 
 
 def timing_keys(times: Times, batch_size: int) -> dict[str, Any]:
-    """The first batch warms up, so the averages leave it out. The total does not."""
+    """Give CK's timings. The averages leave out the first batch, which warms up, and the totals do not."""
     steady = times.prediction[1:] or times.prediction
     average = sum(steady) / (len(steady) * batch_size)
     return {
@@ -63,7 +68,7 @@ def timing_keys(times: Times, batch_size: int) -> dict[str, Any]:
 
 
 def why_unscored(settings: CkSettings, class_count: int, width: int, *, untrained: bool) -> str | None:
-    """Why there can be no accuracy, for a model with `width` outputs an image."""
+    """Say why there can be no accuracy, for a model with `width` outputs an image."""
     labels = [image.label for image in settings.images if image.label is not None]
     if settings.truth_file is None:
         return f"no val.txt was found beside the images or the class names, or in {ck.AUX}"
@@ -99,9 +104,9 @@ def accuracy_keys(settings: CkSettings, predictions: Sequence[Prediction], times
             ]
         }
         if image.label is not None:
-            in_top = "yes" if image.label in prediction.classes else "no"
+            in_top = "yes" if prediction.rank < _TOP else "no"
             frame |= {
-                "accuracy_top1": "yes" if image.label == prediction.classes[0] else "no",
+                "accuracy_top1": "yes" if prediction.rank < 1 else "no",
                 "accuracy_top5": in_top,
                 "accuracy_topn": in_top,
                 "class_correct": image.label,
@@ -109,9 +114,10 @@ def accuracy_keys(settings: CkSettings, predictions: Sequence[Prediction], times
                 "file_name": image.original,
             }
         frames[image.original] = frame
+    top1, top5 = Accuracy.of_ranks(np.array([each.rank for each in predictions]))
     return {
-        "accuracy_top1": sum(image.label == each.classes[0] for image, each in pairs) / len(pairs),
-        "accuracy_top5": sum(image.label in each.classes for image, each in pairs) / len(pairs),
+        "accuracy_top1": top1,
+        "accuracy_top5": top5,
         "execution_time": sum(times.prediction),
         "execution_time_sum": times.setup + times.test,
         "frame_predictions": frames,

@@ -6,18 +6,17 @@ from typing import Any
 
 from binfeed.core.text import counted
 from binfeed.evaluate.comparison.align import Pairing, width
-from binfeed.evaluate.comparison.outputs import output_kind
+from binfeed.evaluate.comparison.judge import output_kind
 from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
 from binfeed.evaluate.run import Run
-from binfeed.reports.run import caveats, is_benched, model_title
-from binfeed.vendors.matching import AIS_BENCH
+from binfeed.reports.run import caveats, model_title
 
 _UNSTATED = "unstated"
 _WEAK_SHARE = 0.1  # of the way from chance to 100%
 
 
 def speed_ups(reference: Run, run: Run) -> list[SpeedUp]:
-    """At each batch size that both have timed."""
+    """Compare the throughput at each batch size that both have timed."""
     timed = {result.batch_size: result for result in reference.results}
     return [
         SpeedUp(
@@ -60,7 +59,7 @@ def _settings(run: Run) -> dict[str, str]:
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """A pipeline's steps go by their type, so that one more step does not make all the later ones differ."""
+    """Flatten a recipe. Steps go by their type, so that one more does not make all the later ones differ."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _flattened(f"{name} {key.replace('_', ' ')}", item)
@@ -76,7 +75,7 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def weak_reference(pairing: Pairing, rows: Sequence[Row], margin: float) -> list[str]:
-    """A qualifier where there was hardly any accuracy to lose: with wrong labels in both runs, all passes."""
+    """Qualify a verdict with hardly any accuracy to lose: with wrong labels in both runs, all passes."""
     lowest = min((row.top1.reference for row in rows if row.top1), default=None)
     chance = 1 / width(pairing.reference)
     if lowest is None or lowest > max(margin, chance + _WEAK_SHARE * (1 - chance)):
@@ -90,7 +89,7 @@ def notes(pairing: Pairing, speeds: Sequence[SpeedUp]) -> list[str]:
 
 
 def _own_notes(reference: Run, run: Run) -> Iterator[str]:
-    """What each run said of itself, since a verdict on a doubtful accuracy is doubtful too."""
+    """Repeat what each run said of itself, since a verdict on a doubtful accuracy is doubtful too."""
     before, after = _own_doubts(reference), _own_doubts(run)
     for line in dict.fromkeys(before + after):
         whose = "Run" if line not in before else "Reference" if line not in after else "Both runs"
@@ -131,13 +130,13 @@ def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterato
     methods = _timing_method(reference), _timing_method(run)
     if methods[0] != methods[1]:
         yield f"Speed was measured differently: the reference {methods[0]}, and the run {methods[1]}."
-    if (reference.backend == AIS_BENCH) != (run.backend == AIS_BENCH):
-        whose, effect = ("run", "high") if run.backend == AIS_BENCH else ("reference", "low")
+    if len(compute_only := [side for side in (reference, run) if side.timed_by == "tool, compute only"]) == 1:
+        whose, effect = ("run", "high") if compute_only[0] is run else ("reference", "low")
         yield (
-            f"The speed-up is too {effect}: the {whose}'s time is ais_bench's compute time alone, without "
-            "the copies to and from the device, and the other time is of whole calls."
+            f"The speed-up is too {effect}: the {whose}'s time is {compute_only[0].backend}'s compute time "
+            "alone, without the copies to and from the device, and the other time is of whole calls."
         )
-    if not all(side.machine and is_benched(side) for side in (reference, run)):
+    if not all(side.machine and side.timed_by == "binfeed" for side in (reference, run)):
         yield "The runs do not both record where they were timed, so the machines may differ."
     elif reference.machine != run.machine:
         machines = (", ".join(side.machine.values()) for side in (reference, run))
@@ -147,7 +146,7 @@ def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterato
 
 
 def _timing_method(run: Run) -> str:
-    if not is_benched(run):
+    if run.timed_by != "binfeed":
         return f"by {run.backend}'s own clock"
     if any(result.gpu for result in run.results):
         return "with copies and compute overlapped"

@@ -1,0 +1,184 @@
+"""The timing loops, and what may honestly be said of their measurements."""
+
+import math
+from array import array
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import cycle
+from time import perf_counter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.execution.resources import gc_paused
+
+Batch = TypeVar("Batch")
+
+UNSTABLE_SHARE = 0.10
+
+_WARM_UP_SHARE = 0.2
+_RISK = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latency:
+    """Milliseconds a call. A percentile is None when there were too few calls to support it."""
+
+    p50: float | None
+    p90: float | None
+    p99: float | None
+    mean: float
+    min: float
+    max: float
+    calls: int
+    unstable: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    median: float
+    mean: float
+    min: float
+    max: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuTimes:
+    """Milliseconds a batch. `enqueue_ms` is the host's time in the launch; device events give the rest."""
+
+    enqueue_ms: Spread
+    h2d_ms: Spread
+    compute_ms: Spread
+    d2h_ms: Spread
+    cuda_graph: bool
+
+    @property
+    def medians(self) -> list[float]:
+        """Those of H2D, compute, D2H and enqueue."""
+        return [spread.median for spread in (self.h2d_ms, self.compute_ms, self.d2h_ms, self.enqueue_ms)]
+
+
+class Trace(NamedTuple):
+    """One batch's way through a GPU, in milliseconds.
+
+    `enqueue` is the host's time in the launch call, and the rest come from device events. `interval` runs
+    from the end of the batch before, or for the first batch from its own start, so intervals add up to the
+    time that a stream of batches took.
+    """
+
+    enqueue: float
+    h2d: float
+    compute: float
+    d2h: float
+    interval: float
+
+
+class Speed(NamedTuple):
+    """How fast a session ran one batch size. `throughput` is rows a second."""
+
+    throughput: float
+    latency_ms: Latency
+    gpu: GpuTimes | None = None
+
+
+def time_on_host(
+    call: Callable[[Batch], object], batches: Sequence[Batch], batch_size: int, budget_s: float
+) -> Speed:
+    """Time one call after another, host to host."""
+    latency = summarise(time_calls(call, batches, budget_s))
+    return Speed(batch_size * 1000 / latency.mean, latency)
+
+
+def time_calls(call: Callable[[Batch], object], batches: Sequence[Batch], budget_s: float) -> Sequence[float]:
+    """Give each call's seconds: after a warm-up, for `budget_s` and until there are enough for a median."""
+    with gc_paused():  # a collection would be charged to the model
+        _call_for(call, batches, budget_s * _WARM_UP_SHARE, least_calls=1)
+        return _call_for(call, batches, budget_s, least_calls=calls_needed(50))
+
+
+def time_on_gpu(
+    trace: Callable[[], Generator[Trace, None, None]],
+    batch_size: int,
+    budget_s: float,
+    used_cuda_graph: Callable[[], bool],
+) -> Speed:
+    """Time an endless stream of batches by device events, with trtexec's definitions."""
+    with gc_paused():
+        _trace_for(trace(), budget_s * _WARM_UP_SHARE, least_batches=1)
+        enqueue, h2d, compute, d2h, interval = _trace_for(trace(), budget_s, calls_needed(50))
+    gpu = GpuTimes(
+        enqueue_ms=_spread(enqueue),
+        h2d_ms=_spread(h2d),
+        compute_ms=_spread(compute),
+        d2h_ms=_spread(d2h),
+        cuda_graph=used_cuda_graph(),
+    )
+    return Speed(batch_size * 1000 / float(interval.mean()), summarise((h2d + compute + d2h) / 1000), gpu)
+
+
+def calls_needed(percentile: int) -> int:
+    """The fewest calls whose slowest lies above the true percentile with 95% confidence: 5, 29 and 299."""
+    return math.ceil(math.log(_RISK) / math.log(percentile / 100))
+
+
+def _spread(ms: NDArray[np.float64]) -> Spread:
+    return Spread(
+        median=float(np.median(ms)), mean=float(ms.mean()), min=float(ms.min()), max=float(ms.max())
+    )
+
+
+def summarise(seconds: Sequence[float] | NDArray[np.float64]) -> Latency:
+    ms = np.asarray(seconds) * 1000
+
+    def percentile(rank: int) -> float | None:
+        return float(np.percentile(ms, rank)) if len(ms) >= calls_needed(rank) else None
+
+    return Latency(
+        p50=percentile(50),
+        p90=percentile(90),
+        p99=percentile(99),
+        mean=float(ms.mean()),
+        min=float(ms.min()),
+        max=float(ms.max()),
+        calls=len(ms),
+        unstable=_variation(ms) > UNSTABLE_SHARE,
+    )
+
+
+def _variation(ms: NDArray[np.float64]) -> float:
+    """The worst of scatter, drift and stalls, as a share of the median."""
+    low, median, high = np.percentile(ms, (25, 50, 75))
+    half = (len(ms) + 1) // 2
+    drift = abs(np.median(ms[:half]) - np.median(ms[-half:]))
+    return float(max(high - low, drift, ms.mean() - median) / median)
+
+
+def _call_for(
+    call: Callable[[Batch], object], batches: Sequence[Batch], span_s: float, least_calls: int
+) -> Sequence[float]:
+    seconds = array("d")
+    deadline = perf_counter() + span_s
+    for batch in cycle(batches):
+        start = perf_counter()
+        call(batch)
+        end = perf_counter()
+        seconds.append(end - start)
+        if end >= deadline and len(seconds) >= least_calls:
+            break
+    return seconds
+
+
+def _trace_for(
+    traces: Generator[Trace, None, None], span_s: float, least_batches: int
+) -> NDArray[np.float64]:
+    """Collect traces as a row for each field of Trace, and a column for each batch."""
+    values, width = array("d"), len(Trace._fields)
+    deadline = perf_counter() + span_s
+    with closing(traces):
+        for trace in traces:
+            values.extend(trace)
+            if perf_counter() >= deadline and len(values) >= least_batches * width:
+                break
+    return np.asarray(values).reshape(-1, width).T

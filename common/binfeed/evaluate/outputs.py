@@ -1,0 +1,53 @@
+"""A model's outputs as arrays with a row for each sample, which may be files larger than memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.core.text import counted, some_names
+
+_CHUNK_VALUES = 1 << 17  # several float64 copies of a chunk stay in the processor's cache
+_SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
+
+
+def score_vectors(output: NDArray[Any], rows: int) -> NDArray[Any] | None:
+    """Reshape `output` to [rows, width], or give None unless it is one vector of scores a sample.
+
+    [rows, 1000, 1, 1] is such a vector. A single value a sample, a map or a list of boxes is not.
+    """
+    long_axes = [side for side in output.shape[1:] if side != 1]
+    if (
+        output.shape[:1] != (rows,)
+        or output.dtype.kind not in "fiu"
+        or len(long_axes) != 1
+        or not output.size
+    ):
+        return None
+    return output.reshape(rows, -1)
+
+
+def non_finite_fault(scores: NDArray[Any], sources: Sequence[str]) -> str | None:
+    """Say which samples have a NaN or an infinity among their outputs, if any do."""
+    finite = np.concatenate(
+        [np.isfinite(scores[rows]).all(axis=tuple(range(1, scores.ndim))) for rows in row_chunks(scores)]
+    )
+    if finite.all():
+        return None
+    faulty = [sources[row] for row in np.flatnonzero(~finite).tolist()]
+    share = f"{len(faulty):,} of {counted(len(finite), 'sample')}"
+    return f"NaN or infinite outputs for {share} ({some_names(faulty)})"
+
+
+def row_chunks(scores: NDArray[Any]) -> Iterator[slice]:
+    """Divide the rows into chunks that fit in memory."""
+    step = max(1, _CHUNK_VALUES // math.prod(scores.shape[1:]))
+    return (slice(first, first + step) for first in range(0, len(scores), step))
+
+
+def are_probabilities(scores: NDArray[Any]) -> bool:
+    """Whether the model has applied a softmax itself."""
+    sums = scores.sum(axis=-1, dtype=np.float64)
+    return bool((scores >= 0).all() and (abs(sums - 1) <= _SUM_TOLERANCE).all())

@@ -1,0 +1,105 @@
+"""The samples and the model that bench, validate and bench-ck work on."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from binfeed.batches.options import WriteOptions
+from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
+from binfeed.core.errors import BinfeedError, SetExistsError, UnusableSamplesError, UsageError
+from binfeed.core.progress import Remarks, note
+from binfeed.core.text import counted
+from binfeed.models.hub import WeightsUnavailableError
+from binfeed.models.kinds import find_model
+from binfeed.models.model import DEFAULT_MODEL, Model, ModelOptions
+from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe
+from binfeed.sources.options import SourceOptions
+from binfeed.sources.source import Source
+from binfeed.tasks.preprocess import preprocess
+from binfeed.tasks.sources import open_source
+
+
+@dataclass(frozen=True)
+class Unprocessed:
+    """A dataset that is yet to be made into a set. A `recipe` of None leaves every step to its config."""
+
+    source: Source
+    recipe: ImageRecipe | None
+
+    def preprocess(self, out: Path, options: WriteOptions, *, way_out: str = "", **choices: Any) -> BatchSet:
+        """Make a set of the command's own at `out`, which is kept, and made again when the samples change.
+
+        `way_out` says how to use the options of the preprocess commands, where the caller lacks them.
+        """
+        options = replace(options, existing="refresh")
+        try:
+            result = preprocess(self.source, out, recipe=self.recipe, options=options, **choices)
+        except (UnusableSamplesError, SetExistsError) as error:
+            if not way_out:
+                raise
+            flag = "--overwrite" if isinstance(error, SetExistsError) else "--on-error"
+            raise type(error)(f"{error}\n{flag} is an option of {self.source.command}: {way_out}") from error
+        batch_set = result.written.batch_set
+        if result.written.files_written:
+            note(f"Preprocessed {self.source.path} into {out}, with the recipe {batch_set.recipe['name']}.")
+        else:
+            note(f"Reusing the {counted(batch_set.sample_count, result.noun)} in {out}.")
+        return batch_set
+
+
+def given_set(target: Path, dataset_flags: list[str]) -> BatchSet | None:
+    """Open the batch set at `target`, or give None for a dataset. `dataset_flags` do not go with a set."""
+    # Batch files without their hidden metadata get the reader's advice, not "no images".
+    if not (is_batch_set(target) or (target / "test_0.bin").exists()):
+        return None
+    batch_set = open_batches(target)
+    if dataset_flags:
+        raise UsageError(
+            f"{target} is a batch set, which has its samples and labels, and {dataset_flags[0]} is for a "
+            "folder of samples. Give it to the preprocess command instead."
+        )
+    return batch_set
+
+
+def unprocessed(
+    target: Path, options: SourceOptions, model: Model, model_options: ModelOptions
+) -> Unprocessed:
+    """Open the dataset at `target`, to be preprocessed as `model` expects."""
+    if model.config_name:
+        options = replace(options, config=model.config_name, cfg_options=model_options.cfg_options)
+        return Unprocessed(open_source(target, options), None)
+    source = open_source(target, options)
+    if isinstance(model.recipe, ImageRecipe):
+        return Unprocessed(source, model.recipe)
+    if model.recipe:
+        command = "preprocess-video" if model.recipe.is_video else "preprocess-images"
+        raise BinfeedError(
+            f"{target} is not a batch set, and {model.name} needs one made from its config, "
+            f"{model.recipe.name}. Run {command} --config, then bench the set that it writes."
+        )
+    raise BinfeedError(
+        f"{target} is not a batch set, and {model.name} stores no recipe to make one with. "
+        "Run preprocess-images with the model's settings, then bench the set that it writes."
+    )
+
+
+def choose_model(
+    name: str | None, options: ModelOptions, batch_set: BatchSet | None, remarks: Remarks
+) -> Model:
+    """Find the model named, else the set's own or the default, which alone may go without its weights."""
+    if name is not None:
+        return find_model(name, options)
+    recipe = None if batch_set is None else Recipe.from_json(batch_set.recipe)
+    if batch_set is not None and isinstance(recipe, ConfigRecipe):
+        raise UsageError(
+            f"{batch_set.path} was made from the config {recipe.name}, which has no weights. Pass "
+            "--model with an ONNX file or an engine, or with that config and --checkpoint FILE."
+        )
+    if options.cfg_options:
+        raise UsageError("--cfg-options changes an OpenMMLab config. Give one as --model.")
+    name = (recipe and recipe.model) or DEFAULT_MODEL
+    try:
+        return find_model(name, options)
+    except WeightsUnavailableError as error:
+        remarks.warn(f"{error}\nMeanwhile {name} is timed untrained, and no accuracy is reported.")
+        return find_model(name, replace(options, untrained=True))

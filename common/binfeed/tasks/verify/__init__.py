@@ -1,1 +1,0 @@
-"""The earlier names of `tasks.verify_dataset`."""

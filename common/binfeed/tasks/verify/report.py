@@ -1,3 +1,0 @@
-from binfeed.tasks.verify_dataset import Report
-
-__all__ = ["Report"]
