@@ -37,13 +37,13 @@ NOTES = {
 def test_what_is_legal_but_surprising_is_noted(name):
     data, kinds = NOTES[name]
     Path(name).write_bytes(data)
-    [record] = walk_images(Path()).images
+    [record] = walk_images(Path()).files
     assert [surprise.kind for surprise in ImageChecker(Path()).check(record).notices] == kinds
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_pngsuite_is_sound_and_its_16_bit_files_are_noted(pngsuite):
-    records = walk_images(pngsuite).images
+    records = walk_images(pngsuite).files
     found = check_chunk(ImageChecker(pngsuite), records)
     deep = {record.source for record in records if record.source.endswith("16.png")}
     assert not found.broken
@@ -53,7 +53,7 @@ def test_pngsuite_is_sound_and_its_16_bit_files_are_noted(pngsuite):
 def test_a_unit_of_work_survives_pickling():
     Path("a.jpg").write_bytes(NOTES["print.jpg"][0])
     Path("b.jpg").touch()
-    unit = (ImageChecker(Path()), walk_images(Path()).images)
+    unit = (ImageChecker(Path()), walk_images(Path()).files)
     found = pickle.loads(pickle.dumps(check_chunk(*pickle.loads(pickle.dumps(unit)))))
     assert [(each.source, each.kind) for each in found.notes + found.broken] == [
         ("a.jpg", "cmyk"),

@@ -196,7 +196,7 @@ def _walk(part: Mapping[str, Any]) -> FileTree:
         return walk_files(Path(part["prefix"]), VIDEO_SUFFIXES, "video")
     tree = walk_files(Path(part["prefix"]), IMAGE_SUFFIXES, "video")
     folders = dict.fromkeys(frame.source.rpartition("/")[0] for frame in tree.files)
-    return replace(tree, images=[Record(folder, None, 0, 0) for folder in folders if folder])
+    return replace(tree, files=[Record(folder, None, 0, 0) for folder in folders if folder])
 
 
 def _require_list(part: Mapping[str, Any]) -> None:
