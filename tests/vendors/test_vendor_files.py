@@ -54,6 +54,11 @@ def test_a_character_cut_at_the_end_of_the_sniffed_bytes_does_not_hide_an_output
     assert capsys.readouterr().err == ""
 
 
+def test_a_comment_may_be_in_any_encoding(tmp_path):
+    (path := tmp_path / "output").write_text("# 输出结果\n1 2 3\n4 5 6\n", "gbk")
+    assert TEXT.read(path, None).array.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
 @pytest.mark.parametrize("times", ["[]", "[0]", "[1, Infinity]", '["1"]', "null"])
 def test_a_summary_without_usable_times_draws_a_warning(tmp_path, times):
     (tmp_path / "run_summary.json").write_text(f'{{"npu_compute_time_list": {times}, "throughput": 1}}')

@@ -226,10 +226,6 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             return []
 
 
-def no_listings(plan: Plan) -> Lines:
-    return {}
-
-
 def own_listings(folder: Path) -> frozenset[str]:
     """The names of the listings that are as binfeed wrote them. An edited one belongs to the user."""
     with suppress(OSError, ValueError, RecursionError):
@@ -257,11 +253,6 @@ def _checksum(lines: Sequence[str]) -> str:
     return new_checksum("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")).hexdigest()
 
 
-def require_space(folder: Path, plan: Plan, indices: Sequence[int], to_delete: Iterable[Path]) -> None:
-    """Refuse unless the files at `indices` fit, once `to_delete` is deleted."""
-    _require_room(folder, os.statvfs(folder), plan, indices, to_delete)
-
-
 def require_space_for_shard(folder: Path, plan: Plan, to_delete: Sequence[Path] = ()) -> None:
     """Refuse unless every file that no shard has written yet fits, since they all fill one disk."""
     # Asked first: a file that another shard writes meanwhile must not count both as used and as needed.
@@ -269,17 +260,19 @@ def require_space_for_shard(folder: Path, plan: Plan, to_delete: Sequence[Path] 
     begun = sum(map(_freed_bytes, set(partial_files(folder)) - set(to_delete)))
     there = set(os.listdir(folder)) - {path.name for path in to_delete}
     indices = [index for index, file in enumerate(plan.contents.files) if file.name not in there]
-    _require_room(folder, disk, plan, indices, to_delete, begun)
+    require_space(folder, plan, indices, to_delete, disk, begun)
 
 
-def _require_room(
+def require_space(
     folder: Path,
-    disk: os.statvfs_result,
     plan: Plan,
     indices: Sequence[int],
     to_delete: Iterable[Path],
+    disk: os.statvfs_result | None = None,
     begun_bytes: int = 0,
 ) -> None:
+    """Refuse unless the files at `indices` fit, once `to_delete` is deleted."""
+    disk = disk or os.statvfs(folder)
     if not disk.f_blocks:  # some network and user-space file systems do not say
         return
     block = min(disk.f_frsize, _LARGEST_BLOCK_BYTES)

@@ -150,13 +150,7 @@ def index_name(index: int, records: Sequence[Record]) -> str:
 def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:
     """`bin0-1_3_7.bin`. A short last batch is named with the full range too."""
     labels = "".join(f"_{record.label}" for record in records if record.label is not None)
-    name = f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
-    if len(name) > LONGEST_NAME_BYTES:
-        raise BinfeedError(
-            f"With its labels, the file name {name[:30]}... would be {len(name):,} bytes long, "
-            f"and file systems allow {LONGEST_NAME_BYTES}. Pass --naming index, or use a smaller batch size."
-        )
-    return name
+    return f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
 
 
 def _require_a_batch(request: Request, count: int, skipped: Sequence[Skipped]) -> None:
@@ -186,7 +180,7 @@ def _require_usable(names: Sequence[str]) -> None:
         if (length := len(os.fsencode(valid_file_name(name)))) > LONGEST_NAME_BYTES:
             raise BinfeedError(
                 f"The file name {name[:40]}... would be {length:,} bytes long, and file systems allow "
-                f"{LONGEST_NAME_BYTES}. Use a smaller batch size, or name the files by index."
+                f"{LONGEST_NAME_BYTES}. Pass --naming index, or use a smaller batch size."
             )
     _require_unique(names, "Each batch file needs a name of its own")
 

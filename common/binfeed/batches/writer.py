@@ -12,7 +12,6 @@ from binfeed.batches.existing import (
     files_of_set,
     leftovers,
     locked_for_writing,
-    no_listings,
     read_existing,
     require_space,
 )
@@ -43,7 +42,7 @@ def write_set(
     *,
     noun: str = "image",
     file_name: FileName = index_name,
-    listings: Listings = no_listings,
+    listings: Listings = lambda _plan: {},
     run: Runner = run_in_threads,
     left_out: Sequence[Skipped] = (),
     needs: NodeRequirements = NO_REQUIREMENTS,

@@ -112,8 +112,6 @@ class VendorFormat:
     """Takes the folder of outputs, and the number of samples that one file answers."""
     run_folder: re.Pattern[str] | None = None
     """The name of the folder that the tool makes for each run."""
-    input_suffixes: tuple[str, ...] = ()
-    """What the tool's own input files add to a sample's name. Any tool's outputs may carry it."""
 
 
 def files_named(pattern: str) -> FindFiles:

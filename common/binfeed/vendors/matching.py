@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +15,7 @@ from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.evaluate.views import is_video_set
+from binfeed.vendors.ck.layout import SUFFIXES, as_file_name
 from binfeed.vendors.formats import (
     BadOutputError,
     Fault,
@@ -29,7 +29,6 @@ from binfeed.vendors.formats import (
 )
 from binfeed.vendors.table import all_formats
 
-_WRITTEN_AS_UNDERSCORE = re.compile(r"""^[.#]|[\s/\\"']""")
 _NUMBERS = re.compile(r"[0-9]+(_[0-9]+)*")
 
 
@@ -140,7 +139,6 @@ class _NameIndex:
     ) -> None:
         self.unit = unit
         self.spans = spans
-        self._input_suffixes = {suffix for each in all_formats() for suffix in each.input_suffixes}
         # A tool may keep a whole name, cut it at the last dot or, least exactly, at the first.
         exact: dict[str, list[int]] = {}
         cut_at_first_dot: dict[str, list[int]] = {}
@@ -158,7 +156,7 @@ class _NameIndex:
         if key in self._positions:
             return self._positions[key]
         stem, suffix = os.path.splitext(key)
-        return self._positions.get(_as_file_name(stem if suffix in self._input_suffixes else key), [])
+        return self._positions.get(as_file_name(stem if suffix in SUFFIXES.values() else key), [])
 
 
 def _index_batches(batch_set: BatchSet, contents: Contents) -> _NameIndex:
@@ -168,22 +166,17 @@ def _index_batches(batch_set: BatchSet, contents: Contents) -> _NameIndex:
     names = [[span.name] for span in spans]
     if is_video_set(batch_set) and batch_set.labels is not None:
         records = [Record("", label, 0, 0) for label in batch_set.labels.tolist()]
-        with suppress(BinfeedError):  # names that are too long to exist
-            name_by_labels = file_namer("labels", size)
-            for number, span in enumerate(spans):
-                names[number].append(name_by_labels(number, records[span.first : span.first + size]))
+        name_by_labels = file_namer("labels", size)
+        for number, span in enumerate(spans):
+            names[number].append(name_by_labels(number, records[span.first : span.first + span.rows]))
     return _NameIndex("batch", spans, names)
 
 
 def _index_samples(batch_set: BatchSet) -> _NameIndex:
     """Index samples by their files' names, and by their paths with _ for /."""
     spans = [Span(source, number, 1, 1) for number, source in enumerate(batch_set.sources)]
-    names = ([_as_file_name(os.path.basename(span.name)), _as_file_name(span.name)] for span in spans)
+    names = ([as_file_name(os.path.basename(span.name)), as_file_name(span.name)] for span in spans)
     return _NameIndex("sample", spans, names)
-
-
-def _as_file_name(source: str) -> str:
-    return _WRITTEN_AS_UNDERSCORE.sub("_", source)
 
 
 class _Match(NamedTuple):

@@ -3,20 +3,18 @@
 Other vendors' modules use these file types under names of their own.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from binfeed.core.errors import BinfeedError
 from binfeed.core.text import byte_size, counted
-from binfeed.labels.text import decode_text
 from binfeed.vendors.formats import BadOutputError, FaultKind, FileType, Values, VendorFormat, files_named
 
 _LARGEST_TEXT_BYTES = 1 << 29
 _BEGINNING_BYTES = 1024
-_NOT_ASCII = bytes(range(128, 256))
 _ROW_ENDING_IN_SPACE = re.compile(r"[0-9] \r?\n")
 
 _Line = tuple[int, str]
@@ -26,10 +24,12 @@ def read_text(path: Path) -> str:
     """Read and decode a whole output file, or raise BadOutputError."""
     if (size := path.stat().st_size) > _LARGEST_TEXT_BYTES:
         raise BadOutputError(f"{byte_size(size)} of text, and the limit is {byte_size(_LARGEST_TEXT_BYTES)}")
-    try:
-        return decode_text(path.read_bytes(), path)
-    except BinfeedError as error:
-        raise BadOutputError("short, or not UTF-8 or UTF-16 text") from error
+    return _decoded(path.read_bytes())
+
+
+def _decoded(data: bytes) -> str:
+    """Decode UTF-8, or the UTF-16 that PowerShell redirects into. A comment may be in any encoding."""
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def _read_raw(path: Path, _output_name: str | None) -> Values:
@@ -91,11 +91,8 @@ def _begins_with_numbers(path: Path) -> bool:
     """Tell a text output from a log, which may begin with a date but goes on with words."""
     try:
         with path.open("rb") as file:
-            beginning = file.read(_BEGINNING_BYTES)
-        if b"\0" not in beginning:
-            beginning = beginning.rstrip(_NOT_ASCII)  # the last UTF-8 character may be cut
-        lines = _lines(decode_text(beginning, path))
-    except (OSError, BinfeedError):
+            lines = _lines(_decoded(file.read(_BEGINNING_BYTES)))
+    except OSError:
         return False
     return bool(lines) and all(map(_is_number, lines[0][1].split()[:3]))
 

@@ -1,7 +1,7 @@
 """The outside tools whose outputs binfeed reads. To add one, write its module and give it a line here."""
 
 from binfeed.vendors import ascend, plain, trtexec
-from binfeed.vendors.ck import result_format as ck
+from binfeed.vendors.ck import results as ck
 from binfeed.vendors.formats import VendorFormat
 
 # Where two formats explain a folder equally well, the earlier wins.

@@ -24,8 +24,12 @@ ORIGINAL_SUFFIX = ".JPEG"  # what CK looks an image up by in val.txt, whatever i
 
 _LONGEST_STEM_BYTES = 240  # a result file adds .rgbf32.txt
 _NUMBERED_STEM_CHARACTERS = 50
-# CK splits val.txt at white space.
 _UNSAFE = re.compile(r"""^[.#]|[\s/\\"'\x00-\x1f\ufeff\ud800-\udfff]""")
+
+
+def as_file_name(source: str) -> str:
+    """Write a sample's path as one file name, without the white space at which CK splits val.txt."""
+    return _UNSAFE.sub("_", source)
 
 
 def ck_recipe(recipe: ImageRecipe, batch_size: int) -> ImageRecipe:
@@ -71,10 +75,10 @@ def _stems(sources: Sequence[str]) -> dict[str, str]:
     """A name for each source: its own where that tells all apart, else with its folders, else numbered."""
     sources = list(dict.fromkeys(sources))
     paths = [os.path.splitext(source)[0] for source in sources]
-    own = [_UNSAFE.sub("_", os.path.basename(path)) for path in paths]
+    own = [as_file_name(os.path.basename(path)) for path in paths]
     if _are_usable(own):
         return dict(zip(sources, own, strict=True))
-    stems = [_UNSAFE.sub("_", path) for path in paths]
+    stems = list(map(as_file_name, paths))
     if not _are_usable(stems):
         digits = len(str(len(sources)))
         stems = [f"{index:0{digits}}_{stem[:_NUMBERED_STEM_CHARACTERS]}" for index, stem in enumerate(own)]

@@ -1,4 +1,4 @@
-"""CK's result files: one for each image, with a number a line."""
+"""CK's result files: NAME.rgb8.txt or NAME.rgbf32.txt for each image, with a number a line."""
 
 import os
 import re
@@ -14,9 +14,20 @@ from binfeed.core.files import writing
 from binfeed.core.ownership import require_replaceable
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.layout import SUFFIXES
+from binfeed.vendors.formats import VendorFormat, files_named
+from binfeed.vendors.plain import TEXT
 
 _BEGINNING_BYTES = 4096
 _NUMBERS = re.compile(rb"((-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?|-?inf|nan)\r?\n)*")
+
+FORMATS = (
+    VendorFormat(
+        tool="ck",
+        file_type=TEXT,
+        find_files=files_named(f"(?P<input>.+(?:{'|'.join(map(re.escape, SUFFIXES.values()))}))"),
+        example="{}.rgb8",
+    ),
+)
 
 
 def result_path(folder: Path, entry: str) -> Path:
