@@ -7,16 +7,14 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import backend_options, measure_options, model_options
-from binfeed.cli.options import subset_options
+from binfeed.cli.options import PATH, subset_options
 from binfeed.cli.source_options import dataset_options
-
-_PATH = click.Path(path_type=Path)
 
 
 @click.command(
     cls=Command, example="binfeed bench /data/val --model resnet50.a1_in1k --batch-size 1,8,64", help=__doc__
 )
-@click.argument("source", metavar="SET", type=_PATH)
+@click.argument("source", metavar="SET", type=PATH)
 @click.option(
     "--model",
     show_default="the set's own, else resnet50.a1_in1k",
@@ -26,9 +24,9 @@ _PATH = click.Path(path_type=Path)
 @backend_options
 @measure_options
 @click.option(
-    "-o", "--out", type=_PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
+    "-o", "--out", type=PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
 )
-@click.option("--work-dir", type=_PATH, default="out", help="Where runs and a dataset's batches go.")
+@click.option("--work-dir", type=PATH, default="out", help="Where runs and a dataset's batches go.")
 @dataset_options
 @subset_options
 def main(source: Path, model: str | None, out: Path | None, work_dir: Path, **options: Any) -> None:

@@ -1,16 +1,13 @@
 """Run Collective Knowledge's image classification benchmark, from its variables or from photos."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import backend_option, device_option
-from binfeed.cli.options import BATCH_SIZE, label_options
-
-_PATH = click.Path(path_type=Path, readable=False)
+from binfeed.cli.options import BATCH_SIZE, PATH, label_options
 
 
 @click.command(
@@ -20,7 +17,7 @@ _PATH = click.Path(path_type=Path, readable=False)
     epilog="CK's variables come first, and the flags fill in the rest.",
 )
 @click.option(
-    "--data", type=_PATH, metavar="FOLDER", help="Photos, or a folder from preprocess-images --format ck."
+    "--data", type=PATH, metavar="FOLDER", help="Photos, or a folder from preprocess-images --format ck."
 )
 @click.option("--model", show_default="resnet50.a1_in1k", help="An engine, an ONNX file or a timm name.")
 @click.option(
@@ -32,7 +29,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option(
     "-o",
     "--out",
-    type=_PATH,
+    type=PATH,
     default=".",
     metavar="FOLDER",
     help="For the timer file, the results and the preprocessed photos.",

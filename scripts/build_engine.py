@@ -8,8 +8,7 @@ import click
 
 from binfeed.cli import model_options as shared
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import parse_batch_sizes
-from binfeed.cli.options import option_group
+from binfeed.cli.options import PATH, option_group
 from binfeed.core.flags import given_flags
 from binfeed.core.text import byte_size, shell_word, tensor_type
 
@@ -39,13 +38,11 @@ def _parse_shape(
     help=f"{__doc__} It is good for this kind of GPU and this version of TensorRT.",
 )
 @click.argument("source", metavar="FILE.onnx")
-@click.option(
-    "-o", "--out", required=True, type=click.Path(path_type=Path), help="The .engine file to write."
-)
+@click.option("-o", "--out", required=True, type=PATH, help="The .engine file to write.")
 @click.option(
     "--batch-size",
     "batch_sizes",
-    callback=parse_batch_sizes,
+    callback=shared.parse_batch_sizes,
     metavar="N[,N...]",
     show_default="the file's own, else 16",
     help="The sizes to tune for, such as 1,8,64. Smaller batches fit too.",

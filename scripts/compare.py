@@ -6,8 +6,8 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import max_drop_option
+from binfeed.cli.options import PATH
 
-_PATH = click.Path(path_type=Path)
 _EXIT_CODES = (
     "Exits with 0 for PASS or no verdict, 1 for FAIL or runs that cannot be compared, 3 for INCONCLUSIVE."
 )
@@ -19,10 +19,10 @@ _EXIT_CODES = (
     help=__doc__,
     epilog=_EXIT_CODES,
 )
-@click.argument("reference", metavar="REFERENCE_RUN", type=_PATH)
-@click.argument("run", type=_PATH)
+@click.argument("reference", metavar="REFERENCE_RUN", type=PATH)
+@click.argument("run", type=PATH)
 @max_drop_option
-@click.option("-o", "--out", type=_PATH, metavar="DIR", help="Write the report and the changed samples here.")
+@click.option("-o", "--out", type=PATH, metavar="DIR", help="Write the report and the changed samples here.")
 def main(reference: Path, run: Path, max_drop: float, out: Path | None) -> None:
     from binfeed.reports.comparison import comparison_summary
     from binfeed.tasks.compare import compare

@@ -7,6 +7,7 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import model_options
+from binfeed.cli.options import PATH
 from binfeed.core.text import byte_size, shell_word, tensor_type
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     "of one that is shipped.",
 )
 @click.argument("name")
-@click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="The .onnx file to write.")
+@click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
 @model_options()
 @click.option(
     "--input",

@@ -6,13 +6,14 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.options import PATH
 
 
 @click.command(cls=Command, example="binfeed inspect-batches out/val --png out/val.png", help=__doc__)
-@click.argument("batch_set", metavar="SET", type=click.Path(path_type=Path, readable=False))
+@click.argument("batch_set", metavar="SET", type=PATH)
 @click.option(
     "--png",
-    type=click.Path(path_type=Path, readable=False),
+    type=PATH,
     metavar="FILE",
     help="Draw a contact sheet of samples from all over the set, with normalisation undone.",
 )

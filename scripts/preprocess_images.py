@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, PATH, image_options, write_options
+from binfeed.cli.options import BATCH_SIZE, PATH, tuned_option, write_options
 from binfeed.cli.source_options import DATASET_FLAGS, RecipeChoice, recipe_options, source_option_group
 from binfeed.cli.summary import set_summary
 from binfeed.core.text import printable
@@ -24,7 +24,7 @@ _CONFIG_HELP = (
     help=__doc__,
 )
 @click.argument("target", metavar="[SRC]", required=False, type=PATH)
-@click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="The set's folder.")
+@click.option("-o", "--out", required=True, type=PATH, help="The set's folder.")
 @click.option("--batch-size", type=BATCH_SIZE, default=1, metavar="N", help="Images in each file.")
 @click.option(
     "--format",
@@ -37,7 +37,7 @@ _CONFIG_HELP = (
     "--config", "--cfg-options", *DATASET_FLAGS, changes={"--config": {"help": _CONFIG_HELP}}
 )
 @recipe_options
-@image_options
+@tuned_option
 @write_options
 def main(
     target: Path | None, out: Path, source_options: SourceOptions, recipe: RecipeChoice, **choices: Any

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, PATH, image_options, write_options
+from binfeed.cli.options import BATCH_SIZE, PATH, tuned_option, write_options
 from binfeed.cli.source_options import source_option_group
 from binfeed.cli.summary import set_summary
 from binfeed.sources.options import LABEL_FLAGS, SourceOptions
@@ -30,7 +30,7 @@ from binfeed.sources.options import LABEL_FLAGS, SourceOptions
 )
 @click.option("--label-file", type=PATH, show_default="volo_val_bsN.txt", help="The label file to write.")
 @source_option_group(*LABEL_FLAGS)
-@image_options
+@tuned_option
 @write_options
 def main(source: Path, out: Path, source_options: SourceOptions, **choices: Any) -> None:
     from binfeed.tasks.preprocess import preprocess_volo

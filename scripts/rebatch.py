@@ -6,17 +6,15 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, copy_options
+from binfeed.cli.options import BATCH_SIZE, PATH, copy_options
 from binfeed.cli.summary import set_summary
-
-_PATH = click.Path(path_type=Path, readable=False)
 
 
 @click.command(
     cls=Command, example="binfeed rebatch out/volo-bs16 -o out/volo-bs64 --batch-size 64", help=__doc__
 )
-@click.argument("source", metavar="SET", type=_PATH)
-@click.option("-o", "--out", required=True, type=_PATH, help="The new set's folder.")
+@click.argument("source", metavar="SET", type=PATH)
+@click.option("-o", "--out", required=True, type=PATH, help="The new set's folder.")
 @click.option("--batch-size", type=BATCH_SIZE, required=True, metavar="N", help="Samples in each file.")
 @click.option(
     "--naming",
@@ -26,7 +24,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 )
 @click.option(
     "--label-file",
-    type=_PATH,
+    type=PATH,
     metavar="FILE",
     show_default="volo_val_bsN.txt for a VOLO set",
     help="The label file to write, in VOLO's format.",

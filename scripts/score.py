@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.options import PATH
 
-_PATH = click.Path(path_type=Path)
 _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32")
 
 
@@ -17,15 +17,15 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
     help=f"{__doc__}\n\nOUTPUTS is the folder that a device's tool or your own script wrote, with a file "
     "for each batch or sample, or one NumPy array for the whole set. docs/another-device.md lists the tools.",
 )
-@click.argument("outputs", type=_PATH)
+@click.argument("outputs", type=PATH)
 @click.option(
     "--batches",
-    type=_PATH,
+    type=PATH,
     metavar="SET",
     required=True,
     help="The set that the tool read, or just its metadata.",
 )
-@click.option("-o", "--out", type=_PATH, metavar="RUN", required=True, help="The run folder.")
+@click.option("-o", "--out", type=PATH, metavar="RUN", required=True, help="The run folder.")
 @click.option(
     "--dtype", type=click.Choice(_RAW_TYPES), help="The type of raw outputs, if their size does not show it."
 )

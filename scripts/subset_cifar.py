@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import PATH
+from binfeed.cli.options import PATH, SEED
 from binfeed.cli.source_options import cifar_options
 from binfeed.core.text import counted, printable, shell_word
 from binfeed.images.cifar.choice import CifarChoice
@@ -42,9 +42,7 @@ from binfeed.images.cifar.choice import CifarChoice
     metavar="N",
     help="Images of each class, and rows of each file.",
 )
-@click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="S", help="Decides the images' order."
-)
+@click.option("--seed", type=SEED, default=0, metavar="S", help="Decides the images' order.")
 @cifar_options("train")
 def main(source: Path, out: Path, chunk_size: int, seed: int, cifar: CifarChoice) -> None:
     from binfeed.recipes.catalog import cifar_recipe_name

@@ -8,17 +8,15 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import backend_options, max_drop_option, measure_options, model_options
-from binfeed.cli.options import subset_options
+from binfeed.cli.options import PATH, on_error_option, subset_options
 from binfeed.cli.source_options import dataset_options
-from binfeed.cli.verify_summary import verify_summary
-
-_PATH = click.Path(path_type=Path, readable=False)
+from binfeed.cli.summary import verify_summary
 
 
 @click.command(
     cls=Command, example="binfeed validate /data/val --model resnet50.a1_in1k --precision fp16", help=__doc__
 )
-@click.argument("source", metavar="SRC", type=_PATH)
+@click.argument("source", metavar="SRC", type=PATH)
 @click.option(
     "--model", required=True, help="A timm name, an OpenMMLab config, an ONNX file or a TensorRT engine."
 )
@@ -33,14 +31,9 @@ _PATH = click.Path(path_type=Path, readable=False)
 @backend_options
 @measure_options
 @click.option(
-    "-o", "--out", type=_PATH, default="out/validate", help="Gets the batches, both runs and the comparison."
+    "-o", "--out", type=PATH, default="out/validate", help="Gets the batches, both runs and the comparison."
 )
-@click.option(
-    "--on-error",
-    type=click.Choice(["stop", "skip"]),
-    default="stop",
-    help="Stop at broken samples, or leave them out and record them.",
-)
+@on_error_option
 @dataset_options
 @subset_options
 def main(source: Path, model: str, out: Path, **values: Any) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import MAX_WORKERS, PATH
-from binfeed.cli.scale_options import ray_option
+from binfeed.cli.options import PATH, ray_option, workers_option
 from binfeed.cli.source_options import DATASET_FLAGS, source_option_group
-from binfeed.cli.verify_summary import verify_summary
+from binfeed.cli.summary import verify_summary
 from binfeed.sources.options import SourceOptions
 
 _LABELS_HELP = "A list of a folder's images or videos and their labels, such as val.txt or a CSV file."
@@ -33,14 +32,7 @@ _LABELS_HELP = "A list of a folder's images or videos and their labels, such as 
     show_default="brokenfiles.log",
     help="Gets each broken file's path, and is removed when there is none.",
 )
-@click.option(
-    "--workers",
-    "--num-process",
-    "workers",
-    type=click.IntRange(1, MAX_WORKERS),
-    metavar="N",
-    show_default="every usable core",
-)
+@workers_option("--num-process")
 @ray_option
 @click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
 @click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")

@@ -142,16 +142,8 @@ def _preprocess_video(make: Make) -> None:
 
 
 def _preprocess_volo(make: Make) -> None:
-    source, labels = make.images(), _label_file_option(make, "volo")
-    make.run(
-        "preprocess-volo",
-        "--src",
-        source,
-        *make.set_options("volo"),
-        *labels,
-        *make.options("LABELS"),
-        *make.args,
-    )
+    labels = [*_label_file_option(make, "volo"), *make.options("LABELS")]
+    make.run("preprocess-volo", "--src", make.images(), *make.set_options("volo"), *labels, *make.args)
 
 
 def _rebatch(make: Make) -> None:
@@ -266,15 +258,8 @@ def _validate(make: Make) -> None:
     _request_backend(make, make["MODEL"])
     source = [make["BATCHES"]] if make["BATCHES"] else make.labelled_images()
     models = ["--model", _model_or_default(make), *_option("--reference", make["MODEL"] and make.config())]
-    make.run(
-        "validate",
-        *source,
-        *models,
-        "-o",
-        make.output("validate"),
-        *make.options("BACKEND", "BS"),
-        *make.args,
-    )
+    options = [*make.options("BACKEND", "BS"), *make.args]
+    make.run("validate", *source, *models, "-o", make.output("validate"), *options)
 
 
 def _speed(make: Make) -> None:

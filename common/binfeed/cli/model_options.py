@@ -1,20 +1,17 @@
 """Options that say how a model is run, measured and judged."""
 
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import click
 
 from binfeed.backends import BACKENDS
 from binfeed.cli.command import cfg_options
-from binfeed.cli.options import Decorator, option_group
+from binfeed.cli.options import PATH, Decorator, option_group
 
 _MAX_DLA_CORE = 63
 _LARGEST_BATCH = 65_536
 _LONGEST_BUDGET_S = 3_600
-
-_PATH = click.Path(path_type=Path, readable=False)
 
 
 def _gather_model_options(values: dict[str, Any]) -> None:
@@ -32,7 +29,7 @@ def model_options(*, untrained: bool = True) -> Decorator:
     return option_group(
         click.option(
             "--checkpoint",
-            type=_PATH,
+            type=PATH,
             metavar="FILE",
             help="A PyTorch or safetensors file of weights, in place of the published ones.",
         ),
@@ -66,7 +63,7 @@ tf32_option = click.option(
 plugin_option = click.option(
     "--plugin",
     "plugins",
-    type=_PATH,
+    type=PATH,
     multiple=True,
     metavar="FILE",
     help="TensorRT: a plugin library to load. May be repeated.",

@@ -1,26 +1,33 @@
 """Groups of options that several scripts share. Each group reaches its script as a few ready values."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
+from binfeed.batches.share import Shard, ShareWritten
 from binfeed.batches.subset import Subset
-from binfeed.cli.scale_options import ray_option, shard_option
+from binfeed.cli.command import say
+from binfeed.cli.summary import share_summary
 from binfeed.core.errors import UsageError
+from binfeed.core.extras import require_extra
 from binfeed.labels.listing import Labelling
 
 Script = Callable[..., None]
 Decorator = Callable[[Script], Script]
 
-MAX_BATCH_SIZE = 1_000_000
-MAX_WORKERS = 1024
-MAX_LABEL_OFFSET = 100_000
-MAX_SEED = 2**32 - 1
-BATCH_SIZE = click.IntRange(1, MAX_BATCH_SIZE)
-PATH = click.Path(path_type=Path, readable=False)
+BATCH_SIZE = click.IntRange(1, 1_000_000)
+SEED = click.IntRange(0, 2**32 - 1)
+PATH = click.Path(path_type=Path, readable=False)  # the command itself says what is wrong with a path
+
+_MAX_LABEL_OFFSET = 100_000
+_MAX_SHARDS = 100_000
+_LAST_PORT = 65_535
+_ADDRESS = re.compile(r"local|auto|([\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
+_SHARD = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 
 
 def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] | None = None) -> Decorator:
@@ -61,7 +68,7 @@ _SUBSET_OPTIONS = (
     click.option("--per-class", type=click.IntRange(1), metavar="N", help="Take N samples of each class."),
     click.option(
         "--seed",
-        type=click.IntRange(0, MAX_SEED),
+        type=SEED,
         metavar="N",
         show_default="0",
         help="Which samples --limit and --per-class take.",
@@ -69,6 +76,82 @@ _SUBSET_OPTIONS = (
 )
 subset_options = option_group(*_SUBSET_OPTIONS, gather=_gather_subset)
 """Gives `subset`."""
+
+
+def _address(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    if not (match := _ADDRESS.fullmatch(text)) or int(match["port"] or 0) > _LAST_PORT:
+        raise click.BadParameter(
+            f"{text!r} is not local, auto or a head node's HOST:PORT, such as 10.0.0.1:6379. "
+            "Run binfeed on a node of the cluster: ray:// and the dashboard's address do not serve."
+        )
+    return text
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> Shard | None:
+    if text is None:
+        return None
+    if not (match := _SHARD.fullmatch(text)) or not int(match[1]) < int(match[2]) <= _MAX_SHARDS:
+        raise click.BadParameter(
+            f"{text!r} is not I/N with I from 0 to N-1, such as 0/8 to 7/8. N is at most {_MAX_SHARDS:,}."
+        )
+    return Shard(int(match[1]), int(match[2]))
+
+
+def ray_option(script: Script) -> Script:
+    """Gives `ray`, or None."""
+
+    @functools.wraps(script)
+    def with_extra(**values: Any) -> None:
+        if values["ray"]:
+            require_extra("ray", "--ray")
+        script(**values)
+
+    return click.option(
+        "--ray",
+        metavar="ADDRESS|local",
+        callback=_address,
+        help="Do the work on the Ray cluster at HOST:PORT (or auto), whose nodes share these files. "
+        "--workers then limits the tasks in the whole cluster.",
+    )(with_extra)
+
+
+def shard_option(script: Script) -> Script:
+    """Gives `shard`, or None. A shard that leaves the set unfinished ends the script with its own summary."""
+
+    @functools.wraps(script)
+    def until_share_is_written(**values: Any) -> None:
+        try:
+            script(**values)
+        except ShareWritten as share:
+            say(share_summary(share))
+
+    return click.option(
+        "--shard",
+        metavar="I/N",
+        callback=_shard,
+        help="Write only share I of N, from 0. The shard that ends last finishes the set.",
+    )(until_share_is_written)
+
+
+def workers_option(*aliases: str) -> Decorator:
+    return click.option(
+        "--workers",
+        *aliases,
+        "workers",
+        type=click.IntRange(1, 1024),
+        metavar="N",
+        show_default="every usable core",
+    )
+
+
+on_error_option = click.option(
+    "--on-error",
+    type=click.Choice(["stop", "skip"]),
+    default="stop",
+    help="Stop at broken samples, or leave them out and record them.",
+)
 
 
 def _tail_option(**default: Any) -> Decorator:
@@ -82,9 +165,7 @@ def _tail_option(**default: Any) -> Decorator:
 
 _WRITER_OPTIONS = (
     click.option("--overwrite", is_flag=True, help="Replace the set that is in the output folder."),
-    click.option(
-        "--workers", type=click.IntRange(1, MAX_WORKERS), metavar="N", show_default="every usable core"
-    ),
+    workers_option(),
 )
 
 
@@ -104,12 +185,7 @@ def _gather_write_options(values: dict[str, Any]) -> None:
 write_options = option_group(
     *_SUBSET_OPTIONS,
     _tail_option(default="pad"),
-    click.option(
-        "--on-error",
-        type=click.Choice(["stop", "skip"]),
-        default="stop",
-        help="Stop at broken samples, or leave them out and record them.",
-    ),
+    on_error_option,
     click.option(
         "--exclude",
         "exclude_file",
@@ -142,7 +218,7 @@ LABEL_OPTIONS: dict[str, dict[str, Any]] = {
         "a file lists them in the model's order.",
     },
     "--label-offset": {
-        "type": click.IntRange(-MAX_LABEL_OFFSET, MAX_LABEL_OFFSET),
+        "type": click.IntRange(-_MAX_LABEL_OFFSET, _MAX_LABEL_OFFSET),
         "default": 0,
         "metavar": "N",
         "help": "Added to every label: -1 for a list that counts from 1, 1 for a model with a "
@@ -167,12 +243,9 @@ label_options = option_group(
 )
 """Gives `labelling`."""
 
-image_options = option_group(
-    click.option(
-        "--tuned/--plain",
-        default=None,
-        show_default="tuned from 500 images",
-        help="The compiled kernel, or plain Pillow. The bytes are the same.",
-    ),
+tuned_option = click.option(
+    "--tuned/--plain",
+    default=None,
+    show_default="tuned from 500 images",
+    help="The compiled kernel, or plain Pillow. The bytes are the same.",
 )
-"""Gives `tuned`."""

@@ -1,6 +1,7 @@
-"""What the commands that write a batch set print."""
+"""What the commands that check a dataset or write a batch set print."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +12,12 @@ if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
     from binfeed.batches.share import ShareWritten
     from binfeed.sources.options import SourceOptions
+    from binfeed.sources.source import Finding
     from binfeed.tasks.preprocess import Preprocessed
+    from binfeed.tasks.verify_dataset import Report
 
-_SKIPPED_SHOWN = 10
+_BROKEN_SHOWN = 10
+_NOTES_SHOWN = 3
 
 
 def set_summary(
@@ -45,9 +49,9 @@ def set_summary(
     if not (written.files_written or written.finished_now):
         lines.append("The set was already up to date.")
     if skipped:
-        lines += ["Skipped:", reason_table(skipped, _SKIPPED_SHOWN)]
+        lines += ["Skipped:", reason_table(skipped, _BROKEN_SHOWN)]
     if result.ignored:
-        lines.append("Ignored: " + ", ".join(counted(count, kind) for kind, count in result.ignored.items()))
+        lines.append(_ignored(result.ignored))
     if result.method:
         lines.append(result.method)
     if label_file:
@@ -96,3 +100,40 @@ def _ranges(numbers: Sequence[int]) -> str:
     groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     runs = ([number for _, number in group] for _, group in groups)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def verify_summary(report: "Report") -> str:
+    checked = " and ".join(counted(count, noun) for noun, count in report.checked.items())
+    broken = len({finding.source for finding in report.broken})
+    verdict = f"{broken:,} broken" if broken else "nothing is broken" if report.ok else "no file is broken"
+    lines = [f"Checked {checked} in {printable(report.target)}: {verdict}."]
+    if report.layout_fault:
+        lines.append(f"The layout is wrong: {report.layout_fault}")
+    lines += _section("Broken", report.broken, _BROKEN_SHOWN)
+    lines += _section("Notes", report.notes, _NOTES_SHOWN)
+    if report.ignored:
+        lines.append(_ignored(report.ignored))
+    if report.out_path:
+        lines.append(f"The broken files are listed in {printable(report.out_path)}.")
+    return "\n".join([*lines, *report.ways_out])
+
+
+def _section(title: str, findings: Sequence["Finding"], shown_of_a_kind: int) -> list[str]:
+    """List a few findings of each kind, so that a flood of one cannot hide another."""
+    if not findings:
+        return []
+    counts: Counter[str] = Counter()
+    rows = []
+    for source, kind, reason in findings:
+        counts[kind] += 1
+        if counts[kind] <= shown_of_a_kind:
+            rows.append((source, reason))
+    tally = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+    lines = [f"{title} ({tally}):", reason_table(rows, len(rows))]
+    if len(rows) < len(findings):
+        lines.append(f"  ... and {len(findings) - len(rows):,} more, which --json gives")
+    return lines
+
+
+def _ignored(counts: Mapping[str, int]) -> str:
+    return "Ignored: " + ", ".join(counted(count, kind) for kind, count in counts.items())
