@@ -6,9 +6,9 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.options import PATH, SEED
-from binfeed.cli.source_options import cifar_options
+from binfeed.cli.source_options import source_option_group
 from binfeed.core.text import counted, printable, shell_word
-from binfeed.images.cifar.choice import CifarChoice
+from binfeed.sources.options import SourceOptions
 
 
 @click.command(
@@ -43,12 +43,13 @@ from binfeed.images.cifar.choice import CifarChoice
     help="Images of each class, and rows of each file.",
 )
 @click.option("--seed", type=SEED, default=0, metavar="S", help="Decides the images' order.")
-@cifar_options("train")
-def main(source: Path, out: Path, chunk_size: int, seed: int, cifar: CifarChoice) -> None:
+@source_option_group("--split", "--cifar-labels", changes={"--split": {"show_default": "train"}})
+def main(source: Path, out: Path, chunk_size: int, seed: int, source_options: SourceOptions) -> None:
     from binfeed.recipes.catalog import cifar_recipe_name
     from binfeed.tasks.subset_cifar import subset_cifar
 
-    subset = subset_cifar(source, out, chunk_size=chunk_size, seed=seed, cifar=cifar)
+    split, kind = source_options.split, source_options.cifar_labels
+    subset = subset_cifar(source, out, chunk_size=chunk_size, seed=seed, split=split, kind=kind)
     files = len(subset.stamp.class_names)
     say(
         f"{counted(files * chunk_size, subset.noun)}, {chunk_size:,} of each class -> "

@@ -7,7 +7,6 @@ import pytest
 
 from binfeed.core.errors import BinfeedError
 from binfeed.images.cifar import archive
-from binfeed.images.cifar.choice import CifarChoice
 from binfeed.images.cifar.reader import read_cifar
 from tests.support import cifar
 from tests.support.cifar import pack, python3_pickle, split_of, write_binary, write_pickles
@@ -24,7 +23,7 @@ FORMS = {
 
 
 def read(path, split="train", labels=None):
-    return read_cifar(Path(path), CifarChoice(split=split, labels=labels), prefer="train")
+    return read_cifar(Path(path), split, labels, prefer="train")
 
 
 def assert_holds(data, images, labels):

@@ -12,7 +12,6 @@ from binfeed.cli.command import cfg_options
 from binfeed.cli.options import LABEL_OPTIONS, PATH, Decorator, gather_labelling, option_group
 from binfeed.core.progress import note
 from binfeed.execution.sample_timeout import DEFAULT_TIME_LIMIT_S
-from binfeed.images.cifar.choice import CifarChoice
 from binfeed.recipes.catalog import BY_NAME, find_recipe
 from binfeed.recipes.recipe import ChannelOrder, CropMode, Dtype, Exif, Filter, ImageRecipe, Layout
 from binfeed.sources.options import LABEL_FLAGS, LabelKind, SourceOptions, Split, field_of
@@ -85,7 +84,8 @@ def source_option_group(*flags: str, changes: Mapping[str, Mapping[str, Any]] | 
 
     def gather(values: dict[str, Any]) -> None:
         given = {name: values.pop(name) for name in names}
-        gather_labelling(given)
+        if "class_map" in given:
+            gather_labelling(given)
         values["source_options"] = SourceOptions(**given)
 
     return option_group(*(option(name, flag) for name, flag in names.items()), gather=gather)
@@ -93,19 +93,6 @@ def source_option_group(*flags: str, changes: Mapping[str, Mapping[str, Any]] | 
 
 dataset_options = source_option_group(*DATASET_FLAGS)
 """Gives `source_options`, for a command that reads a dataset to evaluate a model on."""
-
-
-def cifar_options(default_split: str) -> Decorator:
-    """Gives `cifar`, for a command that reads nothing else. `default_split` is for the help."""
-
-    def gather(values: dict[str, Any]) -> None:
-        values["cifar"] = CifarChoice(split=values.pop("split"), labels=values.pop("cifar_labels"))
-
-    return option_group(
-        click.option("--split", **{**_SOURCE_FLAGS["--split"], "show_default": default_split}),
-        click.option("--cifar-labels", **_SOURCE_FLAGS["--cifar-labels"]),
-        gather=gather,
-    )
 
 
 @dataclass(frozen=True)

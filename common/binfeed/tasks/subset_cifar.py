@@ -14,9 +14,9 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing, sync_folder, writing
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.text import counted, printable, reason_table
-from binfeed.images.cifar.choice import NO_CHOICE, CifarChoice
 from binfeed.images.cifar.contents import SubsetStamp, read_stamp, subset_bytes, subset_name
 from binfeed.images.cifar.reader import Cifar, read_cifar
+from binfeed.sources.options import LabelKind, Split
 
 _SUBSET_NAME = re.compile(r"data_batch_[0-9]+\.pkl")
 
@@ -31,11 +31,17 @@ class CifarSubset:
 
 
 def subset_cifar(
-    source: Path, out: Path, *, chunk_size: int, seed: int = 0, cifar: CifarChoice = NO_CHOICE
+    source: Path,
+    out: Path,
+    *,
+    chunk_size: int,
+    seed: int = 0,
+    split: Split | None = None,
+    kind: LabelKind | None = None,
 ) -> CifarSubset:
     """Write the first `chunk_size` images of each class to `out`. `seed` decides only their order."""
     earlier = _earlier_files(out)
-    data = read_cifar(source, cifar, prefer="train")
+    data = read_cifar(source, split, kind, prefer="train")
     if earlier and out.samefile(data.archive.root) and data.archive.data[0].name.endswith(".pkl"):
         raise BinfeedError(f"The subset would replace its own source, {printable(out)}. Give another folder.")
     labels = np.concatenate([rows.labels for _, rows in data.files])

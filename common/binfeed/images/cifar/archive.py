@@ -11,7 +11,7 @@ from typing import IO
 
 from binfeed.core.errors import BinfeedError, require_file
 from binfeed.core.text import byte_size, printable, some_names
-from binfeed.images.cifar.choice import Split
+from binfeed.sources.options import Split
 
 MAX_BYTES = 2_000_000_000
 """Of all the files together. The official archives hold under 200 MB."""

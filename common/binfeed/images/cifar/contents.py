@@ -23,8 +23,8 @@ from binfeed.core.unpickling import (
     load_plain_data,
 )
 from binfeed.images.cifar.archive import CifarFile
-from binfeed.images.cifar.choice import LabelKind, Split
 from binfeed.labels.text import decode_text
+from binfeed.sources.options import LabelKind, Split
 
 SIDE = 32
 IMAGE_BYTES = 3 * SIDE * SIDE
@@ -100,9 +100,8 @@ def read_stamp(file: IO[bytes]) -> SubsetStamp | None:
     """Read the stamp at the start of a subset's file. Any other file gives None."""
     try:
         start, length, signature = _STAMP_HEADER.unpack(file.read(_STAMP_HEADER.size))
-        if (start, signature) != (_START + pickle.BINUNICODE, _SIGNATURE) or not len(
-            _SIGNATURE
-        ) < length < _LONGEST_STAMP:
+        is_stamp = (start, signature) == (_START + pickle.BINUNICODE, _SIGNATURE)
+        if not (is_stamp and len(_SIGNATURE) < length < _LONGEST_STAMP):
             return None
         return from_json(SubsetStamp, json.loads(file.read(length - len(_SIGNATURE))))
     except (struct.error, ValueError, RecursionError):

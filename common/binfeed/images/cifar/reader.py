@@ -13,7 +13,6 @@ from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, printable, reason_table
 from binfeed.images.cifar.archive import DOWNLOAD_AGAIN, CifarArchive, CifarFile, open_archive
-from binfeed.images.cifar.choice import CifarChoice, LabelKind, Split
 from binfeed.images.cifar.contents import (
     IMAGE_BYTES,
     SIDE,
@@ -25,6 +24,7 @@ from binfeed.images.cifar.contents import (
     subset_name,
 )
 from binfeed.labels.dataset import MISSING, Dataset
+from binfeed.sources.options import LabelKind, Split
 
 CIFAR_10, CIFAR_100 = "CIFAR-10", "CIFAR-100"
 
@@ -86,26 +86,31 @@ class CifarImages:
 
 
 def read_cifar(
-    path: Path, choice: CifarChoice, *, prefer: Split | None, collect_faults: bool = False
+    path: Path,
+    split: Split | None,
+    labels: LabelKind | None,
+    *,
+    prefer: Split | None,
+    collect_faults: bool = False,
 ) -> Cifar:
-    """Read the chosen split, else the only one there is, else `prefer`. A `prefer` of None reads both.
+    """Read `split`, else the only one there is, else `prefer`. A `prefer` of None reads both.
 
     Broken files are refused, or with `collect_faults` listed in the result's `faults`.
     """
     archive = open_archive(path)
     stamps = {member.name: stamp for member in archive.data if (stamp := _stamp(member))}
     stamp = next(iter(stamps.values()), None)
-    split, members = _choose_split(archive, stamp, choice.split, prefer)
+    split, members = _choose_split(archive, stamp, split, prefer)
     faults = _missing(members, stamp)
     files = []
     for member in members:
         try:
-            files.append((member, read_rows(member, choice.labels or "fine")))
+            files.append((member, read_rows(member, labels or "fine")))
         except BrokenSampleError as error:
             faults.append(Skipped(member.name, error.kind, error.reason))
 
     kind = stamp.labels if stamp else files[0][1].kind if files else None
-    if choice.labels and files and choice.labels != (kind or "fine"):
+    if labels and files and labels != (kind or "fine"):
         has = f"only {kind} labels" if kind else "one kind of label, as CIFAR-10 does"
         raise BinfeedError(f"{printable(path)} has {has}. Leave --cifar-labels out.")
     class_names = stamp.class_names if stamp else _class_names(archive, kind, faults) if files else ()

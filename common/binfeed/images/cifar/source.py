@@ -1,17 +1,30 @@
 """CIFAR-10, CIFAR-100 or a subset of one as a source, from a folder or a tar archive."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record, new_checksum
 from binfeed.core.progress import note
 from binfeed.execution.cluster.node_requirements import NodeRequirements
 from binfeed.images.cifar.archive import is_cifar
-from binfeed.images.cifar.choice import CifarChoice
-from binfeed.images.cifar.producer import CifarChecker, CifarProducer
-from binfeed.images.cifar.reader import Cifar, dataset_name, read_cifar
+from binfeed.images.cifar.contents import SIDE
+from binfeed.images.cifar.reader import Cifar, CifarImages, dataset_name, read_cifar
+from binfeed.images.geometry import Axis, place
+from binfeed.images.opencv import OpenCvProducer
+from binfeed.images.producer import ImageProducer
 from binfeed.images.source import image_producer, library_versions, recipe_production
+from binfeed.images.tensor import TensorFormat
 from binfeed.labels.dataset import Dataset
 from binfeed.recipes.catalog import cifar_recipe_name
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.sources.checker import CheckResult
 from binfeed.sources.source import EXCLUDE_THEM, Checks, Production, Source, Wanted
+
+_UNTOUCHED = Axis(SIDE, SIDE, first=0, kept=SIDE, offset=0)
 
 
 class CifarSource(Source):
@@ -24,11 +37,11 @@ class CifarSource(Source):
     @cached_property
     def _cifar(self) -> Cifar:
         """The test split by default, and both for checking, which alone goes on past a broken file."""
-        choice = CifarChoice(split=self.options.split, labels=self.options.cifar_labels)
+        split, labels = self.options.split, self.options.cifar_labels
         if self.only_checking:
-            return read_cifar(self.path, choice, prefer=None, collect_faults=True)
-        cifar = read_cifar(self.path, choice, prefer="test")
-        if choice.split is None and len({member.split for member in cifar.archive.data}) > 1:
+            return read_cifar(self.path, split, labels, prefer=None, collect_faults=True)
+        cifar = read_cifar(self.path, split, labels, prefer="test")
+        if split is None and len({member.split for member in cifar.archive.data}) > 1:
             note(
                 f"The test split of {cifar.name} is used. "
                 "preprocess-images, bench and validate take the other with --split train."
@@ -61,3 +74,39 @@ class CifarSource(Source):
             way_out="Download, copy or write the broken files again." if self._cifar.faults else EXCLUDE_THEM,
             chunk_records=1024,
         )
+
+
+class CifarProducer:
+    """Turns CIFAR's images into tensors, handing them to `resizing` if the recipe resizes or crops."""
+
+    def __init__(
+        self, images: CifarImages, recipe: ImageRecipe, resizing: ImageProducer | OpenCvProducer
+    ) -> None:
+        self._images = images
+        self._tensor = TensorFormat(recipe)
+        self._placement = place(recipe, SIDE, SIDE)
+        self._resizing = None if self._placement == (_UNTOUCHED, _UNTOUCHED) else resizing
+
+    def prepare(self, sample_count: int) -> None:
+        if self._resizing:
+            self._resizing.prepare(sample_count)
+
+    def check(self, record: Record) -> None:
+        """Do nothing, since every file was checked as it was read."""
+
+    def fill(self, record: Record, row: NDArray[Any]) -> None:
+        pixels = self._images.planes(record.source).transpose(1, 2, 0)
+        if self._resizing:
+            self._resizing.store(np.ascontiguousarray(pixels), row)
+        else:
+            self._tensor.store(pixels, self._tensor.picture_area(row, self._placement))
+
+
+@dataclass(frozen=True)
+class CifarChecker:
+    """Gives verify-dataset each image's digest, by which it finds duplicates."""
+
+    images: CifarImages
+
+    def check(self, record: Record) -> CheckResult:
+        return CheckResult(new_checksum(self.images.planes(record.source).data).digest())
