@@ -11,7 +11,8 @@ from binfeed.video.config import video_config
 from binfeed.video.listing import list_videos
 from binfeed.video.reference import ReferenceRenderer
 from binfeed.video.samplers import build_sampler
-from binfeed.video.steps import library_step, steady_last_frames
+from binfeed.video.seeking import steady_last_frames
+from binfeed.video.steps import library_step
 from tests.support.legacy_cases import PINNED_INDICES, VARIANTS, write_legacy_config
 from tests.support.mmaction import HAS_MMACTION, answer, binfeed_answers, data_for, mmaction_answers
 from tests.support.videos import picture, write_video

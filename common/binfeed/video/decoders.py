@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import av
 import cv2
 import numpy as np
 import xxhash
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.text import printable
-from binfeed.video.steps import steady_last_frames
+from binfeed.video.seeking import seeks_exactly, steady_last_frames
 
 Frames = Iterator[tuple[list[int], list[NDArray[Any]]]]
 """Each distinct frame's positions in the sampler's list, and its uint8 pictures: RGB, or flow's x and y."""
@@ -44,8 +45,6 @@ class Decord(Decoder):
         self.total, self.fps = len(self._reader), self._reader.get_avg_fps()
 
     def frames(self, indices: list[int]) -> Frames:
-        from binfeed.video.seeking import seeks_exactly
-
         places = _positions_by_index(indices)
         order = list(places)
         if order != sorted(order) and seeks_exactly(self._path, self.total):
@@ -76,8 +75,6 @@ class PyAV(Decoder):
             self.total = container.streams.video[0].frames
 
     def _open(self) -> Any:
-        import av
-
         return av.open(io.BytesIO(self._content))
 
     def frames(self, indices: list[int]) -> Frames:

@@ -1,4 +1,4 @@
-"""Makes a batch set's rows from videos. Decoders hang and crash, so this runs in worker processes."""
+"""Makes a batch set's rows from videos, or checks them. Decoders hang and crash, so workers are processes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from binfeed.batches.format import DTYPES, Record, SampleExtras
 from binfeed.batches.producer import Write
@@ -16,10 +15,11 @@ from binfeed.core.errors import BinfeedError, BrokenSampleError, UsageError
 from binfeed.core.extras import import_cv2
 from binfeed.core.progress import progress
 from binfeed.core.text import reason_table, tensor_type
-from binfeed.execution.sample_timeout import working_on
+from binfeed.execution.sample_timeout import restart_clock, working_on
 from binfeed.execution.threads import Runner
+from binfeed.sources.checker import CheckResult
 from binfeed.video.config import VideoConfig
-from binfeed.video.damage import FrameFolder, require_intact_video, unchanged_video
+from binfeed.video.damage import FrameFolder, decode_every_frame, require_intact_video, unchanged_video
 from binfeed.video.steps import Rendered, Renderer
 
 _PURPOSE = "Preprocessing video"
@@ -100,7 +100,7 @@ class VideoProducer:
         with working_on(record.source):
             rendered = self._render(record)
             for chunk in rendered.chunks:
-                write((chunk.data if isinstance(chunk, np.ndarray) else memoryview(chunk)).cast("B"))
+                write(chunk)
         return {"frame_indices": rendered.frame_indices}
 
     def _render(self, record: Record) -> Rendered:
@@ -124,6 +124,34 @@ class VideoProducer:
             gives, should = tensor_type(rendered.dtype, rendered.shape), tensor_type(*usual[:2])
             raise BrokenSampleError("shape", f"gives {gives}, and {usual.source} gave {should}")
         return rendered
+
+
+@dataclass(frozen=True)
+class VideoChecker:
+    """Checks videos and folders of frames by the rules that preprocessing has, and decodes every frame.
+
+    A source is looked up in `infos`, or else is a file under `root`. If there is a `pipeline`, each video is
+    also run through it, with that pipeline's own decoder.
+    """
+
+    root: Path
+    infos: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    pipeline: Pipeline | None = None
+
+    def check(self, record: Record) -> CheckResult:
+        info = self.infos.get(record.source) or {"filename": self.root / record.source}
+        with working_on(record.source):
+            if "frame_dir" in info:
+                folder = FrameFolder.of(info)
+                folder.require_all_frames()
+                result = CheckResult(folder.decode_every_frame())
+            else:
+                path = unchanged_video(info, record)
+                result = CheckResult(require_intact_video(path), decode_every_frame(path))
+            if self.pipeline:
+                restart_clock()
+                self.pipeline.renderer.render(info)
+        return result
 
 
 def with_sample_type(

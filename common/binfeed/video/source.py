@@ -62,8 +62,7 @@ class _VideoSource(Source):
     def checks(self) -> Checks:
         dataset, config = self.dataset, self._config_to_run()
         require_extra("openmmlab", "Checking videos")
-        from binfeed.video.checker import VideoChecker
-        from binfeed.video.producer import Pipeline, video_versions
+        from binfeed.video.producer import Pipeline, VideoChecker, video_versions
 
         pipeline = Pipeline(config, None) if config else None
         run = Processes(self.options.time_limit_s)

@@ -11,22 +11,16 @@ from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable
 from binfeed.openmmlab.config import library_fault, require_mmaction
-
-_HELD_BACK = 4  # frames that a decoder gives only at the end: 1 for MPEG-4, and usually 2 for H.264
-_NO_TIME_S = 1e9
+from binfeed.video.seeking import steady_last_frames
 
 Results = dict[str, Any]
 """What mmaction2 passes from one step of a pipeline to the next."""
 Step = Callable[[Results], Results]
-
-Buffer = bytes | bytearray | memoryview | NDArray[np.generic]
-"""C-contiguous bytes."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class Rendered:
     shape: tuple[int, ...]
     dtype: str
     frame_indices: list[int]
-    chunks: Iterable[Buffer]
+    chunks: Iterable[memoryview]
 
 
 class Renderer(Protocol):
@@ -98,33 +92,6 @@ def seeded(info: Mapping[str, Any], purpose: str) -> Iterator[None]:
         np.random.set_state(states[1])
         if torch:
             torch.set_rng_state(states[2])
-
-
-def steady_last_frames(path: str, reader: Any, indices: Iterable[int]) -> dict[int, NDArray[np.uint8]]:
-    """Read again, without skipping, those of a video's last frames that decord may lose to a race.
-
-    decord drops the frames that it skips by their times, in a thread that runs ahead. Where packets have no
-    times, as in an AVI with B-frames, the last frames match that list too, and it silently repeats a frame.
-
-    For most videos the result is empty. It is also empty where decord's seeks miss: mmaction2's frames are
-    then wrong too, and may vary from run to run. `seeking_hazard` names such videos.
-    """
-    import decord
-
-    total = len(reader)
-    wanted = {index for index in indices if total - _HELD_BACK <= index < total}
-    if not wanted or abs(reader.get_frame_timestamp(0)[0]) < _NO_TIME_S:  # frames without a time sort first
-        return {}
-    with open(path, "rb") as file:
-        fresh = decord.VideoReader(file, num_threads=1)
-    keys = fresh.get_key_indices()
-    starts = {max((key for key in keys if key <= index), default=0) for index in wanted}
-    in_order = ((index, fresh.next()) for index in range(total))
-    kept = {*starts, *range(total - _HELD_BACK, total)}
-    frames = {index: frame.asnumpy() for index, frame in in_order if index in kept}
-    has_every_frame = total > 1 and not np.array_equal(frames[total - 1], frames[total - 2])
-    seeks_exactly = all(np.array_equal(fresh[start].asnumpy(), frames[start]) for start in starts)
-    return {index: frames[index] for index in wanted} if has_every_frame and seeks_exactly else {}
 
 
 def _with_steady_last_frames(decode: Any) -> Step:

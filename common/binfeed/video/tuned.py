@@ -14,7 +14,7 @@ from binfeed.labels.dataset import MISSING
 from binfeed.openmmlab.config import library_fault
 from binfeed.video.config import VideoConfig
 from binfeed.video.decoders import Decoder
-from binfeed.video.steps import Buffer, Rendered, Renderer
+from binfeed.video.steps import Rendered, Renderer
 from binfeed.video.tuned_plan import NotCoveredError, Size, TunedPlan, View, read_plan
 
 _CHUNK_BYTES = 768 << 10  # still in the core's cache when it is checksummed and written
@@ -80,7 +80,9 @@ class TunedRenderer:
                 frames[place] = planes[::-1] if self._plan.levels.swaps_red_blue else planes
         return frames, sizes[-1]
 
-    def _chunks(self, frames: list[Planes], views: list[View], shape: tuple[int, int]) -> Iterator[Buffer]:
+    def _chunks(
+        self, frames: list[Planes], views: list[View], shape: tuple[int, int]
+    ) -> Iterator[memoryview]:
         """Crop and normalise the planes into one reused buffer, yielding it each time that it is full."""
         tables = self._plan.levels.tables
         count = max(1, _CHUNK_BYTES // (shape[0] * shape[1] * tables.itemsize))
