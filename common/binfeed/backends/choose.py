@@ -26,7 +26,7 @@ def backend_named(name: str) -> Backend:
 def open_session(
     model: Model, *, backend: str = AUTO, device: str | None = None, options: BackendOptions = DEFAULT_OPTIONS
 ) -> Iterator[Session]:
-    """Open `model`, choosing only what was left open. Exports and engines are made when first needed."""
+    """Open `model`, choosing the backend and device unless named. It is exported or built as needed."""
     passed_over: list[str] = []
     candidates = backends_to_try(model, backend, device, options)
     for candidate, on in candidates:

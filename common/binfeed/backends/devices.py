@@ -35,8 +35,9 @@ class Device:
         names = gpu_names()
         if self.gpu >= len(names):
             raise DeviceUnavailableError(
-                f"There is no device {self}: CUDA sees {counted(len(names), 'GPU')} here. "
-                "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or pass --device cpu."
+                f"There is no device {self}: CUDA sees {counted(len(names), 'GPU')} here"
+                f"{', numbered from 0' if names else ''}. "
+                f"Check nvidia-smi and CUDA_VISIBLE_DEVICES{'' if names else ', or pass --device cpu'}."
             )
         return names[self.gpu]
 
@@ -78,16 +79,12 @@ def require_gpu(device: Device, purpose: str) -> None:
             f"{purpose} needs NVIDIA's driver, which does not start (CUDA error {status}). "
             "Check nvidia-smi; a driver that was just updated needs a reboot."
         )
-    if not (names := gpu_names()):
+    if not gpu_names():
         raise DeviceUnavailableError(
             f"{purpose} needs an NVIDIA GPU, and the driver sees none. "
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
         )
-    if device.gpu >= len(names):
-        raise DeviceUnavailableError(
-            f"There is no device {device}: CUDA sees {counted(len(names), 'GPU')} here, numbered from 0. "
-            "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
-        )
+    device.hardware_name()
 
 
 def _load_driver() -> ctypes.CDLL | None:

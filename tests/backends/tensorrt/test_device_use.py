@@ -36,7 +36,7 @@ def test_the_slowest_stage_alone_sets_the_pace(fake_gpu, h2d, compute, d2h):
         assert [trace.interval for trace in traces] == [h2d + compute + d2h] + [max(h2d, compute)] * 7
 
 
-def test_a_graph_is_captured_once_for_each_lane_and_planned_size(one_fake_gpu):
+def test_a_graph_is_captured_once_for_each_slot_and_planned_size(one_fake_gpu):
     calls = one_fake_gpu.device.calls
     with opened(one_fake_gpu, fake_engine(one_fake_gpu), batch_sizes=[2, 4]) as backend:
         list(outputs_of(backend, batches(*[4] * 6, *[2] * 6, 1)))

@@ -46,18 +46,18 @@ class TestThroughEachAdapter:
         with pytest.raises(AssertionError, match="nan location mismatch"):
             _job(adapter, [4])
 
-    def test_a_lane_reused_in_flight(self, adapter, monkeypatch):
+    def test_a_slot_reused_in_flight(self, adapter, monkeypatch):
         make = Pipeline._make_slots
 
-        def one_lane_twice(self, *args):
+        def one_slot_twice(self, *args):
             make(self, *args)
             self.slots[1] = self.slots[0]
 
-        monkeypatch.setattr(Pipeline, "_make_slots", one_lane_twice)
+        monkeypatch.setattr(Pipeline, "_make_slots", one_slot_twice)
         with pytest.raises(AssertionError, match=r"h2d does not wait for compute|pinned memory reused"):
             _job(adapter, cuda_graph=False)
 
-    def test_pinned_input_shared_by_the_lanes(self, adapter, monkeypatch):
+    def test_pinned_input_shared_by_the_slots(self, adapter, monkeypatch):
         make = Pipeline._make_slots
 
         def sharing(self, *args):

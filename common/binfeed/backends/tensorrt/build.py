@@ -1,6 +1,7 @@
 """Builds a TensorRT engine from an ONNX file, at a path of the user's or once in the cache."""
 
 import os
+import re
 import signal
 import tempfile
 import threading
@@ -14,7 +15,13 @@ from binfeed.backends.devices import Device
 from binfeed.backends.session import BackendOptions
 from binfeed.backends.tensorrt.build_plan import BuildPlan, plan_build
 from binfeed.backends.tensorrt.cuda import Cuda, open_cuda
-from binfeed.backends.tensorrt.library import import_tensorrt, load_plugins, major_version, make_logger
+from binfeed.backends.tensorrt.library import (
+    OUT_OF_MEMORY,
+    import_tensorrt,
+    load_plugins,
+    major_version,
+    make_logger,
+)
 from binfeed.core.cache import cache_path
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import cache_folder, files_sha256, replacing
@@ -27,7 +34,6 @@ from binfeed.models.onnx import MODEL_KEY, OnnxFile
 _FIRST_WITH_TF32 = (8, 0)  # Ampere
 _MOST_LINES = 8
 _LONGEST_LINE = 600
-_NO_MEMORY = ("out of memory", "outofmemory", "insufficient memory", "insufficient workspace")
 _PARSER_HINTS = {
     "col2im": "binfeed export-model writes timm models without Col2Im.",
     "plugin": "An operator that TensorRT lacks needs its library as --plugin.",
@@ -257,7 +263,7 @@ def _describe(error: Any) -> str:
 
 def _failure(trt: Any, logger: Any, file: OnnxFile, error: Exception | None = None) -> BinfeedError:
     lines = logger.errors or [first_line(error) if error else "it gave no reason"]
-    if any(words in " ".join([*lines, *logger.warnings]).lower() for words in _NO_MEMORY):
+    if re.search(OUT_OF_MEMORY, " ".join([*lines, *logger.warnings]), re.IGNORECASE):
         cause = "ran out of GPU memory building"
         way_out = "Give a smaller --batch-size, or free the GPU: nvidia-smi shows what holds it."
     elif error:

@@ -2,6 +2,9 @@
 
 TensorRT's objects are released with their last reference. They are kept in attributes and never in local
 variables, where a traceback would keep them beyond the memory and the CUDA context that they use.
+
+In the CHW4 format, up to four channels lie in memory as N x H x W x 4. binfeed knows such an input by that
+shape, so that a batch is copied as it is. Only TensorRT's own calls get the dimensions N x C x H x W.
 """
 
 import re
@@ -12,23 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from binfeed.backends.session import BackendOptions, choose_outputs, require_one_input
-from binfeed.backends.tensorrt.library import load_plugins, make_logger
-from binfeed.backends.tensorrt.profiles import (
-    CHW4_CHANNELS,
-    DLA_ROW_BYTES,
-    Profile,
-    Profiles,
-    Shape,
-    as_dimensions,
-    in_memory,
-    is_one_vector_a_pixel,
-)
+from binfeed.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins, make_logger
+from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, tensor_type
 from binfeed.models.engine import EngineMetadata
 from binfeed.models.model import TensorSpec
 
+_CHW4_CHANNELS = 4
+_DLA_ROW_BYTES = 64
 _REBUILD = "Build it again here, with: binfeed build-engine"
 _NO_MEMORY = (
     "the GPU is out of memory",
@@ -36,7 +32,7 @@ _NO_MEMORY = (
 )
 # What TensorRT's log says, what that means, and the way out. The first match counts.
 _LOAD_FAULTS = {
-    r"out ?of ?memory": _NO_MEMORY,
+    OUT_OF_MEMORY: _NO_MEMORY,
     r"version tag|this version of tensorrt|library version": (
         "another version of TensorRT built it",
         _REBUILD,
@@ -99,13 +95,13 @@ class Engine:
 
     def dimensions(self, shape: Shape) -> Shape:
         """A batch's shape as TensorRT names it."""
-        return as_dimensions(shape, self._chw4_channels) if self._chw4_channels else shape
+        return (shape[0], self._chw4_channels, *shape[1:-1]) if self._chw4_channels else shape
 
     def failure(self, action: str) -> BinfeedError:
         """Make the error for a call that returned False or None, whose cause is only in the log."""
         said = self._said()
         way_out = "Check the GPU with nvidia-smi, and that the engine runs in trtexec."
-        if re.search("out ?of ?memory", said, re.IGNORECASE):
+        if re.search(OUT_OF_MEMORY, said, re.IGNORECASE):
             return BinfeedError(f"TensorRT cannot {action}: {_NO_MEMORY[0]}. {_NO_MEMORY[1]}")
         return BinfeedError(f"TensorRT cannot {action}: {first_line(Exception(said))}. {way_out}")
 
@@ -138,7 +134,8 @@ class Engine:
                 raise self._unusable(name, "is a shape tensor, kept on the host", "without that tensor")
         input_type, self.output = self._host_type(inputs[0]), Output(chosen, self._host_type(chosen))
         shape = tuple(self._engine.get_tensor_shape(inputs[0]))
-        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel(shape):
+        is_one_vector_a_pixel = len(shape) == 4 and 0 < shape[1] <= _CHW4_CHANNELS
+        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel:
             self._chw4_channels = shape[1]
         else:
             self._require_linear(inputs[0])
@@ -150,17 +147,18 @@ class Engine:
         self.profiles = Profiles(self.path, listed)
         self.input = TensorSpec(inputs[0], input_type, self.profiles.common_shape())
         self.scratch_bytes: int = self._engine.device_memory_size_v2
-        row_bytes = shape[-1] * CHW4_CHANNELS * input_type.itemsize
-        if self._chw4_channels and row_bytes % DLA_ROW_BYTES and self._runtime.num_DLA_cores:
+        row_bytes = shape[-1] * _CHW4_CHANNELS * input_type.itemsize
+        if self._chw4_channels and row_bytes % _DLA_ROW_BYTES and self._runtime.num_DLA_cores:
             warn(
-                f"A DLA core may read CHW4 rows as padded to {DLA_ROW_BYTES} bytes. binfeed does not "
+                f"A DLA core may read CHW4 rows as padded to {_DLA_ROW_BYTES} bytes. binfeed does not "
                 f"pad them. If {self.path} is for DLA, check its accuracy, or build it with a linear input."
             )
 
     def _profile(self, name: str, index: int, shape: Shape) -> Profile:
         shapes = self._engine.get_tensor_profile_shape(name, index) if -1 in shape else [shape] * 3
-        sizes = map(tuple, shapes)
-        return Profile(index, *(map(in_memory, sizes) if self._chw4_channels else sizes))
+        if self._chw4_channels:
+            shapes = [(rows, *sides, _CHW4_CHANNELS) for rows, _, *sides in shapes]
+        return Profile(index, *map(tuple, shapes))
 
     def _dtype(self, name: str) -> np.dtype[Any] | None:
         try:

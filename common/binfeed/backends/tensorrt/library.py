@@ -10,6 +10,7 @@ from binfeed.core.errors import BinfeedError, first_line, require_file
 from binfeed.core.extras import require_extra
 
 SUPPORTED_MAJORS = (10, 11)
+OUT_OF_MEMORY = r"out ?of ?memory|insufficient (memory|workspace)"  # as TensorRT's log says it
 
 _REINSTALL = "In binfeed's checkout, run: pip install --upgrade '.[tensorrt]'"
 _MOST_MESSAGES = 100

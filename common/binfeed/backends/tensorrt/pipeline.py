@@ -1,4 +1,4 @@
-"""Two batches in pending on three streams: one is copied while the other is computed."""
+"""Two batches in flight on three streams: one is copied while the other is computed."""
 
 import math
 from collections import deque
@@ -59,7 +59,7 @@ class Slot:
     def fill(self, batch: NDArray[Any]) -> None:
         """Put a batch in pinned memory, padded with zeros to a size that the engine takes. Only when idle."""
         spec, profiles = self._engine.input, self._engine.profiles
-        self._require_samples(batch)
+        TensorSpec(spec.name, spec.dtype, (None, *spec.shape[1:])).check(batch)
         profile = profiles.nearest(batch.shape)
         shape = (profile.nearest_rows(len(batch)), *batch.shape[1:])
         if shape[0] < len(batch):
@@ -96,10 +96,6 @@ class Slot:
     def drop_graph(self) -> None:
         self._launch_graph = None
         self._graph_stack.close()
-
-    def _require_samples(self, batch: NDArray[Any]) -> None:
-        spec = self._engine.input
-        TensorSpec(spec.name, spec.dtype, (None, *spec.shape[1:])).check(batch)
 
     def _place(self, profile: Profile, shape: Shape) -> None:
         engine, context = self._engine, self._context
@@ -186,7 +182,7 @@ class Pipeline:
         self._busy = True
 
     def submit(self, slot: Slot) -> None:
-        """Queue the copies and the launch of a filled slot that is not in pending."""
+        """Queue the copies and the launch of a filled slot that is not in flight."""
         cuda, events = self._cuda, self._events[0]
         self._events.rotate()
         cuda.record(events.h2d_start, self._h2d)

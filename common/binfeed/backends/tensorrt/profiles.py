@@ -1,8 +1,4 @@
-"""An engine's optimisation profiles, and its vectorised CHW4 format: the shapes that a batch runs in.
-
-In CHW4, up to four channels lie in memory as N x H x W x 4. binfeed knows such an input by that shape, so
-that a batch is copied as it is. Only TensorRT's own calls get the dimensions N x C x H x W.
-"""
+"""An engine's optimisation profiles: the shapes that a batch runs in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +8,6 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names
 
 Shape = tuple[int, ...]
-
-CHW4_CHANNELS = 4
-DLA_ROW_BYTES = 64
 
 _LISTED = 8
 
@@ -70,15 +63,3 @@ class Profiles:
             f"{self.engine} takes {some_names(self.all, _LISTED)}, and not [{','.join(map(str, shape))}]. "
             "Use a shape that it takes, or build an engine for this one."
         )
-
-
-def is_one_vector_a_pixel(dimensions: Shape) -> bool:
-    return len(dimensions) == 4 and 0 < dimensions[1] <= CHW4_CHANNELS
-
-
-def in_memory(dimensions: Shape) -> Shape:
-    return (dimensions[0], *dimensions[2:], CHW4_CHANNELS)
-
-
-def as_dimensions(shape: Shape, channels: int) -> Shape:
-    return (shape[0], channels, *shape[1:-1])
