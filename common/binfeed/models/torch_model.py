@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -51,6 +52,26 @@ class TorchModel(Model):
         parts = [libraries_digest(self.name, self.sha256), *decisive]
         path = cache_path("models", f"{self.short_name}.onnx", parts, Path(__file__).parent.glob("*.py"))
         return read_onnx_file(made_once(path, export))
+
+
+def named_outputs(returned: Any) -> dict[str, Any]:
+    """Name a module's tensors, in order, as the torch backend and the export both do.
+
+    A single tensor is `logits`, a dict keeps its keys, and a tuple is `output0`, `output1` and so on. Nested
+    ones are joined by dots, as in `hidden_states.0`. Whatever is no tensor is left out.
+    """
+
+    def tensors(value: Any, name: str) -> dict[str, Any]:
+        within = f"{name}." if name else ""
+        if isinstance(value, Mapping):
+            members = {f"{within}{key}": member for key, member in value.items()}
+        elif isinstance(value, tuple | list):
+            members = {f"{within or 'output'}{index}": member for index, member in enumerate(value)}
+        else:
+            return {name or "logits": value} if hasattr(value, "shape") else {}
+        return {key: each for path, member in members.items() for key, each in tensors(member, path).items()}
+
+    return tensors(returned, "")
 
 
 def libraries_digest(*parts: str) -> str:
