@@ -20,10 +20,9 @@ from binfeed.core.files import replacing
 from binfeed.core.progress import note, warn
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size
-from binfeed.execution.resources import usable_cores
 from binfeed.models import onnx as onnx_file
 from binfeed.models.model import TensorSpec
-from binfeed.models.onnx import LARGEST_FILE, import_onnxruntime, read_onnx_file
+from binfeed.models.onnx import LARGEST_FILE, cpu_session, import_onnxruntime, read_onnx_file
 from binfeed.models.torch_model import TorchModel
 from binfeed.models.torch_module import OnPixels, build_module, read_input_only_by_cast
 
@@ -120,7 +119,9 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
     worst = 0.0
     batch_sizes = CHECKED_BATCH_SIZES if math.prod(sample_shape) < _LARGE_SAMPLE_VALUES else (1, 1)
     answers = []
-    [takes], session = read_onnx_file(path).inputs, _open(name, path)
+    [takes] = read_onnx_file(path).inputs
+    with _failing_as(f"ONNX Runtime cannot load the export of {name}"):
+        session = cpu_session(path)
     if takes.shape[0] is not None:
         raise BinfeedError(f"The export of {name} is fixed to {takes}. {_USE_TORCH}")
     for batch_size in batch_sizes:
@@ -128,7 +129,8 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
         expected = _torch_outputs(name, module, batch)
         if not np.isfinite(expected).all():
             raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
-        actual = _onnx_outputs(name, session, batch)
+        with _failing_as(f"The export of {name} fails at batch size {batch_size}"):
+            actual = session.run(None, {takes.name: batch})[0]
         peak = float(np.abs(expected).max()) or 1.0
         same_shape = actual.shape == expected.shape
         difference = float(np.abs(actual - expected).max()) / peak if same_shape else np.inf
@@ -143,19 +145,6 @@ def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ..
     if np.ptp(answers, axis=0).max() <= TOLERANCE * peak:
         warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
     return ExportCheck(takes, expected.shape[1:], worst, tuple(sorted(set(batch_sizes))))
-
-
-def _open(name: str, path: Path) -> Any:
-    onnxruntime = import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
-    with _failing_as(f"ONNX Runtime cannot load the export of {name}"):
-        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-
-
-def _onnx_outputs(name: str, session: Any, batch: NDArray[Any]) -> Any:
-    with _failing_as(f"The export of {name} fails at batch size {len(batch)}"):
-        return session.run(None, {session.get_inputs()[0].name: batch})[0]
 
 
 @contextmanager

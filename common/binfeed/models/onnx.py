@@ -14,6 +14,7 @@ import numpy as np
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
+from binfeed.execution.resources import usable_cores
 from binfeed.models.model import (
     Kind,
     Model,
@@ -118,6 +119,22 @@ def import_onnxruntime() -> Any:
     import onnxruntime
 
     return onnxruntime
+
+
+def cpu_session(model: Path | bytes, *, as_written: bool = False) -> Any:
+    """Open a model on ONNX Runtime's CPU provider, for binfeed's own checks.
+
+    `as_written` runs the nodes in their order, and Q/DQ layers in float, so that no kernel adds to an error.
+    """
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4  # errors are raised
+    if as_written:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def read_onnx_file(path: Path) -> OnnxFile:
