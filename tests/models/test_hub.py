@@ -16,7 +16,7 @@ import sys
 from binfeed.models import hub
 from binfeed.models.hub import WeightsUnavailableError
 from binfeed.models.kinds import find_model
-hub._PROMPT_ANSWER_S, hub._SIGN_OF_LIFE_S = 0.1, 2.5
+hub._ANSWER_WITHIN_S = 2.5
 try:
     print(find_model("resnet18").sha256)
 except WeightsUnavailableError as error:

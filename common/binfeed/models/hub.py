@@ -1,17 +1,15 @@
 """timm's weights from the Hugging Face Hub, or a quick answer that they can't be had."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import byte_size
 
-_PROMPT_ANSWER_S = 1.0
-_SIGN_OF_LIFE_S = 4.0
+_ANSWER_WITHIN_S = 5.0
 
 
 class WeightsUnavailableError(BinfeedError):
@@ -39,8 +37,11 @@ def fetch_weights(model: str, hub_id: str, file_names: Sequence[str]) -> Path:
     for file_name in file_names:
         try:
             with library_logs_hidden():
-                size = _size_on_hub(hub.hf_hub_url(filename=file_name, **where))
-                note(f"Downloading the weights of {model}" + (f" ({byte_size(size)})." if size else "."))
+                _require_answer()
+                note(f"Downloading the weights of {model}.")
+                # The download itself would retry a refusal for minutes.
+                url = hub.hf_hub_url(filename=file_name, **where)
+                hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
                 return Path(hub.hf_hub_download(filename=file_name, **where))
         except Exception as error:  # the Hub's HTTP library, and so its errors, change between versions
             status = getattr(getattr(error, "response", None), "status_code", None)
@@ -59,39 +60,23 @@ def _reason(error: Exception, status: int | None, repository: str) -> str:
     return f"the request to {constants.ENDPOINT} failed ({first_line(error)})"
 
 
-def _size_on_hub(url: str) -> int | None:
-    """Ask for a file's size, and give up within seconds where nothing answers.
+def _require_answer() -> None:
+    """Give up within seconds where nothing answers at the Hub's address.
 
-    The Hub's own download retries for minutes. A plain short timeout would not do either: a mirror
-    may fetch the whole file before it answers. So a slow server gets its time once it shows any life.
+    A short timeout on the file would not do, since a mirror may fetch all of it before it answers.
     """
-    from huggingface_hub import constants, get_hf_file_metadata, get_session
+    from huggingface_hub import constants, get_session
 
     session = get_session()  # slow to make on a busy machine, so made before the clock starts
-    answer = _in_background(lambda: get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size)
-    if not wait([answer], _PROMPT_ANSWER_S).done:
-        life = _in_background(
-            lambda: session.head(constants.ENDPOINT, timeout=2 * _SIGN_OF_LIFE_S).status_code
-        )
-        wait([answer, life], _SIGN_OF_LIFE_S, return_when="FIRST_COMPLETED")
-        if not answer.done():
-            if not life.done():
-                raise TimeoutError(f"no answer in {_PROMPT_ANSWER_S + _SIGN_OF_LIFE_S:g} s")
-            life.result()  # raises if the connection failed
-            if not wait([answer], _SIGN_OF_LIFE_S).done:
-                note(f"Waiting for {constants.ENDPOINT}, which is up but slow.")
-    return answer.result()
+    answer: Future[object] = Future()
 
-
-def _in_background(request: Callable[[], int | None]) -> Future[int | None]:
-    """No timeout covers a DNS look-up, so the request gets a thread that can be left behind."""
-    outcome: Future[int | None] = Future()
-
-    def serve() -> None:
+    def ask() -> None:
         try:
-            outcome.set_result(request())
+            answer.set_result(session.head(constants.ENDPOINT, timeout=2 * _ANSWER_WITHIN_S))
         except Exception as error:
-            outcome.set_exception(error)
+            answer.set_exception(error)
 
-    threading.Thread(target=serve, daemon=True).start()
-    return outcome
+    threading.Thread(target=ask, daemon=True).start()  # no timeout covers a DNS look-up
+    if not wait([answer], _ANSWER_WITHIN_S).done:
+        raise TimeoutError(f"no answer in {_ANSWER_WITHIN_S:g} s")
+    answer.result()

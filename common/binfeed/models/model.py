@@ -115,14 +115,13 @@ class Model:
 class Kind(NamedTuple):
     """A kind of model: whether a name or path is its own, and how to find the model that it means.
 
-    `options` names the fields of ModelOptions that it takes. It can be exported for `input_dtypes`.
+    `options` names the fields of ModelOptions that it takes.
     """
 
     description: str
     claims: Callable[[str], bool]
     find: Callable[[str, ModelOptions], Model]
     options: frozenset[str] = frozenset()
-    input_dtypes: tuple[str, ...] = ()
 
 
 def names_a_file(name: str) -> bool:

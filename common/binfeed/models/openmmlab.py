@@ -109,13 +109,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     )
 
 
-KIND = Kind(
-    ConfigModel.description,
-    _claims,
-    _find,
-    frozenset({"checkpoint", "untrained", "cfg_options"}),
-    ("float32",),
-)
+KIND = Kind(ConfigModel.description, _claims, _find, frozenset({"checkpoint", "untrained", "cfg_options"}))
 
 
 def _image_input(config: "Config") -> tuple[dict[str, Any], tuple[int, ...]]:

@@ -2,9 +2,9 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from binfeed.core.cache import cache_path
 from binfeed.core.errors import BinfeedError, first_line
@@ -28,9 +28,6 @@ class TimmModel(TorchModel):
     hub_file: Path | None
 
     description = "a timm model"
-
-    def for_input(self, dtype: str) -> Self:
-        return replace(self, recipe=replace(self.recipe, dtype="uint8")) if dtype == "uint8" else self
 
     def build(self) -> Any:
         import timm
@@ -65,13 +62,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     )
 
 
-KIND = Kind(
-    TimmModel.description,
-    lambda name: True,
-    _find,
-    frozenset({"checkpoint", "untrained"}),
-    ("float32", "uint8"),
-)
+KIND = Kind(TimmModel.description, lambda name: True, _find, frozenset({"checkpoint", "untrained"}))
 
 
 def _look_up(name: str) -> tuple[ImageRecipe, str | None, list[str]]:

@@ -3,10 +3,10 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from binfeed.core.errors import require_file
 from binfeed.core.files import files_sha256
 from binfeed.models.model import Model, TensorSpec
 from binfeed.models.onnx import OnnxFile, read_onnx_file
-from binfeed.recipes.recipe import Recipe
+from binfeed.recipes.recipe import ImageRecipe, Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +41,11 @@ class TorchModel(Model):
     @property
     def input(self) -> TensorSpec:
         return TensorSpec("input", np.dtype(self.recipe.dtype), (None, *self.sample_shape))
+
+    def for_input(self, dtype: str) -> Self:
+        if dtype == "uint8" and isinstance(self.recipe, ImageRecipe):
+            return replace(self, recipe=replace(self.recipe, dtype="uint8"))
+        return self
 
     def onnx_file(self) -> OnnxFile:
         def export(path: Path) -> None:

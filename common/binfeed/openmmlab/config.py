@@ -24,7 +24,6 @@ from binfeed.core.text import printable, shell_word, some_names
 if TYPE_CHECKING:
     from mmengine import Config
 
-
 PHASES = ("train", "val", "test")
 
 _PACKAGES = ("mmpretrain", "mmaction")
@@ -86,7 +85,6 @@ def as_plain_data(value: Any) -> Any:
 
 
 def section(settings: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """Give the dict under `key`, or an empty one if there is none."""
     value = settings.get(key)
     return value if isinstance(value, dict) else {}
 

@@ -26,7 +26,7 @@ from binfeed.labels.dataset import (
     stat_record,
 )
 from binfeed.openmmlab.annotations import CheckedLine, check_lines, misreading
-from binfeed.openmmlab.config import library_fault
+from binfeed.openmmlab.config import PHASES, library_fault, type_name
 
 if TYPE_CHECKING:
     from mmengine import Config
@@ -71,9 +71,9 @@ def build_parts(config: "Config", phase: str) -> list[Part]:
 def _dataset_settings(config: "Config", phase: str) -> dict[str, Any]:
     if config.get("default_scope") == "mmaction":
         raise BinfeedError("This is an mmaction2 config, of videos. Give an mmpretrain config.")
-    phases = [name for name in ("train", "val", "test") if _loader(config, name).get("dataset")]
+    phases = [name for name in PHASES if (config.get(f"{name}_dataloader") or {}).get("dataset")]
     if phase in phases:
-        settings: dict[str, Any] = _loader(config, phase).to_dict()["dataset"]
+        settings: dict[str, Any] = config[f"{phase}_dataloader"].to_dict()["dataset"]
         return settings
     if phases:
         way_out = f"Pass --phase {' or '.join(phases)}."
@@ -82,10 +82,6 @@ def _dataset_settings(config: "Config", phase: str) -> dict[str, Any]:
     else:
         way_out = "Give a config that has a dataset."
     raise BinfeedError(f"The config has no {phase}_dataloader.dataset. {way_out}")
-
-
-def _loader(config: "Config", phase: str) -> Any:
-    return config.get(f"{phase}_dataloader") or {}
 
 
 def _unwrapped(dataset: Any) -> Iterator[Any]:
@@ -268,8 +264,7 @@ def _common_root(parts: Sequence[Part], entries: Sequence[Sequence[_Entry]]) -> 
 def _head_classes(config: "Config") -> int | None:
     """Give an ImageClassifier's number of classes. A head with one output may stand for two."""
     model = config.get("model") or {}
-    kind = model.get("type")
-    if not str(getattr(kind, "__name__", kind)).endswith("ImageClassifier"):
+    if not type_name(model).endswith("ImageClassifier"):
         return None
     count = (model.get("head") or {}).get("num_classes")
     return count if isinstance(count, int) and count > 1 else None

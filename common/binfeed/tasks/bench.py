@@ -24,7 +24,6 @@ from binfeed.evaluate.measure import measure
 from binfeed.evaluate.run import ModelInfo, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
 from binfeed.evaluate.views import feed_for, is_video_set
-from binfeed.models.kinds import kind_of
 from binfeed.models.model import Model, ModelOptions, TensorSpec
 from binfeed.recipes.catalog import TIMM_PREFIX
 from binfeed.recipes.recipe import ImageRecipe
@@ -213,7 +212,7 @@ def _folder_name(*parts: str | None) -> str:
 
 def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], options: BenchOptions) -> str:
     """Write the command that repeats the run, with every choice that was left to bench spelt out."""
-    untrained = model.untrained and "untrained" in kind_of(model.name).options
+    untrained = model.untrained and "torch" in model.forms  # a file says so itself
     words = [
         *("binfeed", "bench", str(target), "--model", model.name),
         *options.dataset_flags(),

@@ -8,8 +8,8 @@ from time import perf_counter
 
 from binfeed.backends.choose import AUTO, open_session
 from binfeed.backends.session import BackendOptions
+from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
-from binfeed.batches.writer import WriteOptions
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import write_lines
 from binfeed.core.ownership import require_outside

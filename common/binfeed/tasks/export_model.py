@@ -24,13 +24,13 @@ class Exported:
 
 def export_model(name: str, out: Path, options: ModelOptions, *, input_dtype: str = "float32") -> Exported:
     kind = kind_of(name)
-    if not kind.input_dtypes:
+    if not kind.options:
         raise UsageError(
             f"{name} is a path. Name a timm model or a config, and pass weights as --checkpoint."
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
-    if input_dtype not in kind.input_dtypes:
+    if input_dtype == "uint8" and "cfg_options" in kind.options:
         raise UsageError(
             f"--input {input_dtype} is for timm models, and {name} is {kind.description}, whose sets are "
             "normalised float32. Leave it out."

@@ -19,6 +19,7 @@ from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.run_folder import RUN_FOLDER
 from binfeed.evaluate.views import is_video_set
+from binfeed.models.engine import EngineModel
 from binfeed.models.kinds import find_model, kind_of
 from binfeed.models.model import Model, ModelOptions, names_a_file
 from binfeed.models.torch_model import TorchModel
@@ -87,6 +88,7 @@ def validate(
     else:
         _verify(open_source(target, only_checking=True), out, show, skip=None)
     # The port goes first: it is the one that may fail, and the reference is the slower.
+    note(f"Running {model.name} with {backend.name}.")
     run = run_model(model, data.path, data, out / DEPLOYED, deployed, remarks)
     size = data.batch_size if is_video_set(data) else run.results[0].batch_size
     _run_reference(reference, data, out / REFERENCE, replace(on_set, batch_sizes=(size,)))
@@ -145,10 +147,10 @@ def _find_reference(model: Model, named: str | None, options: ModelOptions, rema
 
 
 def _stored_name(model: Model, name: str | None) -> str:
-    if name is None and "engine" in model.forms and model.recipe:
+    if name is None and isinstance(model, EngineModel) and model.metadata:
         raise BinfeedError(
-            f"The weights of {model.name} cannot be checked without the exported ONNX file that it was "
-            f"built from. {_NAME_IT}, or put that file beside it."
+            f"The weights of {model.name}, an engine of {model.metadata.model}, cannot be checked "
+            f"without the exported ONNX file that it was built from. {_NAME_IT}, or put that file beside it."
         )
     if name is None:
         raise BinfeedError(f"{model.name} does not say which model it was made from. {_NAME_IT}.")
