@@ -130,8 +130,7 @@ def test_a_batch_set_records_opencvs_version(run):
     [
         ("volo", {"interpolation": "area"}),
         ("ck-resnet", {"interpolation": "hamming"}),
-        ("ck-resnet", {"crop_mode": "border"}),
-        ("ck-resnet", {"crop": 1.1}),
+        ("volo", {"library": "torchvision", "interpolation": "box"}),
     ],
 )
 def test_steps_that_the_library_lacks_are_refused(name, change):

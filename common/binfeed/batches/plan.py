@@ -187,12 +187,19 @@ def _require_usable(names: Sequence[str]) -> None:
 
 def is_same(old: StoredPlan, new: StoredPlan) -> bool:
     """Whether two plans give the same set."""
-    return (old.fingerprint, old.contents) == (new.fingerprint, new.contents)
+    return (old.fingerprint, _deciding(old)) == (new.fingerprint, _deciding(new))
+
+
+def _deciding(plan: StoredPlan) -> Contents:
+    """Leave out a recipe's record of what was changed, which decides nothing, and which older sets lack."""
+    settings = plan.contents.settings
+    recipe = {key: value for key, value in settings.recipe.items() if key != "changed"}
+    return replace(plan.contents, settings=replace(settings, recipe=recipe))
 
 
 def list_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[_Change]:
     """What changed and how, for two plans that differ. Causes only: a new source moves every later row."""
-    was, now = old.contents.settings, new.contents.settings
+    was, now = _deciding(old).settings, _deciding(new).settings
     changes = list(_value_changes("", *(replace(each, subset=None).to_json() for each in (was, now))))
     if was.subset != now.subset:
         whole = "the whole dataset"

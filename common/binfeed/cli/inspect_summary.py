@@ -13,7 +13,7 @@ _EXTREMES_SHOWN = 3
 _SKIPPED_SHOWN = 10
 _INDENT = 11
 _IMAGE_RECIPE_LINES = (
-    ("size", "crop", "crop_mode", "interpolation", "library", "exif"),
+    ("size", "crop", "crop_mode", "crop_rounding", "interpolation", "library", "exif"),
     ("channel_order", "scale", "mean", "std", "arithmetic"),
 )
 
@@ -50,7 +50,7 @@ def _recipe(recipe: Recipe | None, stored: Mapping[str, Any]) -> list[str]:
 
     if recipe is None:
         return ["of an unknown kind; --json gives it"]
-    lines = [recipe.name + (f", for {recipe.model}" if recipe.model else "")]
+    lines = [recipe.title + (f", for {recipe.model}" if recipe.model else "")]
     if isinstance(recipe, ConfigRecipe):
         lines.append(", ".join(str(step.get("type")) for step in recipe.pipeline))
         lines.append(settings(("views", "channel_order", "mean", "std")))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -13,7 +13,17 @@ from binfeed.cli.options import LABEL_OPTIONS, PATH, Decorator, gather_labelling
 from binfeed.core.progress import note
 from binfeed.execution.sample_timeout import DEFAULT_TIME_LIMIT_S
 from binfeed.recipes.catalog import BY_NAME, find_recipe
-from binfeed.recipes.recipe import ChannelOrder, CropMode, Dtype, Exif, Filter, ImageRecipe, Layout
+from binfeed.recipes.recipe import (
+    ChannelOrder,
+    CropMode,
+    CropRounding,
+    Dtype,
+    Exif,
+    Filter,
+    ImageRecipe,
+    Layout,
+    Library,
+)
 from binfeed.sources.options import LABEL_FLAGS, LabelKind, SourceOptions, Split, field_of
 
 if TYPE_CHECKING:
@@ -106,7 +116,7 @@ class RecipeChoice:
         """The recipe, starting from the source's own by default. None where the source decides every step."""
         if (name := self.name or source.default_recipe()) is None:
             return None
-        recipe = replace(find_recipe(name), **self.changes)
+        recipe = find_recipe(name).with_changes(self.changes)
         if self.name is None:
             note(f"No --recipe was given, so {name} is used. Other models need other recipes.")
         if recipe.dtype == "uint8" and self.changes.keys() & {"scale", "mean", "std"}:
@@ -173,6 +183,17 @@ recipe_options = option_group(
     ),
     click.option("--crop", type=float, help="The share of the resized picture to keep, such as 0.875."),
     click.option("--crop-mode", type=_choice(CropMode), help="How the picture is fitted, as in timm."),
+    click.option(
+        "--crop-rounding",
+        type=_choice(CropRounding),
+        help="Of a crop that would begin on half a pixel. timm rounds; MLPerf and transformers floor.",
+    ),
+    click.option(
+        "--resize-library",
+        "library",
+        type=_choice(Library),
+        help="opencv also decodes. torchvision is its resize of tensors, which transformers uses.",
+    ),
     click.option("--interpolation", type=_choice(Filter), help="The resampling filter. area is OpenCV's."),
     click.option(
         "--scale", type=float, help="Pixels are divided by this first: 255, or 1 to keep their scale."
@@ -189,7 +210,9 @@ recipe_options = option_group(
         metavar="R,G,B",
         help="Then divided by. In RGB order, even for BGR batches.",
     ),
-    click.option("--channel-order", type=_choice(ChannelOrder)),
+    click.option(
+        "--channel-order", type=_choice(ChannelOrder), help="grey makes one channel, before resizing."
+    ),
     click.option("--layout", type=_choice(Layout)),
     click.option("--dtype", type=_choice(Dtype), help="uint8 holds the pixels, not normalised."),
     click.option("--exif", type=_choice(Exif), help="Whether to turn pictures upright. timm does not."),

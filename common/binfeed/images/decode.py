@@ -48,6 +48,11 @@ def decode(data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None) ->
         raise
 
 
+def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Turn RGB `pixels` into [height, width, 1], as Pillow's convert("L") does."""
+    return pixels if pixels.shape[2] == 1 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+
+
 def decoded_size(data: bytes, exif: Exif) -> tuple[int, int]:
     """Give the height and width that `decode` would, or raise its error, in less time."""
     if _is_upright_jpeg(data, exif) and (size := jpeg.clean_size(data)):

@@ -1,6 +1,7 @@
 """Works out how a recipe resizes, crops and pads a picture, and does the reference resize with Pillow."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,15 +36,16 @@ class Placement(NamedTuple):
 
 def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
     """Work out the resize and crop for a picture of this size, rounding as the recipe's library does."""
-    if recipe.library == "opencv":
-        return _place_as_mlperf(recipe, height, width)
-    resized_height, resized_width = _resized_size(recipe, height, width)
+    as_mlperf = recipe.library == "opencv" and recipe.crop_mode == "center" and recipe.crop <= 1
+    resized_height, resized_width = (_mlperf_size if as_mlperf else _resized_size)(recipe, height, width)
     if resized_height < 1 or resized_width < 1:
         raise BrokenSampleError(
             "too-thin", f"too thin for this recipe: {width} x {height} resizes to nothing"
         )
+    rounding = math.floor if recipe.crop_rounding == "floor" else round
     return Placement(
-        _centred(height, resized_height, recipe.size[0]), _centred(width, resized_width, recipe.size[1])
+        _centred(height, resized_height, recipe.size[0], rounding),
+        _centred(width, resized_width, recipe.size[1], rounding),
     )
 
 
@@ -75,19 +77,11 @@ def resize_and_crop(
     return np.asarray(resized.crop(box))
 
 
-def _place_as_mlperf(recipe: ImageRecipe, height: int, width: int) -> Placement:
-    """Place as MLPerf and CK do: from a percentage, truncating the crop's offset where timm rounds it."""
+def _mlperf_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    """Size a picture as MLPerf and CK do, from a percentage."""
     percent = round(100 * recipe.crop, 10)
     rows, columns = (int(100.0 * side / percent) for side in recipe.size)
-    if height > width:
-        rows = int(rows * height / width)
-    else:
-        columns = int(columns * width / height)
-    kept_rows, kept_columns = recipe.size
-    return Placement(
-        Axis(height, rows, first=(rows - kept_rows) // 2, kept=kept_rows, offset=0),
-        Axis(width, columns, first=(columns - kept_columns) // 2, kept=kept_columns, offset=0),
-    )
+    return (int(rows * height / width), columns) if height > width else (rows, int(columns * width / height))
 
 
 def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
@@ -103,7 +97,7 @@ def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, in
     return round(height / ratio), round(width / ratio)
 
 
-def _centred(source: int, resized: int, output: int) -> Axis:
+def _centred(source: int, resized: int, output: int, rounding: Callable[[float], int]) -> Axis:
     if resized < output:
         return Axis(source, resized, first=0, kept=resized, offset=(output - resized) // 2)
-    return Axis(source, resized, first=round((resized - output) / 2.0), kept=output, offset=0)
+    return Axis(source, resized, first=rounding((resized - output) / 2.0), kept=output, offset=0)

@@ -37,7 +37,8 @@ class OpenCvProducer:
         self._recipe = recipe
         self._tensor = TensorFormat(recipe)
         self._filter = getattr(cv2, _FILTERS[recipe.interpolation])
-        self._flags = cv2.IMREAD_COLOR | (cv2.IMREAD_IGNORE_ORIENTATION if recipe.exif == "ignore" else 0)
+        colours = cv2.IMREAD_GRAYSCALE if recipe.channels == 1 else cv2.IMREAD_COLOR
+        self._flags = colours | (cv2.IMREAD_IGNORE_ORIENTATION if recipe.exif == "ignore" else 0)
         self._one_huge_at_a_time = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,14 +55,17 @@ class OpenCvProducer:
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise RGB `pixels` [height, width, 3] into `row`."""
-        self._store(pixels[..., ::-1], place(self._recipe, *pixels.shape[:2]), row)
+        is_grey = self._recipe.channels == 1
+        turned = self._cv2.cvtColor(pixels, self._cv2.COLOR_RGB2GRAY) if is_grey else pixels[..., ::-1]
+        self._store(turned, place(self._recipe, *pixels.shape[:2]), row)
 
     def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> None:
         rows, columns = placement
         with self._one_huge_at_a_time if rows.resized * columns.resized > _HUGE_PIXELS else nullcontext():
             resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
             # Channels are resized apart, so turning only the crop into RGB gives the same bytes.
-            crop = resized[rows.first :, columns.first :][: rows.kept, : columns.kept, ::-1]
+            crop = resized[rows.first :, columns.first :][: rows.kept, : columns.kept]
+            crop = np.dstack([crop] * 3) if crop.ndim == 2 else crop[..., ::-1]
             self._tensor.store(crop, self._tensor.picture_area(row, placement))
 
     def _decode(self, record: Record) -> tuple[NDArray[np.uint8], Placement]:

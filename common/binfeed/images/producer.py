@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record
 from binfeed.core.progress import warn
 from binfeed.images import jpeg
-from binfeed.images.decode import decode, decoded_size, decoder_versions
+from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import read_source
 from binfeed.images.geometry import place, resize_and_crop
 from binfeed.images.tensor import TensorFormat
@@ -75,6 +75,7 @@ class ImageProducer:
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
+        pixels = to_grey(pixels) if self._recipe.channels == 1 else pixels
         height, width = pixels.shape[:2]
         placement = place(self._recipe, height, width)
         area = self._tensor.picture_area(row, placement)

@@ -12,6 +12,7 @@ from binfeed.images.checker import ImageChecker
 from binfeed.images.decode import decoder_versions
 from binfeed.images.opencv import OpenCvProducer, opencv_versions
 from binfeed.images.producer import ImageProducer
+from binfeed.images.torchvision import TorchvisionProducer, torchvision_versions
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.listing import list_images
 from binfeed.labels.tree import walk_images
@@ -57,16 +58,22 @@ class ImageFolder(Source):
         return image_checks(Dataset(self.path, tree.files, (), tree.ignored, tree.demo), layout_fault)
 
 
-def image_producer(root: Path, recipe: ImageRecipe, tuned: bool | None) -> ImageProducer | OpenCvProducer:
+RecipeProducer = ImageProducer | OpenCvProducer | TorchvisionProducer
+
+
+def image_producer(root: Path, recipe: ImageRecipe, tuned: bool | None) -> RecipeProducer:
     """The producer that follows `recipe` with the library that it names."""
     if recipe.library == "opencv":
         return OpenCvProducer(root, recipe)
+    if recipe.library == "torchvision":
+        return TorchvisionProducer(root, recipe)
     return ImageProducer(root, recipe, tuned=tuned)
 
 
 def library_versions(recipe: ImageRecipe) -> Callable[[], Mapping[str, str]]:
     """A function that gives the versions of the libraries that decide the recipe's bytes."""
-    return opencv_versions if recipe.library == "opencv" else decoder_versions
+    others = {"opencv": opencv_versions, "torchvision": torchvision_versions}
+    return others.get(recipe.library, decoder_versions)
 
 
 def recipe_production(recipe: ImageRecipe, producer: Producer, needs: NodeRequirements) -> Production:

@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from binfeed.core.errors import UsageError
@@ -19,15 +20,20 @@ class TensorFormat:
 
     def __init__(self, recipe: ImageRecipe) -> None:
         self._layout = recipe.layout
-        self.colours = np.array([0, 1, 2] if recipe.channel_order == "rgb" else [2, 1, 0])
+        self.colours = np.array([2, 1, 0] if recipe.channel_order == "bgr" else [0, 1, 2])
         """For each output channel, the RGB channel that it comes from."""
         self.table = np.ascontiguousarray(_normalised_levels(recipe)[self.colours])
         """[output channel, pixel value]"""
         self._padding = self.table[np.arange(3), np.array(padding_colour(recipe))[self.colours]]
 
     def picture_area(self, row: NDArray[Any], placement: Placement) -> NDArray[Any]:
-        """Pad `row` around the picture, and give the [3, height, width] view that the picture covers."""
+        """Pad `row` around the picture, and give the [3, height, width] view that the picture covers.
+
+        A grey row's one plane stands for all three, since a grey picture gives each the same values.
+        """
         planes = row if self._layout == "nchw" else row.transpose(2, 0, 1)
+        if len(planes) == 1:
+            planes = as_strided(planes, (3, *planes.shape[1:]), (0, *planes.strides[1:]))
         rows, columns = placement
         if planes.shape[1:] == (rows.kept, columns.kept):
             return planes

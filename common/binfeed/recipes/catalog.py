@@ -24,6 +24,7 @@ BUILT_IN = {
 _MLPERF_RESNET = ImageRecipe(
     name="mlperf-resnet50",
     library="opencv",
+    crop_rounding="floor",
     interpolation="area",
     scale=1.0,
     mean=(123.68, 116.78, 103.94),

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
@@ -11,14 +11,15 @@ from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
 
 CropMode = Literal["center", "squash", "border"]
+CropRounding = Literal["round", "floor"]
 Interpolation = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 Filter = Literal[Interpolation, "area"]
 """Pillow's, and one that only OpenCV has."""
-ChannelOrder = Literal["rgb", "bgr"]
+ChannelOrder = Literal["rgb", "bgr", "grey"]
 Layout = Literal["nchw", "nhwc"]
 Dtype = Literal["float32", "float16", "uint8"]
 Exif = Literal["ignore", "apply"]
-Library = Literal["pillow", "opencv"]
+Library = Literal["pillow", "opencv", "torchvision"]
 Arithmetic = Literal["float32", "float64"]
 
 MAX_SIZE = 4096
@@ -26,6 +27,7 @@ CROP_RANGE = (0.1, 2.0)
 
 _CHOICES = {
     "crop_mode": CropMode,
+    "crop_rounding": CropRounding,
     "interpolation": Filter,
     "channel_order": ChannelOrder,
     "layout": Layout,
@@ -34,10 +36,15 @@ _CHOICES = {
     "library": Library,
     "arithmetic": Arithmetic,
 }
-_FOREIGN_FILTERS = {"pillow": ("area",), "opencv": ("box", "hamming")}
+_FOREIGN_FILTERS = {
+    "pillow": ("area",),
+    "opencv": ("box", "hamming"),
+    "torchvision": ("area", "box", "hamming"),
+}
 # Left out of the stored form at these values, so that sets and models from before them still compare equal.
-_IMPLIED = {"library": "pillow", "arithmetic": "float32"}
-_GEOMETRY = ("size", "crop", "crop_mode", "interpolation", "exif", "library")
+_IMPLIED = {"library": "pillow", "arithmetic": "float32", "crop_rounding": "round", "changed": []}
+_IMPLIED_FOR_OPENCV = _IMPLIED | {"crop_rounding": "floor"}
+_GEOMETRY = ("size", "crop", "crop_mode", "crop_rounding", "interpolation", "exif", "library")
 _NOT_GEOMETRY = ("Init", "Decode", "Normalize", "Collect", "ToTensor", "Inputs", "FormatShape")
 _GREY_LEVEL_TOLERANCE = 0.05  # forgives rounded constants, and no real difference
 
@@ -90,6 +97,11 @@ class Recipe(ABC):
         except (TypeError, ValueError, UsageError) as error:
             raise BinfeedError(f"A stored recipe is damaged, so make its file again: {error}") from error
 
+    @property
+    def title(self) -> str:
+        """The name, and what was changed, if anything."""
+        return self.name
+
     @classmethod
     @abstractmethod
     def parse(cls, stored: Mapping[str, Any]) -> Self: ...
@@ -117,8 +129,10 @@ class ImageRecipe(Recipe):
     """Resize so that `size` is the share `crop` of the picture, cut out the centre, then normalise.
 
     Normalising is (pixel / scale - mean) / std in `arithmetic`; uint8 tensors hold the pixels themselves.
-    `library` decodes and resizes: Pillow with timm's geometry, or OpenCV with that of MLPerf and CK.
-    `size` is height, width. `mean` and `std` are in RGB order, whatever `channel_order` is.
+    `library` resizes: Pillow, as timm does; OpenCV, which also decodes, as MLPerf and CK do; or torchvision,
+    on tensors, as transformers does. `crop_rounding` places a crop that would begin on half a pixel.
+    `size` is height, width. `mean` and `std` are in RGB order whatever `channel_order` is, and for grey, one
+    value three times. `changed` lists the fields that differ from the recipe that `name` stands for.
     """
 
     name: str
@@ -136,6 +150,8 @@ class ImageRecipe(Recipe):
     exif: Exif = "ignore"
     library: Library = "pillow"
     arithmetic: Arithmetic = "float32"
+    crop_rounding: CropRounding = "round"
+    changed: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -158,9 +174,8 @@ class ImageRecipe(Recipe):
                 f"The mean is {self.mean}, but pixels are divided by {self.scale:g} first. "
                 "Give it on that scale, or pass --scale 1 for a mean and std on the 0 to 255 scale."
             )
-        self._require_library_can()
-
-    def _require_library_can(self) -> None:
+        if self.channel_order == "grey" and len({*self.mean}) + len({*self.std}) > 2:
+            raise UsageError("A grey picture has one channel. Give one number each as --mean and --std.")
         foreign = _FOREIGN_FILTERS[self.library]
         if self.interpolation in foreign:
             usable = ", ".join(name for name in get_args(Filter) if name not in foreign)
@@ -168,29 +183,44 @@ class ImageRecipe(Recipe):
                 f"The recipe {self.name} resizes with {self.library}, which has no {self.interpolation} "
                 f"filter. Use {usable}."
             )
-        if self.library == "opencv" and (self.crop_mode != "center" or self.crop > 1):
-            raise UsageError(
-                f"The recipe {self.name} only cuts out the centre. Leave --crop-mode out, and keep --crop "
-                "at 1 or below."
-            )
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        """Change some fields, and remember those that this makes differ."""
+        differing = [name for name, value in changes.items() if getattr(self, name) != value]
+        return replace(self, **changes, changed=tuple(dict.fromkeys([*self.changed, *differing])))
+
+    @property
+    def change_flags(self) -> list[str]:
+        """The flags that make this recipe of the one that its name stands for."""
+        return recipe_flags({name: value for name, value in asdict(self).items() if name in self.changed})
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, changed by {' '.join(self.change_flags)}" if self.changed else self.name
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.channel_order == "grey" else 3
 
     @property
     def sample_shape(self) -> tuple[int, int, int]:
-        return (3, *self.size) if self.layout == "nchw" else (*self.size, 3)
+        return (self.channels, *self.size) if self.layout == "nchw" else (*self.size, self.channels)
 
     def to_json(self) -> dict[str, Any]:
         values = {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items()}
-        stated = {name: v for name, v in values.items() if name not in _IMPLIED or v != _IMPLIED[name]}
+        implied = _IMPLIED_FOR_OPENCV if self.library == "opencv" else _IMPLIED
+        stated = {name: v for name, v in values.items() if name not in implied or v != implied[name]}
         return {"kind": "image", **stated}
 
     @classmethod
     def parse(cls, stored: Mapping[str, Any]) -> Self:
-        return from_json(cls, stored)
+        implied = _IMPLIED_FOR_OPENCV if stored.get("library") == "opencv" else _IMPLIED
+        return from_json(cls, {**implied, **stored})
 
     @property
     def normalisation(self) -> Normalisation:
         rgb = Normalisation(*(tuple(v * self.scale for v in values) for values in (self.mean, self.std)))
-        return rgb if self.channel_order == "rgb" else rgb.reversed()
+        return rgb.reversed() if self.channel_order == "bgr" else rgb.for_channels(self.channels)
 
     @property
     def normalisation_text(self) -> str:
@@ -255,6 +285,21 @@ class VideoRecipe(ConfigRecipe):
 VIDEO = "video"
 MMPRETRAIN = "mmpretrain"
 _KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}
+
+
+def recipe_title(stored: Mapping[str, Any]) -> str:
+    """Give the `title` of a stored recipe of any kind."""
+    recipe = Recipe.from_json(stored) if "changed" in stored else None
+    return recipe.title if recipe else str(stored.get("name", "unnamed"))
+
+
+def recipe_flags(values: Mapping[str, Any]) -> list[str]:
+    """Write values of ImageRecipe's fields as the flags that set them."""
+    words = []
+    for name, value in values.items():
+        flag = "--resize-library" if name == "library" else f"--{name.replace('_', '-')}"
+        words += [flag, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
+    return words
 
 
 def _listed(values: tuple[float, ...]) -> str:

@@ -7,6 +7,7 @@ from binfeed.core.text import counted, markdown_text, printable, reason_table
 from binfeed.evaluate.comparison.result import CHANGED, SHEET, Comparison, Row, Side
 from binfeed.evaluate.metrics.statistics import Top1
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
+from binfeed.recipes.recipe import recipe_title
 from binfeed.reports.run import (
     aligned,
     figure_text,
@@ -228,7 +229,7 @@ def _record(side: Side) -> list[dict[str, str]]:
         "Backend": runtime_title(run),
         "Batch set": set_title(run),
         "Batch set identity": run.batch_set.identity,
-        "Recipe": str(run.batch_set.recipe.get("name", "unnamed")),
+        "Recipe": recipe_title(run.batch_set.recipe),
     }
     return [
         facts,

@@ -8,7 +8,7 @@ from binfeed.backends.timing import calls_needed
 from binfeed.core.text import counted, markdown_text, printable
 from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
-from binfeed.recipes.recipe import VideoRecipe
+from binfeed.recipes.recipe import VideoRecipe, recipe_title
 
 GPU_HEADINGS = (
     ("batch", "H2D ms", "compute ms", "D2H ms", "enqueue ms", "CUDA graph"),
@@ -168,7 +168,7 @@ def markdown_report(run: Run) -> Iterator[str]:
         ("Made", run.created),
         ("Model SHA-256", run.model.sha256 or "unknown"),
         ("Batch set identity", run.batch_set.identity),
-        ("Recipe", str(run.batch_set.recipe.get("name", "unnamed"))),
+        ("Recipe", recipe_title(run.batch_set.recipe)),
         *((f"Machine: {name}", fact) for name, fact in run.machine.items()),
         *((f"Version of {name}", version) for name, version in run.versions.items()),
     ]

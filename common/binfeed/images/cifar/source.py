@@ -14,9 +14,7 @@ from binfeed.images.cifar.archive import is_cifar
 from binfeed.images.cifar.contents import SIDE
 from binfeed.images.cifar.reader import Cifar, CifarImages, dataset_name, read_cifar
 from binfeed.images.geometry import Axis, place
-from binfeed.images.opencv import OpenCvProducer
-from binfeed.images.producer import ImageProducer
-from binfeed.images.source import image_producer, library_versions, recipe_production
+from binfeed.images.source import RecipeProducer, image_producer, library_versions, recipe_production
 from binfeed.images.tensor import TensorFormat
 from binfeed.labels.dataset import Dataset
 from binfeed.recipes.catalog import cifar_recipe_name
@@ -79,13 +77,12 @@ class CifarSource(Source):
 class CifarProducer:
     """Turns CIFAR's images into tensors, handing them to `resizing` if the recipe resizes or crops."""
 
-    def __init__(
-        self, images: CifarImages, recipe: ImageRecipe, resizing: ImageProducer | OpenCvProducer
-    ) -> None:
+    def __init__(self, images: CifarImages, recipe: ImageRecipe, resizing: RecipeProducer) -> None:
         self._images = images
         self._tensor = TensorFormat(recipe)
         self._placement = place(recipe, SIDE, SIDE)
-        self._resizing = None if self._placement == (_UNTOUCHED, _UNTOUCHED) else resizing
+        is_untouched = self._placement == (_UNTOUCHED, _UNTOUCHED) and recipe.channels == 3
+        self._resizing = None if is_untouched else resizing
 
     def prepare(self, sample_count: int) -> None:
         if self._resizing:

@@ -1,0 +1,61 @@
+"""Fills a batch's rows through torchvision's resize of uint8 tensors, as transformers' processors do.
+
+That resize has 16-bit weights, so some pixels differ from Pillow's, and the tuned kernel cannot stand in.
+"""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record
+from binfeed.core.extras import require_extra
+from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
+from binfeed.images.file import read_source
+from binfeed.images.geometry import Placement, place, require_resizable
+from binfeed.images.tensor import TensorFormat
+from binfeed.recipes.recipe import ImageRecipe
+
+
+class TorchvisionProducer:
+    """Turns the image files under `root` into tensors, for a recipe whose library is torchvision."""
+
+    def __init__(self, root: Path, recipe: ImageRecipe) -> None:
+        require_extra("timm", f"The recipe {recipe.name}")
+        self._root = root
+        self._recipe = recipe
+        self._tensor = TensorFormat(recipe)
+
+    def prepare(self, sample_count: int) -> None:
+        import torchvision  # noqa: F401  # here, and not by several threads at once
+
+    def check(self, record: Record) -> None:
+        self._place(*decoded_size(read_source(self._root, record), self._recipe.exif))
+
+    def fill(self, record: Record, row: NDArray[Any]) -> None:
+        self.store(decode(read_source(self._root, record), self._recipe.exif), row)
+
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+        """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
+        import torch
+        from torchvision.transforms.v2 import InterpolationMode, functional
+
+        pixels = to_grey(pixels) if self._recipe.channels == 1 else pixels
+        rows, columns = placement = self._place(*pixels.shape[:2])
+        mode = InterpolationMode(self._recipe.interpolation.replace("nearest", "nearest-exact"))
+        planes = torch.tensor(pixels).permute(2, 0, 1)
+        resized = functional.resize(planes, [rows.resized, columns.resized], mode, antialias=True)
+        crop = resized[:, rows.first :, columns.first :][:, : rows.kept, : columns.kept].expand(3, -1, -1)
+        self._tensor.store(crop.permute(1, 2, 0).numpy(), self._tensor.picture_area(row, placement))
+
+    def _place(self, height: int, width: int) -> Placement:
+        placement = place(self._recipe, height, width)
+        require_resizable(placement, "torchvision")
+        return placement
+
+
+def torchvision_versions() -> dict[str, str]:
+    """Give the versions of the libraries that could change a set's bytes."""
+    return decoder_versions() | {name: version(name) for name in ("torch", "torchvision")}
