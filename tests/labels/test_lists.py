@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.exclusions import read_exclusions
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.table import parse_table
 from binfeed.labels.text import decode_text, read_lines
+from binfeed.sources.selection import read_exclusions
 
 LIST = Path("list.txt")
 SOURCES = ["cat/Café 1.avi", "cat/1.avi", "dog/1.avi", "dog/x.avi", "dog/X.avi", "dog/v1.2.avi", "#1.avi"]

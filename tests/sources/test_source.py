@@ -14,9 +14,8 @@ from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.images import source as image_source
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.listing import Labelling
-from binfeed.sources.checker import CheckResult
 from binfeed.sources.options import SourceOptions
-from binfeed.sources.source import Checks, Production, Source
+from binfeed.sources.source import CheckResult, Checks, Production, Source
 from binfeed.tasks.preprocess import plan_set, preprocess
 from binfeed.tasks.sources import SOURCES, open_source
 from binfeed.tasks.verify_dataset import verify
@@ -140,6 +139,7 @@ def test_every_option_gives_its_flag():
     assert given.keys() == {field.name for field in fields(SourceOptions)}
     assert " ".join(SourceOptions(**given).flags()) == (
         "--labels a.txt --class-map folders --label-offset -1 --split train --cifar-labels coarse "
-        "--config c.py --cfg-options a=1 b=2 --phase val --ann-file v.txt --data-root v --time-limit 1.5"
+        "--config c.py --cfg-options a=1 --cfg-options b=2 --phase val --ann-file v.txt --data-root v "
+        "--time-limit 1.5"
     )
     assert SourceOptions().flags() == []

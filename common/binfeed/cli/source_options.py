@@ -24,7 +24,7 @@ from binfeed.recipes.recipe import (
     Layout,
     Library,
 )
-from binfeed.sources.options import LABEL_FLAGS, LabelKind, SourceOptions, Split, field_of
+from binfeed.sources.options import FIELDS, LABEL_FLAGS, LabelKind, SourceOptions, Split
 
 if TYPE_CHECKING:
     from binfeed.sources.source import Source
@@ -85,7 +85,7 @@ _SOURCE_FLAGS: dict[str, dict[str, Any]] = {
 
 def source_option_group(*flags: str, changes: Mapping[str, Mapping[str, Any]] | None = None) -> Decorator:
     """Gives `source_options`, made of `flags`. `changes` replace a flag's settings, such as its help."""
-    names = {field_of(flag): flag for flag in flags}
+    names = {FIELDS[flag]: flag for flag in flags}
 
     def option(name: str, flag: str) -> Decorator:
         if flag == "--cfg-options":

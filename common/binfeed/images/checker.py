@@ -11,7 +11,7 @@ from binfeed.batches.format import Record, new_checksum
 from binfeed.core.errors import BrokenSampleError
 from binfeed.images.decode import decoded_size, open_image, orientation
 from binfeed.images.file import read_source
-from binfeed.sources.checker import CheckResult, Notice
+from binfeed.sources.source import CheckResult, Notice
 
 TINY_BELOW = 28
 """Pixels a side. MNIST's digits are the smallest pictures that people mean to use."""

@@ -16,7 +16,7 @@ from binfeed.labels.dataset import MAX_CLASSES
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.match import folded
 from binfeed.labels.table import DELIMITERS, Row, is_number, split_rows, title_key, unquoted, whole_number
-from binfeed.labels.text import Line, lines_of, read_text
+from binfeed.labels.text import Line, NumberedLines, read_text
 
 BACKGROUND = "background"
 
@@ -133,7 +133,7 @@ def read_class_map(path: Path) -> Classes:
             )
         except (ValueError, RecursionError) as error:
             _refuse(path, f"is not valid JSON: {error}")
-    lines = [(number, line) for number, line in lines_of(text) if line.strip(DELIMITERS + " ")]
+    lines = [(number, line) for number, line in NumberedLines(text) if line.strip(DELIMITERS + " ")]
     if len(lines) == 1 and (names := _names_in_a_row(lines[0])):
         return _from_data(path, names)
     if numbered := _numbered(path, lines):

@@ -1,9 +1,10 @@
 """Lists and labels a folder of images, by its class folders or by a label file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.core.flags import flag_words, option
 from binfeed.execution.resources import gc_paused
 
 if TYPE_CHECKING:
@@ -17,20 +18,14 @@ class Labelling:
     `class_map` is "auto", "folders" or a file. `label_offset` is added to every label.
     """
 
-    labels: Path | None = None
-    class_map: str | Path = "auto"
-    label_offset: int = 0
+    labels: Path | None = option("--labels", None)
+    class_map: str | Path = option("--class-map", "auto")
+    label_offset: int = option("--label-offset", 0)
 
     def flags(self) -> list[str]:
-        """The words that ask for this on a command line."""
-        class_map = str(self.class_map)
-        if isinstance(self.class_map, Path) and class_map in ("auto", "folders"):
-            class_map = f"./{class_map}"
-        return [
-            *(["--labels", str(self.labels)] if self.labels else []),
-            *(["--class-map", class_map] if class_map != "auto" else []),
-            *(["--label-offset", str(self.label_offset)] if self.label_offset else []),
-        ]
+        """The words that ask for this on a command line. A file called auto or folders is ./auto."""
+        is_file = self.class_map in (Path("auto"), Path("folders"))
+        return flag_words(replace(self, class_map=f"./{self.class_map}") if is_file else self)
 
 
 BY_FOLDERS = Labelling()

@@ -65,7 +65,8 @@ class SourceMatcher:
     @cached_property
     def hash_names(self) -> tuple[str, ...]:
         """The beginnings of lines that name a source and look like comments."""
-        return tuple({part for source in self._sources if "#" in source for part in _hash_starts(source)})
+        names = (name for source in self._sources if "#" in source for name in (source, _file_name(source)))
+        return tuple({_stem(name) for name in names if name.startswith("#")})
 
     def matches(self, name: str) -> list[str]:
         """The sources that fit best. The name is usable only if there is exactly one."""
@@ -131,7 +132,3 @@ def _file_name(path: str) -> str:
 def _stem(path: str) -> str:
     stem, dot, suffix = path.rpartition(".")
     return stem if dot and "/" not in suffix else path
-
-
-def _hash_starts(source: str) -> list[str]:
-    return [_stem(name) for name in (source, _file_name(source)) if name.startswith("#")]

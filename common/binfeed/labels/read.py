@@ -10,8 +10,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import printable, some_names
 from binfeed.labels.dataset import BAD_ENTRY, Fault
-from binfeed.labels.devkit import bare_labels, image_name, wordnet_ids
-from binfeed.labels.imagenet import is_wnid
+from binfeed.labels.imagenet import bare_labels, image_name, is_wnid, wordnet_ids
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.table import Table, parse_table, title_key, whole_number
 from binfeed.labels.text import Line

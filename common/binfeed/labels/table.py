@@ -65,11 +65,6 @@ def _quoted_cells(lines: Sequence[Line], first: int, delimiter: str) -> tuple[li
     return line.split(delimiter), 1
 
 
-def _word_spans(line: str) -> list[tuple[int, int]]:
-    """Find where each word or quoted phrase lies."""
-    return [word.span() for word in _WORD.finditer(line)]
-
-
 def unquoted(cell: str) -> str:
     cell = cell.strip()
     if cell[:1] in _QUOTES and len(cell) > 1 and cell[-1] == _QUOTES[cell[0]]:
@@ -214,7 +209,7 @@ def _spaced_rows(lines: Sequence[Line], column: int, width: int, rate: Rate) -> 
 
 def _cells_around_name(line: str, rate: Rate) -> list[str]:
     """Split a line at spaces, but keep together the words of the name, and those of a class name after it."""
-    spans = _word_spans(line)
+    spans = [word.span() for word in _WORD.finditer(line)]
     words = [unquoted(line[start:end]) for start, end in spans]
     runs = [
         (rate(unquoted(line[spans[first][0] : spans[last][1]])), -first, last)
@@ -225,7 +220,7 @@ def _cells_around_name(line: str, rate: Rate) -> list[str]:
     if not rating:
         return words
     rest = _REMARK.sub("", line[spans[last][1] :])
-    after = [unquoted(rest[start:end]) for start, end in _word_spans(rest)]
+    after = [unquoted(word) for word in _WORD.findall(rest)]
     if len(after) > 1 and not any(map(is_number, after)):
         after = [" ".join(after)]
     return [*words[:-first], unquoted(line[spans[-first][0] : spans[last][1]]), *after]

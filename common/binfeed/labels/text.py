@@ -18,10 +18,13 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-class _Lines(Sequence[Line]):
-    """Lines cut from the text on demand. A million of them as objects would take four times its memory."""
+class NumberedLines(Sequence[Line]):
+    """The lines that are neither blank nor comments. `not_comments` are real names that begin with #.
 
-    def __init__(self, text: str, not_comments: tuple[str, ...]) -> None:
+    They are cut from the text on demand, as a million objects would take four times its memory.
+    """
+
+    def __init__(self, text: str, *, not_comments: tuple[str, ...] = ()) -> None:
         self._text = text if text.endswith("\n") else f"{text}\n"
         self._numbers, self._starts = array("I"), array("I")
         start, number = 0, 1
@@ -51,12 +54,7 @@ class _Lines(Sequence[Line]):
 
 
 def read_lines(path: Path, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]:
-    return lines_of(read_text(path), not_comments=not_comments)
-
-
-def lines_of(text: str, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]:
-    """Give the lines that are neither blank nor comments. `not_comments` are real names that begin with #."""
-    return _Lines(text, not_comments)
+    return NumberedLines(read_text(path), not_comments=not_comments)
 
 
 def read_list_bytes(path: Path, what: str = "") -> bytes:

@@ -15,9 +15,8 @@ from binfeed.core.progress import note
 from binfeed.core.text import shell_word
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.tree import walk_images
-from binfeed.sources.checker import CheckResult
 from binfeed.sources.selection import requirements_of
-from binfeed.sources.source import Checks, Finding, Source
+from binfeed.sources.source import CheckResult, Checks, Finding, Source
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Checks every sample of a source. The unit of work is a chunk of records in, findings out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,8 +9,7 @@ from binfeed.core.errors import BrokenSampleError
 from binfeed.core.progress import progress
 from binfeed.execution.executor import Executor
 from binfeed.execution.threads import stop_if_cancelled
-from binfeed.sources.checker import Checker
-from binfeed.sources.source import Checks, Finding
+from binfeed.sources.source import Checker, Checks, Finding
 
 
 @dataclass
@@ -64,14 +63,14 @@ def run_checks(checks: Checks, unit: str, executor: Executor) -> Findings:
     return found
 
 
-def _groups_of_copies(records: Sequence[Record], digests: Mapping[str, bytes]) -> Iterator[list[Record]]:
+def _groups_of_copies(records: Sequence[Record], digests: Mapping[str, bytes]) -> Iterable[list[Record]]:
     firsts: dict[bytes, Record] = {}
     groups: dict[bytes, list[Record]] = {}
     for record in records:
         digest = digests.get(record.source)
         if digest is not None and (first := firsts.setdefault(digest, record)) is not record:
             groups.setdefault(digest, [first]).append(record)
-    return iter(groups.values())
+    return groups.values()
 
 
 def _judge_copies(copies: Sequence[Record]) -> Findings:

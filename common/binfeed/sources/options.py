@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
+from binfeed.core.flags import flag_words, given_flags, option
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 
 Split = Literal["train", "test"]
@@ -20,43 +21,30 @@ CHECKED_PHASE = "train"
 class SourceOptions:
     """What was asked of a source. Each source names the flags that it honours, and the rest are refused.
 
-    A field is named after its flag, less any unit, and None leaves the choice to the source.
+    None leaves the choice to the source.
     """
 
     labelling: Labelling = BY_FOLDERS
-    split: Split | None = None
-    cifar_labels: LabelKind | None = None
-    config: str | None = None
-    cfg_options: Sequence[str] = ()
-    phase: str | None = None
-    ann_file: Path | None = None
-    data_root: Path | None = None
-    time_limit_s: float | None = None
+    split: Split | None = option("--split", None)
+    cifar_labels: LabelKind | None = option("--cifar-labels", None)
+    config: str | None = option("--config", None)
+    cfg_options: Sequence[str] = option("--cfg-options", ())
+    phase: str | None = option("--phase", None)
+    ann_file: Path | None = option("--ann-file", None)
+    data_root: Path | None = option("--data-root", None)
+    time_limit_s: float | None = option("--time-limit", None)
 
-    def given(self) -> dict[str, list[str]]:
-        """The flags that were set, each with its values."""
-        words = self.labelling.flags()
-        given = {flag: [value] for flag, value in zip(words[::2], words[1::2], strict=True)}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            values = value if isinstance(value, list | tuple) else [] if value is None else [value]
-            if values and field.name != "labelling":
-                given[_flag_of(field.name)] = list(map(str, values))
-        return given
+    def given(self) -> list[str]:
+        """The flags that were set."""
+        return [words[0] for part in (self.labelling, self) for words in given_flags(part).values()]
 
     def flags(self) -> list[str]:
         """The words that ask for this on a command line."""
-        return [word for flag, values in self.given().items() for word in (flag, *values)]
+        return [*self.labelling.flags(), *flag_words(self)]
 
 
 NO_OPTIONS = SourceOptions()
-
-
-def field_of(flag: str) -> str:
-    """The name of the field that `flag` sets, here or in `Labelling`."""
-    names = (field.name for field in (*fields(SourceOptions), *fields(Labelling)))
-    return next(name for name in names if _flag_of(name) == flag)
-
-
-def _flag_of(field: str) -> str:
-    return "--" + field.removesuffix("_s").replace("_", "-")
+FIELDS = {
+    each.metadata["flag"]: each.name for each in (*fields(SourceOptions), *fields(Labelling)) if each.metadata
+}
+"""The field that each flag sets, here or in `Labelling`."""

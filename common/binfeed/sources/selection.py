@@ -1,7 +1,7 @@
 """Chooses which of a dataset's entries a set is planned with: faults, exclusions and subsets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
@@ -11,10 +11,12 @@ from binfeed.batches.subset import Subset
 from binfeed.batches.writer import WriteOptions
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
-from binfeed.core.text import counted, some_names
+from binfeed.core.text import counted, printable, reason_table, some_names
 from binfeed.execution.cluster.node_requirements import NodeRequirements, spot_checks
 from binfeed.labels.dataset import MISSING, Dataset, refuse_faults
-from binfeed.labels.exclusions import read_exclusions
+from binfeed.labels.match import SourceMatcher
+from binfeed.labels.table import parse_table
+from binfeed.labels.text import read_lines
 
 
 def select(records: Iterable[Record], subset: Subset) -> set[str]:
@@ -77,6 +79,43 @@ def select_samples(
     passed_over = {record.source for record in pool} - chosen
     subset = replace(options.subset, chosen_from=len(pool))
     return [record for record in records if record.source not in passed_over], replace(options, subset=subset)
+
+
+def read_exclusions(path: Path, root: Path, sources: Collection[str], suffixes: tuple[str, ...]) -> set[str]:
+    """Find the sources that --exclude's file names. One that fits none is kept, for the writer to report."""
+    if not path.exists():
+        raise BinfeedError(
+            f"{printable(path)} does not exist. verify-dataset writes no file when nothing is broken: "
+            "leave --exclude out then, or check the path."
+        )
+    here, anywhere = SourceMatcher(root, sources), SourceMatcher(root, sources, any_root=True)
+    lines = read_lines(path, not_comments=anywhere.hash_names)
+    table = parse_table(path, lines, lambda cell: anywhere.rate(cell, suffixes))
+    if table is None:
+        return {line.strip() for _, line in lines}
+    excluded, moved, doubtful = set(), [], []
+    for number, name in zip(table.lines, table.column(table.name_columns[0]), strict=True):
+        found = here.matches(name)
+        if (
+            not found
+            and here.source_for(name) == name.replace("\\", "/")
+            and (found := anywhere.matches(name))
+        ):
+            moved.append(name)
+        if len(found) > 1:
+            doubtful.append((name, f"line {number:,}: fits {some_names(found)}"))
+        excluded.add(found[0] if found else name)
+    if doubtful:
+        raise BinfeedError(
+            f"{printable(path)} has names that fit several files:\n{reason_table(doubtful)}\n"
+            "Give each its whole path."
+        )
+    if moved:
+        note(
+            f"Matched {counted(len(moved), 'path')} in {printable(path)} by the end alone, as the beginning "
+            f"is not {printable(root)}: {some_names(moved)}."
+        )
+    return excluded - {""}
 
 
 def requirements_of(dataset: Dataset, versions: Callable[[], Mapping[str, str]] = dict) -> NodeRequirements:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from binfeed.batches.format import Record, Tail
 from binfeed.batches.plan import Naming
@@ -16,7 +16,6 @@ from binfeed.execution.threads import Runner, run_in_threads
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.tree import IMAGE_SUFFIXES
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.sources.checker import Checker
 from binfeed.sources.options import NO_OPTIONS, SourceOptions
 
 EXCLUDE_THEM = "Fix them, or leave them out of a batch set by giving their list to --exclude."
@@ -60,6 +59,27 @@ class Finding(NamedTuple):
     source: str
     kind: str
     reason: str
+
+
+class Notice(NamedTuple):
+    """Something legal but unexpected. `kind` is a word for programs, and `reason` is for people."""
+
+    kind: str
+    reason: str
+
+
+class CheckResult(NamedTuple):
+    """What was learnt of a usable sample. Equal digests mean equal bytes, and None is never equal."""
+
+    digest: bytes | None = None
+    notices: Sequence[Notice] = ()
+
+
+class Checker(Protocol):
+    """Checks one sample at a time. It can be pickled, and is called from several threads at once."""
+
+    def check(self, record: Record) -> CheckResult:
+        """Read the sample once. Raises BrokenSampleError."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,29 +111,15 @@ def preprocess(
     *,
     recipe: ImageRecipe | None = None,
     batch_size: int | None = None,
-    tail: Tail | None = None,
-    naming: Naming = "index",
     file_format: Literal["bin", "ck"] = "bin",
-    exclude_file: Path | None = None,
-    tuned: bool | None = None,
-    options: WriteOptions = _DEFAULT_OPTIONS,
+    **choices: Any,
 ) -> Preprocessed:
-    """Make `out` hold the source's batch set. None stands for the source's default."""
+    """Make `out` hold the source's batch set. The other arguments are those of `plan_set`."""
     if file_format == "ck":
         if (recipe := _recipe_for(source, recipe)) is None:
             raise UsageError("--format ck does not go with --config: CK's files need one of its own recipes.")
         recipe = ck_recipe(recipe, batch_size := batch_size or 1)
-    plan = plan_set(
-        source,
-        recipe=recipe,
-        batch_size=batch_size,
-        tail=tail,
-        naming=naming,
-        exclude_file=exclude_file,
-        tuned=tuned,
-        options=options,
-        out=out,
-    )
+    plan = plan_set(source, recipe=recipe, batch_size=batch_size, out=out, **choices)
     made = plan.production
     what = (out, plan.settings, plan.records, made.producer, plan.options)
     if file_format == "ck":

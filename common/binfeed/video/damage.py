@@ -19,7 +19,7 @@ from binfeed.execution.sample_timeout import restart_clock
 from binfeed.images import jpeg
 from binfeed.images.decode import decoded_size
 from binfeed.images.file import require_regular, require_unchanged, truncated, unreadable
-from binfeed.sources.checker import Notice
+from binfeed.sources.source import Notice
 from binfeed.video.seeking import seeking_hazard
 
 _STREAMED = 0xFFFFFFFF  # written to a pipe, so never filled in

@@ -15,7 +15,7 @@ from binfeed.labels.dataset import BAD_ENTRY, Fault
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.read import Entries, UnmatchedListError, read_entries
 from binfeed.labels.table import is_number
-from binfeed.labels.text import Line, lines_of, read_text
+from binfeed.labels.text import Line, NumberedLines, read_text
 from binfeed.video.config import FRAMES, MisplacedError
 
 VIDEO_SUFFIXES = (
@@ -65,7 +65,7 @@ def read_video_entries(dataset: Mapping[str, Any]) -> Entries:
     if path.suffix.lower() == ".json":
         return _from_json(path, text, counts)
     matcher = DiskMatcher(dataset, text)
-    lines = lines_of(text, not_comments=matcher.hash_names)
+    lines = NumberedLines(text, not_comments=matcher.hash_names)
     try:
         return _as_mmaction_reads(lines, dataset, counts, matcher) or read_entries(
             path, lines, matcher, VIDEO_SUFFIXES, counts=counts, several_labels=dataset["multi_class"]

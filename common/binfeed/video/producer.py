@@ -17,7 +17,7 @@ from binfeed.core.progress import progress
 from binfeed.core.text import reason_table, tensor_type
 from binfeed.execution.sample_timeout import restart_clock, working_on
 from binfeed.execution.threads import Runner
-from binfeed.sources.checker import CheckResult
+from binfeed.sources.source import CheckResult
 from binfeed.video.config import VideoConfig
 from binfeed.video.damage import FrameFolder, decode_every_frame, require_intact_video, unchanged_video
 from binfeed.video.steps import Rendered, Renderer

@@ -19,8 +19,7 @@ from binfeed.images.tensor import TensorFormat
 from binfeed.labels.dataset import Dataset
 from binfeed.recipes.catalog import cifar_recipe_name
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.sources.checker import CheckResult
-from binfeed.sources.source import EXCLUDE_THEM, Checks, Production, Source, Wanted
+from binfeed.sources.source import EXCLUDE_THEM, CheckResult, Checks, Production, Source, Wanted
 
 _UNTOUCHED = Axis(SIDE, SIDE, first=0, kept=SIDE, offset=0)
 
