@@ -158,7 +158,7 @@ def test_of_several_outputs_the_scores_are_used(capsys):
     write_graph("m.onnx", nodes, inputs={"x": ROWS}, outputs={"index": ("int64", None), "scores": ROWS})
     with opened("m.onnx") as backend:
         assert backend.main_output(np.ones((1, 4), "float32")).tolist() == [[-1] * 4]
-    assert "2 outputs (index, scores). Using scores." in capsys.readouterr().err
+    assert "2 outputs (index, scores). Using scores as the main one." in capsys.readouterr().err
 
 
 def test_options_for_timm_models_are_refused():

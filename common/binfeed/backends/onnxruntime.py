@@ -8,15 +8,16 @@ import numpy as np
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import (
+    DATA_DEPENDENT,
     DEFAULT_OPTIONS,
+    UNREADABLE,
     Arrays,
     Backend,
     BackendInfo,
     BackendOptions,
+    OutputChoice,
+    OutputFault,
     Session,
-    choose_outputs,
-    has_rows_for,
-    not_a_row_each,
     require_one_input,
 )
 from binfeed.core.errors import BinfeedError, first_line
@@ -24,12 +25,14 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.fp16 import cached_fp16
 from binfeed.models.model import Model, TensorSpec
-from binfeed.models.onnx import OnnxFile, import_onnxruntime
+from binfeed.models.onnx import OnnxFile, import_onnxruntime, subgraphs
 
 _CUDA = "CUDAExecutionProvider"
 _ONLY_FATAL_LOGS = 4  # errors arrive as exceptions
-_DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"} | {
-    f"tensor({sign}int{bits})": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+_DATA_DEPENDENT_OPS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
+    f"tensor({name})": name for name in ("float16", "bool", *_INTEGERS)
 }
 
 
@@ -38,13 +41,14 @@ class OnnxRuntimeSession(Session):
         self.model_name = str(file.path)
         self._session = _open_session(file.path, device, tf32=options.tf32)
         self.input = _only_input(file.path, self._session.get_inputs())
-        self._outputs = _outputs(file.path, self._session.get_outputs(), options)
+        self._outputs = OutputChoice(
+            file.path, self.input, _outputs(file.path, self._session, options), options
+        )
         precision = file.weight_type or str(self.input.dtype)
         if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
             precision += " (TF32 allowed)"
         versions = {"onnxruntime": import_onnxruntime().__version__}
         self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
-        self._options = options
         self._checked: tuple[object, ...] = ()
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -52,15 +56,14 @@ class OnnxRuntimeSession(Session):
         if (batch.shape, batch.dtype) != self._checked:  # a timing loop repeats one shape
             self.input.check(batch)
             self._checked = (batch.shape, batch.dtype)
+        names = self._outputs.names
         try:
-            outputs = self._session.run(self._outputs, inputs)
+            outputs = dict(zip(names, self._session.run(names, inputs), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise self.failure(batch, error) from error
-        if not has_rows_for(outputs[0].shape, len(batch), self._options):
-            raise not_a_row_each(outputs[0].dtype, outputs[0].shape, len(batch))
         return {
             name: output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
-            for name, output in zip(self._outputs, outputs, strict=True)
+            for name, output in self._outputs.pick(outputs, len(batch)).items()
         }
 
     def close(self) -> None:
@@ -134,17 +137,42 @@ def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:
             f"The input {name} of {path} is a {kind}{'' if shape else ' of no stated shape'}. "
             "Export it to take a batch of floats or integers, with the batch as the first dimension."
         )
-    sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in shape)
-    return TensorSpec(name, np.dtype(_DTYPES[kind]), sizes)
+    return _spec(inputs[0])
 
 
-def _outputs(path: Path, outputs: list[Any], options: BackendOptions) -> list[str]:
-    dtypes = {each.name: np.dtype(_DTYPES[each.type]) if each.type in _DTYPES else None for each in outputs}
-    names = choose_outputs(path, dtypes, options)
-    if all(dtype is None for dtype in dtypes.values()):
-        raise BinfeedError(f"{path} has no output of floats or integers. Export it to give class scores.")
-    if dtypes[names[0]] is None:
-        raise BinfeedError(
-            f"The output {names[0]} of {path} holds neither floats nor integers. Name another."
-        )
-    return names
+def _spec(tensor: Any) -> TensorSpec:
+    sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in tensor.shape)
+    return TensorSpec(tensor.name, np.dtype(_DTYPES[tensor.type]), sizes)
+
+
+def _outputs(path: Path, session: Any, options: BackendOptions) -> dict[str, TensorSpec | OutputFault]:
+    readable = {each.name: each for each in session.get_outputs() if each.type in _DTYPES}
+    batch = session.get_inputs()[0].shape[0]
+    open_ended = {
+        name for name, each in readable.items() if each.shape[:1] != [batch] or None in _spec(each).shape[1:]
+    }
+    varying: set[str] = set()
+    if open_ended and len(readable) > 1 and options.output_name is None and not options.last_output:
+        varying = open_ended & _after_data_dependent_nodes(path)
+    if varying == set(readable):  # the main one may still have a row for each sample, and can be timed
+        varying -= {min(readable, key=lambda name: _spec(readable[name]).dtype.kind != "f", default="")}
+    return {
+        each.name: DATA_DEPENDENT
+        if each.name in varying
+        else _spec(each)
+        if each.name in readable
+        else UNREADABLE
+        for each in session.get_outputs()
+    }
+
+
+def _after_data_dependent_nodes(path: Path) -> set[str]:
+    """Name the tensors that follow from a node such as NMS. ONNX Runtime's shapes do not tell them apart."""
+    import onnx
+
+    after: set[str] = set()
+    for graph in subgraphs(onnx.load(path, format="protobuf", load_external_data=False).graph):
+        for node in graph.node:
+            if node.op_type in _DATA_DEPENDENT_OPS or after.intersection(node.input):
+                after.update(filter(None, node.output))
+    return after

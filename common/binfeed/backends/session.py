@@ -5,9 +5,8 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device
@@ -15,7 +14,7 @@ from binfeed.backends.timing import Speed, time_on_host
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.flags import option
 from binfeed.core.progress import note
-from binfeed.core.text import counted, some_names, tensor_type
+from binfeed.core.text import counted, shell_word, some_names, tensor_type
 from binfeed.models.model import Form, Model, TensorSpec
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -29,8 +28,9 @@ class BackendOptions:
     """How to run a model: the user's options, and then what the command knows of the batches to come.
 
     A `precision` of None leaves the model as it is. An engine is built for `batch_sizes`, and for
-    `sample_shape` where the model leaves that open. With no `output_name`, `last_output` takes the last
-    output alone. With `row_per_view`, an output may have several rows a sample, as a video model's has.
+    `sample_shape` where the model leaves that open. `output_name` takes that output alone, and without it
+    `last_output` takes the last. With `row_per_view`, an output may have several rows a sample, as a video
+    model's has.
     """
 
     output_name: str | None = option("--output-name", None)
@@ -76,7 +76,7 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
-        """Run one batch, host to host. The outputs are fresh arrays, and the main one comes first."""
+        """Run one batch, host to host. The outputs are fresh arrays, as an OutputChoice picks them."""
 
     def run_each(self, batches: Iterable[Arrays]) -> Generator[Arrays, None, None]:
         """Run batches in order, overlapped where the backend can. Close the generator to leave early."""
@@ -127,41 +127,100 @@ class Backend:
     compiles: bool = False
 
 
-def choose_outputs(
-    model: object, outputs: Mapping[str, np.dtype[Any] | None], options: BackendOptions
-) -> list[str]:
-    """Name the outputs to fetch, the main one first. `outputs` has None for a type that cannot be read.
+class OutputFault(NamedTuple):
+    """Why an output cannot be had. `cause` follows its name in a sentence."""
 
-    The main one is the first float one, as exports from TensorFlow often put the class's index first.
+    cause: str
+    way_out: str
+
+
+UNREADABLE = OutputFault("holds neither floats nor integers", "Export the model with an output that does.")
+DATA_DEPENDENT = OutputFault(
+    "has a shape that depends on the data",
+    "Export the model with an output of a fixed shape, such as a detector's boxes before NMS.",
+)
+
+
+class OutputChoice:
+    """The outputs that a session returns: all that can be read and have a row for each sample.
+
+    `names` are those to fetch. The first batch shows which have such rows, and they stay the same after it.
+    The main one comes first. It is the first float one, as TensorFlow's exports often put an index first.
     """
-    names = list(outputs)
-    if options.output_name is not None:
-        if options.output_name not in outputs:
-            raise BinfeedError(
-                f"{model} has no output {options.output_name!r}. "
-                f"Name one of its own: {some_names(names, _LISTED_OUTPUTS)}."
+
+    def __init__(
+        self,
+        model: object,
+        takes: TensorSpec,
+        outputs: Mapping[str, TensorSpec | OutputFault],
+        options: BackendOptions,
+    ) -> None:
+        self._model, self._takes, self._options = model, takes, options
+        self._all = asked = list(outputs)
+        if options.output_name is not None:
+            if options.output_name not in outputs:
+                raise BinfeedError(
+                    f"{model} has no output {options.output_name!r}. "
+                    f"Name one of its own: {some_names(asked, _LISTED_OUTPUTS)}."
+                )
+            asked = [options.output_name]
+        elif not asked:
+            raise BinfeedError(f"{model} has no output. Export it to give class scores.")
+        elif options.last_output:
+            asked = asked[-1:]
+        self.specs = {name: each for name in asked if isinstance(each := outputs[name], TensorSpec)}
+        self._faults = {name: each for name in asked if isinstance(each := outputs[name], OutputFault)}
+        self._settled = False
+        self._leave_out({})
+
+    def pick(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
+        """Give those to return, of a batch's outputs."""
+        self.check_shapes({name: outputs[name].shape for name in self.names}, rows)
+        return {name: outputs[name] for name in self.names}
+
+    def check_shapes(self, shapes: Mapping[str, Sequence[int]], rows: int) -> None:
+        """Take the shapes of `names` for a batch of `rows`. A size that depends on the data is -1."""
+        faults = {name: fault for name in self.names if (fault := self._fault(name, shapes[name], rows))}
+        if self._settled:
+            for name, fault in faults.items():
+                way_out = f"Leave it out with --output-name {shell_word(self.names[0])}."
+                raise self._refusal(name, fault if name == self.names[0] else fault._replace(way_out=way_out))
+            return
+        self._leave_out(faults)
+        self._settled = True
+        if len(self._all) > 1 and self._options.output_name is None:
+            role = " as the main one" if len(self.names) > 1 else ""
+            left_out = [f"{name} {fault.cause}" for name, fault in self._faults.items()]
+            note(
+                f"{self._model} has {len(self._all)} outputs ({some_names(self._all)}). "
+                f"Using {self.names[0]}{role}."
+                + (f" Left out: {'; '.join(left_out[:_LISTED_OUTPUTS])}." if left_out else "")
             )
-        return [options.output_name]
-    if not names:
-        raise BinfeedError(f"{model} has no output. Export it to give class scores.")
-    readable = {name: dtype for name, dtype in outputs.items() if dtype is not None}
-    floats = [name for name, dtype in readable.items() if dtype.kind == "f"]
-    main = names[-1] if options.last_output else [*floats, *readable, *names][0]
-    if len(names) > 1:
-        note(f"{model} has {len(names)} outputs ({some_names(names)}). Using {main}.")
-    return [main]
 
+    def _fault(self, name: str, shape: Sequence[int], rows: int) -> OutputFault | None:
+        if -1 in shape:
+            return DATA_DEPENDENT
+        given, spec = shape[0] if shape else 0, self.specs[name]
+        fits = given == rows or (self._options.row_per_view and given > 0 and given % rows == 0)
+        # Such as a constant, which is as long as the first batch by chance.
+        is_fixed = self._takes.shape[0] is None and spec.shape[:1] == (given,)
+        if fits and (self._settled or name == self.names[0] or not is_fixed):
+            return None
+        return OutputFault(
+            f"is {tensor_type(spec.dtype, shape)} for a batch of {rows}, not a row for each sample",
+            "Export the model with the batch as the first dimension of its output.",
+        )
 
-def has_rows_for(output_shape: Sequence[int], samples: int, options: BackendOptions) -> bool:
-    rows = output_shape[0] if output_shape else 0
-    return rows == samples or (options.row_per_view and rows > 0 and rows % samples == 0)
+    def _leave_out(self, faults: Mapping[str, OutputFault]) -> None:
+        self._faults |= faults
+        usable = [name for name in self.specs if name not in self._faults]
+        if not usable:
+            raise self._refusal(*next(iter((faults or self._faults).items())))
+        floats = [name for name in usable if self.specs[name].dtype.kind == "f"]
+        self.names = list(dict.fromkeys([*floats[:1], *usable]))
 
-
-def not_a_row_each(dtype: object, shape: Iterable[object], rows: int) -> BinfeedError:
-    return BinfeedError(
-        f"The model gave {tensor_type(dtype, shape)} for a batch of {rows}, "
-        "not a row for each sample. Export it with the batch as the first dimension of its output."
-    )
+    def _refusal(self, name: str, fault: OutputFault) -> BinfeedError:
+        return BinfeedError(f"The output {name} of {self._model} {fault.cause}. {fault.way_out}")
 
 
 def require_one_input(model: object, names: Sequence[str]) -> None:

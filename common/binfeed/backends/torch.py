@@ -4,18 +4,26 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
-from binfeed.backends.session import Arrays, Backend, BackendInfo, BackendOptions, Session
+from binfeed.backends.session import (
+    UNREADABLE,
+    Arrays,
+    Backend,
+    BackendInfo,
+    BackendOptions,
+    OutputChoice,
+    OutputFault,
+    Session,
+)
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
-from binfeed.models.model import Model
-from binfeed.models.torch_model import TorchModel
-
-_OUTPUT = "logits"
+from binfeed.models.model import Model, TensorSpec
+from binfeed.models.torch_model import TorchModel, named_outputs
 
 
 class TorchSession(Session):
@@ -35,6 +43,8 @@ class TorchSession(Session):
         self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
         self.model_name, self.input = model.name, model.input
         self._torch, self._device = torch, torch.device(str(device))
+        self._options = options
+        self._outputs: OutputChoice | None = None
         module = build_module(model)
         try:
             self._module = module.to(self._device)
@@ -58,9 +68,23 @@ class TorchSession(Session):
         try:
             with self._torch.inference_mode():
                 on_device = self._torch.from_numpy(np.ascontiguousarray(batch)).to(self._device)
-                return {_OUTPUT: self._module(on_device).cpu().numpy()}  # the copy waits for the GPU
+                tensors = named_outputs(self._module(on_device))
+                if self._outputs is None:  # only a call shows what a module returns
+                    specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
+                    self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
+                # The copy waits for the GPU. On the CPU it parts an output from the input and the weights.
+                outputs = {name: tensors[name].to("cpu", copy=True).numpy() for name in self._outputs.names}
         except (RuntimeError, ImportError, AssertionError, ValueError) as error:  # OpenMMLab raises all four
             raise self.failure(batch, error) from error
+        return self._outputs.pick(outputs, len(batch))
+
+
+def _spec(name: str, tensor: Any) -> TensorSpec | OutputFault:
+    try:
+        dtype = tensor.new_empty(0, device="cpu").numpy().dtype
+    except TypeError:
+        return UNREADABLE
+    return TensorSpec(name, dtype, (None,) * tensor.ndim) if dtype.kind in "fiub" else UNREADABLE
 
 
 def _probe(device: Device, options: BackendOptions) -> None:
@@ -89,7 +113,7 @@ BACKEND = Backend(
     name="torch",
     title="PyTorch",
     forms=frozenset({"torch"}),
-    options=frozenset({"tf32"}),
+    options=frozenset({"output_name", "tf32"}),
     precisions=("fp32",),
     probe=_probe,
     open=_open,

@@ -126,7 +126,10 @@ def test_what_plugins_log_is_not_blamed_for_a_truncated_engine(one_fake_gpu, ref
 def test_unused_outputs_may_be_of_any_kind(one_fake_gpu, run, batch_set):
     odd = {"dtypes": {"rows": "BF16"}, "formats": {"index": "CHW4"}, "data_dependent": ["index"]}
     engine = fake_engine(one_fake_gpu, write_three_outputs(), **odd)
-    assert "Using negated" in run("bench", batch_set, "--model", engine, "--time-budget", 0).stderr
+    said = run("bench", batch_set, "--model", engine, "--time-budget", 0).stderr
+    assert (
+        "Using negated. Left out: index has the format CHW4; rows is BF16, a type that NumPy lacks." in said
+    )
 
 
 def test_an_engine_with_two_inputs_or_no_batch_in_its_output(one_fake_gpu, refusal):
@@ -194,7 +197,7 @@ def test_options_that_do_not_apply(one_fake_gpu, refusal, model, flags, message)
     assert message in refusal(model, *flags.split(), code=2)
 
 
-@pytest.mark.parametrize("flags", ["--precision fp16", "--output-name logits"])
+@pytest.mark.parametrize("flags", ["--precision fp16", "--dla-core 0"])
 def test_options_that_torch_lacks(run, flags):
     folder = Path("images")
     folder.mkdir()

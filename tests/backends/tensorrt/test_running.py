@@ -116,6 +116,18 @@ def test_one_of_several_outputs(gpu):
         pass
 
 
+def test_every_output_comes_back_without_its_padding(gpu):
+    engine, given = gpu.build(write_three_outputs(), profile(3, 4)), batches(4, 4, 4, 1, 3)
+    with opened(gpu, engine) as backend:
+        answers = list(backend.run_each(named(backend, given)))
+    for outputs, batch in zip(answers, given, strict=True):
+        rows = batch.reshape(len(batch), -1)
+        assert list(outputs) == ["rows", "index", "negated"]
+        np.testing.assert_equal(
+            outputs, {"rows": rows, "index": rows.argmax(1, keepdims=True), "negated": -rows}
+        )
+
+
 def test_the_backend_goes_on_after_a_pass_that_was_left_or_failed(gpu, engine):
     given = batches(4, 4, 4, 4)
     with opened(gpu, engine) as backend:

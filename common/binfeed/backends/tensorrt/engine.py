@@ -10,11 +10,11 @@ shape, so that a batch is copied as it is. Only TensorRT's own calls get the dim
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from binfeed.backends.session import BackendOptions, choose_outputs, require_one_input
+from binfeed.backends.session import BackendOptions, OutputChoice, OutputFault, require_one_input
 from binfeed.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins, make_logger
 from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
@@ -44,11 +44,6 @@ _LOAD_FAULTS = {
     r"magic.?tag": ("it is not an engine, or its start is damaged", "Copy or build it again."),
     r"": ("it is truncated or damaged", "Copy or build it again."),
 }
-
-
-class Output(NamedTuple):
-    name: str
-    dtype: np.dtype[Any]
 
 
 class Engine:
@@ -128,26 +123,30 @@ class Engine:
         inputs = [name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         require_one_input(self.path, inputs)
         self.output_names = [name for name in names if name not in inputs]
-        [chosen] = choose_outputs(self.path, {name: self._dtype(name) for name in self.output_names}, options)
         for name in names:
             if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
-                raise self._unusable(name, "is a shape tensor, kept on the host", "without that tensor")
-        input_type, self.output = self._host_type(inputs[0]), Output(chosen, self._host_type(chosen))
+                fault = OutputFault(
+                    "is a shape tensor, kept on the host", "Build the engine without that tensor."
+                )
+                raise self._unusable(name, fault)
         shape = tuple(self._engine.get_tensor_shape(inputs[0]))
         is_one_vector_a_pixel = len(shape) == 4 and 0 < shape[1] <= _CHW4_CHANNELS
         if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel:
             self._chw4_channels = shape[1]
-        else:
-            self._require_linear(inputs[0])
-        self._require_linear(chosen)
+        taken = self._spec(inputs[0], any_format=bool(self._chw4_channels))
+        if isinstance(taken, OutputFault):
+            raise self._unusable(inputs[0], taken)
         if not shape:
-            raise self._unusable(inputs[0], "is a scalar", "with the batch as the first dimension")
+            fault = OutputFault("is a scalar", "Build the engine with the batch as the first dimension.")
+            raise self._unusable(inputs[0], fault)
         count = self._engine.num_optimization_profiles if -1 in shape else 1
         listed = [self._profile(inputs[0], index, shape) for index in range(count)]
         self.profiles = Profiles(self.path, listed)
-        self.input = TensorSpec(inputs[0], input_type, self.profiles.common_shape())
+        self.input = TensorSpec(inputs[0], taken.dtype, self.profiles.common_shape())
+        specs = {name: self._spec(name) for name in self.output_names}
+        self.outputs = OutputChoice(self.path, self.input, specs, options)
         self.scratch_bytes: int = self._engine.device_memory_size_v2
-        row_bytes = shape[-1] * _CHW4_CHANNELS * input_type.itemsize
+        row_bytes = shape[-1] * _CHW4_CHANNELS * taken.dtype.itemsize
         if self._chw4_channels and row_bytes % _DLA_ROW_BYTES and self._runtime.num_DLA_cores:
             warn(
                 f"A DLA core may read CHW4 rows as padded to {_DLA_ROW_BYTES} bytes. binfeed does not "
@@ -160,34 +159,30 @@ class Engine:
             shapes = [(rows, *sides, _CHW4_CHANNELS) for rows, _, *sides in shapes]
         return Profile(index, *map(tuple, shapes))
 
-    def _dtype(self, name: str) -> np.dtype[Any] | None:
+    def _spec(self, name: str, *, any_format: bool = False) -> TensorSpec | OutputFault:
+        """Describe a tensor, or say why the host cannot read or write it."""
+        kind = self._engine.get_tensor_dtype(name)
         try:
-            dtype: np.dtype[Any] = np.dtype(self._trt.nptype(self._engine.get_tensor_dtype(name)))
+            dtype = np.dtype(self._trt.nptype(kind))
         except TypeError:
-            return None
-        return dtype
-
-    def _host_type(self, name: str) -> np.dtype[Any]:
-        """The type of a tensor that the host reads or writes."""
-        if (dtype := self._dtype(name)) is None:
-            kind = self._engine.get_tensor_dtype(name).name
-            raise self._unusable(name, f"is {kind}, a type that NumPy lacks", "with a cast to float32 there")
-        return dtype
+            return OutputFault(
+                f"is {kind.name}, a type that NumPy lacks", "Build the engine with a cast to float32 there."
+            )
+        if not any_format and (others := self._formats(name) - {self._trt.TensorFormat.LINEAR}):
+            return OutputFault(
+                f"has the format {min(other.name for other in others)}",
+                "Build the engine with linear formats, or with CHW4 for an input of images with up to four "
+                "channels.",
+            )
+        shape = self._engine.get_tensor_shape(name)
+        return TensorSpec(name, dtype, tuple(None if size < 0 else size for size in shape))
 
     def _formats(self, name: str) -> set[Any]:
         profiles = range(self._engine.num_optimization_profiles)
         return {self._engine.get_tensor_format(name, index) for index in profiles}
 
-    def _require_linear(self, name: str) -> None:
-        if others := self._formats(name) - {self._trt.TensorFormat.LINEAR}:
-            raise self._unusable(
-                name,
-                f"has the format {min(other.name for other in others)}",
-                "with linear formats, or with CHW4 for an input of images with up to four channels",
-            )
-
-    def _unusable(self, name: str, fault: str, how: str) -> BinfeedError:
-        return BinfeedError(f"The tensor {name} of {self.path} {fault}. Build the engine {how}.")
+    def _unusable(self, name: str, fault: OutputFault) -> BinfeedError:
+        return BinfeedError(f"The tensor {name} of {self.path} {fault.cause}. {fault.way_out}")
 
 
 class Context:
@@ -222,8 +217,8 @@ class Context:
         except RuntimeError as error:
             raise self._engine.failure(action) from error
 
-    def output_shape(self) -> Shape:
-        return tuple(self._context.get_tensor_shape(self._engine.output.name))
+    def output_shape(self, name: str) -> Shape:
+        return tuple(self._context.get_tensor_shape(name))
 
     def most_output_bytes(self, name: str) -> int:
         size: int = self._context.get_max_output_size(name)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.session import Arrays, BackendOptions, has_rows_for, not_a_row_each
-from binfeed.backends.tensorrt.cuda import Cuda, CudaError, Event, Stream, releasing
+from binfeed.backends.session import Arrays, BackendOptions
+from binfeed.backends.tensorrt.cuda import Bytes, Cuda, CudaError, Event, Stream, releasing
 from binfeed.backends.tensorrt.engine import Context, Engine
 from binfeed.backends.tensorrt.profiles import Profile, Shape
 from binfeed.backends.timing import Trace
@@ -30,26 +30,21 @@ class Slot:
     """
 
     def __init__(
-        self,
-        cuda: Cuda,
-        engine: Engine,
-        context: Context,
-        sizes: Mapping[str, int],
-        options: BackendOptions,
-        stack: ExitStack,
+        self, cuda: Cuda, engine: Engine, context: Context, sizes: Mapping[str, int], stack: ExitStack
     ) -> None:
         self._cuda, self._engine, self._context, self._sizes = cuda, engine, context, sizes
-        self._options = options
         self._addresses = {
             name: stack.enter_context(cuda.device_memory(size)) for name, size in sizes.items()
         }
         self._pinned_input = stack.enter_context(cuda.pinned_memory(sizes[engine.input.name]))
-        self._pinned_output = stack.enter_context(cuda.pinned_memory(sizes[engine.output.name]))
+        self._pinned_outputs = {
+            name: stack.enter_context(cuda.pinned_memory(sizes[name])) for name in engine.outputs.names
+        }
         self._graph_stack = ExitStack()
         self._launch_graph: Callable[[], None] | None = None
         self._placed: tuple[Profile, Shape] | None = None
-        self._output_shape: Shape = ()
-        self._input_bytes = self._output_bytes = self._real_rows = 0
+        self._output_shapes: dict[str, Shape] = {}
+        self._input_bytes = self._real_rows = 0
         self.rows = 0
 
     @property
@@ -79,15 +74,16 @@ class Slot:
         (self._launch_graph or self._context.enqueue)()
 
     def download(self, stream: Stream) -> None:
-        address = self._addresses[self._engine.output.name]
-        self._cuda.copy_to_host(self._pinned_output[: self._output_bytes], address, stream)
+        for name in self._output_shapes:
+            self._cuda.copy_to_host(self._output_bytes(name), self._addresses[name], stream)
 
     def result(self) -> Arrays:
-        """Copy the real rows' output, once the download is done."""
-        output = self._pinned_output[: self._output_bytes].view(self._engine.output.dtype)
-        rows_each = self._output_shape[0] // self.rows
-        real = output.reshape(self._output_shape)[: self._real_rows * rows_each]
-        return {self._engine.output.name: np.array(real)}
+        """Copy the real rows' outputs, once the download is done."""
+        outputs = {}
+        for name, shape in self._output_shapes.items():
+            output = self._output_bytes(name).view(self._engine.outputs.specs[name].dtype).reshape(shape)
+            outputs[name] = np.array(output[: self._real_rows * (shape[0] // self.rows)])
+        return outputs
 
     def capture(self, stream: Stream) -> None:
         """Capture a CUDA graph, after a plain launch at this shape has let TensorRT finish its set-up."""
@@ -97,22 +93,20 @@ class Slot:
         self._launch_graph = None
         self._graph_stack.close()
 
+    def _output_bytes(self, name: str) -> Bytes:
+        itemsize = self._engine.outputs.specs[name].dtype.itemsize
+        return self._pinned_outputs[name][: math.prod(self._output_shapes[name]) * itemsize]
+
     def _place(self, profile: Profile, shape: Shape) -> None:
         engine, context = self._engine, self._context
         self._placed = None
         self.drop_graph()
         context.set_shape(profile, shape)
         context.bind(self._addresses)
-        self.rows, self._output_shape = shape[0], context.output_shape()
-        if -1 in self._output_shape:
-            raise BinfeedError(
-                f"The shape of the output {engine.output.name} of {engine.path} depends on the data. "
-                "Name an output with a row of scores for each sample, with --output-name."
-            )
-        if not has_rows_for(self._output_shape, shape[0], self._options):
-            raise not_a_row_each(engine.output.dtype, self._output_shape, shape[0])
+        shapes = {name: context.output_shape(name) for name in engine.outputs.names}
+        engine.outputs.check_shapes(shapes, shape[0])
+        self.rows, self._output_shapes = shape[0], {name: shapes[name] for name in engine.outputs.names}
         self._input_bytes = math.prod(shape) * engine.input.dtype.itemsize
-        self._output_bytes = math.prod(self._output_shape) * engine.output.dtype.itemsize
         needed = {name: context.most_output_bytes(name) for name in engine.output_names}
         needed[engine.input.name] = self._input_bytes
         if any(size > self._sizes[name] for name, size in needed.items()):
@@ -151,7 +145,6 @@ class Pipeline:
         stack: ExitStack,
     ) -> None:
         self._cuda, self._engine, self._warn = cuda, engine, warn
-        self._options = options
         self._use_graphs = options.cuda_graph and cuda.has_graphs
         # An odd size, such as a short last batch, would not repay a capture.
         self._graph_rows = {p.nearest_rows(size) for p in engine.profiles.all for size in options.batch_sizes}
@@ -260,7 +253,7 @@ class Pipeline:
             scratch = memory.enter_context(cuda.device_memory(max(engine.scratch_bytes, 1)))
             for context in contexts:
                 context.use_scratch(scratch, engine.scratch_bytes)
-                self.slots.append(Slot(cuda, engine, context, sizes, self._options, memory))
+                self.slots.append(Slot(cuda, engine, context, sizes, memory))
                 users.enter_context(releasing(self.slots[-1].drop_graph))
         except CudaError as error:
             if not error.out_of_memory:
@@ -268,7 +261,7 @@ class Pipeline:
             raise BinfeedError(
                 f"Out of memory on {cuda.name}: beyond its weights, {engine.path} needs "
                 f"{byte_size(engine.scratch_bytes + DEPTH * sum(sizes.values()))} there, and its input and "
-                "output as pinned host memory too. Free the GPU (nvidia-smi shows what holds it), or use an "
+                "outputs as pinned host memory too. Free the GPU (nvidia-smi shows what holds it), or use an "
                 "engine for smaller batches."
             ) from error
         self.synchronize()

@@ -1,0 +1,112 @@
+"""Which outputs a session returns, on each backend."""
+
+import numpy as np
+import pytest
+import torch
+from onnx import TensorProto, helper
+
+from binfeed.backends.choose import open_session
+from binfeed.backends.session import BackendOptions
+from binfeed.core.errors import BinfeedError
+from binfeed.models.kinds import find_model
+from binfeed.models.torch_model import named_outputs
+from tests.support.engines import SAMPLE, batches, fake_engine, opened
+from tests.support.models import write_graph
+from tests.support.torch_modules import Returning, model_of
+
+TENSORS = {
+    "found": ("float32", ["dimensions", "count"]),
+    "pair": ("float32", [2]),
+    "total": ("float32", []),
+    "mask": ("bool", ["batch", 192]),
+    "rows": ("float32", ["batch", 192]),
+}
+
+
+def write_outputs(*names, **more):
+    """In a batch of two, `found` and `pair` have two rows by chance."""
+    nodes = [
+        helper.make_node("Flatten", ["input"], ["rows"]),
+        helper.make_node("Greater", ["rows", "one"], ["mask"]),
+        helper.make_node("NonZero", ["mask"], ["places"]),
+        helper.make_node("Cast", ["places"], ["found"], to=TensorProto.FLOAT),
+        helper.make_node("Neg", ["two"], ["pair"]),
+        helper.make_node("ReduceSum", ["rows"], ["total"], keepdims=0),
+        *([helper.make_node("Cast", ["rows"], ["text"], to=TensorProto.STRING)] if more else []),
+    ]
+    return write_graph(
+        "m.onnx",
+        nodes,
+        inputs={"input": ("float32", ["batch", *SAMPLE])},
+        outputs={name: TENSORS[name] for name in names} | more,
+        weights={"one": np.float32([1]), "two": np.float32([1, 2])},
+    )
+
+
+def on_cpu(model, backend, **options):
+    return open_session(model, backend=backend, device="cpu", options=BackendOptions(**options))
+
+
+def assert_rows_and_mask(session):
+    for batch in batches(2, 3, 1):
+        outputs, rows = session.run({"input": batch}), batch.reshape(len(batch), -1)
+        assert list(outputs) == ["rows", "mask"]
+        np.testing.assert_equal(outputs, {"rows": rows, "mask": rows > 1})
+
+
+def test_onnx_runtime_leaves_out_what_cannot_be_had_with_one_note(capsys):
+    model = find_model(
+        write_outputs("found", "mask", "total", "rows", "pair", text=("object", ["batch", 192]))
+    )
+    with on_cpu(model, "onnxruntime") as session:
+        assert_rows_and_mask(session)
+    [said] = capsys.readouterr().err.splitlines()
+    assert (
+        "Using rows as the main one. Left out: found has a shape that depends on the data; text holds" in said
+    )
+    assert "total is float32[] for a batch of 2, not a row for each sample; pair is float32[2]" in said
+
+
+def test_tensorrt_leaves_out_the_same(one_fake_gpu, capsys):
+    engine = fake_engine(
+        one_fake_gpu, write_outputs("mask", "total", "rows", "pair"), data_dependent=["total"]
+    )
+    with opened(one_fake_gpu, engine) as session:
+        assert_rows_and_mask(session)
+    assert capsys.readouterr().err.count("Left out: total ") == 1
+
+
+@pytest.mark.parametrize("names", [["found"], ["mask", "found"]])
+def test_onnx_runtime_gives_an_output_that_varies_if_it_is_the_one_asked_for(names):
+    with on_cpu(find_model(write_outputs(*names)), "onnxruntime", last_output=True) as session:
+        assert list(session.run({"input": batches(2)[0]})) == ["found"]
+
+
+def test_a_module_s_outputs_are_named_by_one_rule():
+    one = torch.zeros(1)
+    assert list(named_outputs(one)) == ["logits"]
+    assert list(named_outputs((one, None, [one, one]))) == ["output0", "output2.0", "output2.1"]
+    assert list(named_outputs({"out": one, "aux": {"a": (one,)}, "loss": 1.0})) == ["out", "aux.a.0"]
+
+
+def test_torch_returns_a_dict_s_tensors_or_the_one_named(capsys):
+    def forward(batch):
+        rows = batch.flatten(1)
+        return {"total": rows.sum(), "mask": rows > 1, "rows": rows, "odd": rows.to(torch.complex64)}
+
+    model, [batch] = model_of(Returning(forward)), batches(2)
+    with on_cpu(model, "torch") as session:
+        assert_rows_and_mask(session)
+        assert not np.shares_memory(session.main_output(batch), batch)
+    assert "Left out: odd holds neither floats nor integers; total is" in capsys.readouterr().err
+    with on_cpu(model, "torch", output_name="mask") as session:
+        assert list(session.run({"input": batch})) == ["mask"]
+    with on_cpu(model, "torch", output_name="x") as session, pytest.raises(BinfeedError, match="own: total"):
+        session.main_output(batch)
+
+
+def test_an_output_that_had_rows_only_by_chance_is_refused_with_a_way_out():
+    with on_cpu(model_of(Returning(lambda batch: (batch, torch.ones(2)))), "torch") as session:
+        assert list(session.run({"input": batches(2)[0]})) == ["output0", "output1"]
+        with pytest.raises(BinfeedError, match=r"output1 of .* Leave it out with --output-name output0"):
+            session.main_output(*batches(3))
