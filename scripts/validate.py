@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import backend_options, max_drop_option, measure_options, model_options
+from binfeed.cli.model_options import backend_options, gate_options, measure_options, model_options
 from binfeed.cli.options import PATH, on_error_option, subset_options
 from binfeed.cli.source_options import dataset_options
 from binfeed.cli.summary import verify_summary
@@ -27,7 +27,7 @@ from binfeed.cli.summary import verify_summary
     help="The timm name or config that an ONNX file or an engine was made from.",
 )
 @model_options(untrained=False)
-@max_drop_option
+@gate_options
 @backend_options
 @measure_options
 @click.option(
@@ -42,7 +42,7 @@ def main(source: Path, model: str, out: Path, **values: Any) -> None:
     from binfeed.tasks.bench import BenchOptions
     from binfeed.tasks.validate import ValidateOptions, validate
 
-    own = {name: values.pop(name) for name in ("reference", "on_error", "max_drop")}
+    own = {name: values.pop(name) for name in ("reference", "on_error", "gates")}
     options = ValidateOptions(bench=BenchOptions(**values), **own)
     validated = validate(source, model, out, options, lambda report: say(verify_summary(report)))
     say(comparison_summary(validated.comparison, results=results_summary(validated.deployed.run)))

@@ -88,14 +88,17 @@ def test_a_kind_of_model(run, monkeypatch):
 
 def test_a_metric(batches, monkeypatch):
     class SignScorer(Scorer):
-        def with_figures(self, result, outputs):
+        def with_figures(self, result, outputs, distinct):
             return replace(result, top1=float((outputs[:, 0] > 0).mean()))
 
-    def every_sample_changes(pair, margin):
+    def every_sample_changes(pair):
         return Findings(changes=[Change(source, None, 0, 1) for source in pair.sources])
 
     metric = Metric("sign", lambda output, scoring: SignScorer(), every_sample_changes)
     monkeypatch.setattr(table, "METRICS", [metric, *table.METRICS])
     run = benched(batches, "run")
-    assert (run.metric, run.results[0].top1) == ("sign", (classifier_logits(DATA)[:, 0] > 0).mean())
+    assert (run.outputs[0].metric, run.results[0].top1) == (
+        "sign",
+        (classifier_logits(DATA)[:, 0] > 0).mean(),
+    )
     assert compare(Path("run"), Path("run")).rows[0].changed == 6

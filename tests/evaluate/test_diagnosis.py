@@ -30,7 +30,8 @@ def said(predicted, labels, width, names=(), offset=0):
         *shift_causes(columns, "Mend it.", 8),
         *string_order_causes(columns, [f"{row}.jpg" for row in range(len(labels))], files, 8),
     ]
-    return diagnose(predicted, columns, width, causes)
+    diagnosis = diagnose(predicted, columns, width, causes)
+    return diagnosis and diagnosis.warning
 
 
 def three_in_four(truth, width):

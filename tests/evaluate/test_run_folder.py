@@ -2,6 +2,7 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 from binfeed.backends.timing import Latency
 from binfeed.core.errors import BinfeedError
 from binfeed.core.publishing import drafting
-from binfeed.evaluate.run import ModelInfo, Result, Run, SetInfo
+from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name, read_run
 from binfeed.reports.publish import publish_run
 from binfeed.reports.run import markdown_report
@@ -27,6 +28,7 @@ RUN = Run(
     versions={"binfeed": "1"},
     batch_set=SetInfo(path="set", identity="cd", samples=2, skipped=0, demo=False, recipe={"size": [1, 2]}),
     command="binfeed bench set",
+    outputs=[OutputInfo(name="y", shape=[3], dtype="float64", metric="classification")],
     created="2026-01-01T00:00:00+00:00",
     results=[Result(batch_size=4, samples=2, top1=0.5, top5=1.0, throughput=2000.0, latency_ms=LATENCY)],
 )
@@ -36,7 +38,7 @@ def publish(folder, run=RUN):
     with drafting(RUN_FOLDER, folder) as draft:
         for result in run.results:
             np.save(draft.file(outputs_name(result.batch_size)), np.eye(2, 3))
-        publish_run(draft, run, SOURCES, np.array([0, 2]))
+        publish_run(draft, run, SimpleNamespace(sources=SOURCES, labels=np.array([0, 2])), np.arange(2))
     return folder
 
 

@@ -1,11 +1,27 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.metrics.classification import accuracy, label_offset
+from binfeed.core.progress import Remarks
+from binfeed.evaluate.metrics.classification import ClassScorer
+from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.outputs import non_finite_fault, score_vectors
+from binfeed.evaluate.run import Result
+
+
+def scorer(width, labels, classes=0):
+    batch_set = SimpleNamespace(labels=labels, class_names=tuple(map(str, range(classes))))
+    return ClassScorer(width, Scoring(batch_set, False, Remarks()))
+
+
+def accuracy(scores, labels):
+    blank = Result(batch_size=1, samples=len(labels), throughput=None, latency_ms=None)
+    result = scorer(scores.shape[1], labels).with_figures(blank, scores, np.ones(len(labels), bool))
+    return result.top1, result.top5
 
 
 @given(
@@ -28,7 +44,7 @@ def test_a_constant_output_is_right_only_for_the_lowest_classes():
 def test_scores_larger_than_a_chunk_keep_their_rows():
     scores = np.zeros((5, 1 << 21), np.float16)
     scores[np.arange(5), [10, 11, 12, 13, 14]] = 1
-    assert accuracy(scores, np.array([10, 11, 12, 99, 14])).top1 == 0.8
+    assert accuracy(scores, np.array([10, 11, 12, 99, 14]))[0] == 0.8
     scores[3, 7] = np.nan
     assert "1 of 5 samples (d)" in non_finite_fault(scores, "abcde")
 
@@ -48,9 +64,9 @@ def test_other_outputs_are_not_score_vectors(shape):
     [(1001, 999, 1000, 1), (1001, 5, 0, 1), (1001, 5, 1001, 0), (1001, 1000, 0, 0), (1000, 999, 1000, 0)],
 )
 def test_only_imagenet_gets_a_background_class(width, highest, classes, offset):
-    assert label_offset(width, np.array([0, highest]), classes) == offset
+    assert scorer(width, np.array([0, highest]), classes).label_offset == offset
 
 
 def test_labels_that_count_from_one_are_refused():
     with pytest.raises(BinfeedError, match="only classes 0 to 9"):
-        label_offset(10, np.array([3, 10]), 0)
+        scorer(10, np.array([3, 10]))

@@ -51,4 +51,6 @@ def test_mean_class_accuracy_is_mmaction2_s():
             random.integers(0, 4, (samples, 9)).astype(np.float32),
             random.integers(0, 6, samples),
         )
-        assert mean_class_accuracy(scores, labels) == pytest.approx(theirs(list(scores), labels.tolist()))
+        assert mean_class_accuracy(scores.argmax(1), labels) == pytest.approx(
+            theirs(list(scores), labels.tolist())
+        )

@@ -120,12 +120,12 @@ def test_labels_beyond_the_outputs_give_no_accuracy(bench):
     assert "No accuracy" in said.stdout
 
 
-def test_a_map_is_timed_but_not_scored(bench):
+def test_a_map_is_timed_and_stored_but_not_scored(bench):
     make_set()
     make_echo(3, 8, 8)
-    assert "not one vector of scores" in bench().stderr
+    assert "not class scores" in bench().stdout
     assert scores() == [(4, 10, None, None)]
-    assert read_run(Path("run")).outputs == {}
+    assert read_run(Path("run")).outputs[4].shape == (10, 3, 8, 8)
 
 
 def test_a_background_class_is_allowed_for(bench):

@@ -121,10 +121,11 @@ def test_untrained_models_never_pass(run, a, refusal):
     assert "The model of b is untrained" in refusal("b", "a")
 
 
-def test_a_reference_with_no_accuracy_to_lose_is_no_bare_pass(run):
-    for name in "ab":
-        write_run(name, {8: wrong(slice(40, None))}, LABELS)
-    assert "PASS (the reference's top-1 is only 10.00%):" in run("compare", "a", "b").stdout
+def test_a_reference_with_no_accuracy_to_lose_is_inconclusive(run):
+    chance = scores_for([0] * len(LABELS))
+    a, b = (write_run(name, {8: chance}, LABELS) for name in "ab")
+    said = run("compare", a, b, ok=False)
+    assert (said.exit_code, "INCONCLUSIVE: the reference's top-1 is only 10.00%" in said.stdout) == (3, True)
 
 
 def test_a_demonstration_or_a_run_with_itself_is_no_bare_pass(run, a):

@@ -1,8 +1,13 @@
 """The click command class of every script: expected failures become a message and an exit code."""
 
+import io
 import os
 import re
-from collections.abc import Sequence
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -11,7 +16,19 @@ from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.core.progress import without_repeats
 from binfeed.core.text import printable_lines
 
-_INTERRUPTED = 130
+_INTERRUPTED, _TERMINATED = 130, 143
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does, so that no draft is left."""
+
+
+class _PipeThatMayClose(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:  # a reader such as `head` has left, which changes no result
+            return len(data)
 
 
 class Command(click.Command):
@@ -27,6 +44,7 @@ class Command(click.Command):
         }
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _make_streams_forgiving()
         return super().parse_args(ctx, _with_a_flag_for_each_setting(args))
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -36,22 +54,48 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with without_repeats():
+            with without_repeats(), _sigterm_unwinds():
                 return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(printable_lines(error), ctx) from error
         except BinfeedError as error:
             raise click.ClickException(printable_lines(error)) from error
-        except BrokenPipeError:
-            raise  # click ends quietly when a reader such as `head` has left
         except OSError as error:
             subject = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable_lines(subject + describe_os_error(error))) from error
         except MemoryError as error:
             raise click.ClickException("Out of memory. Use a smaller batch or fewer workers.") from error
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(_TERMINATED if isinstance(interrupt, _Terminated) else _INTERRUPTED)
+
+
+def _make_streams_forgiving() -> None:
+    """Keep a closed pipe, or text that the terminal's encoding lacks, from ending the command."""
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is not None and stream is getattr(sys, f"__{name}__"):
+            stream.flush()
+            pipe = io.BufferedWriter(_PipeThatMayClose(stream.fileno(), "w", closefd=False))
+            setattr(
+                sys, name, io.TextIOWrapper(pipe, stream.encoding, "backslashreplace", line_buffering=True)
+            )
+
+
+@contextmanager
+def _sigterm_unwinds() -> Iterator[None]:
+    parent = os.getpid()
+
+    def unwind(number: int, frame: object) -> None:
+        if os.getpid() != parent:  # a forked worker has nothing of its own to clear away
+            os._exit(_TERMINATED)
+        raise _Terminated
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(
+                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, unwind) or signal.SIG_DFL
+            )
+        yield
 
 
 def say(result: str) -> None:

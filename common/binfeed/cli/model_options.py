@@ -1,5 +1,6 @@
 """Options that say how a model is run, measured and judged."""
 
+import math
 from dataclasses import fields
 from typing import Any
 
@@ -147,16 +148,71 @@ measure_options = option_group(
 """Gives `batch_sizes`, `time_budget_s` and `allow_mismatch`."""
 
 
-def _check_max_drop(_context: click.Context, _option: click.Parameter, points: float) -> float:
-    if not 0 <= points < 100:  # unlike click.FloatRange, this refuses "nan"
-        raise click.BadParameter(f"{points:g}. Give points of top-1, from 0 to below 100, such as 0.5.")
-    return points
+def _gate(flag: str, name: str, metavar: str, low: float, high: float, example: str, help: str) -> Decorator:
+    def check(_context: click.Context, _option: click.Parameter, limit: float | None) -> float | None:
+        if limit is not None and not low <= limit < high:  # unlike click.FloatRange, this refuses "nan"
+            below = f" to below {high:g}" if high < math.inf else " up"
+            raise click.BadParameter(f"{limit:g}. Give a number from {low:g}{below}, such as {example}.")
+        return limit
+
+    return click.option(flag, name, type=float, callback=check, metavar=metavar, help=help)
 
 
-max_drop_option = click.option(
+def _gather_gates(values: dict[str, Any]) -> None:
+    from binfeed.evaluate.comparison.gates import Gates
+
+    values["gates"] = Gates(**{field.name: values.pop(field.name) for field in fields(Gates)})
+
+
+max_drop_option = _gate(
     "--max-drop",
-    callback=_check_max_drop,
-    metavar="POINTS",
-    default=1.0,
-    help="The largest drop in top-1 to accept: 1.0 allows 76% to become 75%.",
+    "max_drop",
+    "POINTS",
+    0,
+    100,
+    "0.5",
+    "The largest drop in top-1 to accept: 1.0 allows 76% to become 75%. It is 1.0 unless one of the next "
+    "three is given.",
 )
+gate_options = option_group(
+    max_drop_option,
+    _gate(
+        "--min-agreement",
+        "min_agreement",
+        "PERCENT",
+        0,
+        100,
+        "99",
+        "The lowest share of equal predictions, or of a class map's pixels.",
+    ),
+    _gate(
+        "--max-error",
+        "max_error",
+        "E",
+        0,
+        math.inf,
+        "0.05",
+        "The largest difference of any output, relative to the reference's, by their norms.",
+    ),
+    _gate(
+        "--min-cosine",
+        "min_cosine",
+        "C",
+        -1,
+        1,
+        "0.999",
+        "The lowest cosine of any output to the reference's.",
+    ),
+    _gate(
+        "--max-slowdown",
+        "max_slowdown",
+        "X",
+        0,
+        math.inf,
+        "1.1",
+        "Throughput must be at least 1/X of the reference's.",
+    ),
+    _gate("--max-latency", "max_latency_ms", "MS", 0, math.inf, "10", "The longest median time for a batch."),
+    gather=_gather_gates,
+)
+"""Gives `gates`."""

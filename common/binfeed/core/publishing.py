@@ -57,6 +57,12 @@ class ResultFolder:
         )
         return own
 
+    def withdraw(self, folder: Path) -> None:
+        """Delete the earlier result, the record last, so that a failed rerun leaves none to be believed."""
+        with writing(folder):
+            for name in sorted(self.require_free(folder), key=lambda name: name == self.record):
+                (folder / name).unlink(missing_ok=True)
+
     def _own_files(self, folder: Path) -> set[str]:
         listed: Collection[str] = ()
         if (folder / _SWAPPING).exists():

@@ -1,5 +1,6 @@
 """Words and numbers for people, and users' text kept as text wherever it is written."""
 
+import os
 import re
 import shlex
 import unicodedata
@@ -31,8 +32,21 @@ def markdown_text(text: object) -> str:
 
 
 def shell_word(word: str | PathLike[str]) -> str:
-    """A word to paste into a shell."""
-    return printable(shlex.quote(str(word)))
+    """Quote a word to paste into a shell. A path is kept from passing for an option."""
+    text = os.fspath(word)
+    if isinstance(word, PathLike) and text.startswith("-"):
+        text = f"./{text}"
+    if printable(text) == text:
+        return shlex.quote(text)
+    escaped = (
+        c if c.isprintable() and c not in "'\\" else "".join(f"\\x{b:02x}" for b in os.fsencode(c))
+        for c in text
+    )
+    return f"$'{''.join(escaped)}'"
+
+
+def shell_command(words: Iterable[str | PathLike[str]]) -> str:
+    return " ".join(map(shell_word, words))
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -2,11 +2,11 @@
 
 import os
 import queue
-import shutil
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,17 +18,26 @@ from binfeed.backends.session import Arrays, Session
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import writing
 from binfeed.core.progress import progress
-from binfeed.core.text import byte_size, tensor_type
-from binfeed.evaluate.outputs import score_vectors
+from binfeed.core.text import tensor_type
+from binfeed.evaluate.outputs import sample_rows
 from binfeed.evaluate.views import Averaging, Feed, SingleViews, average_views, regroup, view_scores
 
 Item = TypeVar("Item")
 
 
-class _Answer(NamedTuple):
-    """The output for a batch of `rows`, of which those after `real_rows` are padding."""
+@dataclass(frozen=True, eq=False)
+class OutputPlan:
+    """An output to store. `example` is one sample's, and `averaging` is for the scores of a video's views."""
 
-    output: NDArray[Any]
+    name: str
+    example: NDArray[Any]
+    averaging: Averaging | None = None
+
+
+class _Answer(NamedTuple):
+    """The outputs for a batch of `rows`, of which those after `real_rows` are padding."""
+
+    outputs: Arrays
     rows: int
     real_rows: int
 
@@ -58,44 +67,71 @@ def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
         wanted.put(False)
 
 
-def save_scores(
+def save_outputs(
     session: Session,
     feed: Feed,
     batch_size: int,
-    path: Path,
-    like: NDArray[Any],
-    averaging: Averaging | None = None,
-) -> NDArray[Any]:
-    """Write each real sample's scores to the .npy file `path`, and return them memory-mapped.
+    files: Mapping[Path, OutputPlan],
+    see: Callable[[NDArray[Any]], object],
+) -> list[NDArray[Any]]:
+    """Write each real sample's outputs to the .npy `files`, and return them memory-mapped.
 
-    `like` is one sample's scores, whose type and width all must share. A video set needs `averaging`.
+    `see` is shown each batch of inputs, on the thread that reads them.
     """
     samples = feed.sample_count // feed.views if isinstance(feed, SingleViews) else feed.sample_count
-    _require_space(path, samples * like.nbytes)
-    shape = (samples, like.size)
-    header = {"descr": dtype_to_descr(like.dtype), "fortran_order": False, "shape": shape}
-    with writing(path):
-        file = path.open("wb", buffering=0)
-        write_array_header_1_0(file, header)
-    with (
-        file,
-        closing(read_ahead(feed.read(batch_size))) as batches,
-        closing(_answers(session, (batch.data for batch in batches))) as answers,
-        progress(f"Batch size {batch_size}", samples, "samples") as advance,
-    ):
-        for scores in _real_scores(answers, feed, like, averaging):
-            with writing(path):
-                unwritten = memoryview(scores.tobytes())
-                while unwritten:
-                    unwritten = unwritten[file.write(unwritten) :]
-            advance(len(scores))
+    plans = list(files.values())
+
+    def inputs() -> Iterator[NDArray[Any]]:
+        for batch in feed.read(batch_size):
+            see(batch.data)
+            yield batch.data
+
+    with ExitStack() as stack:
+        writers = [
+            stack.enter_context(closing(_NpyWriter(path, plan.example, samples)))
+            for path, plan in files.items()
+        ]
+        batches = stack.enter_context(closing(read_ahead(inputs())))
+        answers = stack.enter_context(closing(_answers(session, batches)))
+        advance = stack.enter_context(progress(f"Batch size {batch_size}", samples, "samples"))
+        for outputs in _real_outputs(answers, feed, plans):
+            for writer, rows in zip(writers, outputs, strict=True):
+                writer.write(rows)
+            advance(len(outputs[0]))
+        return [writer.finish() for writer in writers]
+
+
+class _NpyWriter:
+    """Writes a .npy file some rows at a time, unbuffered, so that a full disk fails `write`."""
+
+    def __init__(self, path: Path, example: NDArray[Any], rows: int) -> None:
+        self._path = path
+        header = {
+            "descr": dtype_to_descr(example.dtype),
+            "fortran_order": False,
+            "shape": (rows, *example.shape),
+        }
         with writing(path):
-            os.fsync(file.fileno())
-    saved: NDArray[Any] = np.load(path, mmap_mode="r")
-    return saved
+            self._file = path.open("wb", buffering=0)
+            write_array_header_1_0(self._file, header)
+
+    def write(self, rows: NDArray[Any]) -> None:
+        unwritten = memoryview(rows.tobytes())
+        with writing(self._path):
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
+
+    def finish(self) -> NDArray[Any]:
+        with writing(self._path):
+            os.fsync(self._file.fileno())
+        saved: NDArray[Any] = np.load(self._path, mmap_mode="r")
+        return saved
+
+    def close(self) -> None:
+        self._file.close()
 
 
-def _answers(session: Session, batches: Iterator[NDArray[Any]]) -> Generator[_Answer, None, None]:
+def _answers(session: Session, batches: Iterable[NDArray[Any]]) -> Generator[_Answer, None, None]:
     waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
 
     def padded(data: NDArray[Any]) -> Arrays:
@@ -108,38 +144,32 @@ def _answers(session: Session, batches: Iterator[NDArray[Any]]) -> Generator[_An
 
     with closing(session.run_each(map(padded, batches))) as answers:
         for outputs in answers:
-            yield _Answer(next(iter(outputs.values())), *waiting.popleft())
+            yield _Answer(outputs, *waiting.popleft())
 
 
-def _real_scores(
-    answers: Iterator[_Answer], feed: Feed, like: NDArray[Any], averaging: Averaging | None
-) -> Iterator[NDArray[Any]]:
-    if averaging and isinstance(feed, SingleViews):
-        views = (_scores_of(answer, like.astype(answer.output.dtype), None) for answer in answers)
-        return (average_views(video[None], 1, averaging.method) for video in regroup(views, feed.views))
-    return (_scores_of(answer, like, averaging) for answer in answers)
+def _real_outputs(
+    answers: Iterator[_Answer], feed: Feed, plans: Sequence[OutputPlan]
+) -> Iterator[list[NDArray[Any]]]:
+    if isinstance(feed, SingleViews):
+        [plan] = plans
+        method = plan.averaging and plan.averaging.method
+        views = (_rows_of(answer, OutputPlan(plan.name, plan.example), any_type=True) for answer in answers)
+        return ([average_views(video[None], 1, method)] for video in regroup(views, feed.views))
+    return ([_rows_of(answer, plan) for plan in plans] for answer in answers)
 
 
-def _scores_of(answer: _Answer, like: NDArray[Any], averaging: Averaging | None) -> NDArray[Any]:
-    output, rows, real_rows = answer
+def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> NDArray[Any]:
+    output, example, averaging = answer.outputs.get(plan.name, np.zeros(())), plan.example, plan.averaging
     if averaging is None:
-        scores = score_vectors(output, rows)
-    elif (views := view_scores(output, rows)) is None or views.shape[1] != averaging.views:
-        scores = None
+        rows = sample_rows(output, answer.rows)
+    elif (views := view_scores(output, answer.rows)) is None or views.shape[1] != averaging.views:
+        rows = None
     else:
-        scores = average_views(views[:real_rows], real_rows, averaging.method)
-    if scores is None or scores.shape[1] != like.size or scores.dtype != like.dtype:
+        rows = average_views(views[: answer.real_rows], answer.real_rows, averaging.method)
+    if rows is None or rows.shape[1:] != example.shape or not (any_type or rows.dtype == example.dtype):
         raise BinfeedError(
-            f"The model answered a batch of {rows:,} with {tensor_type(output.dtype, output.shape)}, not "
-            f"{tensor_type(like.dtype, (rows, like.size))}. Export it so that only the batch axis varies."
+            f"The model answered a batch of {answer.rows:,} with {tensor_type(output.dtype, output.shape)} "
+            f"as {plan.name}, not {tensor_type(example.dtype, (answer.rows, *example.shape))}. Export it so "
+            "that only the batch axis varies, or choose another output with --output-name."
         )
-    return scores[:real_rows]
-
-
-def _require_space(path: Path, needed: int) -> None:
-    free = shutil.disk_usage(path.parent).free
-    if needed > free:
-        raise BinfeedError(
-            f"The model's outputs take {byte_size(needed)} at each batch size, and the run's disk has "
-            f"{byte_size(free)} free. Free some space, or give -o a folder on another disk."
-        )
+    return rows[: answer.real_rows]

@@ -1,28 +1,33 @@
 """Measures an open session's accuracy and speed on a batch set, at each batch size."""
 
 import math
+import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.backends.session import Session
+from binfeed.backends.session import Arrays, Session
 from binfeed.backends.timing import UNSTABLE_SHARE
 from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import Draft
-from binfeed.core.text import counted, some_names, tensor_type
-from binfeed.evaluate.accuracy_pass import save_scores
+from binfeed.core.text import byte_size, tensor_type
+from binfeed.evaluate.accuracy_pass import OutputPlan, save_outputs
 from binfeed.evaluate.compatibility import require_memory
-from binfeed.evaluate.metrics.metric import Scorer, Scoring
-from binfeed.evaluate.metrics.table import choose_metric
-from binfeed.evaluate.outputs import score_vectors
-from binfeed.evaluate.run import CLASSIFICATION, Result
+from binfeed.evaluate.copies import digests, first_copies
+from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.outputs import sample_rows, score_vectors
+from binfeed.evaluate.run import Result
 from binfeed.evaluate.run_folder import outputs_name
+from binfeed.evaluate.scoring import RunScorer, main_first
 from binfeed.evaluate.views import (
     Feed,
     SingleViews,
@@ -39,13 +44,13 @@ _INPUT_BYTES = 128 << 20
 _ENQUEUE_SHARE = 0.8  # where trtexec warns too
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measured:
-    """A result for each batch size, and the metric and scorer that its figures come from."""
+    """A result for each batch size, their scorer, and each sample's first copy."""
 
     results: list[Result]
-    metric: str
-    scorer: Scorer
+    scorer: RunScorer
+    first_copy: NDArray[np.int64]
 
 
 def measure(
@@ -65,48 +70,81 @@ def measure(
             f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
             "and samples/s counts videos."
         )
-    note_skipped(batch_set, remarks)
-
-    # One call shows whether the model can be scored, before the long pass. Two rows tell a batch axis.
-    rows = session.input.shape[0] or min(2, session.max_batch_size or 2)
-    output = session.main_output(timing_inputs(feed, rows)[0])
-    scores, averaging = score_vectors(output, rows), None
-    if (views := _views_of_first_video(output, rows, batch_set, feed)) is not None:
-        averaging = plan_averaging(views, batch_set, model.recipe, remarks)
-        scores = average_views(views[None], 1, averaging.method)
-    chosen = (
-        None if scores is None else choose_metric(scores[0], Scoring(batch_set, model.untrained, remarks))
+    scoring = Scoring(batch_set, model.untrained, remarks)
+    plans = _plan_outputs(session, model, feed, max(batch_sizes), scoring)
+    scorer = RunScorer({plan.name: plan.example for plan in plans}, scoring)
+    _require_space(
+        draft.path, sum(plan.example.nbytes for plan in plans) * batch_set.sample_count * len(batch_sizes)
     )
-    scorer = chosen[1] if chosen else Scorer()
-    if chosen is None:
-        answer = f"{tensor_type(output.dtype, output.shape)} for a batch of {rows:,}"
-        scorer.no_accuracy_reason = f"the model's output ({answer}) is not one vector of scores a sample"
-        remarks.warn(f"Only speed is measured, because {scorer.no_accuracy_reason}.")
 
-    results, saved = [], {}
+    results: list[Result] = []
+    tensors: list[bytes] = []
+
+    def hash_once(batch: NDArray[Any]) -> None:
+        if not results:
+            tensors.extend(digests(batch))
+
     for size in batch_sizes:
+        files = {draft.file(outputs_name(size, index)): plan for index, plan in enumerate(plans)}
+        began = perf_counter()
+        outputs = save_outputs(session, feed, size, files, hash_once)
+        pass_s = perf_counter() - began
+        views = len(tensors) // batch_set.sample_count
+        by_sample = [b"".join(tensors[first : first + views]) for first in range(0, len(tensors), views)]
+        first_copy = first_copies(by_sample, batch_set.labels)
         result = Result(batch_size=size, samples=batch_set.sample_count, throughput=None, latency_ms=None)
-        if chosen and scores is not None:
-            began = perf_counter()
-            saved[size] = save_scores(
-                session, feed, size, draft.file(outputs_name(size)), scores[0], averaging
-            )
-            result = scorer.with_figures(replace(result, accuracy_pass_s=perf_counter() - began), saved[size])
+        result = scorer.with_figures(replace(result, accuracy_pass_s=pass_s), outputs, first_copy)
         inputs = [{session.input.name: batch} for batch in timing_inputs(feed, size)]
         speed = session.measure_speed(inputs, time_budget_s)
-        throughput = speed.throughput * batch_set.sample_count / feed.sample_count
-        results.append(replace(result, throughput=throughput, latency_ms=speed.latency_ms, gpu=speed.gpu))
-    if saved:
-        scorer.review(saved)
+        results.append(
+            replace(result, throughput=speed.throughput / views, latency_ms=speed.latency_ms, gpu=speed.gpu)
+        )
     _review_timings(results, time_budget_s, remarks)
     remarks.warnings.extend(session.warnings)  # shown already
-    return Measured(results, chosen[0].name if chosen else CLASSIFICATION, scorer)
+    return Measured(results, scorer, first_copy)
 
 
-def note_skipped(batch_set: BatchSet, remarks: Remarks) -> None:
-    if skipped := list(batch_set.skipped):
-        count = counted(len(skipped), "sample")
-        remarks.note(f"The figures leave out {count} that the set skipped: {some_names(skipped)}.")
+def _plan_outputs(
+    session: Session, model: Model, feed: Feed, largest_batch: int, scoring: Scoring
+) -> list[OutputPlan]:
+    """Learn the outputs from one call, before the long pass. Two rows tell a batch axis from others."""
+    rows = session.input.shape[0] or min(2, largest_batch)
+    outputs = _first_answer(session, timing_inputs(feed, rows)[0])
+    name, main = next(iter(outputs.items()))
+    if (views := _views_of_first_video(main, rows, scoring.batch_set, feed)) is not None:
+        averaging = plan_averaging(views, scoring.batch_set, model.recipe, scoring.remarks)
+        return [OutputPlan(name, average_views(views[None], 1, averaging.method)[0], averaging)]
+    examples = {name: each[0] for name in outputs if (each := sample_rows(outputs[name], rows)) is not None}
+    if name not in examples or isinstance(feed, SingleViews):
+        raise BinfeedError(
+            f"The model gave {tensor_type(main.dtype, main.shape)} for a batch of {rows:,}, which is "
+            "neither a row for each sample nor class scores for each view. Export it with the batch as the "
+            "first dimension of its output."
+        )
+    return [OutputPlan(name, examples[name]) for name in main_first(examples, scoring)]
+
+
+def _first_answer(session: Session, batch: NDArray[Any]) -> Arrays:
+    try:
+        return session.run({session.input.name: batch})
+    except BinfeedError as error:
+        with suppress(BinfeedError):
+            if len(batch) > 1 and session.input.shape[0] is None:
+                session.run({session.input.name: batch[:1]})
+                error.args = (
+                    f"{error}\nIt does run a batch of 1, so something within it is fixed to that, though its "
+                    "input is open. Pass --batch-size 1, or export it with a dynamic batch throughout.",
+                )
+        raise
+
+
+def _require_space(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise BinfeedError(
+            f"The model's outputs take {byte_size(needed)}, and the run's disk has {byte_size(free)} free. "
+            "Give -o a folder on another disk, or take fewer batch sizes, samples or outputs "
+            "(--output-name)."
+        )
 
 
 def timing_inputs(feed: Feed, batch_size: int) -> list[NDArray[Any]]:

@@ -29,6 +29,18 @@ def score_vectors(output: NDArray[Any], rows: int) -> NDArray[Any] | None:
     return output.reshape(rows, -1)
 
 
+def sample_rows(output: NDArray[Any], rows: int) -> NDArray[Any] | None:
+    """Give `output` as it is stored, a vector or single value as [rows, width], or None without rows."""
+    if output.shape[:1] != (rows,) or not output.size or output.dtype.kind not in "fiub":
+        return None
+    return output.reshape(rows, -1) if sum(side != 1 for side in output.shape[1:]) <= 1 else output
+
+
+def softmax(scores: NDArray[Any], axis: int = -1) -> NDArray[Any]:
+    powers = np.exp(scores - scores.max(axis=axis, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=axis, keepdims=True))
+
+
 def non_finite_fault(scores: NDArray[Any], sources: Sequence[str]) -> str | None:
     """Say which samples have a NaN or an infinity among their outputs, if any do."""
     finite = np.concatenate(

@@ -22,6 +22,7 @@ class ModelInfo:
     name: str
     sha256: str | None
     untrained: bool
+    bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +39,29 @@ class SetInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutputInfo:
+    """A stored output. `shape` is one sample's, and `metric` is what it is judged by."""
+
+    name: str
+    shape: list[int]
+    dtype: str
+    metric: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassAccuracy:
+    label: int
+    name: str
+    samples: int
+    right: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """One batch size. Accuracies are fractions, and throughput is samples a second. None: not measured.
 
     An interval is Wilson's 95% one, as [low, high]. `accuracy_pass_s` is the time to read, run and save
-    every sample.
+    every sample. `top1_among_classes` lets only the set's own part of ImageNet's classes compete.
     """
 
     batch_size: int
@@ -56,14 +75,17 @@ class Result:
     top1_interval: list[float] | None = None
     top5_interval: list[float] | None = None
     accuracy_pass_s: float | None = None
+    top1_among_classes: float | None = None
+    worst_classes: list[ClassAccuracy] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One model on one batch set, at one or more batch sizes.
 
-    `label_offset` is the output column of label 0, and `mismatches` are those let through. `metric` is what
-    its outputs are judged by. Unless it was `timed_by` binfeed, `machine` is only where it was scored.
+    `label_offset` is the output column of label 0, and `mismatches` are those let through. `outputs`
+    has the main one first. `label_fault` is a mistake in the labels that the predictions point to.
+    Unless it was `timed_by` binfeed, `machine` is only where it was scored.
     `inputs_key` tells apart runs whose data and model have the same names in other folders.
     """
 
@@ -83,7 +105,8 @@ class Run:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     machine: dict[str, str] = field(default_factory=dict)
-    metric: str = CLASSIFICATION
+    outputs: list[OutputInfo] = field(default_factory=list)
+    label_fault: str | None = None
     timed_by: TimedBy = "binfeed"
     time_budget_s: float | None = None
     inputs_key: str | None = None

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from binfeed.core.checked_json import from_json, load_json, parsing
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_json, write_lines
 from binfeed.core.publishing import Draft, ResultFolder
-from binfeed.evaluate.run import Run
+from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
 
 FORMAT = 1
 REPORT = "report.json"
@@ -29,18 +29,27 @@ _WAY_OUT = "Copy the run again, or repeat it."
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
-    """A run and its samples. `outputs` maps a batch size to its main output [samples, ...], memory-mapped."""
+    """A run and its samples. `first_copy` gives, for each, the first sample with its tensor and label.
+
+    `every_output` maps a batch size to its outputs [samples, ...], memory-mapped, in the run's order.
+    """
 
     folder: Path
     run: Run
     checksums: dict[str, str]
     sources: tuple[str, ...]
     labels: NDArray[np.int64] | None
-    outputs: dict[int, NDArray[Any]]
+    first_copy: NDArray[np.int64]
+    every_output: dict[int, list[NDArray[Any]]]
+
+    @property
+    def outputs(self) -> dict[int, NDArray[Any]]:
+        """The main output at each batch size."""
+        return {size: outputs[0] for size, outputs in self.every_output.items()}
 
 
-def outputs_name(batch_size: int) -> str:
-    return f"outputs/bs{batch_size}.npy"
+def outputs_name(batch_size: int, index: int = 0) -> str:
+    return f"outputs/bs{batch_size}-{index}.npy" if index else f"outputs/bs{batch_size}.npy"
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -62,19 +71,42 @@ def read_run(folder: Path) -> StoredRun:
         sources = tuple(sample["source"] for sample in samples)
         listed = [sample["label"] for sample in samples]
         labels = None if None in listed else np.array(from_json(list[int], listed), np.int64)
-    outputs = {}
-    for result in run.results:
-        if (name := outputs_name(result.batch_size)) in checksums:
-            with parsing(folder / name, _WAY_OUT):
-                _require_checksum(folder / name, checksums[name])
-                outputs[result.batch_size] = np.load(folder / name, mmap_mode="r")
-    return StoredRun(folder, run, checksums, sources, labels, outputs)
+        first_copy = np.array([sample.get("same_as", row) for row, sample in enumerate(samples)], np.int64)
+    outputs = {
+        size: [_load(folder, outputs_name(size, n), checksums) for n in range(len(run.outputs) or 1)]
+        for size in (result.batch_size for result in run.results)
+        if outputs_name(size) in checksums
+    }
+    if outputs and not run.outputs:  # 0.1.0 stored class scores alone
+        [scores] = next(iter(outputs.values()))
+        info = OutputInfo(
+            name="scores", shape=list(scores.shape[1:]), dtype=scores.dtype.name, metric=CLASSIFICATION
+        )
+        run = replace(run, outputs=[info])
+    return StoredRun(folder, run, checksums, sources, labels, first_copy, outputs)
 
 
-def write_run(draft: Draft, run: Run, sources: Sequence[str], labels: NDArray[np.int64] | None) -> None:
+def _load(folder: Path, name: str, checksums: dict[str, str]) -> NDArray[Any]:
+    with parsing(folder / name, _WAY_OUT):
+        _require_checksum(folder / name, checksums.get(name))
+        output: NDArray[Any] = np.load(folder / name, mmap_mode="r")
+    return output
+
+
+def write_run(
+    draft: Draft,
+    run: Run,
+    sources: Sequence[str],
+    labels: NDArray[np.int64] | None,
+    first_copy: NDArray[np.int64] | None = None,
+) -> None:
     """Write a run's samples and its record, beside the outputs that are in the draft already."""
     listed = [None] * len(sources) if labels is None else labels.tolist()
-    samples = ({"source": source, "label": label} for source, label in zip(sources, listed, strict=True))
+    firsts = range(len(sources)) if first_copy is None else first_copy.tolist()
+    samples = (
+        {"source": source, "label": label} | ({} if first == row else {"same_as": first})
+        for row, (source, label, first) in enumerate(zip(sources, listed, firsts, strict=True))
+    )
     write_lines(draft.file(SAMPLES), map(json.dumps, samples))
     data = [SAMPLES, *(name for name in draft.names() if name.endswith(".npy"))]
     checksums = {name: file_checksum(draft.path / name) for name in data}

@@ -10,7 +10,7 @@ from binfeed.batches.reader import Batch, BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, tensor_type
-from binfeed.evaluate.outputs import are_probabilities, score_vectors
+from binfeed.evaluate.outputs import are_probabilities, score_vectors, softmax
 from binfeed.recipes.recipe import Recipe, VideoRecipe
 
 _FRAME_SET_AXES = 4  # frames, channels, height, width
@@ -85,8 +85,7 @@ def average_views(output: NDArray[Any], videos: int, method: str | None) -> NDAr
     wide = scores.astype(np.float64)
     wide[~np.isfinite(wide)] = np.nan  # a softmax would hide minus infinity
     if method == "prob" and not are_probabilities(wide):
-        wide = np.exp(wide - wide.max(axis=2, keepdims=True))
-        wide /= wide.sum(axis=2, keepdims=True)
+        wide = softmax(wide)
     return np.asarray(wide.mean(axis=1), np.float32)
 
 

@@ -1,23 +1,32 @@
-"""The samples whose prediction changed, as changed.csv and as a contact sheet."""
+"""The samples behind a comparison's figures: those that changed or differ most, as a list and as pictures."""
 
 import csv
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from binfeed.batches.reader import BatchSet, open_batches
-from binfeed.core.errors import BinfeedError
-from binfeed.core.text import counted, printable
-from binfeed.evaluate.comparison.result import Comparison, Side
-from binfeed.evaluate.metrics.metric import Change
-from binfeed.evaluate.views import is_video_set
-from binfeed.labels.imagenet import readable_name
-from binfeed.reports import contact_sheet
-from binfeed.reports.pictures import sample_pictures, spread
+import numpy as np
+from PIL import Image
 
+from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import printable
+from binfeed.evaluate.comparison.align import Pairing
+from binfeed.evaluate.comparison.judge import Judged
+from binfeed.evaluate.metrics.classification import class_name
+from binfeed.evaluate.metrics.metric import Change
+from binfeed.evaluate.run_folder import StoredRun
+from binfeed.recipes.recipe import VideoRecipe
+from binfeed.reports.contact_sheet import Picture
+from binfeed.reports.pictures import sample_pictures, spread
+from binfeed.reports.run import class_title
+
+_IMAGES_DRAWN, _STRIPS_DRAWN = 32, 8
+_OUTCOMES = ("lost", "gained", "both wrong", "changed")
 _CLASSES = ("label", "reference", "run")
 _HEADINGS = ("source", "batch_size", "outcome", *_CLASSES, *(f"{each}_name" for each in _CLASSES))
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
@@ -29,90 +38,123 @@ _VALUE = re.compile(
 
 
 def spreadsheet_text(name: str) -> str:
-    """With an apostrophe before what a spreadsheet would run, or turn into a number or a date."""
+    """Put an apostrophe before what a spreadsheet would run, or turn into a number or a date."""
     text = printable(name)
     guarded = _FORMULA_START.sub(r"\1'", text)
     return f"'{text}" if guarded == text and _VALUE.fullmatch(text) else guarded
 
 
 def write_changed_csv(
-    path: Path, changes: Iterable[tuple[int, Change]], class_name: Callable[[int | None], str]
+    path: Path, changes: Iterable[tuple[int, Change]], name_of: Callable[[int | None], str]
 ) -> None:
-    """`changes` have their batch size. Excel reads UTF-8 only after a byte order mark."""
+    """Write changes, each with its batch size, after the byte order mark that Excel needs for UTF-8."""
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(_HEADINGS)
         for batch_size, change in changes:
             classes = change.label, change.reference, change.run
-            names = (spreadsheet_text(class_name(each)) for each in classes)
+            names = (spreadsheet_text(name_of(each)) for each in classes)
             writer.writerow([spreadsheet_text(change.source), batch_size, change.outcome, *classes, *names])
 
 
-_IMAGES_DRAWN, _VIDEOS_DRAWN = 32, 8
-_OUTCOMES = ("lost", "gained", "both wrong", "changed")
+class Shown(NamedTuple):
+    """A sample to show, with the lines of its caption. The first is a change's outcome, or else its error."""
+
+    picture: Picture
+    lines: list[str]
 
 
-class _Found(NamedTuple):
-    """`label_shift` turns a label of the reference's into this set's."""
+class Evidence:
+    """What judging found at each batch size, with class names and pictures where a run's set can be found.
 
-    batch_set: BatchSet
-    label_shift: int
+    The run's set comes first, since a fault in its preprocessing may show in its pictures.
+    """
 
+    def __init__(self, pairing: Pairing, judged: Mapping[int, Judged]) -> None:
+        self.judged, self._pairing = judged, pairing
 
-class FoundSets:
-    """The run's set comes first, since a fault in its preprocessing may show in its pictures."""
-
-    def __init__(self, comparison: Comparison, label_shift: int) -> None:
-        sides = (comparison.run, label_shift), (comparison.reference, 0)
-        self._paths = list(dict.fromkeys(side.record.batch_set.path for side, _ in sides))
-        self._found = [_Found(found, shift) for side, shift in sides if (found := _find(side))]
+    @cached_property
+    def _sets(self) -> list[tuple[BatchSet, int]]:
+        """Each set that is there, and what turns a label of the reference's into its own."""
+        sides = (self._pairing.run, self._pairing.label_shift), (self._pairing.reference, 0)
+        return [(found, shift) for stored, shift in sides if (found := _find_set(stored))]
 
     def class_name(self, label: int | None) -> str:
-        """Empty where no set has a name for it."""
+        """Give a class's name, which is empty where no set has one."""
         if label is None:
             return ""
-        for batch_set, shift in self._found:
-            names = batch_set.class_names
-            if 0 <= label + shift < len(names) and names[label + shift] != str(label + shift):
-                return readable_name(names[label + shift])
-        return "background" if label < 0 else ""
+        names = (class_name(batch_set.class_names, label + shift) for batch_set, shift in self._sets)
+        return next(filter(None, names), "background" if label < 0 else "")
 
-    def draw(self, changes: Sequence[Change], batch_size: int, path: Path) -> str | None:
-        """Returns why there is no sheet, if there is none."""
-        fault = (
-            f"the runs' batches are no longer at {' or '.join(self._paths)}. Put them back, or run compare "
-            "from the folder where the runs were made."
+    def changed_samples(self, batch_size: int) -> list[Shown]:
+        """Choose some of the changes, the lost ones first. Raises BinfeedError if they cannot be drawn."""
+        ordered = sorted(
+            self.judged[batch_size].findings.changes, key=lambda each: _OUTCOMES.index(each.outcome)
         )
-        ordered = sorted(changes, key=lambda change: _OUTCOMES.index(change.outcome))
-        for batch_set, _ in self._found:
-            most = _VIDEOS_DRAWN if is_video_set(batch_set) else _IMAGES_DRAWN
-            shown = [ordered[place] for place in spread(len(ordered), most)]
+        is_video = VideoRecipe.from_json(self._pairing.run.run.batch_set.recipe)
+        shown = [
+            ordered[place] for place in spread(len(ordered), _STRIPS_DRAWN if is_video else _IMAGES_DRAWN)
+        ]
+        pictures = self._pictures([change.source for change in shown])
+        return [Shown(picture, self.caption(change)) for picture, change in zip(pictures, shown, strict=True)]
+
+    def worst_samples(self, batch_size: int) -> list[Shown]:
+        """Choose the samples whose outputs differ most, each with its metric's pictures of the two."""
+        _, findings, errors = self.judged[batch_size]
+        rows = [row for row in np.argsort(-errors, kind="stable")[:_STRIPS_DRAWN].tolist() if errors[row]]
+        sources = [self._pairing.reference.sources[row] for row in rows]
+        shown = []
+        for row, source, picture in zip(rows, sources, self._pictures(sources), strict=True):
+            lines = [f"error {errors[row]:.3g}", printable(source)]
+            if findings.draw:
+                size = picture.shape[2], picture.shape[1]
+                maps = [
+                    Image.fromarray(each).resize(size, Image.Resampling.NEAREST)
+                    for each in findings.draw(row)
+                ]
+                picture, lines = (
+                    np.stack([picture[0], *map(np.asarray, maps)]),
+                    [*lines, "input, reference, run"],
+                )
+            shown.append(Shown(picture, lines))
+        return shown
+
+    def caption(self, change: Change) -> list[str]:
+        classes = {
+            "true": (change.label, None),
+            "ref": (change.reference, change.reference_confidence),
+            "new": (change.run, change.run_confidence),
+        }
+        lines = [
+            f"{role}: {class_title(label, self.class_name(label))}" + (f" ({sure:.0%})" if sure else "")
+            for role, (label, sure) in classes.items()
+            if label is not None
+        ]
+        return list(map(printable, [change.outcome, *lines, change.source]))
+
+    def _pictures(self, sources: Sequence[str]) -> list[Picture]:
+        paths = dict.fromkeys(
+            stored.run.batch_set.path for stored in (self._pairing.run, self._pairing.reference)
+        )
+        fault = BinfeedError(
+            f"the runs' batches are no longer at {' or '.join(paths)}. Put them back, or run compare from "
+            "the folder where the runs were made."
+        )
+        for batch_set, _ in self._sets:
             rows = {source: row for row, source in enumerate(batch_set.sources)}
             try:
-                pictures = sample_pictures(batch_set, [rows[change.source] for change in shown])
+                return sample_pictures(batch_set, [rows[source] for source in sources])
             except BinfeedError as error:
-                fault = str(error)
-                continue
-            title = f"{len(shown)} of {counted(len(changes), 'change')} at batch size {batch_size}"
-            captions = list(map(self._caption, shown))
-            contact_sheet.draw(pictures, captions, path, title=f"{title}, from {batch_set.path}")
-            return None
-        return fault
-
-    def _caption(self, change: Change) -> str:
-        classes = {"true": change.label, "ref": change.reference, "new": change.run}
-        lines = [
-            f"{role}: {each} {self.class_name(each)}" for role, each in classes.items() if each is not None
-        ]
-        return "\n".join(map(printable, [change.outcome, *lines, change.source]))
+                fault = error
+        raise fault
 
 
-def _find(side: Side) -> BatchSet | None:
-    """A relative path was so to wherever the run was made: here, or most likely a folder above the run."""
-    facts = side.record.batch_set
-    for base in (Path(), *Path(os.path.realpath(side.path)).parents):
+def _find_set(stored: StoredRun) -> BatchSet | None:
+    """Look for a run's set. A relative path began where the run was made: here, or likely above the run."""
+    info = stored.run.batch_set
+    for base in (Path(), *Path(os.path.realpath(stored.folder)).parents):
         with suppress(BinfeedError, OSError):
-            batch_set = open_batches(base / facts.path)
-            if batch_set.identity == facts.identity and batch_set.sources:  # which reads and checks them
+            batch_set = BatchSet(base / info.path, finished_manifest(base / info.path))
+            if batch_set.identity == info.identity and batch_set.sources:  # which reads and checks them
                 return batch_set
     return None

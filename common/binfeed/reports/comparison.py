@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from binfeed.core.text import counted, markdown_text, printable, reason_table
-from binfeed.evaluate.comparison.result import CHANGED, SHEET, Comparison, Row, Side
-from binfeed.evaluate.metrics.statistics import Top1
+from binfeed.core.text import counted, markdown_text, printable, reason_table, some_names
+from binfeed.evaluate.comparison.gates import OTHER_GATES
+from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, SHEET, WORST, Comparison, Row, Side
+from binfeed.evaluate.metrics.statistics import Top1, verdict
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.recipes.recipe import recipe_title
 from binfeed.reports.run import (
     aligned,
+    class_title,
     figure_text,
     markdown_command,
     markdown_table,
@@ -22,6 +24,7 @@ Table = list[Sequence[str]]
 """The headings and the rows, or nothing."""
 
 _EXACT_BELOW = 1000
+_FEWEST_OF_A_CLASS = 3
 
 
 def side_title(side: Side) -> str:
@@ -35,26 +38,62 @@ def headline(comparison: Comparison) -> str:
 
 
 def conclusion(comparison: Comparison) -> list[str]:
-    """The verdict and its grounds, a sentence a line."""
+    """Give the verdict and its grounds, a sentence a line."""
     row, samples = comparison.worst, counted(comparison.samples, "sample")
-    where = f" at batch size {row.batch_size}, the worst" if len(comparison.rows) > 1 else ""
-    if row.top1 is None:
+    rows = {each.batch_size: each for each in comparison.rows}
+    several = len(rows) > 1
+    if not comparison.gates:
+        where = f" at batch size {row.batch_size}, the worst" if several else ""
+        agreeing = f"Predictions agree on {comparison.samples - row.changed:,} of {samples}{where}."
         return [
             f"{headline(comparison)}: {comparison.no_verdict_reason}.",
-            f"Predictions agree on {comparison.samples - row.changed:,} of {samples}{where}.",
+            *([agreeing] if has_predictions(comparison) else []),
+            f"For a verdict, give {OTHER_GATES}.",
         ]
-    finding = {"PASS": "ruled out", "FAIL": "established"}.get(
-        row.top1.verdict, "neither ruled out nor established"
-    )
-    allowed = f"{comparison.max_drop:g} point{'s' * (comparison.max_drop != 1)}"
-    lines = [
-        f"{headline(comparison)}: a top-1 drop of more than {allowed} is {finding}.",
-        f"The difference is {points(row.top1.difference)} points (95% interval "
-        f"{interval_text(row.top1, comparison.max_drop)}) over {samples}{where}.",
-    ]
-    if row.top1.verdict == "INCONCLUSIVE":
-        lines.append(_what_would_settle(row.top1, comparison.max_drop))
+    lines: list[str] = []
+    for gate in comparison.deciding_gates:
+        where = f" at batch size {gate.batch_size}, the worst" if several else ""
+        lead = f"{gate.gate} gives {gate.verdict}" if lines else headline(comparison)
+        if gate.gate != MAX_DROP or (top1 := rows[gate.batch_size].top1) is None:
+            lines.append(f"{lead}{where and f' (batch size {gate.batch_size})'}: {gate.finding}.")
+            continue
+        lines += [
+            f"{lead}: {gate.finding}.",
+            f"The difference is {points(top1.difference)} points (95% interval "
+            f"{interval_text(top1, gate.limit)}) over {samples}{where}.",
+        ]
+        if verdict(top1.pairs, gate.limit / 100) == "INCONCLUSIVE":
+            lines.append(_what_would_settle(top1, gate.limit))
     return lines
+
+
+def cautions(comparison: Comparison) -> list[str]:
+    """Say what the verdict's figures hide, at the batch size that decides."""
+    row = comparison.worst
+    lines = []
+    if lost := [
+        each for each in row.class_losses if each.reference_right >= _FEWEST_OF_A_CLASS and not each.run_right
+    ]:
+        named = [
+            f"{class_title(each.label, each.name)} ({each.reference_right:,} of {each.samples:,})"
+            for each in lost
+        ]
+        lines.append(f"The run has lost every sample that the reference gets right of {some_names(named)}.")
+    for output in row.each_output:
+        if (apart := output.difference) and apart.clipped:
+            own, theirs = (
+                " to ".join(f"{end:.4g}" for end in ends) for ends in (apart.run_range, apart.reference_range)
+            )
+            lines.append(
+                f"The output {output.name} looks clipped: {counted(apart.clipped, 'value')} stop at the "
+                f"ends of its range, {own}, where the reference's runs from {theirs}."
+            )
+    return [*lines, *row.cautions]
+
+
+def has_predictions(comparison: Comparison) -> bool:
+    agreement = comparison.worst.each_output[0].agreement
+    return agreement is not None and agreement.unit == "predictions"
 
 
 def _what_would_settle(top1: Top1, max_drop: float) -> str:
@@ -90,7 +129,9 @@ def size_text(row: Row) -> str:
 
 
 def accuracy_table(comparison: Comparison) -> Table:
-    if comparison.verdict is None:
+    if not has_predictions(comparison):
+        return []
+    if comparison.worst.top1 is None:
         agreeing = [
             [size_text(row), f"{row.changed:,}", _agreement(row.changed, comparison.samples)]
             for row in comparison.rows
@@ -104,7 +145,7 @@ def accuracy_table(comparison: Comparison) -> Table:
             points(top1.difference),
             interval_text(top1, comparison.max_drop),
             *(f"{count:,}" for count in (row.changed, top1.lost, top1.gained)),
-            top1.verdict + "*" * bool(comparison.qualifiers),
+            top1.verdict + "*" * bool(comparison.qualifiers) if top1.verdict else "-",
         ]
         for row in comparison.rows
         if (top1 := row.top1)
@@ -128,17 +169,39 @@ def _agreement(changed: int, samples: int) -> str:
 
 
 def outputs_table(comparison: Comparison) -> Table:
+    several = len(comparison.worst.each_output) > 1
     rows = [
         [
             size_text(row),
-            *(f"{value:.3g}" for value in (apart.largest, apart.worst_cosine, apart.mean_cosine)),
+            *[output.name] * several,
+            *(f"{v:.3g}" for v in (apart.largest, apart.worst_error, apart.worst_cosine, apart.mean_cosine)),
         ]
         for row in comparison.rows
-        if (apart := row.outputs)
+        for output in row.each_output
+        if (apart := output.difference)
     ]
-    return (
-        [["batch", "largest output difference", "worst 1 - cosine", "mean 1 - cosine"], *rows] if rows else []
-    )
+    figures = ["largest output difference", "worst relative error", "worst 1 - cosine", "mean 1 - cosine"]
+    return [["batch", *["output"] * several, *figures], *rows] if rows else []
+
+
+def share_lines(comparison: Comparison) -> list[str]:
+    """Give each metric's own figures, at the batch size that decides."""
+    return [
+        f"{output.name}: {', '.join(f'{share:.2%} {what}' for what, share in output.shares.items())}."
+        for output in comparison.worst.each_output
+        if output.shares
+    ]
+
+
+def class_table(comparison: Comparison) -> Table:
+    rows = [
+        [
+            class_title(each.label, each.name),
+            *(f"{n:,}" for n in (each.samples, each.reference_right, each.run_right)),
+        ]
+        for each in comparison.worst.class_losses
+    ]
+    return [["class", "samples", "right in the reference", "right in the run"], *rows] if rows else []
 
 
 def speed_table(comparison: Comparison) -> Table:
@@ -161,7 +224,7 @@ def differences_table(comparison: Comparison) -> Table:
 
 def legend(comparison: Comparison) -> list[str]:
     lines = []
-    if comparison.qualifiers and comparison.verdict:
+    if comparison.qualifiers and comparison.worst.top1 and comparison.worst.top1.verdict:
         lines.append(f"* Read with care: {'; '.join(comparison.qualifiers)}.")
     if any(row.batch_size != row.reference_batch_size for row in comparison.rows):
         lines.append("'vs' gives the reference's first batch size, used where it lacks the run's.")
@@ -178,18 +241,21 @@ _METHOD = (
 )
 
 
-def comparison_markdown(comparison: Comparison, *, has_sheet: bool) -> Iterator[str]:
+def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterator[str]:
     reference, run = comparison.reference, comparison.run
     yield f"# {markdown_text(headline(comparison))}\n"
     yield f"- Reference: {markdown_text(side_title(reference))}"
     yield f"- Run: {markdown_text(side_title(run))}\n"
     finding, *grounds = map(markdown_text, conclusion(comparison))
     yield f"**{finding}** {' '.join(grounds)}\n"
+    yield "".join(f"- {markdown_text(caution)}\n" for caution in cautions(comparison))
     yield f"![The comparison at each batch size]({FIGURE})\n"
     yield from _section("Predictions", accuracy_table(comparison))
-    if comparison.verdict:
+    if comparison.worst.top1:
         yield f"{_METHOD}\n"
+    yield from _section("Classes that lost most", class_table(comparison))
     yield from _section("Outputs", outputs_table(comparison))
+    yield "".join(f"- {markdown_text(line)}\n" for line in share_lines(comparison))
     yield from _section("Speed", speed_table(comparison))
     yield from _section("What differs", differences_table(comparison), "---")
     if remarks := [*legend(comparison), *comparison.notes]:
@@ -197,7 +263,9 @@ def comparison_markdown(comparison: Comparison, *, has_sheet: bool) -> Iterator[
         yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
     if any(row.changed for row in comparison.rows):
         yield f"## Changed samples\n\n[{CHANGED}]({CHANGED}) lists them all.\n"
-    if has_sheet:
+    if WORST in files:
+        yield f"## Worst samples\n\n![The samples whose outputs differ most]({WORST})\n"
+    if SHEET in files:
         yield f"![Changed samples]({SHEET})\n"
     before, after = _record(reference), _record(run)
     rows = [
@@ -251,8 +319,8 @@ def comparison_summary(comparison: Comparison, *, results: Sequence[str] = ()) -
         list(results),
         *(aligned(table) for table in tables if table),
         ["What differs:", *reason_table(differing).split("\n")] if differing and not results else [],
-        [*legend(comparison), *comparison.notes],
-        [*conclusion(comparison), *_next_step(comparison)],
+        [*share_lines(comparison), *legend(comparison), *comparison.notes],
+        [*conclusion(comparison), *cautions(comparison), *_next_step(comparison)],
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 

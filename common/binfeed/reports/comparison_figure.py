@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from binfeed.evaluate.comparison.result import Comparison
+from binfeed.evaluate.comparison.result import MAX_DROP, Comparison
 from binfeed.reports import comparison as words
 from binfeed.reports.figures import titled_figure
 from binfeed.reports.run import figure_text
@@ -19,7 +19,9 @@ def comparison_figure(comparison: Comparison) -> "Figure":
     finding, *grounds = words.conclusion(comparison)
     sides = f"Reference: {words.side_title(comparison.reference)}", f"Run: {words.side_title(comparison.run)}"
     figure, body = titled_figure(finding, [*grounds, *sides], 1.7 + 0.6 * min(len(comparison.rows), 30))
-    panels = [_draw_intervals if comparison.verdict else _draw_changed]
+    panels = [_draw_intervals if comparison.worst.top1 else _draw_errors]
+    if words.has_predictions(comparison) and not comparison.worst.top1:
+        panels.append(_draw_changed)
     if comparison.speed_ups:
         panels.append(_draw_speeds)
     for place, panel in enumerate(panels, 1):
@@ -28,11 +30,11 @@ def comparison_figure(comparison: Comparison) -> "Figure":
 
 
 def _draw_intervals(axes: "Axes", comparison: Comparison) -> None:
-    limit = axes.axvline(-comparison.max_drop, color=_VERDICT_COLOURS["FAIL"], linestyle="--", linewidth=1)
+    _draw_limit(axes, comparison, MAX_DROP, "largest drop allowed", sign=-1)
     axes.axvline(0, color="#bbbbbb", linewidth=1)
     for place, row in enumerate(comparison.rows):
         if top1 := row.top1:
-            colour, middle = _VERDICT_COLOURS[top1.verdict], top1.difference * 100
+            colour, middle = _VERDICT_COLOURS.get(str(top1.verdict), _RUN), top1.difference * 100
             axes.plot([end * 100 for end in top1.interval], [place] * 2, "|-", color=colour, lw=2, ms=10)
             axes.plot(middle, place, "o", color=colour)
             label = words.interval_text(top1, comparison.max_drop)
@@ -42,8 +44,26 @@ def _draw_intervals(axes: "Axes", comparison: Comparison) -> None:
             )
     axes.margins(x=0.15)
     axes.set_xlabel("Run minus reference (points)")
-    _legend(axes, {"largest drop allowed": limit})
     _finish(axes, "Top-1 difference, 95% interval", [words.size_text(row) for row in comparison.rows])
+
+
+def _draw_limit(axes: "Axes", comparison: Comparison, flag: str, label: str, sign: int = 1) -> None:
+    if gate := next((each for each in comparison.gates if each.gate == flag), None):
+        line = axes.axvline(sign * gate.limit, color=_VERDICT_COLOURS["FAIL"], linestyle="--", linewidth=1)
+        _legend(axes, {label: line})
+
+
+def _draw_errors(axes: "Axes", comparison: Comparison) -> None:
+    errors = [
+        max((each.difference.worst_error for each in row.each_output if each.difference), default=0)
+        for row in comparison.rows
+    ]
+    bars = axes.barh(range(len(errors)), errors, 0.4, color=_RUN)
+    axes.bar_label(bars, [f"{error:.3g}" for error in errors], size=9, padding=3)
+    _draw_limit(axes, comparison, "--max-error", "limit")
+    axes.margins(x=0.2)
+    axes.set_xlabel("Of the worst sample and output")
+    _finish(axes, "Relative error", [words.size_text(row) for row in comparison.rows])
 
 
 def _draw_changed(axes: "Axes", comparison: Comparison) -> None:

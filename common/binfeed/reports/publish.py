@@ -1,44 +1,57 @@
 """Writes the reports of a run or a comparison into its draft, and publishes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines
 from binfeed.core.publishing import Draft
-from binfeed.evaluate.comparison.result import CHANGED, SHEET, Comparison, write_comparison
-from binfeed.evaluate.metrics.metric import Change
+from binfeed.core.text import counted
+from binfeed.evaluate.comparison.result import CHANGED, SHEET, WORST, Comparison, write_comparison
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, write_run
-from binfeed.reports.changed import FoundSets, write_changed_csv
+from binfeed.reports import contact_sheet
+from binfeed.reports.changed import Evidence, Shown, write_changed_csv
 from binfeed.reports.comparison import comparison_markdown
 from binfeed.reports.comparison_figure import comparison_figure
 from binfeed.reports.figures import run_figure, save_figure
 from binfeed.reports.run import markdown_report
 
 
-def publish_run(draft: Draft, run: Run, sources: Sequence[str], labels: NDArray[np.int64] | None) -> None:
+def publish_run(draft: Draft, run: Run, batch_set: BatchSet, first_copy: NDArray[np.int64]) -> None:
     write_lines(draft.file(MARKDOWN), markdown_report(run))
     save_figure(lambda: run_figure(run), draft.file(FIGURE))
-    write_run(draft, run, sources, labels)
+    write_run(draft, run, batch_set.sources, batch_set.labels, first_copy)
     draft.publish()
 
 
-def publish_comparison(
-    draft: Draft, comparison: Comparison, changes: Mapping[int, Sequence[Change]], label_shift: int
-) -> Comparison:
-    """Publish a comparison, and give it back with any note on its report. `changes` are by batch size."""
-    sets = FoundSets(comparison, label_shift)
-    listed = ((size, change) for size, each in changes.items() for change in each)
-    write_changed_csv(draft.file(CHANGED), listed, sets.class_name)
-    if changes:
-        size = comparison.worst.batch_size if comparison.worst.changed else next(iter(changes))
-        if fault := sets.draw(changes[size], size, draft.file(SHEET)):
-            comparison = replace(comparison, notes=[*comparison.notes, f"No contact sheet: {fault}"])
+def publish_comparison(draft: Draft, comparison: Comparison, evidence: Evidence) -> Comparison:
+    """Publish a comparison, and give it back with any note on its report."""
+    listed = ((size, change) for size, each in evidence.judged.items() for change in each.findings.changes)
+    write_changed_csv(draft.file(CHANGED), listed, evidence.class_name)
+    worst = comparison.worst
+    try:
+        if row := next((each for each in (worst, *comparison.rows) if each.changed), None):
+            shown = evidence.changed_samples(row.batch_size)
+            title = f"{len(shown)} of {counted(row.changed, 'change')} at batch size {row.batch_size}"
+            _draw(shown, draft.file(SHEET), title)
+        if not (worst.top1 and worst.top1.verdict) and evidence.judged[worst.batch_size].errors.any():
+            title = f"The samples whose outputs differ most at batch size {worst.batch_size}"
+            _draw(evidence.worst_samples(worst.batch_size), draft.file(WORST), title)
+    except BinfeedError as error:
+        comparison = replace(comparison, notes=[*comparison.notes, f"No contact sheet: {error}"])
     save_figure(lambda: comparison_figure(comparison), draft.file(FIGURE))
-    write_lines(draft.file(MARKDOWN), comparison_markdown(comparison, has_sheet=SHEET in draft.names()))
+    write_lines(draft.file(MARKDOWN), comparison_markdown(comparison, draft.names()))
     write_comparison(draft, comparison)
     draft.publish()
     return comparison
+
+
+def _draw(shown: Sequence[Shown], path: Path, title: str) -> None:
+    captions = ["\n".join(each.lines) for each in shown]
+    contact_sheet.draw([each.picture for each in shown], captions, path, title=title)

@@ -51,6 +51,10 @@ def set_title(run: Run) -> str:
     return f"{run.batch_set.path} ({subset}{counted(run.batch_set.samples, 'sample')}{skipped})"
 
 
+def class_title(label: int, name: str) -> str:
+    return f"{label} {name}".rstrip()
+
+
 def figure_text(value: float | None) -> str:
     """Write a number with at least three significant digits, and never an exponent."""
     if value is None:
@@ -111,6 +115,22 @@ def gpu_table(run: Run) -> list[Sequence[str]]:
     return [*GPU_HEADINGS, *rows] if rows else []
 
 
+def accuracy_legend(run: Run) -> list[str]:
+    if (among := run.results[0].top1_among_classes) is None or run.batch_set.demo:
+        return []
+    return [
+        f"Top-1 among the set's own classes alone is {among:.2%}, which is how ImageNet-R and -A are scored."
+    ]
+
+
+def worst_class_table(run: Run) -> list[Sequence[str]]:
+    rows = [
+        [class_title(each.label, each.name), f"{each.samples:,}", f"{each.right / each.samples:.2%}"]
+        for each in run.results[0].worst_classes
+    ]
+    return [["class", "samples", "top-1"], *rows] if rows else []
+
+
 def table_legend(run: Run) -> list[str]:
     latencies = [result.latency_ms for result in run.results if result.latency_ms]
     legend = []
@@ -147,7 +167,10 @@ def markdown_report(run: Run) -> Iterator[str]:
         names = ("batch", "top-1", f"top-1 {_INTERVAL}", "top-5", f"top-5 {_INTERVAL}", "mean class")
         headings, *rows = _columns(run, names)
         yield from markdown_table(headings, "--:", rows)
-        yield _ACCURACY_LEGEND + "\n"
+        yield markdown_text(" ".join([_ACCURACY_LEGEND, *accuracy_legend(run)])) + "\n"
+    if worst := worst_class_table(run):
+        yield "## Worst classes\n"
+        yield from markdown_table(worst[0], "--:", worst[1:])
     yield "## Speed\n"
     if _is_timed(run):
         headings, *rows = _columns(run, ("batch", *_SPEED_HEADINGS))
@@ -196,6 +219,7 @@ def run_summary(run: Run, folder: Path) -> str:
         *results_summary(run),
         "",
         *(GPU_LEGEND if gpu_table(run) else []),
+        *accuracy_legend(run),
         *table_legend(run),
         *caveats(run),
         f"Report: {folder / MARKDOWN}",

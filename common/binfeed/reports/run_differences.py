@@ -4,15 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from binfeed.core.text import counted
+from binfeed.core.text import counted, some_names
 from binfeed.evaluate.comparison.align import Pairing, width
-from binfeed.evaluate.comparison.judge import output_kind
 from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
 from binfeed.evaluate.run import Run
 from binfeed.reports.run import caveats, model_title
 
 _UNSTATED = "unstated"
-_WEAK_SHARE = 0.1  # of the way from chance to 100%
 
 
 def speed_ups(reference: Run, run: Run) -> list[SpeedUp]:
@@ -74,18 +72,13 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
         yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def weak_reference(pairing: Pairing, rows: Sequence[Row], margin: float) -> list[str]:
-    """Qualify a verdict with hardly any accuracy to lose: with wrong labels in both runs, all passes."""
-    lowest = min((row.top1.reference for row in rows if row.top1), default=None)
-    chance = 1 / width(pairing.reference)
-    if lowest is None or lowest > max(margin, chance + _WEAK_SHARE * (1 - chance)):
-        return []
-    return [f"the reference's top-1 is only {lowest:.2%}"]
-
-
-def notes(pairing: Pairing, speeds: Sequence[SpeedUp]) -> list[str]:
+def notes(pairing: Pairing, rows: Sequence[Row], speeds: Sequence[SpeedUp]) -> list[str]:
     reference, run = pairing.reference.run, pairing.run.run
-    return [*_own_notes(reference, run), *_output_notes(pairing), *_speed_notes(reference, run, speeds)]
+    return [
+        *_own_notes(reference, run),
+        *_output_notes(pairing, rows[0]),
+        *_speed_notes(reference, run, speeds),
+    ]
 
 
 def _own_notes(reference: Run, run: Run) -> Iterator[str]:
@@ -102,21 +95,29 @@ def _own_doubts(run: Run) -> list[str]:
     return [*caveats(run), *run.warnings, *skipped]
 
 
-def _output_notes(pairing: Pairing) -> Iterator[str]:
-    sides = pairing.reference, pairing.run
-    widths = f"The reference has {width(sides[0]):,} outputs a sample and the run {width(sides[1]):,}"
-    if not pairing.same_classes:
-        yield f"{widths}, so only predictions are compared. Check that they number their classes alike."
-        return
-    if pairing.column_shift:
+def _output_notes(pairing: Pairing, row: Row) -> Iterator[str]:
+    reference, run = pairing.reference, pairing.run
+    widths = f"The reference has {width(reference):,} outputs a sample and the run {width(run):,}"
+    for place, output in enumerate(row.each_output):
+        if output.fault and not place and width(reference) and width(run):
+            yield f"{widths}, so only predictions are compared. Check that they number their classes alike."
+        elif output.fault:
+            yield f"The values of the output {output.name} are not compared: {output.fault}."
+        elif output.difference and (kinds := output.difference.kinds):
+            effect = "the differences mean little. Predictions and top-1 are not affected"
+            if set(kinds) == {"logits", "probabilities"}:
+                effect = "both are compared as probabilities"
+            yield f"The reference gives {kinds[0]} and the run {kinds[1]}, so {effect}."
+    if pairing.column_shift and row.outputs:
         yield f"{widths}: the wider one's first is a background class, and the others are lined up."
     if pairing.label_shift:
         yield f"The run's labels are the reference's {pairing.label_shift:+}. Classes go by the reference's."
-    kinds = [output_kind(next(iter(side.outputs.values()))) for side in sides]
-    if kinds[0] != kinds[1]:
+    if extra := [each.name for n, each in enumerate(run.run.outputs) if n not in pairing.partners.values()]:
+        yield f"Only the run has {some_names(extra)}, which nothing judges."
+    if (distinct := int(pairing.distinct.sum())) < len(pairing.order):
         yield (
-            f"The reference gives {kinds[0]} and the run {kinds[1]}, so the largest and the cosine "
-            "difference mean little. Predictions and top-1 are not affected."
+            f"The {len(pairing.order):,} samples hold only {counted(distinct, 'different tensor')}, and each "
+            "counts once in the points and the intervals."
         )
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from binfeed.core.flags import flag_words
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
+from binfeed.core.text import shell_command
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.measure import measure
 from binfeed.evaluate.run import ModelInfo, Run, machine_info, now, set_info, software_versions
@@ -130,17 +130,13 @@ def run_model(
             command=_command(target, model, info, batch_sizes, options),
             created=now(),
             results=measured.results,
-            no_accuracy_reason=measured.scorer.no_accuracy_reason,
-            label_offset=measured.scorer.label_offset,
             mismatches=fit.mismatches,
-            notes=remarks.notes,
-            warnings=remarks.warnings,
             machine=machine_info(),
-            metric=measured.metric,
             time_budget_s=options.time_budget_s,
             inputs_key=_inputs_key(target, model, options),
         )
-        publish_run(draft, run, batch_set.sources, batch_set.labels)
+        run = measured.scorer.finish(run, measured.first_copy)
+        publish_run(draft, run, batch_set, measured.first_copy)
     return run
 
 
@@ -213,12 +209,12 @@ def _folder_name(*parts: str | None) -> str:
 def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], options: BenchOptions) -> str:
     """Write the command that repeats the run, with every choice that was left to bench spelt out."""
     untrained = model.untrained and "torch" in model.forms  # a file says so itself
-    words = [
-        *("binfeed", "bench", str(target), "--model", model.name),
+    words: list[str | Path] = [
+        *("binfeed", "bench", target, "--model", model.name),
         *options.dataset_flags(),
         *flag_words(replace(options.model_options, untrained=untrained)),
         *("--backend", info.name, "--device", info.device, "--batch-size", ",".join(map(str, sizes))),
         *flag_words(options.backend_options),
         *("--time-budget", f"{options.time_budget_s:g}"),
     ]
-    return shlex.join([*words, "--allow-mismatch"] if options.allow_mismatch else words)
+    return shell_command([*words, "--allow-mismatch"] if options.allow_mismatch else words)

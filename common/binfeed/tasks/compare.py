@@ -1,60 +1,79 @@
 """compare: two runs to a verdict, and a report to hand over."""
 
-import shlex
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from binfeed.batches.reader import require_outside_sets
+from binfeed.core.flags import flag_words
 from binfeed.core.publishing import drafting
-from binfeed.evaluate.comparison.align import pair_runs
-from binfeed.evaluate.comparison.judge import judge, no_verdict_reason
+from binfeed.core.text import shell_command
+from binfeed.evaluate.comparison.align import Pairing, pair_runs
+from binfeed.evaluate.comparison.gates import DEFAULT_MAX_DROP, Gates, apply_gates
+from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison, Side
 from binfeed.evaluate.run import now, software_versions
+from binfeed.evaluate.run_folder import read_run
 from binfeed.reports import run_differences
+from binfeed.reports.changed import Evidence
 from binfeed.reports.publish import publish_comparison
 
+_NO_GATES = Gates()
 
-def compare(reference: Path, run: Path, *, max_drop: float = 1.0, out: Path | None = None) -> Comparison:
-    """Judge `run` against `reference`. `max_drop` is in points of top-1. A report goes to `out`, if given."""
+
+def compare(
+    reference: Path, run: Path, gates: Gates = _NO_GATES, *, out: Path | None = None, must_judge: bool = False
+) -> Comparison:
+    """Judge `run` against `reference`, with a report in `out` if given. `must_judge` ensures a verdict."""
     if out:
         require_outside_sets(out, "-o")
     with drafting(COMPARISON_FOLDER, out) if out else nullcontext() as draft:
-        pairing = pair_runs(reference, run)
-        before, after = (
-            Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)
-            for stored in (pairing.reference, pairing.run)
-        )
-        judged = [judge(pairing, size, max_drop / 100) for size in pairing.run.outputs]
-        rows = [row for row, _ in judged]
-        speed_ups = run_differences.speed_ups(before.record, after.record)
-        comparison = Comparison(
-            reference=before,
-            run=after,
-            samples=len(pairing.order),
-            max_drop=max_drop,
-            rows=rows,
-            speed_ups=speed_ups,
-            differences=run_differences.differences(before.record, after.record),
-            no_verdict_reason=no_verdict_reason(pairing),
-            qualifiers=_qualifiers(before, after)
-            + run_differences.weak_reference(pairing, rows, max_drop / 100),
-            notes=run_differences.notes(pairing, speed_ups),
-            command=_command(reference, run, max_drop, out),
-            created=now(),
-            versions=software_versions("numpy"),
-            folder=out,
-        )
-        changes = {row.batch_size: findings.changes for row, findings in judged if row.changed}
-        return publish_comparison(draft, comparison, changes, pairing.label_shift) if draft else comparison
+        if out:
+            COMPARISON_FOLDER.withdraw(out)  # so that a failure leaves no earlier PASS
+        pairing = pair_runs(read_run(reference), read_run(run))
+        comparison, evidence = judge_runs(pairing, gates.with_default(pairing, must_judge=must_judge), out)
+        return publish_comparison(draft, comparison, evidence) if draft else comparison
 
 
-def _qualifiers(reference: Side, run: Side) -> list[str]:
-    is_itself = (reference.record, reference.checksums) == (run.record, run.checksums)  # a copy too
-    is_demo = reference.record.batch_set.demo or run.record.batch_set.demo
-    return ["a run compared with itself"] * is_itself + ["only a demonstration"] * is_demo
-
-
-def _command(reference: Path, run: Path, max_drop: float, out: Path | None) -> str:
-    paths = (f"./{path}" if str(path).startswith("-") else str(path) for path in (reference, run))
-    words = ["binfeed", "compare", *paths, "--max-drop", str(max_drop)]
-    return shlex.join(words + (["-o", str(out)] if out else []))
+def judge_runs(pairing: Pairing, gates: Gates, out: Path | None = None) -> tuple[Comparison, Evidence]:
+    """Apply `gates` at each batch size, and also give the samples behind the figures."""
+    before, after = (
+        Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)
+        for stored in (pairing.reference, pairing.run)
+    )
+    evidence = Evidence(pairing, {size: judge(pairing, size) for size in pairing.run.outputs})
+    speed_ups = run_differences.speed_ups(before.record, after.record)
+    rows, results = [], []
+    for row, *_ in evidence.judged.values():
+        named = [replace(loss, name=evidence.class_name(loss.label)) for loss in row.class_losses]
+        row, row_results = apply_gates(gates, pairing, replace(row, class_losses=named), speed_ups)
+        rows.append(row)
+        results += row_results
+    is_itself = (before.record, before.checksums) == (after.record, after.checksums)  # a copy too
+    qualifiers = {
+        "a run compared with itself": is_itself,
+        "only a demonstration": before.record.batch_set.demo or after.record.batch_set.demo,
+        "speed alone": bool(results) and not gates.judge_outputs,
+    }
+    folders = pairing.reference.folder, pairing.run.folder
+    comparison = Comparison(
+        reference=before,
+        run=after,
+        samples=len(pairing.order),
+        distinct_samples=int(pairing.distinct.sum()),
+        max_drop=DEFAULT_MAX_DROP if gates.max_drop is None else gates.max_drop,
+        gates=results,
+        rows=rows,
+        speed_ups=speed_ups,
+        differences=run_differences.differences(before.record, after.record),
+        no_verdict_reason=None if results else pairing.no_top1_reason,
+        qualifiers=list(filter(qualifiers.get, qualifiers)),
+        notes=run_differences.notes(pairing, rows, speed_ups),
+        command=shell_command(
+            ["binfeed", "compare", *folders, *flag_words(gates), *(("-o", out) if out else ())]
+        ),
+        created=now(),
+        versions=software_versions("numpy"),
+        folder=out,
+    )
+    return comparison, evidence

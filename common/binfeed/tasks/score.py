@@ -1,7 +1,6 @@
 """score: the files that another tool wrote for a batch set, to a run."""
 
 import os
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +11,12 @@ from binfeed.core.files import files_sha256
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
-from binfeed.evaluate.measure import note_skipped
-from binfeed.evaluate.metrics.metric import Scorer, Scoring
-from binfeed.evaluate.metrics.table import METRICS, choose_metric
+from binfeed.core.text import shell_command
+from binfeed.evaluate.copies import first_copies_by_outputs
+from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name
+from binfeed.evaluate.scoring import RunScorer
 from binfeed.models.onnx import read_onnx_file
 from binfeed.reports.publish import publish_run
 from binfeed.vendors.gather import gather_scores
@@ -52,11 +52,10 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
     with drafting(RUN_FOLDER, out) as draft:
         scores = gather_scores(found, batch_set, draft.file(outputs_name(result.batch_size)), remarks)
         scoring = Scoring(batch_set, False, remarks, [file.name for file in manifest.contents.files])
-        metric, scorer = choose_metric(scores[0], scoring) or (METRICS[0], Scorer())
-        result = scorer.with_figures(result, scores)
-        scorer.review({result.batch_size: scores})
-        note_skipped(batch_set, remarks)
-        read = str(found.source)  # later runs will add time-stamped folders
+        scorer = RunScorer({"scores": scores[0]}, scoring)
+        first_copy = first_copies_by_outputs(batch_set, scores)
+        result = scorer.with_figures(result, [scores], first_copy)
+        read = found.source  # later runs will add time-stamped folders
         run = Run(
             model=ModelInfo(
                 name=options.model or "unnamed model", sha256=_sha256(options.model), untrained=False
@@ -67,20 +66,16 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
             precision=options.precision or "unknown precision",
             versions=software_versions(),
             batch_set=set_info(batch_set),
-            command=shlex.join(
-                ["binfeed", "score", read, "--batches", str(batches), "-o", str(out), *options.flags()]
+            command=shell_command(
+                ["binfeed", "score", read, "--batches", batches, "-o", out, *options.flags()]
             ),
             created=now(),
             results=[result],
-            no_accuracy_reason=scorer.no_accuracy_reason,
-            label_offset=scorer.label_offset,
-            notes=remarks.notes,
-            warnings=remarks.warnings,
             machine={f"{name} (scoring only)": fact for name, fact in machine_info().items()},
-            metric=metric.name,
             timed_by="tool, compute only" if timings and not timings.includes_copies else "tool",
         )
-        publish_run(draft, run, batch_set.sources, batch_set.labels)
+        run = scorer.finish(run, first_copy)
+        publish_run(draft, run, batch_set, first_copy)
     return run
 
 

@@ -15,6 +15,7 @@ from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import drafting
 from binfeed.core.text import counted
+from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.run_folder import RUN_FOLDER
@@ -48,7 +49,7 @@ class ValidateOptions:
     bench: BenchOptions
     reference: str | None
     on_error: Literal["stop", "skip"]
-    max_drop: float
+    gates: Gates
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,9 @@ def validate(
 ) -> Validated:
     """Judge a model against its reference. `show` gets verify's findings as soon as there are any."""
     remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
-    batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
     require_outside_sets(out, "-o")
+    COMPARISON_FOLDER.withdraw(out / COMPARISON)  # so that a failure leaves no earlier PASS
+    batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
     for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
     on_set = replace(asked, source_options=NO_OPTIONS, subset=None)
@@ -79,7 +81,6 @@ def validate(
     for name in (REFERENCE, DEPLOYED):
         with drafting(RUN_FOLDER, out / name):
             pass
-    COMPARISON_FOLDER.require_free(out / COMPARISON)
 
     if isinstance(data, Unprocessed):
         broken = _verify(data.source, out, show, skip=skip)
@@ -90,9 +91,14 @@ def validate(
     # The port goes first: it is the one that may fail, and the reference is the slower.
     note(f"Running {model.name} with {backend.name}.")
     run = run_model(model, data.path, data, out / DEPLOYED, deployed, remarks)
-    size = data.batch_size if is_video_set(data) else run.results[0].batch_size
-    _run_reference(reference, data, out / REFERENCE, replace(on_set, batch_sizes=(size,)))
-    comparison = compare(out / REFERENCE, out / DEPLOYED, max_drop=options.max_drop, out=out / COMPARISON)
+    sizes = tuple(result.batch_size for result in run.results)
+    if options.gates.max_slowdown is None:  # then the reference's speed is only for information
+        sizes = (data.batch_size,) if is_video_set(data) else sizes[:1]
+        on_set = replace(on_set, time_budget_s=min(on_set.time_budget_s, _REFERENCE_BUDGET_S))
+    _run_reference(reference, data, out / REFERENCE, replace(on_set, batch_sizes=sizes))
+    comparison = compare(
+        out / REFERENCE, out / DEPLOYED, options.gates, out=out / COMPARISON, must_judge=True
+    )
     return Validated(Benched(run, out / DEPLOYED), comparison)
 
 
@@ -212,7 +218,6 @@ def _run_reference(reference: Model, batch_set: BatchSet, folder: Path, options:
         options,
         backend=_REFERENCE_BACKEND,
         backend_options=BackendOptions(tf32=False),
-        time_budget_s=min(options.time_budget_s, _REFERENCE_BUDGET_S),
     )
     note(f"Running the reference, {reference.name}, with PyTorch in float32.")
     try:

@@ -4,23 +4,30 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cosine
 
-from binfeed.evaluate.comparison.judge import output_difference
+from binfeed.evaluate.comparison.distance import measure_distance
+from binfeed.evaluate.metrics.metric import OutputPair
 from binfeed.reports.changed import spreadsheet_text
+
+
+def output_difference(reference, run, order):
+    return measure_distance(OutputPair(range(len(order)), reference, run, order, order >= 0), None)[0]
 
 
 def test_differences_are_numpy_s_and_scipy_s():
     chance = np.random.default_rng(0)
     reference, run = chance.normal(size=(2, 300, 1000)).astype(np.float32)
     order = chance.permutation(300)
-    apart = output_difference(reference, run, order, 0)
+    apart = output_difference(reference, run, order)
     cosines = list(map(cosine, reference.astype(float), run[order].astype(float)))
+    errors = np.linalg.norm(reference - run[order], axis=1) / np.linalg.norm(reference, axis=1)
+    assert (apart.worst_error, apart.worst_error_source) == (pytest.approx(errors.max()), errors.argmax())
     assert apart.largest == pytest.approx(abs(reference - run[order]).max())
     assert (apart.worst_cosine, apart.mean_cosine) == pytest.approx((max(cosines), np.mean(cosines)))
 
 
 def test_integers_do_not_wrap_and_zeros_do_not_divide():
     reference, run = np.int8([[127, 0], [0, 0], [0, 0]]), np.int8([[-128, 0], [0, 0], [0, 1]])
-    apart = output_difference(reference, run, np.arange(3), 0)
+    apart = output_difference(reference, run, np.arange(3))
     assert (apart.largest, apart.worst_cosine, apart.mean_cosine) == (255, 2, 1)
 
 
@@ -28,7 +35,7 @@ def test_memory_does_not_grow_with_the_outputs():
     scores = np.lib.format.open_memmap("scores.npy", "w+", np.float32, (10_000, 1000))
     tracemalloc.start()
     try:
-        output_difference(scores, scores, np.arange(len(scores))[::-1], 0)
+        output_difference(scores, scores, np.arange(len(scores))[::-1])
         assert tracemalloc.get_traced_memory()[1] < scores.nbytes / 4
     finally:
         tracemalloc.stop()

@@ -1,45 +1,62 @@
 """Lines two runs up, sample to sample and class to class, or says why they cannot be compared."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, some_names
+from binfeed.evaluate.copies import distinct
 from binfeed.evaluate.metrics.classification import background_columns
 from binfeed.evaluate.outputs import non_finite_fault
-from binfeed.evaluate.run_folder import StoredRun, outputs_name, read_run
+from binfeed.evaluate.run_folder import StoredRun, outputs_name
 
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
     """Two runs, lined up.
 
-    The reference's sample i is the run's `order[i]`, and its column c the run's c + `column_shift`.
-    A sample's label in the run is its label in the reference plus `label_shift`.
+    The reference's sample i is the run's `order[i]`, and its output n the run's `partners[n]`, if that has
+    one. In the main output its column c is the run's c + `column_shift`. A sample's label in the run is its
+    label in the reference plus `label_shift`.
     """
 
     reference: StoredRun
     run: StoredRun
     order: NDArray[np.int64]
+    partners: dict[int, int | None]
     label_shift: int
     column_shift: int
 
+    @cached_property
+    def distinct(self) -> NDArray[np.bool_]:
+        """The first of the samples that have one tensor, by whichever run knows of more copies."""
+        in_run = distinct(self.run.first_copy)[self.order]
+        return min(distinct(self.reference.first_copy), in_run, key=np.count_nonzero)
+
     @property
-    def same_classes(self) -> bool:
-        """Whether the outputs score the same classes, apart from a background class."""
-        return width(self.run) - width(self.reference) == self.column_shift
+    def no_top1_reason(self) -> str | None:
+        if self.reference.run.model.untrained:
+            return "the models are untrained"
+        if self.reference.labels is None:
+            return "the samples have no labels"
+        if self.partners[0]:
+            return "the runs take different outputs for the class scores"
+        return self.reference.run.no_accuracy_reason or self.run.run.no_accuracy_reason
 
 
 def width(stored: StoredRun) -> int:
-    return int(next(iter(stored.outputs.values())).shape[1])
+    """Give the number of class scores in the main output, or 0 for any other shape."""
+    shape = stored.run.outputs[0].shape
+    return shape[0] if len(shape) == 1 else 0
 
 
-def pair_runs(reference_folder: Path, run_folder: Path) -> Pairing:
-    reference, run = _read_comparable(reference_folder), _read_comparable(run_folder)
-    names = str(reference_folder), str(run_folder)
+def pair_runs(reference: StoredRun, run: StoredRun) -> Pairing:
+    for stored in (reference, run):
+        _require_comparable(stored)
+    names = str(reference.folder), str(run.folder)
     order = _order(reference, run, names)
     if reference.run.model.untrained != run.run.model.untrained:
         raise BinfeedError(
@@ -52,46 +69,54 @@ def pair_runs(reference_folder: Path, run_folder: Path) -> Pairing:
             f"{names[reference.labels is None]} has labels and {names[run.labels is None]} has none. "
             "Make both batch sets with the same labels."
         )
-    extra_columns = width(run) - width(reference)
-    if reference.labels is None or run.labels is None:
-        return Pairing(reference, run, order, 0, _presumed_shift(reference, run))
-    labels = run.labels[order]
-    label_shift = int(labels[0] - reference.labels[0])
-    column_shift = label_shift + run.run.label_offset - reference.run.label_offset
-    is_constant = np.array_equal(labels, reference.labels + label_shift)
-    # Labels that count from 1 are the same labels only where a background column accounts for it.
-    if not is_constant or (label_shift and (abs(label_shift) > 1 or column_shift != extra_columns)):
-        raise _different_labels(reference.sources, reference.labels, labels, names, is_constant)
-    if reference.run.model.untrained:
-        column_shift = _presumed_shift(reference, run)
-    return Pairing(reference, run, order, label_shift, column_shift)
+    label_shift, column_shift = 0, _presumed_shift(reference, run)
+    if reference.labels is not None and run.labels is not None:
+        labels = run.labels[order]
+        label_shift = int(labels[0] - reference.labels[0])
+        by_labels = label_shift + run.run.label_offset - reference.run.label_offset
+        is_constant = np.array_equal(labels, reference.labels + label_shift)
+        # Labels that count from 1 are the same labels only where a background column accounts for it.
+        is_explained = abs(label_shift) == 1 and by_labels == width(run) - width(reference)
+        if not is_constant or (label_shift and not is_explained):
+            raise _different_labels(reference.sources, reference.labels, labels, names, is_constant)
+        column_shift = column_shift if reference.run.model.untrained else by_labels
+    return Pairing(reference, run, order, _partners(reference, run), label_shift, column_shift)
+
+
+def _partners(reference: StoredRun, run: StoredRun) -> dict[int, int | None]:
+    """Pair outputs by name where the run has the reference's main one, else in their order."""
+    ours, theirs = ([output.name for output in stored.run.outputs] for stored in (reference, run))
+    if ours[0] in theirs:
+        return {n: theirs.index(name) if name in theirs else None for n, name in enumerate(ours)}
+    return {n: n if n < len(theirs) else None for n in range(len(ours))}
+
+
+def _require_comparable(stored: StoredRun) -> None:
+    folder, run = stored.folder, stored.run
+    for size in (result.batch_size for result in run.results):
+        if (outputs := stored.every_output.get(size)) is None:
+            reason = f" ({run.no_accuracy_reason})" if run.no_accuracy_reason else ""
+            raise BinfeedError(
+                f"{folder} stores no outputs at batch size {size}{reason}, so there is nothing to compare. "
+                "Repeat the run."
+            )
+        for index, (info, output) in enumerate(zip(run.outputs, outputs, strict=True)):
+            if output.ndim < 2 or not output.size or output.shape != (len(stored.sources), *info.shape):
+                raise BinfeedError(
+                    f"{folder / outputs_name(size, index)} is not a row of scores for each sample. Repeat "
+                    "the run."
+                )
+            if fault := non_finite_fault(output, stored.sources):
+                raise BinfeedError(
+                    f"At batch size {size}, {folder} has {fault}, which predict nothing. "
+                    "Look for an overflow if the model runs in float16, and repeat the run."
+                )
 
 
 def _presumed_shift(reference: StoredRun, run: StoredRun) -> int:
     """Find the column shift from the widths, as a run without accuracy records no background class."""
     narrow, wide = sorted((width(reference), width(run)))
     return (width(run) - width(reference)) * background_columns(wide, narrow)
-
-
-def _read_comparable(folder: Path) -> StoredRun:
-    stored = read_run(folder)
-    for size in (result.batch_size for result in stored.run.results):
-        if (scores := stored.outputs.get(size)) is None:
-            reason = f" ({stored.run.no_accuracy_reason})" if stored.run.no_accuracy_reason else ""
-            raise BinfeedError(
-                f"{folder} stores no outputs at batch size {size}{reason}, so there is nothing to compare. "
-                "Give a run of a model that scores classes."
-            )
-        if scores.ndim != 2 or not scores.size or scores.shape != (len(stored.sources), width(stored)):
-            raise BinfeedError(
-                f"{folder / outputs_name(size)} is not a row of scores for each sample. Repeat the run."
-            )
-        if fault := non_finite_fault(scores, stored.sources):
-            raise BinfeedError(
-                f"At batch size {size}, {folder} has {fault}, which predict nothing. "
-                "Look for an overflow if the model runs in float16, and repeat the run."
-            )
-    return stored
 
 
 def _order(reference: StoredRun, run: StoredRun, names: tuple[str, str]) -> NDArray[np.int64]:

@@ -7,14 +7,18 @@ from pathlib import Path
 from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.files import write_json
 from binfeed.core.publishing import Draft, ResultFolder
-from binfeed.evaluate.metrics.statistics import Top1, Verdict
+from binfeed.evaluate.metrics.metric import ClassLoss
+from binfeed.evaluate.metrics.statistics import Agreement, Top1, Verdict
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, load_record, record_header
 
+MAX_DROP = "--max-drop"
 RECORD = "comparison.json"
 CHANGED = "changed.csv"
 SHEET = "changed.png"
+WORST = "worst.png"
 
+_BEST_FIRST = ("PASS", "INCONCLUSIVE", "FAIL")
 _EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
 
 
@@ -29,22 +33,59 @@ class Side:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputDifference:
-    """How far apart two outputs are. `largest` is of any one value. Cosines are given as 1 - cosine."""
+    """How far apart two outputs are. `largest` is of any one value. Cosines are given as 1 - cosine.
+
+    A sample's error is the norm of its difference over the norm of the reference's. `kinds` are the two
+    sides' where they differ, such as logits and probabilities. `clipped` counts the values at an end of the
+    run's range where the reference goes on.
+    """
 
     largest: float
     worst_cosine: float
     mean_cosine: float
+    worst_error: float
+    worst_error_source: str
+    worst_cosine_source: str
+    kinds: list[str]
+    clipped: int
+    reference_range: tuple[float, float]
+    run_range: tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputComparison:
+    """One output of both runs. `shares` are its metric's figures, and `fault` is why it has no difference."""
+
+    name: str
+    difference: OutputDifference | None = None
+    agreement: Agreement | None = None
+    shares: dict[str, float] = field(default_factory=dict)
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class GateResult:
+    """One gate, by its flag, at one batch size. `finding` gives the grounds in words."""
+
+    gate: str
+    limit: float
+    batch_size: int
+    verdict: Verdict
+    finding: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """A batch size of the run, against one of the reference. None: it cannot be said."""
+    """A batch size of the run, against one of the reference. `outputs` is the main one's difference."""
 
     batch_size: int
     reference_batch_size: int
     changed: int
     top1: Top1 | None
     outputs: OutputDifference | None
+    each_output: list[OutputComparison]
+    class_losses: list[ClassLoss]
+    cautions: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +113,9 @@ class Comparison:
     reference: Side
     run: Side
     samples: int
+    distinct_samples: int
     max_drop: float
+    gates: list[GateResult]
     rows: list[Row]
     speed_ups: list[SpeedUp]
     differences: list[Difference]
@@ -85,23 +128,40 @@ class Comparison:
     folder: Path | None = field(default=None, compare=False)
 
     @property
+    def deciding_gates(self) -> list[GateResult]:
+        """Each gate at its worst batch size, with the worst gate first."""
+        rows = {row.batch_size: row for row in self.rows}
+        worst: dict[str, GateResult] = {}
+        for gate in sorted(self.gates, key=lambda each: _badness(rows[each.batch_size]), reverse=True):
+            if gate.gate not in worst or _rank(gate) > _rank(worst[gate.gate]):
+                worst[gate.gate] = gate
+        return sorted(worst.values(), key=_rank, reverse=True)
+
+    @property
     def worst(self) -> Row:
         """The row that decides."""
-        return max(self.rows, key=_badness)
+        sizes = [gate.batch_size for gate in self.deciding_gates[:1]]
+        return max((row for row in self.rows if not sizes or row.batch_size in sizes), key=_badness)
 
     @property
     def verdict(self) -> Verdict | None:
-        return self.worst.top1.verdict if self.worst.top1 else None
+        return self.deciding_gates[0].verdict if self.gates else None
 
     @property
     def exit_code(self) -> int:
         return _EXIT_CODES[self.verdict]
 
 
-def _badness(row: Row) -> tuple[int, float, int]:
-    if row.top1 is None:
-        return 0, 0, row.changed
-    return ("PASS", "INCONCLUSIVE", "FAIL").index(row.top1.verdict), -row.top1.interval[0], row.changed
+def _rank(gate: GateResult) -> int:
+    return _BEST_FIRST.index(gate.verdict)
+
+
+def _badness(row: Row) -> tuple[float, int, float]:
+    return (
+        -row.top1.interval[0] if row.top1 else 0,
+        row.changed,
+        row.outputs.worst_error if row.outputs else 0,
+    )
 
 
 def write_comparison(draft: Draft, comparison: Comparison) -> None:
@@ -120,7 +180,7 @@ def _listed_files(folder: Path) -> list[str]:
         return from_json(list[str], record["files"])
 
 
-_NAMES = (RECORD, CHANGED, SHEET, FIGURE, MARKDOWN)
+_NAMES = (RECORD, CHANGED, SHEET, WORST, FIGURE, MARKDOWN)
 
 COMPARISON_FOLDER = ResultFolder(
     noun="comparison",

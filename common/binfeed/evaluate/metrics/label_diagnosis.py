@@ -38,6 +38,17 @@ class Cause(NamedTuple):
         return np.asarray(self.columns != _PADDING)
 
 
+class Diagnosis(NamedTuple):
+    """A warning, and the `premise` of the mistake that was found, if one was."""
+
+    warning: str
+    premise: str | None = None
+
+
+def is_near_chance(top1: float, classes: int) -> bool:
+    return top1 <= _above(1 / classes, _NEAR_CHANCE)
+
+
 def usual_causes(columns: NDArray[np.int64], offset: int, width: int, scoring: Scoring) -> Iterator[Cause]:
     """List the mistakes to try. Outputs that came in files can also be in the wrong order."""
     batch_set = scoring.batch_set
@@ -131,19 +142,20 @@ def _string_order(names: Sequence[str]) -> list[int]:
 
 def diagnose(
     predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int, causes: Iterable[Cause]
-) -> str | None:
+) -> Diagnosis | None:
     """Word a warning for top-1 columns `predicted` of `width` outputs, if `columns` look wrong."""
     right = predicted == columns
     top1 = f"Top-1 is {right.mean():.2%}"
     fixes = [cause for cause in causes if _is_evident(cause, predicted, right, width)]
     if fixes:
         best = max(fixes, key=lambda cause: _top1(cause, predicted))
-        return (
+        return Diagnosis(
             f"{top1}, but {_top1(best, predicted):.2%} if {best.premise}. {best.remedy} "
-            "The figures here are for the labels as they are."
+            "The figures here are for the labels as they are.",
+            best.premise,
         )
-    if wilson_interval(int(right.sum()), len(right))[1] < _above(1 / width, _NEAR_CHANCE):
-        return (
+    if is_near_chance(wilson_interval(int(right.sum()), len(right))[1], width):
+        return Diagnosis(
             f"{top1}, which is near chance ({1 / width:.2%}), and no label offset, order of classes or order "
             "of rows explains it. Check the weights, the labels, and the input's layout and normalisation."
         )

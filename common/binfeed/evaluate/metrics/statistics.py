@@ -4,9 +4,12 @@ Differences are the run's top-1 minus the reference's, and like margins they are
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 Verdict = Literal["PASS", "INCONCLUSIVE", "FAIL"]
 
@@ -14,6 +17,7 @@ MOST_PRACTICAL_SAMPLES = 1_000_000
 
 _Z = NormalDist().inv_cdf(0.975)
 _HALVINGS = 64
+_FEWEST_MAPS = 10
 
 
 class Pairs(NamedTuple):
@@ -30,7 +34,11 @@ class Pairs(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Top1:
-    """Two runs' top-1, as fractions. `difference` is the run's less the reference's, at 95% by Tango."""
+    """Two runs' top-1, as fractions. `difference` is the run's less the reference's, at 95% by Tango.
+
+    The difference and its interval come from `pairs`, in which copies of a sample count once. There is a
+    `verdict` once it is `judged`.
+    """
 
     reference: float
     run: float
@@ -38,8 +46,55 @@ class Top1:
     gained: int
     difference: float
     interval: tuple[float, float]
-    verdict: Verdict
-    samples_to_settle: int | None
+    pairs: Pairs
+    verdict: Verdict | None = None
+    samples_to_settle: int | None = None
+
+    @classmethod
+    def of(
+        cls, was_right: NDArray[np.bool_], is_right: NDArray[np.bool_], distinct: NDArray[np.bool_]
+    ) -> Self:
+        lost, gained = was_right & ~is_right, is_right & ~was_right
+        pairs = Pairs(int(distinct.sum()), int(lost[distinct].sum()), int(gained[distinct].sum()))
+        return cls(
+            reference=float(was_right.mean()),
+            run=float(is_right.mean()),
+            lost=int(lost.sum()),
+            gained=int(gained.sum()),
+            difference=pairs.difference,
+            interval=tango_interval(pairs),
+            pairs=pairs,
+        )
+
+    def judged(self, margin: float) -> Self:
+        outcome = verdict(self.pairs, margin)
+        needed = samples_to_settle(self.pairs, margin) if outcome == "INCONCLUSIVE" else None
+        return replace(self, verdict=outcome, samples_to_settle=needed)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The share of `unit`, predictions or pixels, that two runs have in common, with its 95% interval."""
+
+    unit: str
+    share: float
+    interval: tuple[float, float]
+
+
+def share_agreement(equal: NDArray[np.bool_]) -> Agreement:
+    low, high = wilson_interval(int(equal.sum()), len(equal))
+    return Agreement("predictions", float(equal.mean()), (low, high))
+
+
+def mean_agreement(shares: NDArray[np.float64]) -> Agreement:
+    """Average each sample's share of equal pixels, with Student's interval. Too few samples tell nothing."""
+    from scipy.special import stdtrit
+
+    mean, count = float(shares.mean()), len(shares)
+    reach = 1.0
+    if count >= _FEWEST_MAPS:
+        reach = float(stdtrit(count - 1, 0.975) * shares.std(ddof=1)) / math.sqrt(count)
+    return Agreement("pixels", mean, (max(0.0, mean - reach), min(1.0, mean + reach)))
 
 
 def tango_interval(pairs: Pairs) -> tuple[float, float]:
