@@ -8,8 +8,6 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.options import PATH
 
-_RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32")
-
 
 @click.command(
     cls=Command,
@@ -27,7 +25,22 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
 )
 @click.option("-o", "--out", type=PATH, metavar="RUN", required=True, help="The run folder.")
 @click.option(
-    "--dtype", type=click.Choice(_RAW_TYPES), help="The type of raw outputs, if their size does not show it."
+    "--dtype",
+    multiple=True,
+    metavar="[NAME=]TYPE",
+    help="The type of raw outputs, if their size does not show it: float32, float16, int8 and so on.",
+)
+@click.option(
+    "--shape",
+    multiple=True,
+    metavar="[NAME=]SIDES",
+    help="One sample's shape, for maps and boxes in files that do not state it, such as 21,64,64.",
+)
+@click.option(
+    "--dequantize",
+    multiple=True,
+    metavar="[NAME=]SCALE,ZERO_POINT",
+    help="Store integer outputs as (value - ZERO_POINT) x SCALE.",
 )
 @click.option(
     "--classes",
@@ -35,7 +48,7 @@ _RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32"
     metavar="N",
     help="How many classes the model scores, if the files do not show it.",
 )
-@click.option("--output-name", metavar="NUMBER|NAME", help="Which of several outputs holds the scores.")
+@click.option("--output-name", metavar="NUMBER|NAME", help="Read only this one of several outputs.")
 @click.option("--model", metavar="NAME|FILE", help="For the report. A file's hash is recorded too.")
 @click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")

@@ -158,7 +158,6 @@ def test_one_of_several_numbered_outputs_is_picked(score):
     for path in list(write_outputs("result", "set", SCORES, "ais_bench npy").iterdir()):
         path.rename(path.with_name(path.name.replace("_0.npy", "_1.npy")))
     write_outputs("result", "set", -SCORES, "ais_bench npy")
-    assert "outputs 0, 1" in score(ok=False)
     assert "outputs 0, 1" in score("--output-name", 2, ok=False)
     score("--output-name", 1)
     stored()
@@ -167,7 +166,7 @@ def test_one_of_several_numbered_outputs_is_picked(score):
 def test_one_of_trtexec_s_outputs_is_picked(score):
     make_set(batch_size=45)
     Path("out.json").write_text(trtexec_json(features=-SCORES, logits=SCORES[..., None, None]))
-    assert "outputs features, logits" in score(outputs="out.json", ok=False)
+    assert "outputs features, logits" in score("--output-name", "y", outputs="out.json", ok=False)
     score("--output-name", "logits", outputs="out.json")
     stored()
 
@@ -223,7 +222,6 @@ def test_one_array_for_the_whole_set(score, rows):
     [
         (SCORES[:44], "short"),
         (np.tile(SCORES, (2, 1)), "too long"),
-        (SCORES.argmax(1), "not the class number"),
         (SCORES.astype(object), "not a .npy array of numbers"),
     ],
 )

@@ -23,7 +23,7 @@ def test_numbers_in_each_encoding(tmp_path, encoding, width, style):
     assert TEXT.holds_values(path)
     assert np.array_equal(TEXT.read(path, None).array, rows)
     path.write_text(trtexec_json(logits=rows), encoding)
-    assert np.array_equal(JSON.read(path, None).array[0], rows)
+    assert np.array_equal(JSON.read(path, None).array, rows)
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_its_values_and_timings_become_a_run(score):
 
 
 def test_it_gets_the_checks_that_every_tool_gets(score):
-    assert "outputs scores, features" in score(ok=False)
+    assert "outputs features, scores" in score("--output-name", "logits", ok=False)
     Path("result/toy-1/call_3").rename("result/toy-1/call_12")
     Path("result/toy-1/call_5/scores.csv").write_text("1,nan,3\n1,2,3\n")
     said = " ".join(score("--output-name", "scores", ok=False).split())

@@ -88,7 +88,7 @@ def save_outputs(
 
     with ExitStack() as stack:
         writers = [
-            stack.enter_context(closing(_NpyWriter(path, plan.example, samples)))
+            stack.enter_context(closing(NpyWriter(path, plan.example, samples)))
             for path, plan in files.items()
         ]
         batches = stack.enter_context(closing(read_ahead(inputs())))
@@ -101,7 +101,7 @@ def save_outputs(
         return [writer.finish() for writer in writers]
 
 
-class _NpyWriter:
+class NpyWriter:
     """Writes a .npy file some rows at a time, unbuffered, so that a full disk fails `write`."""
 
     def __init__(self, path: Path, example: NDArray[Any], rows: int) -> None:

@@ -8,6 +8,7 @@ from binfeed.backends.timing import summarise
 from binfeed.batches.reader import BatchSet, finished_manifest
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
+from binfeed.core.flags import flag_words, option
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
@@ -19,21 +20,17 @@ from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name
 from binfeed.evaluate.scoring import RunScorer
 from binfeed.models.onnx import read_onnx_file
 from binfeed.reports.publish import publish_run
-from binfeed.vendors.gather import gather_scores
+from binfeed.vendors.gather import gather_outputs
 from binfeed.vendors.matching import ReadOptions, find_outputs
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(ReadOptions):
-    """Each field is the flag of its name. `model`, `device` and `precision` are only for the report."""
+    """`model`, `device` and `precision` are only for the report."""
 
-    model: str | None = None
-    device: str | None = None
-    precision: str | None = None
-
-    def flags(self) -> list[str]:
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        return [word for name, value in given.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    model: str | None = option("--model", None)
+    device: str | None = option("--device", None)
+    precision: str | None = option("--precision", None)
 
 
 def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run:
@@ -46,15 +43,18 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
     result = Result(
         batch_size=timings.batch_size if timings else found.batch_size,
         samples=batch_set.sample_count,
-        throughput=1000 * timings.batch_size / float(timings.call_ms.mean()) if timings else None,
+        throughput=timings.throughput if timings else None,
         latency_ms=summarise(timings.call_ms / 1000) if timings else None,
     )
     with drafting(RUN_FOLDER, out) as draft:
-        scores = gather_scores(found, batch_set, draft.file(outputs_name(result.batch_size)), remarks)
         scoring = Scoring(batch_set, False, remarks, [file.name for file in manifest.contents.files])
-        scorer = RunScorer({"scores": scores[0]}, scoring)
-        first_copy = first_copies_by_outputs(batch_set, scores)
-        result = scorer.with_figures(result, [scores], first_copy)
+        stored = gather_outputs(
+            found, scoring, lambda place: draft.file(outputs_name(result.batch_size, place))
+        )
+        arrays = list(stored.values())
+        scorer = RunScorer({name: array[0] for name, array in stored.items()}, scoring)
+        first_copy = first_copies_by_outputs(batch_set, arrays[0])
+        result = scorer.with_figures(result, arrays, first_copy)
         read = found.source  # later runs will add time-stamped folders
         run = Run(
             model=ModelInfo(
@@ -67,7 +67,7 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
             versions=software_versions(),
             batch_set=set_info(batch_set),
             command=shell_command(
-                ["binfeed", "score", read, "--batches", batches, "-o", out, *options.flags()]
+                ["binfeed", "score", read, "--batches", batches, "-o", out, *flag_words(options)]
             ),
             created=now(),
             results=[result],

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from binfeed.core.checked_json import from_json
 from binfeed.core.errors import first_line
 from binfeed.core.progress import Remarks
-from binfeed.vendors.formats import BadOutputError, Timings, VendorFormat, files_named
+from binfeed.vendors.formats import BadOutputError, Timings, VendorFormat, files_named, milliseconds
 from binfeed.vendors.plain import NPY, RAW, TEXT, read_text
 
 AIS_BENCH = "ais_bench"
@@ -20,9 +21,12 @@ AIS_BENCH = "ais_bench"
 
 @dataclass(frozen=True)
 class _Summary:
-    """The keys of ais_bench's summary that are used. The times are milliseconds."""
+    """The keys of ais_bench's summary that are used.
 
-    npu_compute_time_list: list[float]
+    The times are milliseconds. With --pipeline and several threads, each is a start and an end.
+    """
+
+    npu_compute_time_list: list[float | tuple[float, float]]
     throughput: float
 
 
@@ -36,10 +40,10 @@ def _read_summary(folder: Path, samples_a_file: int, remarks: Remarks) -> Timing
         return None
     try:
         summary = from_json(_Summary, json.loads(read_text(path)))
-        call_ms = np.array(summary.npu_compute_time_list, np.float64)
-        if not call_ms.size or not (np.isfinite(call_ms) & (call_ms > 0)).all():
-            raise ValueError("its compute times are not a list of milliseconds")
-        stated_batch_size = summary.throughput * float(call_ms.mean()) / 1000
+        times = np.array(summary.npu_compute_time_list, np.float64)
+        call_ms = milliseconds(times if times.ndim == 1 else times[:, 1] - times[:, 0])
+        busy_ms = float(call_ms.sum()) if times.ndim == 1 else _covered_ms(times)
+        stated_batch_size = summary.throughput * busy_ms / len(call_ms) / 1000
         batch_size = max(round(stated_batch_size / samples_a_file), 1) * samples_a_file
     except (OSError, BadOutputError, ValueError, OverflowError, RecursionError) as error:
         remarks.warn(f"There are no timings, because {path.name} cannot be used: {first_line(error)}.")
@@ -54,7 +58,14 @@ def _read_summary(folder: Path, samples_a_file: int, remarks: Remarks) -> Timing
             f"ais_bench's own throughput counts {stated_batch_size:.4g} a call, and a file of the set holds "
             f"{batch_size:,} samples. The throughput here counts {batch_size:,}."
         )
-    return Timings(call_ms, batch_size, includes_copies=False)
+    return Timings(call_ms, batch_size, includes_copies=False, elapsed_ms=busy_ms)
+
+
+def _covered_ms(calls: NDArray[np.float64]) -> float:
+    """Give the time in which any of `calls` [count, start and end] ran, which ais_bench's throughput uses."""
+    starts, ends = calls[np.argsort(calls[:, 0])].T
+    latest = np.maximum.accumulate(ends)
+    return float(latest[-1] - starts[0] - (starts[1:] - latest[:-1]).clip(0).sum())
 
 
 _MSAME = [

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
-from binfeed.core.text import shell_word, some_names
 
 
 class FaultKind(Enum):
@@ -65,6 +64,20 @@ class Timings(NamedTuple):
     call_ms: NDArray[np.float64]
     batch_size: int
     includes_copies: bool  # to and from the device, as bench's times do
+    elapsed_ms: float | None = None  # for all the calls, where they overlap or leave gaps
+
+    @property
+    def throughput(self) -> float:
+        """Samples a second."""
+        return 1000 * self.batch_size * len(self.call_ms) / (self.elapsed_ms or float(self.call_ms.sum()))
+
+
+def milliseconds(times: ArrayLike) -> NDArray[np.float64]:
+    """Check a tool's list of durations. Raises ValueError."""
+    array = np.array(times, np.float64)
+    if not array.size or not (np.isfinite(array) & (array > 0)).all():
+        raise ValueError("its times are not a list of milliseconds")
+    return array
 
 
 class OutputFile(NamedTuple):
@@ -72,11 +85,13 @@ class OutputFile(NamedTuple):
 
     `input` is the name of the batch or sample that it answers, or else the batch's number, from 0.
     `output` is which of the model's outputs it holds, where the tool writes a file for each.
+    `dtype` is that of a raw file, where the tool always uses one.
     """
 
     name: str
     input: str | int
     output: str | None = None
+    dtype: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +100,11 @@ class FileType:
 
     suffix: str
     read: Callable[[Path, str | None], Values]
-    """Takes a file that is not empty, and --output-name. Raises BadOutputError."""
+    """Takes a file that is not empty, and which of its `output_names` to read. Raises BadOutputError."""
     raw: bool = False
     """The file does not state its values' type, so `read` returns its bytes."""
-    names_outputs: bool = False
-    """One file holds all the model's outputs, and `read` picks one."""
+    output_names: Callable[[Path], list[str]] | None = None
+    """Lists a file's outputs, where one file holds them all. Raises BadOutputError."""
     may_hold_whole_set: bool = False
     holds_values: Callable[[Path], bool] | None = None
     """Tells an output from a log, where logs have this suffix too."""
@@ -110,6 +125,8 @@ class VendorFormat:
     """An output's name without its suffix, with {} for the input's name."""
     read_timings: Callable[[Path, int, Remarks], Timings | None] | None = None
     """Takes the folder of outputs, and the number of samples that one file answers."""
+    timings_name: re.Pattern[str] | None = None
+    """The name of a file of timings that lies among the outputs."""
     run_folder: re.Pattern[str] | None = None
     """The name of the folder that the tool makes for each run."""
 
@@ -124,15 +141,3 @@ def files_named(pattern: str) -> FindFiles:
                 yield OutputFile(name, match["input"], match.groupdict().get("output"))
 
     return find_files
-
-
-def choose_output(holder: Path, outputs: Sequence[str], output_name: str | None) -> str:
-    """Pick the output that --output-name names, or the only one. `holder` is their file or folder."""
-    if output_name is None and len(outputs) == 1:
-        return outputs[0]
-    if output_name is None or output_name not in outputs:
-        raise BinfeedError(
-            f"{holder} holds the model's {'outputs' if outputs[1:] else 'output'} {some_names(outputs, 10)}. "
-            f"Say which has the class scores, as in --output-name {shell_word(outputs[0])}."
-        )
-    return output_name

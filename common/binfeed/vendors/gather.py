@@ -1,8 +1,9 @@
-"""Gathers output files into one array of scores on disk, or refuses with every fault at once."""
+"""Gathers output files into an array on disk for each output, or refuses with every fault at once."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,130 +11,157 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
-from binfeed.core.errors import BinfeedError
-from binfeed.core.files import writing
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import Remarks, progress
 from binfeed.core.text import counted, reason_table, some_names
+from binfeed.evaluate.accuracy_pass import NpyWriter
+from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.outputs import row_chunks
+from binfeed.evaluate.scoring import main_first
 from binfeed.evaluate.views import Averaging, average_views, plan_averaging
 from binfeed.vendors.formats import BadOutputError, Fault, FaultKind
 from binfeed.vendors.layout import Layout, OutputHints, UnclearLayoutError, find_layout, sample_rows
-from binfeed.vendors.matching import FoundOutputs, Span
+from binfeed.vendors.matching import FoundOutput, FoundOutputs, Span
+from binfeed.vendors.plain import NPY
 
 _VOTING_FILES = 5  # several, so that a damaged one does not decide the layout
 _SHOWN_OF_A_KIND = 10
 
 
-def gather_scores(found: FoundOutputs, batch_set: BatchSet, path: Path, remarks: Remarks) -> NDArray[Any]:
-    """Write [samples, width] to the .npy file `path`, and return it memory-mapped."""
-    hints = OutputHints.of(found, batch_set)
-    layout = _layout_by_vote(found, hints)
-    if hints.raw and not hints.dtype:
-        remarks.note(f"The raw outputs are read as {layout} a sample, which alone fits the set.")
-    reader = _ScoreReader(found, batch_set, layout, remarks)
-    header = {
-        "descr": np.lib.format.dtype_to_descr(np.dtype(np.float32) if layout.views > 1 else layout.dtype),
-        "fortran_order": False,
-        "shape": (batch_set.sample_count, layout.width),
+def gather_outputs(
+    found: FoundOutputs, scoring: Scoring, path_of: Callable[[int], Path]
+) -> dict[str, NDArray[Any]]:
+    """Write each output as [samples, ...] to the .npy file of its place, with the main one first.
+
+    Returns them by name, memory-mapped.
+    """
+    by_name = {
+        output.name or "scores": _OutputReader(found, output, scoring.batch_set, scoring.remarks)
+        for output in found.outputs
     }
-    faults = list(found.faults)
-    with (
-        writing(path),
-        path.open("wb") as stream,
-        progress("Reading outputs", len(found.files), "files") as advance,
-    ):
-        np.lib.format.write_array_header_1_0(stream, header)
-        for span, name in found.files:
-            try:
-                stream.writelines(scores.tobytes() for scores in reader.scores(span, name))
-            except BadOutputError as error:
-                faults.append(Fault(name, error.kind, error.reason))
-            advance(1)
+    names = main_first({name: reader.example for name, reader in by_name.items()}, scoring)
+    faults, stored = list(found.faults), {}
+    with progress("Reading outputs", sum(len(each.files) for each in found.outputs), "files") as advance:
+        for place, output in enumerate(names):
+            reader = by_name[output]
+            with closing(NpyWriter(path_of(place), reader.example, scoring.batch_set.sample_count)) as writer:
+                for span, name in reader.output.files:
+                    try:
+                        for rows in reader.rows(span, name):
+                            writer.write(rows)
+                    except BadOutputError as error:
+                        faults.append(Fault(name, error.kind, error.reason))
+                    advance(1)
+                if not faults:
+                    stored[output] = writer.finish()
     if faults:
-        raise _refusal(found.folder, faults)
-    if blank := reader.blank:
-        remarks.warn(
-            f"Every class has the same score for {counted(len(blank), 'sample')} ({some_names(blank)}), "
-            "as when a device leaves an output unwritten. They count as predicting class 0."
-        )
-    if repeats := reader.repeats:
-        remarks.warn(
-            f"The scores of an earlier batch come again in {counted(len(repeats), 'file')} "
-            f"({some_names(repeats)}), as when a device leaves its last output in place. "
-            "Unless those batches hold the same samples, run them again."
-        )
-    saved: NDArray[Any] = np.load(path, mmap_mode="r")
-    return saved
+        raise _refusal(found.outputs[0].folder, faults)
+    for reader in by_name.values():
+        reader.warn_of_unwritten()
+    return stored
 
 
-class _ScoreReader:
-    """Reads files' scores, and keeps the names of blank samples and repeated batches for a warning."""
+class _OutputReader:
+    """Reads one output's files, and keeps the names of blank samples and repeated batches for a warning."""
 
-    def __init__(self, found: FoundOutputs, batch_set: BatchSet, layout: Layout, remarks: Remarks) -> None:
-        self.found = found
-        self.batch_set = batch_set
-        self.layout = layout
-        self.remarks = remarks
-        self.blank: list[str] = []
-        self.repeats: list[str] = []
+    def __init__(
+        self, found: FoundOutputs, output: FoundOutput, batch_set: BatchSet, remarks: Remarks
+    ) -> None:
+        self.output = output
+        self._batch_set = batch_set
+        self._remarks = remarks
+        self._hints = hints = OutputHints.of(output, batch_set)
+        self._layout = layout = _layout_by_vote(output, hints, found.faults)
+        self._blank: list[str] = []
+        self._repeats: list[str] = []
         self._name_by_digest: dict[bytes, str] = {}
         self._averaging: Averaging | None = None
+        self._are_scores = len(layout.shape) == 1 and layout.size > 1 and len(found.outputs) == 1
+        subject = f"Output {output.name} is" if found.outputs[1:] else "The outputs are"
+        if hints.raw and not hints.dtype:
+            remarks.note(f"{subject} raw, and read as {layout} a sample, which alone fits.")
+        # Text states no type, so its whole numbers are read as floats.
+        if output.quantisation and layout.dtype.kind == "f" and (hints.raw or output.file_type is NPY):
+            way_out = "Give their --dtype too" if hints.raw and not hints.dtype else "Leave it out"
+            raise UsageError(f"--dequantize is for integers. {subject} {layout.dtype}. {way_out}.")
+        if not output.quantisation and layout.dtype.kind != "f" and layout.dtype.itemsize <= 2 < layout.size:
+            remarks.note(f"{subject} kept as {layout.dtype}. For quantised values, pass --dequantize.")
+        stored = np.dtype(np.float32) if layout.views > 1 or output.quantisation else layout.dtype
+        self.example = np.broadcast_to(np.zeros((), stored), layout.shape)
 
-    def scores(self, span: Span, name: str) -> Iterator[NDArray[Any]]:
-        """Yield one file's scores, some rows at a time, or raise BadOutputError."""
-        samples = sample_rows(self.found.read(name), span, self.layout, self.found.format.file_type.raw)
+    def rows(self, span: Span, name: str) -> Iterator[NDArray[Any]]:
+        """Yield one file's samples, some at a time, or raise BadOutputError."""
+        samples = sample_rows(self.output.read(name), span, self._layout, self._hints)
         not_finite: list[str] = []
         digest = hashlib.sha256()
         for rows in row_chunks(samples):
-            views = np.asarray(samples[rows], self.layout.dtype)
+            views = np.asarray(samples[rows], self._layout.dtype)
+            if self.output.quantisation:
+                views = self.output.quantisation.to_real(views)
             digest.update(views.tobytes())
-            first = span.first + rows.start
-            not_finite += self._sources(first, ~np.isfinite(views).all(axis=(1, 2)))
+            first, flat = span.first + rows.start, views.reshape(len(views), -1)
+            not_finite += self._sources(first, ~np.isfinite(flat).all(axis=1))
             if not not_finite:
-                self.blank += self._sources(first, views.min(axis=(1, 2)) == views.max(axis=(1, 2)))
+                self._blank += self._sources(first, flat.min(axis=1) == flat.max(axis=1))
                 yield self._averaged(views)
         if not_finite:
             raise BadOutputError(f"the scores of {some_names(not_finite)}", FaultKind.NOT_FINITE)
         # Single samples may well repeat: datasets hold copies of a photo.
         if span.rows > 1 and (same := self._name_by_digest.setdefault(digest.digest(), name)) != name:
-            self.repeats.append(f"{name} as {same}")
+            self._repeats.append(f"{name} as {same}")
+
+    def warn_of_unwritten(self) -> None:
+        """Warn of what a device may never have written. Class numbers and empty boxes repeat by nature."""
+        blank, repeats = self._blank, self._repeats
+        if blank and self._are_scores:
+            self._remarks.warn(
+                f"Every class has the same score for {counted(len(blank), 'sample')} ({some_names(blank)}), "
+                "as when a device leaves an output unwritten. They count as predicting class 0."
+            )
+        if repeats and (self._are_scores or not blank):
+            self._remarks.warn(
+                f"The scores of an earlier batch come again in {counted(len(repeats), 'file')} "
+                f"({some_names(repeats)}), as when a device leaves its last output in place. "
+                "Unless those batches hold the same samples, run them again."
+            )
 
     def _sources(self, first: int, chosen: NDArray[Any]) -> list[str]:
-        return [self.batch_set.sources[first + row] for row in np.flatnonzero(chosen).tolist()]
+        return [self._batch_set.sources[first + row] for row in np.flatnonzero(chosen).tolist()]
 
     def _averaged(self, views: NDArray[Any]) -> NDArray[Any]:
-        if self.layout.views == 1:
+        if self._layout.views == 1:
             return views
-        self._averaging = self._averaging or plan_averaging(views[0], self.batch_set, None, self.remarks)
+        self._averaging = self._averaging or plan_averaging(views[0], self._batch_set, None, self._remarks)
         return average_views(views, len(views), self._averaging.method)
 
 
-def _layout_by_vote(found: FoundOutputs, hints: OutputHints) -> Layout:
+def _layout_by_vote(output: FoundOutput, hints: OutputHints, unpaired: Sequence[Fault]) -> Layout:
     """Take the layout that most of the first files have. A tie goes to the larger, as files get cut short."""
     votes: Counter[Layout] = Counter()
     faults: list[Fault] = []
     unclear: list[str] = []
-    for span, name in found.files:
+    for span, name in output.files:
         # A last batch may or may not be padded, so it votes only when no full one can.
         if votes.total() + len(unclear) >= _VOTING_FILES or (
             (votes or unclear) and span.rows < span.padded_rows
         ):
             break
         try:
-            votes[find_layout(found.read(name), str(found.folder / name), span, hints)] += 1
+            votes[find_layout(output.read(name), str(output.folder / name), span, hints)] += 1
         except UnclearLayoutError as error:
             unclear.append(str(error))
         except BadOutputError as error:
             faults.append(Fault(name, error.kind, error.reason))
     if votes and votes.total() >= len(unclear):
-        return max(votes, key=lambda each: (votes[each], each.views * each.width * each.dtype.itemsize))
-    faults = [*found.faults, *faults]
-    raise BinfeedError("\n".join([*([str(_refusal(found.folder, faults))] if faults else []), *unclear[:1]]))
+        return max(votes, key=lambda each: (votes[each], each.views * each.size * each.dtype.itemsize))
+    faults = [*unpaired, *faults]
+    raise BinfeedError("\n".join([*([str(_refusal(output.folder, faults))] if faults else []), *unclear[:1]]))
 
 
 def _refusal(folder: Path, faults: Sequence[Fault]) -> BinfeedError:
     """Word the faults, some of each kind, so that a thousand missing files cannot hide one NaN."""
     kinds: dict[FaultKind, list[tuple[str, str]]] = {}
+    faults = list(dict.fromkeys(faults))  # a file may be read once for each output
     for fault in faults:
         kinds.setdefault(fault.kind, []).append((fault.subject, fault.kind.value + fault.reason))
     tables = "\n".join(reason_table(rows, _SHOWN_OF_A_KIND) for rows in kinds.values())

@@ -2,19 +2,22 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from binfeed.batches.existing import own_listings
-from binfeed.batches.format import Contents, Record
+from binfeed.batches.format import MANIFEST, Contents, Record
 from binfeed.batches.plan import file_namer
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.flags import option
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.evaluate.views import is_video_set
+from binfeed.recipes.quantisation import Quantisation
 from binfeed.vendors.ck.layout import SUFFIXES, as_file_name
 from binfeed.vendors.formats import (
     BadOutputError,
@@ -25,20 +28,29 @@ from binfeed.vendors.formats import (
     Timings,
     Values,
     VendorFormat,
-    choose_output,
 )
 from binfeed.vendors.table import all_formats
 
+RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
+
 _NUMBERS = re.compile(r"[0-9]+(_[0-9]+)*")
+_COARSEST_FILE_TIME_S = 2  # FAT's
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """What the user says of the outputs, where the files leave it open. Each is the flag of its name."""
+    """What the user says of the outputs, where the files leave it open.
 
-    dtype: str | None = None
-    classes: int | None = None
-    output_name: str | None = None
+    An entry of a tuple is VALUE for every output, or NAME=VALUE for one.
+    """
+
+    dtype: tuple[str, ...] = option("--dtype", ())
+    shape: tuple[str, ...] = option("--shape", ())
+    dequantize: tuple[str, ...] = option("--dequantize", ())
+    classes: int | None = option("--classes", None)
+    output_name: str | None = option("--output-name", None)
 
 
 class Span(NamedTuple):
@@ -53,21 +65,21 @@ class Span(NamedTuple):
     padded_rows: int
 
 
-@dataclass(frozen=True)
-class FoundOutputs:
-    """A tool's output files, by their names below `folder`, in the set's order.
+@dataclass(frozen=True, kw_only=True)
+class FoundOutput:
+    """One of the model's outputs: its files by their names below `folder`, in the set's order.
 
-    `source` is the file or the one run's folder that was found. `batch_size` is the set's, or 1 where each
-    sample has a file. `faults` are the missing and extra files, which are reported with those of reading.
+    `name` is None where the tool tells no outputs apart. The rest is what the user or the tool says of it.
     """
 
-    source: Path
+    name: str | None
     folder: Path
-    format: VendorFormat
-    options: ReadOptions
-    batch_size: int
+    file_type: FileType
     files: list[tuple[Span, str]]
-    faults: list[Fault]
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    classes: int | None
+    quantisation: Quantisation | None
 
     def read(self, name: str) -> Values:
         """Read one file's values, or raise BadOutputError."""
@@ -75,14 +87,29 @@ class FoundOutputs:
         try:
             if not path.stat().st_size:
                 raise BadOutputError("the file is empty", FaultKind.SHORT)
-            return self.format.file_type.read(path, self.options.output_name)
+            return self.file_type.read(path, self.name)
         except OSError as error:
             raise BadOutputError(f"cannot be read: {error.strerror or error}") from error
+
+
+@dataclass(frozen=True)
+class FoundOutputs:
+    """What a tool wrote for a set. `source` is the file or the one run's folder that was found.
+
+    `batch_size` is the set's, or 1 where each sample has a file. `faults` are the missing and extra files,
+    which are reported with those of reading.
+    """
+
+    source: Path
+    format: VendorFormat
+    batch_size: int
+    outputs: list[FoundOutput]
+    faults: list[Fault]
 
     def timings(self, remarks: Remarks) -> Timings | None:
         """Read the tool's own timings, if it left any."""
         read = self.format.read_timings
-        return read(self.folder, self.batch_size, remarks) if read else None
+        return read(self.outputs[0].folder, self.batch_size, remarks) if read else None
 
 
 def find_outputs(
@@ -92,19 +119,96 @@ def find_outputs(
     set_folder = batch_set.path.resolve()
     own_names = {*(file.name for file in contents.files), *own_listings(batch_set.path)}
     set_files = {set_folder / name for name in own_names}
-    if not given.is_dir():
-        return _find_in_one_file(given, batch_set, set_files, options, remarks)
-    indexes = [_index_batches(batch_set, contents), _index_samples(batch_set)]
-    return _find_in_folder(
-        _run_folder(given, indexes, set_files, remarks), indexes, set_files, options, remarks
+    if given.is_dir():
+        indexes = [_index_batches(batch_set, contents), _index_samples(batch_set)]
+        folder = _run_folder(given, indexes, set_files, remarks)
+        found = _find_in_folder(folder, indexes, set_files, options, remarks)
+    else:
+        found = _find_in_one_file(given, batch_set, set_files, options, remarks)
+    _warn_of_old_files(found, batch_set, remarks)
+    return found
+
+
+def _warn_of_old_files(found: FoundOutputs, batch_set: BatchSet, remarks: Remarks) -> None:
+    made = (batch_set.path / MANIFEST).stat().st_mtime - _COARSEST_FILE_TIME_S
+    paths = {name: output.folder / name for output in found.outputs for _, name in output.files}
+    if old := [name for name, path in paths.items() if path.stat().st_mtime < made]:
+        remarks.warn(
+            f"{len(old):,} of {counted(len(paths), 'output file')} {'is' if len(old) == 1 else 'are'} older "
+            f"than the set ({some_names(old)}). Unless the set was copied since, or the device's clock is "
+            "behind, the tool read an earlier set: run it again."
+        )
+
+
+def _chosen_outputs(
+    folder: Path, file_type: FileType, files: Sequence[OutputFile], options: ReadOptions
+) -> dict[str | None, list[OutputFile]]:
+    """Group the files by the outputs to read, which are all that there are unless one is named."""
+    groups: dict[str | None, list[OutputFile]] = {}
+    for file in files:
+        groups.setdefault(file.output, []).append(file)
+    for file in files if file_type.output_names else ():
+        with suppress(BadOutputError, OSError):  # reported when it is read
+            assert file_type.output_names
+            groups = {name: list(files) for name in file_type.output_names(folder / file.name)}
+            break
+    names = sorted(filter(None, groups), key=lambda name: (name.isdecimal() and len(name), name))
+    if options.dtype and not file_type.raw:
+        raise UsageError(f"--dtype is for raw outputs, and these are {file_type.suffix} files. Leave it out.")
+    if options.output_name and not (names or file_type.output_names):
+        raise UsageError("--output-name picks among several outputs, and these files hold one. Leave it out.")
+    if not names:
+        return groups
+    settings = (*options.dtype, *options.shape, *options.dequantize)
+    named = [options.output_name, *(setting.rpartition("=")[0] for setting in settings)]
+    if unknown := [name for name in named if name and name not in names]:
+        raise BinfeedError(
+            f"{folder} holds the model's {'outputs' if names[1:] else 'output'} {some_names(names, 10)}, and "
+            f"none called {printable(unknown[0])}. Use one of those names."
+        )
+    return {name: groups[name] for name in names if options.output_name in (None, name)}
+
+
+def _described(
+    name: str | None,
+    folder: Path,
+    file_type: FileType,
+    files: list[tuple[Span, str]],
+    options: ReadOptions,
+    tool_dtype: str | None = None,
+) -> FoundOutput:
+    """Join an output's files with what the options say of it."""
+
+    def setting(flag: str, given: Sequence[str], parse: Callable[[str], _Value]) -> _Value | None:
+        texts = {key: text for key, _, text in (each.rpartition("=") for each in given)}
+        if name is None and texts.keys() - {""}:
+            raise UsageError(f"These files hold one output, which has no name. Give {flag} its value alone.")
+        text = texts.get(name or "", texts.get(""))
+        return None if text is None else parse(text)
+
+    return FoundOutput(
+        name=name,
+        folder=folder,
+        file_type=file_type,
+        files=files,
+        dtype=setting("--dtype", options.dtype, _raw_type) or tool_dtype,
+        shape=setting("--shape", options.shape, parse_shape),
+        classes=options.classes,
+        quantisation=setting("--dequantize", options.dequantize, Quantisation.parse),
     )
 
 
-def _require_options_apply(options: ReadOptions, file_type: FileType, file_for_each_output: bool) -> None:
-    if options.dtype and not file_type.raw:
-        raise UsageError(f"--dtype is for raw outputs, and these are {file_type.suffix} files. Leave it out.")
-    if options.output_name and not (file_for_each_output or file_type.names_outputs):
-        raise UsageError("--output-name picks among several outputs, and these files hold one. Leave it out.")
+def _raw_type(text: str) -> str:
+    if text not in RAW_TYPES:
+        raise UsageError(f"--dtype is {text!r}. Use {', '.join(RAW_TYPES)}.")
+    return text
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """Read --shape, which is one sample's."""
+    if not re.fullmatch("[1-9][0-9]{0,8}([,x][1-9][0-9]{0,8}){0,7}", text):
+        raise UsageError(f"--shape is {text!r}. Give one sample's sides, without the batch: 3,224,224.")
+    return tuple(map(int, re.split("[,x]", text)))
 
 
 def _find_in_one_file(
@@ -115,11 +219,14 @@ def _find_in_one_file(
             file_type = vendor_format.file_type
             may_hold_all = file_type.may_hold_whole_set or len(batch_set) == 1
             if may_hold_all and any(file.name == path.name for file in files):
-                _require_options_apply(options, file_type, file_for_each_output=False)
+                names = _chosen_outputs(path.parent, file_type, [OutputFile(path.name, 0)], options)
                 remarks.note(f"{path.name} names no samples, so its rows are taken to be in the set's order.")
                 size = batch_set.batch_size
                 span = Span("the set", 0, batch_set.sample_count, len(batch_set) * size)
-                return FoundOutputs(path, path.parent, vendor_format, options, size, [(span, path.name)], [])
+                outputs = [
+                    _described(name, path.parent, file_type, [(span, path.name)], options) for name in names
+                ]
+                return FoundOutputs(path, vendor_format, size, outputs, [])
     cause = "cannot hold the whole set's outputs" if path.exists() else "does not exist"
     raise BinfeedError(
         f"{path} {cause}. Give the folder of outputs, or one {' or '.join(_whole_set_suffixes())} file "
@@ -266,10 +373,14 @@ def _find_in_folder(
             f"{folder} holds outputs of more than one kind: {some_names(best.names(), 2)}, but also "
             f"{some_names(rivals, 2)}. Keep each run's files in a folder of their own."
         )
-    outputs = sorted({file.output for file in best.positions if file.output}, key=lambda n: (len(n), n))
-    _require_options_apply(options, best.format.file_type, file_for_each_output=bool(outputs))
-    files, faults = _pair(best, choose_output(folder, outputs, options.output_name) if outputs else None)
+    file_type, timings = best.format.file_type, best.format.timings_name
+    outputs, faults = [], []
+    for name, files in _chosen_outputs(folder, file_type, list(best.positions), options).items():
+        paired, unpaired = _pair(best, files)
+        outputs.append(_described(name, folder, file_type, paired, options, files[0].dtype))
+        faults += unpaired
     others = {*names, *(file.name for file in best.claimed)}.difference(best.names())
+    others = {name for name in others if not (timings and timings.fullmatch(name))}
     extra = _like_the_outputs(folder, others, best)
     faults += [
         Fault(name, FaultKind.EXTRA, f"the set has no {best.name_index.unit} of that name") for name in extra
@@ -281,21 +392,17 @@ def _find_in_folder(
             "The outputs are named after the samples, not after the set's files. The set gives the labels, "
             "and its recipe may not be how the model's inputs were made."
         )
-    return FoundOutputs(
-        folder, folder, best.format, options, best.name_index.spans[0].padded_rows, files, faults
-    )
+    return FoundOutputs(folder, best.format, best.name_index.spans[0].padded_rows, outputs, faults)
 
 
-def _pair(match: _Match, output: str | None) -> tuple[list[tuple[Span, str]], list[Fault]]:
-    """Give each span its file of that output. A span with none or two, or a file of two spans, is a fault."""
+def _pair(match: _Match, files: Sequence[OutputFile]) -> tuple[list[tuple[Span, str]], list[Fault]]:
+    """Give each span its one of `files`. A span with none or two, or a file of two spans, is a fault."""
     spans = match.name_index.spans
     paired: dict[int, str] = {}
     clashing: set[int] = set()
     faults = []
-    for file, positions in match.positions.items():
-        if file.output != output:
-            continue
-        if len(positions) > 1:
+    for file in files:
+        if len(positions := match.positions[file]) > 1:
             clashing.update(positions)
             owners = some_names([spans[position].name for position in positions])
             faults.append(Fault(file.name, FaultKind.OTHER, f"could belong to any of {owners}"))
@@ -303,8 +410,13 @@ def _pair(match: _Match, output: str | None) -> tuple[list[tuple[Span, str]], li
             faults.append(
                 Fault(file.name, FaultKind.EXTRA, f"{earlier} is for {spans[positions[0]].name} too")
             )
+    output = files[0].output
     faults += [
-        Fault(span.name, FaultKind.MISSING, "it has no output file")
+        Fault(
+            span.name,
+            FaultKind.MISSING,
+            f"it has no file of output {output}" if output else "it has no output file",
+        )
         for position, span in enumerate(spans)
         if position not in paired and position not in clashing
     ]

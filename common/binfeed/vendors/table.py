@@ -1,6 +1,6 @@
 """The outside tools whose outputs binfeed reads. To add one, write its module and give it a line here."""
 
-from binfeed.vendors import ascend, plain, trtexec
+from binfeed.vendors import ascend, plain, qualcomm, trtexec
 from binfeed.vendors.ck import results as ck
 from binfeed.vendors.formats import VendorFormat
 
@@ -10,6 +10,7 @@ VENDORS = [
     plain,
     trtexec,
     ascend,
+    qualcomm,
 ]
 
 
