@@ -1,6 +1,6 @@
 # Targets for working on binfeed itself.
 
-test_needs := needs-timm needs-openmmlab needs-opencv needs-demo needs-ray needs-test
+test_needs := needs-timm needs-openmmlab needs-opencv needs-openvino needs-demo needs-ray needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
 
 setup: $(test_needs) needs-lint ## Install everything that needs no GPU

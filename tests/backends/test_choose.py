@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from binfeed.backends import choose, devices
+from binfeed.backends import devices
 from binfeed.backends.choose import open_session
 from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
 from binfeed.core.errors import BinfeedError, UsageError
@@ -24,8 +24,7 @@ def model():
 
 @pytest.fixture
 def unusable_gpu(monkeypatch):
-    for module in (devices, choose):
-        monkeypatch.setattr(module, "gpu_names", lambda: ["Pretended GPU"])
+    monkeypatch.setattr(devices, "gpu_names", lambda: ["Pretended GPU"])
 
 
 def test_device_names():

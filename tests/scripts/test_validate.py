@@ -10,7 +10,7 @@ import timm
 import torch
 from onnx import numpy_helper
 
-from binfeed.backends import choose
+from binfeed.backends import devices
 from binfeed.backends.devices import Device
 from binfeed.backends.torch import TorchSession
 from binfeed.evaluate.run_folder import read_run
@@ -89,7 +89,7 @@ def test_the_reference_has_no_tf32_whatever_the_deployed_side_has(validate, monk
 
 def test_auto_never_deploys_on_torch(validate, monkeypatch):
     """A GPU that neither TensorRT nor ONNX Runtime can use: bench would turn to PyTorch."""
-    monkeypatch.setattr(choose, "gpu_names", lambda: ["GPU"])
+    monkeypatch.setattr(devices, "gpu_names", lambda: ["GPU"])
     monkeypatch.setattr(Device, "hardware_name", lambda self: "GPU")
     said = validate("--device", "cuda", model=NAME, code=1).stderr
     assert "ONNX Runtime" in said

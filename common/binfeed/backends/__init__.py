@@ -4,5 +4,6 @@ BACKENDS = {
     "tensorrt": "binfeed.backends.tensorrt.session",
     "onnxruntime": "binfeed.backends.onnxruntime",
     "torch": "binfeed.backends.torch",
+    "openvino": "binfeed.backends.openvino",
 }
 """The module that holds each one's `BACKEND`, the best first. They are named so that --help loads none."""

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from binfeed.backends import BACKENDS
-from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
+from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import DEFAULT_OPTIONS, Backend, BackendOptions, Session
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import given_flags
@@ -64,22 +64,26 @@ def backends_to_try(
     model: Model, backend: str, device: str | None, options: BackendOptions
 ) -> list[tuple[Backend, Device]]:
     """List the candidates, best first: any GPU before the CPU, and then in the order of BACKENDS."""
-    asked = [backend_named(name) for name in (BACKENDS if backend == AUTO else [backend])]
+    asked = _automatic(model) if backend == AUTO else [backend_named(backend)]
     objections = [_objection(each, model, options) for each in asked]
     willing = [each for each, objection in zip(asked, objections, strict=True) if not objection]
     if not willing:
         raise UsageError(objections[0])
-    if device is not None:
-        devices = [parse_device(device)]
-    else:
-        devices = [Device(gpu=0), Device()] if gpu_names() else [Device()]
-    pairs = [(each, on) for on in devices for each in willing if on.gpu is not None or not each.gpu_only]
+    offered = [(each, on) for each in willing for on in each.devices(device)]
+    pairs = [(each, on) for each, on in offered if on.gpu is not None or not each.gpu_only]
+    pairs.sort(key=lambda pair: pair[1].gpu is None)
     # Where only a GPU will do, its backend gets to say what is missing.
-    return pairs or [(willing[0], Device(gpu=0) if device is None else devices[0])]
+    return pairs or [(willing[0], Device(gpu=0) if device is None else offered[0][1])]
 
 
 def _able(model: Model) -> list[Backend]:
     return [each for each in map(backend_named, BACKENDS) if each.forms & model.forms]
+
+
+def _automatic(model: Model) -> list[Backend]:
+    """List the backends that auto considers."""
+    able = _able(model)
+    return [each for each in able if not each.only_by_name] or able
 
 
 def _objection(backend: Backend, model: Model, options: BackendOptions) -> str | None:
@@ -91,7 +95,7 @@ def _objection(backend: Backend, model: Model, options: BackendOptions) -> str |
         )
         return (
             f"{model.name} is {model.description}, which the {backend.name} backend cannot run. "
-            f"Pass --backend {able[-1].name}{other_form}."
+            f"Pass --backend {_automatic(model)[-1].name}{other_form}."
         )
 
     def honours(each: Backend, field: str) -> bool:

@@ -49,6 +49,13 @@ def parse_device(text: str) -> Device:
     return Device(int(match[2] or 0)) if match[1] else Device()
 
 
+def cuda_or_cpu(text: str | None) -> list[Device]:
+    """List the devices to try: the one that is named, else the first GPU and then the CPU."""
+    if text is not None:
+        return [parse_device(text)]
+    return [Device(gpu=0), Device()] if gpu_names() else [Device()]
+
+
 def gpu_names() -> list[str]:
     """The GPUs that the CUDA driver offers this process, in its order."""
     if (driver := _load_driver()) is None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.saturation import Sums, plan_sums
 from binfeed.backends.session import (
     DATA_DEPENDENT,
     DEFAULT_OPTIONS,
@@ -39,12 +40,14 @@ _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
 class OnnxRuntimeSession(Session):
     def __init__(self, file: OnnxFile, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
         self.model_name = str(file.path)
-        self._session = _open_session(file.path, device, tf32=options.tf32)
+        sums = plan_sums(file) if device.gpu is None else Sums()
+        self.warnings = sums.warnings
+        self._session = _open_session(file.path, device, tf32=options.tf32, wide_sums=sums.widen)
         self.input = _only_input(file.path, self._session.get_inputs())
         self._outputs = OutputChoice(
             file.path, self.input, _outputs(file.path, self._session, options), options
         )
-        precision = file.weight_type or str(self.input.dtype)
+        precision = (file.quantised_type or file.weight_type or str(self.input.dtype)) + sums.remark
         if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
             precision += " (TF32 allowed)"
         versions = {"onnxruntime": import_onnxruntime().__version__}
@@ -101,11 +104,13 @@ BACKEND = Backend(
 )
 
 
-def _open_session(path: Path, device: Device, *, tf32: bool) -> Any:
+def _open_session(path: Path, device: Device, *, tf32: bool, wide_sums: bool = False) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     options.log_severity_level = _ONLY_FATAL_LOGS
+    if wide_sums:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     provider: object = "CPUExecutionProvider"
     if device.gpu is not None:
         provider = (_CUDA, {"device_id": device.gpu, "use_tf32": int(tf32)})

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from binfeed.backends.devices import Device
+from binfeed.backends.devices import Device, cuda_or_cpu
 from binfeed.backends.timing import Speed, time_on_host
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.flags import option
@@ -113,6 +113,8 @@ class Backend:
 
     `probe` raises DeviceUnavailableError where it cannot run, before anything slow is done. `objection` may
     refuse a model with some options on any machine. One that `compiles` takes minutes to open a model.
+    `devices` lists those to try for --device, which may be None. If it is `only_by_name`, auto takes it only
+    for a model that no other backend runs.
     """
 
     name: str
@@ -123,6 +125,8 @@ class Backend:
     probe: Callable[[Device, BackendOptions], object]
     open: Callable[[Model, Device, BackendOptions], AbstractContextManager[Session]]
     objection: Callable[[Model, BackendOptions], str | None] = lambda model, options: None
+    devices: Callable[[str | None], list[Device]] = cuda_or_cpu
+    only_by_name: bool = False
     gpu_only: bool = False
     compiles: bool = False
 

@@ -13,6 +13,7 @@ _MODULES = {
     "timm": ("torch", "torchvision", "timm", "onnxscript"),
     "openmmlab": ("torch", "torchvision", "mmengine", "mmcv", "mmpretrain", "av", "cv2"),
     "opencv": ("cv2",),
+    "openvino": ("openvino",),
     "tensorrt": ("tensorrt", "cuda.bindings"),
     "demo": ("skimage",),
     "ray": ("ray",),

@@ -2,10 +2,10 @@
 
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import given_flags
-from binfeed.models import engine, onnx, openmmlab, timm
+from binfeed.models import engine, onnx, openmmlab, openvino_ir, timm
 from binfeed.models.model import Kind, Model, ModelOptions
 
-KINDS = [openmmlab.KIND, engine.KIND, onnx.KIND, timm.KIND]
+KINDS = [openmmlab.KIND, openvino_ir.KIND, engine.KIND, onnx.KIND, timm.KIND]
 """The first that claims a name has it, and the last claims every name."""
 
 _NO_OPTIONS = ModelOptions()

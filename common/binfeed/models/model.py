@@ -17,8 +17,8 @@ from binfeed.recipes.recipe import Recipe
 if TYPE_CHECKING:
     from binfeed.models.onnx import OnnxFile
 
-Form = Literal["torch", "onnx", "engine"]
-"""What a backend can be given: a torch module, an ONNX file or a TensorRT engine."""
+Form = Literal["torch", "onnx", "engine", "ir"]
+"""What a backend can be given: a torch module, an ONNX file, a TensorRT engine or OpenVINO's IR."""
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")

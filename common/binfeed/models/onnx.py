@@ -39,25 +39,11 @@ _NARROWEST_FIRST = ("float4", "int4", "uint4", "float8", "int8", "uint8")
 
 
 @dataclass(frozen=True)
-class OnnxFile:
-    """What an ONNX file says about itself. An input has no shape where none is stated.
-
-    `weight_type` is the type that takes up most of the weights, if there are any, and `float_type` is that
-    among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes.
-    """
+class Metadata:
+    """What binfeed's export recorded in the file `path`. Converters carry it along."""
 
     path: Path
     metadata: dict[str, str]
-    external_data: tuple[Path, ...]
-    weight_type: str | None
-    float_type: str | None
-    quantised_type: str | None
-    inputs: tuple[TensorSpec, ...]
-
-    @cached_property
-    def sha256(self) -> str:
-        """The hash of the file with its external data."""
-        return files_sha256([self.path, *self.external_data])
 
     @property
     def untrained(self) -> bool:
@@ -74,6 +60,26 @@ class OnnxFile:
     def origin(self) -> Origin | None:
         name, weights = self.metadata.get(MODEL_KEY), self.metadata.get(WEIGHTS_KEY)
         return Origin(name, weights) if name and weights else None
+
+
+@dataclass(frozen=True)
+class OnnxFile(Metadata):
+    """What an ONNX file says about itself. An input has no shape where none is stated.
+
+    `weight_type` is the type that takes up most of the weights, if there are any, and `float_type` is that
+    among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes.
+    """
+
+    external_data: tuple[Path, ...]
+    weight_type: str | None
+    float_type: str | None
+    quantised_type: str | None
+    inputs: tuple[TensorSpec, ...]
+
+    @cached_property
+    def sha256(self) -> str:
+        """The hash of the file with its external data."""
+        return files_sha256([self.path, *self.external_data])
 
     def require_float32(self, action: str) -> None:
         """Refuse --precision fp32 for a narrower file. `action` is `run` or `be built`."""
