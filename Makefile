@@ -27,7 +27,7 @@ input_paths := DATA LABELS MODEL BATCHES CONFIG OUTPUTS A B
 place_variables := PYTHON VENV PREINSTALLED DOCKER DOCKER_%
 # Variables that binfeed and its libraries read from the environment. DOCKER=1 passes them in.
 environment_variables := BINFEED_% CK_% ML_MODEL_% HF_% CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES NO_COLOR \
-	%_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
+	NVIDIA_TF32_OVERRIDE %_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
 # Targets that can use a GPU. DOCKER=1 gives them the host's.
 gpu_targets := bench bench-ck build-engine validate test-gpu docker-shell
 
@@ -56,7 +56,7 @@ takes = $(if $(not_taken),$(warning Warning: `make $@` does not take $(not_taken
 settings = $(foreach name,$(filter-out ARGS,$(1)),$(if $(value $(name)),--set=$(name)=$(call shell_word,$(name))))
 run = @$(takes)$(bin)binfeed _make $@ $(venv_option) $(settings) -- $(if $(filter ARGS,$(1)),$(args))
 
-# needs-EXTRA installs one of pyproject.toml's extras, and needs-core only the core.
+# needs-EXTRA installs one of pyproject.toml's extras, and needs-core only the core. tools/install.py has more.
 ifeq ($(PREINSTALLED),1)
 bin :=
 venv_option :=

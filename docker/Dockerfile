@@ -1,15 +1,19 @@
 # binfeed with TensorRT, ONNX Runtime for CUDA and PyTorch. docs/start.md is the manual.
 
-# CUDA 13, as the pinned torch, onnxruntime-gpu and cuda-bindings are. They bring their own libraries.
-ARG BASE=nvidia/cuda:13.0.2-base-ubuntu24.04
+# 13 or 12. torch, onnxruntime-gpu and TensorRT are chosen to match, and bring their own libraries.
+ARG CUDA=13.0.2
+# Podman does not guess a registry.
+ARG BASE=docker.io/nvidia/cuda:${CUDA}-base-ubuntu24.04
 # The same system with CUDA's compiler and headers. None of it reaches the image.
-ARG DEVEL=nvidia/cuda:13.0.2-devel-ubuntu24.04
+ARG DEVEL=docker.io/nvidia/cuda:${CUDA}-devel-ubuntu24.04
 # 0 leaves out TensorRT, pycuda and onnxruntime-gpu.
 ARG GPU=1
 
 
 FROM ${DEVEL} AS devel
 ARG GPU
+ARG PIP_INDEX_URL
+ARG PIP_EXTRA_INDEX_URL
 COPY requirements.txt /tmp/
 # binfeed needs only pycuda's driver API, and the base has no cuRAND to link to.
 RUN mkdir /tmp/built && if [ "$GPU" = 1 ]; then \
@@ -36,12 +40,15 @@ WORKDIR /opt/binfeed
 
 # The dependencies, which a change to the source leaves cached.
 ARG GPU
+# Where pip looks. The image's history keeps these, so put no password in them.
+ARG PIP_INDEX_URL
+ARG PIP_EXTRA_INDEX_URL
 ARG TENSORRT_VERSION=11.4.0.106
-ARG EXTRAS="timm openmmlab opencv ray demo lint test"
+ARG EXTRAS="timm openmmlab opencv openvino ray loadgen demo lint test"
 COPY --from=devel /tmp/built /tmp/built
 COPY pyproject.toml requirements.txt ./
-COPY tools/image_packages.py tools/
-RUN python tools/image_packages.py --gpu "$GPU" --tensorrt "$TENSORRT_VERSION" --wheels /tmp/built $EXTRAS \
+COPY tools/cuda_packages.py tools/image_packages.py tools/
+RUN python -m tools.image_packages --gpu "$GPU" --tensorrt "$TENSORRT_VERSION" --wheels /tmp/built $EXTRAS \
     && rm -r /tmp/built
 
 # Whoever `--user` names must be able to read the source, and to write results and caches.

@@ -1,16 +1,16 @@
 # Targets for working on binfeed itself.
 
-test_needs := needs-timm needs-openmmlab needs-opencv needs-openvino needs-demo needs-ray needs-test
+test_needs := needs-timm needs-openmmlab needs-opencv needs-openvino needs-demo needs-ray needs-loadgen needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
 
-setup: $(test_needs) needs-lint ## Install everything that needs no GPU
+setup: $(test_needs) needs-lint needs-gpu ## Install everything, with the GPU's packages where there is a driver
 	@$(call takes,)$(fetch_contracts)
 
 test: $(test_needs) ## Run the tests
 	@$(call takes,ARGS)$(fetch_contracts)
 	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --max-worker-restart 0 $(args)
 
-test-gpu: needs-tensorrt $(test_needs) ## Run the GPU's tests on a real one
+test-gpu: $(test_needs) needs-gpu ## Run the GPU's tests on a real one
 	$(call takes,ARGS)BINFEED_TEST_GPU=1 $(python) -m pytest -m gpu $(args)
 
 test-shipped: $(test_needs) ## Hold every test pipeline that mmaction2 1.x ships against mmaction2 itself. Slow

@@ -5,20 +5,23 @@ $(if $(filter-out 0 1,$(DOCKER)),$(error DOCKER=$(DOCKER) means nothing. Give DO
 endif
 
 docker_image := $(call quote,$(or $(value DOCKER_IMAGE),binfeed))
-docker_build := docker build --file docker/Dockerfile --tag $(docker_image)
+host_python := $(call shell_word,PYTHON,python3)
+engine = $(if $(shell command -v docker),docker,$(if $(shell command -v podman),podman,docker))
+# An older driver gets an image for its own CUDA.
+docker_build = $(engine) build --file docker/Dockerfile --tag $(docker_image) $$($(host_python) -m tools.cuda_packages)
 
 # Whatever is on the command line goes in, and so do the targets' variables from the environment.
 from_environment := $(foreach name,$(target_variables),$(if $(filter environment,$(origin $(name))),$(name)))
 pass_as = $(foreach name,$(sort $(filter-out $(place_variables),$(2))),$(1)=$(call quote,$(name)=$(value $(name))))
-in_image = $(call shell_word,PYTHON,python3) -m tools.in_image $@ --image=$(docker_image) --inputs='$(input_paths)' \
+in_image = $(host_python) -m tools.in_image $@ --engine=$(engine) --image=$(docker_image) --inputs='$(input_paths)' \
 	--gpus=$(if $(filter $@,$(gpu_targets)),$(call quote,$(or $(value DOCKER_GPUS),auto)),none) \
 	--environment='$(subst %,*,$(environment_variables))' $(call pass_as,--set,$(on_command_line)) \
 	$(call pass_as,--inherit,$(from_environment)) -- $(value DOCKER_ARGS)
 
 .PHONY: needs-image
 needs-image:
-	@docker version >/dev/null || { echo "Error: this needs Docker, running and open to this user." >&2; exit 1; }
-	@docker image inspect $(docker_image) >/dev/null 2>&1 || $(if $(value DOCKER_IMAGE),{ echo "Error: there is no" \
+	@$(engine) version >/dev/null || { echo "Error: this needs Docker or Podman, running and open to this user." >&2; exit 1; }
+	@$(engine) image inspect $(docker_image) >/dev/null 2>&1 || $(if $(value DOCKER_IMAGE),{ echo "Error: there is no" \
 		"image" $(docker_image) "here. Pull it or run: make docker-build" DOCKER_IMAGE=$(docker_image); false; },$(docker_build) .) >&2
 
 docker-build: ## Build the image. ARGS="--build-arg NAME=VALUE" changes it

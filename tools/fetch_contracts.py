@@ -13,7 +13,8 @@ from pathlib import Path
 if not __package__:  # run by its path
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from tools.setup_steps import PINS, SetupError, SetupLog, fill_once, run_tool
+from tools.cuda_packages import PINS
+from tools.setup_steps import SetupError, SetupLog, fill_once, run_tool
 
 FOLDER = Path(sys.prefix, "share", "binfeed-contracts")
 TENSORRT_VERSIONS = {10: "10.16.1.11", 11: "11.4.0.106"}

@@ -5,17 +5,24 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parent.parent
-# The CUDA that the pinned torch, onnxruntime-gpu and cuda-bindings are built for.
-CUDA_MAJOR = "13"
+from tools.cuda_packages import (
+    CUDA_MAJOR,
+    OLDER_MAJOR,
+    ONNXRUNTIME_GPU,
+    PINS,
+    constraints,
+    package_name,
+    tensorrt_build,
+)
 
 
-def wanted_packages(extras: list[str], tensorrt: str | None) -> list[str]:
+def wanted_packages(extras: list[str], tensorrt: str | None, cuda_major: int = CUDA_MAJOR) -> list[str]:
     """The requirements of the core and `extras`. Given a TensorRT version, they are the GPU builds."""
-    config = tomllib.loads((CHECKOUT / "pyproject.toml").read_text("utf-8"))
+    config = tomllib.loads(PINS.with_name("pyproject.toml").read_text("utf-8"))
     known = config["project"]["optional-dependencies"]
     if unknown := [extra for extra in extras if extra not in known]:
         sys.exit(f"Error: EXTRAS names {', '.join(unknown)}. Choose from: {' '.join(known)}")
@@ -23,13 +30,22 @@ def wanted_packages(extras: list[str], tensorrt: str | None) -> list[str]:
     for extra in [*extras, "tensorrt"] if tensorrt else extras:
         wanted += known[extra]
     if tensorrt:
-        # Plain `tensorrt` means CUDA 12 in its older versions.
-        swaps = {
-            "onnxruntime": "onnxruntime-gpu[cuda,cudnn]",
-            "tensorrt": f"tensorrt-cu{CUDA_MAJOR}=={tensorrt}",
-        }
-        wanted = [swaps.get(re.split(r"[^\w-]", package)[0], package) for package in wanted]
+        builds = {"onnxruntime": ONNXRUNTIME_GPU, "tensorrt": tensorrt_build(cuda_major, tensorrt)}
+        wanted = [builds.get(package_name(package), package) for package in wanted]
     return list(dict.fromkeys(wanted))
+
+
+def _cuda_major_of_base(tensorrt: str) -> int:
+    """The base image's CUDA, once it is known that there are packages for it."""
+    base = os.environ.get("CUDA_VERSION", str(CUDA_MAJOR))
+    if (major := base.partition(".")[0]) not in (str(OLDER_MAJOR), str(CUDA_MAJOR)):
+        sys.exit(f"Error: BASE has CUDA {base}, and the packages need {OLDER_MAJOR} or {CUDA_MAJOR}.")
+    if not (release := re.match(r"(1[01])\.([0-9]+)", tensorrt)):
+        sys.exit(f"Error: TENSORRT_VERSION is {tensorrt!r}. Give a release of 10 or 11.")
+    # The first two builds for CUDA 13 require a package that NVIDIA has withdrawn.
+    if int(major) == CUDA_MAJOR and (int(release[1]), int(release[2])) < (10, 14) and ".post" not in tensorrt:
+        sys.exit(f"Error: TensorRT {tensorrt} does not install with CUDA {major}. Give 10.14 or later.")
+    return int(major)
 
 
 def main() -> None:
@@ -39,23 +55,21 @@ def main() -> None:
     parser.add_argument("--wheels", type=Path, required=True, help="a folder of wheels to install as well")
     parser.add_argument("extras", nargs="*")
     options = parser.parse_args()
-    if options.gpu == "1":
-        if options.tensorrt.partition(".")[0] not in ("10", "11"):
-            sys.exit(f"Error: TENSORRT_VERSION is {options.tensorrt!r}. Give a release of 10 or 11.")
-        if (base := os.environ.get("CUDA_VERSION", CUDA_MAJOR)).partition(".")[0] != CUDA_MAJOR:
-            sys.exit(f"Error: BASE has CUDA {base}, and the packages need CUDA {CUDA_MAJOR}. Choose another.")
-
-    wanted = wanted_packages(options.extras, options.tensorrt if options.gpu == "1" else None)
-    _pip_install(*wanted, *options.wheels.glob("*.whl"))
+    tensorrt = options.tensorrt if options.gpu == "1" else None
+    cuda_major = CUDA_MAJOR if tensorrt is None else _cuda_major_of_base(tensorrt)
+    wanted = wanted_packages(options.extras, tensorrt, cuda_major)
+    _pip_install(cuda_major, *wanted, *options.wheels.glob("*.whl"))
     if "openmmlab" in options.extras:
         # Its OpenCV builds need libGL. All builds share the cv2 folder, so the last one installed wins.
-        _pip_install("--force-reinstall", "--no-deps", "opencv-python-headless")
+        _pip_install(cuda_major, "--force-reinstall", "--no-deps", "opencv-python-headless")
 
 
-def _pip_install(*words: str | Path) -> None:
+def _pip_install(cuda_major: int, *words: str | Path) -> None:
     pip = [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check"]
-    if status := subprocess.call([*pip, "--constraint", CHECKOUT / "requirements.txt", *words]):
-        sys.exit(status)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as pins:
+        print(constraints(cuda_major), file=pins, flush=True)
+        if status := subprocess.call([*pip, "--constraint", pins.name, *words]):
+            sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Run a Make target in the image, as the caller and on the caller's files. This is DOCKER=1.
 
-The host may have nothing but Docker, Make and Python 3.9, so it uses the standard library alone.
+The host may have nothing but Docker or Podman, Make and Python 3.9, so it uses the standard library alone.
 """
 
 from __future__ import annotations
@@ -16,6 +16,9 @@ from pathlib import Path
 from tools.mounts import Mounts, mount_option
 
 _IMAGE_SOURCE = Path("/opt/binfeed")
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_NVIDIA_RUNTIME = "--runtime=nvidia"
+JETSON_RELEASE = Path("/etc/nv_tegra_release")
 # The environment's variables that name something to read. The Makefile lists its own.
 _READ = (
     "BINFEED_TEST_DATA",
@@ -37,8 +40,12 @@ def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     environment = {"BINFEED_CACHE": str(cache / "binfeed"), "HF_HOME": str(cache / "huggingface")}
     for name, value in os.environ.items():
-        if value and any(fnmatchcase(name, pattern) for pattern in options.environment.split()):
-            environment[name] = value
+        if any(fnmatchcase(name, pattern) for pattern in options.environment.split()):
+            environment[name] = value or environment.get(name, "")  # an empty CUDA_VISIBLE_DEVICES hides GPUs
+    for values in (environment, variables):
+        if _VISIBLE in values:
+            values[_VISIBLE] = _numbered_inside(values[_VISIBLE], options.gpus)
+    is_podman = "podman" in _output(options.engine, "--version").lower()  # it may be installed as `docker`
     inputs = [*options.inputs.split(), *_READ]
     for name in {*inputs, *_WRITTEN} & variables.keys():
         if variables[name].startswith("~/"):  # the image has another home
@@ -54,10 +61,12 @@ def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[
     # By name alone, so that no token shows in the list of processes.
     os.environ.update(environment)
     return [
-        *("docker", "run", "--rm", "--init", "--pull=never", "--shm-size=2g", f"--workdir={Path.cwd()}"),
+        *(options.engine, "run", "--rm", "--init", "--pull=never", "--shm-size=2g"),
+        f"--workdir={Path.cwd()}",
         *_terminal_options(options.target),
-        *_user_options(),
-        *_gpu_options(options.gpus),
+        *_user_options(options.engine, is_podman),
+        *_gpu_options(options.gpus, docker_args, is_podman),
+        *["--security-opt=label=disable"] * is_podman,  # else SELinux denies the mounts and the GPUs
         *mounts.options(),
         # The image gives the dependencies and the checkout the code, so an edit needs no new build.
         *[mount_option(Path.cwd(), _IMAGE_SOURCE, read_only=True)] * (Path.cwd() != _IMAGE_SOURCE),
@@ -96,20 +105,42 @@ def _terminal_options(target: str) -> list[str]:
     return ["--interactive"] if target == "docker-shell" else []
 
 
-def _user_options() -> list[str]:
-    if "rootless" in _output("docker", "info", "--format={{.SecurityOptions}}"):
-        return ["--user=0:0"]  # there, root is the caller
+def _user_options(engine: str, is_podman: bool) -> list[str]:
     # Shared datasets are often open to one of the caller's other groups.
     groups = sorted(set(os.getgroups()) - {os.getgid()})
+    # Where the engine is rootless, root is the caller.
+    if is_podman and "true" in _output(engine, "info", "--format={{.Host.Security.Rootless}}"):
+        return ["--user=0:0", *["--group-add=keep-groups"] * bool(groups)]
+    if not is_podman and "rootless" in _output(engine, "info", "--format={{.SecurityOptions}}"):
+        return ["--user=0:0"]
     return [f"--user={os.getuid()}:{os.getgid()}", *(f"--group-add={group}" for group in groups)]
 
 
-def _gpu_options(gpus: str) -> list[str]:
+def _gpu_options(gpus: str, docker_args: list[str], is_podman: bool) -> list[str]:
+    """Ask for the GPUs in the way that this engine and machine take. Jetson refuses --gpus."""
+    has_runtime = _NVIDIA_RUNTIME in "=".join(docker_args)  # as one word or two
+    by_runtime = has_runtime or JETSON_RELEASE.exists()
     if gpus == "auto":
-        gpus = "all" if _output("nvidia-smi", "--list-gpus").startswith("GPU ") else "none"
-    if gpus.startswith("device="):
-        gpus = f'"{gpus}"'  # Docker reads this as CSV, and device=0,1 is one field
-    return [] if gpus == "none" else [f"--gpus={gpus}"]
+        gpus = "all" if by_runtime or _output("nvidia-smi", "--list-gpus").startswith("GPU ") else "none"
+    if gpus == "none":
+        return []
+    devices = ",".join(map(str, range(int(gpus)))) if gpus.isdigit() else gpus.removeprefix("device=")
+    if is_podman and not has_runtime:
+        return [f"--device=nvidia.com/gpu={device}" for device in devices.split(",")]
+    if by_runtime:
+        return [*[_NVIDIA_RUNTIME] * (not has_runtime), f"--env=NVIDIA_VISIBLE_DEVICES={devices}"]
+    # Docker reads this as CSV, and device=0,1 is one field.
+    return [f'--gpus="{gpus}"' if gpus.startswith("device=") else f"--gpus={gpus}"]
+
+
+def _numbered_inside(visible: str, gpus: str) -> str:
+    """CUDA_VISIBLE_DEVICES for a container that has only some of the host's GPUs, and counts them from 0."""
+    given = gpus.removeprefix("device=").split(",")
+    if not (
+        gpus.startswith("device=") and all(map(str.isdigit, given)) and {*visible.split(",")} <= {*given}
+    ):
+        return visible
+    return ",".join(str(sorted(given, key=int).index(number)) for number in visible.split(","))
 
 
 def _output(*command: str) -> str:
@@ -122,6 +153,7 @@ def _output(*command: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target")
+    parser.add_argument("--engine", required=True, help="docker or podman")
     parser.add_argument("--image", required=True)
     parser.add_argument("--inputs", required=True, help="the variables that name something to read")
     parser.add_argument("--gpus", required=True)

@@ -16,7 +16,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-PINS = CHECKOUT / "requirements.txt"
 
 # A terminal's one line of progress is redrawn at every poll. Elsewhere lines come at growing gaps.
 POLL_S, FIRST_LINE_S, LONGEST_GAP_S = 1.0, 15.0, 120.0

@@ -15,8 +15,13 @@ _DOCKER = """#!{python} -IS
 import json, os, sys
 with open({log!r}, "a") as log:
     print(json.dumps([sys.argv[1:], dict(os.environ)]), file=log)
-if sys.argv[1] == "info":
-    print(os.environ.get("FAKE_SECURITY", "[name=seccomp]"))
+podman = os.environ.get("FAKE_PODMAN")
+if sys.argv[1] == "--version":
+    print("podman version 4.3.1" if podman else "Docker version 28.2.2")
+elif sys.argv[1] == "info" and bool(podman) == ("SecurityOptions" in sys.argv[2]):
+    sys.exit(125)  # each engine knows only its own fields
+elif sys.argv[1] == "info":
+    print(str(podman == "rootless").lower() if podman else os.environ.get("FAKE_SECURITY", "[name=seccomp]"))
 sys.exit(7 if sys.argv[1] == os.environ.get("FAKE_FAILS") else 0)
 """
 _NVIDIA_SMI = """#!/bin/sh
@@ -38,7 +43,8 @@ class Container:
 
     @property
     def environment(self):
-        return {name: self.host_environment[name] for name in self.values("--env")}
+        names = [name for name in self.values("--env") if "=" not in name]
+        return {name: self.host_environment[name] for name in names}
 
     @property
     def mounts(self):

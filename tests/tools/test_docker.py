@@ -11,7 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.docker import CHECKOUT, DockerHost
-from tools.image_packages import CUDA_MAJOR, wanted_packages
+from tests.support.stub_driver import stub_driver
+from tools import in_image
+from tools.cuda_packages import CUDA_MAJOR
+from tools.image_packages import wanted_packages
 
 AWKWARD = 'it\'s  a "set", $(HOME) $x `id` #1 50% a:b=c *;\\é'
 
@@ -150,6 +153,56 @@ def test_gpus_go_only_where_wanted_and_present(host):
     assert gpus("bench", "DOCKER_GPUS=device=0,1") == [['"device=0,1"']]
 
 
+def test_podman_is_given_its_own_words_for_the_user_and_the_gpus(host):
+    rootless = host.container("bench", FAKE_PODMAN="rootless", FAKE_GPU="T4")
+    assert rootless.values("--user") == ["0:0"]
+    assert (rootless.values("--device"), rootless.values("--gpus")) == (["nvidia.com/gpu=all"], [])
+    assert rootless.values("--security-opt") == ["label=disable"]
+    rootful = host.container("bench", "DOCKER_GPUS=device=0,2", FAKE_PODMAN="rootful")
+    assert rootful.values("--user") == [f"{os.getuid()}:{os.getgid()}"]
+    assert rootful.values("--device") == ["nvidia.com/gpu=0", "nvidia.com/gpu=2"]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "docker_args", "on_jetson", "expected"),
+    [
+        ("auto", "--runtime=nvidia", False, "--env=NVIDIA_VISIBLE_DEVICES=all"),
+        ("device=1,2", "--cpus 2 --runtime nvidia", False, "--env=NVIDIA_VISIBLE_DEVICES=1,2"),
+        ("2", "--runtime=nvidia", False, "--env=NVIDIA_VISIBLE_DEVICES=0,1"),
+        ("auto", "", True, "--runtime=nvidia --env=NVIDIA_VISIBLE_DEVICES=all"),
+        ("none", "", True, ""),
+        ("all", "--runtime=runc", False, "--gpus=all"),
+    ],
+)
+def test_nvidias_runtime_takes_the_place_of_gpus(monkeypatch, gpus, docker_args, on_jetson, expected):
+    monkeypatch.setattr(in_image, "JETSON_RELEASE", Path("." if on_jetson else "absent"))
+    assert in_image._gpu_options(gpus, docker_args.split(), is_podman=False) == expected.split()
+
+
+def test_the_same_gpus_are_visible_inside(host):
+    def visible(*words, **environment):
+        return host.container("bench", *words, **environment).environment["CUDA_VISIBLE_DEVICES"]
+
+    assert visible("DOCKER_GPUS=device=2", CUDA_VISIBLE_DEVICES="2") == "0"
+    assert visible("DOCKER_GPUS=device=10,3", CUDA_VISIBLE_DEVICES="10") == "1"
+    assert visible(CUDA_VISIBLE_DEVICES="2", FAKE_GPU="T4") == "2"
+    container = host.container("bench", CUDA_VISIBLE_DEVICES="", NVIDIA_TF32_OVERRIDE="0", HF_HOME="")
+    passed = {
+        "CUDA_VISIBLE_DEVICES": "",
+        "NVIDIA_TF32_OVERRIDE": "0",
+        "HF_HOME": f"{host.home}/.cache/huggingface",
+    }
+    assert container.environment.items() > passed.items()
+    command = host.container("bench", "DOCKER_GPUS=device=2", "CUDA_VISIBLE_DEVICES=2").command
+    assert command == ["make", "bench", "CUDA_VISIBLE_DEVICES=0"]
+
+
+@pytest.mark.parametrize(("driver", "arguments"), [(12040, ["--build-arg", "CUDA=12.8.1"]), (13000, [])])
+def test_the_image_is_built_for_the_hosts_driver(host, tmp_path, driver, arguments):
+    host.make("docker-build", **stub_driver(tmp_path, driver))
+    assert [words[4:] for words, _ in host.calls("build")] == [[*arguments, "."]]
+
+
 def test_the_shell_has_the_variables_and_more_options(host):
     host.make("docker-shell", "BS=4", "DOCKER_IMAGE=mine:1", "DOCKER_ARGS=--cpus=2 '--label=a b'")
     [container] = host.containers()
@@ -198,6 +251,7 @@ def test_the_image_swaps_in_the_gpu_builds():
     assert names(None) - names("10.16.1.11") == {"onnxruntime"}
     gpu = {"onnxruntime-gpu[cuda,cudnn]", "tensorrt-cu13==10.16.1.11", "cuda-bindings"}
     assert names("10.16.1.11") - names(None) == gpu
+    assert "tensorrt-cu12==10.16.1.11" in wanted_packages([], "10.16.1.11", 12)
 
 
 def test_the_dockerfile_and_the_pins_agree():
@@ -206,22 +260,27 @@ def test_the_dockerfile_and_the_pins_agree():
     assert defaults["TENSORRT_VERSION"] == pins["tensorrt"]
     assert pins["onnxruntime-gpu"] == pins["onnxruntime"]
     assert defaults["DEVEL"] == defaults["BASE"].replace("-base-", "-devel-")
-    assert defaults["BASE"].startswith(f"nvidia/cuda:{CUDA_MAJOR}.")
+    assert "nvidia/cuda:${CUDA}-" in defaults["BASE"]
+    assert defaults["CUDA"].startswith(f"{CUDA_MAJOR}.")
     assert pins["cuda-bindings"].startswith(f"{CUDA_MAJOR}.")
-    assert set(re.findall(r"nvidia-cudnn-cu(\d+)", " ".join(requires("torch")))) <= {CUDA_MAJOR}
+    cudnn = f"nvidia-cudnn-cu{CUDA_MAJOR}"
+    assert set(re.findall(r"nvidia-cudnn-[\w=.]+", " ".join(requires("torch")))) <= {
+        f"{cudnn}=={pins[cudnn]}"
+    }
 
 
 @pytest.mark.parametrize(
     ("cuda", "words", "message"),
     [
-        ("12.8.1", "11.4.0.106", "BASE has CUDA 12.8.1"),
+        ("11.8.0", "11.4.0.106", "BASE has CUDA 11.8.0"),
+        ("13.0.2", "10.13.3.9", "Give 10.14 or later"),
         ("13.0.2", "8.6.1", "a release of 10 or 11"),
         ("13.0.2", "11.4.0.106 tim", "EXTRAS names tim"),
     ],
 )
 def test_build_arguments_that_cannot_work_stop_the_build(cuda, words, message):
-    command = [sys.executable, CHECKOUT / "tools/image_packages.py", "--gpu=1", "--wheels=.", "--tensorrt"]
-    environment = {"CUDA_VERSION": cuda, "PIP_NO_INDEX": "1", "PIP_DRY_RUN": "1"}
+    command = [sys.executable, "-m", "tools.image_packages", "--gpu=1", "--wheels=.", "--tensorrt"]
+    environment = {"PYTHONPATH": CHECKOUT, "CUDA_VERSION": cuda, "PIP_NO_INDEX": "1", "PIP_DRY_RUN": "1"}
     result = subprocess.run([*command, *words.split()], env=environment, capture_output=True, text=True)
     assert result.returncode == 1
     assert message in result.stderr

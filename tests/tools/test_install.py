@@ -14,7 +14,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.stub_driver import stub_driver
 from tools import setup_steps
+from tools.install import Environment
 from tools.setup_steps import SetupError, SetupLog, fill_once
 
 PROJECT = f"""[project]
@@ -24,12 +26,15 @@ optional-dependencies = {{ more = ["tiny_more"], gui = ["opencv_gui"], tensorrt 
 """
 
 
-def write_wheel(name, number, cv2_version_file=None):
+def write_wheel(name, number, cv2_version_file=None, *, module=None):
+    """`module` is the name of a one-line module, which holds the wheel's name and number."""
     info = f"{name}-{number}.dist-info"
     with zipfile.ZipFile(f"{name}-{number}-py3-none-any.whl", "w") as wheel:
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{info}/RECORD", "")
+        if module:
+            wheel.writestr(f"{module}.py", f"{name} {number}")
         if cv2_version_file:
             wheel.writestr("cv2/__init__.py", "")
             wheel.writestr("cv2/version.py", cv2_version_file)
@@ -45,12 +50,20 @@ def install(tmp_path):
     # The environment borrows pip and binfeed's metadata from this one, which is quick.
     venv.create("my env", symlinks=True)
     [packages] = Path("my env").glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(f"{tmp_path / 'common'}\n{sysconfig.get_path('purelib')}\n")
-    environment = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+    (packages / "borrowed.pth").write_text(f"{tmp_path / 'common'}\n")
+    for pattern in ("pip", "binfeed-*.dist-info"):
+        [borrowed] = Path(sysconfig.get_path("purelib")).glob(pattern)
+        Path("common", borrowed.name).symlink_to(borrowed)
+    environment = os.environ | {
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(tmp_path),
+        "PIP_CONFIG_FILE": os.devnull,
+    }
 
-    def run(extra):
+    def run(extra, driver=None):
         command = [sys.executable, "-m", "tools.install", "my env", extra]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        variables = environment | (stub_driver(tmp_path, driver) if driver else {})
+        result = subprocess.run(command, env=variables, capture_output=True, text=True)
         assert result.stdout == ""
         return result.returncode, result.stderr, sorted(path.stem for path in packages.glob("*.dist-info"))
 
@@ -100,6 +113,75 @@ def test_tensorrt_is_not_downloaded_without_a_driver(install):
     code, said, installed = install("tensorrt")
     assert (code, len(said.splitlines()), installed) == (1, 1, [])
     assert "needs NVIDIA's driver" in said
+
+
+@pytest.fixture
+def on_gpu_server(install):
+    """The same installer, for a project whose packages have the GPU's names. It gives a module's text."""
+    Path("pyproject.toml").write_text(
+        PROJECT.replace("tiny_core", "onnxruntime>=1").replace(
+            'tensorrt = ["tiny_more"]', 'tensorrt = ["tensorrt"]'
+        )
+    )
+    Path("requirements.txt").write_text("onnxruntime==99\nonnxruntime-gpu==99\ntensorrt==11\n")
+    write_wheel("tiny_more", 1)
+    for name, number in (("onnxruntime", 99), ("onnxruntime_gpu", 99), ("onnxruntime_gpu", "1.26.0")):
+        write_wheel(name, number, module="onnxruntime")
+    return lambda: next(Path("my env").glob("lib/*/site-packages/onnxruntime.py")).read_text()
+
+
+def test_a_new_driver_gets_the_gpu_build_for_good_and_goes_on_without_tensorrt(install, on_gpu_server):
+    assert install("core", 13000)[::2] == (0, ["onnxruntime-99"])
+    code, said, installed = install("gpu-once", 13000)
+    assert (code, installed, on_gpu_server()) == (0, ["onnxruntime_gpu-99"], "onnxruntime_gpu 99")
+    assert "No matching distribution found for tensorrt-cu13==11" in said
+    assert "Going on without TensorRT" in said.splitlines()[-1]
+    assert install("core", 13000)[1] == ""
+    assert install("more")[2] == ["onnxruntime_gpu-99", "tiny_more-1"]
+    assert on_gpu_server() == "onnxruntime_gpu 99"
+
+    write_wheel("tensorrt_cu13", 11)
+    assert install("gpu-once", 13000)[1] == said.splitlines(keepends=True)[-1]
+    assert "tensorrt_cu13-11" in install("gpu", 13000)[2]
+    assert install("gpu-once", 13000)[:2] == (0, "")
+
+
+def test_a_failed_download_leaves_the_plain_build(install, on_gpu_server):
+    install("core")
+    Path("onnxruntime_gpu-99-py3-none-any.whl").unlink()
+    assert install("onnxruntime-gpu", 13000)[::2] == (1, ["onnxruntime-99"])
+    assert on_gpu_server() == "onnxruntime 99"
+
+
+def test_an_older_driver_gets_cuda_12_and_a_login_node_keeps_it(install, on_gpu_server):
+    write_wheel("tensorrt_cu12", 11)
+    code, said, installed = install("gpu", 12020)
+    assert (code, installed) == (0, ["onnxruntime_gpu-1.26.0", "tensorrt_cu12-11"])
+    assert "is for CUDA 12" in said.splitlines()[0]
+    assert install("onnxruntime-gpu")[1] == install("gpu", 13000)[1] == ""
+
+
+def test_a_driver_that_is_too_old_is_named_before_any_download(install, on_gpu_server):
+    for extra, expected in (("gpu", 0), ("tensorrt", 1)):
+        code, said, installed = install(extra, 11040)
+        assert (code, len(said.splitlines()), installed) == (expected, 1, [])
+        assert "needs NVIDIA's driver 525 or newer" in said
+
+
+@pytest.mark.parametrize(("version", "is_used"), [("10.13.3.9", True), ("8.6.2", False)])
+def test_a_systems_own_tensorrt_is_used_if_it_is_new_enough(tmp_path, version, is_used):
+    for name in ("system", "my env"):
+        venv.create(name, symlinks=name != "system")
+    [system] = Path("system").glob("lib/*/site-packages")
+    for name, text in (("tensorrt", f"__version__ = {version!r}"), ("other", "")):
+        (system / name).mkdir()
+        (system / name / "__init__.py").write_text(text)
+    environment = Environment(Path("my env"))
+    environment.system_python = tmp_path / "system/bin/python"
+    assert environment._link_system_tensorrt() == is_used
+    for name, expected in (("tensorrt", is_used), ("other", False)):
+        imported = subprocess.run([environment.python, "-c", f"import {name}"], capture_output=True)
+        assert (imported.returncode == 0) == expected
 
 
 def test_a_long_step_shows_how_far_it_has_come(monkeypatch):

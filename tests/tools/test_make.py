@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from unittest.mock import patch
 
@@ -104,7 +105,6 @@ def test_a_file_named_like_a_target_does_not_silence_it():
     ("words", "extras"),
     [
         ("bench MODEL=resnet18", "core"),
-        ("setup", "timm openmmlab opencv demo ray test lint"),
         ("lint", "lint"),
         ("help", ""),
         ("bench DOCKER=1", ""),
@@ -115,6 +115,12 @@ def test_make_itself_installs_only_what_a_target_always_needs(words, extras):
     lines = make("-n", *words.split()).stdout.splitlines()
     assert [line.split()[-1] for line in lines if "tools.install" in line] == extras.split()
     assert ("--venv" in " ".join(lines)) == (extras == "core")
+
+
+def test_setup_installs_every_extra_and_tensorrt_only_for_a_gpu():
+    lines = make("-n", "setup").stdout.splitlines()
+    extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {line.split()[-1] for line in lines if "tools.install" in line} == {*extras, "gpu"} - {"tensorrt"}
 
 
 @pytest.mark.parametrize(
@@ -134,6 +140,23 @@ def test_make_itself_installs_only_what_a_target_always_needs(words, extras):
 )
 def test_extras_that_no_command_would_install_are_requested(words, extras):
     Path("engine-by-content").write_bytes(b"ftrt....")
+    assert planned(*words.split())[1] == extras.split()
+
+
+@pytest.mark.usefixtures("one_fake_gpu")
+@pytest.mark.parametrize(
+    ("words", "extras"),
+    [
+        ("bench", "gpu-once"),
+        ("validate", "gpu-once"),
+        ("bench-ck BACKEND=onnxruntime", "onnxruntime-gpu"),
+        ("bench ARGS=--backend=tensorrt", "tensorrt"),
+        ("bench ARGS=--device=cpu", ""),
+        ("validate BACKEND=torch", ""),
+        ("preprocess-volo", ""),
+    ],
+)
+def test_a_gpus_packages_are_requested_where_they_would_be_used(words, extras):
     assert planned(*words.split())[1] == extras.split()
 
 

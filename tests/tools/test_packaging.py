@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support.images import class_folders
+from tools.cuda_packages import constraints
 
 CHECKOUT = Path(__file__).parents[2]
 SCRIPTS = sorted(CHECKOUT.glob("scripts/[a-z]*.py"))
@@ -83,8 +84,9 @@ def test_a_script_runs_by_itself_and_its_help_needs_nothing_heavy(script):
     assert not imported(result) & {"torch", "numba", "onnxruntime", "matplotlib"}
 
 
-def test_every_dependency_is_pinned_within_its_range():
-    lines = (CHECKOUT / "requirements.txt").read_text().splitlines()
+@pytest.mark.parametrize("cuda_major", [12, 13])
+def test_every_dependency_is_pinned_within_its_range(cuda_major):
+    lines = constraints(cuda_major).splitlines()
     pins = [Requirement(line) for line in lines if line and not line.startswith("#")]
     versions = {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in pins}
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]

@@ -18,6 +18,7 @@ from binfeed.batches.reader import open_batches
 from binfeed.cli.main import main as binfeed
 from binfeed.core.errors import BinfeedError
 from binfeed.core.extras import request_extra
+from binfeed.core.progress import warn
 
 DEFAULT_OUT = "out"
 DEFAULT_BATCH_SIZE = "16"
@@ -204,7 +205,7 @@ def _split_export_args(args: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _bench(make: Make) -> None:
-    _request_backend(make, make["MODEL"])
+    _request_backend(make, "bench", make["MODEL"])
     model = make["MODEL"] or make.config()
     batches = make["BATCHES"] or _set_to_bench(make)
     source = [batches] if batches else make.labelled_images()
@@ -228,7 +229,7 @@ def _set_to_bench(make: Make) -> Path | None:
 
 def _bench_ck(make: Make) -> None:
     """CK's variables, where they are set, take the place of DATA and MODEL, and say where the files go."""
-    _request_backend(make, os.environ.get("CK_ENV_TENSORRT_MODEL_FILENAME") or make["MODEL"])
+    _request_backend(make, "bench-ck", os.environ.get("CK_ENV_TENSORRT_MODEL_FILENAME") or make["MODEL"])
     has_images = os.environ.get("CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR")
     source = [] if has_images else ["--data", *make.labelled_images(), "-o", make.output("ck")]
     make.run("bench-ck", *source, *make.options("MODEL", "RECIPE", "BACKEND", "BS"), *make.args)
@@ -255,7 +256,7 @@ def _compare(make: Make) -> None:
 def _validate(make: Make) -> None:
     if make["CONFIG"] and not (make["BATCHES"] or make["DATA"]):
         raise BinfeedError("Give the config's data too: DATA as its root, or BATCHES.")
-    _request_backend(make, make["MODEL"])
+    _request_backend(make, "validate", make["MODEL"])
     source = [make["BATCHES"]] if make["BATCHES"] else make.labelled_images()
     models = ["--model", _model_or_default(make), *_option("--reference", make["MODEL"] and make.config())]
     options = [*make.options("BACKEND", "BS"), *make.args]
@@ -297,12 +298,24 @@ def _model_or_default(make: Make) -> str:
     return make["MODEL"] or make.config() or DEFAULT_MODEL
 
 
-def _request_backend(make: Make, model: str) -> None:
-    """Install TensorRT if BACKEND or the model asks for it. No command installs it of its own accord."""
+def _request_backend(make: Make, command: str, model: str) -> None:
+    """Install what the backend needs for a GPU. A failure stops only a command that names TensorRT."""
+    from binfeed.backends.devices import gpu_names
     from binfeed.models.engine import is_engine
 
-    if make["BACKEND"] == "tensorrt" or is_engine(Path(model)):
+    words = [*make.options("BACKEND"), *make.args]
+    given = _command(command).make_context(command, words, resilient_parsing=True).params
+    if given["backend"] == "tensorrt" or is_engine(Path(given["model"] or model)):
         request_extra("tensorrt")
+    elif given["device"] == "cpu" or not gpu_names():
+        return
+    elif given["backend"] == "auto":
+        request_extra("gpu-once")
+    elif given["backend"] == "onnxruntime":
+        try:
+            request_extra("onnxruntime-gpu")
+        except BinfeedError as error:
+            warn(f"{error} Going on without it.")
 
 
 def _video_list_options(make: Make) -> list[str]:
@@ -342,10 +355,14 @@ def _option(flag: str, value: str) -> list[str]:
     return [flag, value] if value else []
 
 
-def _flags_of(name: str) -> set[str]:
-    """Every spelling of every option of a binfeed command."""
+def _command(name: str) -> click.Command:
     command = binfeed.get_command(click.Context(binfeed), name)
     if command is None:
         raise BinfeedError(f"binfeed has no command {name}. Name the target after its script.")
-    options = (each for each in command.params if isinstance(each, click.Option))
+    return command
+
+
+def _flags_of(name: str) -> set[str]:
+    """Every spelling of every option of a binfeed command."""
+    options = (each for each in _command(name).params if isinstance(each, click.Option))
     return {flag for option in options for flag in (*option.opts, *option.secondary_opts)}

@@ -15,10 +15,11 @@ _MODULES = {
     "opencv": ("cv2",),
     "openvino": ("openvino",),
     "tensorrt": ("tensorrt", "cuda.bindings"),
+    "loadgen": ("mlperf_loadgen",),
     "demo": ("skimage",),
     "ray": ("ray",),
 }
-# `--backend auto` requires these only to see whether they work, which is no reason to download gigabytes.
+# `--backend auto` requires these only to see whether they work. Make's targets request them for a GPU.
 _INSTALLED_ONLY_ON_REQUEST = {"tensorrt"}
 _SWAP_OPENCV = "Run: pip install --force-reinstall --no-deps 'opencv-python-headless<5'"
 

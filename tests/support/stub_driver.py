@@ -1,0 +1,23 @@
+"""A libcuda.so.1 that reports a driver and one GPU, and can compute nothing."""
+
+import subprocess
+
+_SOURCE = """
+#include <stdlib.h>
+#include <string.h>
+int cuDriverGetVersion(int *version) { *version = atoi(getenv("STUB_CUDA_VERSION")); return 0; }
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
+int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "Stub GPU", size); return 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) { *value = which == 75 ? 9 : 0; return 0; }
+"""
+
+
+def stub_driver(folder, cuda_version):
+    """Build it in `folder`, and give the variables that load it. `cuda_version` is such as 13000."""
+    library = folder / "libcuda.so.1"
+    if not library.exists():
+        command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+        subprocess.run(command, input=_SOURCE, text=True, check=True)
+    return {"LD_LIBRARY_PATH": str(folder), "STUB_CUDA_VERSION": str(cuda_version)}
