@@ -29,10 +29,12 @@ _CONFIG_HELP = (
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["bin", "ck"]),
+    type=click.Choice(["bin", "npy", "ck"]),
     default="bin",
-    help="ck is Collective Knowledge's layout: a .rgb8 or .rgbf32 file an image, and their lists.",
+    help="bin is raw, and npy NumPy's. ck is Collective Knowledge's layout: a .rgb8 or .rgbf32 file an "
+    "image, and their lists.",
 )
+@click.option("--input-list", type=PATH, metavar="FILE", help="Also list the files, for Qualcomm's tools.")
 @source_option_group(
     "--config", "--cfg-options", *DATASET_FLAGS, changes={"--config": {"help": _CONFIG_HELP}}
 )
@@ -40,19 +42,33 @@ _CONFIG_HELP = (
 @tuned_option
 @write_options
 def main(
-    target: Path | None, out: Path, source_options: SourceOptions, recipe: RecipeChoice, **choices: Any
+    target: Path | None,
+    out: Path,
+    input_list: Path | None,
+    source_options: SourceOptions,
+    recipe: RecipeChoice,
+    **choices: Any,
 ) -> None:
     from binfeed.tasks.preprocess import preprocess
     from binfeed.tasks.sources import open_source
+    from binfeed.vendors.qualcomm import check_input_list, write_input_list
 
     if source_options.config is None and source_options.cfg_options:
         raise click.UsageError("--cfg-options changes an mmpretrain config. Give one as --config.")
     if source_options.config is None and target is None:
         raise click.UsageError("Give SRC, a folder of images, or an mmpretrain config as --config.")
+    if input_list and choices["file_format"] == "npy":
+        raise click.UsageError(
+            "--input-list is for Qualcomm's tools, which read raw files. Leave --format out."
+        )
+    if input_list:
+        check_input_list(input_list, out)
     source = open_source(target, source_options)
     if source.command != "preprocess-images":
         raise click.UsageError(f"{printable(source.name)} is {source.kind}. Give it to {source.command}.")
     result = preprocess(source, out, recipe=recipe.recipe_for(source), **choices)
+    if input_list:
+        write_input_list(input_list, result.written)
     say(set_summary(result))
 
 

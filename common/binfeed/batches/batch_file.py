@@ -108,6 +108,8 @@ class BatchFileWriter:
         settings, records = self.settings, task.records
         stored_rows = settings.stored_rows(task.file)
         producer = self.producer
+        if header := settings.header(task.file):
+            write(memoryview(header))
         if isinstance(producer, BatchProducer):
             extras = tuple(producer.stream_batch(records, write))
         elif isinstance(producer, StreamProducer):

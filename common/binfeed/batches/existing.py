@@ -7,6 +7,7 @@ hold 50,000 files.
 import errno
 import json
 import os
+import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -48,6 +49,7 @@ _Parsed = TypeVar("_Parsed")
 _SAMPLE_LINE_BYTES = 40
 _FILE_LINE_BYTES = 100
 _METADATA_FILES = 8
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _STAT_BLOCK_BYTES = 512
 _LARGEST_BLOCK_BYTES = 4096  # network file systems report their transfer size instead
 
@@ -238,6 +240,22 @@ def own_listings(folder: Path) -> frozenset[str]:
             and file_checksum(folder / entry.name) == recorded[entry.name]
         )
     return frozenset()
+
+
+def forbid_others_writing(folder: Path, names: Collection[str]) -> None:
+    """Take the group's and others' right to write from a set and its files `names`, as ais_bench demands.
+
+    A folder that holds anything else may be one that people share, and is left as it is.
+    """
+    paths = [f"{folder}/{name}" for name in (*names, METADATA)]
+    with suppress(OSError):
+        paths += [entry.path for entry in os.scandir(folder / METADATA)]
+        if set(os.listdir(folder)) <= {*names, METADATA} and not folder.stat().st_mode & stat.S_ISVTX:
+            paths.append(os.path.realpath(folder))
+    for path in paths:
+        with suppress(OSError):  # another's file, or a file system without modes
+            if (mode := os.lstat(path).st_mode) & _OTHERS_WRITE and not stat.S_ISLNK(mode):
+                os.chmod(path, stat.S_IMODE(mode) & ~_OTHERS_WRITE)
 
 
 def write_listings(folder: Path, listings: Lines) -> None:

@@ -37,8 +37,11 @@ SampleExtras = Mapping[str, Any]
 Tail = Literal["pad", "short", "drop"]
 new_checksum = xxhash.xxh3_128
 
-DTYPES = ("float32", "float16", "uint8")
-_FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|rgb8|rgbf32)")
+BATCH_SUFFIXES = (".bin", ".npy")
+"""Those of a file for each batch. CK's layout has others."""
+DTYPES = ("float32", "float16", "uint8", "int8")
+_FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|npy|rgb8|rgbf32)")
+_NPY_MAGIC, _NPY_ALIGNMENT = b"\x93NUMPY\x01\x00", 64
 _WAY_OUT = "Copy the set again, or preprocess again with --overwrite."
 
 
@@ -98,8 +101,17 @@ class Settings:
         """The file's rows, padding included."""
         return self.batch_size if self.tail == "pad" else file.rows
 
+    def header(self, file: BatchFile) -> bytes:
+        """What precedes the file's rows: nothing, or a .npy header, which is the same with any NumPy."""
+        if not file.name.endswith(".npy"):
+            return b""
+        shape = (self.stored_rows(file), *self.sample_shape)
+        text = str({"descr": self.stored_dtype.str, "fortran_order": False, "shape": shape})
+        text += " " * (-(len(_NPY_MAGIC) + 2 + len(text) + 1) % _NPY_ALIGNMENT) + "\n"
+        return _NPY_MAGIC + len(text).to_bytes(2, "little") + text.encode()
+
     def file_bytes(self, file: BatchFile) -> int:
-        return self.stored_rows(file) * self.row_bytes
+        return len(self.header(file)) + self.stored_rows(file) * self.row_bytes
 
     def to_json(self) -> dict[str, Any]:
         stored = dict(json.loads(json.dumps(asdict(self))))

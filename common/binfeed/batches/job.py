@@ -7,7 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from binfeed.batches.batch_file import BatchFileWriter, BatchTask, FillError, worker_bytes, write_behind
-from binfeed.batches.existing import Existing, Listings, delete, partial_files, write_listings
+from binfeed.batches.existing import (
+    Existing,
+    Listings,
+    delete,
+    forbid_others_writing,
+    partial_files,
+    write_listings,
+)
 from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Record, Skipped
 from binfeed.batches.manifest import Manifest, write_manifest
 from binfeed.batches.options import WriteOptions, Written
@@ -51,7 +58,7 @@ class Job:
             and len(whole_by_size(self.folder, manifest.contents)) == len(plan.contents.files)
             and self.listings(plan).keys() == self.existing.listing_names
         ):
-            return Written(BatchSet(self.folder, manifest), manifest.contents, 0)
+            return self._written(plan, manifest, 0, False)
         return None
 
     def prepare(self, plan: Plan, indices: Sequence[int]) -> None:
@@ -119,7 +126,14 @@ class Job:
             gather_receipts(folder, contents.files)
             manifest = write_manifest(folder, contents, plan.records)
         write_listings(folder, self.listings(plan))
-        return Written(BatchSet(folder, manifest), manifest.contents, files_written, finished_now)
+        return self._written(plan, manifest, files_written, finished_now)
+
+    def _written(self, plan: Plan, manifest: Manifest, files_written: int, finished_now: bool) -> Written:
+        # Only now, since a cluster's nodes may have written as other users of the group.
+        forbid_others_writing(
+            self.folder, [*(file.name for file in plan.contents.files), *self.listings(plan)]
+        )
+        return Written(BatchSet(self.folder, manifest), manifest.contents, files_written, finished_now)
 
     @property
     def _worker_bytes(self) -> int:

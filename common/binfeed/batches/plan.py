@@ -32,7 +32,8 @@ from binfeed.core.text import counted, reason_table, some_names
 
 FileName = Callable[[int, Sequence[Record]], str]
 """Names a batch file, given its index and its samples."""
-Naming = Literal["labels", "index"]
+Naming = Literal["labels", "index", "npy"]
+"""bin0-1_3_7.bin, test_0.bin or test_0.npy."""
 _Change = tuple[str, str]
 
 LONGEST_NAME_BYTES = 255
@@ -140,11 +141,13 @@ def read_sources(folder: Path) -> dict[str, Record]:
 
 
 def file_namer(naming: Naming, batch_size: int) -> FileName:
-    return partial(_name_with_labels, batch_size) if naming == "labels" else index_name
+    if naming == "labels":
+        return partial(_name_with_labels, batch_size)
+    return partial(index_name, suffix=".npy") if naming == "npy" else index_name
 
 
-def index_name(index: int, records: Sequence[Record]) -> str:
-    return f"test_{index}.bin"
+def index_name(index: int, records: Sequence[Record], suffix: str = ".bin") -> str:
+    return f"test_{index}{suffix}"
 
 
 def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:

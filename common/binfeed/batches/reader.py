@@ -83,7 +83,13 @@ class BatchSet:
         file = self._files[index]
         shape = (file.rows, *self.sample_shape)
         with self._opened(file) as stream:
-            data = np.memmap(stream, self._settings.stored_dtype, mode="r", shape=shape)
+            data = np.memmap(
+                stream,
+                self._settings.stored_dtype,
+                mode="r",
+                shape=shape,
+                offset=len(self._settings.header(file)),
+            )
         return self._batch(data, first=index % len(self) * self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -105,6 +111,7 @@ class BatchSet:
         for file in self._files:
             checksum = new_checksum()
             with self._opened(file) as stream:
+                checksum.update(stream.read(len(self._settings.header(file))))
                 unread = file.rows
                 while unread:
                     rows = data[filled : filled + unread]

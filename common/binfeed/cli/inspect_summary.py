@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
-from binfeed.recipes.recipe import ConfigRecipe, Recipe
+from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe
 from binfeed.tasks.inspect_batches import Inspection, class_title
 
 _CLASSES_SHOWN = 20
@@ -57,6 +57,8 @@ def _recipe(recipe: Recipe | None, stored: Mapping[str, Any]) -> list[str]:
     else:
         geometry, colours = _IMAGE_RECIPE_LINES
         lines += [settings(geometry), settings(colours[:1] if recipe.dtype == "uint8" else colours)]
+        if isinstance(recipe, ImageRecipe) and recipe.quantisation:
+            lines.append(f"int8 scale and zero point {recipe.quantisation}")
     return [printable(line) for line in lines if line]
 
 

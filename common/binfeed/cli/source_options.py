@@ -23,6 +23,7 @@ from binfeed.recipes.recipe import (
     ImageRecipe,
     Layout,
     Library,
+    ResizeRounding,
 )
 from binfeed.sources.options import FIELDS, LABEL_FLAGS, LabelKind, SourceOptions, Split
 
@@ -164,6 +165,10 @@ def _gather_recipe(values: dict[str, Any]) -> None:
     changes = {name: value for name, value in given.items() if value is not None}
     if click.get_current_context().params.get("config") is not None:
         _refuse_what_a_config_decides()
+    if "quantisation" in changes:
+        from binfeed.models.input_quantisation import given_quantisation
+
+        changes = {"dtype": "int8", **changes, "quantisation": given_quantisation(changes["quantisation"])}
     if values.get("file_format") == "ck" and changes.get("layout") == "nchw":
         raise click.UsageError("CK's files are always height x width x channels. Leave --layout out.")
     values["recipe"] = RecipeChoice(values["recipe"], changes)
@@ -187,6 +192,11 @@ recipe_options = option_group(
         "--crop-rounding",
         type=_choice(CropRounding),
         help="Of a crop that would begin on half a pixel. timm rounds; MLPerf and transformers floor.",
+    ),
+    click.option(
+        "--resize-rounding",
+        type=_choice(ResizeRounding),
+        help="Of the longer side. timm floors. factor is int(side * factor) for both sides.",
     ),
     click.option(
         "--resize-library",
@@ -215,6 +225,12 @@ recipe_options = option_group(
     ),
     click.option("--layout", type=_choice(Layout)),
     click.option("--dtype", type=_choice(Dtype), help="uint8 holds the pixels, not normalised."),
+    click.option(
+        "--quantize",
+        "quantisation",
+        metavar="SCALE,ZERO_POINT|FILE.onnx",
+        help="Write int8: the normalised value / SCALE + ZERO_POINT, or as a model quantises its input.",
+    ),
     click.option("--exif", type=_choice(Exif), help="Whether to turn pictures upright. timm does not."),
     gather=_gather_recipe,
 )

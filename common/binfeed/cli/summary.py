@@ -56,7 +56,7 @@ def set_summary(
         lines.append(result.method)
     if label_file:
         lines.append(f"Labels: {printable(label_file)}")
-    command = "bench" if files[0].name.endswith(".bin") else "bench-ck --data"
+    command = "bench" if files[0].name.endswith((".bin", ".npy")) else "bench-ck --data"
     model = " ".join(map(shell_word, _model_words(batch_set, made_with)))
     return "\n".join([*lines, f"Next: binfeed {command} {shell_word(batch_set.path)} --model {model}"])
 

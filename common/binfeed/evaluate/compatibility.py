@@ -7,10 +7,12 @@ from pathlib import Path
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
-from binfeed.core.text import byte_size, tensor_type
+from binfeed.core.text import byte_size, shell_word, tensor_type
 from binfeed.evaluate.views import Feed, feed_for
 from binfeed.execution.resources import total_memory
+from binfeed.models.input_quantisation import input_quantisation
 from binfeed.models.model import Model, TensorSpec
+from binfeed.models.onnx import OnnxModel
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Normalisation, Recipe
 
 _BATCHES_IN_MEMORY = 4
@@ -28,6 +30,11 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
     """Raise BinfeedError if the set does not fit the model, whose input is `takes`."""
     require_tensor(batch_set.path, batch_set, model, takes)
     made, expected = Recipe.from_json(batch_set.recipe), model.recipe
+    if isinstance(made, ImageRecipe) and made.quantisation and isinstance(model, OnnxModel):
+        wanted = input_quantisation(model.file.path)
+        if wanted not in (None, made.quantisation):
+            fault = _both("scale and zero point", str(made.quantisation), str(wanted))
+            raise _misfit(batch_set.path, model, [fault], f"Preprocess again with --quantize {wanted}.")
     if made is None or expected is None:
         lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
         return Fit(notes=[f"{lacking} recipe, so normalisation and channel order cannot be checked."])
@@ -85,7 +92,7 @@ def require_tensor(path: Path, made: BatchSet | ImageRecipe, model: Model, takes
     way_out = "Run preprocess-images with the --size, --layout and --dtype that the model takes."
     if isinstance(model.recipe, ConfigRecipe) or isinstance(recipe, ConfigRecipe):
         way_out = "Make the set and the model from the same config, with the same --cfg-options."
-    elif shape_fits and "uint8" in (str(made.dtype), str(takes.dtype)):
+    elif shape_fits and {"uint8", "int8"} & {str(made.dtype), str(takes.dtype)}:
         way_out = _pair_types(str(made.dtype), str(takes.dtype), model)
     raise _misfit(path, model, [_both(" and ".join(faults), has, expects)], way_out)
 
@@ -100,7 +107,8 @@ def require_memory(feed: Feed, batch_size: int) -> None:
 
 
 def _pair_types(held: str, taken: str, model: Model) -> str:
-    remake = f"Run preprocess-images with --dtype {taken}"
+    flag = f"--quantize {shell_word(model.name)}" if taken == "int8" else f"--dtype {taken}"
+    remake = f"Run preprocess-images with {flag}"
     if model.recipe is None or held not in ("float32", "uint8"):  # no export would take this set
         return f"{remake}."
     rebuild = " and build its engine again" if "engine" in model.forms else ""

@@ -12,6 +12,7 @@ from binfeed.core.errors import BrokenSampleError
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 
 _MAX_RESIZED_PIXELS = 400_000_000
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"floor": math.floor, "round": round, "ceil": math.ceil}
 
 
 class Axis(NamedTuple):
@@ -38,11 +39,13 @@ def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
     """Work out the resize and crop for a picture of this size, rounding as the recipe's library does."""
     as_mlperf = recipe.library == "opencv" and recipe.crop_mode == "center" and recipe.crop <= 1
     resized_height, resized_width = (_mlperf_size if as_mlperf else _resized_size)(recipe, height, width)
+    if recipe.resize_rounding != "floor":
+        resized_height, resized_width = _rounded_size(recipe, height, width)
     if resized_height < 1 or resized_width < 1:
         raise BrokenSampleError(
             "too-thin", f"too thin for this recipe: {width} x {height} resizes to nothing"
         )
-    rounding = math.floor if recipe.crop_rounding == "floor" else round
+    rounding = _ROUNDINGS[recipe.crop_rounding]
     return Placement(
         _centred(height, resized_height, recipe.size[0], rounding),
         _centred(width, resized_width, recipe.size[1], rounding),
@@ -82,6 +85,16 @@ def _mlperf_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int
     percent = round(100 * recipe.crop, 10)
     rows, columns = (int(100.0 * side / percent) for side in recipe.size)
     return (int(rows * height / width), columns) if height > width else (rows, int(columns * width / height))
+
+
+def _rounded_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    """Size a picture as hand-written code does. With a float factor, the short side can lose a pixel."""
+    rows, columns = (math.floor(side / recipe.crop) for side in recipe.size)
+    target, side = (rows, height) if rows * width >= columns * height else (columns, width)
+    if recipe.resize_rounding == "factor":
+        return int(height * (target / side)), int(width * (target / side))
+    rounding = _ROUNDINGS[recipe.resize_rounding]
+    return rounding(height * target / side), rounding(width * target / side)
 
 
 def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:

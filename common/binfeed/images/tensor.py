@@ -54,7 +54,7 @@ def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
     mean, std = (np.array(values, number)[:, None] for values in (recipe.mean, recipe.std))
     with np.errstate(all="ignore"):
         levels = (np.arange(256, dtype=number) / number(recipe.scale) - mean) / std
-        stored: NDArray[Any] = levels.astype(recipe.dtype)
+        stored = recipe.quantisation.to_int8(levels) if recipe.quantisation else levels.astype(recipe.dtype)
     if not np.isfinite(stored).all():
         raise UsageError(f"With this scale, mean and std, pixels overflow {recipe.dtype}. Check the three.")
     return stored

@@ -1,15 +1,15 @@
 """Integers that stand for real numbers, as in ONNX, TFLite and RKNN."""
 
-import math
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self
 
 from binfeed.core.errors import UsageError
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 _LARGEST_ZERO_POINT = 65_535
+_NOT_A_PAIR = "is not a scale above 0 and a whole zero point, such as 0.0187,-14."
 
 
 @dataclass(frozen=True)
@@ -19,26 +19,31 @@ class Quantisation:
     scale: float
     zero_point: int
 
+    def __post_init__(self) -> None:
+        if not (1e-30 < self.scale < 1e30 and abs(self.zero_point) <= _LARGEST_ZERO_POINT):
+            raise UsageError(f"{self.scale:g},{self.zero_point} {_NOT_A_PAIR}")
+        import numpy as np  # every script's --help imports this module
+
+        # The shortest form of its float32, so that a model's scale and the printed one are equal.
+        object.__setattr__(self, "scale", float(str(np.float32(self.scale))))
+
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read SCALE,ZERO_POINT."""
         scale, _, zero_point = text.partition(",")
         try:
-            parsed = cls(float(scale), int(zero_point))
+            return cls(float(scale), int(zero_point))
         except ValueError:
-            parsed = cls(math.nan, 0)
-        if not (1e-30 < parsed.scale < 1e30 and abs(parsed.zero_point) <= _LARGEST_ZERO_POINT):
-            raise UsageError(f"{text!r} is not a scale above 0 and a whole zero point, such as 0.0187,-14.")
-        return parsed
+            raise UsageError(f"{text!r} {_NOT_A_PAIR}") from None
 
     def __str__(self) -> str:
-        return f"{np.float32(self.scale)!s},{self.zero_point}"
+        return f"{self.scale},{self.zero_point}"
 
-    def to_real(self, integers: NDArray[Any]) -> NDArray[np.float32]:
-        return (integers.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
+    def to_real(self, integers: "NDArray[Any]") -> "NDArray[Any]":
+        real: NDArray[Any] = (integers.astype("float32") - self.zero_point) * self.scale
+        return real
 
-    def to_integers(self, real: NDArray[Any], dtype: str) -> NDArray[Any]:
+    def to_int8(self, real: "NDArray[Any]") -> "NDArray[Any]":
         """Round halves to even and saturate, as ONNX's QuantizeLinear does."""
-        limits = np.iinfo(dtype)
-        rounded = np.rint(real.astype(np.float32) / np.float32(self.scale)) + self.zero_point
-        return np.asarray(rounded.clip(limits.min, limits.max), dtype)
+        rounded: NDArray[Any] = (real.astype("float32") / self.scale).round() + self.zero_point
+        return rounded.clip(-128, 127).astype("int8")

@@ -9,15 +9,17 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.recipes.quantisation import Quantisation
 
 CropMode = Literal["center", "squash", "border"]
-CropRounding = Literal["round", "floor"]
+CropRounding = Literal["round", "floor", "ceil"]
+ResizeRounding = Literal["floor", "round", "ceil", "factor"]
 Interpolation = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 Filter = Literal[Interpolation, "area"]
 """Pillow's, and one that only OpenCV has."""
 ChannelOrder = Literal["rgb", "bgr", "grey"]
 Layout = Literal["nchw", "nhwc"]
-Dtype = Literal["float32", "float16", "uint8"]
+Dtype = Literal["float32", "float16", "uint8", "int8"]
 Exif = Literal["ignore", "apply"]
 Library = Literal["pillow", "opencv", "torchvision"]
 Arithmetic = Literal["float32", "float64"]
@@ -28,6 +30,7 @@ CROP_RANGE = (0.1, 2.0)
 _CHOICES = {
     "crop_mode": CropMode,
     "crop_rounding": CropRounding,
+    "resize_rounding": ResizeRounding,
     "interpolation": Filter,
     "channel_order": ChannelOrder,
     "layout": Layout,
@@ -42,9 +45,26 @@ _FOREIGN_FILTERS = {
     "torchvision": ("area", "box", "hamming"),
 }
 # Left out of the stored form at these values, so that sets and models from before them still compare equal.
-_IMPLIED = {"library": "pillow", "arithmetic": "float32", "crop_rounding": "round", "changed": []}
+_IMPLIED: dict[str, Any] = {
+    "library": "pillow",
+    "arithmetic": "float32",
+    "crop_rounding": "round",
+    "resize_rounding": "floor",
+    "quantisation": None,
+    "changed": [],
+}
 _IMPLIED_FOR_OPENCV = _IMPLIED | {"crop_rounding": "floor"}
-_GEOMETRY = ("size", "crop", "crop_mode", "crop_rounding", "interpolation", "exif", "library")
+_GEOMETRY = (
+    "size",
+    "crop",
+    "crop_mode",
+    "crop_rounding",
+    "resize_rounding",
+    "interpolation",
+    "exif",
+    "library",
+)
+_FLAGS = {"library": "--resize-library", "quantisation": "--quantize"}
 _NOT_GEOMETRY = ("Init", "Decode", "Normalize", "Collect", "ToTensor", "Inputs", "FormatShape")
 _GREY_LEVEL_TOLERANCE = 0.05  # forgives rounded constants, and no real difference
 
@@ -130,7 +150,8 @@ class ImageRecipe(Recipe):
 
     Normalising is (pixel / scale - mean) / std in `arithmetic`; uint8 tensors hold the pixels themselves.
     `library` resizes: Pillow, as timm does; OpenCV, which also decodes, as MLPerf and CK do; or torchvision,
-    on tensors, as transformers does. `crop_rounding` places a crop that would begin on half a pixel.
+    on tensors, as transformers does. `crop_rounding` places a crop that would begin on half a pixel,
+    and `resize_rounding` gives the longer side. int8 tensors are normalised, then follow `quantisation`.
     `size` is height, width. `mean` and `std` are in RGB order whatever `channel_order` is, and for grey, one
     value three times. `changed` lists the fields that differ from the recipe that `name` stands for.
     """
@@ -151,6 +172,8 @@ class ImageRecipe(Recipe):
     library: Library = "pillow"
     arithmetic: Arithmetic = "float32"
     crop_rounding: CropRounding = "round"
+    resize_rounding: ResizeRounding = "floor"
+    quantisation: Quantisation | None = None
     changed: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
@@ -176,6 +199,12 @@ class ImageRecipe(Recipe):
             )
         if self.channel_order == "grey" and len({*self.mean}) + len({*self.std}) > 2:
             raise UsageError("A grey picture has one channel. Give one number each as --mean and --std.")
+        if (self.dtype == "int8") != (self.quantisation is not None):
+            raise UsageError(
+                "int8 and --quantize go together. Pass --quantize SCALE,ZERO_POINT or an ONNX file."
+            )
+        if self.resize_rounding != "floor" and self.crop_mode != "center":
+            raise UsageError("--resize-rounding is for --crop-mode center. Leave one of them out.")
         foreign = _FOREIGN_FILTERS[self.library]
         if self.interpolation in foreign:
             usable = ", ".join(name for name in get_args(Filter) if name not in foreign)
@@ -192,7 +221,7 @@ class ImageRecipe(Recipe):
     @property
     def change_flags(self) -> list[str]:
         """The flags that make this recipe of the one that its name stands for."""
-        return recipe_flags({name: value for name, value in asdict(self).items() if name in self.changed})
+        return recipe_flags({name: getattr(self, name) for name in asdict(self) if name in self.changed})
 
     @property
     def title(self) -> str:
@@ -297,7 +326,7 @@ def recipe_flags(values: Mapping[str, Any]) -> list[str]:
     """Write values of ImageRecipe's fields as the flags that set them."""
     words = []
     for name, value in values.items():
-        flag = "--resize-library" if name == "library" else f"--{name.replace('_', '-')}"
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
         words += [flag, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return words
 

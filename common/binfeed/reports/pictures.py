@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import tensor_type
-from binfeed.recipes.recipe import Normalisation, Recipe, VideoRecipe
+from binfeed.recipes.recipe import ImageRecipe, Normalisation, Recipe, VideoRecipe
 from binfeed.reports.contact_sheet import Picture
 
 MOST_FRAMES = 8
@@ -70,6 +70,8 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
     for index in indices:
         file, row = divmod(index, batch_set.batch_size)
         planes = np.moveaxis(batch_set[file].data[row], [axes.index(axis) for axis in "CHW"], [-3, -2, -1])
+        if isinstance(recipe, ImageRecipe) and recipe.quantisation:
+            planes = recipe.quantisation.to_real(planes)
         frame_grid = (*planes.shape[:-3], planes.shape[-3] // len(letters))
         frames = []
         for number in _shown_frames(recipe, int(np.prod(frame_grid))):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from binfeed.batches.format import METADATA, SAMPLES, BatchFile, Record, Settings, Skipped
+from binfeed.batches.format import BATCH_SUFFIXES, METADATA, SAMPLES, BatchFile, Record, Settings, Skipped
 from binfeed.batches.manifest import REPAIR, Manifest, check_samples, content_fault
 from binfeed.batches.reader import finished_manifest, is_batch_set
 from binfeed.core.checked_json import DamagedFileError
@@ -75,7 +75,7 @@ class BatchSetSource(Source):
         extras = [
             Finding(entry.name, "extra", "not part of the set, but a device's tool would read it as a batch")
             for entry in entries
-            if entry.name.endswith(".bin") and entry.name not in files
+            if entry.name.endswith(BATCH_SUFFIXES) and entry.name not in files
         ]
         return Checks(
             dataset=self.dataset,

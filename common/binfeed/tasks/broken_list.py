@@ -18,7 +18,7 @@ from binfeed.video.entries import VIDEO_SUFFIXES
 
 BROKEN_FILES = Path("brokenfiles.log")
 
-_LISTED_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".bin")
+_LISTED_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".bin", ".npy")
 _LONGEST_LINE = 4096
 _WAY_OUT = "Give another --out-path."
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from binfeed.batches.format import BATCH_SUFFIXES
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.core.errors import BinfeedError, SetExistsError, UnusableSamplesError, UsageError
@@ -50,7 +51,7 @@ class Unprocessed:
 def given_set(target: Path, dataset_flags: list[str]) -> BatchSet | None:
     """Open the batch set at `target`, or give None for a dataset. `dataset_flags` do not go with a set."""
     # Batch files without their hidden metadata get the reader's advice, not "no images".
-    if not (is_batch_set(target) or (target / "test_0.bin").exists()):
+    if not (is_batch_set(target) or any((target / f"test_0{suffix}").exists() for suffix in BATCH_SUFFIXES)):
         return None
     batch_set = open_batches(target)
     if dataset_flags:

@@ -111,7 +111,7 @@ def preprocess(
     *,
     recipe: ImageRecipe | None = None,
     batch_size: int | None = None,
-    file_format: Literal["bin", "ck"] = "bin",
+    file_format: Literal["bin", "npy", "ck"] = "bin",
     **choices: Any,
 ) -> Preprocessed:
     """Make `out` hold the source's batch set. The other arguments are those of `plan_set`."""
@@ -119,6 +119,8 @@ def preprocess(
         if (recipe := _recipe_for(source, recipe)) is None:
             raise UsageError("--format ck does not go with --config: CK's files need one of its own recipes.")
         recipe = ck_recipe(recipe, batch_size := batch_size or 1)
+    if file_format == "npy":
+        choices["naming"] = "npy"
     plan = plan_set(source, recipe=recipe, batch_size=batch_size, out=out, **choices)
     made = plan.production
     what = (out, plan.settings, plan.records, made.producer, plan.options)

@@ -11,6 +11,7 @@ import numpy as np
 
 from binfeed.batches.existing import locked_for_reading
 from binfeed.batches.format import (
+    BATCH_SUFFIXES,
     DROPPED,
     BatchFile,
     Contents,
@@ -88,13 +89,15 @@ def rebatch(
 
 
 def _naming(source: Path, first_file: str, asked: Naming | None, *, is_video: bool) -> Naming:
-    if not first_file.endswith(".bin"):
+    if not first_file.endswith(BATCH_SUFFIXES):
         raise BinfeedError(
             f"{source} is in CK's layout, which has a file for each image. "
             "Give --batch-size to bench-ck, or preprocess without --format ck."
         )
     if asked == "labels" and not is_video:
         raise UsageError(f"--naming labels is for video, and {source} holds images.")
+    if first_file.endswith(".npy"):
+        return "npy"
     return asked or ("index" if first_file == index_name(0, ()) else "labels")
 
 
@@ -180,10 +183,13 @@ class _StoredRows:
         row_bytes = self._settings.row_bytes
         checksum = new_checksum() if count == file.rows else None
         wanted = count * row_bytes
-        unread = wanted if checksum is None else self._settings.file_bytes(file)
+        unread = wanted if checksum is None else self._settings.stored_rows(file) * row_bytes
         buffer = np.empty(min(unread, _CHUNK_BYTES), np.uint8).data
         with (self._folder / file.name).open("rb", buffering=0) as stream:
-            stream.seek(start * row_bytes)
+            header = stream.read(len(self._settings.header(file)))
+            if checksum is not None:
+                checksum.update(header)
+            stream.seek(start * row_bytes, os.SEEK_CUR)
             while unread:
                 chunk = buffer[: stream.readinto(buffer[:unread])]
                 if not chunk:

@@ -6,11 +6,43 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from binfeed.batches.reader import require_outside_sets
+from binfeed.batches.writer import Written
+from binfeed.core.errors import UsageError
+from binfeed.core.files import write_lines
+from binfeed.core.ownership import require_outside, require_replaceable
 from binfeed.vendors.formats import OutputFile, VendorFormat
 from binfeed.vendors.plain import RAW
 
 _RESULT = re.compile("Result_([0-9]+)")
 _SUFFIX, _NATIVE = ".raw", "_native"
+_LISTED_FILE = re.compile(rb"\S+/(test_0\.bin|\S+\.rgb(8|f32))\n")
+
+
+def check_input_list(path: Path, batches: Path) -> None:
+    """Refuse, before the set `batches` is written, a list that could not be written or used."""
+    require_outside(batches, path, "--input-list")
+    require_outside_sets(path, "--input-list")
+    require_replaceable(
+        [path], _is_input_list, what="an input list", way_out="Give --input-list another name."
+    )
+    if re.search(r"\s|:=|^[#%]", folder := _from_list(path, batches)):
+        raise UsageError(f"Qualcomm's tools would misread {folder!r} in a list. Give -o a plainer path.")
+
+
+def write_input_list(path: Path, written: Written) -> None:
+    """List the set's files in their order, by paths from the list's own folder, so that both can be moved."""
+    folder = _from_list(path, written.batch_set.path)
+    write_lines(path, (f"{folder}/{file.name}" for file in written.contents.files))
+
+
+def _from_list(path: Path, batches: Path) -> str:
+    return os.path.relpath(os.path.realpath(batches), os.path.realpath(path.parent))
+
+
+def _is_input_list(path: Path) -> bool:
+    with path.open("rb") as file:
+        return not (line := file.readline(5000)) or bool(_LISTED_FILE.fullmatch(line))
 
 
 def _find_files(folder: Path, _names: Sequence[str]) -> Iterator[OutputFile]:

@@ -13,7 +13,7 @@ from binfeed.core.progress import note, warn
 from binfeed.core.text import counted
 
 _PADDED_ROW = -1
-_OUR_BEGINNING = re.compile(rb"test_0\.bin( -?\d+)+ ")
+_OUR_BEGINNING = re.compile(rb"test_0\.(bin|npy)( -?\d+)+ ")
 
 
 def default_label_file(batch_size: int) -> Path:
