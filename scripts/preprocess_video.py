@@ -21,7 +21,7 @@ _CONFIG_HELP = "A 0.x or 1.x config: a file, or the name of one that mmaction2 s
 )
 @source_option_group(
     *("--config", "--cfg-options", "--ann-file", "--data-root"),
-    *("--class-map", "--label-offset", "--time-limit"),
+    *("--class-map", "--label-offset", "--file-column", "--label-column", "--where", "--time-limit"),
     changes={"--config": {"required": True, "help": _CONFIG_HELP}},
 )
 @click.option(

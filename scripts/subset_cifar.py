@@ -43,12 +43,17 @@ from binfeed.sources.options import SourceOptions
     help="Images of each class, and rows of each file.",
 )
 @click.option("--seed", type=SEED, default=0, metavar="S", help="Decides the images' order.")
-@source_option_group("--split", "--cifar-labels", changes={"--split": {"show_default": "train"}})
+@source_option_group(
+    "--split",
+    "--cifar-labels",
+    changes={"--split": {"show_default": "train", "metavar": "train|test", "help": "Which images to take."}},
+)
 def main(source: Path, out: Path, chunk_size: int, seed: int, source_options: SourceOptions) -> None:
+    from binfeed.images.cifar.archive import cifar_split
     from binfeed.recipes.catalog import cifar_recipe_name
     from binfeed.tasks.subset_cifar import subset_cifar
 
-    split, kind = source_options.split, source_options.cifar_labels
+    split, kind = cifar_split(source_options.split), source_options.cifar_labels
     subset = subset_cifar(source, out, chunk_size=chunk_size, seed=seed, split=split, kind=kind)
     files = len(subset.stamp.class_names)
     say(

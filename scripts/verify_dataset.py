@@ -12,6 +12,7 @@ from binfeed.cli.source_options import DATASET_FLAGS, source_option_group
 from binfeed.cli.summary import verify_summary
 from binfeed.sources.options import SourceOptions
 
+_SPLIT_HELP = "Which shards, or which folder in an archive. For CIFAR: train or test, and by default both."
 _LABELS_HELP = "A list of a folder's images or videos and their labels, such as val.txt or a CSV file."
 
 
@@ -20,7 +21,7 @@ _LABELS_HELP = "A list of a folder's images or videos and their labels, such as 
 @source_option_group(
     *DATASET_FLAGS,
     *("--phase", "--ann-file", "--data-root", "--cfg-options", "--time-limit"),
-    changes={"--labels": {"help": _LABELS_HELP}, "--split": {"show_default": "both"}},
+    changes={"--labels": {"help": _LABELS_HELP}, "--split": {"help": _SPLIT_HELP}},
 )
 @click.option(
     "-o",

@@ -61,7 +61,7 @@ def test_a_plain_dataset_has_sizes_and_times_and_draws_no_remark(capsys):
 
 def test_litter_is_ignored_and_counted():
     litter = ["cat/._1.jpg", "__MACOSX/cat/._1.jpg", ".ipynb_checkpoints/a.png", "cat/@eaDir/1.jpg/a.jpg"]
-    dataset = list_images(tree(*PETS, *litter, "dog/Thumbs.db", "README.txt", "dog/2.gif"))
+    dataset = list_images(tree(*PETS, *litter, "dog/Thumbs.db", "README.txt", "dog/2.xml"))
     assert labels(dataset) == PETS
     assert dataset.ignored == {"hidden or system file": 5, "other file": 2}
 

@@ -10,7 +10,9 @@ from timm.data.readers.class_map import load_class_map
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.classes import read_class_map
 from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.labels.listed import label_files
 from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.tree import walk_images
 
 TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))
 ROOT = Path("val")
@@ -31,7 +33,9 @@ def listed(files, text, *, name="labels.txt", classes=None, collect_faults=False
     if classes is not None:
         Path("classes.txt").write_text(classes)
         choices["class_map"] = Path("classes.txt")
-    return list_images(ROOT, Labelling(**choices), collect_faults=collect_faults)
+    if collect_faults:
+        return label_files(walk_images(ROOT), Labelling(**choices))
+    return list_images(ROOT, Labelling(**choices))
 
 
 def labels(*args, **options):
@@ -188,7 +192,7 @@ def test_the_row_numbers_in_kaggles_val_txt_are_no_labels(capsys):
         ("b.jpg;0\né.jpg;1.000\n", "line 2: 1.000 may be 1 or 1000"),
         ("b.jpg,0\né.jpg,1 2\n", "line 2: 1 2 reads as several labels"),
         ("0,b.jpg\n1,a 1.jpg\n2,é.jpg\n", "row numbers or labels"),
-        ("gone.gif 3\nb.jpg 0\n", "line 1: missing"),
+        ("gone.img 3\nb.jpg 0\n", "line 1: missing"),
         ("b.jpg\0 0\na 1.jpg 1\n", "is not text"),
         ("b.jpg,0\na 1.jpg,1\né.jpg,1,2\n", "line 3: has 3 fields"),
         ("b.jpg 0\na 1.jpg 1\né.jpg l2\n", "line 3: l2 is not a number"),
@@ -218,9 +222,9 @@ def test_all_faults_are_found_at_once():
 
 
 def test_a_list_may_name_a_file_of_another_suffix_or_with_a_hash():
-    dataset = listed(["#1.jpg", "2.jfif"], "#1.jpg 0\n#2.jfif 9\n2.jfif 1\n")
+    dataset = listed(["#1.jpg", "2.img"], "#1.jpg 0\n#2.img 9\n2.img 1\n")
     assert ([record[:2] for record in dataset.records], dataset.ignored) == (
-        [("#1.jpg", 0), ("2.jfif", 1)],
+        [("#1.jpg", 0), ("2.img", 1)],
         {},
     )
 

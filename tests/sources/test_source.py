@@ -95,10 +95,8 @@ def test_one_line_of_the_table_gives_a_source_to_every_command(run, monkeypatch)
 
 def test_a_source_is_listed_once_and_planning_writes_nothing(tmp_path, monkeypatch):
     folder = class_folders(tmp_path / "pets", {"cat": 2, "dog": 1})
-    listed, list_images = [], image_source.list_images
-    monkeypatch.setattr(
-        image_source, "list_images", lambda *given, **how: listed.append(given) or list_images(*given, **how)
-    )
+    listed, walk = [], image_source.walk_images
+    monkeypatch.setattr(image_source, "walk_images", lambda root: listed.append(root) or walk(root))
     source = open_source(folder)
     assert not listed
     assert verify(source, out_path=tmp_path / "broken.log").ok

@@ -204,6 +204,15 @@ copy_options = option_group(_tail_option(show_default="the set's"), *_WRITER_OPT
 """Gives `tail`, which may be None, and `options`."""
 
 
+def _require_conditions(
+    ctx: click.Context, param: click.Parameter, words: tuple[str, ...]
+) -> tuple[str, ...]:
+    for word in words:
+        if word.find("=") < 1:
+            raise click.BadParameter(f"{word!r} is not COLUMN=VALUE, such as split=val.")
+    return words
+
+
 LABEL_OPTIONS: dict[str, dict[str, Any]] = {
     "--labels": {
         "type": PATH,
@@ -224,6 +233,14 @@ LABEL_OPTIONS: dict[str, dict[str, Any]] = {
         "help": "Added to every label: -1 for a list that counts from 1, 1 for a model with a "
         "background class.",
     },
+    "--file-column": {"metavar": "COLUMN", "help": "The column of files: its title, or its number from 1."},
+    "--label-column": {"metavar": "COLUMN", "help": "The column of labels: its title, or its number from 1."},
+    "--where": {
+        "metavar": "COLUMN=VALUE",
+        "multiple": True,
+        "callback": _require_conditions,
+        "help": "Take only these rows. Repeat it for another column, or another value of the same.",
+    },
 }
 """click's settings for each flag of a `Labelling`."""
 
@@ -234,7 +251,7 @@ def gather_labelling(values: dict[str, Any]) -> None:
     values["labelling"] = Labelling(
         labels=values.pop("labels", None),
         class_map=class_map if class_map in ("auto", "folders") else Path(class_map),
-        label_offset=values.pop("label_offset"),
+        **{name: values.pop(name) for name in ("label_offset", "file_column", "label_column", "where")},
     )
 
 

@@ -25,7 +25,7 @@ from binfeed.recipes.recipe import (
     Library,
     ResizeRounding,
 )
-from binfeed.sources.options import FIELDS, LABEL_FLAGS, LabelKind, SourceOptions, Split
+from binfeed.sources.options import FIELDS, LABEL_FLAGS, LabelKind, SourceOptions
 
 if TYPE_CHECKING:
     from binfeed.sources.source import Source
@@ -45,9 +45,8 @@ def _require_number(ctx: click.Context, param: click.Parameter, seconds: float |
 _SOURCE_FLAGS: dict[str, dict[str, Any]] = {
     **LABEL_OPTIONS,
     "--split": {
-        "type": click.Choice(get_args(Split)),
-        "show_default": "test",
-        "help": "Which of CIFAR's images to read.",
+        "metavar": "NAME",
+        "help": "Which shards, or which folder in an archive. For CIFAR: test, the default, or train.",
     },
     "--cifar-labels": {
         "type": click.Choice(get_args(LabelKind)),

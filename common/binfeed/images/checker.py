@@ -3,42 +3,39 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from PIL import ExifTags, Image
 
 from binfeed.batches.format import Record, new_checksum
 from binfeed.core.errors import BrokenSampleError
-from binfeed.images.decode import decoded_size, open_image, orientation
-from binfeed.images.file import read_source
+from binfeed.images.decode import decoded_size, loss_of, open_image, orientation
+from binfeed.images.file import Store, read_source
+from binfeed.labels.tree import IMAGE_FORMATS
 from binfeed.sources.source import CheckResult, Notice
 
 TINY_BELOW = 28
 """Pixels a side. MNIST's digits are the smallest pictures that people mean to use."""
 
-_NAMED_FORMATS = {
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".png": "PNG",
-    ".bmp": "BMP",
-    ".webp": "WEBP",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-}
+_NAMED_FORMATS = {suffix: name for name, suffixes in IMAGE_FORMATS.items() for suffix in suffixes}
 _PNG_DEPTH_AT = 24
 _PNG_ORIENTATION_SIGNS = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 
 
 @dataclass(frozen=True)
 class ImageChecker:
-    """Checks the image files under `root` for verify-dataset."""
+    """Checks the image files in `store` for verify-dataset."""
 
-    root: Path
+    store: Store
 
     def check(self, record: Record) -> CheckResult:
-        data = read_source(self.root, record)
-        height, width = decoded_size(data, "ignore")
-        notices = list(_header_notices(record.source, data))
+        data = read_source(self.store, record)
+        losses: list[Notice | None] = []
+        height, width = decoded_size(data, "ignore", lambda image: losses.append(loss_of(image)))
+        # That deep values are clipped is among the header's notices.
+        notices = [
+            *_header_notices(record.source, data),
+            *(one for one in losses if one and one.kind == "blank"),
+        ]
         if min(height, width) < TINY_BELOW:
             notices.append(Notice("tiny", f"tiny: {width:,} x {height:,}"))
         return CheckResult(new_checksum(data).digest(), notices)

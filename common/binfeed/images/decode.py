@@ -2,23 +2,32 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
-from binfeed.core.errors import BrokenSampleError
+from binfeed.core.errors import BrokenSampleError, first_line
+from binfeed.core.progress import warn
+from binfeed.core.text import printable
 from binfeed.images import jpeg
 from binfeed.images.file import require_allowed_size, too_many_pixels, truncated
+from binfeed.labels.tree import IMAGE_FORMATS
 from binfeed.recipes.recipe import Exif
+from binfeed.sources.source import Notice
 
-_COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
-# Not all that Pillow has: its EPS reader, for one, runs another program on the file.
-_RARER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "ICO", "PSD")
+Inspect = Callable[[Image.Image], None]
+"""Is shown a picture before it becomes 8-bit RGB, unless it is grey or RGB already."""
+
+_COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")  # Pillow loads these without all its other plugins
+_PNG_TEXT = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
+_MOST_WARNINGS = 10
 _PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
 # Pillow warns of large images and odd metadata without naming the file, and neither changes the pixels.
@@ -26,7 +35,9 @@ _PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-def decode(data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None) -> NDArray[np.uint8]:
+def decode(
+    data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None, inspect: Inspect | None = None
+) -> NDArray[np.uint8]:
     """Decode to [height, width, 3] in RGB, or [height, width, 1] for grey. Raises BrokenSampleError.
 
     With `fast_buffer`, ordinary JPEGs are decoded into it by simplejpeg. The pixels are the same.
@@ -40,8 +51,11 @@ def decode(data: bytes, exif: Exif, fast_buffer: jpeg.Allocate | None = None) ->
     if data.startswith(jpeg.MAGIC):
         jpeg.require_intact(data)
     try:
-        return _decode_with_pillow(data, exif)
-    except BrokenSampleError:
+        return _decode_with_pillow(data, exif, inspect)
+    except BrokenSampleError as error:
+        # Pillow limits a PNG's colour profile and text, neither of which it applies to the pixels.
+        if data.startswith(_PNG_MAGIC) and isinstance(error.__cause__, ValueError):
+            return _decode_with_pillow(_without_png_text(data), exif, inspect)
         # Pillow rejects some sound JPEGs for their metadata. Both paths must accept the same files.
         if _is_upright_jpeg(data, exif) and (pixels := jpeg.decode_clean(data)) is not None:
             return pixels
@@ -53,12 +67,54 @@ def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return pixels if pixels.shape[2] == 1 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
 
 
-def decoded_size(data: bytes, exif: Exif) -> tuple[int, int]:
+def decoded_size(data: bytes, exif: Exif, inspect: Inspect | None = None) -> tuple[int, int]:
     """Give the height and width that `decode` would, or raise its error, in less time."""
     if _is_upright_jpeg(data, exif) and (size := jpeg.clean_size(data)):
         return size
-    height, width, _ = decode(data, exif).shape
+    height, width, _ = decode(data, exif, None, inspect).shape
     return height, width
+
+
+def loss_of(image: Image.Image, *, scales_16_bit: bool = False) -> Notice | None:
+    """Say how a picture comes out blank or clipped as 8-bit RGB, if it does. OpenCV scales 16 bits to 8."""
+    if image.mode[0] in "IF":
+        values = np.asarray(image)
+        low, high = float(values.min()), float(values.max())
+        span = f"its {'floating-point' if image.mode == 'F' else 'deep'} values run from {low:g} to {high:g}"
+        step = 256 if scales_16_bit and image.mode != "F" else 1
+        if low < high < 2 * step or high > low >= 255 * step:
+            return Notice("blank", f"blank: {span}")
+        if not 0 <= low <= high < 256 * step:
+            return Notice("clipped", f"clipped to 0 to 255: {span}")
+    elif image.mode in ("RGBA", "LA"):
+        *colours, alpha = (darkest < brightest for darkest, brightest in map(_extremes, image.split()))
+        if alpha and not any(colours):
+            return Notice("blank", "blank: it is drawn in its alpha channel, which is dropped")
+    return None
+
+
+def _extremes(band: Image.Image) -> tuple[int, int]:
+    return cast(tuple[int, int], band.getextrema())
+
+
+@dataclass
+class LossWarnings:
+    """Names the first pictures that come out blank or clipped while a set is made."""
+
+    scales_16_bit: bool = False
+    count: int = 0
+
+    def about(self, source: str) -> Inspect:
+        return partial(self._inspect, source)
+
+    def _inspect(self, source: str, image: Image.Image) -> None:
+        if self.count <= _MOST_WARNINGS and (loss := loss_of(image, scales_16_bit=self.scales_16_bit)):
+            self.count += 1
+            warn(
+                f"{printable(source)} comes out {loss.reason}. Convert it to 8-bit RGB as it should look."
+                if self.count <= _MOST_WARNINGS
+                else "More pictures come out blank or clipped. verify-dataset --json names them."
+            )
 
 
 def decoder_versions() -> dict[str, str]:
@@ -97,7 +153,7 @@ def _is_upright_jpeg(data: bytes, exif: Exif) -> bool:
         return True
 
 
-def _decode_with_pillow(data: bytes, exif: Exif) -> NDArray[np.uint8]:
+def _decode_with_pillow(data: bytes, exif: Exif, inspect: Inspect | None) -> NDArray[np.uint8]:
     image = open_image(data)
     with _pillow_errors(data):
         image.load()
@@ -107,6 +163,8 @@ def _decode_with_pillow(data: bytes, exif: Exif) -> NDArray[np.uint8]:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "L":
             return np.asarray(image)[..., None]
+        if inspect and image.mode != "RGB":
+            inspect(image)
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
@@ -119,10 +177,20 @@ def _require_png_checksums(data: bytes) -> None:
             raise BrokenSampleError("damaged", "damaged inside: a checksum is wrong") from error
 
 
+def _without_png_text(data: bytes) -> bytes:
+    parts, start = [_PNG_MAGIC], len(_PNG_MAGIC)
+    while start < len(data):
+        stop = start + 12 + int.from_bytes(data[start : start + 4])  # a length, a type, data and a checksum
+        if data[start + 4 : start + 8] not in _PNG_TEXT:
+            parts.append(data[start:stop])
+        start = stop
+    return b"".join(parts)
+
+
 @cache
 def _rarer_formats() -> tuple[str, ...]:
     Image.init()
-    return tuple(name for name in _RARER_FORMATS if name in Image.OPEN)
+    return tuple(name for name in IMAGE_FORMATS if name in Image.OPEN and name not in _COMMON_FORMATS)
 
 
 @contextmanager
@@ -139,15 +207,25 @@ def _pillow_errors(data: bytes) -> Iterator[None]:
     except Exception as error:
         if "truncated" in str(error).lower():
             raise truncated(len(data)) from error
+        if "unsupported" in str(error).lower():
+            raise _unsupported(f"a kind of picture ({first_line(error)})") from error
         raise BrokenSampleError("damaged", f"damaged inside: {error}") from error
 
 
 def _unidentified(data: bytes) -> BrokenSampleError:
     if not data:
         return BrokenSampleError("truncated", "empty (0 bytes)")
+    if data.startswith(jpeg.MAGIC) and (bits := jpeg.precision(data)) in (12, 16):
+        return _unsupported(f"a {bits}-bit JPEG")
+    if data.startswith((b"II*\0", b"MM\0*")):
+        return _unsupported("a TIFF that is cut short, or has float colours or many channels")
     if data.startswith((jpeg.MAGIC, _PNG_MAGIC)):
         return BrokenSampleError("damaged", "damaged: its header cannot be read")
     if data[4:8] == b"ftyp" and data[8:12] in (b"heic", b"heix", b"mif1"):
-        return BrokenSampleError("unreadable", "a HEIC picture, which Pillow cannot read: convert it")
+        return _unsupported("a HEIC picture")
     beginning = repr(data[:24].split(b"\n")[0].strip())[2:-1]
     return BrokenSampleError("unreadable", f'not an image (begins "{beginning}")')
+
+
+def _unsupported(what: str) -> BrokenSampleError:
+    return BrokenSampleError("unreadable", f"{what}, which Pillow cannot read: convert it")

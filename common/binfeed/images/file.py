@@ -2,7 +2,10 @@
 
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from binfeed.batches.format import Record
 from binfeed.core.errors import BrokenSampleError
@@ -13,26 +16,45 @@ MAX_PIXELS = 178_956_970  # Pillow's own limit, so timm refuses the same images.
 MAX_SIDE = 65_535
 
 
-def read_source(root: Path, record: Record) -> bytes:
-    """Read a record's file, which must still be the one that was listed. Raises BrokenSampleError."""
+class Container(Protocol):
+    """Files that hold many samples each. It can be pickled, and is read from several threads at once."""
+
+    def read(self, record: Record) -> bytes:
+        """Raises BrokenSampleError."""
+
+
+Store = Path | Container
+"""Where samples' bytes lie: under a folder, or in a container."""
+
+
+def read_source(store: Store, record: Record) -> bytes:
+    """Read a record's bytes, from a file that is still the one that was listed. Raises BrokenSampleError."""
+    if not isinstance(store, Path):
+        return store.read(record)
+    with opened(store, record) as descriptor, open(descriptor, "rb", buffering=0, closefd=False) as file:
+        require_small(record.size)
+        return file.readall()
+
+
+@contextmanager
+def opened(root: Path, record: Record) -> Iterator[int]:
+    """Yield the descriptor of a record's file, if it is unchanged. An OSError becomes BrokenSampleError."""
     try:
         # Opening a pipe would otherwise wait for a writer.
         descriptor = os.open(os.path.join(root, record.source), os.O_RDONLY | os.O_NONBLOCK)
         try:
-            _require_listed_file(os.fstat(descriptor), record)
-            with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                return file.readall()
+            require_regular(status := os.fstat(descriptor))
+            require_unchanged(status, record)
+            yield descriptor
         finally:
             os.close(descriptor)
     except OSError as error:
         raise unreadable(root / record.source, error) from error
 
 
-def _require_listed_file(status: os.stat_result, record: Record) -> None:
-    require_regular(status)
-    require_unchanged(status, record)
-    if status.st_size > MAX_FILE_BYTES:
-        sizes = f"{byte_size(status.st_size)}, and the limit is {byte_size(MAX_FILE_BYTES)}"
+def require_small(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        sizes = f"{byte_size(size)}, and the limit is {byte_size(MAX_FILE_BYTES)}"
         raise BrokenSampleError("too-large", f"too large: {sizes}")
 
 

@@ -21,6 +21,7 @@ MAGIC = b"\xff\xd8\xff"
 END = b"\xff\xd9"
 _SCAN = 0xDA
 _SEQUENTIAL_FRAMES = {0xC0, 0xC1, 0xC9}
+_FRAMES = {*_SEQUENTIAL_FRAMES, 0xC2, 0xC3}
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
@@ -87,6 +88,12 @@ def require_intact(data: bytes) -> None:
         return  # Only the end marker is missing, unless whole scans are too: Pillow decides.
     if damage := _DAMAGE.search(warning):
         raise BrokenSampleError("damaged", f"damaged inside: {damage[1] or damage[2]}")
+
+
+def precision(data: bytes) -> int:
+    """Give the bits of each value, as the frame header states them, or 0."""
+    frames = (start for marker, start, _ in _header_segments(data) if marker in _FRAMES)
+    return next((int.from_bytes(data[start + 4 : start + 5]) for start in frames), 0)
 
 
 def with_end_marker(data: bytes) -> bytes:

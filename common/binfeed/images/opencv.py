@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from binfeed.batches.format import Record
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.extras import import_cv2
 from binfeed.images import jpeg
-from binfeed.images.decode import decoded_size
-from binfeed.images.file import read_source
+from binfeed.images.decode import Inspect, LossWarnings, decoded_size
+from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import Placement, place, require_resizable
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
@@ -29,11 +28,12 @@ _HUGE_PIXELS = 20_000_000
 
 
 class OpenCvProducer:
-    """Turns the image files under `root` into tensors, for a recipe whose library is OpenCV."""
+    """Turns the image files in `root` into tensors, for a recipe whose library is OpenCV."""
 
-    def __init__(self, root: Path, recipe: ImageRecipe) -> None:
+    def __init__(self, root: Store, recipe: ImageRecipe) -> None:
         self._cv2 = cv2 = import_cv2(f"The recipe {recipe.name}")
         self._root = root
+        self._losses = LossWarnings(scales_16_bit=True)
         self._recipe = recipe
         self._tensor = TensorFormat(recipe)
         self._filter = getattr(cv2, _FILTERS[recipe.interpolation])
@@ -51,7 +51,7 @@ class OpenCvProducer:
         self._decode(record)
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        self._store(*self._decode(record), row)
+        self._store(*self._decode(record, self._losses.about(record.source)), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise RGB `pixels` [height, width, 3] into `row`."""
@@ -68,9 +68,10 @@ class OpenCvProducer:
             crop = np.dstack([crop] * 3) if crop.ndim == 2 else crop[..., ::-1]
             self._tensor.store(crop, self._tensor.picture_area(row, placement))
 
-    def _decode(self, record: Record) -> tuple[NDArray[np.uint8], Placement]:
+    def _decode(self, record: Record, inspect: Inspect | None = None) -> tuple[NDArray[np.uint8], Placement]:
         data = read_source(self._root, record)
-        decoded_size(data, "ignore")  # OpenCV passes half a JPEG, and has far higher limits
+        # OpenCV passes half a JPEG, and has far higher limits.
+        decoded_size(data, "ignore", inspect)
         try:
             bgr = self._cv2.imdecode(np.frombuffer(jpeg.with_end_marker(data), np.uint8), self._flags)
         except self._cv2.error:

@@ -1,7 +1,6 @@
 """Fills a batch's rows from image files, on the tuned path or through plain Pillow, with the same bytes."""
 
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record
 from binfeed.core.progress import warn
 from binfeed.images import jpeg
-from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
-from binfeed.images.file import read_source
+from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
+from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import place, resize_and_crop
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
@@ -27,14 +26,15 @@ _THIN_RATIO = 100
 
 
 class ImageProducer:
-    """Turns the image files under `root` into tensors, for a recipe whose library is Pillow.
+    """Turns the image files in `root` into tensors, for a recipe whose library is Pillow.
 
     The tuned path is simplejpeg and the compiled kernel. `tuned` forces it on or off; by default the number
     of images decides.
     """
 
-    def __init__(self, root: Path, recipe: ImageRecipe, *, tuned: bool | None = None) -> None:
+    def __init__(self, root: Store, recipe: ImageRecipe, *, tuned: bool | None = None) -> None:
         self._root = root
+        self._losses = LossWarnings()
         self._recipe = recipe
         assert recipe.library == "pillow"
         self._interpolation = cast(Interpolation, recipe.interpolation)
@@ -71,7 +71,8 @@ class ImageProducer:
         place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif))
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        self.store(decode(read_source(self._root, record), self._recipe.exif, self._fast_buffer), row)
+        data, inspect = read_source(self._root, record), self._losses.about(record.source)
+        self.store(decode(data, self._recipe.exif, self._fast_buffer, inspect), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
@@ -106,7 +107,7 @@ class ImageProducer:
 
 
 def _unpickle_producer(
-    root: Path, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None
+    root: Store, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None
 ) -> ImageProducer:
     """Rebuild a producer in another process, which loads and checks the kernel for its own CPU and Pillow."""
     producer = ImageProducer(root, recipe, tuned=tuned)

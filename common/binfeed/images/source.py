@@ -1,67 +1,95 @@
-"""A folder of images as a source, labelled by its class folders or by a list."""
+"""What the sources of image files share, and the plainest of them: a folder."""
 
 import os
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from binfeed.batches.producer import Producer
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import warn
 from binfeed.execution.cluster.node_requirements import NodeRequirements
+from binfeed.execution.resources import gc_paused
 from binfeed.images.checker import ImageChecker
 from binfeed.images.decode import decoder_versions
+from binfeed.images.file import Store
 from binfeed.images.opencv import OpenCvProducer, opencv_versions
 from binfeed.images.producer import ImageProducer
 from binfeed.images.torchvision import TorchvisionProducer, torchvision_versions
 from binfeed.labels.dataset import Dataset
-from binfeed.labels.listing import list_images
-from binfeed.labels.tree import walk_images
+from binfeed.labels.listed import label_files
+from binfeed.labels.tree import FileTree, walk_images
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.sources.options import LABEL_FLAGS
 from binfeed.sources.selection import requirements_of
 from binfeed.sources.source import Checks, Production, Source, Wanted
 
 
-class ImageFolder(Source):
-    kind = "a folder of images"
-    honours = LABEL_FLAGS
+class ImageFiles(Source):
+    """A source whose samples are image files, wherever their bytes lie."""
 
-    def claims(self) -> bool:
-        return os.path.isdir(self.path)
+    honours: ClassVar[Sequence[str]] = LABEL_FLAGS
 
+    @abstractmethod
+    def find_files(self) -> FileTree:
+        """List the files, without labels."""
+
+    @cached_property
+    def files(self) -> FileTree:
+        with gc_paused():
+            return self.find_files()
+
+    @property
+    def store(self) -> Store:
+        """What `read_source` takes the samples' bytes from."""
+        return self.path
+
+    def needs(self, versions: Callable[[], Mapping[str, str]]) -> NodeRequirements:
+        """What a cluster's node needs to read the files."""
+        return requirements_of(self.files.unlabelled(), versions)
+
+    @gc_paused()  # it would go over a million records again and again
     def list_samples(self) -> Dataset:
-        return list_images(self.path, self.options.labelling, collect_faults=True)
+        return label_files(self.files, self.options.labelling)
 
     def default_recipe(self) -> str:
         return "resnet50"
 
     def production(self, wanted: Wanted) -> Production:
         assert wanted.recipe is not None
-        producer = image_producer(self.path, wanted.recipe, wanted.tuned)
-        needs = requirements_of(self.dataset, library_versions(wanted.recipe))
-        return recipe_production(wanted.recipe, producer, needs)
+        producer = image_producer(self.store, wanted.recipe, wanted.tuned)
+        return recipe_production(wanted.recipe, producer, self.needs(library_versions(wanted.recipe)))
 
     def checks(self) -> Checks:
         """Class folders that give no labels do not keep the files from being checked."""
-        labelling = self.options.labelling
+        labelling, files, layout_fault = self.options.labelling, self.files, None
         try:
-            return image_checks(self.dataset)
+            dataset = self.dataset
         except BinfeedError as error:
             if isinstance(error, UsageError) or labelling.labels or isinstance(labelling.class_map, Path):
                 raise
-            layout_fault = str(error)
-        tree = walk_images(self.path)
-        warn(
-            "The folders give no sure labels, as the summary will explain. "
-            "The files are checked all the same."
-        )
-        return image_checks(Dataset(self.path, tree.files, (), tree.ignored, tree.demo), layout_fault)
+            dataset, layout_fault = files.unlabelled(), str(error)
+            warn("The labels are not sure, as the summary will explain. The files are checked all the same.")
+        checker, needs = ImageChecker(self.store), self.needs(decoder_versions)
+        return Checks(dataset=dataset, checker=checker, layout_fault=layout_fault, needs=needs)
+
+
+class ImageFolder(ImageFiles):
+    kind = "a folder of images"
+
+    def claims(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def find_files(self) -> FileTree:
+        return walk_images(self.path)
 
 
 RecipeProducer = ImageProducer | OpenCvProducer | TorchvisionProducer
 
 
-def image_producer(root: Path, recipe: ImageRecipe, tuned: bool | None) -> RecipeProducer:
+def image_producer(root: Store, recipe: ImageRecipe, tuned: bool | None) -> RecipeProducer:
     """The producer that follows `recipe` with the library that it names."""
     if recipe.library == "opencv":
         return OpenCvProducer(root, recipe)
@@ -89,7 +117,7 @@ def recipe_production(recipe: ImageRecipe, producer: Producer, needs: NodeRequir
     )
 
 
-def image_checks(dataset: Dataset, layout_fault: str | None = None) -> Checks:
+def image_checks(dataset: Dataset) -> Checks:
     """The checks of a dataset whose samples are image files."""
     needs = requirements_of(dataset, decoder_versions)
-    return Checks(dataset=dataset, checker=ImageChecker(dataset.root), layout_fault=layout_fault, needs=needs)
+    return Checks(dataset=dataset, checker=ImageChecker(dataset.root), needs=needs)

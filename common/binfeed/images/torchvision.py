@@ -4,7 +4,6 @@ That resize has 16-bit weights, so some pixels differ from Pillow's, and the tun
 """
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,20 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
 from binfeed.core.extras import require_extra
-from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
-from binfeed.images.file import read_source
+from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
+from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import Placement, place, require_resizable
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
 
 
 class TorchvisionProducer:
-    """Turns the image files under `root` into tensors, for a recipe whose library is torchvision."""
+    """Turns the image files in `root` into tensors, for a recipe whose library is torchvision."""
 
-    def __init__(self, root: Path, recipe: ImageRecipe) -> None:
+    def __init__(self, root: Store, recipe: ImageRecipe) -> None:
         require_extra("timm", f"The recipe {recipe.name}")
         self._root = root
+        self._losses = LossWarnings()
         self._recipe = recipe
         self._tensor = TensorFormat(recipe)
 
@@ -35,7 +35,8 @@ class TorchvisionProducer:
         self._place(*decoded_size(read_source(self._root, record), self._recipe.exif))
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        self.store(decode(read_source(self._root, record), self._recipe.exif), row)
+        data, inspect = read_source(self._root, record), self._losses.about(record.source)
+        self.store(decode(data, self._recipe.exif, None, inspect), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""

@@ -133,7 +133,7 @@ def read_class_map(path: Path) -> Classes:
             )
         except (ValueError, RecursionError) as error:
             _refuse(path, f"is not valid JSON: {error}")
-    lines = [(number, line) for number, line in NumberedLines(text) if line.strip(DELIMITERS + " ")]
+    lines = [(number, line) for number, line in NumberedLines(path, text) if line.strip(DELIMITERS + " ")]
     if len(lines) == 1 and (names := _names_in_a_row(lines[0])):
         return _from_data(path, names)
     if numbered := _numbered(path, lines):

@@ -80,7 +80,8 @@ def stat_record(path: str | Path, source: str, *, frames: bool = False) -> Recor
 class RecordCollector:
     """Turns a list's entries into a record for each file, and at most one fault for each entry."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "line") -> None:
+        self._unit = unit
         self.records: list[Record] = []
         self.faults: list[Skipped] = []
         self._places: list[int | str] = []  # of the records
@@ -112,17 +113,19 @@ class RecordCollector:
             self._places.append(place)
             self.records.append(Record(source, None if malformed else number, file.size, file.mtime_ns))
         else:
-            cause, first = f"listed before, at {_in_words(self._places[index])}", self.records[index].label
+            cause, first = (
+                f"listed before, at {self._in_words(self._places[index])}",
+                self.records[index].label,
+            )
             if first != number and None not in (first, number):
                 fault = Fault(LISTED_TWICE, f"{cause}, with label {first} there and {number} here")
             elif not may_repeat:
                 fault = Fault(LISTED_TWICE, cause)
         if fault := malformed or fault:
-            self.faults.append(Skipped(source, fault.kind, f"{_in_words(place)}: {fault.cause}"))
+            self.faults.append(Skipped(source, fault.kind, f"{self._in_words(place)}: {fault.cause}"))
 
-
-def _in_words(place: int | str) -> str:
-    return f"line {place:,}" if isinstance(place, int) else place
+    def _in_words(self, place: int | str) -> str:
+        return f"{self._unit} {place:,}" if isinstance(place, int) else place
 
 
 def refuse_faults(label_file: Path | None, faults: Sequence[Skipped]) -> None:

@@ -4,21 +4,22 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from binfeed.batches.format import Record
+from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
 from binfeed.labels.classes import Classes, warn_of_torchvision_order, warn_of_unused_first_class
 from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.labels.imagenet import imagenet_wnids, is_wnid
-from binfeed.labels.index import Labels
+from binfeed.labels.index import Labels, index_labels
 from binfeed.labels.tree import FileTree, natural_key
 
 # The folders that hold images, at any depth, each with its own such folders.
 Outline = dict[str, "Outline"]
 
-_SPLIT = re.compile(r"(val|valid|validation|eval|evaluation|test|testing|train|training)([\d_.-].*)?", re.I)
+SPLIT = re.compile(r"(val|valid|validation|eval|evaluation|test|testing|train|training)([\d_.-].*)?", re.I)
 _SPLIT_PREFERENCE = ("val", "eva", "tes", "tra")
+_WNID_LAST = re.compile(r"(?:^|[\W_])(n[0-9]{8})\.\w+$")
 
 
 def class_folders(sources: Iterable[str]) -> list[str]:
@@ -26,7 +27,7 @@ def class_folders(sources: Iterable[str]) -> list[str]:
     return sorted({source.partition("/")[0] for source in sources if "/" in source}, key=natural_key)
 
 
-def outline_of(folders: Iterable[str]) -> Outline:
+def _outline_of(folders: Iterable[str]) -> Outline:
     """The outline of these POSIX paths, in natural order."""
     outline: Outline = {}
     for folder in sorted(filter(None, folders), key=lambda path: [*map(natural_key, path.split("/"))]):
@@ -36,25 +37,27 @@ def outline_of(folders: Iterable[str]) -> Outline:
     return outline
 
 
-def refuse_splits(root: Path, outline: Outline) -> None:
+def _refuse_splits(tree: FileTree, outline: Outline) -> None:
+    root = tree.root
     if splits := _splits(outline):
         raise BinfeedError(
             f"{printable(root)} holds splits, not classes: {some_names(splits)}. "
-            f"Give one split, such as {shell_word(_class_root(root, outline))}"
+            f"Give one split, such as {tree.way_to(_class_root(root, outline))}"
         )
 
 
-def refuse_wrapper(root: Path, outline: Outline) -> None:
+def _refuse_wrapper(tree: FileTree, outline: Outline) -> None:
+    root = tree.root
     if (meant := _class_root(root, outline)) != root:
         raise BinfeedError(
             f"The class folders are not directly in {printable(root)}, but deeper. "
-            f"Give the folder that holds them: {shell_word(meant)}"
+            f"Give the folder that holds them: {tree.way_to(meant)}"
         )
 
 
 def _splits(outline: Outline) -> list[str]:
     """The folders that are splits, the best to evaluate on first. A `train` among vehicles is a class."""
-    matches = {name: match for name in outline if (match := _SPLIT.fullmatch(name))}
+    matches = {name: match for name in outline if (match := SPLIT.fullmatch(name))}
     plain = [name for name, match in matches.items() if not match[2] or match[2].isdigit()]
     kinds = {name[:3].lower() for name in matches}
     hold_classes = any(_holds_classes(outline[name]) for name in matches)
@@ -62,7 +65,13 @@ def _splits(outline: Outline) -> list[str]:
     outweigh_the_rest = len({name[:3].lower() for name in plain}) > 1 and 2 * len(plain) >= len(outline)
     if not (hold_classes or fill_the_root or outweigh_the_rest):
         return []
-    return sorted(matches, key=lambda name: _SPLIT_PREFERENCE.index(name[:3].lower()))
+    return sorted(matches, key=split_rank)
+
+
+def split_rank(name: str) -> int:
+    """Rank a split by how well it serves to evaluate a model. Test labels are often withheld."""
+    kind = name[:3].lower()
+    return _SPLIT_PREFERENCE.index(kind) if kind in _SPLIT_PREFERENCE else len(_SPLIT_PREFERENCE)
 
 
 def _holds_classes(outline: Outline) -> bool:
@@ -91,21 +100,17 @@ def label_by_folders(tree: FileTree, class_map: Classes | str, offset: int = 0) 
     With "auto", WordNet ids get their ImageNet-1k indices. Other folders count from 0, unless there is a map.
     """
     root = tree.root
-    outline = outline_of({image.source.rpartition("/")[0] for image in tree.files})
-    if not outline:
-        note(
-            f"{printable(root)} has no class folders, so the set has no labels and gives no accuracy. "
-            "--labels FILE takes them from a list."
-        )
-        return Dataset(root, tree.files, (), tree.ignored, tree.demo)
+    outline = _outline_of({image.source.rpartition("/")[0] for image in tree.files})
+    if tree.in_shards or not outline:
+        return _label_by_file_names(tree, class_map, offset)
 
     if not (isinstance(class_map, Classes) and all(map(class_map.find, outline))):
-        refuse_splits(root, outline)
+        _refuse_splits(tree, outline)
     strays = [image.source for image in tree.files if "/" not in image.source]
     empty = [name for name in tree.folders if name not in outline]
     if isinstance(class_map, Classes):
         classes = class_map
-        labels = _mapped_labels(root, outline, classes)
+        labels = _mapped_labels(tree, outline, classes)
     elif class_map == "auto" and any(map(is_wnid, outline)):
         classes = Classes(imagenet_wnids())
         labels = _imagenet_labels(root, list(outline))
@@ -139,15 +144,34 @@ def labels_from_folders(
     dataset = label_by_folders(tree, class_map, offset)
     if not dataset.class_names:
         return (), [None] * len(sources)
-    labels = {record.source.partition("/")[0]: record.label for record in dataset.records}
+    labels: dict[str, int | Fault | None]
+    labels = {tree.folder_of(record.source) or record.source: record.label for record in dataset.records}
+    labels |= {source: Fault(kind, reason) for source, kind, reason in dataset.faults}
     unlabelled = Fault(BAD_ENTRY, "has no label, and is in no class folder")
-    return dataset.class_names, [labels.get(source.partition("/")[0], unlabelled) for source in sources]
+    return dataset.class_names, [labels.get(tree.folder_of(each) or each, unlabelled) for each in sources]
 
 
-def _mapped_labels(root: Path, outline: Outline, classes: Classes) -> dict[str, int]:
+def _label_by_file_names(tree: FileTree, class_map: Classes | str, offset: int) -> Dataset:
+    """Label files by the WordNet id that ends each name, as in the Hub's ImageNet, or else not at all."""
+    if not all(_WNID_LAST.search(file.source) for file in tree.files):
+        note(
+            f"{printable(tree.root)} has no class folders, so the set has no labels and gives no accuracy. "
+            "--labels FILE takes them from a list."
+        )
+        return tree.unlabelled()
+    note(f"The labels are the WordNet ids that end the files' names, as in {tree.files[0].source}.")
+    wnids = [_WNID_LAST.findall(file.source)[0] for file in tree.files]
+    class_names, labels = index_labels(tree.root, wnids, [""] * len(wnids), (), class_map, offset)
+    pairs = list(zip(tree.files, labels, strict=True))
+    records = [file._replace(label=label) if isinstance(label, int) else file for file, label in pairs]
+    faults = [Skipped(file.source, *label) for file, label in pairs if isinstance(label, Fault)]
+    return Dataset(tree.root, records, class_names, tree.ignored, tree.demo, faults)
+
+
+def _mapped_labels(tree: FileTree, outline: Outline, classes: Classes) -> dict[str, int]:
     found = {name: classes.find(name) for name in outline}
     if not any(found.values()):
-        refuse_wrapper(root, outline)
+        _refuse_wrapper(tree, outline)
     faults = [
         (name, f"fits the classes {some_names(indices)}" if indices else "is not in it")
         for name, indices in found.items()
@@ -156,7 +180,7 @@ def _mapped_labels(root: Path, outline: Outline, classes: Classes) -> dict[str, 
     if faults:
         raise BinfeedError(
             f"{printable(classes.file)} gives no label to {counted(len(faults), 'folder')} of "
-            f"{printable(root)}:\n{reason_table(faults)}\nName each once in it, or move the folder out."
+            f"{printable(tree.root)}:\n{reason_table(faults)}\nName each once in it, or move the folder out."
         )
     labels = {name: index for name, [index] in found.items()}
     warn_of_unused_first_class(classes, set(labels.values()))
@@ -192,7 +216,7 @@ def _labels_in_order(
             f"{root} has {counted(len(strays), tree.noun)} outside its class folders: {some_names(strays)}. "
             "As a class, that would shift every label. Move each into a class folder, or out of the dataset."
         )
-    refuse_wrapper(tree.root, outline)
+    _refuse_wrapper(tree, outline)
     before_last_class = set(tree.folders[: tree.folders.index(next(reversed(outline)))])
     if shifting := [name for name in empty if name in before_last_class]:
         raise BinfeedError(

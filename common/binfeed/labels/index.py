@@ -41,8 +41,17 @@ def index_labels(
     folders: Sequence[str],
     class_map: Classes | str,
     offset: int,
+    *,
+    own_classes: Sequence[str] = (),
+    unchosen: Collection[str] = (),
 ) -> Labels:
-    """Give a class index to each label of the list `path`. `folders` are the dataset's class folders."""
+    """Give a class index to each label of the list `path`. `folders` are the dataset's class folders.
+
+    `own_classes` are the list's names for its numbers. `unchosen` are the labels in rows that --where left
+    out, which count as classes, so that a split which lacks one shifts no label.
+    """
+    if own_classes:
+        return _by_own_classes(path, list(labels), own_classes, class_map, offset)
     outermost = (source.partition("/")[0] if "/" in source else "" for source in sources)
     shared: dict[_Placed, _Placed] = {}  # a million pairs are a thousand distinct ones
     pairs = [
@@ -64,6 +73,8 @@ def index_labels(
             cause = "is a number, where the other labels are names; --class-map FILE can list it as a class"
             faults |= {text: Fault(BAD_ENTRY, f"{text} {cause}") for text in numbers}
         names = [text for text in usable if text not in faults]
+        others = {_without_boxes(text) for text in unchosen} - texts.keys()
+        names += sorted(text for text in others if not (is_number(text) or _why_unusable(text, False)))
         class_names, indices = _by_name(path, given, _classes_of(path, names, folders, class_map), offset)
     else:
         cause = "is not a number, as the other labels are"
@@ -72,6 +83,44 @@ def index_labels(
         class_names, indices = _by_number(path, numbered, folders, class_map, offset)
     outcomes = {pair: faults.get(pair[0]) or indices[pair] for pair in given}
     return class_names, [outcomes[pair] for pair in pairs]
+
+
+def _by_own_classes(
+    path: Path, labels: Sequence[str], own: Sequence[str], class_map: Classes | str, offset: int
+) -> Labels:
+    """Keep the numbers of a list that names its classes, unless a class map or WordNet ids reorder them."""
+    if isinstance(class_map, Classes):
+        classes = class_map
+    else:
+        classes = Classes(imagenet_wnids() if class_map == "auto" and all(map(is_wnid, own)) else tuple(own))
+    names, found = classes.shifted_names(offset), [classes.find(name) for name in own]
+    # ImageNet has two cranes, and each list of its names spells a few in its own way.
+    agree = [number in indices for number, indices in enumerate(found) if indices]
+    same_order = all(agree) and 2 * len(agree) > len(own) == len(classes.names)
+
+    def outcome(text: str) -> int | Fault:
+        if (number := whole_number(text)) is None:
+            return Fault(BAD_ENTRY, _why_unusable(text, True) or f"{text} is not a number")
+        if isinstance(fault := LabelRange(len(own)).check(number), Fault):
+            return fault
+        index = _one_class(path, own[number], [number] if same_order else found[number], classes)
+        return index if isinstance(index, Fault) else LabelRange(len(names)).check(index, offset)
+
+    outcomes = {text: outcome(text) for text in set(labels)}
+    return names, [outcomes[text] for text in labels]
+
+
+def _one_class(path: Path, name: str, found: Sequence[int], classes: Classes) -> int | Fault:
+    """Give the one index that was `found` for a name, or else the fault."""
+    if len(found) == 1:
+        return found[0]
+    if found:
+        where = printable(classes.file or path)
+        return Fault(BAD_ENTRY, f"{name} fits the classes {some_names(found)} of {where}")
+    where = printable(classes.file) if classes.file else "the class folders; --class-map FILE lists others"
+    if classes.file is None and classes.names == imagenet_wnids():
+        where = "ImageNet-1k; --class-map folders numbers other ids from 0"
+    return Fault(OUT_OF_RANGE, f"{name} is not a class of {where}")
 
 
 def unusable_labels(texts: Collection[str]) -> dict[str, Fault]:
@@ -94,6 +143,8 @@ def _why_unusable(text: str, has_integers: bool) -> str | None:
         return f"{text} may be {text[:-4]} or {text[:-4]}000; write it without a separator"
     if whole_number(text) is not None:
         return None
+    if text.startswith(('["', '{"', "[{")):
+        return "is a list or an object, where one label belongs"
     if _SEVERAL_NUMBERS.fullmatch(text) or len(_WNID.findall(text)) > 1:
         return f"{text} reads as several labels; give one, without a thousands separator"
     return f"{text} is not a whole number" if is_number(text) else None
@@ -135,23 +186,17 @@ def _classes_of(
 
 def _by_name(path: Path, given: Collection[_Placed], classes: Classes, offset: int) -> _Indexed:
     names = classes.shifted_names(offset)
-    where = printable(classes.file) if classes.file else "the class folders"
-    if classes.file is None and classes.names == imagenet_wnids():
-        where = "ImageNet-1k; --class-map folders numbers other ids from 0"
 
     def outcome(text: str, folder: str) -> int | Fault:
         found = classes.find(text)
         by_folder = classes.find(folder) if folder else []
         if len(found) > 1 and len(by_folder) == 1 and by_folder[0] in found:
             found = by_folder
-        if not found:
-            return Fault(OUT_OF_RANGE, f"{text} is not a class of {where}")
-        if len(found) > 1:
-            where_listed = printable(classes.file or path)
-            return Fault(BAD_ENTRY, f"{text} fits the classes {some_names(found)} of {where_listed}")
+        if isinstance(index := _one_class(path, text, found, classes), Fault):
+            return index
         if is_wnid(folder) and by_folder not in ([], found):
             return Fault(BAD_ENTRY, f"{text} contradicts its folder; move the file, or correct the label")
-        return LabelRange(len(names)).check(found[0], offset)
+        return LabelRange(len(names)).check(index, offset)
 
     outcomes = {pair: outcome(*pair) for pair in given}
     warn_of_unused_first_class(classes, {n - offset for n in outcomes.values() if isinstance(n, int)})

@@ -1,46 +1,62 @@
-"""Labels the files that a list names, in the list's order."""
+"""The one way from files to labelled samples. A list gives its own order."""
 
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
 from binfeed.batches.format import Record
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, printable, some_names
-from binfeed.labels.classes import Classes
+from binfeed.labels.classes import chosen_classes
+from binfeed.labels.columns import Entries
 from binfeed.labels.dataset import BAD_ENTRY, MISSING, Dataset, Fault, RecordCollector, stat_record
-from binfeed.labels.folders import class_folders, labels_from_folders
+from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders
 from binfeed.labels.index import index_labels
+from binfeed.labels.listing import Labelling
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.read import read_entries
 from binfeed.labels.text import read_lines
 from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree
 
 
-def label_by_list(tree: FileTree, path: Path, class_map: Classes | str, offset: int) -> Dataset:
-    """Label the tree's records from the list `path`.
+def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None) -> Dataset:
+    """Label the tree's files by --labels, else by the `own` entries that came with them, else by folders.
 
-    Faults of single entries are in the result. Those of the whole file are raised.
+    Faults of single entries are in the result. Those of a whole list are raised.
     """
-    known = {image.source: image for image in tree.files}
+    class_map, offset = chosen_classes(labelling.class_map), labelling.label_offset
+    if labelling.labels is None and own is None:
+        labelling.refuse_columns()
+        return label_by_folders(tree, class_map, offset)
+    path, known = labelling.labels or tree.root, {image.source: image for image in tree.files}
     matcher = SourceMatcher(tree.root, known)
-    entries = read_entries(path, read_lines(path, not_comments=matcher.hash_names), matcher, IMAGE_SUFFIXES)
+    entries = own or read_entries(
+        path, read_lines(path, not_comments=matcher.hash_names), matcher, IMAGE_SUFFIXES, labelling
+    )
     sources, files = _find_files(entries.names, matcher, known)
     del matcher  # its indices are as large as the list
     if entries.labels is None:
         class_names, labels = labels_from_folders(tree, sources, class_map, offset)
     else:
         class_names, labels = index_labels(
-            path, entries.labels, sources, class_folders(known), class_map, offset
+            path,
+            entries.labels,
+            [""] * len(sources) if tree.in_shards else sources,
+            () if tree.in_shards else class_folders(known),
+            class_map,
+            offset,
+            own_classes=entries.own_classes,
+            unchosen=entries.unchosen,
         )
 
-    listed = RecordCollector()
+    listed = RecordCollector(entries.unit)
     for line, source, file, label in zip(entries.lines, sources, files, labels, strict=True):
         listed.add(line, source, file, label, malformed=entries.faults.get(line))
     unlisted = [source for source in known if source not in listed]
     ignored = Counter(tree.ignored)
     ignored["other file"] -= len(listed.records) + len(unlisted) - len(known)
-    if unlisted:
+    if labelling.where:
+        ignored[f"unchosen {tree.noun}"] = len(unlisted)
+    elif unlisted:
         ignored[f"unlisted {tree.noun}"] = len(unlisted)
         warn(
             f"Left out {counted(len(unlisted), tree.noun)} that {printable(path)} does not name: "

@@ -1,9 +1,11 @@
-"""Lists and labels a folder of images, by its class folders or by a label file."""
+"""The options that label a dataset, and a folder of images listed by them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.core.errors import UsageError
 from binfeed.core.flags import flag_words, option
 from binfeed.execution.resources import gc_paused
 
@@ -13,39 +15,45 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
-    """How a dataset is labelled: --labels, --class-map and --label-offset.
+    """How a dataset is labelled, and which columns and rows of its list count.
 
-    `class_map` is "auto", "folders" or a file. `label_offset` is added to every label.
+    `class_map` is "auto", "folders" or a file. `label_offset` is added to every label. A column is a title,
+    or a number from 1. `where` holds COLUMN=VALUE words.
     """
 
     labels: Path | None = option("--labels", None)
     class_map: str | Path = option("--class-map", "auto")
     label_offset: int = option("--label-offset", 0)
+    file_column: str | None = option("--file-column", None)
+    label_column: str | None = option("--label-column", None)
+    where: Sequence[str] = option("--where", ())
+
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.file_column or self.label_column or self.where)
 
     def flags(self) -> list[str]:
         """The words that ask for this on a command line. A file called auto or folders is ./auto."""
         is_file = self.class_map in (Path("auto"), Path("folders"))
         return flag_words(replace(self, class_map=f"./{self.class_map}") if is_file else self)
 
+    def refuse_columns(self, cause: str = "no list is given as --labels") -> None:
+        """Refuse the options that choose from a table, where there is none."""
+        if flags := replace(self, labels=None, class_map="auto", label_offset=0).flags():
+            raise UsageError(f"{flags[0]} would have no effect, since {cause}.")
+
 
 BY_FOLDERS = Labelling()
 
 
 @gc_paused()  # it would go over a million records again and again
-def list_images(root: Path, labelling: Labelling = BY_FOLDERS, *, collect_faults: bool = False) -> "Dataset":
-    """List a folder of images. With `collect_faults`, a list's wrong entries are returned, not raised."""
+def list_images(root: Path, labelling: Labelling = BY_FOLDERS) -> "Dataset":
+    """List and label a folder of images. A list's wrong entries are refused."""
     # Every script imports Labelling, and these bring numpy.
-    from binfeed.labels.classes import chosen_classes
     from binfeed.labels.dataset import refuse_faults
-    from binfeed.labels.folders import label_by_folders
-    from binfeed.labels.listed import label_by_list
+    from binfeed.labels.listed import label_files
     from binfeed.labels.tree import walk_images
 
-    class_map = chosen_classes(labelling.class_map)
-    tree = walk_images(root)
-    if labelling.labels is None:
-        return label_by_folders(tree, class_map, labelling.label_offset)
-    dataset = label_by_list(tree, labelling.labels, class_map, labelling.label_offset)
-    if not collect_faults:
-        refuse_faults(labelling.labels, dataset.faults)
+    dataset = label_files(walk_images(root), labelling)
+    refuse_faults(labelling.labels or root, dataset.faults)
     return dataset

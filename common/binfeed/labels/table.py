@@ -5,15 +5,18 @@ The caller's knowledge of the names does.
 """
 
 import csv
+import json
 import re
+import sys
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
+from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import printable, some_names
 from binfeed.labels.text import Line
@@ -92,6 +95,7 @@ Rate = Callable[[str], int]
 """How surely a cell is a name: 0 for not at all."""
 
 _SAMPLE_LINES = 100
+_MOST_KEYS = 200
 _ROWS_AT_ONCE = 5000
 _LONGEST_NAME_WORDS = 24
 _DATA_LIKE = re.compile(r"^\W*\d|\d\d")
@@ -103,6 +107,7 @@ class Table:
     """The cells of a list, by column: a million rows would take twice the memory. Short rows are padded.
 
     `overlong` counts the cells of rows wider than the table, by line. `name_columns` hold names, best first.
+    `class_names` name the numbers in a column. `unit` is what `lines` count.
     """
 
     header: Sequence[str]
@@ -111,6 +116,8 @@ class Table:
     overlong: Mapping[int, int]
     name_columns: Sequence[int]
     above_header: Sequence[Row] = ()
+    class_names: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    unit: str = "line"
 
     @property
     def width(self) -> int:
@@ -123,9 +130,15 @@ class Table:
 def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
     """Split lines at whichever yields names: tabs, semicolons, commas, bars or white space.
 
-    Gives None if no line holds a name.
+    Lines that are JSON objects have their keys as columns. Gives None if no line holds a name.
     """
     rate_once = cache(rate)
+    if lines and lines[0][1].lstrip().startswith(('{"', "{ ")):
+        table = table_of_objects(_json_lines(path, lines))
+        step = max(1, len(lines) // _SAMPLE_LINES)
+        some = zip(*(column[:_SAMPLE_LINES] + column[::step] for column in table.columns), strict=True)
+        columns = _name_columns(list(some), rate_once)
+        return replace(table, name_columns=columns) if columns else None
     sample = [*lines[:_SAMPLE_LINES], *lines[_SAMPLE_LINES :: max(1, len(lines) // _SAMPLE_LINES)]]
     trials = {delimiter: list(split_rows(sample, delimiter)) for delimiter in DELIMITERS}
     trials[" "] = [(number, _cells_around_name(line, rate_once)) for number, line in sample]
@@ -153,6 +166,43 @@ def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
     return replace(_by_column(header, rows, max(width, len(header)), name_columns), above_header=above)
 
 
+def table_of_objects(objects: Iterable[tuple[int, Mapping[str, object]]]) -> Table:
+    """Make a table of numbered objects, with a column for each key. Its first is taken to hold the names."""
+    lines = array("I")
+    columns: dict[str, list[str]] = {}
+    for number, values in objects:
+        for key in list(values)[:_MOST_KEYS]:
+            if key not in columns and len(columns) < _MOST_KEYS:
+                columns[key] = [""] * len(lines)
+        lines.append(number)
+        for key, column in columns.items():
+            column.append(cell_text(values.get(key)))
+    return Table(list(columns), lines, list(columns.values()), {}, [0])
+
+
+def cell_text(value: object) -> str:
+    """Write a value from JSON or parquet as a list would have it."""
+    if isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else sys.intern(str(value).strip())
+
+
+def _json_lines(path: Path, lines: Sequence[Line]) -> Iterator[tuple[int, dict[str, object]]]:
+    for number, line in lines:
+        try:
+            values = json.loads(line)
+        except (ValueError, RecursionError):
+            values = None
+        if not isinstance(values, dict):
+            raise BinfeedError(
+                f"{printable(path)} is JSON, but line {number:,} is not one whole object. "
+                "Give --labels JSON Lines with an object for each file, or a CSV file."
+            )
+        yield number, values
+
+
 def _by_column(header: list[str], rows: Iterator[Row], width: int, name_columns: list[int]) -> Table:
     lines = array("I")
     overlong: dict[int, int] = {}
@@ -167,12 +217,12 @@ def _by_column(header: list[str], rows: Iterator[Row], width: int, name_columns:
     return Table(header, lines, columns, overlong, name_columns)
 
 
-def _name_columns(rows: Sequence[list[str]], rate: Rate) -> list[int]:
+def _name_columns(rows: Sequence[Sequence[str]], rate: Rate) -> list[int]:
     """Rank the columns by their distinct names. Labels repeat, though they may be names of files too."""
     scores: Counter[int] = Counter()
     for column, cell in sorted({pair for cells in rows for pair in enumerate(cells)}):
         scores[column] += rate(cell)
-    best = max(scores.values())
+    best = max(scores.values(), default=0)
     return [column for column, score in scores.most_common() if 4 * score > best]
 
 

@@ -10,6 +10,7 @@ from binfeed.core.progress import note
 from binfeed.core.text import byte_size, printable
 
 MAX_LIST_BYTES = 1_000_000_000
+MAX_LINE_CHARACTERS = 500_000
 
 Line = tuple[int, str]
 """A line's number, from 1, and its text."""
@@ -24,11 +25,14 @@ class NumberedLines(Sequence[Line]):
     They are cut from the text on demand, as a million objects would take four times its memory.
     """
 
-    def __init__(self, text: str, *, not_comments: tuple[str, ...] = ()) -> None:
+    def __init__(self, path: Path, text: str, *, not_comments: tuple[str, ...] = ()) -> None:
         self._text = text if text.endswith("\n") else f"{text}\n"
         self._numbers, self._starts = array("I"), array("I")
         start, number = 0, 1
         while (end := self._text.find("\n", start)) >= 0:
+            if end - start > MAX_LINE_CHARACTERS:
+                cause = f"has over {MAX_LINE_CHARACTERS:,} characters in line {number:,}"
+                raise BinfeedError(f"{printable(path)} {cause}. Give a text file with a line for each entry.")
             if (bare := text[start:end].lstrip()) and (bare[0] != "#" or bare.startswith(not_comments)):
                 self._numbers.append(number)
                 self._starts.append(start)
@@ -54,7 +58,7 @@ class NumberedLines(Sequence[Line]):
 
 
 def read_lines(path: Path, *, not_comments: tuple[str, ...] = ()) -> Sequence[Line]:
-    return NumberedLines(read_text(path), not_comments=not_comments)
+    return NumberedLines(path, read_text(path), not_comments=not_comments)
 
 
 def read_list_bytes(path: Path, what: str = "") -> bytes:

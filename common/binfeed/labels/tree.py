@@ -14,7 +14,8 @@ from typing import NamedTuple
 from binfeed.batches.format import METADATA, Record
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.progress import note, warn
-from binfeed.core.text import counted, printable, some_names
+from binfeed.core.text import counted, printable, shell_word, some_names
+from binfeed.labels.dataset import Dataset
 
 _DIGITS = re.compile(r"(\d+)")
 
@@ -35,7 +36,21 @@ def _sortable_number(digits: str) -> str:
     return f"\0{chr(len(number))}{number}"
 
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+IMAGE_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
+    "PNG": (".png", ".apng"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
+    "WEBP": (".webp",),
+    "TIFF": (".tif", ".tiff"),
+    "AVIF": (".avif", ".avifs"),
+    "JPEG2000": (".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+    "ICO": (".ico",),
+    "PSD": (".psd",),
+}
+"""The formats that are decoded, by Pillow's names. Its EPS reader, for one, runs another program."""
+IMAGE_SUFFIXES = tuple(suffix for suffixes in IMAGE_FORMATS.values() for suffix in suffixes)
 DEMO_MARKER = ".binfeed-demo.txt"
 
 _SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "lost+found", "$recycle.bin", "system volume information"}
@@ -47,7 +62,8 @@ _OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.j
 class FileTree:
     """The files of a dataset, as unlabelled records in timm's order. `noun` says what they are.
 
-    `folders` are those directly in `root`, even if empty.
+    `folders` are those directly in `root`, even if empty. `root` may be a folder inside `archive`.
+    With `in_shards`, a source begins with its shard's name, which is no class.
     """
 
     root: Path
@@ -56,6 +72,33 @@ class FileTree:
     ignored: Mapping[str, int]
     demo: bool
     noun: str = "image"
+    archive: Path | None = None
+    in_shards: bool = False
+
+    def unlabelled(self) -> Dataset:
+        return Dataset(self.root, self.files, (), self.ignored, self.demo)
+
+    def folder_of(self, source: str) -> str:
+        """The outermost folder, which may be the source's class, or ""."""
+        return source.partition("/")[0] if "/" in source and not self.in_shards else ""
+
+    def way_to(self, folder: Path) -> str:
+        """What to put on a command line to read only this folder."""
+        return (
+            f"--split {shell_word(folder.relative_to(self.archive))}" if self.archive else shell_word(folder)
+        )
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def holds_no_images(root: Path, ignored: Mapping[str, int]) -> BinfeedError:
+    found = ", ".join(counted(count, phrase) for phrase, count in ignored.items())
+    return BinfeedError(
+        f"{printable(root)} holds no images{f' (only {found})' if found else ''}. "
+        f"Give a folder or an archive of {', '.join(IMAGE_FORMATS)} files."
+    )
 
 
 class _Folder(NamedTuple):
@@ -67,18 +110,12 @@ def walk_images(root: Path) -> FileTree:
     """Find every image file under `root`, of which there must be one. Follows links."""
     if not root.is_dir():
         fault = "is not a folder" if root.exists() else "does not exist"
-        raise BinfeedError(
-            f"{printable(root)} {fault}. Give a folder of images, and unpack an archive first."
-        )
+        raise BinfeedError(f"{printable(root)} {fault}. Give a folder of images.")
     walk = _Walk(root, IMAGE_SUFFIXES)
     if walk.root_output and not walk.images:
         raise BinfeedError(f"{printable(root)} is a {walk.root_output}. Give a folder of images.")
     if not walk.images:
-        found = ", ".join(counted(count, phrase) for phrase, count in walk.ignored.items())
-        raise BinfeedError(
-            f"{printable(root)} holds no images{f' (only {found})' if found else ''}. "
-            f"Give a folder of {', '.join(IMAGE_SUFFIXES)} files."
-        )
+        raise holds_no_images(root, walk.ignored)
     walk.warn_of_links("images")
     if walk.demo:
         note(
@@ -164,7 +201,7 @@ class _Walk:
         if source == DEMO_MARKER:
             self.demo = True
             return
-        if name.startswith(".") or name in _SYSTEM_NAMES:
+        if is_hidden(name):
             self.ignored["hidden or system file"] += 1
             return
         try:

@@ -16,7 +16,7 @@ from binfeed.core.extras import import_cv2
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
 from binfeed.images import jpeg
-from binfeed.images.decode import decoded_size
+from binfeed.images.decode import Inspect, LossWarnings, decoded_size
 from binfeed.images.file import read_source
 from binfeed.images.geometry import place, require_resizable
 from binfeed.openmmlab.config import custom_modules, import_custom_modules, library_fault, type_name
@@ -103,11 +103,16 @@ class MmpretrainPipeline:
             )
         return shapes.pop()
 
-    def decode(self, data: bytes) -> NDArray[Any]:
+    @property
+    def decodes_with_opencv(self) -> bool:
+        return getattr(self._loader, "imdecode_backend", None) != "pillow"
+
+    def decode(self, data: bytes, inspect: Inspect | None = None) -> NDArray[Any]:
         """Decode a file's bytes as the pipeline's loader would. Raises BrokenSampleError."""
         import mmcv
 
-        height, width = decoded_size(data, "ignore")  # OpenCV passes damaged JPEGs, and has far higher limits
+        # OpenCV passes damaged JPEGs, and has far higher limits.
+        height, width = decoded_size(data, "ignore", inspect)
         require_resizable(place(self._rough_recipe, height, width), "mmpretrain")
         data = jpeg.with_end_marker(data)
         backend = self._loader.imdecode_backend
@@ -145,6 +150,7 @@ class MmpretrainProducer:
     def __init__(self, root: Path, pipeline: MmpretrainPipeline) -> None:
         self._root = root
         self._pipeline = pipeline
+        self._losses = LossWarnings(scales_16_bit=pipeline.decodes_with_opencv)
 
     def prepare(self, sample_count: int) -> None:
         """There is nothing to load."""
@@ -153,10 +159,10 @@ class MmpretrainProducer:
         self._render(record)
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        row[...] = self._render(record)
+        row[...] = self._render(record, self._losses.about(record.source))
 
-    def _render(self, record: Record) -> NDArray[np.float32]:
-        pixels = self._pipeline.decode(read_source(self._root, record))
+    def _render(self, record: Record, inspect: Inspect | None = None) -> NDArray[np.float32]:
+        pixels = self._pipeline.decode(read_source(self._root, record), inspect)
         tensor = self._pipeline.render(pixels, str(self._root / record.source))
         if tensor.shape != (wanted := self._pipeline.sample_shape):
             shapes = f"{tensor_type('', tensor.shape)}, not {tensor_type('', wanted)}"

@@ -11,7 +11,7 @@ from binfeed.labels.listing import BY_FOLDERS, Labelling
 Split = Literal["train", "test"]
 LabelKind = Literal["fine", "coarse"]
 
-LABEL_FLAGS = ("--labels", "--class-map", "--label-offset")
+LABEL_FLAGS = ("--labels", "--class-map", "--label-offset", "--file-column", "--label-column", "--where")
 CONFIG_FLAGS = ("--config", "--cfg-options", "--phase")
 CHECKED_PHASE = "train"
 """Which of a config's datasets verify-dataset checks by default, as mmpretrain's own script does."""
@@ -25,7 +25,7 @@ class SourceOptions:
     """
 
     labelling: Labelling = BY_FOLDERS
-    split: Split | None = option("--split", None)
+    split: str | None = option("--split", None)
     cifar_labels: LabelKind | None = option("--cifar-labels", None)
     config: str | None = option("--config", None)
     cfg_options: Sequence[str] = option("--cfg-options", ())

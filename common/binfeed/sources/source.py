@@ -169,7 +169,7 @@ class Source(ABC):
     @property
     def label_file(self) -> Path | None:
         """The file to blame for the faults in `dataset`."""
-        return self.options.labelling.labels
+        return self.options.labelling.labels or self.target
 
     def refuse_other_flags(self) -> None:
         """Refuse every option that would have no effect on this source."""

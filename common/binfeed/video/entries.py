@@ -11,9 +11,11 @@ from typing import Any
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
+from binfeed.labels.columns import Entries
 from binfeed.labels.dataset import BAD_ENTRY, Fault
+from binfeed.labels.listing import Labelling
 from binfeed.labels.match import SourceMatcher
-from binfeed.labels.read import Entries, UnmatchedListError, read_entries
+from binfeed.labels.read import UnmatchedListError, read_entries, require_some_files
 from binfeed.labels.table import is_number
 from binfeed.labels.text import Line, NumberedLines, read_text
 from binfeed.video.config import FRAMES, MisplacedError
@@ -55,7 +57,7 @@ class DiskMatcher(SourceMatcher):
         return [first] if (first := next(found, None)) else []
 
 
-def read_video_entries(dataset: Mapping[str, Any]) -> Entries:
+def read_video_entries(dataset: Mapping[str, Any], asked: Labelling) -> Entries:
     """Read the ann_file of one of `VideoConfig.parts`."""
     path = Path(dataset["ann_file"])
     text = read_text(path)
@@ -63,12 +65,16 @@ def read_video_entries(dataset: Mapping[str, Any]) -> Entries:
     if dataset["type"] == FRAMES:
         counts = ("offset", "total_frames") if dataset["with_offset"] else ("total_frames",)
     if path.suffix.lower() == ".json":
+        asked.refuse_columns(f"{printable(path)} has mmaction2's own keys")
         return _from_json(path, text, counts)
     matcher = DiskMatcher(dataset, text)
-    lines = NumberedLines(text, not_comments=matcher.hash_names)
+    lines = NumberedLines(path, text, not_comments=matcher.hash_names)
     try:
-        return _as_mmaction_reads(lines, dataset, counts, matcher) or read_entries(
-            path, lines, matcher, VIDEO_SUFFIXES, counts=counts, several_labels=dataset["multi_class"]
+        if not asked.names_columns and (entries := _as_mmaction_reads(lines, dataset, counts, matcher)):
+            require_some_files(path, entries.names, matcher)
+            return entries
+        return read_entries(
+            path, lines, matcher, VIDEO_SUFFIXES, asked, counts=counts, several_labels=dataset["multi_class"]
         )
     except UnmatchedListError as error:
         remedy = (
@@ -82,15 +88,17 @@ def _as_mmaction_reads(
 ) -> Entries | None:
     """Split the lines as mmaction2 does, if all of them are in its form. Then there is no column to guess."""
     delimiter = dataset.get("delimiter", " ")
-    rows = [line.strip().split(None if delimiter == " " else delimiter) for _, line in lines]
+    delimiter = None if delimiter == " " else delimiter
+    tried = lines[:: max(1, len(lines) // _SAMPLE_LINES)]
+    if not any(matcher.matches(line.strip().split(delimiter)[0]) for _, line in tried):
+        return None
+    rows = [line.strip().split(delimiter) for _, line in lines]
     widths = {len(cells) - 1 - len(counts) for cells in rows}
     fits = min(widths, default=-1) >= 0 if dataset["multi_class"] else widths in ({0}, {1})
     if not (fits and all(is_number(cell.strip()) for cells in rows for cell in cells[1:])):
         return None
     names = [cells[0] for cells in rows]
     doubtful = names if len(rows[0]) == 1 else [name for name in names if name.startswith(('"', "'"))]
-    if not any(map(matcher.matches, names[:: max(1, len(names) // _SAMPLE_LINES)])):
-        return None
     if not all(matcher.matches(name) or name.endswith(VIDEO_SUFFIXES) for name in doubtful):
         return None  # a header, or names in quotes
     labels = [" ".join(cells[1 + len(counts) :]).strip() for cells in rows]
@@ -118,4 +126,5 @@ def _from_json(path: Path, text: str, counts: Sequence[str]) -> Entries:
         labels if any(labels) else None,
         {number: unexpected for number, item in enumerate(items, 1) if "offset" in item.keys() - counts},
         {count: [str(item.get(count, "")) for item in items] for count in counts},
+        unit="entry",
     )

@@ -16,6 +16,7 @@ from binfeed.core.progress import note, warn
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable
 from binfeed.labels.classes import Classes, chosen_classes
+from binfeed.labels.columns import Entries
 from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault, LabelRange, RecordCollector, stat_record
 from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders
 from binfeed.labels.index import index_labels
@@ -54,6 +55,7 @@ class _Sample(NamedTuple):
     info: dict[str, Any]
     labels: Sequence[str]
     malformed: Fault | None = None
+    listed_in: Entries | None = None
 
 
 def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
@@ -62,9 +64,10 @@ def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDat
     if labelling.labels is not None:
         part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
         plain = {**part, "start_index": 0, "multi_class": False, "indices": None}
-        return _listed([plain], list(_listed_samples(plain)), class_map, offset, None)
+        return _listed([plain], list(_listed_samples(plain, labelling)), class_map, offset, None)
+    labelling.refuse_columns()
     tree = walk_files(root, VIDEO_SUFFIXES, "video")
-    dataset = Dataset(root, tree.files, (), tree.ignored, tree.demo)
+    dataset = tree.unlabelled()
     if _has_class_folders([video.source for video in tree.files], class_map):
         with _labels_optional(class_map, offset):
             dataset = label_by_folders(_with_classes(tree, class_map, None), class_map, offset)
@@ -72,7 +75,7 @@ def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDat
 
 
 def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
-    """List the config's ann_file, with the class map and the offset of `labelling`.
+    """List the config's ann_file, with every option of `labelling` but its list.
 
     Faults of single entries are in the result. Those of a whole list are raised.
     """
@@ -80,7 +83,9 @@ def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> Video
     samples = []
     for part in config.parts:
         within = f" of {os.path.basename(part['ann_file'])}" if len(config.parts) > 1 else ""
-        found = _custom_samples(config, part) if "settings" in part else _listed_samples(part)
+        if "settings" in part:
+            labelling.refuse_columns("the config's own type of dataset reads its list")
+        found = _custom_samples(config, part) if "settings" in part else _listed_samples(part, labelling)
         for index, sample in enumerate(found):
             if config.generation == "1.x":
                 sample.info.setdefault("sample_idx", index)
@@ -103,7 +108,7 @@ def _listed(
     stat_once = cache(stat_record)  # clips share a folder
     listed = RecordCollector()
     infos: dict[str, dict[str, Any]] = {}
-    for (place, _, info, _, malformed), found in zip(samples, labels, strict=True):
+    for (place, _, info, _, malformed, _), found in zip(samples, labels, strict=True):
         path = info.get("frame_dir") or info.get("filename") or ""
         source = os.path.abspath(path).removeprefix(os.path.join(os.path.abspath(root), "")) if path else ""
         source += f"#{info['offset']}+{info['total_frames']}" if "offset" in info else ""
@@ -148,8 +153,22 @@ def _sample_labels(
         sources = [name for name, count in zip(names, counts, strict=True) for _ in range(count)]
         everything = [one.source for one in _walk(parts[0]).files] if may_walk and not by_number else names
         path = Path(parts[0]["ann_file"])
-        class_names, labels = index_labels(path, texts, sources, class_folders(everything), class_map, offset)
-        class_names = () if by_number and not isinstance(class_map, Classes) else class_names
+        lists = {id(each): each for sample in samples if (each := sample.listed_in)}.values()
+        own, *others = {tuple(each.own_classes) for each in lists} or {()}
+        if others:
+            raise BinfeedError("The config's lists have different columns of classes. Give them the same.")
+        unchosen = {text for each in lists for text in each.unchosen}
+        class_names, labels = index_labels(
+            path,
+            texts,
+            sources,
+            class_folders(everything),
+            class_map,
+            offset,
+            own_classes=own,
+            unchosen=unchosen,
+        )
+        class_names = () if by_number and not (own or isinstance(class_map, Classes)) else class_names
     else:
         class_names, labels, counts = (), [None] * len(samples), [1] * len(samples)
         if may_walk and not parts[0]["multi_class"]:
@@ -212,7 +231,7 @@ def _require_list(part: Mapping[str, Any]) -> None:
         )
 
 
-def _listed_samples(part: Mapping[str, Any]) -> Iterator[_Sample]:
+def _listed_samples(part: Mapping[str, Any], labelling: Labelling) -> Iterator[_Sample]:
     """Read the samples of a VideoDataset or a RawframeDataset."""
     _require_list(part)
     if not os.path.isdir(part["prefix"] or "."):
@@ -220,9 +239,8 @@ def _listed_samples(part: Mapping[str, Any]) -> Iterator[_Sample]:
             f"{printable(part['prefix'])} is not a folder. ",
             "Give the one that the list's paths start from with --data-root.",
         )
-    entries, matcher = read_video_entries(part), DiskMatcher(part)
+    entries, matcher = read_video_entries(part, labelling), DiskMatcher(part)
     rows = _chosen_rows(len(entries.names), part["indices"])
-    unit = "entry" if part["ann_file"].lower().endswith(".json") else "line"
     shared = {key: part[key] for key in ("modality", "start_index", "filename_tmpl") if key in part}
     for row in rows:
         line, name = entries.lines[row], next(iter(matcher.matches(entries.names[row])), entries.names[row])
@@ -250,7 +268,7 @@ def _listed_samples(part: Mapping[str, Any]) -> Iterator[_Sample]:
         info |= {"label": [] if part["multi_class"] else NO_LABEL, **shared}
         malformed = entries.faults.get(line) or (Fault(BAD_ENTRY, causes[0]) if causes else None)
         under_prefix = os.path.relpath(path, part["prefix"] or ".") if path else ""
-        yield _Sample(f"{unit} {line:,}", under_prefix, info, labels, malformed)
+        yield _Sample(f"{entries.unit} {line:,}", under_prefix, info, labels, malformed, entries)
 
 
 def _chosen_rows(count: int, indices: Any) -> Sequence[int]:

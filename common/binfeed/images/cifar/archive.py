@@ -4,13 +4,16 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast, get_args
 
-from binfeed.core.errors import BinfeedError, require_file
+from binfeed.core.errors import BinfeedError, UsageError, require_file
 from binfeed.core.text import byte_size, printable, some_names
+from binfeed.labels.tree import IMAGE_SUFFIXES
 from binfeed.sources.options import Split
 
 MAX_BYTES = 2_000_000_000
@@ -18,6 +21,7 @@ MAX_BYTES = 2_000_000_000
 
 DOWNLOAD_AGAIN = "Download or copy it again."
 
+_MOST_MEMBERS = 1000
 _DATA = re.compile(r"(data_batch_(?:0|[1-9][0-9]{0,5})|test_batch|train|test)(\.bin|\.pkl|)")
 _NAMES = re.compile(r"batches\.meta(\.txt)?|meta|(fine|coarse)_label_names\.txt")
 _SUFFIXES_BY_RANK = ("", ".bin", ".pkl")
@@ -66,10 +70,18 @@ class CifarArchive:
         return self.data[0].stem in _CIFAR_100_STEMS
 
 
+def cifar_split(name: str | None) -> Split | None:
+    if name not in (None, *get_args(Split)):
+        raise UsageError(f"CIFAR has no split {printable(name)}. Give --split train or --split test.")
+    return cast(Split | None, name)
+
+
 def is_cifar(path: Path) -> bool:
-    """Whether `path` is CIFAR, by file names. Any tar archive counts: no other dataset comes in one."""
+    """Whether `path` is CIFAR, by file names. In a tar archive, the first image says that it is not."""
     if not os.path.isdir(path):
-        return path.name.lower().endswith(_ARCHIVE_SUFFIXES) and os.path.isfile(path)
+        return (
+            path.name.lower().endswith(_ARCHIVE_SUFFIXES) and os.path.isfile(path) and _begins_as_cifar(path)
+        )
     try:
         entries = _entries(_inner_folder(path))
     except OSError:
@@ -80,6 +92,19 @@ def is_cifar(path: Path) -> bool:
     # A folder of images may well hold a file called test or train.pkl.
     known = [bool(_NAMES.fullmatch(entry.name)) for entry in entries if not _DATA.fullmatch(entry.name)]
     return bool(stems) and (any(known) or not (known or any(entry.is_dir() for entry in entries)))
+
+
+def _begins_as_cifar(path: Path) -> bool:
+    import tarfile
+
+    with suppress(Exception), tarfile.open(path) as tar:  # the source of archives reports damage
+        for entry in islice(tar, _MOST_MEMBERS):
+            name = entry.name.rpartition("/")[2]
+            if entry.isfile() and name.lower().endswith((*IMAGE_SUFFIXES, ".tar")):
+                return False
+            if not entry.isdir() and _is_wanted(name):
+                return True
+    return False
 
 
 def open_archive(path: Path) -> CifarArchive:
@@ -98,7 +123,7 @@ def open_archive(path: Path) -> CifarArchive:
     else:
         raise BinfeedError(
             f"{printable(path)} holds no CIFAR files, such as data_batch_1, test_batch.bin or train. "
-            "Give CIFAR's own folder or .tar.gz. An archive of image files must be unpacked first."
+            "Give CIFAR's own folder or .tar.gz."
         )
     if len({each.stem in _CIFAR_100_STEMS for each in data}) > 1:
         raise BinfeedError(
@@ -155,7 +180,11 @@ def _tar_members(path: Path) -> tuple[list[CifarFile], int]:
     sizes, mtime_ns = [], path.stat().st_mtime_ns
     try:
         with tarfile.open(path) as tar:
-            for entry in tar:
+            for count, entry in enumerate(tar):
+                if count == _MOST_MEMBERS:
+                    raise BinfeedError(
+                        f"{printable(path)} has over {count:,} files. Give CIFAR's own archive."
+                    )
                 name = PurePosixPath(entry.name)
                 if entry.isdir() or name.name.startswith("."):
                     continue

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record, new_checksum
 from binfeed.core.progress import note
 from binfeed.execution.cluster.node_requirements import NodeRequirements
-from binfeed.images.cifar.archive import is_cifar
+from binfeed.images.cifar.archive import cifar_split, is_cifar
 from binfeed.images.cifar.contents import SIDE
 from binfeed.images.cifar.reader import Cifar, CifarImages, dataset_name, read_cifar
 from binfeed.images.geometry import Axis, place
@@ -34,7 +34,7 @@ class CifarSource(Source):
     @cached_property
     def _cifar(self) -> Cifar:
         """The test split by default, and both for checking, which alone goes on past a broken file."""
-        split, labels = self.options.split, self.options.cifar_labels
+        split, labels = cifar_split(self.options.split), self.options.cifar_labels
         if self.only_checking:
             return read_cifar(self.path, split, labels, prefer=None, collect_faults=True)
         cifar = read_cifar(self.path, split, labels, prefer="test")
