@@ -10,7 +10,7 @@ from onnx.inliner import inline_local_functions
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names
-from binfeed.models.onnx import OnnxFile
+from binfeed.models.onnx import OnnxFile, cpu_session, subgraphs
 
 
 def load_model(file: OnnxFile) -> Any:
@@ -26,6 +26,7 @@ def load_model(file: OnnxFile) -> Any:
         if not node.name or node.name in names:
             node.name = f"{node.op_type}:{node.output[0]}"
         names.add(node.name)
+    sort_nodes(model.graph)
     return model
 
 
@@ -39,6 +40,38 @@ def require_nodes(graph: Any, names: Iterable[str], model: object) -> None:
                 f"{model} has no node {name!r} to keep in float. The nearest names are {nearest}, and "
                 "binfeed compare-layers --json lists them all."
             )
+
+
+def tensor_types(model: Any) -> dict[str, int]:
+    """Give ONNX's element type for each tensor, within loops and branches too. Sequences are left out."""
+    # Types need no weights, and inference copies the model twice.
+    graph = model.graph
+    weights = [onnx.helper.make_tensor_value_info(w.name, w.data_type, None) for w in graph.initializer]
+    bare = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.node, "types", [*graph.input, *weights], graph.output),
+        opset_imports=model.opset_import,
+        ir_version=model.ir_version,
+    )
+    types = _inferred_types(bare)
+    if untyped := [name for node in graph.node for name in node.output if name and name not in types]:
+        # Only ONNX Runtime knows its own operators, such as com.microsoft's Gelu.
+        bare.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, untyped))
+        for each in cpu_session(bare.SerializeToString()).get_outputs():
+            if each.type.startswith("tensor("):
+                code = onnx.TensorProto.DataType.Value(each.type[7:-1].upper())
+                bare.graph.value_info.append(onnx.helper.make_tensor_value_info(each.name, code, None))
+        del bare.graph.output[:]
+        types |= _inferred_types(bare)
+    return types
+
+
+def _inferred_types(model: Any) -> dict[str, int]:
+    types = {}
+    for inner in subgraphs(onnx.shape_inference.infer_shapes(model).graph):
+        for each in (*inner.input, *inner.value_info, *inner.output):
+            types[each.name] = each.type.tensor_type.elem_type
+        types |= {tensor.name: tensor.data_type for tensor in inner.initializer}
+    return {name: code for name, code in types.items() if code}
 
 
 def reads(node: Any) -> Iterator[str]:

@@ -67,13 +67,15 @@ class OnnxFile(Metadata):
     """What an ONNX file says about itself. An input has no shape where none is stated.
 
     `weight_type` is the type that takes up most of the weights, if there are any, and `float_type` is that
-    among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes.
+    among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes, and `uses_float16` where
+    it has float16 weights, or casts something to float16 on its way.
     """
 
     external_data: tuple[Path, ...]
     weight_type: str | None
     float_type: str | None
     quantised_type: str | None
+    uses_float16: bool
     inputs: tuple[TensorSpec, ...]
 
     @cached_property
@@ -185,6 +187,9 @@ def _describe(path: Path, model: Any) -> OnnxFile:
     # Weights may be stored as floats and quantised in the graph, but zero points have the narrow type.
     narrowest = next((name for name in _NARROWEST_FIRST if name in by_size), "int8")
     is_quantised = any(node.op_type.endswith("DequantizeLinear") for node in nodes)
+    outputs = {each.name for each in model.graph.output}
+    casts = [node for node in nodes if node.op_type == "Cast" and not outputs.issuperset(node.output)]
+    cast_to = {_dtype(each.i).name for node in casts for each in node.attribute if each.name == "to"}
     weight_names = {tensor.name for tensor in weights}  # before IR version 4, these were inputs too
     return OnnxFile(
         path,
@@ -193,6 +198,7 @@ def _describe(path: Path, model: Any) -> OnnxFile:
         weight_type=next(iter(by_size), None),
         float_type=next((name for name in by_size if name in _FLOATS), None),
         quantised_type=narrowest if is_quantised else None,
+        uses_float16="float16" in {*by_size, *cast_to},
         inputs=tuple(_tensor_spec(each) for each in model.graph.input if each.name not in weight_names),
     )
 

@@ -1,0 +1,55 @@
+"""float16's real answers, for a backend whose device would compute a float16 graph in a wider type."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from binfeed.backends.session import Arrays, Session
+from binfeed.backends.timing import Speed
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import warn
+from binfeed.models.onnx import OnnxFile
+
+
+class Float16OverflowError(BinfeedError):
+    """A node's result is beyond float16's range."""
+
+
+class EmulatedFloat16(Session):
+    """Answers from the graph with every tensor rounded, and times `plain`, the backend's own session."""
+
+    def __init__(self, plain: Session, file: OnnxFile) -> None:
+        from binfeed.models.fp16_emulation import RoundingSession
+        from binfeed.models.graph import load_model
+
+        self._plain, self._rounding = plain, RoundingSession(load_model(file), plain.model_name)
+        self._outputs: dict[object, list[str]] = {}
+        self.model_name, self.input, self.max_batch_size = plain.model_name, plain.input, plain.max_batch_size
+        others = "" if file.weight_type in (None, "float16") else f"{file.weight_type} and "
+        self.info = replace(plain.info, precision=f"{others}float16 (emulated)")
+        warning = (
+            f"{plain.info.name} does not compute in float16 on {plain.info.device}, so it is emulated: the "
+            "outputs come from ONNX Runtime, with every tensor rounded between nodes. The speed is that of "
+            "the graph as this device runs it, and is not float16's."
+        )
+        self.warnings = [*plain.warnings, warning]
+        warn(warning)
+
+    def run(self, inputs: Arrays) -> Arrays:
+        batch = inputs[self.input.name]
+        if (kind := (batch.shape, batch.dtype)) not in self._outputs:
+            self._outputs[kind] = list(self._plain.run(inputs))  # which checks the batch and the outputs
+        outputs, overflows = self._rounding.run(inputs, self._outputs[kind])
+        if overflows:
+            raise Float16OverflowError(
+                f"{self.model_name}: {overflows[0]}. Run binfeed compare-layers on the float32 model, with "
+                "--precision fp16 and these batches, for the nodes to give to --keep-float."
+            )
+        return outputs
+
+    def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
+        return self._plain.measure_speed(batches, budget_s)
+
+
+def with_real_float16(session: Session, file: OnnxFile) -> Session:
+    """Give `session`, which runs `file` on a device without float16, or its emulation if that matters."""
+    return EmulatedFloat16(session, file) if file.uses_float16 else session
