@@ -40,11 +40,11 @@ def _own_working_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def run():
-    """Call the binfeed command in this process. It must succeed, or with `ok=False` must not."""
+    """Call the binfeed command in this process. `ok` is whether it must succeed, or None for either."""
 
     def invoke(*args, ok=True, env=None):
         result = CliRunner().invoke(main, list(map(str, args)), env=env, catch_exceptions=False)
-        assert (result.exit_code == 0) == ok, result.output
+        assert ok in (None, result.exit_code == 0), result.output
         return result
 
     return invoke

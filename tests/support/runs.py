@@ -1,11 +1,15 @@
 """Run folders with chosen outputs."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
+from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
-from binfeed.evaluate.run import ModelInfo, Result, Run, SetInfo
+from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.table import choose_metric
+from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
 from binfeed.evaluate.run_folder import write_run as write_record
 
@@ -18,10 +22,10 @@ def scores_for(classes, width=10):
 
 
 def write_run(
-    folder, outputs, labels, *, sources=None, throughputs=None, facts=None, untrained=False, **fields
+    folder, by_size, labels, *, sources=None, throughputs=None, facts=None, untrained=False, **fields
 ):
-    """`outputs` maps a batch size to its scores or None. `facts` are the set's, and `fields` the run's."""
-    count = len(labels) if labels is not None else len(next(iter(outputs.values())))
+    """`by_size` maps a batch size to its outputs or None. `facts` are the set's, and `fields` the run's."""
+    count = len(labels) if labels is not None else len(sources or next(iter(by_size.values())))
     usual_facts = {
         "path": "gone",
         "identity": "0",
@@ -51,15 +55,31 @@ def write_run(
                 throughput=speeds.get(size),
                 latency_ms=None,
             )
-            for size in outputs
+            for size in by_size
         ],
     }
     with drafting(RUN_FOLDER, Path(folder)) as draft:
-        for size, scores in outputs.items():
-            if scores is not None:
-                np.save(draft.file(outputs_name(size)), scores)
+        for size, scores in by_size.items():
+            for index, array in enumerate(scores if isinstance(scores, list) else [scores]):
+                if array is not None:
+                    np.save(draft.file(outputs_name(size, index)), array)
         sources = [str(number) for number in range(count)] if sources is None else list(sources)
         draft.file(MARKDOWN).touch()
         write_record(draft, Run(**usual | fields), sources, None if labels is None else np.asarray(labels))
         draft.publish()
     return Path(folder)
+
+
+def write_outputs(folder, arrays, labels=None, **fields):
+    """A run at batch size 8 with one output, or a dict of them, each with the metric that bench chooses."""
+    arrays = arrays if isinstance(arrays, dict) else {"y": arrays}
+    main = next(iter(arrays.values()))
+    batch_set = SimpleNamespace(labels=None, class_names=())
+    outputs = []
+    for name, array in arrays.items():
+        metric, _ = choose_metric(array[0], Scoring(batch_set, False, Remarks(), is_main=array is main))
+        outputs.append(
+            OutputInfo(name=name, shape=list(array.shape[1:]), dtype=array.dtype.name, metric=metric.name)
+        )
+    fields.setdefault("sources", list(map(str, range(len(main)))))
+    return write_run(folder, {8: list(arrays.values())}, labels, outputs=outputs, **fields)

@@ -29,6 +29,7 @@ from binfeed.models.model import Model, TensorSpec
 from binfeed.models.onnx import OnnxFile, import_onnxruntime, subgraphs
 
 _CUDA = "CUDAExecutionProvider"
+_OLDEST_OPSET = 7
 _ONLY_FATAL_LOGS = 4  # errors arrive as exceptions
 _DATA_DEPENDENT_OPS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -122,7 +123,7 @@ def _open_session(path: Path, device: Device, *, tf32: bool, wide_sums: bool = F
     except Exception as error:
         raise BinfeedError(
             f"ONNX Runtime {onnxruntime.__version__} cannot load {path} on {device}: {first_line(error)}. "
-            "Export the model again, or upgrade ONNX Runtime."
+            + _way_to_load(path)
         ) from error
     session.disable_fallback()  # older versions ignore the argument above
     # A provider whose libraries are missing is dropped with no more than a log line.
@@ -132,6 +133,19 @@ def _open_session(path: Path, device: Device, *, tf32: bool, wide_sums: bool = F
             "Install the CUDA and cuDNN versions that its build needs, or pass --device cpu."
         )
     return session
+
+
+def _way_to_load(path: Path) -> str:
+    import onnx
+
+    imports = onnx.load(path, format="protobuf", load_external_data=False).opset_import
+    opset = next((each.version for each in imports if each.domain in ("", "ai.onnx")), _OLDEST_OPSET)
+    if opset >= _OLDEST_OPSET:
+        return "Export the model again, or upgrade ONNX Runtime."
+    return (
+        f"It is in opset {opset}, and ONNX Runtime runs opset {_OLDEST_OPSET} and later. Export it again, or "
+        "convert it with onnx.version_converter."
+    )
 
 
 def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:

@@ -1,5 +1,7 @@
 """Finds samples with one tensor and one label, which are only one piece of evidence."""
 
+import math
+
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,6 +13,8 @@ from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
+
+_GLANCE_VALUES = 1024
 
 
 def digests(rows: Iterable[NDArray[Any]]) -> list[bytes]:
@@ -24,15 +28,21 @@ def first_copies(tensors: Sequence[object], labels: NDArray[np.int64] | None) ->
     return np.array([firsts.setdefault(key, row) for row, key in enumerate(keys)], np.int64)
 
 
-def first_copies_by_outputs(batch_set: BatchSet, outputs: NDArray[Any]) -> NDArray[np.int64]:
-    """Find the copies in a set by reading only the samples with equal `outputs`, if its files are there."""
-    tensors: list[object] = list(range(len(outputs)))
-    answers = digests(outputs)
-    counts = Counter(answers)
-    with suppress(BinfeedError):
-        for row in (row for row, answer in enumerate(answers) if counts[answer] > 1):
+def find_copies(batch_set: BatchSet) -> NDArray[np.int64]:
+    """Give `first_copies` of a stored set, reading whole only the samples whose middles are equal.
+
+    Where the set's batch files are gone, no copies are found.
+    """
+    middle = max(0, (math.prod(batch_set.sample_shape) - _GLANCE_VALUES) // 2)
+    try:
+        glances = (row.reshape(-1)[middle:][:_GLANCE_VALUES] for batch in batch_set for row in batch.data)
+        tensors = digests(glances)
+        counts = Counter(tensors)
+        for row in [row for row, glance in enumerate(tensors) if counts[glance] > 1]:
             file, place = divmod(row, batch_set.batch_size)
             [tensors[row]] = digests([batch_set[file].data[place]])
+    except BinfeedError:
+        return np.arange(batch_set.sample_count)
     return first_copies(tensors, batch_set.labels)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.copies import distinct
+from binfeed.evaluate.metrics.classification import background_columns
 from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.metrics.table import choose_metric
 from binfeed.evaluate.outputs import non_finite_fault
@@ -19,12 +20,14 @@ from binfeed.evaluate.run import OutputInfo, Result, Run
 def main_first(examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> list[str]:
     """Order outputs, given one sample's of each, so that one with a score for each class comes first."""
     names, classes = list(examples), len(scoring.batch_set.class_names)
-    fitting = [name for name in names if classes and examples[name].shape in ((classes,), (classes + 1,))]
-    main = [*fitting, *names][0]
-    if len(names) > 1 and examples[main].ndim == 1 and scoring.batch_set.labels is not None:
+    widths = {name: example.size for name, example in examples.items() if example.ndim == 1}
+    fitting = (
+        name for name, width in widths.items() if width - background_columns(width, classes) == classes
+    )
+    if (main := next(fitting, names[0])) != names[0]:
         scoring.remarks.note(
-            f"Of the {len(names)} outputs ({some_names(names)}), {main} is taken for the class scores. "
-            "--output-name chooses another."
+            f"The output {main} has a score for each of the set's classes, so it is scored in place of "
+            f"{names[0]}. --output-name chooses another."
         )
     return [main, *(name for name in names if name != main)]
 
