@@ -1,10 +1,8 @@
 """Finds samples with one tensor and one label, which are only one piece of evidence."""
 
 import math
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np

@@ -13,7 +13,7 @@ from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
 from binfeed.core.text import shell_command
-from binfeed.evaluate.copies import first_copies_by_outputs
+from binfeed.evaluate.copies import find_copies
 from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name
@@ -53,7 +53,7 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         )
         arrays = list(stored.values())
         scorer = RunScorer({name: array[0] for name, array in stored.items()}, scoring)
-        first_copy = first_copies_by_outputs(batch_set, arrays[0])
+        first_copy = find_copies(batch_set)
         result = scorer.with_figures(result, arrays, first_copy)
         read = found.source  # later runs will add time-stamped folders
         run = Run(
