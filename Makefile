@@ -10,8 +10,8 @@
 #: BATCHES       A batch set to bench, validate, score, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: OUTPUTS       For score: what another tool wrote for BATCHES
-#: A             For compare: the reference run
-#: B             For compare: the run to judge
+#: A             For compare and report: the reference run
+#: B             For compare and report: the run to judge
 #: ARGS          More options for the target's command, as the shell would read them
 #: PYTHON        The interpreter that VENV is made from. Default: python3
 #: VENV          The virtual environment that targets install into. Default: .venv

@@ -51,3 +51,6 @@ compare: needs-core ## Judge the run B against the reference run A, into OUT/com
 
 validate: needs-core ## Prove that MODEL on BACKEND is as accurate as in PyTorch, into OUT/validate
 	$(call run,DATA LABELS BATCHES CONFIG MODEL BACKEND BS OUT ARGS)
+
+report: needs-core ## Write OUT/report.html on the reference run A, the run B, and any more in ARGS
+	$(call run,A B OUT ARGS)

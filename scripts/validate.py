@@ -46,6 +46,7 @@ def main(source: Path, model: str, out: Path, **values: Any) -> None:
     options = ValidateOptions(bench=BenchOptions(**values), **own)
     validated = validate(source, model, out, options, lambda report: say(verify_summary(report)))
     say(comparison_summary(validated.comparison, results=results_summary(validated.deployed.run)))
+    say(f"One page: {validated.page}")
     sys.exit(validated.comparison.exit_code)
 
 

@@ -24,6 +24,7 @@ class EmulatedFloat16(Session):
         self._plain, self._rounding = plain, RoundingSession(load_model(file), plain.model_name)
         self._outputs: dict[object, list[str]] = {}
         self.model_name, self.input, self.max_batch_size = plain.model_name, plain.input, plain.max_batch_size
+        self.model_bytes = plain.model_bytes
         others = "" if file.weight_type in (None, "float16") else f"{file.weight_type} and "
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)")
         warning = (

@@ -41,6 +41,7 @@ _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
 class OnnxRuntimeSession(Session):
     def __init__(self, file: OnnxFile, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
         self.model_name = str(file.path)
+        self.model_bytes = sum(path.stat().st_size for path in (file.path, *file.external_data))
         sums = plan_sums(file) if device.gpu is None else Sums()
         self.warnings = sums.warnings
         self._session = _open_session(file.path, device, tf32=options.tf32, wide_sums=sums.widen)

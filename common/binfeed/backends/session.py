@@ -69,6 +69,7 @@ class Session(ABC):
     """
 
     model_name: str
+    model_bytes: int | None = None  # of the file or the weights that were loaded
     info: BackendInfo
     input: TensorSpec
     warnings: Sequence[str] = ()

@@ -53,6 +53,9 @@ class TorchSession(Session):
                 f"Cannot put {model.name} on {device}: {first_line(error)}. Free it, or pass --device cpu."
             ) from error
         stack.callback(delattr, self, "_module")
+        self.model_bytes = sum(
+            tensor.nbytes for tensor in (*self._module.parameters(), *self._module.buffers())
+        )
         for switch in () if options.tf32 else tf32_switches:
             switch.allow_tf32 = False
             stack.callback(setattr, switch, "allow_tf32", True)

@@ -17,7 +17,7 @@ _SECTIONS = {
     "Make batches": ("preprocess-*", "rebatch", "*-batches"),
     "Prepare a model": ("export-*", "build-*"),
     "Measure": ("bench*", "score"),
-    "Judge a port": ("compare*", "validate"),
+    "Judge a port": ("compare*", "validate", "report"),
     "Other commands": ("*",),
 }
 _WHERE_TO_START = """\

@@ -253,6 +253,14 @@ def _compare(make: Make) -> None:
     make.run("compare", make["A"], make["B"], "-o", make.output("comparison"), *make.args)
 
 
+def _report(make: Make) -> None:
+    if not make["A"]:
+        raise BinfeedError(
+            "Give the runs, the reference first, as in: make report A=out/runs/torch B=out/runs/port"
+        )
+    make.run("report", *filter(None, (make["A"], make["B"])), "-o", make.output("report.html"), *make.args)
+
+
 def _validate(make: Make) -> None:
     if make["CONFIG"] and not (make["BATCHES"] or make["DATA"]):
         raise BinfeedError("Give the config's data too: DATA as its root, or BATCHES.")
@@ -278,6 +286,7 @@ _TARGETS: dict[str, Callable[[Make], None]] = {
     "bench-ck": _bench_ck,
     "build-engine": _build_engine,
     "compare": _compare,
+    "report": _report,
     "export-model": _export_model,
     "inspect-batches": _inspect_batches,
     "preprocess-images": _preprocess_images,

@@ -8,7 +8,6 @@ from binfeed.evaluate.comparison.gates import OTHER_GATES
 from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, SHEET, WORST, Comparison, Row, Side
 from binfeed.evaluate.metrics.statistics import Top1, verdict
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
-from binfeed.recipes.recipe import recipe_title
 from binfeed.reports.run import (
     aligned,
     class_title,
@@ -16,8 +15,8 @@ from binfeed.reports.run import (
     markdown_command,
     markdown_table,
     model_title,
+    record,
     runtime_title,
-    set_title,
 )
 
 Table = list[Sequence[str]]
@@ -288,23 +287,7 @@ def _section(heading: str, table: Table, rule: str = "--:") -> Iterator[str]:
 
 
 def _record(side: Side) -> list[dict[str, str]]:
-    """In groups, since two runs may have different entries in each."""
-    run = side.record
-    facts = {
-        "Made": run.created,
-        "Model": model_title(run),
-        "Model SHA-256": run.model.sha256 or "unknown",
-        "Backend": runtime_title(run),
-        "Batch set": set_title(run),
-        "Batch set identity": run.batch_set.identity,
-        "Recipe": recipe_title(run.batch_set.recipe),
-    }
-    return [
-        facts,
-        {f"Checksum of {name}": checksum for name, checksum in side.checksums.items()},
-        {f"Machine: {name}": value for name, value in run.machine.items()},
-        {f"Version of {name}": version for name, version in run.versions.items()},
-    ]
+    return [*record(side.record), {f"Checksum of {name}": value for name, value in side.checksums.items()}]
 
 
 def comparison_summary(comparison: Comparison, *, results: Sequence[str] = ()) -> str:

@@ -4,9 +4,8 @@ import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from binfeed.core.files import writing
 from binfeed.core.text import printable
 from binfeed.evaluate.run import Result, Run
 from binfeed.reports.run import caveats, figure_text, run_title, runtime_title, set_title
@@ -26,15 +25,14 @@ class _Panel(NamedTuple):
     intervals: Mapping[str, Sequence[Sequence[float] | None]]
 
 
-def save_figure(draw: Callable[[], "Figure"], path: Path) -> None:
+def save_figure(draw: Callable[[], "Figure"], file: Path | BinaryIO) -> None:
     """Draw a figure and save it as a PNG file."""
     import matplotlib.style
 
     # The default style keeps a user's matplotlibrc, which may switch on TeX, away from names.
     with matplotlib.style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        with writing(path):
-            draw().savefig(path, format="png", dpi=110)
+        draw().savefig(file, format="png", dpi=110)
 
 
 def titled_figure(title: str, paragraphs: Sequence[str], body_inches: float) -> tuple["Figure", "SubFigure"]:

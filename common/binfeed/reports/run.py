@@ -73,10 +73,10 @@ def results_table(run: Run) -> list[Sequence[str]]:
 
 def _columns(run: Run, names: Sequence[str]) -> list[Sequence[str]]:
     headings = [_INTERVAL if name.endswith(_INTERVAL) else name for name in names]
-    return [headings, *([cells[name] for name in names] for cells in map(_cells, run.results))]
+    return [headings, *([cells[name] for name in names] for cells in map(result_cells, run.results))]
 
 
-def _cells(result: Result) -> dict[str, str]:
+def result_cells(result: Result) -> dict[str, str]:
     shares = {"top-1": result.top1, "top-5": result.top5, "mean class": result.mean_class_accuracy}
     intervals = {"top-1": result.top1_interval, "top-5": result.top5_interval}
     latency = result.latency_ms
@@ -187,16 +187,27 @@ def markdown_report(run: Run) -> Iterator[str]:
             yield f"## {heading}\n"
             yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
     yield "## Record\n"
-    record = [
-        ("Made", run.created),
-        ("Model SHA-256", run.model.sha256 or "unknown"),
-        ("Batch set identity", run.batch_set.identity),
-        ("Recipe", recipe_title(run.batch_set.recipe)),
-        *((f"Machine: {name}", fact) for name, fact in run.machine.items()),
-        *((f"Version of {name}", version) for name, version in run.versions.items()),
-    ]
-    yield from markdown_table(("What", "Value"), "---", record)
+    yield from markdown_table(
+        ("What", "Value"), "---", [item for group in record(run) for item in group.items()]
+    )
     yield f"To repeat it:\n\n{markdown_command(run.command)}"
+
+
+def record(run: Run) -> list[dict[str, str]]:
+    """Give what identifies a run, in groups, since two runs may have different entries in each."""
+    return [
+        {
+            "Made": run.created,
+            "Model": model_title(run),
+            "Model SHA-256": run.model.sha256 or "unknown",
+            "Backend": runtime_title(run),
+            "Batch set": set_title(run),
+            "Batch set identity": run.batch_set.identity,
+            "Recipe": recipe_title(run.batch_set.recipe),
+        },
+        {f"Machine: {name}": value for name, value in run.machine.items()},
+        {f"Version of {name}": version for name, version in run.versions.items()},
+    ]
 
 
 def markdown_command(command: str) -> str:

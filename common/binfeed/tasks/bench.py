@@ -120,7 +120,9 @@ def run_model(
         measured = measure(session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks)
         info = session.info
         run = Run(
-            model=ModelInfo(name=model.name, sha256=model.sha256, untrained=model.untrained),
+            model=ModelInfo(
+                name=model.name, sha256=model.sha256, untrained=model.untrained, bytes=session.model_bytes
+            ),
             backend=info.name,
             device=info.device,
             device_name=info.device_name,

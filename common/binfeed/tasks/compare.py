@@ -16,15 +16,25 @@ from binfeed.evaluate.run import now, software_versions
 from binfeed.evaluate.run_folder import read_run
 from binfeed.reports import run_differences
 from binfeed.reports.changed import Evidence
+from binfeed.reports.page import Port, write_page
 from binfeed.reports.publish import publish_comparison
 
 _NO_GATES = Gates()
 
 
 def compare(
-    reference: Path, run: Path, gates: Gates = _NO_GATES, *, out: Path | None = None, must_judge: bool = False
+    reference: Path,
+    run: Path,
+    gates: Gates = _NO_GATES,
+    *,
+    out: Path | None = None,
+    must_judge: bool = False,
+    page: Path | None = None,
 ) -> Comparison:
-    """Judge `run` against `reference`, with a report in `out` if given. `must_judge` ensures a verdict."""
+    """Judge `run` against `reference`, with reports in the folder `out` and the HTML `page` if given.
+
+    `must_judge` gives a verdict by --max-error where no gate is named and there is no top-1.
+    """
     if out:
         require_outside_sets(out, "-o")
     with drafting(COMPARISON_FOLDER, out) if out else nullcontext() as draft:
@@ -32,6 +42,8 @@ def compare(
             COMPARISON_FOLDER.withdraw(out)  # so that a failure leaves no earlier PASS
         pairing = pair_runs(read_run(reference), read_run(run))
         comparison, evidence = judge_runs(pairing, gates.with_default(pairing, must_judge=must_judge), out)
+        if page:
+            write_page(page, pairing.reference, [Port(comparison, evidence)])
         return publish_comparison(draft, comparison, evidence) if draft else comparison
 
 

@@ -26,6 +26,7 @@ from binfeed.models.model import Model, ModelOptions, names_a_file
 from binfeed.models.torch_model import TorchModel
 from binfeed.openmmlab.config import is_config
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
+from binfeed.reports.page import withdraw_page
 from binfeed.sources.options import NO_OPTIONS
 from binfeed.sources.source import Source
 from binfeed.tasks.bench import Benched, BenchOptions, run_model
@@ -36,6 +37,7 @@ from binfeed.tasks.sources import open_source
 from binfeed.tasks.verify_dataset import Report, verify
 
 BATCHES, REFERENCE, DEPLOYED, COMPARISON = "batches", "reference", "deployed", "comparison"
+PAGE = "report.html"
 
 _REFERENCE_BACKEND = "torch"
 _REFERENCE_BUDGET_S = 1.0
@@ -56,6 +58,7 @@ class ValidateOptions:
 class Validated:
     deployed: Benched
     comparison: Comparison
+    page: Path
 
 
 def validate(
@@ -65,6 +68,7 @@ def validate(
     remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
     require_outside_sets(out, "-o")
     COMPARISON_FOLDER.withdraw(out / COMPARISON)  # so that a failure leaves no earlier PASS
+    withdraw_page(out / PAGE)
     batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
     for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
@@ -97,9 +101,9 @@ def validate(
         on_set = replace(on_set, time_budget_s=min(on_set.time_budget_s, _REFERENCE_BUDGET_S))
     _run_reference(reference, data, out / REFERENCE, replace(on_set, batch_sizes=sizes))
     comparison = compare(
-        out / REFERENCE, out / DEPLOYED, options.gates, out=out / COMPARISON, must_judge=True
+        out / REFERENCE, out / DEPLOYED, options.gates, out=out / COMPARISON, must_judge=True, page=out / PAGE
     )
-    return Validated(Benched(run, out / DEPLOYED), comparison)
+    return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE)
 
 
 def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> Backend:

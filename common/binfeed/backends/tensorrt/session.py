@@ -30,6 +30,7 @@ class TensorRTSession(Session):
             path = cached_engine(model.onnx_file(), device, options)
             metadata = read_sidecar(path)
         self.model_name, self._is_prebuilt = model.name, isinstance(model, EngineModel)
+        self.model_bytes = path.stat().st_size
         trt = import_tensorrt(device)
         self.warnings: list[str] = []
         cuda = stack.enter_context(open_cuda(device, options.cuda_adapter))

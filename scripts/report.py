@@ -1,0 +1,36 @@
+"""Write one HTML page on several runs, with each one's verdict against the first."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import gate_options
+
+if TYPE_CHECKING:
+    from binfeed.evaluate.comparison.gates import Gates
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command(
+    cls=Command,
+    example="binfeed report out/runs/torch out/runs/fp16 out/runs/int8 -o report.html",
+    help=__doc__,
+    epilog="Exits with 0 once the page is written, whatever the verdicts. In CI, use compare or validate.",
+)
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=_PATH)
+@click.option("-o", "--out", type=_PATH, metavar="FILE.html", required=True, help="The page to write.")
+@gate_options
+def main(runs: tuple[Path, ...], out: Path, gates: "Gates") -> None:
+    from binfeed.reports.comparison import conclusion
+    from binfeed.tasks.report import report
+
+    for comparison in report(runs, out, gates):
+        say(f"{comparison.run.path}: {conclusion(comparison)[0]}")
+    say(f"Report: {out}")
+
+
+if __name__ == "__main__":
+    main()

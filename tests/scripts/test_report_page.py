@@ -1,0 +1,98 @@
+"""report: several runs on one page."""
+
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from binfeed.recipes.catalog import BUILT_IN
+from tests.support.models import write_classifier
+from tests.support.runs import scores_for, write_outputs
+from tests.support.sets import write_arrays
+
+HOSTILE = '<script>alert(1)</script>"><img src=//x>$\\frac{$\udce9'
+LABELS = np.arange(40) % 4
+PICTURES = np.random.default_rng(0).standard_normal((40, 3, 8, 8), np.float32)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, tag, attribute):
+        return [found.get(attribute) for name, found in self.tags if name == tag]
+
+
+@pytest.fixture
+def write():
+    names = (HOSTILE, "b", "c", "d")
+    made = write_arrays(
+        Path("set"), PICTURES, LABELS, batch_size=8, recipe=BUILT_IN["resnet18"].to_json(), class_names=names
+    )
+    facts = {"path": "set", "identity": made.identity, "recipe": dict(made.recipe)}
+
+    def written(name, outputs, labels=LABELS, **fields):
+        return write_outputs(
+            name, outputs, labels, sources=made.sources, facts=facts, throughputs={8: 50}, **fields
+        )
+
+    return written
+
+
+def test_a_classifier_s_page_is_whole_and_keeps_names_as_text(run, write):
+    before, after = LABELS.copy(), LABELS.copy()
+    before[1], after[LABELS == 0] = 3, 2
+    runs = write("a", scores_for(before, 4)), write("b", scores_for(after, 4), backend=HOSTILE)
+    said = run(
+        "report", *runs, write("c", scores_for(before, 4) * 2), "--max-drop", 10, "-o", "page.html"
+    ).stdout
+    assert re.findall(r"^\w: (\w+)", said, re.MULTILINE) == ["INCONCLUSIVE", "PASS"]
+    page = Page("page.html")
+    assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
+    assert all(source.startswith("data:image/") for source in page.values("img", "src"))
+    assert page.values("figure", "class") == ["lost"] * 10 + ["gained"]
+    for fact in (
+        "<script>alert(1)</script>",
+        "ref: 3 d (98%)",
+        "interpolation",
+        "binfeed bench set -o b",
+        "Machine: cpu",
+    ):
+        assert fact in page.text
+
+
+def test_an_embedder_s_page_has_a_verdict_by_error(run, write):
+    vectors = PICTURES.reshape(40, -1)
+    run("report", write("a", vectors, None), write("b", vectors * 1.5, None), "-o", "page.html")
+    page = Page("page.html")
+    assert "FAIL: the largest relative error is 0.5" in page.text
+    assert "100.00% of 10 nearest neighbours kept" in page.text
+    assert len(page.values("img", "src")) == 1 + 8  # the chart, and the worst samples
+
+
+def test_one_run_has_its_model_s_size_and_no_verdict(run, write):
+    model = write_classifier(Path("m.onnx"))
+    run("bench", "set", "--model", model, "--time-budget", 0, "-o", "a")
+    run("report", "a", "-o", "page.html")
+    page = Page("page.html")
+    assert f"{model.stat().st_size / 1000:.1f} kB" in page.text
+    assert not any(kind.startswith("verdict") for kind in filter(None, page.values("div", "class")))
+
+
+def test_only_an_earlier_page_is_replaced_and_a_failure_leaves_none(run, write):
+    write("a", scores_for(LABELS))
+    Path("mine.html").write_text("<!DOCTYPE html>")
+    assert "is not a report of binfeed's" in run("report", "a", "-o", "mine.html", ok=False).stderr
+    run("report", "a", "a", "-o", "page.html")
+    run("report", "a", "missing", "-o", "page.html", ok=False)
+    assert [path.name for path in Path().glob("*.html")] == ["mine.html"]
