@@ -10,6 +10,7 @@
 #: BATCHES       A batch set to bench, validate, score, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: OUTPUTS       For score: what another tool wrote for BATCHES
+#: THEIRS        For import-batches and compare-inputs: a folder of raw or .npy tensors that were made elsewhere
 #: A             For compare and report: the reference run
 #: B             For compare and report: the run to judge
 #: ARGS          More options for the target's command, as the shell would read them
@@ -22,7 +23,7 @@
 #: DOCKER_ARGS   More options for `docker run`, as the shell would read them
 
 # Variables that name something to read. DOCKER=1 mounts them read-only.
-input_paths := DATA LABELS MODEL BATCHES CONFIG OUTPUTS A B
+input_paths := DATA LABELS MODEL BATCHES CONFIG OUTPUTS THEIRS A B
 # Variables that say where a target runs. Every target takes them.
 place_variables := PYTHON VENV PREINSTALLED DOCKER DOCKER_%
 # Variables that binfeed and its libraries read from the environment. DOCKER=1 passes them in.

@@ -28,6 +28,9 @@ preprocess-volo: needs-core ## Write DATA as VOLO's batches in OUT/volo-bsN, wit
 rebatch: needs-core ## Regroup BATCHES, a set called NAME or NAME-bsK, into OUT/NAME-bsN
 	$(call run,BATCHES BS OUT ARGS)
 
+import-batches: needs-core ## Copy the tensors in THEIRS into OUT/import-batches, with the samples and labels of BATCHES, or LABELS
+	$(call run,THEIRS BATCHES LABELS OUT ARGS)
+
 inspect-batches: needs-core ## Describe BATCHES, else the newest set in OUT, and draw it in OUT/NAME.png
 	$(call run,BATCHES OUT ARGS)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
-from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe
+from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Recipe
 from binfeed.tasks.inspect_batches import Inspection, class_title
 
 _CLASSES_SHOWN = 20
@@ -49,7 +49,7 @@ def _recipe(recipe: Recipe | None, stored: Mapping[str, Any]) -> list[str]:
         return "; ".join(f"{name.replace('_', ' ')} {_setting(stored[name])}" for name in given)
 
     if recipe is None:
-        return ["of an unknown kind; --json gives it"]
+        return [IMPORTED if stored.get("kind") == IMPORTED else "of an unknown kind; --json gives it"]
     lines = [recipe.title + (f", for {recipe.model}" if recipe.model else "")]
     if isinstance(recipe, ConfigRecipe):
         lines.append(", ".join(str(step.get("type")) for step in recipe.pipeline))

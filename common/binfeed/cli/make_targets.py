@@ -155,6 +155,15 @@ def _rebatch(make: Make) -> None:
     make.run("rebatch", batches, *make.set_options(name), *labels, *make.args)
 
 
+def _import_batches(make: Make) -> None:
+    if not make["THEIRS"]:
+        raise BinfeedError(
+            "Give the folder of tensors, as in: make import-batches THEIRS=dump BATCHES=out/val"
+        )
+    described = [*_option("--like", make["BATCHES"]), *make.options("LABELS")]
+    make.run("import-batches", make["THEIRS"], *described, "-o", make.output("import-batches"), *make.args)
+
+
 def _inspect_batches(make: Make) -> None:
     batches = make["BATCHES"] or _newest_set([*make.out.glob("[!.]*"), *make.out.glob("batches/[!.]*")])
     if not batches:
@@ -288,6 +297,7 @@ _TARGETS: dict[str, Callable[[Make], None]] = {
     "compare": _compare,
     "report": _report,
     "export-model": _export_model,
+    "import-batches": _import_batches,
     "inspect-batches": _inspect_batches,
     "preprocess-images": _preprocess_images,
     "preprocess-video": _preprocess_video,

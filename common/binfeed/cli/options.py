@@ -200,6 +200,9 @@ write_options = option_group(
 )
 """Gives `tail`, `exclude_file` and `options`."""
 
+writer_options = option_group(*_WRITER_OPTIONS, gather=_gather_writer)
+"""Gives `options`."""
+
 copy_options = option_group(_tail_option(show_default="the set's"), *_WRITER_OPTIONS, gather=_gather_writer)
 """Gives `tail`, which may be None, and `options`."""
 

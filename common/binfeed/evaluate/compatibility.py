@@ -13,7 +13,7 @@ from binfeed.execution.resources import total_memory
 from binfeed.models.input_quantisation import input_quantisation
 from binfeed.models.model import Model, TensorSpec
 from binfeed.models.onnx import OnnxModel
-from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Normalisation, Recipe
+from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Normalisation, Recipe
 
 _BATCHES_IN_MEMORY = 4
 
@@ -35,7 +35,7 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
         if wanted not in (None, made.quantisation):
             fault = _both("scale and zero point", str(made.quantisation), str(wanted))
             raise _misfit(batch_set.path, model, [fault], f"Preprocess again with --quantize {wanted}.")
-    if made is None or expected is None:
+    if made is None or made.name == IMPORTED or expected is None:
         lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
         return Fit(notes=[f"{lacking} recipe, so normalisation and channel order cannot be checked."])
     mismatches, notes = [], []

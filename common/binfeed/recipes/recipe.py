@@ -311,6 +311,8 @@ class VideoRecipe(ConfigRecipe):
         return super().geometry | {"the version of mmaction2 that samples the frames": self.generation}
 
 
+IMPORTED = "imported"
+"""The name of a recipe that is not known, since the tensors were made elsewhere."""
 VIDEO = "video"
 MMPRETRAIN = "mmpretrain"
 _KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import tensor_type
-from binfeed.recipes.recipe import ImageRecipe, Normalisation, Recipe, VideoRecipe
+from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Normalisation, Recipe, VideoRecipe
 from binfeed.reports.contact_sheet import Picture
 
 MOST_FRAMES = 8
@@ -57,6 +57,8 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
             "End the pipeline with FormatShape."
         )
     recipe = Recipe.from_json(batch_set.recipe)
+    if is_imported := batch_set.recipe.get("name") == IMPORTED:
+        recipe = ConfigRecipe(stored={}, channel_order="rgb")
     if recipe is None:
         raise BinfeedError(
             f"Cannot draw {batch_set.path}: its recipe is of an unknown kind, so its normalisation cannot be "
@@ -72,6 +74,8 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
         planes = np.moveaxis(batch_set[file].data[row], [axes.index(axis) for axis in "CHW"], [-3, -2, -1])
         if isinstance(recipe, ImageRecipe) and recipe.quantisation:
             planes = recipe.quantisation.to_real(planes)
+        if is_imported and batch_set.dtype != np.uint8:
+            planes = stretched(planes)
         frame_grid = (*planes.shape[:-3], planes.shape[-3] // len(letters))
         frames = []
         for number in _shown_frames(recipe, int(np.prod(frame_grid))):
@@ -80,6 +84,13 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
             frames.append(_as_rgb(planes[tuple(outer)][channels] * std[channels] + mean[channels], letters))
         pictures.append(np.stack(frames))
     return pictures
+
+
+def stretched(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Spread values whose normalisation is not known from 0 to 255."""
+    finite = values[np.isfinite(values)].astype(np.float64)
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    return (values.astype(np.float64) - low) * (255 / (high - low or 1))
 
 
 def _frame_channels(recipe: Recipe | None, channel_count: int) -> str:

@@ -120,7 +120,7 @@ def find_outputs(
     own_names = {*(file.name for file in contents.files), *own_listings(batch_set.path)}
     set_files = {set_folder / name for name in own_names}
     if given.is_dir():
-        indexes = [_index_batches(batch_set, contents), _index_samples(batch_set)]
+        indexes = [_index_batches(batch_set, contents), index_samples(batch_set)]
         folder = _run_folder(given, indexes, set_files, remarks)
         found = _find_in_folder(folder, indexes, set_files, options, remarks)
     else:
@@ -279,7 +279,7 @@ def _index_batches(batch_set: BatchSet, contents: Contents) -> _NameIndex:
     return _NameIndex("batch", spans, names)
 
 
-def _index_samples(batch_set: BatchSet) -> _NameIndex:
+def index_samples(batch_set: BatchSet) -> _NameIndex:
     """Index samples by their files' names, and by their paths with _ for /."""
     spans = [Span(source, number, 1, 1) for number, source in enumerate(batch_set.sources)]
     names = ([as_file_name(os.path.basename(span.name)), as_file_name(span.name)] for span in spans)
