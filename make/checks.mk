@@ -10,8 +10,8 @@ test: $(test_needs) ## Run the tests
 	@$(call takes,ARGS)$(fetch_contracts)
 	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --max-worker-restart 0 $(args)
 
-test-gpu: $(test_needs) needs-gpu ## Run the GPU's tests on a real one
-	$(call takes,ARGS)BINFEED_TEST_GPU=1 $(python) -m pytest -m gpu $(args)
+test-gpu: $(test_needs) needs-gpu ## Run the GPU's tests on a real one. ARGS="-m cuda" leaves TensorRT out
+	$(call takes,ARGS)BINFEED_TEST_GPU=1 $(python) -m pytest -m "cuda or gpu" $(args)
 
 test-shipped: $(test_needs) ## Hold every test pipeline that mmaction2 1.x ships against mmaction2 itself. Slow
 	$(call takes,ARGS)$(python) -m pytest tests/shipped/check_current.py $(args)

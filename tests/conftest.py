@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from binfeed.cli.main import main
 from tests.support.fake_gpu.fixtures import fake_gpu, gpu, one_fake_gpu  # noqa: F401
+from tests.support.fake_gpu.runtimes import cuda, fake_cuda  # noqa: F401
 from tests.support.resnet18 import resnet18  # noqa: F401
 
 # Test processes share the cores, and torch's idle threads would spin on them.

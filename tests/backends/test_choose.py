@@ -63,7 +63,7 @@ class TestWithAnUnusableGpu:
     def test_auto_on_a_named_gpu_gives_each_backend_s_reason(self):
         model = find_model("resnet18", ModelOptions(untrained=True))
         refused = pytest.raises(
-            DeviceUnavailableError, match=r"onnxruntime-gpu\nPyTorch .* cannot use cuda:0"
+            DeviceUnavailableError, match=r"onnxruntime-gpu\[cuda,cudnn\]'\nPyTorch .* cannot use cuda:0"
         )
         with refused, open_session(model, backend="auto", device="cuda"):
             pass

@@ -1,6 +1,7 @@
 """The hardware at hand, found without importing a runtime."""
 
 import ctypes
+import os
 import platform
 import re
 from contextlib import suppress
@@ -13,6 +14,8 @@ from binfeed.execution.resources import usable_cores
 
 _CUDA_DRIVER = "libcuda.so.1"
 _CUDA_SUCCESS, _CUDA_NO_DEVICE = 0, 100
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
+_FIRST_WITH_TF32 = (8, 0)  # Ampere
 
 
 class DeviceUnavailableError(BinfeedError):
@@ -40,6 +43,30 @@ class Device:
                 f"Check nvidia-smi and CUDA_VISIBLE_DEVICES{'' if names else ', or pass --device cpu'}."
             )
         return names[self.gpu]
+
+    def compute_capability(self) -> tuple[int, int]:
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self._ask("cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR)
+        self._ask("cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR)
+        return major.value, minor.value
+
+    def has_tf32(self) -> bool:
+        """Whether float32 convolutions and matrix products can use TF32 here."""
+        return self.compute_capability() >= _FIRST_WITH_TF32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+
+    def pci_bus_id(self) -> str:
+        """Name the GPU for NVML, which numbers GPUs in another order and ignores CUDA_VISIBLE_DEVICES."""
+        text = ctypes.create_string_buffer(32)
+        self._ask("cuDeviceGetPCIBusId", text, len(text))
+        return text.value.decode()
+
+    def _ask(self, function: str, *arguments: object) -> None:
+        """Call a driver function whose last argument is the GPU. With no GPU, its results stay zero."""
+        if self.gpu is None or (driver := _load_driver()) is None or driver.cuInit(0) != _CUDA_SUCCESS:
+            return
+        handle = ctypes.c_int()
+        if driver.cuDeviceGet(ctypes.byref(handle), self.gpu) == _CUDA_SUCCESS:
+            getattr(driver, function)(*arguments, handle)
 
 
 def parse_device(text: str) -> Device:

@@ -1,12 +1,16 @@
 """The `onnxruntime` backend."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from binfeed.backends import onnxruntime_cuda as cuda
 from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.gpu_state import driver_version
 from binfeed.backends.saturation import Sums, plan_sums
 from binfeed.backends.session import (
     DATA_DEPENDENT,
@@ -21,6 +25,7 @@ from binfeed.backends.session import (
     Session,
     require_one_input,
 )
+from binfeed.backends.timing import Speed, time_on_gpu
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
@@ -28,9 +33,7 @@ from binfeed.models.fp16 import cached_fp16
 from binfeed.models.model import Model, TensorSpec
 from binfeed.models.onnx import OnnxFile, import_onnxruntime, subgraphs
 
-_CUDA = "CUDAExecutionProvider"
 _OLDEST_OPSET = 7
-_ONLY_FATAL_LOGS = 4  # errors arrive as exceptions
 _DATA_DEPENDENT_OPS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
@@ -50,10 +53,15 @@ class OnnxRuntimeSession(Session):
             file.path, self.input, _outputs(file.path, self._session, options), options
         )
         precision = (file.quantised_type or file.weight_type or str(self.input.dtype)) + sums.remark
-        if device.gpu is not None and self._session.get_provider_options()[_CUDA].get("use_tf32") != "0":
-            precision += " (TF32 allowed)"
-        versions = {"onnxruntime": import_onnxruntime().__version__}
-        self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
+        versions, hardware = {"onnxruntime": import_onnxruntime().__version__}, device.hardware_name()
+        if device.gpu is not None:
+            placed = cuda.placement(self._session, file, device, tf32=options.tf32)
+            precision += f" ({', '.join(placed.on_precision)})" if placed.on_precision else ""
+            versions, hardware = versions | driver_version(), ", ".join([hardware, *placed.on_device])
+            for message in placed.warnings:
+                self.warn(message)
+        self.info = BackendInfo(BACKEND.name, str(device), hardware, precision, versions)
+        self._device = device
         self._checked: tuple[object, ...] = ()
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -71,17 +79,26 @@ class OnnxRuntimeSession(Session):
             for name, output in self._outputs.pick(outputs, len(batch)).items()
         }
 
+    def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
+        """On a GPU, time the copies and the compute apart."""
+        if self._device.gpu is None:
+            return super().measure_speed(batches, budget_s)
+        first = batches[0][self.input.name]
+        trace = partial(cuda.trace, self._session, self._device, batches, self._outputs.names)
+        try:
+            speed = time_on_gpu(trace, len(first), budget_s, self._device, self.warn)
+        except Exception as error:
+            raise self.failure(first, error) from error
+        return speed.with_gpu(enqueue_ms=None, overlapped=False)
+
     def close(self) -> None:
         del self._session
 
 
 def _probe(device: Device, options: BackendOptions) -> None:
     device.hardware_name()
-    if device.gpu is not None and _CUDA not in import_onnxruntime().get_available_providers():
-        raise DeviceUnavailableError(
-            "This build of ONNX Runtime has no CUDA support. "
-            "Run: pip uninstall onnxruntime && pip install onnxruntime-gpu"
-        )
+    if device.gpu is not None:
+        cuda.require_cuda(device)
 
 
 def _open(model: Model, device: Device, options: BackendOptions) -> AbstractContextManager[Session]:
@@ -110,29 +127,24 @@ def _open_session(path: Path, device: Device, *, tf32: bool, wide_sums: bool = F
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
-    options.log_severity_level = _ONLY_FATAL_LOGS
+    options.log_severity_level = cuda.ONLY_FATAL_LOGS
     if wide_sums:
         options.add_session_config_entry("session.x64quantprecision", "1")
-    provider: object = "CPUExecutionProvider"
-    if device.gpu is not None:
-        provider = (_CUDA, {"device_id": device.gpu, "use_tf32": int(tf32)})
-        if hasattr(onnxruntime, "preload_dlls"):  # from 1.21: finds the CUDA libraries that pip installed
-            onnxruntime.preload_dlls()
     try:
-        with library_logs_hidden():
-            session = onnxruntime.InferenceSession(str(path), options, [provider], enable_fallback=False)
+        if device.gpu is not None:
+            session = cuda.open_on_gpu(str(path), options, device, tf32=tf32)
+        else:
+            with library_logs_hidden():
+                providers = ["CPUExecutionProvider"]
+                session = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=False)
+    except DeviceUnavailableError:
+        raise
     except Exception as error:
         raise BinfeedError(
             f"ONNX Runtime {onnxruntime.__version__} cannot load {path} on {device}: {first_line(error)}. "
             + _way_to_load(path)
         ) from error
     session.disable_fallback()  # older versions ignore the argument above
-    # A provider whose libraries are missing is dropped with no more than a log line.
-    if device.gpu is not None and _CUDA not in session.get_providers():
-        raise DeviceUnavailableError(
-            f"ONNX Runtime could not start CUDA on {device}. "
-            "Install the CUDA and cuDNN versions that its build needs, or pass --device cpu."
-        )
     return session
 
 

@@ -13,7 +13,7 @@ from binfeed.backends.devices import Device, cuda_or_cpu
 from binfeed.backends.timing import Speed, time_on_host
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.flags import option
-from binfeed.core.progress import note
+from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, shell_word, some_names, tensor_type
 from binfeed.models.model import Form, Model, TensorSpec
 
@@ -100,6 +100,10 @@ class Session(ABC):
                 f"{', '.join(refused)}. Leave --batch-size out, or export the model with a dynamic batch."
             )
         return list(dict.fromkeys(asked)) or [fixed or default]
+
+    def warn(self, message: str) -> None:
+        self.warnings = [*self.warnings, message]
+        warn(message)
 
     def failure(self, batch: NDArray[Any], error: Exception) -> BinfeedError:
         return BinfeedError(

@@ -4,14 +4,16 @@ import math
 from array import array
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import cycle
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.backends.devices import Device
+from binfeed.backends.gpu_state import GpuState, watching
 from binfeed.execution.resources import gc_paused
 
 Batch = TypeVar("Batch")
@@ -46,26 +48,33 @@ class Spread:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuTimes:
-    """Milliseconds a batch. `enqueue_ms` is the host's time in the launch; device events give the rest."""
+    """Milliseconds a batch. `enqueue_ms` is the host's time in the launch, if that was measured.
 
-    enqueue_ms: Spread
+    If `overlapped`, two batches were in flight from pinned memory, and device events gave the rest. Otherwise
+    the host timed each stage to its end. `trtexec` is the command that measures the same.
+    """
+
+    enqueue_ms: Spread | None
     h2d_ms: Spread
     compute_ms: Spread
     d2h_ms: Spread
-    cuda_graph: bool
+    cuda_graph: bool = False
+    overlapped: bool = True
+    state: GpuState = field(default_factory=GpuState)
+    trtexec: str | None = None
 
     @property
     def medians(self) -> list[float]:
-        """Those of H2D, compute, D2H and enqueue."""
-        return [spread.median for spread in (self.h2d_ms, self.compute_ms, self.d2h_ms, self.enqueue_ms)]
+        """Those of H2D, compute, D2H and enqueue, which is 0 if it was not measured."""
+        spreads = self.h2d_ms, self.compute_ms, self.d2h_ms, self.enqueue_ms
+        return [spread.median if spread else 0 for spread in spreads]
 
 
 class Trace(NamedTuple):
     """One batch's way through a GPU, in milliseconds.
 
-    `enqueue` is the host's time in the launch call, and the rest come from device events. `interval` runs
-    from the end of the batch before, or for the first batch from its own start, so intervals add up to the
-    time that a stream of batches took.
+    `enqueue` is the host's time in the launch call. `interval` runs from the end of the batch before, or for
+    the first batch from its own start, so intervals add up to the time that a stream of batches took.
     """
 
     enqueue: float
@@ -81,6 +90,10 @@ class Speed(NamedTuple):
     throughput: float
     latency_ms: Latency
     gpu: GpuTimes | None = None
+
+    def with_gpu(self, **fields: Any) -> "Speed":
+        assert self.gpu is not None
+        return self._replace(gpu=replace(self.gpu, **fields))
 
 
 def time_on_host(
@@ -102,18 +115,22 @@ def time_on_gpu(
     trace: Callable[[], Generator[Trace, None, None]],
     batch_size: int,
     budget_s: float,
-    used_cuda_graph: Callable[[], bool],
+    device: Device,
+    warn: Callable[[str], None],
 ) -> Speed:
-    """Time an endless stream of batches by device events, with trtexec's definitions."""
+    """Time an endless stream of batches stage by stage, with trtexec's definitions."""
     with gc_paused():
         _trace_for(trace(), budget_s * _WARM_UP_SHARE, least_batches=1)
-        enqueue, h2d, compute, d2h, interval = _trace_for(trace(), budget_s, calls_needed(50))
+        with watching(device) as state:
+            enqueue, h2d, compute, d2h, interval = _trace_for(trace(), budget_s, calls_needed(50))
+    for disturbance in state.disturbances() if budget_s else ():  # whoever gives no time wants no timing
+        warn(f"While batch size {batch_size} was timed, {disturbance}")
     gpu = GpuTimes(
         enqueue_ms=_spread(enqueue),
         h2d_ms=_spread(h2d),
         compute_ms=_spread(compute),
         d2h_ms=_spread(d2h),
-        cuda_graph=used_cuda_graph(),
+        state=state,
     )
     return Speed(batch_size * 1000 / float(interval.mean()), summarise((h2d + compute + d2h) / 1000), gpu)
 

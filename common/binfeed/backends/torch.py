@@ -1,14 +1,20 @@
-"""The `torch` backend: a PyTorch model in eager mode."""
+"""The `torch` backend: a PyTorch model in eager mode, tuned as one would for a baseline."""
 
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
-from typing import Any
+from itertools import cycle
+from time import perf_counter
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.gpu_state import driver_version
 from binfeed.backends.session import (
     UNREADABLE,
     Arrays,
@@ -19,11 +25,27 @@ from binfeed.backends.session import (
     OutputFault,
     Session,
 )
+from binfeed.backends.timing import Speed, Trace, time_on_gpu
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model, TensorSpec
 from binfeed.models.torch_model import TorchModel, named_outputs
+
+_FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_FIRST_WITH_BF16 = (8, 0)  # Ampere
+_FAULTS = (RuntimeError, ImportError, AssertionError, ValueError)  # OpenMMLab raises all four
+
+
+class _InFlight(NamedTuple):
+    """A batch's events, a pair for each of H2D, compute and D2H.
+
+    `tensors` are kept until the last, or the allocator would reuse them while another stream reads them.
+    """
+
+    events: list[Any]
+    enqueue_ms: float
+    tensors: object
 
 
 class TorchSession(Session):
@@ -32,54 +54,164 @@ class TorchSession(Session):
     def __init__(self, model: TorchModel, device: Device, options: BackendOptions, stack: ExitStack) -> None:
         import torch
 
-        from binfeed.models.torch_module import build_module
+        from binfeed.models.torch_module import OnPixels, build_module
 
-        tf32_switches = [s for s in (torch.backends.cudnn, torch.backends.cuda.matmul) if s.allow_tf32]
-        precision = "float32"
+        float_type = _FLOAT_TYPES[options.precision or "fp32"]
+        uses_tf32 = float_type == "float32" and options.tf32 and device.has_tf32()
+        precision = float_type + (" (TF32 allowed)" if uses_tf32 else "")
         versions = {"torch": str(torch.__version__), model.library: version(model.library)}
         if device.gpu is not None:
-            versions["cuda"] = str(torch.version.cuda)
-            precision += " (TF32 allowed)" if options.tf32 and tf32_switches else ""
+            versions |= {"cuda": str(torch.version.cuda), **driver_version()}
+            if float_type == "bfloat16" and device.compute_capability() < _FIRST_WITH_BF16:
+                self.warn(f"{device} has no bfloat16 arithmetic, so its speed is that of an emulation.")
         self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
         self.model_name, self.input = model.name, model.input
-        self._torch, self._device = torch, torch.device(str(device))
-        self._options = options
+        self._torch, self._device, self._options = torch, device, options
+        self._dtype = getattr(torch, float_type)
         self._outputs: OutputChoice | None = None
+
         module = build_module(model)
+        network = module.model if isinstance(module, OnPixels) else module  # pixels are normalised in float32
+        # Channels-last is what tensor cores read. Plain float32 gains nothing by it.
+        self._channels_last = (uses_tf32 or float_type != "float32") and len(model.sample_shape) == 3
         try:
-            self._module = module.to(self._device)
+            self._module = module.to(str(device))
+            if float_type != "float32":
+                network.to(self._dtype)
+            self._lay_out_weights()
         except RuntimeError as error:
             raise BinfeedError(
                 f"Cannot put {model.name} on {device}: {first_line(error)}. Free it, or pass --device cpu."
             ) from error
+        stack.callback(torch.cuda.empty_cache)
         stack.callback(delattr, self, "_module")
         self.model_bytes = sum(
             tensor.nbytes for tensor in (*self._module.parameters(), *self._module.buffers())
         )
-        for switch in () if options.tf32 else tf32_switches:
-            switch.allow_tf32 = False
-            stack.callback(setattr, switch, "allow_tf32", True)
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(usable_cores())
-        # Batches may be mapped read-only, and no model writes to its input.
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        stack.enter_context(network.register_forward_pre_hook(self._as_the_network_takes_it))
+        self._change_settings(stack)
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
         self.input.check(batch)
         try:
             with self._torch.inference_mode():
-                on_device = self._torch.from_numpy(np.ascontiguousarray(batch)).to(self._device)
-                tensors = named_outputs(self._module(on_device))
-                if self._outputs is None:  # only a call shows what a module returns
-                    specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
-                    self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
+                tensors = self._forward(self._tensor(batch).to(str(self._device)))
                 # The copy waits for the GPU. On the CPU it parts an output from the input and the weights.
-                outputs = {name: tensors[name].to("cpu", copy=True).numpy() for name in self._outputs.names}
-        except (RuntimeError, ImportError, AssertionError, ValueError) as error:  # OpenMMLab raises all four
+                outputs = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+        except _FAULTS as error:
             raise self.failure(batch, error) from error
+        assert self._outputs is not None
         return self._outputs.pick(outputs, len(batch))
+
+    def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
+        """On a GPU, time two batches in flight from pinned memory by device events, as for TensorRT."""
+        if self._device.gpu is None:
+            return super().measure_speed(batches, budget_s)
+        arrays = [inputs[self.input.name] for inputs in batches]
+        try:
+            pinned = [self._tensor(array).pin_memory() for array in arrays]
+            return time_on_gpu(
+                partial(self._trace, pinned), len(arrays[0]), budget_s, self._device, self.warn
+            )
+        except _FAULTS as error:
+            raise self.failure(arrays[0], error) from error
+
+    def _change_settings(self, stack: ExitStack) -> None:
+        torch = self._torch
+        settings = [(torch.backends.cudnn, "allow_tf32", self._options.tf32)]
+        if self._device.gpu is not None:
+            settings.append((torch.backends.cudnn, "benchmark", True))
+        # PyTorch's own default keeps matrix products from TF32, unlike the other backends'.
+        if self._device.gpu is not None or not self._options.tf32:
+            settings.append((torch.backends.cuda.matmul, "allow_tf32", self._options.tf32))
+        for owner, name, value in settings:
+            if getattr(owner, name) != value:
+                setattr(owner, name, value)
+                stack.callback(setattr, owner, name, not value)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(usable_cores())
+        # Batches may be mapped read-only, and no model writes to its input.
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
+    def _tensor(self, batch: NDArray[Any]) -> Any:
+        return self._torch.from_numpy(np.ascontiguousarray(batch))
+
+    @property
+    def _layout(self) -> Any:
+        return self._torch.channels_last if self._channels_last else self._torch.contiguous_format
+
+    def _lay_out_weights(self) -> None:
+        for weight in self._module.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=self._layout)
+
+    def _as_the_network_takes_it(self, _network: Any, inputs: tuple[Any]) -> Any:
+        batch = inputs[0]
+        return batch.to(self._dtype if batch.is_floating_point() else batch.dtype, memory_format=self._layout)
+
+    def _forward(self, batch: Any) -> dict[str, Any]:
+        """Give the outputs that are to be fetched, still on the device."""
+        try:
+            tensors = named_outputs(self._module(batch))
+        except RuntimeError:
+            if not self._channels_last or self._outputs is not None:
+                raise
+            self._channels_last = False  # Tensor.view refuses such tensors, in some models
+            self._lay_out_weights()
+            tensors = named_outputs(self._module(batch))
+            self.warn(f"{self.model_name} fails with channels last, so it runs without, and may be slower.")
+        tensors = {
+            name: each.float() if each.dtype == self._dtype else each for name, each in tensors.items()
+        }
+        if self._outputs is None:  # only a call shows what a module returns
+            specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
+            self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
+        return {name: tensors[name] for name in self._outputs.names}
+
+    def _trace(self, pinned: Sequence[Any]) -> Generator[Trace, None, None]:
+        cuda, device = self._torch.cuda, str(self._device)
+        streams = cuda.Stream(device), cuda.current_stream(device), cuda.Stream(device)
+        batches = cycle(pinned)
+        try:
+            in_flight = deque([self._submit(next(batches), *streams)])
+            since = in_flight[0].events[0]
+            for batch in batches:
+                in_flight.append(self._submit(batch, *streams))
+                events, enqueue_ms, _ = in_flight[0]
+                events[-1].synchronize()
+                in_flight.popleft()
+                h2d, compute, d2h = (events[start].elapsed_time(events[start + 1]) for start in (0, 2, 4))
+                yield Trace(enqueue_ms, h2d, compute, d2h, interval=since.elapsed_time(events[-1]))
+                since = events[-1]
+        finally:
+            cuda.synchronize(device)
+
+    def _submit(self, pinned: Any, h2d: Any, compute: Any, d2h: Any) -> _InFlight:
+        cuda = self._torch.cuda
+        events: list[Any] = []
+
+        @contextmanager
+        def stage(stream: Any) -> Iterator[None]:
+            if events:
+                stream.wait_event(events[-1])
+            events.extend(cuda.Event(enable_timing=True) for _ in range(2))
+            with cuda.stream(stream):
+                events[-2].record(stream)
+                yield
+                events[-1].record(stream)
+
+        with self._torch.inference_mode():
+            with stage(h2d):
+                batch = pinned.to(str(self._device), non_blocking=True)
+            with stage(compute):
+                start = perf_counter()
+                outputs = self._forward(batch)
+                enqueue_ms = (perf_counter() - start) * 1000
+            with stage(d2h):
+                on_host = [output.to("cpu", non_blocking=True) for output in outputs.values()]  # pinned
+        return _InFlight(events, enqueue_ms, (batch, outputs, on_host))
 
 
 def _spec(name: str, tensor: Any) -> TensorSpec | OutputFault:
@@ -96,13 +228,16 @@ def _probe(device: Device, options: BackendOptions) -> None:
         return
     import torch
 
-    with library_logs_hidden():
-        available = torch.cuda.is_available()
-    if not available:
+    try:
+        with library_logs_hidden():
+            # torch.cuda.is_available only counts GPUs. A build may have no kernels for this one.
+            ones = torch.ones(1, 1, 1, 1).to(str(device))
+            torch.nn.functional.conv2d(ones + ones, ones).item()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
         raise DeviceUnavailableError(
-            f"PyTorch {torch.__version__} cannot use {device}. "
-            "Install a CUDA build of it that suits the driver, or pass --device cpu."
-        )
+            f"PyTorch {torch.__version__} cannot use {device}: {first_line(error).partition('. ')[0]}. "
+            "Install a CUDA build of it that suits the driver and this GPU, or pass --device cpu."
+        ) from error
 
 
 @contextmanager
@@ -117,7 +252,7 @@ BACKEND = Backend(
     title="PyTorch",
     forms=frozenset({"torch"}),
     options=frozenset({"output_name", "tf32"}),
-    precisions=("fp32",),
+    precisions=tuple(_FLOAT_TYPES),
     probe=_probe,
     open=_open,
 )

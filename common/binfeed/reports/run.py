@@ -5,21 +5,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from binfeed.backends.timing import calls_needed
-from binfeed.core.text import counted, markdown_text, printable
+from binfeed.core.text import byte_size, counted, markdown_text, printable
 from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.recipes.recipe import VideoRecipe, recipe_title
 
 GPU_HEADINGS = (
-    ("batch", "H2D ms", "compute ms", "D2H ms", "enqueue ms", "CUDA graph"),
-    ("in trtexec", "H2D Latency", "GPU Compute Time", "D2H Latency", "Enqueue Time", ""),
+    ("batch", "H2D ms", "compute ms", "D2H ms", "enqueue ms", "CUDA graph", "peak memory"),
+    ("in trtexec", "H2D Latency", "GPU Compute Time", "D2H Latency", "Enqueue Time", "", ""),
 )
-GPU_LEGEND = (
-    "These are medians. p50, p90 and p99 are of H2D + compute + D2H: trtexec's Latency, with its copies on.",
-    "samples/s is with two batches in flight, from pinned memory: trtexec's Throughput times the batch size.",
+_GPU_LEGEND = (
+    "These are medians. p50, p90 and p99 are of H2D + compute + D2H: trtexec's Latency, with its copies on."
 )
-
-
+_OVERLAPPED_LEGEND = (
+    "samples/s is with two batches in flight, from pinned memory: trtexec's Throughput times the batch size."
+)
+_SERIAL_LEGEND = "samples/s is for one batch at a time, from pageable memory, by the host's clock."
+_IN_TRTEXEC = "To measure the same in trtexec:"
 _SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
 _INTERVAL = "95% interval"
 _ACCURACY_LEGEND = (
@@ -106,9 +108,15 @@ def _is_timed(run: Run) -> bool:
 
 
 def gpu_table(run: Run) -> list[Sequence[str]]:
-    """Give two rows of headings and a row for each batch size, or nothing without device events."""
+    """Give two rows of headings and a row for each batch size, or nothing where no GPU was timed."""
     rows = [
-        [str(result.batch_size), *map(figure_text, gpu.medians), "yes" if gpu.cuda_graph else "no"]
+        [
+            str(result.batch_size),
+            *map(figure_text, gpu.medians[:3]),
+            figure_text(gpu.enqueue_ms.median if gpu.enqueue_ms else None),
+            "yes" if gpu.cuda_graph else "no",
+            byte_size(gpu.state.peak_memory_bytes) if gpu.state.peak_memory_bytes else _ABSENT,
+        ]
         for result in run.results
         if (gpu := result.gpu)
     ]
@@ -129,6 +137,19 @@ def worst_class_table(run: Run) -> list[Sequence[str]]:
         for each in run.results[0].worst_classes
     ]
     return [["class", "samples", "top-1"], *rows] if rows else []
+
+
+def gpu_legend(run: Run) -> list[str]:
+    if not (timed := [result.gpu for result in run.results if result.gpu]):
+        return []
+    legend = [_GPU_LEGEND, _OVERLAPPED_LEGEND if timed[0].overlapped else _SERIAL_LEGEND]
+    if any(None in (gpu.state.throttled_by, gpu.state.other_processes) for gpu in timed):
+        legend.append("The driver does not tell whether the GPU was throttled or shared.")
+    return legend
+
+
+def trtexec_commands(run: Run) -> list[str]:
+    return [result.gpu.trtexec for result in run.results if result.gpu and result.gpu.trtexec]
 
 
 def table_legend(run: Run) -> list[str]:
@@ -180,7 +201,10 @@ def markdown_report(run: Run) -> Iterator[str]:
         yield "Not measured.\n"
     if table := gpu_table(run):
         yield from markdown_table(table[0], "--:", table[1:])
-        yield markdown_text(" ".join(GPU_LEGEND)) + "\n"
+        yield markdown_text(" ".join(gpu_legend(run))) + "\n"
+    if commands := trtexec_commands(run):
+        yield f"{_IN_TRTEXEC}\n"
+        yield from (markdown_command(command) + "\n" for command in commands)
     yield f"![The results against batch size]({FIGURE})\n"
     for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
         if remarks:
@@ -229,7 +253,9 @@ def run_summary(run: Run, folder: Path) -> str:
         "",
         *results_summary(run),
         "",
-        *(GPU_LEGEND if gpu_table(run) else []),
+        *gpu_legend(run),
+        *([_IN_TRTEXEC] if trtexec_commands(run) else []),
+        *(f"  {command}" for command in trtexec_commands(run)),
         *accuracy_legend(run),
         *table_legend(run),
         *caveats(run),

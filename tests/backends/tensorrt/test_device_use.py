@@ -8,7 +8,7 @@ import pytest
 
 from binfeed.backends.tensorrt.profiles import Profile, Profiles
 from binfeed.core.errors import BinfeedError
-from tests.support.engines import assert_logits, batches, fake_engine, named, opened, outputs_of
+from tests.support.engines import assert_logits, batches, fake_engine, named, opened, outputs_of, profile
 from tests.support.fake_gpu.device import ILLEGAL_ADDRESS, OUT_OF_MEMORY
 
 
@@ -56,6 +56,21 @@ def test_a_failed_capture_warns_once_and_goes_on(one_fake_gpu, capsys, failing):
 def test_the_profile_tuned_for_a_size_runs_it():
     profiles = Profiles(Path(), [Profile(n, (1,), (most,), (most,)) for n, most in enumerate((64, 1, 8))])
     assert [profiles.nearest((rows,)).index for rows in (1, 8, 64, 5, 9)] == [1, 2, 0, 2, 0]
+
+
+def test_each_profile_has_its_own_contexts_and_none_is_switched_later(one_fake_gpu):
+    engine = fake_engine(one_fake_gpu, profiles=[profile(1, most) for most in (1, 8, 64)])
+    given, calls = batches(1, 1, 1, 8, 8, 8, 64, 64, 64, 1), one_fake_gpu.device.calls
+    with opened(one_fake_gpu, engine, batch_sizes=[1, 8, 64]) as backend:
+        assert calls.count("create execution context") == calls.count("set profile") == 6
+        assert_logits(outputs_of(backend, given), given)
+        assert calls.count("set profile") == 6
+
+
+def test_a_profile_that_cannot_be_selected_gives_tensorrt_s_reason(one_fake_gpu):
+    one_fake_gpu.device.fail("set profile", OUT_OF_MEMORY)
+    with pytest.raises(BinfeedError, match="cannot select profile 0: IExecutionContext::setOptimization"):
+        _whole_job(one_fake_gpu, fake_engine(one_fake_gpu), [])
 
 
 def test_the_named_device_is_used(fake_gpu):

@@ -197,7 +197,7 @@ def test_options_that_do_not_apply(one_fake_gpu, refusal, model, flags, message)
     assert message in refusal(model, *flags.split(), code=2)
 
 
-@pytest.mark.parametrize("flags", ["--precision fp16", "--dla-core 0"])
+@pytest.mark.parametrize("flags", ["--no-cuda-graph", "--dla-core 0"])
 def test_options_that_torch_lacks(run, flags):
     folder = Path("images")
     folder.mkdir()

@@ -21,7 +21,7 @@ class IExecutionContext(Owned):
         self._scratch = None if strategy is ExecutionContextAllocationStrategy.USER_MANAGED else ()
         self._profile, self._shapes, self._addresses = 0, {}, {}
         # Apart from the context, so that work in a queue does not keep it alive.
-        self._state = SimpleNamespace(revision=0, enqueued=None)
+        self._state = SimpleNamespace(revision=0, enqueued=None, captured=False)
 
     def set_device_memory(self, memory, size):
         self._device.bytes_at(memory, size)
@@ -31,7 +31,10 @@ class IExecutionContext(Owned):
 
     def set_optimization_profile_async(self, profile_index, stream_handle):
         if not self._works("set profile") or not 0 <= profile_index < self._engine.num_optimization_profiles:
-            return self._error("IExecutionContext::setOptimizationProfileAsync: Error Code 3")
+            self._error("IExecutionContext::setOptimizationProfileAsync: Error Code 3")
+            raise RuntimeError("Error in set optimization profile async.")
+        if self._state.captured:
+            self._device.misuse("a profile switched after a capture, which has been reported to fault")
         self._profile, self._shapes = profile_index, {}
         self._state.revision += 1
         self._device.launch(stream_handle, Work("profile switch", lambda: None, writes=(self._handle,)))
@@ -90,6 +93,7 @@ class IExecutionContext(Owned):
             )
         elif state.enqueued != revision:
             device.misuse("a graph captured before the context's first enqueue with this shape")
+        state.captured |= stream.captured is not None
         session, addresses, outputs = (
             self._engine._session,
             dict(self._addresses),

@@ -41,19 +41,24 @@ def driver_library(device):
         buffer.value = device.names[handle.value].encode()
         return 0
 
+    def bus_id(buffer, _size, handle):
+        buffer.value = f"ffff:ff:{handle.value:02x}.0".encode()
+        return 0
+
     library = SimpleNamespace(
         cuInit=lambda _flags: 0 if device.names else 100,
         cuDeviceGetCount=lambda count: store(count, len(device.names)),
         cuDeviceGet=store,
         cuDeviceGetName=name,
+        cuDeviceGetAttribute=lambda out, which, _handle: store(out, device.compute_capability[which - 75]),
+        cuDeviceGetPCIBusId=bus_id,
     )
     return library if device.has_driver else None
 
 
 def cuda_runtime_module(device):
     def properties(index):
-        major, minor = device.compute_capability
-        return SimpleNamespace(name=device.names[index].encode(), major=major, minor=minor)
+        return SimpleNamespace(name=device.names[index].encode())
 
     def copy(target, source, count, kind, stream):
         name = "h2d" if kind is MemcpyKind.cudaMemcpyHostToDevice else "d2h"
@@ -147,9 +152,6 @@ def pycuda_driver_module(device):
 
         def name(self):
             return device.names[self._index]
-
-        def compute_capability(self):
-            return device.compute_capability
 
         def retain_primary_context(self):
             return Context(self._index)

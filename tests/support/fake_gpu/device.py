@@ -80,6 +80,7 @@ class FakeDevice:
         self.has_driver = True
         self.compute_capability = (9, 0)
         self.dla_cores = 0
+        self.plugin_libraries = []  # those that were given to the registry
         self.memory_bytes = 8 << 30
         self.duration_ms = {"h2d": 1.0, "compute": 3.0, "d2h": 0.5}
         self.current = None  # the index of the device in use

@@ -121,12 +121,25 @@ class ICudaEngine(Owned):
         return self._description.get(key, {}).get(name, default)
 
 
+class IPluginRegistry:
+    def __init__(self, device):
+        self._libraries = device.plugin_libraries
+
+    def load_library(self, plugin_path):
+        """None if its plugins are registered already."""
+        is_new = plugin_path not in self._libraries
+        self._libraries.append(plugin_path)
+        return object() if is_new else None
+
+
 def runtime_members(device, major):
     enums = (DataType, TensorFormat, TensorIOMode, TensorLocation, ExecutionContextAllocationStrategy)
     return {
-        member.__name__: member for member in (*enums, ILogger, ICudaEngine, IExecutionContext, nptype)
+        member.__name__: member
+        for member in (*enums, ILogger, ICudaEngine, IExecutionContext, IPluginRegistry, nptype)
     } | {
         "__version__": VERSIONS[major],
         "Runtime": type("Runtime", (Runtime,), {"_device": device, "_version": VERSIONS[major]}),
+        "get_plugin_registry": lambda: IPluginRegistry(device),
         "init_libnvinfer_plugins": lambda logger, namespace: True,
     }

@@ -1,6 +1,5 @@
 """Builds a TensorRT engine from an ONNX file, at a path of the user's or once in the cache."""
 
-import os
 import re
 import signal
 import tempfile
@@ -31,7 +30,6 @@ from binfeed.models.engine import EngineMetadata, is_as_built, require_own_engin
 from binfeed.models.fp16 import CONVERTER_CODE, write_fp16
 from binfeed.models.onnx import MODEL_KEY, OnnxFile
 
-_FIRST_WITH_TF32 = (8, 0)  # Ampere
 _MOST_LINES = 8
 _LONGEST_LINE = 600
 _PARSER_HINTS = {
@@ -49,7 +47,7 @@ def build_engine(file: OnnxFile, out: Path, device: Device, options: BackendOpti
     with open_cuda(device, options.cuda_adapter) as cuda:
         logger = _logger_with_plugins(trt, options)
         # A build takes minutes, in which something else may take the place.
-        return _build(trt, logger, cuda, file, plan, out, before_replacing=require_own_engine)
+        return _build(trt, logger, cuda, device, file, plan, out, before_replacing=require_own_engine)
 
 
 def cached_engine(file: OnnxFile, device: Device, options: BackendOptions) -> Path:
@@ -59,10 +57,10 @@ def cached_engine(file: OnnxFile, device: Device, options: BackendOptions) -> Pa
     with open_cuda(device, options.cuda_adapter) as cuda:
         logger = _logger_with_plugins(trt, options)
         plugins = [files_sha256([plugin]) for plugin in options.plugins]
-        parts = [file.sha256, _platform(trt, cuda), asdict(plan), plugins]
+        parts = [file.sha256, _platform(trt, cuda, device), asdict(plan), plugins]
         path = cache_path("engines", f"{file.path.stem}.engine", parts, [Path(__file__), *CONVERTER_CODE])
         if not is_as_built(path):
-            _build(trt, logger, cuda, file, plan, path)
+            _build(trt, logger, cuda, device, file, plan, path)
     return path
 
 
@@ -76,15 +74,15 @@ def _build(
     trt: Any,
     logger: Any,
     cuda: Cuda,
+    device: Device,
     file: OnnxFile,
     plan: BuildPlan,
     out: Path,
     before_replacing: Callable[[Path], None] | None = None,
 ) -> EngineMetadata:
     name, recipe, sha256 = file.metadata.get(MODEL_KEY, file.path.name), file.recipe, file.sha256
-    has_tf32 = cuda.compute_capability >= _FIRST_WITH_TF32 and not _tf32_is_overridden()
-    precision = plan.precision(gpu_has_tf32=has_tf32)
-    timing_file = cache_path("engines", "kernels.timings", _platform(trt, cuda))
+    precision = plan.precision(gpu_has_tf32=device.has_tf32())
+    timing_file = cache_path("engines", "kernels.timings", _platform(trt, cuda, device))
     with replacing(out) as draft:
         draft.touch()  # a folder that can't be written to fails now, not after the build
         note(
@@ -109,13 +107,9 @@ def _build(
     return metadata
 
 
-def _platform(trt: Any, cuda: Cuda) -> list[object]:
+def _platform(trt: Any, cuda: Cuda, device: Device) -> list[object]:
     """Name the platform, since engines and kernel timings are good for no other."""
-    return [trt.__version__, cuda.name, cuda.compute_capability, _tf32_is_overridden()]
-
-
-def _tf32_is_overridden() -> bool:
-    return os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+    return [trt.__version__, cuda.name, device.compute_capability(), device.has_tf32()]
 
 
 def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_file: Path, out: Path) -> None:

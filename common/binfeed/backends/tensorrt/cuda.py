@@ -40,7 +40,6 @@ class Cuda(Protocol):
     """Every call raises CudaError if it fails. What a context manager gives lasts until its block ends."""
 
     name: str
-    compute_capability: tuple[int, int]
     versions: Mapping[str, str]
     has_graphs: bool
 

@@ -37,7 +37,6 @@ class CudaBindings:
         self._call("cudaSetDevice", gpu)
         properties = self._call("cudaGetDeviceProperties", gpu)
         self.name: str = properties.name.partition(b"\0")[0].decode(errors="replace")
-        self.compute_capability = (int(properties.major), int(properties.minor))
         self.versions: Mapping[str, str] = {
             "cuda": version_text(self._call("cudaRuntimeGetVersion")),
             "cuda-driver": version_text(self._call("cudaDriverGetVersion")),

@@ -43,7 +43,6 @@ class PyCuda:
     def __init__(self, driver: Any, device: Any) -> None:
         self._driver = driver
         self.name: str = device.name()
-        self.compute_capability: tuple[int, int] = device.compute_capability()
         self.versions: Mapping[str, str] = {
             "cuda": ".".join(map(str, driver.get_version()[:2])),
             "cuda-driver": version_text(driver.get_driver_version()),

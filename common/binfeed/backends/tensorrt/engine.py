@@ -139,7 +139,8 @@ class Engine:
         if not shape:
             fault = OutputFault("is a scalar", "Build the engine with the batch as the first dimension.")
             raise self._unusable(inputs[0], fault)
-        count = self._engine.num_optimization_profiles if -1 in shape else 1
+        self.is_dynamic = -1 in shape
+        count = self._engine.num_optimization_profiles if self.is_dynamic else 1
         listed = [self._profile(inputs[0], index, shape) for index in range(count)]
         self.profiles = Profiles(self.path, listed)
         self.input = TensorSpec(inputs[0], taken.dtype, self.profiles.common_shape())
@@ -186,13 +187,22 @@ class Engine:
 
 
 class Context:
-    """An execution context whose every call is checked. `stream` is the handle of the one that it uses."""
+    """An execution context whose every call is checked. `stream` is the handle of the one that it uses.
+
+    It keeps to one profile, because a switch after the capture of a CUDA graph has been reported to fault.
+    """
 
     def __init__(self, engine: Engine, stream: int) -> None:
         self._engine, self._stream = engine, stream
-        self._profile: int | None = None
         self._context = engine.new_context()
         self._require(self._context is not None, "make an execution context")
+
+    def select(self, profile: Profile) -> None:
+        """Call it once, before anything else."""
+        try:
+            self._context.set_optimization_profile_async(profile.index, self._stream)
+        except RuntimeError as error:
+            raise self._engine.failure(f"select profile {profile.index}") from error
 
     def close(self) -> None:
         self._context = None
@@ -204,11 +214,7 @@ class Context:
         for name, address in addresses.items():
             self._require(self._context.set_tensor_address(name, address), f"bind {name}")
 
-    def set_shape(self, profile: Profile, shape: Shape) -> None:
-        if profile.index != self._profile:
-            switched = self._context.set_optimization_profile_async(profile.index, self._stream)
-            self._require(switched, f"select profile {profile.index}")
-            self._profile = profile.index
+    def set_shape(self, shape: Shape) -> None:
         action = f"take {tensor_type(self._engine.input.dtype, shape)}"
         dimensions = self._engine.dimensions(shape)
         self._require(self._context.set_input_shape(self._engine.input.name, dimensions), action)

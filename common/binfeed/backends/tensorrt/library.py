@@ -14,9 +14,11 @@ OUT_OF_MEMORY = r"out ?of ?memory|insufficient (memory|workspace)"  # as TensorR
 
 _REINSTALL = "In binfeed's checkout, run: pip install --upgrade '.[tensorrt]'"
 _MOST_MESSAGES = 100
+_TURING, _LAST_BEFORE_TURING = (7, 5), ("10.1.", "10.2.", "10.3.", "10.4.")
 
 # TensorRT keeps the first logger that it is given for the life of the process, with no reference to it.
 _LOGGERS: list[Any] = []
+_REGISTERED: set[str] = set()  # TensorRT refuses to load a plugin library again
 
 
 def import_tensorrt(device: Device) -> Any:
@@ -33,6 +35,12 @@ def import_tensorrt(device: Device) -> Any:
     if major_version(tensorrt) not in SUPPORTED_MAJORS or tensorrt.__version__.startswith("10.0."):
         raise DeviceUnavailableError(
             f"binfeed works with TensorRT 10.1 to 11, and this is {tensorrt.__version__}. {_REINSTALL}"
+        )
+    capability = device.compute_capability()
+    if capability < _TURING and not tensorrt.__version__.startswith(_LAST_BEFORE_TURING):
+        raise DeviceUnavailableError(
+            f"TensorRT {tensorrt.__version__} needs a Turing GPU or a later one, and {device} has compute "
+            f"capability {capability[0]}.{capability[1]}. TensorRT 10.4 is the last for Volta."
         )
     return tensorrt
 
@@ -67,15 +75,29 @@ def make_logger(trt: Any) -> Any:
 
 
 def load_plugins(trt: Any, logger: Any, paths: Sequence[Path]) -> None:
-    """Register TensorRT's own plugins, then load each library, as trtexec's --staticPlugins does."""
+    """Register TensorRT's own plugins, and then each library's."""
     if not trt.init_libnvinfer_plugins(logger, ""):
         raise BinfeedError(f"TensorRT cannot register its own plugins. {_REINSTALL}")
     for path in paths:
         require_file(path, "The plugin", "Give the plugin's shared library (.so).")
         try:
-            ctypes.CDLL(str(path.resolve()), ctypes.RTLD_GLOBAL)  # it registers itself, and stays loaded
+            if is_dynamic_plugin(path) and (name := str(path.resolve())) not in _REGISTERED:
+                logger.errors.clear()
+                if not trt.get_plugin_registry().load_library(name):
+                    # One that registers itself as well is refused too, so the build or the load decides.
+                    logger.warnings.append(f"{path} gave no new plugins. {' '.join(logger.errors)}".strip())
+                _REGISTERED.add(name)
         except OSError as error:
             raise BinfeedError(
                 f"The plugin {path} does not load: {first_line(error)}. "
                 f"Build it for this machine and TensorRT {trt.__version__}."
             ) from error
+
+
+def is_dynamic_plugin(path: Path) -> bool:
+    """Load a library for good, and tell whether it waits to be asked for its plugins.
+
+    Such is one for trtexec's --dynamicPlugins. One for --staticPlugins registers them as it loads.
+    """
+    library = ctypes.CDLL(str(path.resolve()), ctypes.RTLD_GLOBAL)
+    return hasattr(library, "getCreators") or hasattr(library, "getPluginCreators")

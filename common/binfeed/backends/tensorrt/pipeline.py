@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from itertools import product
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -23,16 +24,22 @@ DEPTH = 2
 
 
 class Slot:
-    """What one batch in flight has to itself: buffers, an execution context and a CUDA graph.
+    """What one batch in flight has to itself: buffers, an execution context a profile, and a CUDA graph.
 
     A graph holds its context's shapes and addresses, so slots cannot share a context.
     `sizes` are the bytes for each tensor. `stack` takes over the buffers.
     """
 
     def __init__(
-        self, cuda: Cuda, engine: Engine, context: Context, sizes: Mapping[str, int], stack: ExitStack
+        self,
+        cuda: Cuda,
+        engine: Engine,
+        contexts: Mapping[Profile, Context],
+        sizes: Mapping[str, int],
+        stack: ExitStack,
     ) -> None:
-        self._cuda, self._engine, self._context, self._sizes = cuda, engine, context, sizes
+        self._cuda, self._engine, self._contexts, self._sizes = cuda, engine, contexts, sizes
+        self._context = next(iter(contexts.values()))
         self._addresses = {
             name: stack.enter_context(cuda.device_memory(size)) for name, size in sizes.items()
         }
@@ -98,10 +105,11 @@ class Slot:
         return self._pinned_outputs[name][: math.prod(self._output_shapes[name]) * itemsize]
 
     def _place(self, profile: Profile, shape: Shape) -> None:
-        engine, context = self._engine, self._context
+        engine, context = self._engine, self._contexts[profile]
         self._placed = None
         self.drop_graph()
-        context.set_shape(profile, shape)
+        self._context = context
+        context.set_shape(shape)
         context.bind(self._addresses)
         shapes = {name: context.output_shape(name) for name in engine.outputs.names}
         engine.outputs.check_shapes(shapes, shape[0])
@@ -244,16 +252,18 @@ class Pipeline:
 
     def _make_slots(self, batch_sizes: Sequence[int], memory: ExitStack, users: ExitStack) -> None:
         cuda, engine = self._cuda, self._engine
-        contexts = [
-            users.enter_context(closing(Context(engine, cuda.handle(self._compute)))) for _ in range(DEPTH)
-        ]
-        sizes = _buffer_sizes(engine, contexts[0], batch_sizes)
+        slots_contexts: list[dict[Profile, Context]] = [{} for _ in range(DEPTH)]
+        for contexts, profile in product(slots_contexts, engine.profiles.all):
+            contexts[profile] = users.enter_context(closing(Context(engine, cuda.handle(self._compute))))
+            contexts[profile].select(profile)
+        sizes = _buffer_sizes(engine, slots_contexts[0], batch_sizes)
         try:
-            # Both contexts run on one stream, and so never need their working memory at once.
+            # All contexts run on one stream, and so never need their working memory at once.
             scratch = memory.enter_context(cuda.device_memory(max(engine.scratch_bytes, 1)))
-            for context in contexts:
-                context.use_scratch(scratch, engine.scratch_bytes)
-                self.slots.append(Slot(cuda, engine, context, sizes, memory))
+            for contexts in slots_contexts:
+                for context in contexts.values():
+                    context.use_scratch(scratch, engine.scratch_bytes)
+                self.slots.append(Slot(cuda, engine, contexts, sizes, memory))
                 users.enter_context(releasing(self.slots[-1].drop_graph))
         except CudaError as error:
             if not error.out_of_memory:
@@ -267,12 +277,14 @@ class Pipeline:
         self.synchronize()
 
 
-def _buffer_sizes(engine: Engine, context: Context, batch_sizes: Sequence[int]) -> dict[str, int]:
+def _buffer_sizes(
+    engine: Engine, contexts: Mapping[Profile, Context], batch_sizes: Sequence[int]
+) -> dict[str, int]:
     """Each tensor's bytes at the largest batch to come, or at the engine's largest if none is named."""
     sizes = dict.fromkeys([engine.input.name, *engine.output_names], 1)
-    for profile in engine.profiles.all:
+    for profile, context in contexts.items():
         shape = (profile.nearest_rows(max(batch_sizes, default=profile.most[0])), *profile.most[1:])
-        context.set_shape(profile, shape)
+        context.set_shape(shape)
         needed = {name: context.most_output_bytes(name) for name in engine.output_names}
         needed[engine.input.name] = math.prod(shape) * engine.input.dtype.itemsize
         sizes = {name: max(size, needed[name]) for name, size in sizes.items()}

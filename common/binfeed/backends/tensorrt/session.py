@@ -1,21 +1,22 @@
 """The `tensorrt` backend."""
 
+import shlex
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import cycle
 
-from binfeed.backends.devices import Device
+from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.gpu_state import driver_version
 from binfeed.backends.session import Arrays, Backend, BackendInfo, BackendOptions, Session
 from binfeed.backends.tensorrt.build import cached_engine
 from binfeed.backends.tensorrt.cuda import open_cuda, releasing
 from binfeed.backends.tensorrt.engine import Engine
-from binfeed.backends.tensorrt.library import import_tensorrt
+from binfeed.backends.tensorrt.library import import_tensorrt, is_dynamic_plugin, major_version, make_logger
 from binfeed.backends.tensorrt.pipeline import DEPTH, Pipeline
 from binfeed.backends.timing import Speed, Trace, time_on_gpu
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.flags import given_flags
-from binfeed.core.progress import warn
 from binfeed.models.engine import EngineModel, read_sidecar
 from binfeed.models.model import Model
 
@@ -32,19 +33,19 @@ class TensorRTSession(Session):
         self.model_name, self._is_prebuilt = model.name, isinstance(model, EngineModel)
         self.model_bytes = path.stat().st_size
         trt = import_tensorrt(device)
-        self.warnings: list[str] = []
+        self._device, self._options, self._major = device, options, major_version(trt)
         cuda = stack.enter_context(open_cuda(device, options.cuda_adapter))
         self._engine = stack.enter_context(closing(Engine(trt, path)))
         self._engine.load(metadata, options)
-        self._pipeline = Pipeline(cuda, self._engine, options, self._warn, stack)
+        self._pipeline = Pipeline(cuda, self._engine, options, self.warn, stack)
         for message in dict.fromkeys(self._engine.logger.warnings):
-            self._warn(f"TensorRT: {message}")
+            self.warn(f"TensorRT: {message}")
         self.input = self._engine.input
         largest = max(profile.most[0] for profile in self._engine.profiles.all)
         self.max_batch_size = min(largest, max(options.batch_sizes, default=largest))
         precision = metadata.precision if metadata else f"unknown precision ({self.input.dtype} input)"
         name = cuda.name + ("" if options.dla_core is None else f", DLA core {options.dla_core}")
-        versions = {"tensorrt": trt.__version__, **cuda.versions}
+        versions = {"tensorrt": trt.__version__, **cuda.versions, **driver_version()}
         self.info = BackendInfo(BACKEND.name, str(device), name, precision, versions)
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -65,8 +66,9 @@ class TensorRTSession(Session):
 
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
         """Time two batches in flight by device events, as trtexec does."""
-        batch_size = len(batches[0][self.input.name])
-        return time_on_gpu(partial(self.trace, batches), batch_size, budget_s, self.used_cuda_graph)
+        shape = batches[0][self.input.name].shape
+        speed = time_on_gpu(partial(self.trace, batches), shape[0], budget_s, self._device, self.warn)
+        return speed.with_gpu(cuda_graph=self.used_cuda_graph(), trtexec=self._trtexec_command(shape))
 
     def trace(self, batches: Sequence[Arrays]) -> Generator[Trace, None, None]:
         """Run the first few of `batches` in turn, until the generator is closed."""
@@ -105,15 +107,35 @@ class TensorRTSession(Session):
         """Give the size itself if it runs unpadded, else the next larger that does, else the largest."""
         return self._engine.profiles.nearest((batch_size, *sample_shape)).nearest_rows(batch_size)
 
-    def _warn(self, message: str) -> None:
-        self.warnings.append(message)
-        warn(message)
+    def _trtexec_command(self, shape: tuple[int, ...]) -> str:
+        """Write the command that times what was just timed. Left to itself, trtexec would take batch 1."""
+        engine, options, graph = self._engine, self._options, self.used_cuda_graph()
+        words = ["trtexec", f"--loadEngine={engine.path}"]
+        if engine.is_dynamic:
+            name = f"'{self.input.name}'" if ":" in self.input.name else self.input.name
+            words.append(f"--shapes={name}:{'x'.join(map(str, engine.dimensions(shape)))}")
+            words.append(f"--useProfile={engine.profiles.nearest(shape).index}")
+        if self._major == 10:  # 11 turned these defaults round
+            words += ["--useSpinWait", *["--useCudaGraph"] * graph]
+        else:
+            words += ["--includeDataTransfers", *["--noCudaGraph"] * (not graph)]
+        words += [f"--{'dynamic' if is_dynamic_plugin(p) else 'static'}Plugins={p}" for p in options.plugins]
+        words += [f"--useDLACore={options.dla_core}"] * (options.dla_core is not None)
+        return shlex.join([*words, f"--device={self._device.gpu}"])
 
 
 def _probe(device: Device, options: BackendOptions) -> None:
-    import_tensorrt(device)
+    trt = import_tensorrt(device)
     with open_cuda(device, options.cuda_adapter):
-        pass
+        logger = make_logger(trt)
+        try:
+            trt.Runtime(logger)
+        except TypeError as error:  # how the bindings report a null pointer
+            cause = first_line(Exception(" ".join(logger.errors) or "it gives no reason"))
+            raise DeviceUnavailableError(
+                f"TensorRT {trt.__version__} does not start on {device}: {cause}. "
+                "Check with nvidia-smi that the GPU is free, and that the driver suits this TensorRT's CUDA."
+            ) from error
 
 
 @contextmanager

@@ -1,0 +1,95 @@
+"""What NVIDIA's management library, NVML, tells of a GPU while it is timed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from binfeed.backends.devices import Device
+from binfeed.core.text import counted
+
+_PERIOD_S = 0.1
+
+
+@dataclass(kw_only=True)
+class GpuState:
+    """The worst that was seen during a timing. None: the driver does not tell, as on Jetson or under MIG.
+
+    `peak_memory_bytes` is the whole GPU's, as nvidia-smi shows it.
+    """
+
+    peak_memory_bytes: int | None = None
+    throttled_by: list[str] | None = None
+    other_processes: int | None = None
+
+    def disturbances(self) -> Iterator[str]:
+        """Say what may have slowed the timing, and what to do about it."""
+        if self.throttled_by:
+            yield (
+                f"the GPU was throttled by {' and '.join(self.throttled_by)}. "
+                "See nvidia-smi -q -d PERFORMANCE, and lock its clocks for timings that repeat."
+            )
+        if self.other_processes:
+            others = counted(self.other_processes, "other program")
+            yield f"{others} had the GPU too. Time it again when nvidia-smi shows none."
+
+
+def driver_version() -> dict[str, str]:
+    """Give the driver's entry among a run's versions, if NVML is here to tell it."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError), _started(pynvml):
+        return {"nvidia-driver": pynvml.nvmlSystemGetDriverVersion()}
+    return {}
+
+
+@contextmanager
+def watching(device: Device) -> Iterator[GpuState]:
+    """Sample a GPU that this process is using, on another thread. The state is whole after the block."""
+    import pynvml
+
+    state, done = GpuState(), threading.Event()
+
+    def watch(handle: object) -> None:
+        _sample(pynvml, handle, state)
+        while not done.wait(_PERIOD_S):
+            _sample(pynvml, handle, state)
+
+    with ExitStack() as stack:
+        with suppress(pynvml.NVMLError):
+            stack.enter_context(_started(pynvml))
+            handle = pynvml.nvmlDeviceGetHandleByPciBusId(device.pci_bus_id())
+            thread = threading.Thread(target=watch, args=[handle], daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(done.set)
+        yield state
+
+
+@contextmanager
+def _started(nvml: Any) -> Iterator[None]:
+    nvml.nvmlInit()
+    try:
+        yield
+    finally:
+        with suppress(nvml.NVMLError):
+            nvml.nvmlShutdown()
+
+
+def _sample(nvml: Any, handle: object, state: GpuState) -> None:
+    with suppress(nvml.NVMLError):
+        state.peak_memory_bytes = max(state.peak_memory_bytes or 0, nvml.nvmlDeviceGetMemoryInfo(handle).used)
+    with suppress(nvml.NVMLError):
+        # Counted and not told apart, since NVML gives a container the host's process ids.
+        others = len(nvml.nvmlDeviceGetComputeRunningProcesses(handle)) - 1
+        state.other_processes = max(state.other_processes or 0, others)
+    with suppress(nvml.NVMLError):
+        reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+        causes = {
+            "its power limit": nvml.nvmlClocksEventReasonSwPowerCap,
+            "heat": nvml.nvmlClocksEventReasonSwThermalSlowdown | nvml.nvmlClocksEventReasonHwThermalSlowdown,
+            "a hardware slowdown": nvml.nvmlClocksEventReasonHwSlowdown,
+        }
+        seen = state.throttled_by or []
+        state.throttled_by = [cause for cause, bits in causes.items() if reasons & bits or cause in seen]
