@@ -52,12 +52,17 @@ device_option = click.option(
 output_name_option = click.option(
     "--output-name", metavar="NAME", show_default="the first float one", help="The output with the scores."
 )
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(["fp32", "fp16"]),
-    show_default="as the model is",
-    help="What the model computes in. Its input and outputs keep their types.",
-)
+
+
+def precision_option(*more: str) -> Decorator:
+    return click.option(
+        "--precision",
+        type=click.Choice(["fp32", "fp16", *more]),
+        show_default="as the model is",
+        help="What the model computes in. Its input and outputs keep their types.",
+    )
+
+
 tf32_option = click.option(
     "--tf32/--no-tf32", default=True, help="Let a GPU use TF32 for float32 arithmetic."
 )
@@ -94,7 +99,7 @@ def gather_backend_options(values: dict[str, Any]) -> None:
 backend_options = option_group(
     backend_option,
     device_option,
-    precision_option,
+    precision_option("bf16"),
     tf32_option,
     output_name_option,
     plugin_option,

@@ -107,10 +107,10 @@ def validate(
 
 
 def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> Backend:
-    """Choose as bench would, but the reference's own backend only by name. Nothing is built to find out."""
+    """Choose as bench would, but the reference's own backend only by name or by need. Nothing is built."""
     candidates = backends_to_try(model, options.backend, options.device, options.backend_options)
     if options.backend == AUTO:
-        candidates = [each for each in candidates if each[0].name != _REFERENCE_BACKEND]
+        candidates = [each for each in candidates if each[0].name != _REFERENCE_BACKEND] or candidates
     backend, passed_over = first_usable(candidates, options.backend_options)
     if backend.name == _REFERENCE_BACKEND:
         remarks.warn("The reference runs in PyTorch too, so the verdict says nothing of an export.")
