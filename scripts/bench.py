@@ -24,16 +24,30 @@ from binfeed.cli.source_options import dataset_options
 @backend_options
 @measure_options
 @click.option(
+    "--scenario",
+    type=click.Choice(["single-stream", "multi-stream", "server", "offline"]),
+    help="Measure under load too, with MLCommons' LoadGen.",
+)
+@click.option(
+    "--max-latency",
+    "max_latency_ms",
+    type=float,
+    metavar="MS",
+    help="For --scenario server: find the highest rate at which 99% of the queries take at most this.",
+)
+@click.option(
     "-o", "--out", type=PATH, metavar="RUN", show_default="WORK_DIR/runs/NAME", help="The run folder."
 )
 @click.option("--work-dir", type=PATH, default="out", help="Where runs and a dataset's batches go.")
 @dataset_options
 @subset_options
 def main(source: Path, model: str | None, out: Path | None, work_dir: Path, **options: Any) -> None:
+    from binfeed.evaluate.loadgen import LoadOptions
     from binfeed.reports.run import run_summary
     from binfeed.tasks.bench import BenchOptions, bench
 
-    benched = bench(source, model, BenchOptions(**options), out=out, work_dir=work_dir)
+    load = LoadOptions(scenario=options.pop("scenario"), max_latency_ms=options.pop("max_latency_ms"))
+    benched = bench(source, model, BenchOptions(load=load, **options), out=out, work_dir=work_dir)
     say(run_summary(benched.run, benched.folder))
 
 

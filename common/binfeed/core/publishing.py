@@ -114,6 +114,9 @@ class Draft:
             for name in names:
                 (self.folder / name).parent.mkdir(exist_ok=True)
                 (self.path / name).replace(self.folder / name)
+            for emptied in {Path(name).parent for name in earlier} - {Path(name).parent for name in names}:
+                with suppress(OSError):
+                    (self.folder / emptied).rmdir()
             (self.folder / _SWAPPING).unlink()
 
 

@@ -10,6 +10,7 @@ from binfeed.backends.devices import Device
 from binfeed.backends.timing import GpuTimes, Latency
 from binfeed.batches.reader import BatchSet, finished_manifest
 from binfeed.core.text import byte_size
+from binfeed.evaluate.loadgen import UnderLoad
 from binfeed.execution.resources import total_memory
 
 CLASSIFICATION = "classification"
@@ -77,6 +78,7 @@ class Result:
     accuracy_pass_s: float | None = None
     top1_among_classes: float | None = None
     worst_classes: list[ClassAccuracy] = field(default_factory=list)
+    under_load: UnderLoad | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from binfeed.core.checked_json import from_json, load_json, parsing
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_json, write_lines
 from binfeed.core.publishing import Draft, ResultFolder
+from binfeed.evaluate.loadgen import LOG_NAMES
 from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
 
 FORMAT = 1
@@ -108,7 +109,7 @@ def write_run(
         for row, (source, label, first) in enumerate(zip(sources, listed, firsts, strict=True))
     )
     write_lines(draft.file(SAMPLES), map(json.dumps, samples))
-    data = [SAMPLES, *(name for name in draft.names() if name.endswith(".npy"))]
+    data = [SAMPLES, *(name for name in draft.names() if name.startswith(("outputs/", "loadgen/")))]
     checksums = {name: file_checksum(draft.path / name) for name in data}
     write_json(draft.file(REPORT), record_header() | asdict(run) | {"checksums": checksums})
 
@@ -137,7 +138,7 @@ RUN_FOLDER = ResultFolder(
     noun="run",
     record=REPORT,
     listed=_listed_files,
-    names=re.compile(r"report\.(json|md|png)|samples\.jsonl|outputs/bs[0-9-]+\.npy"),
+    names=re.compile(rf"report\.(json|md|png)|samples\.jsonl|outputs/bs[0-9-]+\.npy|{LOG_NAMES}"),
     fixed_names=(REPORT, MARKDOWN, FIGURE, SAMPLES),
     exclusive=True,
 )

@@ -22,6 +22,7 @@ _OVERLAPPED_LEGEND = (
 )
 _SERIAL_LEGEND = "samples/s is for one batch at a time, from pageable memory, by the host's clock."
 _IN_TRTEXEC = "To measure the same in trtexec:"
+LOAD_LEGEND = "VALID means only that LoadGen's test met these settings. This is not an MLPerf result."
 _SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
 _INTERVAL = "95% interval"
 _ACCURACY_LEGEND = (
@@ -123,6 +124,24 @@ def gpu_table(run: Run) -> list[Sequence[str]]:
     return [*GPU_HEADINGS, *rows] if rows else []
 
 
+def load_table(run: Run) -> list[Sequence[str]]:
+    """Give LoadGen's figures: the headings and a row for each batch size, or nothing without a scenario."""
+    rows = [
+        {
+            "batch": str(result.batch_size),
+            "scenario": load.scenario,
+            **({"samples/s": figure_text(load.throughput)} if load.scenario in ("server", "offline") else {}),
+            **({f"p{load.percentile} ms": figure_text(load.latency_ms)} if load.percentile else {}),
+            **({"limit ms": f"{load.max_latency_ms:g}"} if load.max_latency_ms else {}),
+            "samples": f"{load.samples:,}",
+            "LoadGen": "VALID" if load.valid else "INVALID",
+        }
+        for result in run.results
+        if (load := result.under_load)
+    ]
+    return [list(rows[0]), *(list(row.values()) for row in rows)] if rows else []
+
+
 def accuracy_legend(run: Run) -> list[str]:
     if (among := run.results[0].top1_among_classes) is None or run.batch_set.demo:
         return []
@@ -205,6 +224,10 @@ def markdown_report(run: Run) -> Iterator[str]:
     if commands := trtexec_commands(run):
         yield f"{_IN_TRTEXEC}\n"
         yield from (markdown_command(command) + "\n" for command in commands)
+    if table := load_table(run):
+        yield "## Under load\n"
+        yield from markdown_table(table[0], "--:", table[1:])
+        yield f"{LOAD_LEGEND} Its logs are in `loadgen`.\n"
     yield f"![The results against batch size]({FIGURE})\n"
     for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
         if remarks:
@@ -256,6 +279,7 @@ def run_summary(run: Run, folder: Path) -> str:
         *gpu_legend(run),
         *([_IN_TRTEXEC] if trtexec_commands(run) else []),
         *(f"  {command}" for command in trtexec_commands(run)),
+        *([LOAD_LEGEND] if load_table(run) else []),
         *accuracy_legend(run),
         *table_legend(run),
         *caveats(run),
@@ -266,8 +290,8 @@ def run_summary(run: Run, folder: Path) -> str:
 
 def results_summary(run: Run) -> list[str]:
     """Give the lines of a run's tables, for a terminal."""
-    on_gpu = gpu_table(run)
-    return [*aligned(results_table(run)), *(["", *aligned(on_gpu)] if on_gpu else [])]
+    further = (line for table in (gpu_table(run), load_table(run)) if table for line in ("", *aligned(table)))
+    return [*aligned(results_table(run)), *further]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from binfeed.backends.choose import AUTO, open_session
-from binfeed.backends.session import DEFAULT_OPTIONS, BackendInfo, BackendOptions
+from binfeed.backends.session import DEFAULT_OPTIONS, BackendInfo, BackendOptions, Session
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.subset import Subset
@@ -17,11 +17,12 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
-from binfeed.core.publishing import drafting
+from binfeed.core.publishing import Draft, drafting
 from binfeed.core.text import shell_command
 from binfeed.evaluate.compatibility import check_fit, require_tensor
+from binfeed.evaluate.loadgen import LoadOptions, measure_under_load
 from binfeed.evaluate.measure import measure
-from binfeed.evaluate.run import ModelInfo, Run, machine_info, now, set_info, software_versions
+from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
 from binfeed.evaluate.views import feed_for, is_video_set
 from binfeed.models.model import Model, ModelOptions, TensorSpec
@@ -47,6 +48,7 @@ class BenchOptions:
     allow_mismatch: bool = False
     source_options: SourceOptions = NO_OPTIONS
     subset: Subset | None = None
+    load: LoadOptions = field(default_factory=LoadOptions)
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
@@ -99,7 +101,7 @@ def run_model(
         check_fit(samples, model, model.input, allow_mismatch=options.allow_mismatch)
     elif model.input:
         require_tensor(target, made, model, model.input)
-    sample_shape, default_size = _rows_for(model.input, samples)
+    sample_shape, default_size = _rows_for(model.input, samples, options.load)
     planned = replace(
         options.backend_options,
         batch_sizes=options.batch_sizes or (default_size,),
@@ -111,13 +113,16 @@ def run_model(
         open_session(model, backend=options.backend, device=options.device, options=planned) as session,
     ):
         require_tensor(target, made, model, session.input)
-        sample_shape, default_size = _rows_for(session.input, samples)
+        sample_shape, default_size = _rows_for(session.input, samples, options.load)
         batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
         batch_set = samples if isinstance(samples, BatchSet) else samples.make()
         fit = check_fit(batch_set, model, session.input, allow_mismatch=options.allow_mismatch)
         for line in fit.notes:
             remarks.note(line)
         measured = measure(session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks)
+        results = [
+            _under_load(each, session, batch_set, options, draft, remarks) for each in measured.results
+        ]
         info = session.info
         run = Run(
             model=ModelInfo(
@@ -131,7 +136,7 @@ def run_model(
             batch_set=set_info(batch_set),
             command=_command(target, model, info, batch_sizes, options),
             created=now(),
-            results=measured.results,
+            results=results,
             mismatches=fit.mismatches,
             machine=machine_info(),
             time_budget_s=options.time_budget_s,
@@ -142,12 +147,35 @@ def run_model(
     return run
 
 
-def _rows_for(takes: TensorSpec | None, samples: BatchSet | PendingSet) -> tuple[tuple[int, ...], int]:
-    """Give the shape of a row of the model's batches, and their default size."""
+def _under_load(
+    result: Result,
+    session: Session,
+    batch_set: BatchSet,
+    options: BenchOptions,
+    draft: Draft,
+    remarks: Remarks,
+) -> Result:
+    """Add LoadGen's figures to a result, if a scenario was asked for."""
+    if not (options.load.scenario and result.throughput):
+        return result
+    size = result.batch_size
+    found = measure_under_load(
+        session, batch_set, size, result.throughput, options.load, options.time_budget_s, draft
+    )
+    if found.fault:
+        remarks.warn(f"LoadGen's result at batch size {size} is INVALID: {found.fault}")
+    return replace(result, under_load=found)
+
+
+def _rows_for(
+    takes: TensorSpec | None, samples: BatchSet | PendingSet, load: LoadOptions
+) -> tuple[tuple[int, ...], int]:
+    """Give the shape of a row of the model's batches, and their default size, which a scenario may set."""
     if isinstance(samples, PendingSet):
-        return samples.recipe.sample_shape, samples.batch_size
+        return samples.recipe.sample_shape, load.samples_a_query or samples.batch_size
     feed = feed_for(samples, takes.shape if takes else ())
-    return feed.sample_shape, feed.batch_size
+    rows_a_sample = feed.sample_count // samples.sample_count
+    return feed.sample_shape, (load.samples_a_query or 0) * rows_a_sample or feed.batch_size
 
 
 def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Path) -> BatchSet | PendingSet:
@@ -182,6 +210,7 @@ def _default_folder(parent: Path, target: Path, model: Model, options: BenchOpti
         None if choices.tf32 else "no-tf32",
         None if choices.dla_core is None else f"dla{choices.dla_core}",
         choices.output_name,
+        options.load.scenario,
     )
     key = _inputs_key(target, model, options)
     with suppress(BinfeedError):
@@ -217,6 +246,7 @@ def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], op
         *flag_words(replace(options.model_options, untrained=untrained)),
         *("--backend", info.name, "--device", info.device, "--batch-size", ",".join(map(str, sizes))),
         *flag_words(options.backend_options),
+        *flag_words(options.load),
         *("--time-budget", f"{options.time_budget_s:g}"),
     ]
     return shell_command([*words, "--allow-mismatch"] if options.allow_mismatch else words)
