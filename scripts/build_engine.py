@@ -57,6 +57,7 @@ def _parse_shape(
 @click.option("--device", default="cuda", help="cuda or cuda:N.")
 @option_group(
     shared.precision_option(),
+    shared.keep_float_option,
     shared.tf32_option,
     shared.plugin_option,
     shared.dla_core_option,

@@ -70,7 +70,7 @@ def test_precision_is_the_type_of_the_weights():
     with opened(
         write_graph("m.onnx", nodes, inputs={"x": ROWS}, outputs=outputs, weights=weights)
     ) as backend:
-        assert backend.info.precision == "float16"
+        assert backend.info.precision == "float16 (emulated)"
 
 
 @pytest.mark.parametrize(

@@ -259,3 +259,11 @@ def test_without_a_driver_tensorrt_is_never_touched(one_fake_gpu, build):
     one_fake_gpu.device.has_driver = False
     del one_fake_gpu.trt.Builder
     assert "driver" in build(ok=False).stderr
+
+
+def test_nodes_kept_in_float_bind_every_version(fake_gpu, build):
+    build("--precision", "fp16", "--keep-float", "MatMul:logits", *fake_gpu.flags)
+    assert description()["strongly_typed"]
+    kept = ["--precision", "fp16", "--keep-float", "absent", *fake_gpu.flags]
+    assert "has no node 'absent'" in build(*kept, ok=False).stderr
+    assert "Leave --keep-float out" in build(*kept, "--dla-core", 0, ok=False).stderr

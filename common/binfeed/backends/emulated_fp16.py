@@ -25,7 +25,8 @@ class EmulatedFloat16(Session):
         self._outputs: dict[object, list[str]] = {}
         self.model_name, self.input, self.max_batch_size = plain.model_name, plain.input, plain.max_batch_size
         self.model_bytes = plain.model_bytes
-        others = "" if file.weight_type in (None, "float16") else f"{file.weight_type} and "
+        stored = file.quantised_type or file.weight_type
+        others = "" if stored in (None, "float16") else f"{stored} and "
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)")
         warning = (
             f"{plain.info.name} does not compute in float16 on {plain.info.device}, so it is emulated: the "

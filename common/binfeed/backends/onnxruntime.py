@@ -1,7 +1,7 @@
 """The `onnxruntime` backend."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from binfeed.backends import onnxruntime_cuda as cuda
 from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.emulated_fp16 import with_real_float16
 from binfeed.backends.gpu_state import driver_version
 from binfeed.backends.saturation import Sums, plan_sums
 from binfeed.backends.session import (
@@ -101,22 +102,24 @@ def _probe(device: Device, options: BackendOptions) -> None:
         cuda.require_cuda(device)
 
 
-def _open(model: Model, device: Device, options: BackendOptions) -> AbstractContextManager[Session]:
+@contextmanager
+def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
     file = model.onnx_file()
     if options.precision == "fp16":
-        file = cached_fp16(file)
+        file = cached_fp16(file, options.keep_float)
     elif options.precision == "fp32":
         file.require_float32("run")
     session = OnnxRuntimeSession(file, device, options)
     session.model_name = model.name
-    return closing(session)
+    with closing(session):
+        yield with_real_float16(session, file) if device.gpu is None else session
 
 
 BACKEND = Backend(
     name="onnxruntime",
     title="ONNX Runtime",
     forms=frozenset({"onnx"}),
-    options=frozenset({"output_name", "tf32"}),
+    options=frozenset({"output_name", "keep_float", "tf32"}),
     precisions=("fp32", "fp16"),
     probe=_probe,
     open=_open,

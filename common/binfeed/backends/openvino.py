@@ -3,7 +3,8 @@
 import os
 import re
 from collections import Counter
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.emulated_fp16 import with_real_float16
 from binfeed.backends.saturation import Sums, cpu_saturates, needs_8_bits, plan_sums, saturating
 from binfeed.backends.session import (
     DATA_DEPENDENT,
@@ -216,9 +218,12 @@ def _probe(device: Device, options: BackendOptions) -> None:
         )
 
 
-def _open(model: Model, device: Device, options: BackendOptions) -> AbstractContextManager[Session]:
+@contextmanager
+def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
     assert isinstance(device, OpenVinoDevice)
-    return closing(OpenVinoSession(model, device, options))
+    with closing(OpenVinoSession(model, device, options)) as session:
+        emulates = "onnx" in model.forms and not _computes_in(device, "fp16")
+        yield with_real_float16(session, model.onnx_file()) if emulates else session
 
 
 BACKEND = Backend(

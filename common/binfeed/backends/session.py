@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, cuda_or_cpu
 from binfeed.backends.timing import Speed, time_on_host
-from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.flags import option
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, shell_word, some_names, tensor_type
@@ -35,6 +35,7 @@ class BackendOptions:
 
     output_name: str | None = option("--output-name", None)
     precision: str | None = option("--precision", None)
+    keep_float: Sequence[str] = option("--keep-float", ())
     plugins: Sequence[Path] = option("--plugin", ())
     dla_core: int | None = option("--dla-core", None)
     cuda_adapter: CudaAdapter = option("--cuda-adapter", "cuda-bindings")
@@ -45,6 +46,10 @@ class BackendOptions:
     sample_shape: tuple[int, ...] | None = None
     last_output: bool = False
     row_per_view: bool = False
+
+    def __post_init__(self) -> None:
+        if self.keep_float and self.precision in (None, "fp32"):
+            raise UsageError("--keep-float spares nodes from a lower --precision. Give one, such as fp16.")
 
 
 DEFAULT_OPTIONS = BackendOptions()

@@ -63,6 +63,12 @@ def precision_option(*more: str) -> Decorator:
     )
 
 
+keep_float_option = click.option(
+    "--keep-float",
+    multiple=True,
+    metavar="NODE",
+    help="A node to leave in float32, as compare-layers names it. May be repeated.",
+)
 tf32_option = click.option(
     "--tf32/--no-tf32", default=True, help="Let a GPU use TF32 for float32 arithmetic."
 )
@@ -100,6 +106,7 @@ backend_options = option_group(
     backend_option,
     device_option,
     precision_option("bf16"),
+    keep_float_option,
     tf32_option,
     output_name_option,
     plugin_option,

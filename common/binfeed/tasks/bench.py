@@ -207,6 +207,7 @@ def _default_folder(parent: Path, target: Path, model: Model, options: BenchOpti
         None if options.backend == AUTO else options.backend,
         options.device,
         choices.precision,
+        f"keep{len(choices.keep_float)}" if choices.keep_float else None,
         None if choices.tf32 else "no-tf32",
         None if choices.dla_core is None else f"dla{choices.dla_core}",
         choices.output_name,
@@ -224,6 +225,7 @@ def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     """Hash where the data, the model and its weights lie, and the options that change what they mean."""
     paths = target, options.model_options.checkpoint, model.name if os.path.exists(model.name) else None
     words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options]
+    words += sorted(options.backend_options.keep_float)
     return hashlib.sha256(os.fsencode("\0".join([*words, *options.dataset_flags()]))).hexdigest()[:8]
 
 

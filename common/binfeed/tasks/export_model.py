@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.backends.session import DEFAULT_OPTIONS, BackendOptions
 from binfeed.core.errors import UsageError
+from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
 from binfeed.models.kinds import find_model, kind_of
 from binfeed.models.model import Model, ModelOptions
@@ -22,7 +24,15 @@ class Exported:
     file_bytes: int
 
 
-def export_model(name: str, out: Path, options: ModelOptions, *, input_dtype: str = "float32") -> Exported:
+def export_model(
+    name: str,
+    out: Path,
+    options: ModelOptions,
+    *,
+    input_dtype: str = "float32",
+    running: BackendOptions = DEFAULT_OPTIONS,
+) -> Exported:
+    """Export a model. Of `running`, the precision and the nodes to keep in float apply."""
     kind = kind_of(name)
     if not kind.options:
         raise UsageError(
@@ -44,5 +54,11 @@ def export_model(name: str, out: Path, options: ModelOptions, *, input_dtype: st
     model = find_model(name, options).for_input(input_dtype)
     assert isinstance(model, TorchModel)
     from binfeed.models.export import export_module  # imports torch, so after the quick refusals
+    from binfeed.models.fp16 import write_fp16
 
-    return Exported(model, export_module(model, out), out.stat().st_size)
+    if running.precision != "fp16":
+        return Exported(model, export_module(model, out), out.stat().st_size)
+    with replacing(out) as draft:
+        check = export_module(model, draft)
+        write_fp16(read_onnx_file(draft), draft, running.keep_float)
+    return Exported(model, check, out.stat().st_size)

@@ -120,7 +120,9 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
         raise _failure(trt, logger, file, error) from error
     # TensorRT 10 picks float16 layer by layer when a flag allows it, which is also its usual way to DLA.
     # Otherwise, and always from 11 on, the graph's own types are binding.
-    by_flags = major_version(trt) == 10 and (plan.to_fp16 or plan.dla_core is not None)
+    by_flags = (
+        major_version(trt) == 10 and (plan.to_fp16 or plan.dla_core is not None) and not plan.keep_float
+    )
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = builder.create_network(0 if by_flags else strongly_typed)
     config = _configure(trt, builder, plan, by_flags)
@@ -131,7 +133,7 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
             source = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder("engines"))), "m.onnx"
             )
-            write_fp16(file, source)
+            write_fp16(file, source, plan.keep_float)
         if not parser.parse_from_file(str(source)):
             raise _parser_failure(trt, logger, file, parser)
         _add_profiles(builder, config, plan, file)

@@ -25,6 +25,7 @@ class BuildPlan:
     dynamic: bool
     float_type: str
     to_fp16: bool
+    keep_float: tuple[str, ...]
     quantised_type: str | None
     tf32: bool
     dla_core: int | None
@@ -66,13 +67,18 @@ def plan_build(file: OnnxFile, options: BackendOptions) -> BuildPlan:
         raise UsageError(
             "A DLA core runs only float16 and int8. Add --precision fp16, or leave --dla-core out."
         )
+    if options.dla_core is not None and options.keep_float and options.precision == "fp16":
+        raise UsageError(
+            "With --dla-core, TensorRT chooses each layer's type itself. Leave --keep-float out."
+        )
     return BuildPlan(
         input_name=name,
         sample_shape=_sample_shape(file, options.sample_shape),
         batch_ranges=((shape[0], shape[0]),) if shape[0] else _batch_ranges(options),
         dynamic=None in shape,
         float_type=float_type,
-        to_fp16=float_type == "float16" and stored != "float16",
+        to_fp16=float_type == "float16" and (stored != "float16" or bool(options.keep_float)),
+        keep_float=tuple(sorted(set(options.keep_float))) if options.precision == "fp16" else (),
         quantised_type=file.quantised_type,
         tf32=options.tf32,
         dla_core=options.dla_core,

@@ -158,7 +158,9 @@ BACKEND = Backend(
     name="tensorrt",
     title="TensorRT",
     forms=frozenset({"onnx", "engine"}),
-    options=frozenset({"output_name", "tf32", "plugins", "dla_core", "cuda_adapter", "cuda_graph"}),
+    options=frozenset(
+        {"output_name", "keep_float", "tf32", "plugins", "dla_core", "cuda_adapter", "cuda_graph"}
+    ),
     precisions=("fp32", "fp16"),
     probe=_probe,
     open=_open,
