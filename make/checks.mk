@@ -1,6 +1,6 @@
 # Targets for working on binfeed itself.
 
-test_needs := needs-timm needs-openmmlab needs-opencv needs-openvino needs-demo needs-ray needs-loadgen needs-test
+test_needs := needs-timm needs-openmmlab needs-opencv needs-openvino needs-parquet needs-demo needs-ray needs-loadgen needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
 
 setup: $(test_needs) needs-lint needs-gpu ## Install everything, with the GPU's packages where there is a driver
@@ -26,5 +26,5 @@ lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m mypy
 	$(bin)lint-imports
 
-speed: needs-timm needs-openmmlab ## Race binfeed against its baselines, on DATA
+speed: needs-timm needs-openmmlab needs-parquet ## Race binfeed against its baselines, on DATA
 	$(call run,DATA BINFEED_TEST_DATA OUT ARGS)

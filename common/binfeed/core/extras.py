@@ -16,6 +16,7 @@ _MODULES = {
     "openvino": ("openvino",),
     "tensorrt": ("tensorrt", "cuda.bindings"),
     "loadgen": ("mlperf_loadgen",),
+    "parquet": ("pyarrow",),
     "demo": ("skimage",),
     "ray": ("ray",),
 }
