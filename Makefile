@@ -7,12 +7,12 @@
 #: RECIPE        How images become tensors, such as volo or timm:NAME. Default: the data's, or for bench-ck the model's
 #: MODEL         An ONNX file, an engine or a timm name. Default: CONFIG's, else the model of the set's recipe, else ResNet-50
 #: BACKEND       What runs the model, such as tensorrt or onnxruntime. Default: the best at hand
-#: BATCHES       A batch set to bench, validate, score, verify, inspect or rebatch. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
+#: BATCHES       A batch set to bench, validate, score, verify, inspect, rebatch or compare layers on. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: OUTPUTS       For score: what another tool wrote for BATCHES
 #: THEIRS        For import-batches and compare-inputs: a folder of raw or .npy tensors that were made elsewhere
-#: A             For compare and report: the reference run
-#: B             For compare and report: the run to judge
+#: A             For compare and report: the reference run. For compare-layers: the reference model
+#: B             For compare and report: the run to judge. For compare-layers: the port's ONNX file
 #: ARGS          More options for the target's command, as the shell would read them
 #: PYTHON        The interpreter that VENV is made from. Default: python3
 #: VENV          The virtual environment that targets install into. Default: .venv

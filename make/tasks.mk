@@ -52,6 +52,9 @@ score: needs-core ## Score OUTPUTS, which another tool wrote for BATCHES, into O
 compare: needs-core ## Judge the run B against the reference run A, into OUT/comparison
 	$(call run,A B OUT ARGS)
 
+compare-layers: needs-core ## Rank the layers of the port B by the error that each adds against the model A, on BATCHES
+	$(call run,A B BATCHES ARGS)
+
 validate: needs-core ## Prove that MODEL on BACKEND is as accurate as in PyTorch, into OUT/validate
 	$(call run,DATA LABELS BATCHES CONFIG MODEL BACKEND BS OUT ARGS)
 

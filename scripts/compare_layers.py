@@ -1,0 +1,52 @@
+"""Rank a port's layers by the error that each one adds, and say how to mend it."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import model_options
+from binfeed.cli.options import PATH
+
+if TYPE_CHECKING:
+    from binfeed.models.model import ModelOptions
+
+
+@click.command(
+    cls=Command,
+    example="binfeed compare-layers resnet18.onnx resnet18-int8.onnx --batches out/resnet18-bs16",
+    help=f"{__doc__} REFERENCE is an ONNX file, or a model that export-model takes. PORT is its quantised, "
+    "converted or edited copy. Both run on the CPU.",
+)
+@click.argument("reference")
+@click.argument("port", required=False)
+@click.option(
+    "--batches", required=True, type=PATH, metavar="SET", help="A few dozen of its samples are run."
+)
+@click.option(
+    "--precision", type=click.Choice(["fp16"]), help="Convert PORT, or without one a copy of REFERENCE."
+)
+@model_options(untrained=False)
+@click.option("--json", "as_json", is_flag=True, help="Print every layer as JSON, the most to blame first.")
+def main(
+    reference: str,
+    port: str | None,
+    batches: Path,
+    precision: str | None,
+    model_options: "ModelOptions",
+    as_json: bool,
+) -> None:
+    from binfeed.reports.layers import layers_json, layers_summary
+    from binfeed.tasks.compare_layers import compare_layers
+
+    ranking = compare_layers(reference, port, batches, precision=precision, options=model_options)
+    if as_json:
+        click.echo(json.dumps(layers_json(ranking), indent=1, allow_nan=False))
+    else:
+        say(layers_summary(ranking, reference, port, to_fp16=precision is not None))
+
+
+if __name__ == "__main__":
+    main()
