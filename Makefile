@@ -30,7 +30,7 @@ place_variables := PYTHON VENV PREINSTALLED DOCKER DOCKER_%
 environment_variables := BINFEED_% CK_% ML_MODEL_% HF_% CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES NO_COLOR \
 	NVIDIA_TF32_OVERRIDE %_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
 # Targets that can use a GPU. DOCKER=1 gives them the host's.
-gpu_targets := bench bench-ck build-engine validate test-gpu docker-shell
+gpu_targets := bench bench-ck build-engine doctor validate test-gpu docker-shell
 
 targets_of = $(shell sed -n 's/^\([a-z-]*\): .*/\1/p' $(1))
 target_variables := $(filter-out $(place_variables),$(shell sed -n 's/^.: \([A-Z_]*\) .*/\1/p' Makefile))

@@ -40,6 +40,9 @@ export-model: needs-core ## Export a timm model to OUT/MODEL.onnx, or CONFIG's t
 build-engine: needs-core ## Build OUT/NAME.engine from MODEL or CONFIG, which is exported first unless it is an ONNX file
 	$(call run,MODEL CONFIG BS OUT ARGS)
 
+doctor: needs-core ## Show the driver, the GPUs, and whether each backend works
+	$(call run,)
+
 bench: needs-core ## Measure accuracy and speed
 	$(call run,DATA LABELS BATCHES CONFIG MODEL BACKEND BS OUT ARGS)
 

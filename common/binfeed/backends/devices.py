@@ -99,6 +99,14 @@ def gpu_names() -> list[str]:
     return names
 
 
+def driver_cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver runs, or None without a driver."""
+    number = ctypes.c_int()
+    if (driver := _load_driver()) is None or driver.cuDriverGetVersion(ctypes.byref(number)) != _CUDA_SUCCESS:
+        return None
+    return number.value // 1000, number.value % 1000 // 10
+
+
 def require_gpu(device: Device, purpose: str) -> None:
     """Tell a missing driver, a missing GPU and a wrong number apart. `purpose` is the sentence's subject."""
     if device.gpu is None:

@@ -16,7 +16,7 @@ _SECTIONS = {
     "Get and check data": ("sample-*", "verify-*", "subset-*"),
     "Make batches": ("preprocess-*", "rebatch", "*-batches"),
     "Prepare a model": ("export-*", "build-*"),
-    "Measure": ("bench*", "score"),
+    "Measure": ("doctor", "bench*", "score"),
     "Judge a port": ("compare*", "validate", "report"),
     "Other commands": ("*",),
 }

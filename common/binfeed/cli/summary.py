@@ -1,4 +1,4 @@
-"""What the commands that check a dataset or write a batch set print."""
+"""What the commands that check a dataset or this machine, or write a batch set, print."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from binfeed.batches.share import ShareWritten
     from binfeed.sources.options import SourceOptions
     from binfeed.sources.source import Finding
+    from binfeed.tasks.doctor import Diagnosis
     from binfeed.tasks.preprocess import Preprocessed
     from binfeed.tasks.verify_dataset import Report
 
 _BROKEN_SHOWN = 10
 _NOTES_SHOWN = 3
+_FOR_CUDA_12 = (
+    "The newest GPU packages need driver 580, for CUDA 13. `make setup` installs CUDA 12's, and so does:\n"
+    "  pip uninstall onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]<1.27' "
+    "'torch<2.11' 'torchvision<0.26' 'cuda-bindings<13' 'tensorrt-cu12<12'"
+)
 
 
 def set_summary(
@@ -137,3 +143,28 @@ def _section(title: str, findings: Sequence["Finding"], shown_of_a_kind: int) ->
 
 def _ignored(counts: Mapping[str, int]) -> str:
     return "Ignored: " + ", ".join(counted(count, kind) for kind, count in counts.items())
+
+
+def doctor_summary(diagnosis: "Diagnosis") -> str:
+    """The driver, a table of the backends, and then what would mend each that does not run."""
+    driver, checks = diagnosis.driver, diagnosis.checks
+    cuda = driver.cuda and "for CUDA up to {}.{}".format(*driver.cuda)
+    lines = [f"NVIDIA driver: {', '.join(filter(None, [driver.version, cuda])) or 'none'}"]
+    lines += [f"  cuda:{index}  {gpu}" for index, gpu in enumerate(driver.gpus)]
+    lines += [f"  {driver.fault}", ""] if driver.fault else [""]
+    table = [("backend", "version", "device", "tiny model")]
+    for each in checks:
+        result = f"ok, in {each.detail}" if each.status == "ok" else each.status
+        table.append((each.backend, each.version or "-", each.device, result))
+    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
+    lines += ["".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+    faults = [each for each in checks if each.status != "ok"]
+    mends = list(dict.fromkeys(f"{each.backend}: {each.detail}" for each in faults))
+    if driver.cuda and driver.cuda < (12, 0):
+        mends.append("The GPU packages need driver 525 or newer, for CUDA 12. Update the driver.")
+    elif driver.cuda and driver.cuda < (13, 0) and any(each.on_gpu for each in faults):
+        mends.append(_FOR_CUDA_12)
+    elif any(driver.gpus or not each.on_gpu for each in faults):
+        mends.append("With Make, `make setup` installs all that this machine can use.")
+    return "\n".join([*lines, *([""] if mends else []), *mends])

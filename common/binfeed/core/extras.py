@@ -28,6 +28,10 @@ _installer: Callable[[str], None] | None = None
 _up_to_date: set[str] = set()
 
 
+class MissingExtraError(BinfeedError):
+    """An extra is not installed."""
+
+
 @contextmanager
 def installing_extras(installer: Callable[[str], None] | None) -> Iterator[None]:
     """Within this block, an extra is installed when it is first required.
@@ -57,7 +61,7 @@ def require_extra(extra: str, purpose: str) -> None:
     if extra not in _INSTALLED_ONLY_ON_REQUEST:
         request_extra(extra)
     if not has_extra(extra):
-        raise BinfeedError(
+        raise MissingExtraError(
             f"{purpose} needs the [{extra}] extra. In binfeed's checkout, run: pip install '.[{extra}]'"
         )
 

@@ -49,6 +49,7 @@ def driver_library(device):
         cuInit=lambda _flags: 0 if device.names else 100,
         cuDeviceGetCount=lambda count: store(count, len(device.names)),
         cuDeviceGet=store,
+        cuDriverGetVersion=lambda version: store(version, 13020),
         cuDeviceGetName=name,
         cuDeviceGetAttribute=lambda out, which, _handle: store(out, device.compute_capability[which - 75]),
         cuDeviceGetPCIBusId=bus_id,
