@@ -60,6 +60,7 @@ def test_a_classifier_s_page_is_whole_and_keeps_names_as_text(run, write):
     page = Page("page.html")
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
     assert all(source.startswith("data:image/") for source in page.values("img", "src"))
+    assert "<td>" not in page.text
     assert page.values("figure", "class") == ["lost"] * 10 + ["gained"]
     for fact in (
         "<script>alert(1)</script>",

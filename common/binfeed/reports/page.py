@@ -29,6 +29,17 @@ if TYPE_CHECKING:
 _MARK = '<!DOCTYPE html>\n<html lang="en" data-written-by="binfeed">'
 _COLOURS = ("#555555", "#1f5f99", "#c26a00", "#1b7837", "#8e44ad", "#b2182b", "#008b8b", "#7a5c00")
 _PICTURE_SIDE = 160
+_RESULT_COLUMNS = (
+    "run",
+    "batch",
+    "top-1",
+    "top-1 95% interval",
+    "top-5",
+    "samples/s",
+    "p50 ms",
+    "p90 ms",
+    "p99 ms",
+)
 
 
 class Port(NamedTuple):
@@ -58,7 +69,7 @@ def write_page(path: Path, reference: StoredRun, ports: Sequence[Port]) -> None:
         save_figure(lambda: _chart(points, names, has_top1=runs[0].results[0].top1 is not None), chart)
     # Whatever is written into the page is escaped, and loses its control characters.
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, finalize=printable_lines, trim_blocks=True
+        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_without_controls, trim_blocks=True
     )
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.render(
@@ -72,6 +83,10 @@ def write_page(path: Path, reference: StoredRun, ports: Sequence[Port]) -> None:
     )
     _earlier_page(path)
     write_lines(path, [page])
+
+
+def _without_controls(value: object) -> object:
+    return value if hasattr(value, "__html__") else printable_lines(value)  # a macro's output is safe already
 
 
 def _names(paths: Sequence[str]) -> list[str]:
@@ -140,7 +155,7 @@ def _results_table(names: Sequence[str], runs: Sequence[Run]) -> list[Sequence[s
         for name, run in zip(names, runs, strict=True)
         for result in run.results
     ]
-    shown = [key for key in rows[0] if "top-5 " not in key and any(row[key] != "-" for row in rows)]
+    shown = [key for key in _RESULT_COLUMNS if any(row[key] != "-" for row in rows)]
     return [shown, *([row[key] for key in shown] for row in rows)]
 
 
