@@ -38,7 +38,7 @@ def open_session(
                 passed_over.append(str(error))
                 continue
             if backend == AUTO or passed_over:
-                why = _why(model, candidates, candidate, device) if backend == AUTO else []
+                why = _why(model, candidates, candidate, device, options) if backend == AUTO else []
                 note(" ".join([f"Chose {candidate.name} on {on}.", *why, *passed_over]))
             yield session
             return
@@ -110,7 +110,11 @@ def _objection(backend: Backend, model: Model, options: BackendOptions) -> str |
 
 
 def _why(
-    model: Model, candidates: Sequence[tuple[Backend, Device]], chosen: Backend, device: str | None
+    model: Model,
+    candidates: Sequence[tuple[Backend, Device]],
+    chosen: Backend,
+    device: str | None,
+    options: BackendOptions,
 ) -> list[str]:
     """Say why auto took the best backend, or never tried it."""
     best = backend_named(next(iter(BACKENDS)))
@@ -121,5 +125,7 @@ def _why(
         ]
     if candidates[0][0] is best or not best.gpu_only or not best.forms & model.forms:
         return []
+    if _objection(best, model, options):
+        return [f"{best.title} does not take these options."]
     lack = "does not run on a CPU" if device else "needs an NVIDIA GPU, and none is visible"
     return [f"{best.title} {lack}."]

@@ -10,6 +10,7 @@ from onnx import helper
 
 from binfeed.backends.devices import gpu_names
 from tests.support.engines import SAMPLE, batches, fake_engine, write_three_outputs
+from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.device import OUT_OF_MEMORY
 from tests.support.models import write_classifier, write_graph
 from tests.support.sets import write_arrays
@@ -100,6 +101,19 @@ def test_a_device_that_cannot_serve(fake_gpu, refusal, call, error, message):
 )
 def test_an_engine_that_cannot_be_used(one_fake_gpu, refusal, extras, message):
     assert message in refusal(fake_engine(one_fake_gpu, **extras))
+
+
+def test_uint8_q_dq_nodes_are_taken_only_for_dla(one_fake_gpu, run):
+    builder.workshop.dla_cores = 1
+    scaled, tensor = ["scale", "zero"], ("float32", ["batch", 4])
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", *scaled], ["q"]),
+        helper.make_node("DequantizeLinear", ["q", *scaled], ["y"]),
+    ]
+    weights = {"scale": np.array(0.1, "f4"), "zero": np.array(128, "u1")}
+    write_graph("m.onnx", nodes, inputs={"x": tensor}, outputs={"y": tensor}, weights=weights)
+    assert "UINT8" in run("build-engine", "m.onnx", "-o", "m.engine", ok=False).stderr
+    assert "uint8 (Q/DQ" in run("build-engine", "m.onnx", "-o", "m.engine", "--dla-core", 0).stdout
 
 
 def test_a_chw4_input_of_more_than_four_channels(one_fake_gpu, refusal):

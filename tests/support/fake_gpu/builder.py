@@ -82,19 +82,27 @@ class INetworkDefinition:
 
 
 class OnnxParser:
-    __slots__ = ("__weakref__", "_errors", "_network")
+    __slots__ = ("__weakref__", "_errors", "_network", "_takes_uint8")
 
     def __init__(self, network, logger):
-        self._network, self._errors = network, []
+        self._network, self._errors, self._takes_uint8 = network, [], False
+
+    def set_flag(self, flag):
+        self._takes_uint8 = flag.name == "ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA"
 
     def parse_from_file(self, model):
         if not isinstance(model, str):
             raise TypeError("parse_from_file(): incompatible function arguments")
         loaded = onnx.load(model, format="protobuf")
+        unsigned = {
+            each.name for each in loaded.graph.initializer if each.data_type == onnx.TensorProto.UINT8
+        }
         for index, node in enumerate(loaded.graph.node):
             if node.op_type in _UNSUPPORTED or not onnx.defs.has(node.op_type):
                 cause = "Plugin not found, are the plugin name, version, and namespace correct?"
                 self._errors.append(ParserError(cause, index, node))
+            elif node.op_type == "DequantizeLinear" and unsigned & set(node.input) and not self._takes_uint8:
+                self._errors.append(ParserError("Found unsupported input type of UINT8", index, node))
         if not self._errors and self._network._strongly_typed:
             try:
                 onnx.shape_inference.infer_shapes(loaded, check_type=True, strict_mode=True)
@@ -269,6 +277,7 @@ def builder_members(major):
     members = [
         type("Builder", (_Builder,), {"__slots__": (), "_major": major}),
         _Enum("BuilderFlag", flags),
+        _Enum("OnnxParserFlag", {"ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA": 1}),
         _Enum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 1 if major == 10 else 0}),
         DeviceType, IBuilderConfig, IHostMemory, INetworkDefinition, IOptimizationProfile, IProgressMonitor,
         ITimingCache, OnnxParser, ParserError,

@@ -127,6 +127,9 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
     network = builder.create_network(0 if by_flags else strongly_typed)
     config = _configure(trt, builder, plan, by_flags)
     parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlast the build
+    uint8_flag = getattr(trt.OnnxParserFlag, "ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA", None)
+    if plan.dla_core is not None and plan.quantised_type == "uint8" and uint8_flag is not None:
+        parser.set_flag(uint8_flag)
     with ExitStack() as stack:
         source = file.path
         if plan.to_fp16 and not by_flags:
