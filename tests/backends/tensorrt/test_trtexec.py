@@ -29,9 +29,19 @@ def test_bench_prints_a_command_for_each_batch_size(fake_gpu, run):
     }[fake_gpu.major, fake_gpu.adapter]
     for index, size in enumerate((1, 8)):
         shapes = f"--shapes=input:{size}x3x8x8 --useProfile={index}"
-        expected = f"trtexec '--loadEngine=my m.engine' {shapes} {timing} --device=0\n"
+        expected = f"trtexec --loadEngine='my m.engine' {shapes} {timing} --device=0\n"
         assert expected in shown
         assert expected in Path("run/report.md").read_text()
+
+
+def test_a_cached_engine_is_found_without_the_user_s_name(one_fake_gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("BINFEED_CACHE", str(tmp_path / "my cache"))
+    with opened(one_fake_gpu, write_classifier("m.onnx")) as session:
+        shown = session.measure_speed(named(session, batches(4)), 0).gpu.trtexec
+    words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {shown}"], text=True).splitlines()
+    assert str(tmp_path) not in shown
+    assert Path(words[1].removeprefix("--loadEngine=")).is_file()
 
 
 def test_a_fixed_engine_needs_no_shapes(one_fake_gpu):

@@ -1,10 +1,10 @@
 """The `tensorrt` backend."""
 
-import shlex
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.gpu_state import driver_version
@@ -17,6 +17,7 @@ from binfeed.backends.tensorrt.pipeline import DEPTH, Pipeline
 from binfeed.backends.timing import Speed, Trace, time_on_gpu
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.flags import given_flags
+from binfeed.core.text import shell_command, shell_word
 from binfeed.models.engine import EngineModel, read_sidecar
 from binfeed.models.model import Model
 
@@ -110,7 +111,9 @@ class TensorRTSession(Session):
     def _trtexec_command(self, shape: tuple[int, ...]) -> str:
         """Write the command that times what was just timed. Left to itself, trtexec would take batch 1."""
         engine, options, graph = self._engine, self._options, self.used_cuda_graph()
-        words = ["trtexec", f"--loadEngine={engine.path}"]
+        path, words = shell_word(engine.path), []
+        if not self._is_prebuilt and engine.path.is_relative_to(Path.home()):  # a report names no user
+            path = f'"$HOME"/{shell_word(engine.path.relative_to(Path.home()))}'
         if engine.is_dynamic:
             name = f"'{self.input.name}'" if ":" in self.input.name else self.input.name
             words.append(f"--shapes={name}:{'x'.join(map(str, engine.dimensions(shape)))}")
@@ -121,7 +124,7 @@ class TensorRTSession(Session):
             words += ["--includeDataTransfers", *["--noCudaGraph"] * (not graph)]
         words += [f"--{'dynamic' if is_dynamic_plugin(p) else 'static'}Plugins={p}" for p in options.plugins]
         words += [f"--useDLACore={options.dla_core}"] * (options.dla_core is not None)
-        return shlex.join([*words, f"--device={self._device.gpu}"])
+        return f"trtexec --loadEngine={path} {shell_command(words)} --device={self._device.gpu}"
 
 
 def _probe(device: Device, options: BackendOptions) -> None:
