@@ -1,5 +1,9 @@
 """Both paths against real timm."""
 
+import ctypes
+import mmap
+import platform
+import random
 from dataclasses import replace
 from typing import get_args
 
@@ -11,6 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from binfeed.core.errors import BrokenSampleError
+from binfeed.images.geometry import place, resize_and_crop
+from binfeed.images.kernel import resizer
+from binfeed.images.kernel.machine_code import host_cpu
+from binfeed.images.tensor import TensorFormat, noise
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.recipes.recipe import CropMode, ImageRecipe, Interpolation
 from tests.support.images import picture, save_picture
@@ -33,6 +41,17 @@ recipes = st.builds(
 )
 
 
+class FencedScratch:
+    """Gives buffers of just the size asked for, before a page that ends the process if it is touched."""
+
+    def take(self, size):
+        pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + pages), mmap.PAGESIZE, 0) == 0
+        self.address = memory.ctypes.data + pages - size
+        return memory[pages - size : pages]
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("pictures")
@@ -50,6 +69,48 @@ def test_any_size_and_recipe(folder, recipe, width, height, grey):
             binfeed_tensor(path, recipe, tuned=True)
     else:
         assert_both_paths_give(expected, path, recipe)
+
+
+def x86_build(cpu, feature):
+    has_it = platform.machine() == "x86_64" and f"+{feature}" in host_cpu()[1].split(",")
+    return pytest.param((cpu, ""), id=cpu, marks=pytest.mark.skipif(not has_it, reason=f"needs {feature}"))
+
+
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param(host_cpu(), id="native"), x86_build("x86-64-v3", "avx2"), x86_build("x86-64", "sse2")],
+)
+def test_the_kernel_gives_pillows_bytes_on_any_cpu_and_stays_in_its_buffers(monkeypatch, target):
+    monkeypatch.setattr(resizer, "host_cpu", lambda: target)
+    monkeypatch.setattr(resizer, "Scratch", FencedScratch)
+    draw = random.Random(0)
+    for _ in range(250):
+        recipe = ImageRecipe(
+            name="any",
+            size=(draw.randint(1, 70), draw.randint(1, 70)),
+            crop=draw.choice([0.5, 0.875, 1.0]),
+            crop_mode="squash",
+            interpolation=draw.choice(get_args(Interpolation)),
+            dtype=draw.choice(["float32", "float32", "float16", "uint8"]),
+            layout=draw.choice(["nchw", "nchw", "nhwc"]),
+            channel_order=draw.choice(["rgb", "bgr"]),
+        )
+        height, width = (draw.randint(1, draw.choice([8, 100, 900])) for _ in range(2))
+        pixels = noise(height, width, draw.choice([1, 3]))
+        pixels = pixels // 128 * 255 if draw.random() < 0.5 else pixels  # overshoots, and is clipped
+        tensor, placement = TensorFormat(recipe), place(recipe, height, width)
+        expected, actual = np.zeros((2, *recipe.sample_shape), recipe.dtype)
+        resized = resize_and_crop(pixels, placement, recipe.interpolation)
+        tensor.store(resized, tensor.picture_area(expected, placement))
+        kernel = resizer.checked_resizer(recipe.interpolation, tensor)
+        kernel.store(pixels, placement, tensor.picture_area(actual, placement))
+        assert actual.tobytes() == expected.tobytes(), (recipe, pixels.shape)
+
+
+@pytest.mark.parametrize("name", ["volo", "resnet50"])
+def test_the_usual_normalisations_need_no_lookup(name):
+    assert TensorFormat(BUILT_IN[name]).formula is not None
+    assert TensorFormat(replace(BUILT_IN[name], arithmetic="float64")).formula is None
 
 
 @settings(max_examples=120)

@@ -31,9 +31,13 @@ def read_source(store: Store, record: Record) -> bytes:
     """Read a record's bytes, from a file that is still the one that was listed. Raises BrokenSampleError."""
     if not isinstance(store, Path):
         return store.read(record)
-    with opened(store, record) as descriptor, open(descriptor, "rb", buffering=0, closefd=False) as file:
+    with opened(store, record) as descriptor:
         require_small(record.size)
-        return file.readall()
+        # A file object would make four more system calls, and wait for the GIL after each.
+        data = os.read(descriptor, record.size)
+        while len(data) < record.size and (more := os.read(descriptor, record.size - len(data))):
+            data += more
+        return data
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from binfeed.images.file import require_allowed_size, truncated
 from binfeed.images.tensor import noise
 
 Allocate = Callable[[int, int, int], NDArray[np.uint8]]
-"""Gives a flat buffer for at least height x width x colours bytes."""
+"""Gives a contiguous array [height, width, colours]."""
 
 MAGIC = b"\xff\xd8\xff"
 END = b"\xff\xd9"
@@ -44,10 +44,10 @@ def decode_clean(data: bytes, allocate: Allocate | None = None) -> NDArray[np.ui
         if space not in ("YCbCr", "Gray"):
             return None
         colours, name = (3, "RGB") if space == "YCbCr" else (1, "GRAY")
-        buffer = allocate(height, width, colours) if allocate else None
-        pixels: NDArray[np.uint8] = simplejpeg.decode_jpeg(
-            data, name, fastdct=False, fastupsample=False, buffer=buffer, strict=True
+        pixels = (
+            allocate(height, width, colours) if allocate else np.empty((height, width, colours), np.uint8)
         )
+        simplejpeg.decode_jpeg(data, name, fastdct=False, fastupsample=False, buffer=pixels, strict=True)
     except (ValueError, KeyError):
         return None
     return pixels

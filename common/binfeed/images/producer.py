@@ -1,6 +1,7 @@
 """Fills a batch's rows from image files, on the tuned path or through plain Pillow, with the same bytes."""
 
 import threading
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from binfeed.images import jpeg
 from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import place, resize_and_crop
-from binfeed.images.tensor import TensorFormat
+from binfeed.images.tensor import KEPT_SIZES, TensorFormat
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class ImageProducer:
         assert recipe.library == "pillow"
         self._interpolation = cast(Interpolation, recipe.interpolation)
         self._tensor = TensorFormat(recipe)
+        self._place = lru_cache(KEPT_SIZES)(partial(place, recipe))
         self._wants_tuned = tuned
         self._resizer: Resizer | None = None
         self._fast_buffer: jpeg.Allocate | None = None
@@ -78,7 +80,7 @@ class ImageProducer:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
         pixels = to_grey(pixels) if self._recipe.channels == 1 else pixels
         height, width = pixels.shape[:2]
-        placement = place(self._recipe, height, width)
+        placement = self._place(height, width)
         area = self._tensor.picture_area(row, placement)
         resizer = self._kernel() if max(height, width) > _THIN_RATIO * min(height, width) else self._resizer
         if resizer:

@@ -1,6 +1,7 @@
 """Stores 8-bit pixels as a recipe's tensor, and supplies the pixel buffers that the tuned path works in."""
 
 import hashlib
+import math
 import threading
 from typing import Any
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from binfeed.core.errors import UsageError
 from binfeed.images.geometry import Placement, padding_colour
 from binfeed.recipes.recipe import ImageRecipe
+
+KEPT_SIZES = 4096
+"""For how many sizes of picture the geometry is remembered."""
 
 _LARGEST_KEPT_BYTES = 16 << 20
 
@@ -24,6 +28,8 @@ class TensorFormat:
         """For each output channel, the RGB channel that it comes from."""
         self.table = np.ascontiguousarray(_normalised_levels(recipe)[self.colours])
         """[output channel, pixel value]"""
+        self.formula = _formula(recipe, self.colours, self.table)
+        """[output channel, 4] or None: the table as arithmetic, which vectorises where a lookup does not."""
         self._padding = self.table[np.arange(3), np.array(padding_colour(recipe))[self.colours]]
 
     def picture_area(self, row: NDArray[Any], placement: Placement) -> NDArray[Any]:
@@ -60,19 +66,41 @@ def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
     return stored
 
 
+def _formula(recipe: ImageRecipe, colours: NDArray[Any], table: NDArray[Any]) -> NDArray[np.float32] | None:
+    """Find float32 numbers for which (pixel * high + pixel * low - mean) / std has the table's bytes.
+
+    The two products stand for a slow division by the scale. `high` has so few bits that its own is exact.
+    """
+    fraction, exponent = math.frexp(1 / recipe.scale)
+    coarse = math.ldexp(round(math.ldexp(fraction, 16)), exponent - 16)
+    with np.errstate(all="ignore"):
+        rows = [(coarse, 1 / recipe.scale - coarse, recipe.mean[c], recipe.std[c]) for c in colours]
+        formula = np.array(rows, np.float32)
+        pixels, (high, low, mean, std) = np.arange(256, dtype=np.float32), formula.T[..., None]
+        levels = (pixels * high + pixels * low - mean) / std
+    return formula if levels.tobytes() == table.tobytes() else None
+
+
 class Scratch(threading.local):
     """A reusable buffer for each thread. A rare huge picture gets one of its own, which is not kept."""
 
     def __init__(self) -> None:
         self._kept: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._kept_address = 0
+        self.address = 0
+        """Where this thread's last buffer begins. numpy is slow to tell."""
 
     def take(self, size: int) -> NDArray[np.uint8]:
-        """Give `size` bytes, valid until this thread's next call."""
+        """Give at least `size` bytes, valid until this thread's next call."""
         if size > _LARGEST_KEPT_BYTES:
-            return np.empty(size, np.uint8)
+            own: NDArray[np.uint8] = np.empty(size, np.uint8)
+            self.address = own.ctypes.data
+            return own
         if size > len(self._kept):
             self._kept = np.empty(min(2 * size, _LARGEST_KEPT_BYTES), np.uint8)
-        return self._kept[:size]
+            self._kept_address = self._kept.ctypes.data
+        self.address = self._kept_address
+        return self._kept
 
 
 def noise(height: int, width: int, colours: int) -> NDArray[np.uint8]:

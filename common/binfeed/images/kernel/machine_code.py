@@ -16,19 +16,23 @@ import xxhash
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder, replacing
-from binfeed.images.kernel import ARGUMENTS, FILTERS
+from binfeed.images.kernel import FILTERS
 
 _SYMBOL = "binfeed_resample"
 _CHECKSUM_BYTES = 16
 _MAPPED: list[object] = []  # the code lives as long as these do
 
 
+def host_cpu() -> tuple[str, str]:
+    """Give LLVM's name for this CPU, and its features."""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
 @cache
-def load_kernel() -> Callable[..., None]:
-    """Give `passes.resample` as a C function, which runs without the GIL. It is compiled once."""
+def load_kernel(cpu: str, features: str) -> Callable[..., None]:
+    """Give `passes.kernel` as a C function, which runs without the GIL. It is compiled once for a CPU."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     facts = (sources, FILTERS, llvmlite.__version__, llvm.get_process_triple(), cpu, features)
     path = cache_folder("kernel") / f"{xxhash.xxh3_64_hexdigest(repr(facts).encode())}.o"
@@ -51,7 +55,7 @@ def _link(code: bytes) -> Callable[..., None]:
         linked = library.link(linker, "kernel")
     except RuntimeError as error:  # its message lists every symbol
         raise RuntimeError("this numba's code does not run without numba") from error
-    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * ARGUMENTS)(linked[_SYMBOL])
+    kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 3, ctypes.c_char_p)(linked[_SYMBOL])
     _MAPPED.append((linked, linker))
     return kernel
 

@@ -1,12 +1,13 @@
-"""The kernel's source: Pillow's two resampling passes over the crop alone, then the lookup that normalises.
+"""The kernel's source: Pillow's two resampling passes over the crop alone, then the normalisation.
 
-numba turns it into LLVM code that needs neither Python nor numba to run. Both passes sum whole rows of bytes.
-For the horizontal one, strips of LANES rows are transposed, so that each column is a row; transposing them
-back leaves the colours in planes.
+numba turns it into LLVM code that needs neither Python nor numba to run. The first pass runs along the inner
+axis, on a strip of LANES lines at a time. The second runs along the outer axis as soon as it has the lines
+that it needs. Both read their pixels as pairs (see PAIR_BYTES) from small rings, which stay in the cache.
 """
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,8 +15,29 @@ import numpy as np
 from numba import carray
 from numpy.typing import NDArray
 
-from binfeed.images.kernel import ARGUMENTS, BLOCK, COUNT, FILTERS, LANES, START, SUPPORT, WEIGHTS
-from binfeed.images.kernel.vectors import WEIGHT_BITS, int32_pointer, look_up, transpose_block, weighted_sum
+from binfeed.images.kernel import (
+    CACHE_LINE,
+    COUNT,
+    FILTERS,
+    LANES,
+    PAIR_BYTES,
+    START,
+    SUPPORT,
+    WEIGHTS,
+)
+from binfeed.images.kernel.vectors import (
+    LOW_BITS,
+    WEIGHT_BITS,
+    arguments_at,
+    look_up,
+    normalise,
+    pair_columns,
+    pair_rows,
+    pair_square,
+    pointer,
+    prefetch,
+    weighted_sum,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +49,7 @@ _NEAREST, _BOX, _BILINEAR, _HAMMING, _BICUBIC = map(
 )
 _HAMMING_A, _HAMMING_B = float(np.float32(0.54)), float(np.float32(0.46))
 _SUPPORT = np.array(SUPPORT)  # indexing a tuple could raise, and the kernel runs without Python
-_ONE = 1 << WEIGHT_BITS
+_ONE, _LOW_MASK = 1 << WEIGHT_BITS, (1 << LOW_BITS) - 1
 
 
 def _inlined(function: Function) -> Function:
@@ -36,87 +58,130 @@ def _inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, forceinline=True, **unwrapped, **_OPTIONS))
 
 
+@cache
 def llvm_code() -> tuple[str, str]:
-    """Compile `resample`, and give the optimised LLVM module and the function's name in it."""
-    compiled = numba.cfunc(numba.void(*[numba.intp] * ARGUMENTS), **_OPTIONS)(resample)
+    """Compile `kernel`, and give the optimised LLVM module and the function's name in it."""
+    compiled = numba.cfunc(numba.void(*[numba.intp] * 4), **_OPTIONS)(kernel)
     return compiled.inspect_llvm(), compiled.native_name
 
 
-def resample(
-    pixels: int, colours: int, filter_index: int, vertical_first: int,
-    source_height: int, resized_height: int, first_row: int, height: int,
-    row_table: int, row_width: int,
-    source_width: int, resized_width: int, first_column: int, width: int,
-    column_table: int, column_width: int,
-    strips: int, middle: int, pitch: int, final: int, final_pitch: int,
-    table: int, value_bytes: int, first_colour: int, colour_step: int,
-    area: int, channel_stride: int, row_stride: int, value_stride: int,
+def kernel(pixels: int, area: int, scratch: int, arguments: int) -> None:
+    _resample(pixels, area, scratch, *arguments_at(arguments))
+
+
+@_inlined
+def _resample(
+    pixels: int, area: int, scratch: int,
+    colours: int, stride: int, vertical_first: int, filter_index: int,
+    inner_source: int, inner_resized: int, inner_first: int, length: int, inner_width: int, inner_pairs: int,
+    outer_source: int, outer_resized: int, outer_first: int, lines: int, outer_width: int, outer_pairs: int,
+    channel_stride: int, row_stride: int, step: int,
+    table: int, size: int, formula: int, first_colour: int, colour_step: int,
 ) -> None:  # fmt: skip
-    """Resize, crop and normalise one picture. Buffers are addresses, and resizer.py sees to their room."""
-    row_taps = carray(int32_pointer(row_table), (height, row_width))
-    column_taps = carray(int32_pointer(column_table), (width, column_width))
-    top, bottom = _fill_taps(row_taps, filter_index, source_height, resized_height, first_row)
-    left, right = _fill_taps(column_taps, filter_index, source_width, resized_width, first_column)
-    stride, corner = source_width * colours, pixels + left * colours
-    if vertical_first:
-        _vertical(middle, pitch, corner, stride, (right - left) * colours, row_taps)
-        _horizontal(final, final_pitch, middle, pitch, height, colours, column_taps, strips)
-    else:
-        corner += top * stride
-        _horizontal(middle, pitch, corner, stride, bottom - top, colours, column_taps, strips)
-        _vertical(final, final_pitch, middle - top * pitch, pitch, colours * width, row_taps)
-    for channel in range(3):
-        plane = final + ((first_colour + channel * colour_step) * width if colours == 3 else 0)
-        levels = table + 256 * channel * value_bytes
-        for y in range(height):
-            target = area + channel * channel_stride + y * row_stride
-            look_up(target, value_stride, plane + y * final_pitch, width, levels, value_bytes)
+    """Resize, crop and normalise one picture into `lines` lines of `length` pixels.
+
+    An axis's `width` is that of its table of taps, and `pairs` the size of its ring, a power of two.
+    Values of `size` bytes are stored `step` apart. `formula` is 0 unless it applies.
+    Buffers are addresses, and resizer.py sees to their room.
+    """
+    blocks = (length + LANES - 1) // LANES
+    pitch = blocks * PAIR_BYTES
+    inner_ring = (scratch + CACHE_LINE - 1) & -CACHE_LINE
+    outer_ring = inner_ring + inner_pairs * PAIR_BYTES
+    squares = outer_ring + outer_pairs * pitch
+    inner_table = squares + 3 * LANES * LANES
+    outer_table = inner_table + 4 * length * inner_width
+    resized = outer_table + 4 * lines * outer_width
+
+    inner_taps = carray(pointer(inner_table), (length, inner_width), np.int32)
+    outer_taps = carray(pointer(outer_table), (lines, outer_width), np.int32)
+    exact = carray(pointer(inner_ring), inner_width + outer_width, np.float64)  # the rings are still free
+    inner_origin = _fill_taps(inner_taps, exact, filter_index, inner_source, inner_resized, inner_first)
+    outer_origin = _fill_taps(outer_taps, exact, filter_index, outer_source, outer_resized, outer_first)
+    inner_step, outer_step = (stride, colours) if vertical_first else (colours, stride)
+    corner = pixels + inner_origin * inner_step + outer_origin * outer_step
+
+    made, plane = 0, blocks * LANES
+    for index in range(lines):
+        while made < outer_taps[index, START] + outer_taps[index, COUNT]:
+            target, strip = outer_ring + (made & (outer_pairs - 1)) * pitch, corner + 2 * made * outer_step
+            _first_pass(
+                target, pitch, strip, stride, colours, vertical_first,
+                inner_taps, inner_ring, inner_pairs, squares,
+            )  # fmt: skip
+            made += LANES // 2
+        line, taps = resized + vertical_first * index * 3 * plane, outer_table + index * outer_taps.strides[0]
+        for block in range(blocks):
+            ring = outer_ring + block * PAIR_BYTES
+            weighted_sum(colours, line + block * LANES, plane, ring, pitch, outer_pairs - 1, taps)
+            for channel in range(0 if vertical_first else 3):
+                prefetch(area + channel * channel_stride + (index + 1) * row_stride + block * LANES * step)
+        if vertical_first:
+            continue
+        done = length // LANES * LANES if formula else 0
+        for channel in range(3):
+            source = line + (first_colour + channel * colour_step) * plane
+            target, levels = (
+                area + channel * channel_stride + index * row_stride,
+                table + channel * 256 * size,
+            )
+            if formula:
+                normalise(target, source, done // LANES, formula + 16 * channel)
+            look_up(size, target + done * step, step, source + done, 1, length - done, levels)
+    # Here the lines are columns. They were all kept, because storing a column at a time is slow.
+    for channel in range(3 if vertical_first else 0):
+        source, levels = (
+            resized + (first_colour + channel * colour_step) * plane,
+            table + channel * 256 * size,
+        )
+        for y in range(length):
+            look_up(
+                size,
+                area + channel * channel_stride + y * row_stride,
+                step,
+                source + y,
+                3 * plane,
+                lines,
+                levels,
+            )
 
 
 @_inlined
-def _vertical(target: int, pitch: int, source: int, stride: int, width: int, taps: NDArray[np.int32]) -> None:
-    """Make a row of `width` bytes for each row of `taps`. `source` is where row 0 would begin."""
-    for y in range(len(taps)):
-        top = source + taps[y, START] * stride
-        weights = _address(taps) + y * taps.strides[0] + 4 * WEIGHTS
-        for x in range(0, width, LANES):
-            weighted_sum(target + y * pitch + x, top + x, stride, weights, taps[y, COUNT])
-
-
-@_inlined
-def _horizontal(
-    target: int,
-    pitch: int,
-    source: int,
-    stride: int,
-    height: int,
-    colours: int,
-    taps: NDArray[np.int32],
-    strips: int,
-) -> None:
-    """Make `height` rows, each a plane after another. `source` is the first pixel that `taps` reads."""
-    width = len(taps)
-    left = taps[0, START]
-    source_bytes = (taps[width - 1, START] + taps[width - 1, COUNT] - left) * colours
-    summed = strips + (source_bytes + BLOCK) * LANES
-    for top in range(0, height, LANES):
-        for y in range(0, LANES, BLOCK):
-            for x in range(0, source_bytes, BLOCK):
-                transpose_block(strips + x * LANES + y, LANES, source + (top + y) * stride + x, stride)
-        for x in range(width):
-            column = strips + (taps[x, START] - left) * colours * LANES
-            weights = _address(taps) + x * taps.strides[0] + 4 * WEIGHTS
-            for colour in range(colours):
-                place = summed + (colour * width + x) * LANES
-                weighted_sum(place, column + colour * LANES, colours * LANES, weights, taps[x, COUNT])
-        for y in range(0, LANES, BLOCK):
-            for x in range(0, colours * width, BLOCK):
-                transpose_block(target + (top + y) * pitch + x, pitch, summed + x * LANES + y, LANES)
-
-
-@_inlined
-def _address(array: NDArray[Any]) -> int:
-    return np.intp(array.ctypes.data)  # type: ignore[return-value]
+def _first_pass(
+    target: int, pitch: int, strip: int, stride: int, colours: int, vertical: int,
+    taps: NDArray[np.int32], ring: int, ring_pairs: int, squares: int,
+) -> None:  # fmt: skip
+    """Resample the LANES lines at `strip`, and store them as rows of pairs, `pitch` apart."""
+    made = 0
+    for first in range(0, len(taps), LANES):
+        stop = min(len(taps), first + LANES)
+        while made < taps[stop - 1, START] + taps[stop - 1, COUNT]:
+            pairs = ring + (made & (ring_pairs - 1)) * PAIR_BYTES
+            if vertical:
+                source = strip + 2 * made * stride
+                pair_rows(colours, pairs, source, stride)
+                ahead = source + 2 * LANES * colours
+            else:
+                source = strip + 2 * made * colours
+                pair_columns(colours, pairs, source, stride)
+                ahead = source + (LANES + 2 * made % LANES) * stride
+            for row in range(4):  # what the next strip will read
+                prefetch(ahead + row * stride)
+            made += 2
+        for x in range(first, stop):
+            weights = np.intp(taps.ctypes.data) + x * taps.strides[0]
+            weighted_sum(
+                colours,
+                squares + (x - first) * LANES,
+                LANES * LANES,
+                ring,
+                PAIR_BYTES,
+                ring_pairs - 1,
+                weights,
+            )
+        for colour in range(colours):
+            pair_square(target + colour * (PAIR_BYTES // 3), pitch, squares + colour * LANES * LANES)
+        target += PAIR_BYTES
 
 
 @_inlined
@@ -145,37 +210,50 @@ def _filter_weight(filter_index: int, x: float) -> float:
 
 @_inlined
 def _fill_taps(
-    taps: NDArray[np.int32], filter_index: int, source: int, resized: int, first: int
-) -> tuple[int, int]:
-    """Fill in the source pixels and weights of each resized pixel from `first`, by Pillow's arithmetic.
+    taps: NDArray[np.int32],
+    exact: NDArray[np.float64],
+    filter_index: int,
+    source: int,
+    resized: int,
+    first: int,
+) -> int:
+    """Fill in the pairs and weights of each resized pixel from `first`, by Pillow's arithmetic.
 
-    Returns the span of source pixels that they read.
+    Returns the source pixel with which pair 0 begins. `exact` is room for one pixel's weights.
     """
     scale = source / resized
-    if source == resized or filter_index == _NEAREST:
-        position = scale * 0.5  # Pillow steps by addition, whose rounding differs from a product's.
-        for index in range(first + len(taps)):
-            if index >= first:
-                taps[index - first, START] = int(position)
-                taps[index - first, COUNT] = 1
-                taps[index - first, WEIGHTS] = _ONE
+    stretch = scale if scale > 1.0 else 1.0
+    support, squeeze = _SUPPORT[filter_index] * stretch, 1.0 / stretch
+    position, origin = scale * 0.5, 0
+    for _ in range(first):
+        position += scale  # Pillow steps by addition, whose rounding differs from a product's.
+    for row in range(len(taps)):
+        if source == resized or filter_index == _NEAREST:
+            start, count, total = int(position), 1, 1.0
+            exact[0] = 1.0
             position += scale
-    else:
-        stretch = scale if scale > 1.0 else 1.0
-        support, squeeze = _SUPPORT[filter_index] * stretch, 1.0 / stretch
-        for row in range(len(taps)):
+        else:
             centre = (first + row + 0.5) * scale
-            start, stop = int(centre - support + 0.5), int(centre + support + 0.5)
-            start, stop = (start if start > 0 else 0), (stop if stop < source else source)
-            total = 0.0
-            for pixel in range(start, stop):
-                total += _filter_weight(filter_index, (pixel - centre + 0.5) * squeeze)
-            for pixel in range(start, stop):
-                weight = _filter_weight(filter_index, (pixel - centre + 0.5) * squeeze)
-                if total != 0.0:
-                    weight /= total
-                taps[row, WEIGHTS + pixel - start] = int(weight * _ONE + (-0.5 if weight < 0.0 else 0.5))
-            taps[row, START] = start
-            taps[row, COUNT] = stop - start
-    last = len(taps) - 1
-    return taps[0, START], taps[last, START] + taps[last, COUNT]
+            start = max(0, int(centre - support + 0.5))
+            count, total = min(source, int(centre + support + 0.5)) - start, 0.0
+            for tap in range(count):
+                exact[tap] = _filter_weight(filter_index, (start + tap - centre + 0.5) * squeeze)
+                total += exact[tap]
+        if row == 0:
+            origin = start
+        skipped = (start - origin) & 1
+        taps[row, START] = (start - origin) >> 1
+        taps[row, COUNT] = max(1, (skipped + count + 1) >> 1)
+        for pair in range(taps[row, COUNT]):
+            tap = 2 * pair - skipped
+            even = _fixed_point(exact[tap], total) if 0 <= tap < count else 0
+            odd = _fixed_point(exact[tap + 1], total) if tap + 1 < count else 0
+            taps[row, WEIGHTS + 2 * pair] = (even >> LOW_BITS) & 0xFFFF | (odd >> LOW_BITS) << 16
+            taps[row, WEIGHTS + 2 * pair + 1] = even & _LOW_MASK | (odd & _LOW_MASK) << 16
+    return origin
+
+
+@_inlined
+def _fixed_point(weight: float, total: float) -> int:
+    share = weight / total if total != 0.0 else weight
+    return int(share * _ONE + (-0.5 if share < 0.0 else 0.5))

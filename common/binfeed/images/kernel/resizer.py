@@ -1,19 +1,25 @@
 """Calls the kernel safely, once it has been shown to give the installed Pillow's bytes."""
 
+import math
+import struct
+import threading
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.images.geometry import Axis, Placement, resize_and_crop
-from binfeed.images.kernel import BLOCK, FILTERS, LANES, table_width
-from binfeed.images.kernel.machine_code import load_kernel
-from binfeed.images.tensor import Scratch, TensorFormat, noise
+from binfeed.images.kernel import ARGUMENTS, CACHE_LINE, FILTERS, LANES, PAIR_BYTES, SUPPORT, WEIGHTS
+from binfeed.images.kernel.machine_code import host_cpu, load_kernel
+from binfeed.images.tensor import KEPT_SIZES, Scratch, TensorFormat, noise
 from binfeed.recipes.recipe import Interpolation
 
 PassOrder = Callable[[Axis, Axis], bool]
 """Whether the vertical pass runs first. Pixels are rounded between the passes, so the order changes bytes."""
+
+Shape = tuple[int, ...]
 
 # Height, width, and both resized: either side of each rule's edges, shrinking, enlarging and unchanged.
 _PROBES = (
@@ -29,61 +35,82 @@ _PROBES = (
 )
 
 
+class _Plan(NamedTuple):
+    """What the kernel needs for a size of picture. It is kept, since working it out holds the GIL."""
+
+    arguments: bytes
+    scratch_bytes: int
+
+
 class Resizer:
     """Resizes, crops and normalises pictures with the kernel. Each thread has buffers of its own."""
 
     def __init__(self, interpolation: Interpolation, tensor: TensorFormat, pass_order: PassOrder) -> None:
         self._filter_index = FILTERS.index(interpolation)
         self._vertical_first = pass_order
-        self._resample = load_kernel()
-        self._table = np.ascontiguousarray(tensor.table)
-        first, second, _ = tensor.colours.tolist()
-        self._look_up = (self._table.ctypes.data, self._table.itemsize, first, second - first)
-        self._pixels, self._row_taps, self._column_taps = Scratch(), Scratch(), Scratch()
-        self._strips, self._between, self._planes = Scratch(), Scratch(), Scratch()
+        self._resample = load_kernel(*host_cpu())
+        self._tensor = tensor
+        self._pixels, self._scratch = Scratch(), Scratch()
+        self._thread = threading.local()
+        self._plan = lru_cache(KEPT_SIZES)(self._make_plan)
 
     def room_for(self, height: int, width: int, colours: int) -> NDArray[np.uint8]:
-        """Give a buffer to decode into, which saves `store` a copy. It has the spare strip that is read."""
-        return self._pixels.take((height + LANES) * width * colours + LANES)
+        """Give an array to decode into, which saves `store` a copy. A spare strip, which is read, follows."""
+        buffer = self._pixels.take((height + LANES) * width * colours + 3 * LANES)
+        room: NDArray[np.uint8] = np.ndarray((height, width, colours), np.uint8, buffer)
+        self._thread.room = room
+        return room
 
     def store(self, pixels: NDArray[np.uint8], placement: Placement, area: NDArray[Any]) -> None:
         """Resize, crop and normalise `pixels` [height, width, 1 or 3] into `area` [3, height, width]."""
-        rows, columns = placement
-        colours = pixels.shape[2]
-        expected = (rows.source, columns.source, 3, rows.kept, columns.kept, self._table.itemsize)
-        if (*pixels.shape[:2], *area.shape, area.itemsize) != expected:
+        plan = self._plan(placement, pixels.shape, area.shape, area.strides, area.dtype)
+        if pixels is not getattr(self._thread, "room", None):
+            self.room_for(*pixels.shape)[...] = pixels
+        scratch = self._scratch.take(plan.scratch_bytes)
+        self._resample(self._pixels.address, area.ctypes.data, self._scratch.address, plan.arguments)
+        del scratch, self._thread.room  # a huge picture's buffers belonged to nothing else
+
+    def _make_plan(
+        self, placement: Placement, given: Shape, shape: Shape, strides: Shape, dtype: np.dtype[Any]
+    ) -> _Plan:
+        (rows, columns), colours, table = placement, given[2], self._tensor.table
+        if (*given[:2], *shape, dtype) != (
+            rows.source,
+            columns.source,
+            3,
+            rows.kept,
+            columns.kept,
+            table.dtype,
+        ):
             raise ValueError("these pixels and this area do not fit the placement")
-        source_bytes, planar_bytes = columns.source * colours, columns.kept * colours
         vertical_first = self._vertical_first(rows, columns)
-        between = (rows.kept, source_bytes) if vertical_first else (rows.source, planar_bytes)
-        # Named, so that they outlive the call: a huge picture's buffers belong to nothing else.
-        room = self._with_room(pixels)
-        row_width, column_width = (table_width(axis, self._filter_index) for axis in placement)
-        row_taps = self._row_taps.take(4 * rows.kept * row_width)
-        column_taps = self._column_taps.take(4 * columns.kept * column_width)
-        strips = self._strips.take((source_bytes + planar_bytes + 2 * BLOCK) * LANES)
-        middle, pitch = _padded(self._between, *between)
-        final, final_pitch = _padded(self._planes, rows.kept, planar_bytes)
-        self._resample(
-            *(room.ctypes.data, colours, self._filter_index, vertical_first),
-            *(*rows[:4], row_taps.ctypes.data, row_width),
-            *(*columns[:4], column_taps.ctypes.data, column_width),
-            *(strips.ctypes.data, middle.ctypes.data, pitch, final.ctypes.data, final_pitch),
-            *self._look_up,
-            *(area.ctypes.data, *area.strides),
+        inner, outer = (rows, columns) if vertical_first else (columns, rows)
+        inner_width, inner_pairs = self._sizes(inner, ahead=LANES * inner.source / inner.resized + 4)
+        outer_width, outer_pairs = self._sizes(outer, ahead=0)
+        blocks = math.ceil(inner.kept / LANES)
+        rings = (inner_pairs + outer_pairs * blocks) * PAIR_BYTES
+        tables = 4 * (inner_width * inner.kept + outer_width * outer.kept)
+        resized = 3 * blocks * LANES * (outer.kept if vertical_first else 1)
+        formula, (first, second, _) = self._tensor.formula, (self._tensor.colours % colours).tolist()
+        formula_address = formula.ctypes.data if formula is not None and strides[2] == 4 else 0
+        arguments = (
+            *(colours, colours * columns.source, vertical_first, self._filter_index),
+            *(*inner[:4], inner_width, inner_pairs),
+            *(*outer[:4], outer_width, outer_pairs),
+            *strides,
+            *(table.ctypes.data, table.itemsize, formula_address, first, second - first),
         )
+        scratch_bytes = CACHE_LINE + rings + 3 * LANES * LANES + tables + resized
+        return _Plan(struct.pack(f"{ARGUMENTS}n", *arguments), scratch_bytes)
 
-    def _with_room(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        room = self.room_for(*pixels.shape)
-        if room.ctypes.data != pixels.ctypes.data or not pixels.flags.c_contiguous:
-            room[: pixels.size].reshape(pixels.shape)[...] = pixels
-        return room
+    def _sizes(self, axis: Axis, ahead: float) -> tuple[int, int]:
+        """Give the width of an axis's table of taps, and how many pairs its ring holds.
 
-
-def _padded(scratch: Scratch, height: int, width: int) -> tuple[NDArray[np.uint8], int]:
-    """Take rows with room for whole vectors to the right and a whole strip below. Gives their pitch too."""
-    pitch = -(-width // LANES) * LANES
-    return scratch.take((height + LANES) * pitch), pitch
+        That is a pixel's own, those of `ahead` more source pixels, and the LANES that are made at once.
+        """
+        pairs = 1 + math.ceil(SUPPORT[self._filter_index] * max(1.0, axis.source / axis.resized))
+        held = min(pairs + math.ceil(ahead / 2), axis.source // 2 + 1) + LANES // 2
+        return WEIGHTS + 2 * pairs, 1 << (held - 1).bit_length()
 
 
 def checked_resizer(interpolation: Interpolation, tensor: TensorFormat) -> Resizer | None:
