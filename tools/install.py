@@ -102,7 +102,7 @@ class Environment:
                     self.install(extra)
                     continue
                 except SetupError as error:
-                    _say(f"Warning: {error}")
+                    _say(f"Warning: {error.cause}")
                     failed.touch()
             _say(
                 f"Warning: Going on without {title}, which could not be installed ({self._log_path(extra)}). "

@@ -24,7 +24,11 @@ _CLEAR_LINE = "\r\x1b[K"
 
 
 class SetupError(Exception):
-    """A step failed. The message names the cause and a way out."""
+    """A step failed. Its `cause` may name the way out itself."""
+
+    def __init__(self, cause: str, way_out: str = "") -> None:
+        super().__init__(f"{cause}\n{way_out}".rstrip())
+        self.cause = cause
 
 
 def run_tool(work: Callable[[], None], folder: Path) -> None:
@@ -77,8 +81,8 @@ class SetupLog:
             with subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process:
                 self._wait(process, scratch)
         if process.returncode:
-            ending = "".join(f"  {line[:300]}\n" for line in self._lines()[-_LINES_SHOWN_ON_FAILURE:])
-            raise SetupError(f"the set-up failed. Its log, {self._path}, ends:\n{ending}{way_out}")
+            ending = "".join(f"\n  {line[:300]}" for line in self._lines()[-_LINES_SHOWN_ON_FAILURE:])
+            raise SetupError(f"the set-up failed. Its log, {self._path}, ends:{ending}", way_out)
 
     def _wait(self, process: "subprocess.Popen[bytes]", scratch: str) -> None:
         on_terminal = sys.stderr.isatty()

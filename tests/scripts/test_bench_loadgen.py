@@ -136,8 +136,10 @@ def test_a_failure_or_ctrl_c_under_load_ends_the_command_in_order(bench, monkeyp
 
 
 @pytest.mark.usefixtures("one_fake_gpu")
-def test_tensorrt_runs_under_load(bench):
+def test_tensorrt_runs_under_load_and_the_page_shows_it(bench, run):
     assert " VALID\n" in bench("--backend", "tensorrt", "--scenario", "offline").stdout
+    run("report", "run", "-o", "page.html")
+    assert all(text in Path("page.html").read_text() for text in (">VALID<", "not an MLPerf result"))
 
 
 @pytest.mark.parametrize(

@@ -143,3 +143,10 @@ def test_generated_clips_are_not_called_photos(bench):
     run = read_run(Path("run")).run
     demo = replace(run, batch_set=replace(run.batch_set, demo=True))
     assert caveats(demo) == ["Only a demonstration: these are a few generated clips."]
+
+
+@pytest.mark.parametrize(("batch", "rows"), [("batch", 3), (2, 2)])
+def test_under_load_a_query_is_a_whole_video(bench, batch, rows):
+    bench(write_model("single", batch), "--scenario", "single-stream")
+    [result] = read_run(Path("run")).run.results
+    assert (result.batch_size, result.under_load.samples, result.under_load.valid) == (rows, 64, True)

@@ -12,6 +12,12 @@ int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "Stub GPU", size); return 0; }
 int cuDeviceGetAttribute(int *value, int which, int device) { *value = which == 75 ? 9 : 0; return 0; }
 """
+# ONNX Runtime's CUDA provider loads only where these exist.
+_UNSUPPORTED = (
+    "cuCtxGetCurrent cuCtxPopCurrent_v2 cuCtxPushCurrent_v2 cuCtxSetCurrent cuDevicePrimaryCtxRelease_v2 "
+    "cuDevicePrimaryCtxRetain cuDeviceTotalMem_v2 cuGetErrorName cuGetErrorString cuMemGetInfo_v2 "
+    "cuTensorMapEncodeTiled"
+)
 
 
 def stub_driver(folder, cuda_version):
@@ -19,5 +25,6 @@ def stub_driver(folder, cuda_version):
     library = folder / "libcuda.so.1"
     if not library.exists():
         command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
-        subprocess.run(command, input=_SOURCE, text=True, check=True)
+        rest = "".join(f"int {name}() {{ return 801; }}\n" for name in _UNSUPPORTED.split())
+        subprocess.run(command, input=_SOURCE + rest, text=True, check=True)
     return {"LD_LIBRARY_PATH": str(folder), "STUB_CUDA_VERSION": str(cuda_version)}

@@ -78,6 +78,7 @@ def write_page(path: Path, reference: StoredRun, ports: Sequence[Port]) -> None:
         created=now(),
         runs=[_run_section(*each) for each in zip(names, runs, [None, *ports], strict=True)],
         results=_results_table(names, runs),
+        load_legend=run_words.LOAD_LEGEND,
         chart=points and _data_address("png", chart),
         worst_classes=run_words.worst_class_table(reference.run),
     )
@@ -107,6 +108,7 @@ def _run_section(name: str, run: Run, port: Port | None) -> dict[str, Any]:
         "size": byte_size(run.model.bytes) if run.model.bytes else "-",
         "caveats": run_words.caveats(run),
         "warnings": run.warnings,
+        "under_load": run_words.load_table(run),
         "record": [item for group in run_words.record(run) for item in group.items()],
         "recipe": recipe,
         "commands": [run.command],
