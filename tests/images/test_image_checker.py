@@ -13,6 +13,7 @@ from tests.support.images import encoded, picture
 TURNED = Image.Exif()
 TURNED[0x0112] = 6
 DEEP = Image.fromarray(np.full((40, 40), 999, np.uint16))
+RAMP = np.tile(np.linspace(0.1, 0.9, 40), (40, 1))
 PHOTO = encoded(picture())
 
 NOTES = {
@@ -28,6 +29,9 @@ NOTES = {
     "turned.png": (encoded(picture(), "PNG", exif=TURNED), ["exif-rotation"]),
     "deep.png": (encoded(DEEP, "PNG"), ["16-bit"]),
     "deep.tif": (encoded(DEEP, "TIFF"), ["16-bit"]),
+    "float.tif": (encoded(Image.fromarray(RAMP.astype("f4")), "TIFF"), ["16-bit", "blank"]),
+    "profile.png": (encoded(picture(), "PNG", icc_profile=bytes(1_500_000)), ["odd-metadata"]),
+    "plain.jfif": (PHOTO, []),
     "thin.jpg": (encoded(picture(500, 1), "PNG"), ["misnamed", "tiny"]),
     "adobe.jpg": (PHOTO[:2] + b"\xff\xee\x00\x07Adobe" + PHOTO[2:], ["odd-metadata"]),
 }

@@ -293,3 +293,19 @@ def test_an_offset_moves_every_label_but_the_mark_for_none(capsys):
         ("a.mp4", [0, 8])
     ]
     assert "since num_classes is 9; if the list counts from 1" in listed("a.mp4 9").dataset.faults[0].reason
+
+
+def test_columns_and_rows_of_frames_and_of_several_labels():
+    def infos(text, chosen=None, **settings):
+        videos = list_videos(video_config(config_for(text, **settings)), Labelling(**chosen or {}))
+        assert not videos.dataset.faults
+        return {name: (info["label"], info.get("total_frames")) for name, info in videos.infos.items()}
+
+    assert infos("video,u,v,w\na.mp4,1,0,1\nb.mp4,0,1,0\n", **SEVERAL) == {
+        "a.mp4": ([0, 2], None),
+        "b.mp4": ([1], None),
+    }
+    assert infos('{"f": "a.mp4", "label": [4, 2]}\n', **SEVERAL) == {"a.mp4": ([4, 2], None)}
+    chosen = {"label_column": "verb", "where": ["fold=2"]}
+    assert infos("fold,dir,frames,noun,verb\n1,f,30,1,2\n2,g,31,3,4\n", chosen, **FRAMES) == {"g": (4, 31)}
+    assert infos("f 30 5 1\ng 31 6 2\n", {"where": ["4=2"]}, **FRAMES) == {"g": (6, 31)}

@@ -89,7 +89,7 @@ def entries_of(
                 f"In {printable(path)}, {_described(table, labels)} names the files. "
                 "Give another --label-column, or the right --file-column."
             )
-    elif not titled and (labels := _class_columns(table, free, several_labels)):
+    elif labels := _class_columns(table, free, titled, several_labels):
         entries = _with_marked_classes(path, table, entries, labels)
     elif in_order:
         labels = _numbered_label_columns(table) or [c for c in free if c > name and not _is_split(table, c)]
@@ -192,10 +192,10 @@ def _warn_of_splits(path: Path, table: Table, column: int, rows: Sequence[int]) 
         )
 
 
-def _class_columns(table: Table, free: Sequence[int], several_labels: bool) -> list[int]:
+def _class_columns(table: Table, free: Sequence[int], titled: Sequence[int], several: bool) -> list[int]:
     """Find the titled columns of 0 and 1, if there is one for each class.
 
-    A class may be called `date` or `set`, and a typing error in a column must not shift the later classes.
+    A class may be called `date` or `Y`, and a typing error in a column must not shift the later classes.
     """
     rows = len(table.lines)
     columns = [
@@ -205,13 +205,13 @@ def _class_columns(table: Table, free: Sequence[int], several_labels: bool) -> l
         and not (title.startswith("is") and _SPLIT_TITLE.fullmatch(title))
         and 2 * sum(cell.lower() in _BITS for cell in table.column(column)) > rows
     ]
-    if len(columns) < 2 or several_labels:
-        return columns if len(columns) > 1 and not _numbered_label_columns(table) else []
-    marks = (
-        sum(_BITS.get(cell.lower(), 0) for cell in row)
-        for row in zip(*map(table.column, columns), strict=True)
-    )
-    return columns if 2 * sum(count == 1 for count in marks) > rows else []
+    if len(columns) < 2 + bool(titled) or not set(titled) <= set(columns):
+        return []
+    if several and not _numbered_label_columns(table):
+        return columns
+    cells = zip(*map(table.column, columns), strict=True)
+    marked_once = sum(sum(_BITS.get(cell.lower(), 0) for cell in row) == 1 for row in cells)
+    return columns if marked_once > (0.9 if titled else 0.5) * rows else []
 
 
 def _with_marked_classes(path: Path, table: Table, entries: Entries, columns: Sequence[int]) -> Entries:

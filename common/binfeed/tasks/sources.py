@@ -16,6 +16,8 @@ SOURCES: dict[str, Literal["config", "path", "path to check"]] = {
     "binfeed.images.cifar.source:CifarSource": "path",
     "binfeed.video.source:VideoFolder": "path to check",
     "binfeed.sources.batch_set:BatchSetSource": "path to check",
+    "binfeed.images.packed.archive:ArchiveSource": "path",
+    "binfeed.images.packed.parquet:ParquetSource": "path",
     "binfeed.images.source:ImageFolder": "path",
 }
 """Each source, and what it is opened from. The first to claim a target has it, and the last takes any folder.
@@ -47,5 +49,5 @@ def open_source(
     )
     raise BinfeedError(
         f"{shell_word(str(target))} {fault}. Give {', '.join(kinds[:-1])} or {kinds[-1]}. "
-        "A folder's list goes in --labels, and an archive of images must be unpacked first."
+        "A folder's list goes in --labels. An archive is a .tar, .tar.gz or .zip."
     )

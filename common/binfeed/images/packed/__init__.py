@@ -1,0 +1,1 @@
+"""Images that are packed into larger files, and are read there: archives, WebDataset and parquet."""

@@ -1,0 +1,268 @@
+"""Tar and zip archives of images as a source: one file, several, or WebDataset's shards."""
+
+import json
+import posixpath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from binfeed.batches.format import Record, Skipped
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.progress import warn
+from binfeed.core.text import counted, printable, shell_word, some_names
+from binfeed.images.packed.members import FOLDER, NOWHERE, Member, Tar, Zip
+from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
+from binfeed.labels.columns import Entries, entries_of, may_matter
+from binfeed.labels.dataset import BAD_ENTRY, Fault
+from binfeed.labels.folders import SPLIT, split_rank
+from binfeed.labels.imagenet import is_wnid
+from binfeed.labels.listing import Labelling
+from binfeed.labels.table import cell_text, table_of_objects
+from binfeed.labels.tree import DEMO_MARKER, IMAGE_SUFFIXES, FileTree, holds_no_images, is_hidden, natural_key
+
+_MOST_EMPTY_FILES = 10_000
+_MOST_LABEL_BYTES = 10_000_000
+_GZIP_STATES, _LEAST_GZIP_SPACING = 1500, 1 << 17  # each state takes about 50 kB
+_UNREADABLE = "its label cannot be read"
+
+_Fields = tuple[tuple[str, str], ...]
+
+
+class _Image(NamedTuple):
+    """An image in an archive. `key` names its WebDataset sample, and `fields` are what lies beside it."""
+
+    name: str
+    size: int
+    place: int
+    archive: Tar | Zip
+    key: str = ""
+    fields: _Fields = ()
+
+
+@dataclass
+class _Scan:
+    """What the archives hold. The `.cls` and `.json` members are read unless a list gives the labels."""
+
+    labelling: Labelling
+    ignored: Counter[str]
+    images: list[_Image] = field(default_factory=list)
+    folders: set[str] = field(default_factory=set)
+    dead_links: list[str] = field(default_factory=list)
+    lone_labels: list[str] = field(default_factory=list)
+    label_files: int = 0
+    demo: bool = False
+
+    def __post_init__(self) -> None:
+        self._may_matter = cache(partial(may_matter, position=None, asked=self.labelling))
+        self._is_hidden_folder = cache(lambda folder: any(map(is_hidden, folder.split("/"))))
+        self._shared: dict[_Fields, _Fields] = {}
+
+    def add(self, archive: Tar | Zip, folder: str) -> None:
+        """Add an archive's members as if it were unpacked into `folder`. Raises BrokenSampleError."""
+        images: list[Member] = []
+        beside: dict[str, _Fields] = {}
+        empty = full = 0
+        try:
+            for member in archive.members():
+                empty, full = empty + (not member.size and member.place != FOLDER), full + bool(member.size)
+                if empty > _MOST_EMPTY_FILES + 10 * full:
+                    raise BrokenSampleError(
+                        "damaged", f"has over {_MOST_EMPTY_FILES:,} empty files, and little else"
+                    )
+                self._sort(
+                    archive, member._replace(name=folder + member.name) if folder else member, images, beside
+                )
+        finally:
+            keys = [_key_of(member.name, beside) for member in images] if beside else [""] * len(images)
+            self.images += (
+                _Image(*member, archive, key, beside.get(key, ()))
+                for member, key in zip(images, keys, strict=True)
+            )
+            self.lone_labels += sorted(beside.keys() - set(keys))
+
+    def _sort(
+        self, archive: Tar | Zip, member: Member, images: list[Member], beside: dict[str, _Fields]
+    ) -> None:
+        folder, _, name = (f"{member.name}/" if member.place == FOLDER else member.name).rpartition("/")
+        if self._is_hidden_folder(folder) or is_hidden(name):
+            self.demo |= name == DEMO_MARKER
+            self.ignored["hidden or system file"] += bool(name)
+            return
+        self.folders.add(folder)
+        if name.lower().endswith(IMAGE_SUFFIXES):
+            images.append(member)
+        elif name.endswith((".cls", ".json")) and not self.labelling.labels:
+            key = member.name.rpartition(".")[0]
+            fields = beside.get(key, ()) + self._fields(archive, member)
+            beside[key] = self._shared.setdefault(fields, fields)
+            self.label_files += 1
+        elif member.place == NOWHERE:
+            self.dead_links.append(member.name)
+        elif name:
+            self.ignored["other file"] += 1
+
+    def _fields(self, archive: Tar | Zip, member: Member) -> _Fields:
+        """Read a `.cls` or `.json` member. A value that cannot matter is left blank."""
+        try:
+            data = archive.read(member.place, member.size) if member.size <= _MOST_LABEL_BYTES else b""
+            if member.name.endswith(".cls"):
+                return (("cls", data.decode("utf-8-sig").strip()),)
+            values = json.loads(data)
+        except (BrokenSampleError, ValueError, RecursionError):
+            return ((_UNREADABLE, ""),)
+        pairs = values.items() if isinstance(values, dict) else [("label", values)]
+        return tuple(
+            (key, cell_text(value) if key == "cls" or self._may_matter(key) else "") for key, value in pairs
+        )
+
+
+def _key_of(name: str, keys: Mapping[str, object]) -> str:
+    """Give the name up to its last dot if that has a label, and else, as WebDataset does, up to its first."""
+    if (stem := name.rpartition(".")[0]) in keys:
+        return stem
+    return name[: name.index(".", name.rfind("/") + 1)]
+
+
+class ArchiveSource(PackedImages):
+    """Archives are read as the folder that they would unpack to, less the folders around all the images.
+
+    WebDataset's samples keep their order, and take their labels from the `.cls` or `.json` of their name.
+    """
+
+    kind = "an archive of images"
+    shard_suffixes = (".tar", ".tar.gz", ".tgz", ".zip")
+
+    def read_contents(self, shards: FileTree, split: str | None) -> Contents:
+        labelling, several = self.options.labelling, len(shards.files) > 1
+        base = shards.root if several else shards.root / shards.files[0].source
+        scan = self._scan(shards)
+        images = _in_split(base, scan, split) if split else scan.images
+        is_webdataset = any(value or labelling.names_columns for image in images for _, value in image.fields)
+        if is_webdataset:
+            images = _one_for_each_key(base, scan, images)
+        else:
+            scan.ignored["other file"] += scan.label_files
+        around = _common_folder(images)
+        start = len(around)
+        tops = {name[start:].partition("/")[0] for name in scan.folders if name.startswith(around)} - {""}
+        if (
+            is_webdataset
+            and not split
+            and len(splits := sorted(filter(SPLIT.fullmatch, tops), key=split_rank)) > 1
+        ):
+            way_out = f"Choose one, as with --split {shell_word(splits[0])}"
+            raise BinfeedError(f"{printable(base)} mixes splits: {some_names(splits)}. {way_out}")
+        in_shards = is_webdataset or (several and not any("/" in image.name[start:] for image in images))
+        if several and in_shards:
+            root, names = base, [f"{image.archive.file.source}/{image.name}" for image in images]
+        else:
+            root, names = base / around, [image.name[start:] for image in images]
+
+        places: dict[str, tuple[Shard, int]] = {}
+        files = []
+        for name, image in zip(names, images, strict=True):
+            places[name] = image.archive, image.place
+            files.append(Record(name, None, image.size, image.archive.file.mtime_ns))
+        if len(places) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            raise BinfeedError(
+                f"{printable(base)} holds several images of one name: {some_names(repeated)}. "
+                "Pack each name once, or give one archive at a time."
+            )
+        if not is_webdataset:
+            files.sort(key=lambda file: natural_key(file.source))
+        folders, ignored = sorted(tops, key=natural_key), dict(sorted((+scan.ignored).items()))
+        tree = FileTree(root, files, folders, ignored, scan.demo, archive=base, in_shards=in_shards)
+        return Contents(
+            tree, Shards(places), _entries(base, names, images, labelling) if is_webdataset else None
+        )
+
+    def _scan(self, shards: FileTree) -> _Scan:
+        scan = _Scan(self.options.labelling, Counter(shards.ignored))
+        spacing = max(_LEAST_GZIP_SPACING, sum(file.size for file in shards.files) // _GZIP_STATES)
+        for file in shards.files:
+            is_zip = file.source.lower().endswith(".zip")
+            stem = posixpath.basename(file.source).partition(".")[0]
+            try:
+                archive = Zip(shards.root, file) if is_zip else Tar(shards.root, file, spacing)
+                scan.add(archive, f"{stem}/" if is_wnid(stem) else "")
+            except BrokenSampleError as error:
+                self.damaged.append(Skipped(file.source, error.kind, error.reason))
+        self.refuse_damaged(found_images=any(image.size for image in scan.images))
+        if not scan.images:
+            scan.ignored["other file"] += scan.label_files
+            raise holds_no_images(self.path, +scan.ignored)
+        if scan.dead_links:
+            scan.ignored["broken link"] += len(scan.dead_links)
+            links = counted(len(scan.dead_links), "link")
+            warn(f"Left out {links} to no file in the archive: {some_names(scan.dead_links)}.")
+        return scan
+
+
+def _in_split(base: Path, scan: _Scan, split: str) -> list[_Image]:
+    """Keep the images under the outermost folder of that name, or all if it is the archive that has it."""
+    folder = f"/{split.strip('/')}/"
+    depths = {
+        name: f"/{name}/".partition(folder)[0].count("/") for name in scan.folders if folder in f"/{name}/"
+    }
+    least = min(depths.values(), default=0)
+    chosen = [image for image in scan.images if depths.get(image.name.rpartition("/")[0]) == least]
+    if not (chosen or is_named(scan.images[0].archive.file.source, split)):
+        start = len(_common_folder(scan.images))
+        tops = sorted(
+            {image.name[start:].partition("/")[0] for image in scan.images if "/" in image.name[start:]}
+        )
+        raise BinfeedError(
+            f"{printable(base)} has no images in a folder {printable(split)}. "
+            + (
+                f"Give --split one of {some_names(tops, 8)}, or leave it out."
+                if tops
+                else "Leave --split out."
+            )
+        )
+    scan.ignored["unchosen image"] += len(scan.images) - len(chosen or scan.images)
+    return chosen or scan.images
+
+
+def _common_folder(images: Sequence[_Image]) -> str:
+    """Give the folders around all the images, with a slash after each. A WordNet id is a class."""
+    shared = posixpath.commonprefix([image.name for image in images]).split("/")[:-1]
+    return "".join(f"{name}/" for name in takewhile(lambda name: not is_wnid(name), shared))
+
+
+def _one_for_each_key(base: Path, scan: _Scan, images: list[_Image]) -> list[_Image]:
+    """Keep the images of --file-column, and refuse samples that still have several."""
+    kinds = Counter(image.name[len(image.key) + 1 :] for image in images)
+    if wanted := scan.labelling.file_column:
+        scan.ignored["unchosen image"] += len(images) - kinds[wanted]
+        images = [image for image in images if image.name == f"{image.key}.{wanted}"]
+    labelled = [image for image in images if image.fields]
+    keys = {(image.archive.file.source, image.key) for image in labelled}
+    if not images or (len(keys) < len(labelled) and len(kinds) > 1 and not wanted):
+        fault = f"no .{printable(wanted)} images" if wanted else "several images in a sample"
+        raise BinfeedError(
+            f"{printable(base)} has {fault}. Give --file-column one of {some_names(list(kinds), 8)}."
+        )
+    if lone := scan.lone_labels:
+        scan.ignored["lone label"] += len(lone)
+        warn(f"Left out {counted(len(lone), 'label')} without an image: {some_names(lone)}.")
+    return images
+
+
+def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], labelling: Labelling) -> Entries:
+    faults: dict[int, Fault] = {}
+
+    def row(number: int) -> tuple[int, dict[str, str]]:
+        fields = dict(images[number - 1].fields)
+        if fields.pop(_UNREADABLE, None) is not None:
+            faults[number] = Fault(BAD_ENTRY, "its .cls or .json member is damaged")
+        return number, {"__key__": names[number - 1], **fields}
+
+    table = replace(table_of_objects(map(row, range(1, len(names) + 1))), unit="sample")
+    label_column = labelling.label_column or ("cls" if "cls" in table.header else None)
+    entries = entries_of(base, table, replace(labelling, file_column="__key__", label_column=label_column))
+    return replace(entries, faults={**entries.faults, **faults})

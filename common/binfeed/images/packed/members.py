@@ -1,0 +1,264 @@
+"""Lists and reads the members of a tar or zip archive in place.
+
+Tar headers are parsed here. `tarfile` takes as long for one as it takes to decode a small picture, and it
+stops without a word at a damaged header, or where an archive is cut between two members.
+"""
+
+import os
+import posixpath
+import threading
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from binfeed.batches.format import Record
+from binfeed.core.errors import BrokenSampleError, first_line
+from binfeed.images.file import opened, require_small, truncated
+from binfeed.labels.imagenet import is_wnid
+
+FOLDER, NOWHERE = -1, -2
+"""The places of a folder, and of a link that leads to no file in the archive."""
+
+_BLOCK = 512
+_END = bytes(_BLOCK)
+_MOST_METADATA_BYTES = _MOST_PADDING_BYTES = 4 << 20
+_GZIP_MAGIC, _GZIP_WINDOW = b"\x1f\x8b", 31
+_UTF_8_FLAG = 0x800
+_ADLER_MODULUS = 65521
+
+_thread = threading.local()
+
+
+class Member(NamedTuple):
+    name: str
+    size: int
+    place: int
+
+
+def tidy_name(name: str) -> str:
+    """Give a member the relative name that unpacking would."""
+    if name.startswith((".", "/")) or "/." in name or "//" in name or name.endswith("/"):
+        return posixpath.normpath(f"/{name.lstrip('/')}")[1:]
+    return name
+
+
+@dataclass
+class Zip:
+    """The zip archive `file` under `root`. A member's place is its index."""
+
+    root: Path
+    file: Record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Zip, (self.root, self.file)
+
+    @cached_property
+    def _zip(self) -> zipfile.ZipFile:
+        return zipfile.ZipFile(self.root / self.file.source)
+
+    def members(self) -> Iterator[Member]:
+        with opened(self.root, self.file):
+            try:
+                infos = self._zip.infolist()
+            except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+                cause = f"cut short, damaged or no zip archive ({first_line(error)})"
+                raise BrokenSampleError("damaged", cause) from error
+        for index, info in enumerate(infos):
+            name = info.filename.replace("\\", "/")
+            if not info.flag_bits & _UTF_8_FLAG:
+                with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so
+                    name = name.encode("cp437").decode()
+            yield Member(tidy_name(name), info.file_size, FOLDER if name.endswith("/") else index)
+
+    def read(self, place: int, size: int) -> bytes:
+        require_small(size)
+        with opened(self.root, self.file):
+            try:
+                with self._zip.open(self._zip.infolist()[place]) as member:
+                    return member.read(size)
+            except MemoryError:
+                raise
+            except RuntimeError as error:
+                cause = "is encrypted, or compressed in a way that Python cannot read: unpack the archive"
+                raise BrokenSampleError("unreadable", cause) from error
+            except Exception as error:  # each method of compression has errors of its own
+                raise BrokenSampleError("damaged", f"damaged in its archive: {first_line(error)}") from error
+
+
+@dataclass
+class Tar:
+    """The tar archive `file` under `root`, plain or gzipped. A member's place is the offset of its bytes.
+
+    A gzipped one can be entered about every `spacing` bytes.
+    """
+
+    root: Path
+    file: Record
+    spacing: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tar, (self.root, self.file, self.spacing)
+
+    @cached_property
+    def _gzip(self) -> "_Gzip | None":
+        with opened(self.root, self.file) as descriptor:
+            return _Gzip(self.spacing) if os.pread(descriptor, 2, 0) == _GZIP_MAGIC else None
+
+    def _bytes(self, descriptor: int, size: int, offset: int) -> bytes:
+        return (self._gzip.pread if self._gzip else os.pread)(descriptor, size, offset)
+
+    def read(self, place: int, size: int) -> bytes:
+        if place == NOWHERE:
+            raise BrokenSampleError("missing", "missing: a link to nothing in its archive")
+        require_small(size)
+        with opened(self.root, self.file) as descriptor:
+            data = self._bytes(descriptor, size, place)
+        if len(data) < size:
+            raise truncated(len(data))
+        return data
+
+    def members(self) -> Iterator[Member]:
+        """Yield the members, and then raise BrokenSampleError unless the archive ends as it should."""
+        with opened(self.root, self.file) as descriptor:
+            end = yield from self._members(descriptor, 0, "")
+            rest = self._bytes(descriptor, _MOST_PADDING_BYTES, end)
+        if len(rest) == _MOST_PADDING_BYTES or rest.strip(b"\0"):
+            cause = "zeros stand where a member should begin, as in an unfinished download or joined archives"
+            raise BrokenSampleError("damaged", f"damaged at byte {end:,}: {cause}")
+
+    def _members(self, descriptor: int, offset: int, folder: str) -> Generator[Member, None, int]:
+        """Yield the members from `offset` on, and return where they end."""
+        files: dict[str, Member] = {}
+        links: list[tuple[str, str]] = []
+        extended: dict[bytes, bytes] = {}
+        name = ""
+        while (header := self._bytes(descriptor, _BLOCK, offset)) != _END:
+            try:
+                kind, size = header[156:157], _checked_size(header)
+                offset += _BLOCK
+                if kind in b"xgLK":
+                    data = self._bytes(descriptor, min(size, _MOST_METADATA_BYTES), offset)
+                    extended |= _extended_header(kind, data) if len(data) == size else {}
+                    offset += size + -size % _BLOCK
+                    continue
+                size = 0 if kind in b"123456" else int(extended.get(b"size", size))
+                if not 0 <= size < 1 << 50:
+                    raise ValueError(size)
+            except ValueError:
+                raise _bad_header(header, offset, name) from None
+            if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
+                raise BrokenSampleError("unreadable", "has sparse files: pack it again without --sparse")
+            name = folder + tidy_name(_text(extended.get(b"path") or _header_name(header)))
+            if kind in b"12":
+                target = _text(extended.get(b"linkpath") or header[157:257])
+                start = posixpath.dirname(name) if kind == b"2" else folder
+                target = tidy_name(posixpath.join(start, target))
+                if target in files:
+                    yield files.setdefault(name, files[target])._replace(name=name)
+                else:
+                    links.append((name, target))
+            elif kind == b"5":
+                yield Member(name, 0, FOLDER)
+            elif not folder and name.endswith(".tar") and is_wnid(posixpath.basename(name)[:-4]):
+                yield from self._members(descriptor, offset, f"{name[:-4]}/")  # ImageNet's training set
+            else:
+                files[name] = member = Member(name, size, offset)
+                yield member
+            offset += size + -size % _BLOCK
+            extended = {}
+        for name, target in links:
+            yield files.get(target, Member(name, 0, NOWHERE))._replace(name=name)
+        return offset
+
+
+def _checked_size(header: bytes) -> int:
+    """Give a header's size field. Raises ValueError unless the header is whole and its checksum is right."""
+    # Adler-32's lower half is the sum of the bytes, in a tenth of the time of sum().
+    total = zlib.adler32(header[:148] + b" " * 8 + header[156:], 0) & 0xFFFF
+    if len(header) < _BLOCK or total != int(header[148:156].partition(b"\0")[0], 8) % _ADLER_MODULUS:
+        raise ValueError("checksum")
+    field = header[124:136]
+    return int.from_bytes(field[1:]) if field[0] == 0x80 else abs(int(field.strip(b" \0") or b"0", 8))
+
+
+def _header_name(header: bytes) -> bytes:
+    has_prefix = header[345] and header[257:263] == b"ustar\0"
+    return header[345:500].partition(b"\0")[0] + b"/" + header[:100] if has_prefix else header[:100]
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="surrogateescape")
+
+
+def _extended_header(kind: bytes, data: bytes) -> dict[bytes, bytes]:
+    """Read GNU's long name, or pax's records of `LENGTH key=value`, which apply to the next member."""
+    if kind != b"x":
+        return {} if kind == b"g" else {b"path" if kind == b"L" else b"linkpath": data}
+    records, start = {}, 0
+    while start < len(data):
+        space = data.index(b" ", start)
+        start = max(start + int(data[start:space]), space + 1)
+        key, _, records[key] = data[space + 1 : start - 1].partition(b"=")
+    return records
+
+
+def _bad_header(header: bytes, offset: int, previous: str) -> BrokenSampleError:
+    if not offset and header:
+        beginning = repr(header[:32].split(b"\n")[0].rstrip(b"\0"))[2:-1]
+        return BrokenSampleError("unreadable", f'not a plain or gzipped tar archive (begins "{beginning}")')
+    if len(header) < _BLOCK:
+        return BrokenSampleError("truncated", f"cut short, at {previous or 'its first member'}")
+    return BrokenSampleError("damaged", f"damaged at byte {offset:,}, after {previous or 'its first header'}")
+
+
+class _Position(NamedTuple):
+    """A place in a gzip stream: `offset` in what it holds, and `packed` in the file."""
+
+    offset: int
+    packed: int
+    inflater: "zlib._Decompress"
+
+
+class _Gzip:
+    """Reads a gzip file at any offset, by inflating from the nearest of the states that it has kept."""
+
+    def __init__(self, spacing: int) -> None:
+        self._spacing = spacing
+        self._kept = [_Position(0, 0, zlib.decompressobj(_GZIP_WINDOW))]
+        self._keeping = threading.Lock()
+
+    def pread(self, descriptor: int, size: int, offset: int) -> bytes:
+        kept = self._kept[bisect_right(self._kept, offset, key=lambda position: position.offset) - 1]
+        owner, last = getattr(_thread, "last", (None, kept))
+        _thread.last = None, kept
+        is_nearer = owner is self and kept.offset <= last.offset <= offset
+        at, packed, inflater = last if is_nearer else kept._replace(inflater=kept.inflater.copy())
+        parts = []
+        while at < offset + size:
+            data = os.pread(descriptor, 1 << 14, packed)
+            if inflater.eof:
+                if not data.startswith(_GZIP_MAGIC):  # streams may be joined
+                    break
+                inflater = zlib.decompressobj(_GZIP_WINDOW)
+            try:
+                part = inflater.decompress(
+                    data, min(offset - at, 1 << 20) if at < offset else offset + size - at
+                )
+            except zlib.error as error:
+                raise BrokenSampleError("damaged", f"damaged before byte {packed + len(data):,}") from error
+            if not (data or part):
+                raise BrokenSampleError("truncated", f"cut short after {packed:,} bytes")
+            parts += [part] if at >= offset else []
+            at += len(part)
+            packed += len(data) - len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
+            with self._keeping:
+                if packed >= self._kept[-1].packed + self._spacing:
+                    self._kept.append(_Position(at, packed, inflater.copy()))
+        _thread.last = self, _Position(at, packed, inflater)
+        return b"".join(parts)

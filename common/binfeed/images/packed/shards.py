@@ -1,0 +1,191 @@
+"""What the packed sources share: a file or a folder of shards, the choice of a split, and their labels."""
+
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Protocol
+
+from binfeed.batches.format import Record, Skipped
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.progress import note, warn
+from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
+from binfeed.execution.cluster.node_requirements import NodeRequirements, spot_checks
+from binfeed.execution.resources import gc_paused
+from binfeed.images.source import ImageFiles
+from binfeed.labels.columns import Entries
+from binfeed.labels.dataset import Dataset
+from binfeed.labels.folders import SPLIT, split_rank
+from binfeed.labels.listed import label_files
+from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree, is_hidden, walk_files
+from binfeed.sources.options import LABEL_FLAGS
+from binfeed.sources.source import Checks
+
+_DOWNLOAD_AGAIN = "Download or copy the broken files again."
+_GLANCE_FOLDERS = 2000
+_NUMBERING = re.compile(r"[-_./]?(\d{5,}[^/]*|\d+)$")
+_HUB_NUMBERING = re.compile(r"-\d{5}-of-(\d{5})")
+
+
+class Shard(Protocol):
+    """One file of many samples. It can be pickled, and is read from several threads at once."""
+
+    def read(self, place: int, size: int) -> bytes:
+        """Raises BrokenSampleError."""
+
+
+@dataclass(frozen=True)
+class Shards:
+    """A `Container` of shards. `places` give each source's shard, and its place there."""
+
+    places: Mapping[str, tuple[Shard, int]]
+
+    def read(self, record: Record) -> bytes:
+        if record.source not in self.places:
+            raise BrokenSampleError("missing", "missing")
+        shard, place = self.places[record.source]
+        return shard.read(place, record.size)
+
+
+class Contents(NamedTuple):
+    """What the shards hold. `entries` are their own labels, if they have any and no list replaces them."""
+
+    files: FileTree
+    store: Shards
+    entries: Entries | None
+
+
+class PackedImages(ImageFiles):
+    """A file of images, or a folder that holds such files and no loose image.
+
+    With several shards, a sample's name may begin with its shard's. No such name is ever used as a path.
+    """
+
+    honours = (*LABEL_FLAGS, "--split")
+    shard_suffixes: ClassVar[tuple[str, ...]]
+
+    def claims(self) -> bool:
+        if not os.path.isdir(self.path):
+            return self.path.name.lower().endswith(self.shard_suffixes) and os.path.isfile(self.path)
+        folders, found = [str(self.path)], False
+        for count, folder in enumerate(folders):
+            with suppress(OSError), os.scandir(folder) as entries:  # listing it will report the error
+                for entry in (entry for entry in entries if not is_hidden(entry.name)):
+                    if entry.is_dir():
+                        folders.append(entry.path)
+                    elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                        return False
+                    found |= entry.name.lower().endswith(self.shard_suffixes)
+            if count == _GLANCE_FOLDERS:
+                return False
+        return found
+
+    @abstractmethod
+    def read_contents(self, shards: FileTree, split: str | None) -> Contents:
+        """List the samples in the `shards`. `split` is --split, unless that has chosen among the shards."""
+
+    @cached_property
+    def _shards(self) -> tuple[FileTree, str | None]:
+        split = self.options.split
+        if not os.path.isdir(self.path):
+            status = self.path.stat()
+            file = Record(self.path.name, None, status.st_size, status.st_mtime_ns)
+            return FileTree(self.path.parent, [file], (), {}, demo=False), split
+        tree = walk_files(self.path, self.shard_suffixes, "shard")
+        series: dict[str, list[Record]] = {}
+        for file in tree.files:
+            stem = re.sub(r"\.(tar\.gz|\w+)$", "", file.source, flags=re.IGNORECASE)
+            series.setdefault(_NUMBERING.sub("", stem), []).append(file)
+        if _are_splits(series):
+            chosen = series[_choose_split(self.path, list(series), split)]
+            ignored = {**tree.ignored, "unchosen shard": len(tree.files) - len(chosen)}
+            tree, split = replace(tree, files=chosen, ignored=ignored), None
+        if (numbered := _HUB_NUMBERING.search(tree.files[0].source)) and int(numbered[1]) != len(tree.files):
+            warn(
+                f"{printable(self.path)} has {len(tree.files):,} of the split's {int(numbered[1]):,} shards."
+            )
+        return tree, split
+
+    @cached_property
+    def damaged(self) -> list[Skipped]:
+        """The shards that `read_contents` could not list to their end. Only checking goes on past them."""
+        return []
+
+    def refuse_damaged(self, *, found_images: bool) -> None:
+        if self.damaged and not (self.only_checking and found_images):
+            table = reason_table([(shard.source, shard.reason) for shard in self.damaged])
+            count = counted(len(self.damaged), "file")
+            raise BinfeedError(f"{count} cannot be read to the end:\n{table}\n{_DOWNLOAD_AGAIN}")
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return self.read_contents(*self._shards)
+
+    def find_files(self) -> FileTree:
+        return self._contents.files
+
+    @property
+    def store(self) -> Shards:
+        return self._contents.store
+
+    def needs(self, versions: Callable[[], Mapping[str, str]]) -> NodeRequirements:
+        shards = self._shards[0]
+        return NodeRequirements([shards.root / file.source for file in spot_checks(shards.files)], versions)
+
+    @gc_paused()
+    def list_samples(self) -> Dataset:
+        files, entries = self.files, self._contents.entries
+        if entries and entries.labels and set(entries.labels) <= {"", "-1"}:
+            note(f"The labels in {printable(self.path)} are withheld: each is empty or -1.")
+            entries = replace(entries, labels=None)
+        return label_files(files, self.options.labelling, entries)
+
+    def checks(self) -> Checks:
+        checks = super().checks()
+        if not self.damaged:
+            return checks
+        root = self._shards[0].root  # a finding's source lies under the dataset's root, unless it is absolute
+        place = Path() if checks.dataset.root == root else root.absolute()
+        faults = [shard._replace(source=str(place / shard.source)) for shard in self.damaged]
+        dataset = replace(checks.dataset, faults=[*faults, *checks.dataset.faults])
+        return replace(checks, dataset=dataset, way_out=_DOWNLOAD_AGAIN)
+
+
+def is_named(name: str, split: str) -> bool:
+    """Whether the split is a word of the name. val is also valid and validation."""
+    word = "val(id(ation)?)?" if split == "val" else re.escape(split)
+    return re.search(rf"(?<![^\W_]){word}(?![^\W_])", name, re.IGNORECASE) is not None
+
+
+def _split_word(name: str) -> str:
+    return next((word for word in re.split(r"[\W_]", name) if SPLIT.fullmatch(word)), "")
+
+
+def _are_splits(series: Mapping[str, Sequence[Record]]) -> bool:
+    """Whether these series of shards may not be joined, unlike a.tar and b.tar."""
+    firsts = [files[0].source for files in series.values()]
+    return len(series) > 1 and (
+        any(_split_word(name) or _HUB_NUMBERING.search(name) for name in firsts)
+        or len(set(map(os.path.dirname, firsts))) > 1
+    )
+
+
+def _choose_split(folder: Path, series: Sequence[str], split: str | None) -> str:
+    shared = len(re.sub(r"[^\W_]*$", "", os.path.commonprefix(series)))  # noqa: RUF071  # of words, not folders
+    names = {
+        name[shared:] or ".": name for name in sorted(series, key=lambda one: split_rank(_split_word(one)))
+    }
+    if split in names:
+        return names[split]
+    found = [short for short, name in names.items() if split and is_named(name, split)]
+    if len(found) == 1:
+        return names[found[0]]
+    fault = "mixes splits" if found or not split else f"has no split {printable(split)}, but"
+    raise BinfeedError(
+        f"{printable(folder)} {fault}: {some_names(found or list(names), 8)}. "
+        f"Choose one, as with --split {shell_word((found or list(names))[0])}"
+    )

@@ -1,0 +1,425 @@
+"""Archives, WebDataset and parquet, against the folder that holds the same pictures."""
+
+import gzip
+import json
+import os
+import pickle
+import random
+import shlex
+import tarfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from binfeed import open_batches
+from binfeed.batches.format import Record
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.evaluate.run_folder import read_run
+from binfeed.images.packed import parquet
+from binfeed.images.packed.members import Tar
+from binfeed.labels.dataset import refuse_faults
+from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.labels.listing import Labelling
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.sources.options import SourceOptions
+from binfeed.tasks.sources import open_source
+from tests.support.models import write_classifier
+from tests.support.packed import photo, write_archive, write_parquet
+
+CLASSES = ("cat", "dog", "émeu")
+PETS = {
+    f"{name}/{number}.jpg": photo(10 * label + number)
+    for label, name in enumerate(CLASSES)
+    for number in (2, 9, 10)
+}
+PICTURES, LABELS = list(PETS.values()), [0, 0, 0, 1, 1, 1, 2, 2, 2]
+TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))
+JPEG = photo(0)
+
+
+def shards(suffix, label, name="val-{}.tar"):
+    for shard, rows in enumerate((range(5), range(5, 9))):
+        pairs = [((f"{n % 5}.jpg", PICTURES[n]), (f"{n % 5}.{suffix}", label(LABELS[n]))) for n in rows]
+        write_archive(Path("data", name.format(shard)), [member for pair in pairs for member in pair])
+    return "data"
+
+
+def hub_parquet():
+    for shard, rows in enumerate((slice(5), slice(5, 9))):
+        path = f"data/validation-0000{shard}-of-00002.parquet"
+        write_parquet(path, PICTURES[rows], label=LABELS[rows], names={"label": CLASSES})
+    return "data"
+
+
+def two_parts():
+    write_archive("data/part1.zip", list(PETS.items())[::2])
+    write_archive("data/part2.tar", list(PETS.items())[1::2])
+    return "data"
+
+
+WRAPPED = [(f"./pets/all/{name}", data) for name, data in reversed(PETS.items())]
+LITTER = [("__MACOSX/pets/._1.jpg", "x"), ("pets/all/cat/.1.jpg", "x"), ("pets/README", "x")]
+FORMS = {
+    "tar": lambda: write_archive("pets.tar", WRAPPED + LITTER),
+    "tgz": lambda: write_archive("pets.tgz", WRAPPED),
+    "zip": lambda: write_archive("pets.zip", WRAPPED + LITTER),
+    "parts": two_parts,
+    "cls": lambda: shards("cls", "{}\n".format),
+    "json": lambda: shards("json", lambda n: json.dumps({"width": 7, "label": n}), "val-{}.tar.gz"),
+    "parquet": hub_parquet,
+}
+
+
+def dataset(target, split=None, **labelling):
+    source = open_source(target, SourceOptions(split=split, labelling=Labelling(**labelling)))
+    refuse_faults(source.label_file, source.dataset.faults)
+    return source.dataset
+
+
+def labels(*given, **options):
+    return {record.source: record.label for record in dataset(*given, **options).records}
+
+
+def refusal(*given, **options):
+    with pytest.raises(BinfeedError) as caught:
+        dataset(*given, **options)
+    return str(caught.value)
+
+
+def contents(target):
+    source = open_source(target)
+    return {record.source: source.store.read(record) for record in source.files.files}
+
+
+def batches(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.bin")}
+
+
+@pytest.fixture
+def preprocess(run):
+    def call(target, *words, out="set", ok=True):
+        return run("preprocess-images", target, "-o", out, "--size", 8, "--batch-size", 2, *words, ok=ok)
+
+    return call
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_folders_set_and_can_be_resumed_shared_and_cut_down(form, preprocess, run):
+    for name, data in PETS.items():
+        Path("folder", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("folder", name).write_bytes(data)
+    preprocess("folder", out="expected")
+    target = FORMS[form]()
+    before = set(Path().rglob("*"))
+    assert "Checked 9 images" in run("verify-dataset", target).stdout
+    assert set(Path().rglob("*")) == before
+    assert "Warning" not in preprocess(target).stderr
+    assert (batches("set"), list(open_batches("set").labels)) == (batches("expected"), LABELS)
+    if form not in ("cls", "json", "parquet"):
+        assert list(open_batches("set").sources) == list(PETS)
+    Path("set/test_3.bin").unlink()
+    assert "4 of 5 files already written" in preprocess(target).stderr
+    for shard in ("1/2", "0/2"):
+        preprocess(target, "--shard", shard, out="shared")
+    assert batches("set") == batches("shared") == batches("expected")
+    preprocess(target, "--per-class", 1, out="few")
+    assert list(open_batches("few").labels) == [0, 1, 2]
+    source = open_source(target)
+    copy = pickle.loads(pickle.dumps(source.store))
+    assert [copy.read(record) for record in source.dataset.records] == PICTURES
+
+
+@pytest.mark.parametrize("form", ["tar", "cls", "parquet"])
+def test_bench_reads_them_and_a_changed_file_is_noticed(form, run):
+    target = FORMS[form]()
+    write_classifier("m.onnx", classes=3, recipe=ImageRecipe(name="tiny", size=(8, 8)))
+    run("bench", target, "--model", "m.onnx", "--time-budget", 0, "-o", "run")
+    assert read_run(Path("run")).labels.tolist() == LABELS
+    source = open_source(target)
+    record = source.dataset.records[0]
+    for path in (Path(target), *Path(target).glob("*")):
+        os.utime(path, (1, 1))
+    with pytest.raises(BrokenSampleError, match="changed while"):
+        source.store.read(record)
+
+
+def test_imagenets_own_archives():
+    names = [f"ILSVRC2012_val_0000000{n}.JPEG" for n in (2, 1)]
+    write_archive("ILSVRC2012_img_val.tar", dict.fromkeys(names, JPEG))
+    assert set(labels("ILSVRC2012_img_val.tar").values()) == {None}
+    Path("val.txt").write_text(f"{names[1]} 65\n{names[0]} 970\n")
+    assert labels("ILSVRC2012_img_val.tar", labels=Path("val.txt")) == {names[1]: 65, names[0]: 970}
+    inner = [write_archive(f"train/{wnid}.tar", {"1.JPEG": JPEG}) for wnid in (ALP, SNAKE)]
+    write_archive("train.tar", {path.name: path.read_bytes() for path in inner})
+    assert labels("train.tar") == labels("train") == {f"{SNAKE}/1.JPEG": 65, f"{ALP}/1.JPEG": 970}
+    assert contents("train.tar") == contents("train")
+    write_archive("val_images.tar.gz", {f"val_1_{ALP}.JPEG": JPEG, f"val_2_{TENCH}.JPEG": JPEG})
+    assert list(labels("val_images.tar.gz").values()) == [970, 0]
+
+
+@pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT])
+def test_long_names_links_and_each_kind_of_tar(format, capsys):
+    def link(kind, target):
+        info = tarfile.TarInfo()
+        info.type, info.linkname = kind, target
+        return info
+
+    long = f"a/{'ü' * 40}/{'x' * 60}.jpg"
+    members = {"b/soft.jpg": link(tarfile.SYMTYPE, "../a/1.jpg"), long: photo(1), "a/1.jpg": JPEG}
+    members |= {"b/hard.jpg": link(tarfile.LNKTYPE, "a/1.jpg"), "b": link(tarfile.DIRTYPE, "")}
+    write_archive("a.tar", members, format=format)
+    assert contents("a.tar") == {long: photo(1), "a/1.jpg": JPEG, "b/hard.jpg": JPEG, "b/soft.jpg": JPEG}
+    Path("outside.jpg").write_bytes(JPEG)
+    out = {"1.jpg": link(tarfile.SYMTYPE, "outside.jpg"), "c": link(tarfile.SYMTYPE, "/"), "2.jpg": JPEG}
+    with pytest.raises(BrokenSampleError, match="a link to nothing in its archive"):
+        contents(write_archive("out.tar", out, format=format))
+    assert "1 link to no file in the archive: c" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip"])
+def test_a_members_name_is_never_a_path(name, preprocess):
+    write_archive(f"deep/{name}", {"../up.jpg": JPEG, "/x/../../abs.jpg": JPEG})
+    preprocess(f"deep/{name}", "--format", "ck", "--recipe", "ck-resnet", "--batch-size", 1)
+    assert list(open_source(f"deep/{name}").store.places) == ["up.jpg", "abs.jpg"]
+    assert sorted(path.name for path in Path().iterdir()) == ["deep", "set"]
+
+
+def test_a_zip_from_macos_has_utf_8_names_without_saying_so():
+    data = write_archive("a.zip", {"XXa/1.jpg": JPEG, "b\\1.jpg": JPEG}).read_bytes()
+    Path("a.zip").write_bytes(data.replace(b"XXa", "éa".encode()))
+    assert dataset("a.zip").class_names == ("b", "éa")
+
+
+def test_gzip_is_read_at_any_offset_by_several_threads():
+    rng = random.Random(0)
+    data = rng.randbytes(200_000) + bytes(3_000_000) + rng.randbytes(200_000)
+    Path("a.tgz").write_bytes(gzip.compress(data[:100_000], 1) + gzip.compress(data[100_000:], 1))
+    status = os.stat("a.tgz")
+    archive = Tar(Path(), Record("a.tgz", None, status.st_size, status.st_mtime_ns), 20_000)
+    starts = [rng.choice([0, 3_100_000]) + rng.randrange(250_000) for _ in range(60)]
+    with ThreadPoolExecutor(3) as pool:
+        read = pool.map(archive.read, starts, [50_000] * 60)
+    assert list(read) == [data[start : start + 50_000] for start in starts]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data, last: data[: last + 600], "cut short, at 3.cls"),
+        (lambda data, last: data[:last], "cut short, at 3.jpg"),
+        (lambda data, last: data[:last] + b"?" + data[last + 1 :], "damaged at byte"),
+        (lambda data, last: data[:last] + bytes(512) + data[last + 512 :], "zeros stand where"),
+        (lambda data, last: data[:last] + bytes(5_000_000), "zeros stand where"),
+        (lambda data, last: data + data, "joined archives"),
+        (lambda data, last: gzip.compress(data)[:-9], "cut short after"),
+        (lambda data, last: gzip.compress(data)[:-8] + bytes(8), "damaged before byte"),
+        (lambda data, last: b"version https://git-lfs", 'tar archive (begins "version https://git-lfs")'),
+        (lambda data, last: b"", "cut short"),
+    ],
+)
+def test_a_broken_shard_is_named_and_never_skipped(damage, cause, run, preprocess):
+    shard = Path(shards("cls", str), "val-1.tar")
+    with tarfile.open(shard) as archive:
+        last = archive.getmembers()[-1].offset_data - 512
+    data = shard.read_bytes()
+    shard.write_bytes(damage(data, last - 1024 if "3.jpg" in cause else last))
+    said = preprocess("data", "--on-error", "skip", ok=False).stderr
+    assert "val-1.tar  " in said
+    assert cause in said
+    report = json.loads(run("verify-dataset", "data", "--json", ok=False).stdout)
+    assert cause in next(each["reason"] for each in report["broken"] if each["path"] == "data/val-1.tar")
+    assert report["checked"]["image"] >= 5
+
+
+@pytest.mark.parametrize("form", ["zip", "parquet"])
+def test_a_cut_file_without_its_index_is_named(form):
+    path = Path(FORMS[form]())
+    cut = max(path.glob("*"), default=path)
+    os.truncate(cut, cut.stat().st_size - 30)
+    assert f"{cut.name}  cut short" in refusal(path)
+
+
+def test_a_damaged_member_is_named_and_can_be_left_out(run, preprocess):
+    write_archive("data/val-0.tar", {"0.jpg": JPEG, "0.cls": "1"})
+    write_archive("data/val-1.tar", {"0.jpg": JPEG[:-80], "0.cls": "0"})
+    write_parquet("a.parquet", [JPEG, b"<html>", None], label=[1, 0, 0])
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("all/b/1.jpg", JPEG)
+        archive.writestr("all/a/1.jpg", photo(1))
+    Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(photo(1)[-9:-2], bytes(7)))
+    for target, named in {
+        "data": ["data/val-1.tar/0.jpg"],
+        "a.parquet": ["a.parquet/1", "a.parquet/2"],
+        "a.zip": ["a.zip/all/a/1.jpg"],
+    }.items():
+        run("verify-dataset", target, "-o", log := f"{target}.log", ok=False)
+        assert Path(log).read_text().split() == named
+        assert "cannot be read" in preprocess(target, "--overwrite", ok=False).stderr
+        for way_out in (("--exclude", log), ("--on-error", "skip")):
+            preprocess(target, "--overwrite", *way_out)
+            assert list(open_batches("set").labels) == [1]
+
+
+def test_a_damaged_parquet_page_breaks_its_row_group_alone(run):
+    options = {"compression": "none", "write_page_checksum": True, "write_statistics": False}
+    path = write_parquet("a.parquet", PICTURES, label=LABELS, options=options)
+    path.write_bytes(path.read_bytes().replace(PICTURES[4][-20:], bytes(20)))
+    report = json.loads(run("verify-dataset", path, "--json", ok=False).stdout)
+    assert [(each["source"], each["kind"]) for each in report["broken"]] == [
+        (row, "damaged") for row in "345"
+    ]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["data/train-00000-of-00001-ab12.parquet", "data/validation-00000-of-00001-9f3c.parquet"],
+        ["default/test/0000.parquet", "default/val/0000.parquet"],
+        ["imagenet1k-train-0000.tar", "imagenet1k-validation-00.tar"],
+        ["ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"],
+        ["val_extra-00000-of-00001.parquet", "val-00000-of-00001.parquet"],
+        ["fr/test-00000-of-00001.parquet", "en/test-00000-of-00001.parquet"],
+    ],
+)
+def test_a_folder_that_mixes_splits_is_refused_with_a_way_that_works(names):
+    for label, name in enumerate(names):
+        if name.endswith(".tar"):
+            write_archive(f"repo/{name}", {"0.jpg": JPEG, "0.cls": str(label)})
+        else:
+            write_parquet(f"repo/{name}", [JPEG], label=[label])
+    said = refusal("repo")
+    assert "mixes splits" in said
+    assert list(labels("repo", said.rpartition("--split ")[2]).values()) == [1]
+    assert "has no split nope" in refusal("repo", "nope")
+    if "val" in names[1]:
+        assert list(labels("repo", "val").values()) == [1]
+
+
+def test_splits_inside_an_archive():
+    members = {f"pets/{split}/{name}": data for split in ("train", "val") for name, data in PETS.items()}
+    write_archive("a.tgz", {**members, "pets/val/train/1.jpg": JPEG})
+    [split] = shlex.split(refusal("a.tgz").rpartition("--split ")[2])
+    assert (
+        labels("a.tgz", split)
+        == labels("a.tgz", "val")
+        == {**labels("a.tgz", "train"), "train/1.jpg": 2, **dict.fromkeys(list(PETS)[6:], 3)}
+    )
+    assert "--split one of train, val" in refusal("a.tgz", "test")
+    write_archive(
+        "b.tar",
+        {
+            f"{s}/0.{kind}": JPEG if kind == "jpg" else "1"
+            for s in ("train", "val")
+            for kind in ("jpg", "cls")
+        },
+    )
+    assert "--split val" in refusal("b.tar")
+    assert labels("b.tar", "val") == {"0.jpg": 1}
+
+
+def test_shards_that_are_absent_draw_a_warning(capsys):
+    Path(hub_parquet(), "validation-00000-of-00002.parquet").unlink()
+    assert len(labels("data")) == 4
+    assert "has 1 of the split's 2 shards" in capsys.readouterr().err
+
+
+def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them():
+    Path(shards("cls", str), "1.jpg").write_bytes(JPEG)
+    assert labels("data") == {"1.jpg": None}
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ([("a/1.jpg", JPEG), ("b/1.jpg", JPEG), ("./a/1.jpg", JPEG)], "several images of one name: a/1.jpg"),
+        ([("a/1.jpg", JPEG), ("b/notes.txt", "x"), ("c/1.jpg", JPEG)], "1 folder without images: b"),
+        ([("notes.txt", "x")], "holds no images (only 1 other file)"),
+        ([("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG)], "1.jpg  sample 2: has no label"),
+        ([("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG), ("1.json", "{")], "1.jpg  sample 2: its .cls or"),
+        ([("0.jpg", JPEG), ("0.seg.png", JPEG), ("0.cls", "1")], "--file-column one of jpg, seg.png"),
+        ([("0.jpg", JPEG), ("0.json", '{"label": 1, "target": 2}')], "--label-column"),
+    ],
+)
+def test_what_is_doubtful_in_an_archive_is_refused(members, words):
+    assert words in refusal(write_archive("a.tar", members))
+
+
+def test_an_archive_of_empty_files_is_refused_before_its_end():
+    headers = b"".join(tarfile.TarInfo(f"{n}.jpg").tobuf() for n in range(10_001))
+    Path("a.tar").write_bytes(headers + b"this is never read")
+    assert "over 10,000 empty files" in refusal("a.tar")
+
+
+def test_webdatasets_columns_can_be_chosen(capsys):
+    members = {"lost.json": "{}"}
+    for n in range(3):
+        fields = {"fine": n + 4, "split": ("val", "train", "val")[n]}
+        members |= {f"{n}.jpg": JPEG, f"{n}.seg.png": JPEG, f"{n}.json": json.dumps(fields)}
+    write_archive("a.tar", members)
+    chosen = {"file_column": "jpg", "label_column": "fine"}
+    assert labels("a.tar", **chosen, where=["split=val"]) == {"0.jpg": 4, "2.jpg": 6}
+    assert "1 label without an image: lost" in capsys.readouterr().err
+    assert len(labels("a.tar", **chosen)) == 3
+    assert "--where split=VALUE" in capsys.readouterr().err
+    assert "fine, split" in refusal("a.tar", file_column="jpg", label_column="coarse")
+
+
+def test_json_without_labels_leaves_them_to_the_folders_and_a_list_comes_first():
+    members = {"b/1.jpg": JPEG, "b/1.json": '{"shapes": []}', "a/1.jpg": JPEG, "a/1.json": "{}"}
+    assert labels(write_archive("a.zip", members)) == {"a/1.jpg": 0, "b/1.jpg": 1}
+    Path("list.txt").write_text("val-1.tar/3.jpg 7\n4.jpg 8\n")
+    assert labels(shards("cls", str), labels=Path("list.txt")) == {"val-1.tar/3.jpg": 7, "val-0.tar/4.jpg": 8}
+
+
+def test_parquets_class_names_meet_class_maps_and_wordnet():
+    def of(names, **options):
+        write_parquet("a.parquet", [JPEG] * 3, label=[0, 1, 2], names={"label": names})
+        if "\n" in options.get("class_map", ""):
+            Path("map.txt").write_text(options["class_map"])
+            options["class_map"] = Path("map.txt")
+        found = dataset("a.parquet", **options)
+        return [(record.label, found.class_names[record.label]) for record in found.records]
+
+    assert of("zyx") == [(0, "z"), (1, "y"), (2, "x")]
+    assert of("zyx", label_offset=1) == [(1, "z"), (2, "y"), (3, "x")]
+    assert of("zyx", class_map="x\ny\nz\n") == [(2, "z"), (1, "y"), (0, "x")]
+    assert of(["1", "10", "2"], class_map="1\n2\n10\n") == [(0, "1"), (2, "10"), (1, "2")]
+    assert of(["crane", "owl", "crane2"], class_map="crane\nowl\ncrane\n")[2] == (2, "crane")
+    assert of([ALP, TENCH, SNAKE]) == [(970, ALP), (0, TENCH), (65, SNAKE)]
+    assert of([ALP, TENCH, SNAKE], class_map="folders") == [(0, ALP), (1, TENCH), (2, SNAKE)]
+    with pytest.raises(BinfeedError, match="z is not a class of map"):
+        of("zyx", class_map="a\nb\nc\n")
+    with pytest.raises(BinfeedError, match="label 2 is outside 0 to 1"):
+        of("zy")
+
+
+def test_parquets_columns(capsys):
+    names = {"fine_label": "abc", "coarse_label": "xy"}
+    columns = {"fine_label": [2, 1], "coarse_label": [0, 1], "mask": [JPEG, b"x"], "fold": [3, 4]}
+    write_parquet("a.parquet", [photo(1), photo(2)], paths=["/x/b.jpg", "a.jpg"], names=names, **columns)
+    assert "--file-column one of image, mask" in refusal("a.parquet")
+    assert "name it with --label-column" in refusal("a.parquet", file_column="image")
+    assert labels("a.parquet", file_column="1", label_column="2") == {"b.jpg": 2, "a.jpg": 1}
+    assert labels("a.parquet", file_column="mask", label_column="coarse_label", where=["fold=4"]) == {"1": 1}
+    write_parquet(
+        "test.parquet", [JPEG, photo(1)], paths=["a.jpg"] * 2, label=[-1, -1], names={"label": "ab"}
+    )
+    assert labels("test.parquet") == {"0": None, "1": None}
+    assert "withheld" in capsys.readouterr().err
+    write_parquet("words.parquet", [JPEG] * 2, label=["dog", "cat"])
+    assert labels("words.parquet") == {"0": 1, "1": 0}
+    Path(hub_parquet(), "validation-00001-of-00002.parquet").write_bytes(Path("test.parquet").read_bytes())
+    assert "has other columns or classes" in refusal("data")
+
+
+@pytest.mark.parametrize("room", [1, 1 << 20])
+def test_a_row_group_gives_its_rows_in_any_order(room, monkeypatch):
+    monkeypatch.setattr(parquet, "_WAITING_BYTES", room)
+    pictures = [b"%d" % row for row in range(90)]
+    source = open_source(write_parquet("a.parquet", pictures, rows_in_group=50))
+    rows = random.Random(0).choices(range(90), k=200)
+    with ThreadPoolExecutor(3) as pool:
+        read = pool.map(source.store.read, [source.files.files[row] for row in rows])
+    assert list(read) == [pictures[row] for row in rows]
