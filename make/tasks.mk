@@ -37,6 +37,9 @@ inspect-batches: needs-core ## Describe BATCHES, else the newest set in OUT, and
 export-model: needs-core ## Export a timm model to OUT/MODEL.onnx, or CONFIG's to OUT/CONFIG.onnx
 	$(call run,MODEL CONFIG OUT ARGS)
 
+quantize: needs-core ## Write MODEL in INT8 to OUT/MODEL-int8.onnx, calibrated on CALIBRATION and judged on BATCHES
+	$(call run,MODEL CALIBRATION BATCHES OUT ARGS)
+
 build-engine: needs-core ## Build OUT/NAME.engine from MODEL or CONFIG, which is exported first unless it is an ONNX file
 	$(call run,MODEL CONFIG BS OUT ARGS)
 

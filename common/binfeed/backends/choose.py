@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
+from typing import Literal
 
 from binfeed.backends import BACKENDS
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import DEFAULT_OPTIONS, Backend, BackendOptions, Session
+from binfeed.batches.reader import open_batches
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import given_flags
 from binfeed.core.progress import note
@@ -33,7 +36,8 @@ def open_session(
         with ExitStack() as stack:
             try:
                 candidate.probe(on, options)
-                session = stack.enter_context(candidate.open(model, on, options))
+                opened, choices = _quantised(model, on, options)
+                session = stack.enter_context(candidate.open(opened, on, choices))
             except DeviceUnavailableError as error:
                 passed_over.append(str(error))
                 continue
@@ -76,6 +80,21 @@ def backends_to_try(
     return pairs or [(willing[0], Device(gpu=0) if device is None else offered[0][1])]
 
 
+def _quantised(model: Model, device: Device, options: BackendOptions) -> tuple[Model, BackendOptions]:
+    """Meet --precision int8, if it was given, with an ONNX file that the backend then runs as it is."""
+    if options.calibration is None:
+        return model, options
+    from binfeed.models.int8 import quantised_model
+
+    target: Literal["cpu", "tensorrt"] = "cpu" if device.gpu is None else "tensorrt"
+    quantised = quantised_model(model, open_batches(options.calibration), target, options.keep_float)
+    return quantised, _without_int8(options)
+
+
+def _without_int8(options: BackendOptions) -> BackendOptions:
+    return replace(options, precision=None, calibration=None, keep_float=())
+
+
 def _able(model: Model) -> list[Backend]:
     return [each for each in map(backend_named, BACKENDS) if each.forms & model.forms]
 
@@ -97,6 +116,12 @@ def _objection(backend: Backend, model: Model, options: BackendOptions) -> str |
             f"{model.name} is {model.description}, which the {backend.name} backend cannot run. "
             f"Pass --backend {_automatic(model)[-1].name}{other_form}."
         )
+    if options.calibration is not None:
+        if "onnx" not in model.forms:
+            return f"--precision int8 quantises an ONNX graph, and {model.name} is {model.description}."
+        if "onnx" not in backend.forms:
+            return f"--precision int8 does not apply to the {backend.name} backend. Leave --backend out."
+        options = _without_int8(options)
 
     def honours(each: Backend, field: str) -> bool:
         return options.precision in each.precisions if field == "precision" else field in each.options

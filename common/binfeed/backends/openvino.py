@@ -13,7 +13,7 @@ import numpy as np
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.emulated_fp16 import with_real_float16
-from binfeed.backends.saturation import Sums, cpu_saturates, needs_8_bits, plan_sums, saturating
+from binfeed.backends.saturation import Sums, can_saturate, needs_8_bits, plan_sums, saturating
 from binfeed.backends.session import (
     DATA_DEPENDENT,
     UNREADABLE,
@@ -30,6 +30,7 @@ from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model, TensorSpec
+from binfeed.models.openvino_ir import IrModel
 
 _PRECISION_HINT = "INFERENCE_PRECISION_HINT"
 _HINTS = {"fp32": "f32", "fp16": "f16"}
@@ -82,7 +83,7 @@ class OpenVinoSession(Session):
         sums = Sums()
         if device.name == "CPU":
             self._config["INFERENCE_NUM_THREADS"] = usable_cores()
-            sums = plan_sums(file) if file else self._sums_of_ir()
+            sums = plan_sums(file) if file else self._sums_of_ir(model)
         if sums.widen:
             self._config["LP_TRANSFORMS_MODE"] = False  # values are rounded to 8 bits, and summed as floats
         self.warnings = sums.warnings
@@ -132,9 +133,12 @@ class OpenVinoSession(Session):
             )
         return spec
 
-    def _sums_of_ir(self) -> Sums:
+    def _sums_of_ir(self, model: Model) -> Sums:
+        assert isinstance(model, IrModel)
         steps = self._model.get_ops()
-        if not any(step.get_type_name() == "FakeQuantize" for step in steps) or not cpu_saturates():
+        if not any(step.get_type_name() == "FakeQuantize" for step in steps) or not can_saturate(
+            model.metadata
+        ):
             return Sums()
         constants = (step for step in steps if step.get_type_name() == "Constant")
         signed = [step.data for step in constants if step.get_element_type().get_type_name() == "i8"]

@@ -1,6 +1,6 @@
 """Whether a CPU's 8-bit sums would change a quantised model's answers, and what a backend does about it.
 
-An x86 CPU without VNNI adds pairs of 8-bit products in 16 bits, which saturate unless the weights have 7.
+An x86 CPU without VNNI adds pairs of 8-bit products in 16 bits, which can saturate unless a factor has 7.
 No GPU does so, so the same file would have two accuracies.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.progress import note, warn
-from binfeed.models.onnx import OnnxFile, cpu_session, subgraphs
+from binfeed.models.onnx import INT8_TARGET_KEY, Metadata, OnnxFile, cpu_session, subgraphs
 
 _LARGEST_SAFE_WEIGHT = 64  # 2 x 255 x 64 fits in 16 bits
 
@@ -26,7 +26,7 @@ class Sums(NamedTuple):
 
 def plan_sums(file: OnnxFile) -> Sums:
     """Decide for a run of `file` on this CPU. One that is meant for a GPU gets a GPU's sums."""
-    if not (file.quantised_type or file.weight_type == "int8") or not cpu_saturates():
+    if not (file.quantised_type or file.weight_type == "int8") or not can_saturate(file):
         return Sums()
     import onnx
 
@@ -48,6 +48,11 @@ def plan_sums(file: OnnxFile) -> Sums:
     return saturating() if is_quantised_in_graph or any(map(needs_8_bits, signed.values())) else Sums()
 
 
+def can_saturate(file: Metadata) -> bool:
+    """Whether an INT8 file may saturate here. binfeed's own for a CPU keep activations to 7 bits."""
+    return file.metadata.get(INT8_TARGET_KEY) != "cpu" and cpu_saturates()
+
+
 def needs_8_bits(weights: NDArray[Any]) -> bool:
     """Whether these are weights whose sums can saturate. Zero points have fewer axes."""
     return weights.ndim > 1 and bool((np.abs(weights, dtype=np.int16) > _LARGEST_SAFE_WEIGHT).any())
@@ -57,7 +62,7 @@ def saturating() -> Sums:
     """Warn that a model with 8-bit weights runs as it is."""
     warning = (
         "This CPU has no VNNI, so the sums of the model's 8-bit weights can saturate, and its accuracy may "
-        "be lower here than elsewhere. binfeed quantize --target cpu writes 7-bit weights, which cannot."
+        "be lower here than elsewhere. binfeed quantize --target cpu writes a file that avoids this."
     )
     warn(warning)
     return Sums(False, " (sums may saturate)", (warning,))

@@ -35,6 +35,7 @@ class BackendOptions:
 
     output_name: str | None = option("--output-name", None)
     precision: str | None = option("--precision", None)
+    calibration: Path | None = option("--calibration", None)
     keep_float: Sequence[str] = option("--keep-float", ())
     plugins: Sequence[Path] = option("--plugin", ())
     dla_core: int | None = option("--dla-core", None)
@@ -50,6 +51,10 @@ class BackendOptions:
     def __post_init__(self) -> None:
         if self.keep_float and self.precision in (None, "fp32"):
             raise UsageError("--keep-float spares nodes from a lower --precision. Give one, such as fp16.")
+        if self.precision == "int8" and self.calibration is None:
+            raise UsageError("--precision int8 needs --calibration, a batch set of typical samples.")
+        if self.precision != "int8" and self.calibration is not None:
+            raise UsageError("--calibration is for --precision int8. Give both, or neither.")
 
 
 DEFAULT_OPTIONS = BackendOptions()

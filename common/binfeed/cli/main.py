@@ -15,7 +15,7 @@ _FOR_MAKE = "_make"
 _SECTIONS = {
     "Get and check data": ("sample-*", "verify-*", "subset-*"),
     "Make batches": ("preprocess-*", "rebatch", "*-batches"),
-    "Prepare a model": ("export-*", "build-*"),
+    "Prepare a model": ("export-*", "quantize", "build-*"),
     "Measure": ("doctor", "bench*", "score"),
     "Judge a port": ("compare*", "validate", "report"),
     "Other commands": ("*",),

@@ -185,6 +185,16 @@ def _export(make: Make, args: Sequence[str]) -> Path:
     return make.output(f"{name}.onnx")
 
 
+def _quantize(make: Make) -> None:
+    if not make["CALIBRATION"]:
+        raise BinfeedError(
+            "Give a batch set too, as in: make quantize MODEL=model.onnx CALIBRATION=out/train"
+        )
+    model = _model_or_default(make)
+    out = make.output(f"{_config_name(model).removesuffix('.onnx')}-int8.onnx")
+    make.run("quantize", model, *make.options("CALIBRATION", "BATCHES"), "-o", out, *make.args)
+
+
 def _build_engine(make: Make) -> None:
     from binfeed.models.model import names_a_file
     from binfeed.openmmlab.config import is_config
@@ -302,6 +312,7 @@ _TARGETS: dict[str, Callable[[Make], None]] = {
     "preprocess-images": _preprocess_images,
     "preprocess-video": _preprocess_video,
     "preprocess-volo": _preprocess_volo,
+    "quantize": _quantize,
     "rebatch": _rebatch,
     "score": _score,
     "speed": _speed,

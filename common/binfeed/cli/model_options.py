@@ -47,7 +47,9 @@ backend_option = click.option(
     help="What runs the model. One that you name never falls back.",
 )
 device_option = click.option(
-    "--device", show_default="CUDA if it works, else the CPU", help="cpu, cuda or cuda:N."
+    "--device",
+    show_default="CUDA if it works, else the CPU",
+    help="cpu, cuda or cuda:N. For openvino: cpu, gpu, gpu:N or npu.",
 )
 output_name_option = click.option(
     "--output-name", metavar="NAME", show_default="the first float one", help="The output with the scores."
@@ -105,7 +107,10 @@ def gather_backend_options(values: dict[str, Any]) -> None:
 backend_options = option_group(
     backend_option,
     device_option,
-    precision_option("bf16"),
+    precision_option("bf16", "int8"),
+    click.option(
+        "--calibration", type=PATH, metavar="SET", help="For int8: a few hundred other, typical samples."
+    ),
     keep_float_option,
     tf32_option,
     output_name_option,
@@ -176,18 +181,14 @@ def _gather_gates(values: dict[str, Any]) -> None:
     values["gates"] = Gates(**{field.name: values.pop(field.name) for field in fields(Gates)})
 
 
-max_drop_option = _gate(
-    "--max-drop",
-    "max_drop",
-    "POINTS",
-    0,
-    100,
-    "0.5",
-    "The largest drop in top-1 to accept: 1.0 allows 76% to become 75%. It is 1.0 unless one of the next "
-    "three is given.",
-)
+def max_drop_option(default: str) -> Decorator:
+    """`default` is a sentence on what applies without it."""
+    meaning = "The largest drop in top-1 to accept: 1.0 allows 76% to become 75%."
+    return _gate("--max-drop", "max_drop", "POINTS", 0, 100, "0.5", f"{meaning} {default}")
+
+
 gate_options = option_group(
-    max_drop_option,
+    max_drop_option("It is 1.0 unless one of the next three is given."),
     _gate(
         "--min-agreement",
         "min_agreement",

@@ -26,6 +26,7 @@ from binfeed.models.model import (
 )
 from binfeed.recipes.recipe import Recipe
 
+INT8_TARGET_KEY = "binfeed.int8_target"
 MODEL_KEY = "binfeed.model"
 RECIPE_KEY = "binfeed.recipe"
 UNTRAINED_KEY = "binfeed.untrained"

@@ -11,7 +11,7 @@ from pathlib import Path
 from binfeed.backends.choose import AUTO, open_session
 from binfeed.backends.session import DEFAULT_OPTIONS, BackendInfo, BackendOptions, Session
 from binfeed.batches.options import WriteOptions
-from binfeed.batches.reader import BatchSet
+from binfeed.batches.reader import BatchSet, open_batches
 from binfeed.batches.subset import Subset
 from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words
@@ -25,7 +25,9 @@ from binfeed.evaluate.measure import measure
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
 from binfeed.evaluate.views import feed_for, is_video_set
+from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints, overlap_warning
 from binfeed.models.model import Model, ModelOptions, TensorSpec
+from binfeed.models.onnx import OnnxModel
 from binfeed.recipes.catalog import TIMM_PREFIX
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.publish import publish_run
@@ -101,6 +103,7 @@ def run_model(
         check_fit(samples, model, model.input, allow_mismatch=options.allow_mismatch)
     elif model.input:
         require_tensor(target, made, model, model.input)
+    calibrated_on = calibration_samples(model, options)
     sample_shape, default_size = _rows_for(model.input, samples, options.load)
     planned = replace(
         options.backend_options,
@@ -119,6 +122,8 @@ def run_model(
         fit = check_fit(batch_set, model, session.input, allow_mismatch=options.allow_mismatch)
         for line in fit.notes:
             remarks.note(line)
+        if warning := overlap_warning(calibrated_on, batch_set):
+            remarks.warn(warning)
         measured = measure(session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks)
         results = [
             _under_load(each, session, batch_set, options, draft, remarks) for each in measured.results
@@ -165,6 +170,16 @@ def _under_load(
     if found.fault:
         remarks.warn(f"LoadGen's result at batch size {size} is INVALID: {found.fault}")
     return replace(result, under_load=found)
+
+
+def calibration_samples(model: Model, options: BenchOptions) -> list[str]:
+    """Give the fingerprints of the samples that calibrate the model. A --calibration set must fit it."""
+    if (path := options.backend_options.calibration) is None:
+        return model.file.metadata.get(SAMPLES_KEY, "").split() if isinstance(model, OnnxModel) else []
+    calibration = open_batches(path)
+    if model.input:
+        check_fit(calibration, model, model.input, allow_mismatch=options.allow_mismatch)
+    return fingerprints(calibration)
 
 
 def _rows_for(
@@ -223,7 +238,8 @@ def _default_folder(parent: Path, target: Path, model: Model, options: BenchOpti
 
 def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     """Hash where the data, the model and its weights lie, and the options that change what they mean."""
-    paths = target, options.model_options.checkpoint, model.name if os.path.exists(model.name) else None
+    file = model.name if os.path.exists(model.name) else None
+    paths = target, options.model_options.checkpoint, file, options.backend_options.calibration
     words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options]
     words += sorted(options.backend_options.keep_float)
     return hashlib.sha256(os.fsencode("\0".join([*words, *options.dataset_flags()]))).hexdigest()[:8]

@@ -1,0 +1,45 @@
+"""Records the samples that a model was calibrated on, and knows them again in a set that measures it."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from typing import Any
+
+import xxhash
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import BatchSet
+from binfeed.core.text import counted, some_names
+
+SAMPLES_KEY = "binfeed.calibration_samples"
+
+
+def fingerprints(batch_set: BatchSet) -> list[str]:
+    """Hash each sample's file name and its tensor, so that it can be known again in any other set."""
+    samples = (row for batch in batch_set.read(1) for row in batch.data)
+    return [f"{_name_hash(name)}:{_hash(row)}" for name, row in zip(batch_set.sources, samples, strict=True)]
+
+
+def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | None:
+    """Word a warning if the set has samples with these fingerprints. Only those named alike are read."""
+    known = set(calibrated_on)
+    names = {each.partition(":")[0] for each in known}
+    shared = []
+    for index, source in enumerate(batch_set.sources):
+        if (name := _name_hash(source)) in names:
+            file, row = divmod(index, batch_set.batch_size)
+            if f"{name}:{_hash(batch_set[file].data[row])}" in known:
+                shared.append(source)
+    if not shared:
+        return None
+    return (
+        f"The model was calibrated on {len(shared):,} of the {counted(batch_set.sample_count, 'sample')} "
+        f"that measure it ({some_names(shared)}), which flatters its accuracy. Calibrate on other samples."
+    )
+
+
+def _name_hash(source: str) -> str:
+    return xxhash.xxh32_hexdigest(ascii(PurePosixPath(source).name).encode())
+
+
+def _hash(sample: NDArray[Any]) -> str:
+    return xxhash.xxh3_64_hexdigest(sample.tobytes())

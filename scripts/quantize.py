@@ -1,0 +1,55 @@
+"""Quantise a model to INT8, and keep layers in float until it is accurate enough."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import keep_float_option, max_drop_option, model_options
+from binfeed.cli.options import PATH
+from binfeed.core.text import byte_size, counted, printable, shell_word
+
+
+@click.command(
+    cls=Command,
+    example="binfeed quantize model.onnx --calibration out/train -o int8.onnx --batches out/val --max-drop 1",
+    help=f"{__doc__} MODEL is an ONNX file, or a name that export-model takes.",
+    epilog="With --batches, the runs and the report go to NAME-verdict beside the file, and the exit code "
+    "is 0 for PASS, 1 for FAIL and 3 for INCONCLUSIVE.",
+)
+@click.argument("model")
+@click.option("--calibration", required=True, type=PATH, metavar="SET", help="A few hundred typical samples.")
+@click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
+@click.option(
+    "--target",
+    type=click.Choice(["tensorrt", "cpu"]),
+    default="tensorrt",
+    help="What is to run it. cpu is ONNX Runtime and OpenVINO.",
+)
+@keep_float_option
+@click.option("--batches", type=PATH, metavar="SET", help="Other samples, with labels, for a verdict.")
+@max_drop_option("It is 1.0 with --batches.")
+@model_options(untrained=False)
+def main(model: str, out: Path, **values: Any) -> None:
+    from binfeed.reports.comparison import comparison_summary
+    from binfeed.tasks.quantize import QuantizeOptions, quantize
+
+    options = QuantizeOptions(**values)
+    result = quantize(model, out, options)
+    say(
+        f"{model} -> {out} ({byte_size(out.stat().st_size)}): {result.int8_layers:,} of "
+        f"{counted(result.layers, 'layer')} in INT8 for {options.target}, calibrated on "
+        f"{counted(result.samples, 'sample')}"
+    )
+    if result.in_float:
+        say("\n  ".join([f"Kept in float ({len(result.in_float):,}):", *map(printable, result.in_float)]))
+    if result.comparison is None:
+        say(f"Next: binfeed bench SET --model {shell_word(out)}")
+        return
+    say(f"\n{comparison_summary(result.comparison)}")
+    click.get_current_context().exit(result.comparison.exit_code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""One INT8 file gets one accuracy, whether or not this CPU's 8-bit sums saturate."""
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+from binfeed.backends.choose import open_session
+from binfeed.backends.saturation import cpu_saturates
+from binfeed.models.kinds import find_model
+from tests.backends.test_openvino import write_ir
+from tests.support.models import write_graph
+
+SIDE = 32
+each_backend = pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+
+
+def write_largest_products(activations, weight):
+    """Write a layer whose every product is the largest that `activations` and `weight` allow."""
+    nodes = [
+        make_node("QuantizeLinear", ["input", "one", "zero"], ["q"]),
+        make_node("DequantizeLinear", ["q", "one", "zero"], ["rows"]),
+        make_node("DequantizeLinear", ["stored", "one", "signed_zero"], ["weights"]),
+        make_node("MatMul", ["rows", "weights"], ["sums"]),
+    ]
+    weights = {"one": np.float32(1), "zero": activations(0), "signed_zero": np.int8(0)}
+    weights["stored"] = np.full((SIDE, SIDE), weight, np.int8)
+    rows = ("float32", ["batch", SIDE])
+    return write_graph("m.onnx", nodes, inputs={"input": rows}, outputs={"sums": rows}, weights=weights)
+
+
+def ran(path, backend, largest, weight):
+    with open_session(find_model(path), backend=backend, device="cpu") as session:
+        sums = session.main_output(np.full((SIDE, SIDE), largest, np.float32))
+        return bool((sums == SIDE * largest * weight).all()), session.info.precision, list(session.warnings)
+
+
+@each_backend
+def test_a_file_for_a_gpu_gets_exact_sums(backend):
+    remark = " (sums without saturation)" * cpu_saturates()
+    assert ran(write_largest_products(np.int8, 127), backend, 127, 127) == (True, f"int8{remark}", [])
+
+
+@each_backend
+def test_seven_bit_weights_need_no_care(backend):
+    assert ran(write_largest_products(np.uint8, 64), backend, 255, 64) == (True, "int8", [])
+
+
+@pytest.mark.parametrize("form", ["onnxruntime", "openvino", "ir"])
+def test_any_other_file_is_warned_of_where_it_saturates(form):
+    path = write_largest_products(np.uint8, 127)
+    if form == "ir":
+        write_ir(path, path := "m.xml")
+    is_exact, precision, warnings = ran(path, "openvino" if form == "ir" else form, 255, 127)
+    assert ("may saturate" in precision) == bool(warnings) == (not is_exact)

@@ -1,0 +1,160 @@
+"""The graphs that quantising writes, held against TensorRT's rules and run on the real CPU runtimes."""
+
+import json
+import tracemalloc
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.helper import make_node
+
+from binfeed.backends.choose import open_session
+from binfeed.core.errors import BinfeedError
+from binfeed.models.fp16 import cached_fp16
+from binfeed.models.int8 import KEPT_KEY, Calibrated
+from binfeed.models.kinds import find_model
+from binfeed.models.onnx import cpu_session, import_onnxruntime, read_onnx_file
+from tests.support.models import write_graph
+from tests.support.quantised import tensorrt_faults
+from tests.support.residual_net import LAYERS, SHAPE, write_residual_net
+from tests.support.sets import write_arrays
+
+DATA = np.random.default_rng(0).standard_normal((21, *SHAPE), np.float32)
+OUT = Path("int8.onnx")
+each_target = pytest.mark.parametrize("target", ["tensorrt", "cpu"])
+
+
+def quantised(source, target, keep_float=(), data=DATA):
+    samples = write_arrays(Path(f"set{len(data)}"), data)
+    Calibrated(read_onnx_file(Path(source)), samples, keep_float).write(OUT, target)
+    onnx.checker.check_model(OUT, full_check=True)
+    return onnx.load(OUT)
+
+
+def outputs(path, data=DATA):
+    return cpu_session(path, as_written=True).run(None, {"input": data})
+
+
+def error(source, data=DATA):
+    pairs = zip(outputs(source, data), outputs(OUT, data), strict=True)
+    return max(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) for theirs, ours in pairs)
+
+
+def dequantised_inputs(model):
+    made = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    return {node.name: [name in made for name in node.input] for node in model.graph.node}
+
+
+def test_the_tensorrt_target_meets_tensorrts_rules():
+    model = quantised(write_residual_net("m.onnx"), "tensorrt")
+    assert tensorrt_faults(model) == []
+    reads = dequantised_inputs(model)
+    assert [reads[name] for name in LAYERS] == [[True, True, False]] * len(LAYERS)
+    assert (reads["a"], reads["b"]) == ([False, True], [True, False])  # the skips, of which b's is a Conv
+    assert 0 < error("m.onnx") < 0.06
+
+
+def test_the_rules_tell_a_file_for_a_cpu():
+    faults = tensorrt_faults(quantised(write_residual_net("m.onnx"), "cpu"))
+    assert {fault.partition(": ")[2] for fault in faults} >= {"not int8 about 0", "a quantised bias"}
+
+
+def test_the_cpu_target_runs_as_integers_with_one_accuracy(capsys):
+    quantised(write_residual_net("m.onnx"), "cpu")
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "fused.onnx"
+    onnxruntime.InferenceSession(OUT, options, ["CPUExecutionProvider"])
+    kernels = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
+    assert [kernels[op] for op in ("QLinearConv", "QLinearAdd", "QGemm", "Conv")] == [6, 2, 1, 0]
+    [expected] = outputs(OUT)
+    for backend in ("onnxruntime", "openvino"):
+        with open_session(find_model(str(OUT)), backend=backend, device="cpu") as session:
+            assert (session.info.precision, list(session.warnings)) == ("int8", [])
+            assert np.linalg.norm(session.main_output(DATA) - expected) < 0.05 * np.linalg.norm(expected)
+    assert error("m.onnx") < 0.08
+
+
+@each_target
+def test_a_kept_layer_reads_its_own_inputs_and_weights(target):
+    source = onnx.load(write_residual_net("m.onnx", metadata={"binfeed.model": "net"}))
+    model = quantised("m.onnx", target, ["b1", "a"])
+    nodes = {node.name: node for node in model.graph.node}
+    assert [nodes[node.name] == node for node in source.graph.node if node.name in ("a", "b1")] == [True] * 2
+    assert all(
+        tensor in model.graph.initializer for tensor in source.graph.initializer if "b1" in tensor.name
+    )
+    assert dequantised_inputs(model)["down"][:2] == [True, True]  # which shares b1's input
+    metadata = read_onnx_file(OUT).metadata
+    assert (metadata["binfeed.model"], json.loads(metadata[KEPT_KEY])) == ("net", ["b1", "a"])
+
+
+@each_target
+def test_an_older_exporters_graph(target):
+    """Nodes have no names, weights are Constant nodes or transposed, and a layer reads an output."""
+    rng = np.random.default_rng(0)
+    up, dense = rng.standard_normal((3, 2, 2, 2), np.float32), rng.standard_normal((5, 16), np.float32)
+    nodes = [
+        make_node("Constant", [], ["up"], value=numpy_helper.from_array(up)),
+        make_node("ConvTranspose", ["input", "up"], ["map"], strides=[2, 2]),
+        make_node("Transpose", ["dense"], ["turned"]),
+        make_node("MatMul", ["map", "turned"], ["scores"]),
+    ]
+    shapes = {"scores": ("float32", ["n", 2, 16, 5]), "map": ("float32", ["n", 2, 16, 16])}
+    inputs = {"input": ("float32", ["n", *SHAPE])}
+    old = onnx.load(write_graph("m.onnx", nodes, inputs=inputs, outputs=shapes, weights={"dense": dense}))
+    old.opset_import[0].version, old.ir_version = 11, 6
+    onnx.save(old, "m.onnx")
+    model = quantised("m.onnx", target)
+    reads = dequantised_inputs(model)
+    assert reads["ConvTranspose:map"] == reads["MatMul:scores"] == [True, True]
+    assert [each.name for each in model.graph.output] == ["scores", "map"]
+    assert error("m.onnx") < 0.05
+    assert target == "cpu" or tensorrt_faults(model) == []
+
+
+def test_a_float16_graph_gets_float16_scales():
+    half = cached_fp16(read_onnx_file(Path(write_residual_net("m.onnx"))))
+    model = quantised(half.path, "tensorrt")
+    scales = {tensor.data_type for tensor in model.graph.initializer if tensor.name.endswith("_scale")}
+    assert (scales, tensorrt_faults(model)) == ({onnx.TensorProto.FLOAT16}, [])
+    assert error("m.onnx") < 0.06
+
+
+@pytest.mark.parametrize("batch", [None, 4])
+def test_the_last_sample_counts_and_a_nearly_blank_first_one_does_no_harm(batch):
+    data = DATA * np.float32([1e-9] * 4 + [1] * 16 + [10])[:, None, None, None]
+    model = quantised(write_residual_net("m.onnx", batch=batch), "tensorrt", data=data)
+    [scale] = (numpy_helper.to_array(each) for each in model.graph.initializer if each.name == "input_scale")
+    assert scale * 127 == pytest.approx(np.abs(data).max(), rel=0.05)  # a percentile's
+
+
+def test_memory_does_not_grow_with_the_samples():
+    file = read_onnx_file(Path(write_residual_net("m.onnx")))
+    peaks = []
+    for repeats in (1, 1, 8):
+        samples = write_arrays(Path(f"set{len(peaks)}"), np.tile(DATA, (repeats, 1, 1, 1)))
+        tracemalloc.start()
+        Calibrated(file, samples)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    activations_of_the_extra_samples = 7 * len(DATA) * 12_000
+    assert peaks[2] - peaks[1] < activations_of_the_extra_samples / 10
+
+
+@pytest.mark.parametrize(
+    ("keep_float", "data", "cause"),
+    [
+        (["stme"], DATA, "no node 'stme'"),
+        (LAYERS, DATA, "--keep-float names every"),
+        ([], DATA * np.inf, "NaN or infinite values in input"),
+    ],
+)
+def test_refusals(keep_float, data, cause):
+    with pytest.raises(BinfeedError, match=cause):
+        quantised(write_residual_net("m.onnx"), "cpu", keep_float, data)
+    assert not OUT.exists()
