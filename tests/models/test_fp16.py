@@ -131,9 +131,24 @@ def test_a_model_is_converted_once_and_again_when_it_or_the_copy_changes(tmp_pat
     content, inode = first.read_bytes(), first.stat().st_ino
     assert converted(path).stat().st_ino == inode
     assert converted(first) == first
-    first.write_bytes(content[:100])
-    assert converted(path).read_bytes() == content
+    middle = len(content) // 2  # among the weights, so that the file still loads
+    for damaged in (content[:100], content[:middle] + bytes(8) + content[middle + 8 :]):
+        first.write_bytes(damaged)
+        assert converted(path).read_bytes() == content
+    assert cached_fp16(read_onnx_file(path), ["MatMul:logits"]).weight_type == "float32"
     assert converted(write_classifier(path, classes=3)) != first
+
+
+def test_export_model_converts_all_but_the_nodes_to_keep(run):
+    export = ["export-model", "test_resnet", "--untrained", "-o", "m.onnx", "--keep-float", "node_linear"]
+    assert run(*export, ok=False).exit_code == 2
+    assert "before its conversion to float16" in run(*export, "--precision", "fp16").stdout
+    assert [path.name for path in Path().iterdir()] == ["m.onnx"]
+    model = onnx.load("m.onnx")
+    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    weighted = {(n.op_type, types[n.input[1]]) for n in model.graph.node if n.op_type in ("Conv", "Gemm")}
+    assert weighted == {("Conv", TensorProto.FLOAT16), ("Gemm", TensorProto.FLOAT)}
+    assert read_onnx_file(Path("m.onnx")).origin.name.startswith("test_resnet")
 
 
 def test_what_cannot_be_converted_is_refused(tmp_path, monkeypatch):

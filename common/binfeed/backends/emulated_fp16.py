@@ -30,8 +30,8 @@ class EmulatedFloat16(Session):
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)")
         warning = (
             f"{plain.info.name} does not compute in float16 on {plain.info.device}, so it is emulated: the "
-            "outputs come from ONNX Runtime, with every tensor rounded between nodes. The speed is that of "
-            "the graph as this device runs it, and is not float16's."
+            "outputs come from ONNX Runtime, with every tensor rounded between nodes. The speed "
+            "is not float16's."
         )
         self.warnings = [*plain.warnings, warning]
         warn(warning)
