@@ -26,5 +26,5 @@ lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m mypy
 	$(bin)lint-imports
 
-speed: needs-timm needs-openmmlab needs-parquet ## Race binfeed against its baselines, on DATA
+speed: needs-timm needs-openmmlab needs-openvino needs-parquet ## Race binfeed against its baselines, on DATA
 	$(call run,DATA BINFEED_TEST_DATA OUT ARGS)

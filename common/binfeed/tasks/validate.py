@@ -29,7 +29,7 @@ from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
 from binfeed.reports.page import withdraw_page
 from binfeed.sources.options import NO_OPTIONS
 from binfeed.sources.source import Source
-from binfeed.tasks.bench import Benched, BenchOptions, run_model
+from binfeed.tasks.bench import Benched, BenchOptions, calibration_samples, run_model
 from binfeed.tasks.broken_list import BROKEN_FILES
 from binfeed.tasks.compare import compare
 from binfeed.tasks.inputs import Unprocessed, given_set, unprocessed
@@ -81,6 +81,7 @@ def validate(
     reference = reference.for_input(str((batch_set or model.recipe or reference.recipe).dtype))
 
     data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
+    calibration_samples(model.for_input(str(reference.input.dtype)), deployed)  # refuses an unfit set
     _require_fit(target, data, model, backend, reference, deployed)
     for name in (REFERENCE, DEPLOYED):
         with drafting(RUN_FOLDER, out / name):
