@@ -8,6 +8,9 @@ from binfeed.backends.choose import open_session
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import Remarks
+from binfeed.tasks.bench import BenchOptions
+from binfeed.tasks.validate import _deployed_backend
 from tests.support.engines import batches, named
 from tests.support.torch_modules import model_of
 
@@ -54,6 +57,15 @@ def assert_computes_in(precision, device, dtype="float32"):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_narrower_precision_is_what_the_network_computes_in(precision, dtype):
     assert_computes_in(precision, "cpu", dtype)
+
+
+def test_validate_takes_torch_where_only_torch_has_the_precision():
+    options, remarks = (
+        BenchOptions(backend_options=BackendOptions(precision="bf16"), time_budget_s=0),
+        Remarks(),
+    )
+    assert _deployed_backend(model_of(Network()), options, remarks).name == "torch"
+    assert "says nothing of an export" in remarks.warnings[0]
 
 
 def test_float32_on_the_cpu_is_the_plain_module():
