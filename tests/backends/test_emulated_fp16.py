@@ -80,6 +80,7 @@ def test_the_report_says_that_it_is_emulated_and_the_plain_graph_is_timed(monkey
         assert "is not float16's" in session.warnings[0]
         monkeypatch.delattr(RoundingSession, "run")
         assert session.measure_speed([{"x": X}], 0).throughput > 0
+        np.testing.assert_array_equal(session.for_timing().main_output(X), X)
     with opened() as session:
         assert (session.info.precision, list(session.warnings)) == ("float32", [])
 

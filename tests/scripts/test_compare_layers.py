@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx.helper import make_node
 from PIL import Image
 
 from binfeed.batches.reader import open_batches
@@ -13,7 +14,7 @@ from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
 from binfeed.models.onnx import read_onnx_file
 from binfeed.tasks.compare_layers import compare_layers_command
-from tests.support.models import write_classifier
+from tests.support.models import write_classifier, write_graph
 from tests.support.planted_faults import plant, write_quantised, write_residual_net
 
 BENCH = ("bench", "set", "--device", "cpu", "--time-budget", 0, "-o", "run")
@@ -79,9 +80,19 @@ def test_the_flags_given_for_an_overflow_mend_it(run, batch):
 @pytest.mark.parametrize("port", [["m.onnx"], ["--precision", "fp16"]])
 def test_a_sound_port_has_no_layer_to_blame(run, port):
     assert (
-        "No layer adds more than rounding"
-        in run("compare-layers", "m.onnx", *port, "--batches", "set").stdout
+        "differ by no more than rounding" in run("compare-layers", "m.onnx", *port, "--batches", "set").stdout
     )
+
+
+def test_a_layer_that_underflows_to_no_effect_is_not_to_be_kept(run):
+    nodes = [
+        make_node("Mul", ["x", "gamma"], ["small"], name="scale"),
+        make_node("Add", ["x", "small"], ["y"]),
+    ]
+    tensor, weights = ("float32", ["N", 3, 8, 8]), {"gamma": np.array(1e-7, np.float32)}
+    write_graph("m.onnx", nodes, inputs={"x": tensor}, outputs={"y": tensor}, weights=weights)
+    shown = run("compare-layers", "m.onnx", "--precision", "fp16", "--batches", "set", "--json").stdout
+    assert (json.loads(shown)["layers"][0]["node"], json.loads(shown)["keep_float"]) == ("scale", [])
 
 
 def test_a_port_with_other_names_draws_a_warning(run):

@@ -48,6 +48,9 @@ class EmulatedFloat16(Session):
             )
         return outputs
 
+    def for_timing(self) -> Session:
+        return self._plain
+
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
         return self._plain.measure_speed(batches, budget_s)
 

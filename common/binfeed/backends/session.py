@@ -97,6 +97,10 @@ class Session(ABC):
         """Run one batch, for a caller that wants only the main output."""
         return next(iter(self.run({self.input.name: batch}).values()))
 
+    def for_timing(self) -> "Session":
+        """Give the session whose calls are to be timed, which is another where answers are emulated."""
+        return self
+
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
         """Time `batches` of one size in turn: by default one call at a time, by the host's clock."""
         return time_on_host(self.run, batches, len(batches[0][self.input.name]), budget_s)

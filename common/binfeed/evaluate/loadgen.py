@@ -187,7 +187,7 @@ class _SystemUnderTest:
     ) -> None:
         import mlperf_loadgen
 
-        self._loadgen, self._session, self._batch_size = mlperf_loadgen, session, batch_size
+        self._loadgen, self._session, self._batch_size = mlperf_loadgen, session.for_timing(), batch_size
         self._options, self._budget_s = options, budget_s
         self._scenario = _SCENARIOS[str(options.scenario)]
         feed = feed_for(batch_set, session.input.shape)

@@ -65,7 +65,7 @@ def nodes_to_keep(ranking: Ranking) -> list[str]:
     if ranking.overflow:
         return ranking.beyond_float16
     worst = ranking.layers[0]
-    if worst.precision == "float" or (ranking.output_error or 0) < _FLOAT16_ROUNDING > worst.error:
+    if worst.precision == "float" or _is_only_rounding(ranking):
         return []
     guilty = [each for each in ranking.layers[:_MOST_SUGGESTED] if each.error >= _AS_GUILTY * worst.error]
     return [each.node for each in guilty if each.precision == worst.precision]
@@ -86,17 +86,21 @@ def _next_step(ranking: Ranking, reference: str, *, converted_here: bool) -> str
             "Next: compare the reference with --precision fp16, in place of the port. If these layers stand "
             f"out there too, convert with {flags}. If not, the port's weights differ."
         )
-    if ranking.overflow or worst.error > (
-        _FLOAT32_ROUNDING if worst.precision == "float" else _FLOAT16_ROUNDING
-    ):
+    if _is_only_rounding(ranking):
         return (
-            f"Next: look at the weights and attributes of {printable(worst.node)} in the port, which differ "
-            "from the reference's by more than rounding, and make the port again."
+            "The outputs differ by no more than rounding. If the verdict is FAIL all the same, the cause is "
+            "in the device's own kernels or in its inputs. Next: binfeed compare-inputs."
         )
     return (
-        "No layer adds more than rounding. If the verdict is FAIL all the same, the cause is in the device's "
-        "own kernels or in its inputs. Next: binfeed compare-inputs."
+        f"Next: look at the weights and attributes of {printable(worst.node)} in the port, which differ "
+        "from the reference's by more than rounding, and make the port again."
     )
+
+
+def _is_only_rounding(ranking: Ranking) -> bool:
+    """Judge by the outputs, since a layer whose values are too small for float16 may not matter at all."""
+    limit = _FLOAT16_ROUNDING if ranking.layers[0].precision == "float16" else _FLOAT32_ROUNDING
+    return not ranking.overflow and ranking.output_error is not None and ranking.output_error < limit
 
 
 def _percent(share: float | None) -> str:
