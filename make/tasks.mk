@@ -61,6 +61,9 @@ compare: needs-core ## Judge the run B against the reference run A, into OUT/com
 compare-layers: needs-core ## Rank the layers of the port B by the error that each adds against the model A, on BATCHES
 	$(call run,A B BATCHES ARGS)
 
+compare-inputs: needs-core ## Check that THEIRS holds the tensors of BATCHES, or find the recipe that made them of DATA
+	$(call run,BATCHES THEIRS DATA OUT ARGS)
+
 validate: needs-core ## Prove that MODEL on BACKEND is as accurate as in PyTorch, into OUT/validate
 	$(call run,DATA LABELS BATCHES CONFIG MODEL BACKEND BS OUT ARGS)
 

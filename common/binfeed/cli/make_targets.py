@@ -280,6 +280,15 @@ def _report(make: Make) -> None:
     make.run("report", *filter(None, (make["A"], make["B"])), "-o", make.output("report.html"), *make.args)
 
 
+def _compare_inputs(make: Make) -> None:
+    if not (make["BATCHES"] and make["THEIRS"]):
+        raise BinfeedError(
+            "Give the set and the files, as in: make compare-inputs BATCHES=out/val THEIRS=dump"
+        )
+    options = ["--data", make.images(), "--png", make.output("compare-inputs.png")]
+    make.run("compare-inputs", make["BATCHES"], make["THEIRS"], *options, *make.args)
+
+
 def _validate(make: Make) -> None:
     if make["CONFIG"] and not (make["BATCHES"] or make["DATA"]):
         raise BinfeedError("Give the config's data too: DATA as its root, or BATCHES.")
@@ -306,6 +315,7 @@ _TARGETS: dict[str, Callable[[Make], None]] = {
     "build-engine": _build_engine,
     "compare": _compare,
     "report": _report,
+    "compare-inputs": _compare_inputs,
     "export-model": _export_model,
     "import-batches": _import_batches,
     "inspect-batches": _inspect_batches,

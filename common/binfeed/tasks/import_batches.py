@@ -22,13 +22,12 @@ from binfeed.labels.text import read_lines
 from binfeed.recipes.recipe import IMPORTED, VIDEO
 from binfeed.tasks.preprocess import Preprocessed
 from binfeed.vendors.matching import parse_shape
-from binfeed.vendors.tensor_files import Row, TensorFiles, list_tensor_files
+from binfeed.vendors.tensor_files import LARGEST_INPUT, Row, TensorFiles, list_tensor_files
 
 _PADDING = -1
 _LABELS_IN_NAME = re.compile(r"bin[0-9]+-[0-9]+((?:_[0-9]{1,9})+)\.bin")
 _SEPARATOR = re.compile(r"[\s,;]+")
 _LABEL = re.compile(r"-?[0-9]{1,9}")
-_LARGEST_INPUT = 1e6
 
 
 class _Sample(NamedTuple):
@@ -124,7 +123,7 @@ def _is_float64(tensors: TensorFiles) -> bool:
         return False
     values = np.concatenate([tensors.read(row).ravel() for row in tensors.rows[:2]])
     with np.errstate(invalid="ignore"):
-        is_sane = [bool((abs(each) < _LARGEST_INPUT).all()) for each in (values, values.view("<f8"))]
+        is_sane = [bool((abs(each) < LARGEST_INPUT).all()) for each in (values, values.view("<f8"))]
     return is_sane[1] and (
         not is_sane[0] or (len(values) > 64 and not values[::2].any() and bool(values.any()))
     )
@@ -155,7 +154,7 @@ def _settings_of(tensors: TensorFiles, sample_count: int) -> Settings:
         if count > size or (count < size and file != tensors.files[-1])
     ]:
         raise BinfeedError(
-            f"{tensors.files[0].name} holds {counted(size, 'sample')}, and only the last batch may be short:\n"
+            f"{tensors.files[0].name} holds {counted(size, 'sample')}, and only the last file may be short:\n"
             f"{reason_table(uneven, 10)}\nCopy those files again, or check --shape."
         )
     recipe: dict[str, Any] = {"kind": IMPORTED, "name": IMPORTED}

@@ -22,6 +22,8 @@ from binfeed.vendors.matching import index_samples
 from binfeed.vendors.plain import NPY
 
 SUFFIXES = (".bin", ".raw", ".npy", ".rgb8", ".rgbf32")
+LARGEST_INPUT = 1e6
+"""Beyond any normalised pixel, so larger values are bytes read as the wrong type."""
 
 _NUMBERED = re.compile(r"(test_)?[0-9]+")
 

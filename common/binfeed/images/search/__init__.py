@@ -1,0 +1,1 @@
+"""Finds the recipe that made some tensors, from the pictures that they were made of."""

@@ -1,0 +1,236 @@
+"""What compare-inputs found, in words, as JSON and as a picture."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import BatchSet
+from binfeed.core.text import counted, printable, shell_command, some_names
+from binfeed.recipes.catalog import BY_NAME
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.reports import contact_sheet
+from binfeed.reports.pictures import NOT_FINITE_COLOUR
+from binfeed.vendors.tensor_match import Agreement
+
+_STEPS = {
+    "layout": "layout",
+    "size": "size",
+    "channel_order": "channel order",
+    "scale": "scale",
+    "mean": "mean",
+    "std": "deviation (std)",
+    "quantisation": "int8 scale and zero point",
+    "crop": "crop share",
+    "crop_mode": "crop mode",
+    "crop_rounding": "crop rounding",
+    "resize_rounding": "resize rounding",
+    "library": "resize library",
+    "interpolation": "resize filter",
+    "exif": "EXIF orientation",
+}
+_OTHER_PICTURES = (
+    "pictures: theirs are what the set's recipe makes of --data, and the set is not, so its pictures or its "
+    "libraries were others"
+)
+
+
+class LeftOver(NamedTuple):
+    """What a recipe leaves unexplained in `samples` tensors, in grey levels of 255."""
+
+    rms: float
+    largest: float
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputComparison:
+    """Someone's tensors against a set's. `agreement` is with `recipe`, the best fit, or else with the set.
+
+    `base` is the set's own recipe. Both are None where it is not a list of image steps that can be searched.
+    `are_the_sets` tells that the agreement is with the set's stored tensors.
+    """
+
+    batch_set: BatchSet
+    data: Path
+    agreement: Agreement
+    are_the_sets: bool
+    base: ImageRecipe | None
+    recipe: ImageRecipe | None
+    left_over: LeftOver | None = None
+    png: Path | None = None
+    untried: Sequence[str] = ()
+
+    @property
+    def exact(self) -> bool:
+        return not self.agreement.unexplained
+
+    @property
+    def same(self) -> bool:
+        return self.exact and not self.differences
+
+    @property
+    def differences(self) -> list[str]:
+        """What is proven to differ. The steps count only if they reproduce every tensor."""
+        if not self.exact:
+            return []
+        steps = self.step_differences
+        if not (steps or self.are_the_sets):
+            steps = [_OTHER_PICTURES]
+        return [*steps, *_sample_differences(self.agreement, self.batch_set.sources)]
+
+    @property
+    def step_differences(self) -> list[str]:
+        if not (self.recipe and self.base):
+            return []
+        dtype = self.agreement.tensors.dtype
+        found = [f"type: theirs is {dtype}, and the set's is {self.base.dtype}"] * (dtype != self.base.dtype)
+        for step, title in _STEPS.items():
+            theirs, ours = getattr(self.recipe, step), getattr(self.base, step)
+            if theirs != ours and theirs is not None:
+                turned = ", in reverse" if step in ("mean", "std") and theirs == ours[::-1] else ""
+                values = _value(self.recipe, step), _value(self.base, step)
+                found.append(f"{title}: theirs is {values[0]}, and the set's is {values[1]}{turned}")
+        return found
+
+    @property
+    def as_named(self) -> ImageRecipe | None:
+        """The recipe as changes to a built-in one, since older sets do not record what was changed."""
+        if self.recipe is None:
+            return None
+        named = BY_NAME.get(self.recipe.name, BY_NAME["resnet50"])
+        steps = {step: getattr(self.recipe, step) for step in asdict(named) if step in (*_STEPS, "dtype")}
+        return replace(named, model=self.recipe.model).with_changes(steps)
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags of preprocess-images that follow the recipe."""
+        return ["--recipe", named.name, *named.change_flags] if (named := self.as_named) else []
+
+    def to_json(self) -> dict[str, Any]:
+        named = self.as_named
+        return {
+            "same": self.same,
+            "exact": self.exact,
+            "identical": self.exact and self.agreement.identical,
+            "recipe": dict(self.batch_set.recipe)
+            if self.recipe == self.base or not named
+            else named.to_json(),
+            "differences": self.differences,
+            "unproven": [] if self.exact else self.step_differences,
+            "flags": self.flags,
+            "tensors": len(self.agreement.places),
+            "unexplained": list(map(self.agreement.tensors.title, self.agreement.unexplained)),
+            "error": self.left_over and self.left_over._asdict(),
+            "png": self.png and str(self.png),
+        }
+
+
+def _value(recipe: ImageRecipe, step: str) -> str:
+    value = getattr(recipe, step)
+    if step == "crop":
+        return f"{value:g} (resized to {int(min(recipe.size) / value)})"
+    if step in ("layout", "channel_order"):
+        return str(value).upper()
+    numbers = value if isinstance(value, tuple) else (value,)
+    return ",".join(f"{each:.9g}" if isinstance(each, float) else str(each).lower() for each in numbers)
+
+
+def _sample_differences(agreement: Agreement, sources: Sequence[str]) -> Iterator[str]:
+    title, samples, places = agreement.tensors.title, agreement.samples, agreement.places
+    if moved := [row for row, sample in places.items() if samples[row] != sample]:
+        listed = [sources[samples[row]] for row in places]
+        rule = (
+            ", as when paths are sorted as plain strings"
+            if listed == sorted(sources) != list(sources)
+            else ""
+        )
+        yield (
+            f"order of the samples: {len(moved):,} of {len(places):,} are elsewhere{rule}. "
+            f"{title(row := moved[0])} is {sources[samples[row]]}, where the set has {sources[places[row]]}"
+        )
+    counts = Counter(samples.values())
+    if missing := [source for sample, source in enumerate(sources) if sample not in counts]:
+        yield f"missing samples: they have no tensor for {len(missing):,} ({some_names(missing)})"
+    if repeated := [sources[sample] for sample, count in counts.items() if count > 1]:
+        yield f"repeated samples: they have several tensors for {len(repeated):,} ({some_names(repeated)})"
+    if strangers := [title(row) for row in agreement.extra if row not in samples]:
+        yield f"extra tensors: the set has no sample for {len(strangers):,} ({some_names(strangers)})"
+
+
+def inputs_summary(found: InputComparison) -> str:
+    agreement, count = found.agreement, len(found.agreement.places)
+    closely = "bit for bit" if agreement.identical else "to within float32's rounding"
+    theirs, ours = printable(agreement.tensors.folder), printable(found.batch_set.path)
+    if found.same:
+        return f"SAME: {theirs} holds the {counted(count, 'tensor')} of {ours}, {closely}."
+    lines = [f"DIFFERENT: {theirs} does not hold the tensors of {ours}."]
+    command = "  " + shell_command(
+        ["binfeed", "preprocess-images", found.data, "-o", "NEW_SET", *found.flags]
+    )
+    if found.exact:
+        lines += [f"  {printable(difference)}" for difference in found.differences]
+        if found.step_differences:
+            narrowed = (
+                ", in float32" if found.recipe and agreement.tensors.dtype != found.recipe.dtype else ""
+            )
+            lines += [f"This reproduces their {counted(count, 'tensor')}, {closely}{narrowed}:", command]
+    else:
+        names = some_names(list(map(agreement.tensors.title, agreement.unexplained)))
+        share = f"{len(agreement.unexplained):,} of their {counted(count, 'tensor')}"
+        lines.append(f"No recipe that was tried gives {share}: {names}.")
+        if left := found.left_over:
+            lines += [
+                f"The nearest leaves an error of {left.rms:.3g} grey levels (root mean square) and at most "
+                f"{left.largest:.3g} in {left.samples:,} of those. "
+                + ("It is no proven cause:" if found.step_differences else "It is the set's own recipe."),
+                *(f"  {difference}" for difference in found.step_differences),
+                *[command] * bool(found.step_differences),
+            ]
+        lines += found.untried
+    if found.png:
+        lines.append(f"Pictures: {printable(found.png)}")
+    return "\n".join(lines)
+
+
+def grey_levels(planes: NDArray[Any], recipe: ImageRecipe) -> NDArray[np.float64]:
+    """Undo a recipe's normalisation of [channels, height, width], and leave the channels in their order."""
+    with np.errstate(all="ignore"):
+        values = (recipe.quantisation.to_real(planes) if recipe.quantisation else planes).astype(np.float64)
+        mean, std = np.array(recipe.normalisation.for_channels(len(planes)))[..., None, None]
+        return values if recipe.dtype == "uint8" else values * std + mean
+
+
+def draw_inputs(
+    found: InputComparison, pairs: Sequence[tuple[str, NDArray[Any], NDArray[Any]]], path: Path
+) -> None:
+    """Draw each of `pairs`: a name, our planes and theirs. Theirs look as they would to the set's model."""
+    assert found.base
+    assert found.recipe
+    is_alike = all(recipe.dtype.startswith("float") for recipe in (found.base, found.recipe))
+    read_as = found.base if is_alike or found.base.dtype == found.recipe.dtype else found.recipe
+    pictures, captions = [], []
+    for name, our_planes, their_planes in pairs:
+        ours, theirs = grey_levels(our_planes, found.base), grey_levels(their_planes, read_as)
+        rows, columns = (
+            np.arange(side) * theirs.shape[axis] // side for axis, side in enumerate(ours.shape[1:], 1)
+        )
+        theirs = theirs[:, rows][:, :, columns]
+        difference = abs(theirs - ours)
+        largest = float(difference[np.isfinite(difference)].max(initial=0))
+        frames = [ours, theirs, difference * (255 / max(largest, 1))]
+        shown = np.stack([np.broadcast_to(each, (3, *ours.shape[1:])) for each in frames]).transpose(
+            0, 2, 3, 1
+        )
+        shown = shown[..., :: -1 if found.base.channel_order == "bgr" else 1]
+        shown[~np.isfinite(shown).all(axis=-1)] = NOT_FINITE_COLOUR
+        pictures.append(shown.round().clip(0, 255).astype(np.uint8))
+        captions.append(
+            f"{printable(name)}\nthe set's | theirs | difference, up to {largest:.3g} grey levels"
+        )
+    title = f"{found.agreement.tensors.folder} against {found.batch_set.path}, as its model would see them"
+    contact_sheet.draw(pictures, captions, path, title=title)

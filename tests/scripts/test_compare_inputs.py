@@ -1,0 +1,170 @@
+"""compare-inputs, against preprocessors that were written without binfeed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import binfeed
+from tests.support.preprocessors import tensor_of, write_tensors
+
+SIZE, SHORT = 24, 27
+SIDES = [(49, 80), (61, 43), (57, 57), (40, 71), (90, 55), (47, 66), (52, 75), (70, 49), (45, 59), (58, 83)]
+
+
+@pytest.fixture(scope="module")
+def made(run, tmp_path_factory):
+    """Ten textured pictures, of which the fourth is turned by EXIF, and their set."""
+    root, chance = tmp_path_factory.mktemp("made"), np.random.default_rng(0)
+    for number, (height, width) in enumerate(SIDES):
+        blobs = Image.fromarray(chance.integers(20, 236, (6, 7, 3), np.uint8)).resize((width, height))
+        pixels = (np.asarray(blobs) + chance.normal(0, 12, (height, width, 3))).clip(0, 255)
+        (exif := Image.Exif())[0x0112] = 6 if number == 3 else 1
+        (path := root / f"data/{'ab'[number // 5]}/im{number * 3}.jpg").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels.astype(np.uint8)).save(path, exif=exif, quality=95)
+    run(
+        "preprocess-images",
+        root / "data",
+        "-o",
+        root / "set",
+        "--size",
+        SIZE,
+        "--crop",
+        0.875,
+        "--batch-size",
+        4,
+    )
+    return root
+
+
+@pytest.fixture
+def theirs(made):
+    names = binfeed.open_batches(made / "set").sources
+    return lambda **how: [
+        tensor_of(made / "data" / name, **{"size": SIZE, "short": SHORT} | how) for name in names
+    ]
+
+
+@pytest.fixture
+def compare(run, made, monkeypatch):
+    monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: False)  # torch is slow to import
+
+    def call(tensors, files="batches.bin", ok=False, as_json=True):
+        write_tensors("theirs", tensors, binfeed.open_batches(made / "set").sources, files)
+        flags = ["--json"] * as_json
+        result = run("compare-inputs", made / "set", "theirs", "--data", made / "data", *flags, ok=ok)
+        return json.loads(result.stdout) if as_json else result.output
+
+    return call
+
+
+def titles(differences):
+    return {difference.partition(":")[0] for difference in differences}
+
+
+@pytest.mark.parametrize("files", ["batches.bin", "padded.bin", "pictures.bin", "padded.npy", "pictures.npy"])
+def test_the_right_tensors_pass(compare, theirs, files):
+    found = compare(theirs(), files, ok=True)
+    assert (found["same"], found["exact"], found["identical"], found["differences"]) == (True, True, True, [])
+    assert not Path("compare-inputs.png").exists()
+
+
+def test_other_arithmetic_passes_and_is_told(compare, theirs):
+    assert "to within float32's rounding" in compare(
+        theirs(normalise="right, in grey levels"), ok=True, as_json=False
+    )
+
+
+@pytest.mark.parametrize(
+    ("how", "named"),
+    [
+        ({"bgr": True, "normalise": "reversed"}, {"channel order", "mean", "deviation (std)"}),
+        ({"nhwc": True, "dtype": "uint8", "filter": "nearest"}, {"layout", "type", "resize filter"}),
+        ({"dtype": "float16", "normalise": "no 255"}, {"type", "scale"}),
+        ({"dtype": "float64", "short": 32}, {"type", "crop share"}),
+        ({"exif": True}, {"EXIF orientation"}),
+        ({"offset": "floor", "sizing": "round"}, {"crop rounding", "resize rounding"}),
+        ({"size": 28, "short": 32}, {"size"}),
+        ({"dtype": "int8"}, {"type", "scale", "mean", "deviation (std)", "int8 scale and zero point"}),
+        (
+            {"tool": "opencv", "filter": "bilinear", "squash": True, "short": SIZE},
+            {"resize library", "resize filter", "crop mode", "crop share"},
+        ),
+        ({"tool": "opencv", "normalise": "caffe"}, {"resize library", "scale", "mean", "deviation (std)"}),
+    ],
+)
+def test_mistakes_are_named_and_the_flags_reproduce_them(run, made, compare, theirs, how, named):
+    found = compare(tensors := theirs(**how))
+    assert (found["same"], found["exact"], titles(found["differences"])) == (False, True, named)
+    run("preprocess-images", made / "data", "-o", "again", *found["flags"])
+    again = binfeed.open_batches("again")
+    assert again.recipe == found["recipe"]
+    np.testing.assert_allclose(
+        next(again.read(10)).data, tensors, atol=1e-6 * (how.get("dtype") == "float64"), rtol=0
+    )
+    assert Path(found["png"]).is_file()
+
+
+def test_an_int8_scale_and_zero_point_are_solved_for(compare, theirs):
+    tensors = [(np.rint(each / np.float32(0.0153)) - 14).clip(-128, 127).astype("i1") for each in theirs()]
+    assert compare(tensors)["recipe"]["quantisation"] == {"scale": 0.0153, "zero_point": -14}
+
+
+@pytest.mark.parametrize(
+    ("how", "named"), [({}, set()), ({"bgr": True, "short": 30}, {"channel order", "crop share"})]
+)
+def test_another_order_is_named(made, compare, theirs, how, named):
+    names, tensors = binfeed.open_batches(made / "set").sources, theirs(**how)
+    found = compare([tensors[number] for number in np.argsort(names)])
+    assert titles(found["differences"]) == {"order of the samples", *named}
+    assert (
+        "plain strings. input_0.bin[1] is a/im12.jpg, where the set has a/im3.jpg" in found["differences"][-1]
+    )
+
+
+def test_lost_repeated_and_extra_samples_are_named(compare, theirs):
+    tensors = theirs()
+    assert compare(tensors[:8])["differences"] == [
+        "missing samples: they have no tensor for 2 (b/im24.jpg, b/im27.jpg)"
+    ]
+    found = compare([*tensors[:9], tensors[8], -tensors[0]])
+    assert titles(found["differences"]) == {
+        "order of the samples",
+        "missing samples",
+        "repeated samples",
+        "extra tensors",
+    }
+
+
+@pytest.mark.parametrize("damage", [np.nan, 0.5])
+def test_one_wrong_value_fails_and_blames_no_step(compare, theirs, damage):
+    tensors = theirs()
+    tensors[5][2, 3, 4] += damage
+    found = compare(tensors)
+    assert (found["exact"], found["unexplained"]) == (False, ["input_1.bin[1]"])
+    assert found["differences"] == found["unproven"] == []
+
+
+def test_what_cannot_be_reproduced_is_not_claimed(compare, theirs):
+    found = compare(theirs(normalise="gamma", short=32))
+    assert (found["exact"], found["differences"], found["recipe"]["crop"]) == (False, [], 0.75)
+    assert found["error"]["rms"] > 1
+    assert "no proven cause" in compare(theirs(normalise="gamma"), as_json=False)
+
+
+def test_files_and_data_that_cannot_be_compared_are_named(run, made, compare, theirs):
+    compare(theirs(bgr=True))
+    said = run("compare-inputs", made / "set", "theirs", "--data", made / "data/a", ok=False).stderr
+    assert "lacks 10 of the pictures" in said
+    Path("theirs/input_9.bin").write_bytes(bytes(1001))
+    assert "input_9.bin  1,001 bytes" in compare(theirs(), as_json=False)
+
+
+def test_a_picture_of_the_user_s_is_left_alone(compare, theirs):
+    Path("compare-inputs.png").write_text("mine")
+    assert "channel order: theirs is BGR, and the set's is RGB" in compare(theirs(bgr=True), as_json=False)
+    assert Path("compare-inputs.png").read_text() == "mine"
