@@ -254,6 +254,21 @@ def test_only_a_last_frame_that_decord_may_lose_is_read_again(tmp_path, monkeypa
     assert len(opened) == readers
 
 
+def test_an_avi_with_b_frames_and_one_key_frame_is_decoded_once(tmp_path, monkeypatch):
+    import decord
+
+    path = encoded(tmp_path / "b.avi", "mpeg4", {"bf": "2", "g": "99", "sc_threshold": "1000000000"})
+    indices = [10, 30, 20, 40, 30, 59]
+    expected = decord.VideoReader(str(path)).get_batch(indices[:-1]).asnumpy()
+    seeks, seek = [], decord.VideoReader.seek_accurate
+    monkeypatch.setattr(decord.VideoReader, "seek_accurate", lambda *a: seeks.append(a[1]) or seek(*a))
+    frames = {
+        place: frame for places, (frame,) in Decord(video_info(path)).frames(indices) for place in places
+    }
+    np.testing.assert_array_equal([frames[place] for place in range(5)], expected)
+    assert seeks == [0]
+
+
 @pytest.mark.parametrize("generation", ["0.x", "1.x"])
 def test_opencv_ignores_a_count_of_threads(sources, generation):
     config = config_of("OpenCV", generation=generation)

@@ -49,15 +49,21 @@ class Decord(Decoder):
         order = list(places)
         if order != sorted(order) and seeks_exactly(self._path, self.total):
             order.sort()
-        last = steady_last_frames(self._path, self._reader, order)
+        steady = steady_last_frames(self._path, self._reader, order)
+        has_all = len(steady) == len(order)
         for index in order:
-            try:
-                frame = self._reader[index]
-            except StopIteration:
-                raise BrokenSampleError("unreadable", f"decord finds no frame {index}") from None
+            # Otherwise every request is made, since it may change what a later one gives.
+            frame = steady.pop(index) if has_all else steady.pop(index, self._request(index))
             if frame.shape[2] != 3:  # It takes the padding of some narrow frames for more channels.
                 raise BrokenSampleError("unreadable", f"decord fails on frames {frame.shape[1]} pixels wide")
-            yield places[index], [last.pop(index) if index in last else frame.asnumpy()]
+            yield places[index], [frame]
+
+    def _request(self, index: int) -> NDArray[Any]:
+        try:
+            frame: NDArray[Any] = self._reader[index].asnumpy()
+        except StopIteration:
+            raise BrokenSampleError("unreadable", f"decord finds no frame {index}") from None
+        return frame
 
 
 def decord_1x(info: Mapping[str, Any]) -> Decord:

@@ -6,7 +6,7 @@ do not pair up, what it returns depends on the way it came.
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,11 +63,13 @@ def seeking_hazard(path: str) -> str | None:
     return "open groups of pictures or intra refresh" if is_open or packets.has_dependent_key else None
 
 
-def steady_last_frames(path: str, reader: Any, indices: Iterable[int]) -> dict[int, NDArray[np.uint8]]:
+def steady_last_frames(path: str, reader: Any, indices: Collection[int]) -> dict[int, NDArray[np.uint8]]:
     """Read again, without skipping, those of a video's last frames that decord may lose to a race.
 
     decord drops the frames that it skips by their times, in a thread that runs ahead. Where packets have no
     times, as in an AVI with B-frames, the last frames match that list too, and it silently repeats a frame.
+
+    With one key frame, every seek goes to the start, so this pass gives all of `indices` too.
 
     For most videos the result is empty. It is also empty where decord's seeks miss: mmaction2's frames are
     then wrong too, and may vary from run to run. `seeking_hazard` names such videos.
@@ -82,8 +84,10 @@ def steady_last_frames(path: str, reader: Any, indices: Iterable[int]) -> dict[i
         fresh = decord.VideoReader(file, num_threads=1)
     keys = fresh.get_key_indices()
     starts = {max((key for key in keys if key <= index), default=0) for index in wanted}
+    if keys == [0]:
+        wanted = {index for index in indices if 0 <= index < total}
     in_order = ((index, fresh.next()) for index in range(total))
-    kept = {*starts, *range(total - _HELD_BACK, total)}
+    kept = {*starts, *wanted, *range(total - _HELD_BACK, total)}
     frames = {index: frame.asnumpy() for index, frame in in_order if index in kept}
     has_every_frame = total > 1 and not np.array_equal(frames[total - 1], frames[total - 2])
     seeks_exactly = all(np.array_equal(fresh[start].asnumpy(), frames[start]) for start in starts)
