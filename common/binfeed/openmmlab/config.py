@@ -157,6 +157,8 @@ def import_mmaction_models() -> ModuleType:
     require_mmaction("An mmaction2 model")
     _supply_missing_drn()
     with library_logs_hidden():
+        # Its models of video with text are imported wherever transformers is, and fail with a recent one.
+        vars(import_module("mmaction.utils.dependency"))["WITH_MULTIMODAL"] = False
         return import_module("mmaction.models")
 
 
