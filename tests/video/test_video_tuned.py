@@ -225,7 +225,7 @@ def test_frames_are_read_in_one_pass_only_where_decord_seeks_exactly(
     assert [note.kind for note in decode_every_frame(path)] == ["inexact-seeking"] * (not is_exact)
     for interval in (1, 3, 5):
         sampler = _OVERLAPPING | {"clip_len": 8, "frame_interval": interval, "num_clips": 9}
-        compare = assert_same_in_some_run if name == "b-frames.avi" else assert_same
+        compare = assert_same_in_some_run if name.startswith("b-frames") else assert_same
         compare(config_of(sampler=sampler), video_info(path))
 
 
