@@ -1,6 +1,6 @@
 # Targets for working on binfeed itself.
 
-test_needs := needs-timm needs-openmmlab needs-opencv needs-openvino needs-parquet needs-demo needs-ray needs-loadgen needs-test
+test_needs := needs-timm needs-transformers needs-openmmlab needs-opencv needs-openvino needs-parquet needs-demo needs-ray needs-loadgen needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
 
 setup: $(test_needs) needs-lint needs-gpu ## Install everything, with the GPU's packages where there is a driver

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import backend_options, measure_options, model_options
+from binfeed.cli.model_options import ANY_MODEL, backend_options, measure_options, model_options
 from binfeed.cli.options import PATH, subset_options
 from binfeed.cli.source_options import dataset_options
 
@@ -18,9 +18,9 @@ from binfeed.cli.source_options import dataset_options
 @click.option(
     "--model",
     show_default="the set's own, else resnet50.a1_in1k",
-    help="An ONNX file, a TensorRT engine, a timm name or an OpenMMLab config.",
+    help=ANY_MODEL,
 )
-@model_options()
+@model_options(recipe=True)
 @backend_options
 @measure_options
 @click.option(

@@ -1,4 +1,4 @@
-"""Export a timm, mmpretrain or mmaction2 model to a checked ONNX file."""
+"""Export a PyTorch model to a checked ONNX file."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import gather_backend_options, keep_float_option, model_options
+from binfeed.cli.model_options import TORCH_MODELS, gather_backend_options, keep_float_option, model_options
 from binfeed.cli.options import PATH, option_group
-from binfeed.core.text import byte_size, shell_word, tensor_type
+from binfeed.core.text import byte_size, shell_word
 
 if TYPE_CHECKING:
     from binfeed.backends.session import BackendOptions
@@ -18,12 +18,11 @@ if TYPE_CHECKING:
 @click.command(
     cls=Command,
     example="binfeed export-model resnet50.a1_in1k -o resnet50.onnx",
-    help=f"{__doc__} NAME is timm's, such as resnet50.a1_in1k, or an OpenMMLab config: a path, or the name "
-    "of one that is shipped.",
+    help=f"{__doc__} NAME is {TORCH_MODELS}.",
 )
 @click.argument("name")
 @click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
-@model_options()
+@model_options(recipe=True)
 @click.option(
     "--input",
     "input_dtype",
@@ -44,22 +43,27 @@ if TYPE_CHECKING:
 def main(
     name: str, out: Path, model_options: "ModelOptions", input_dtype: str, backend_options: "BackendOptions"
 ) -> None:
+    from binfeed.models.kinds import is_published
     from binfeed.tasks.export_model import export_model
 
     result = export_model(name, out, model_options, input_dtype=input_dtype, running=backend_options)
-    check = result.check
-    weights = (
-        "UNTRAINED" if result.model.untrained else f"weights from {model_options.checkpoint or 'the hub'}"
-    )
-    sizes = "two batch sizes" if len(check.batch_sizes) > 1 else "batch size 1"
+    model, check = result.model, result.check
+    source = model_options.checkpoint or ("the hub" if is_published(model.name) else model.name)
+    weights = "UNTRAINED" if model.untrained else f"weights from {source}"
+    sizes = "two batch sizes" if len(check.batch_sizes) > 1 else f"batch size {check.batch_sizes[0]}"
     if backend_options.precision == "fp16":
         sizes += ", before its conversion to float16, which only validate can judge"
-    say(
-        f"{result.model.short_name} ({weights}) -> {out} ({byte_size(result.file_bytes)})\n"
-        f"{check.input} -> {tensor_type('float32', ('N', *check.output_shape))}, within "
-        f"{check.difference:.1e} of PyTorch's largest output at {sizes}\n"
-        f"Next: binfeed bench {'SET' if result.model.config_name else 'IMAGES'} --model {shell_word(out)}"
+    outputs = ", ".join(
+        f"{each.name} {each}" if len(check.outputs) > 1 else str(each) for each in check.outputs
     )
+    data = "IMAGES" if model.recipe and not model.config_name else "SET"
+    lines = [
+        f"{model.short_name} ({weights}) -> {out} ({byte_size(result.file_bytes)})",
+        f"{check.input} -> {outputs}, within {check.difference:.1e} of PyTorch's largest output at {sizes}",
+        *([f"Recipe: {model.recipe.title}"] if model.recipe and model_options.recipe_flags() else []),
+        f"Next: binfeed bench {data} --model {shell_word(out)}",
+    ]
+    say("\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Prove that a ported model is as accurate as in PyTorch: verify, preprocess, run both, and compare."""
+"""Prove that a ported model is as accurate as its original: verify, preprocess, run both, and compare."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import backend_options, gate_options, measure_options, model_options
+from binfeed.cli.model_options import ANY_MODEL, backend_options, gate_options, measure_options, model_options
 from binfeed.cli.options import PATH, on_error_option, subset_options
 from binfeed.cli.source_options import dataset_options
 from binfeed.cli.summary import verify_summary
@@ -17,16 +17,14 @@ from binfeed.cli.summary import verify_summary
     cls=Command, example="binfeed validate /data/val --model resnet50.a1_in1k --precision fp16", help=__doc__
 )
 @click.argument("source", metavar="SRC", type=PATH)
-@click.option(
-    "--model", required=True, help="A timm name, an OpenMMLab config, an ONNX file or a TensorRT engine."
-)
+@click.option("--model", required=True, help=ANY_MODEL)
 @click.option(
     "--reference",
     metavar="NAME",
     show_default="the one that the file names",
-    help="The timm name or config that an ONNX file or an engine was made from.",
+    help="The PyTorch model or the ONNX file that the model's file was made from.",
 )
-@model_options(untrained=False)
+@model_options(untrained=False, recipe=True)
 @gate_options
 @backend_options
 @measure_options

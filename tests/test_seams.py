@@ -77,7 +77,7 @@ def test_a_kind_of_model(run, monkeypatch):
 
     def find(name, options):
         recipe = ImageRecipe(name="small", size=(8, 8))
-        known = {"sha256": "0", "untrained": False, "library": "torch", "checkpoint": None}
+        known = {"sha256": "0", "untrained": False, "library": "torch"}
         return Linear(name=name, recipe=recipe, sample_shape=recipe.sample_shape, **known)
 
     monkeypatch.setattr(kinds, "KINDS", [Kind("a linear model", "linear".__eq__, find), *kinds.KINDS])

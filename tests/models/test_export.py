@@ -59,7 +59,7 @@ def test_fold_is_replaced_exactly():
 
 def test_the_check_passes_a_true_export():
     check = check_export("twin", Classifier(), write_classifier(Path("m.onnx")), SHAPE)
-    assert check.output_shape == (10,)
+    assert [str(output) for output in check.outputs] == ["float32[N,10]"]
     assert check.difference < 1e-5
 
 

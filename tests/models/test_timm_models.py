@@ -2,6 +2,9 @@ import argparse
 import os
 import subprocess
 import sys
+import tarfile
+from collections import defaultdict
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +32,8 @@ def prefixed(weights, prefix):
     return {prefix + key: value for key, value in weights.items()}
 
 
-def loaded(path, name=TINY):
-    return build_module(find_model(name, ModelOptions(checkpoint=Path(path)))).state_dict()
+def loaded(path, name=TINY, **options):
+    return build_module(find_model(name, ModelOptions(checkpoint=Path(path), **options))).state_dict()
 
 
 def assert_same(actual, expected):
@@ -39,7 +42,8 @@ def assert_same(actual, expected):
 
 def training_run(weights):
     return {
-        "args": argparse.Namespace(lr=0.1),
+        "args": argparse.Namespace(lr=0.1, out=Path("runs"), began=datetime.now(UTC)),
+        "history": defaultdict(list, loss=[np.ones(2)]),
         "metric": np.float64(84.2),
         "state_dict": new_weights(),
         "state_dict_ema": prefixed(weights, "module."),
@@ -54,6 +58,8 @@ def training_run(weights):
         lambda weights, path: torch.save(weights, path, _use_new_zipfile_serialization=False),
         lambda weights, path: torch.save({"state_dict": prefixed(weights, "module.")}, path),
         lambda weights, path: torch.save({"model": prefixed(weights, "_orig_mod.module.")}, path),
+        lambda weights, path: torch.save({"state_dict": prefixed(weights, "model.net."), "epoch": 1}, path),
+        lambda weights, path: torch.save({"net": weights, "acc": 0.9}, path),
         lambda weights, path: torch.save(training_run(weights), path),
     ],
 )
@@ -69,6 +75,62 @@ def test_volo_s_two_heads_take_another_class_count(capsys):
     torch.save({"state_dict": weights, "state_dict_ema": weights}, "d1.pth.tar")
     assert_same(loaded("d1.pth.tar", "volo_d1_224"), weights)
     assert "Using state_dict_ema" in capsys.readouterr().err
+
+
+def test_the_key_chooses_an_entry_or_a_prefix():
+    plain, averaged = new_weights(), new_weights()
+    torch.save({"state_dict": plain, "state_dict_ema": averaged}, "both.pth")
+    assert_same(loaded("both.pth", checkpoint_key="state_dict"), plain)
+    keys = (None, "state_dict")
+    assert (
+        len(
+            {
+                find_model(TINY, ModelOptions(checkpoint=Path("both.pth"), checkpoint_key=k)).sha256
+                for k in keys
+            }
+        )
+        == 2
+    )
+    with pytest.raises(
+        BinfeedError, match=r"has no 'ema'\. Give --checkpoint-key one of state_dict, state_dict_ema"
+    ):
+        loaded("both.pth", checkpoint_key="ema")
+    torch.save({"state_dict": prefixed(plain, "net.") | prefixed(averaged, "ema.module.")}, "parts.ckpt")
+    with pytest.raises(BinfeedError, match=r"pass --checkpoint-key net or ema\.module"):
+        loaded("parts.ckpt")
+    assert_same(loaded("parts.ckpt", checkpoint_key="ema.module"), averaged)
+    torch.save({"student": plain, "teacher": averaged}, "two.pth")
+    with pytest.raises(BinfeedError, match="Choose one with --checkpoint-key"):
+        loaded("two.pth")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value", "shape"),
+    [
+        (TINY, "in_chans", 1, (1, 160, 160)),
+        (TINY, "num_classes", 0, (3, 160, 160)),
+        ("test_vit", "img_size", 64, (3, 64, 64)),
+    ],
+)
+def test_a_misfit_names_the_argument_that_mends_it(name, key, value, shape):
+    torch.save(weights := new_weights(name, **{key: value}), "c.pth")
+    with pytest.raises(BinfeedError, match=rf"Pass --model-kwargs {key}={value}\.$"):
+        loaded("c.pth", name)
+    model = find_model(name, ModelOptions(checkpoint=Path("c.pth"), model_kwargs=[f"{key}={value}"]))
+    assert_same(build_module(model).state_dict(), weights)
+    assert model.recipe.sample_shape == model.input.shape[1:] == shape
+
+
+def test_whole_files_that_the_safe_loader_refuses_are_not_called_truncated():
+    for zipped in (True, False):
+        torch.save(new_weights(), "c.pth", pickle_protocol=4, _use_new_zipfile_serialization=zipped)
+        with pytest.raises(BinfeedError, match=r"is in pickle protocol 4.*save it again: torch\.save"):
+            loaded("c.pth")
+    with tarfile.open("old.pth", "w") as archive:
+        for member in ("sys_info", "pickle", "tensors", "storages"):
+            archive.addfile(tarfile.TarInfo(member))
+    with pytest.raises(BinfeedError, match="oldest format"):
+        loaded("old.pth")
 
 
 def test_an_older_layout_is_converted_by_timm(capsys):

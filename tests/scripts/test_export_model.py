@@ -49,7 +49,7 @@ def test_hub_weights_give_timm_s_own_outputs(run):
         pytest.skip("needs the Hugging Face Hub")
     assert "weights from the hub" in run("export-model", "resnet18", "-o", "r.onnx").stdout
     with torch.inference_mode():
-        reference = timm.create_model("resnet18.a1_in1k", checkpoint_path=model.hub_file).eval()
+        reference = timm.create_model("resnet18.a1_in1k", checkpoint_path=model.weights.files[0]).eval()
         expected = reference(torch.from_numpy(BATCH)).numpy()
     assert not find_model("r.onnx").untrained
     np.testing.assert_array_equal(logits(model, "torch"), expected)

@@ -12,7 +12,7 @@ from mmengine import Config
 
 from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.run_folder import read_run
-from binfeed.models.checkpoint import read_checkpoint
+from binfeed.models.checkpoint import read_weights
 from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
 from binfeed.models.torch_module import build_module
@@ -176,5 +176,5 @@ def test_code_in_a_message_hub_is_not_run():
 
     torch.save({"state_dict": {"w": torch.ones(1)}, "message_hub": {"runtime_info": Payload()}}, "c.pth")
     with pytest.raises(BinfeedError, match="holds code"):
-        read_checkpoint(Path("c.pth"))
+        read_weights(ModelOptions(checkpoint=Path("c.pth")), torch.nn.Identity())
     assert not Path("ran").exists()

@@ -37,7 +37,8 @@ def open_session(
             try:
                 candidate.probe(on, options)
                 opened, choices = _quantised(model, on, options)
-                session = stack.enter_context(candidate.open(opened, on, choices))
+                with opened.loading():
+                    session = stack.enter_context(candidate.open(opened, on, choices))
             except DeviceUnavailableError as error:
                 passed_over.append(str(error))
                 continue

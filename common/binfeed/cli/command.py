@@ -103,40 +103,43 @@ def say(result: str) -> None:
     click.echo(printable_lines(result))
 
 
-_FLAG = "--cfg-options"
+_SETTINGS_FLAGS = ("--cfg-options", "--model-kwargs")
 _SETTING = re.compile(r"[^-=/\s][^=/\s]*=")
 
 
 def _with_a_flag_for_each_setting(words: Sequence[str]) -> list[str]:
-    """Repeat --cfg-options before each setting, since click gives an option a fixed count of words.
+    """Repeat a flag such as --cfg-options before each setting, since click wants a fixed count of words.
 
     Settings run until a word that is not KEY=VALUE, or is a path that exists, such as `split=val`.
     """
     rewritten: list[str] = []
-    in_settings = False
+    flag = None
     for index, word in enumerate(words):
         if word == "--":
             return [*rewritten, *words[index:]]
-        if in_settings and _SETTING.match(word) and not os.path.lexists(word):
-            rewritten += [_FLAG, word]
+        if flag and _SETTING.match(word) and not os.path.lexists(word):
+            rewritten += [flag, word]
         else:
-            in_settings = rewritten[-1:] == [_FLAG] or word.startswith(f"{_FLAG}=")
+            flag = next(
+                (f for f in _SETTINGS_FLAGS if rewritten[-1:] == [f] or word.startswith(f"{f}=")), None
+            )
             rewritten.append(word)
     return rewritten
 
 
-def _require_settings(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
+def require_settings(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
     for word in words:
         if not _SETTING.match(word):
-            raise click.BadParameter(f"{word!r} is not KEY=VALUE, such as test_dataloader.batch_size=8.")
+            example = "num_classes=10" if param.name == "model_kwargs" else "test_dataloader.batch_size=8"
+            raise click.BadParameter(f"{word!r} is not KEY=VALUE, such as {example}.")
     return words
 
 
 cfg_options = click.option(
-    _FLAG,
+    "--cfg-options",
     multiple=True,
     metavar="KEY=VALUE ...",
-    callback=_require_settings,
+    callback=require_settings,
     help='Change settings of the config, such as a.b=1 c="[1,2]".',
 )
 """Gives `cfg_options`, the KEY=VALUE words as they were typed."""

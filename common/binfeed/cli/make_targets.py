@@ -196,13 +196,12 @@ def _quantize(make: Make) -> None:
 
 
 def _build_engine(make: Make) -> None:
-    from binfeed.models.model import names_a_file
-    from binfeed.openmmlab.config import is_config
+    from binfeed.models.kinds import is_converted
 
     request_extra("tensorrt")
     source: Word = make["MODEL"]
     args = make.args
-    if not names_a_file(make["MODEL"]) or is_config(make["MODEL"]):
+    if not is_converted(make["MODEL"]):
         export_args, args = _split_export_args(args)
         source = _export(make, export_args)
     make.run(

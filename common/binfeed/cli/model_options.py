@@ -1,14 +1,21 @@
 """Options that say how a model is run, measured and judged."""
 
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import click
 
 from binfeed.backends import BACKENDS
-from binfeed.cli.command import cfg_options
+from binfeed.cli.command import cfg_options, require_settings
 from binfeed.cli.options import PATH, Decorator, option_group
+from binfeed.cli.source_options import recipe_option_group
+
+TORCH_MODELS = (
+    "a timm name, torchvision:NAME, hf:REPO or its folder, FILE.py:NAME, a .pt2 or TorchScript file, or an "
+    "OpenMMLab config"
+)
+ANY_MODEL = f"An ONNX file, a TensorRT engine, an OpenVINO IR file, {TORCH_MODELS}."
 
 _MAX_DLA_CORE = 63
 _LARGEST_BATCH = 65_536
@@ -18,26 +25,48 @@ _LONGEST_BUDGET_S = 3_600
 def _gather_model_options(values: dict[str, Any]) -> None:
     from binfeed.models.model import ModelOptions
 
-    names = {field.name for field in fields(ModelOptions)} & set(values)
+    names = {field.name for field in fields(ModelOptions) if field.metadata} & set(values)
     values["model_options"] = ModelOptions(**{name: values.pop(name) for name in names})
 
 
-def model_options(*, untrained: bool = True) -> Decorator:
+def _add_recipe(values: dict[str, Any]) -> None:
+    choice = values.pop("recipe")
+    values["model_options"] = replace(
+        values["model_options"], recipe=choice.name, recipe_changes=choice.changes
+    )
+
+
+def model_options(*, untrained: bool = True, recipe: bool = False) -> Decorator:
     """Gives `model_options`: whatever may go with a model's name."""
     random_weights = click.option(
         "--untrained", is_flag=True, help="Seeded random weights: good for speed, not for accuracy."
     )
-    return option_group(
+    weights = option_group(
         click.option(
             "--checkpoint",
             type=PATH,
             metavar="FILE",
             help="A PyTorch or safetensors file of weights, in place of the published ones.",
         ),
+        click.option(
+            "--checkpoint-key",
+            metavar="KEY",
+            show_default="the averaged weights, if there are any",
+            help="The checkpoint's entry that holds the weights, or the prefix of their names.",
+        ),
         *([random_weights] if untrained else []),
+        click.option(
+            "--model-kwargs",
+            multiple=True,
+            metavar="KEY=VALUE ...",
+            callback=require_settings,
+            help="Arguments to build the model with, such as img_size=384 in_chans=1.",
+        ),
         cfg_options,
         gather=_gather_model_options,
     )
+    steps = [recipe_option_group("the model's own"), option_group(gather=_add_recipe)] if recipe else []
+    return option_group(weights, *steps)
 
 
 backend_option = click.option(

@@ -12,7 +12,7 @@ from binfeed.cli.command import cfg_options
 from binfeed.cli.options import LABEL_OPTIONS, PATH, Decorator, gather_labelling, option_group
 from binfeed.core.progress import note
 from binfeed.execution.sample_timeout import DEFAULT_TIME_LIMIT_S
-from binfeed.recipes.catalog import BY_NAME, find_recipe
+from binfeed.recipes.catalog import BY_NAME
 from binfeed.recipes.recipe import (
     ChannelOrder,
     CropMode,
@@ -116,7 +116,9 @@ class RecipeChoice:
         """The recipe, starting from the source's own by default. None where the source decides every step."""
         if (name := self.name or source.default_recipe()) is None:
             return None
-        recipe = find_recipe(name).with_changes(self.changes)
+        from binfeed.models.kinds import recipe_named
+
+        recipe = recipe_named(name).with_changes(self.changes)
         if self.name is None:
             note(f"No --recipe was given, so {name} is used. Other models need other recipes.")
         if recipe.dtype == "uint8" and self.changes.keys() & {"scale", "mean", "std"}:
@@ -160,7 +162,8 @@ def _refuse_what_a_config_decides() -> None:
 
 
 def _gather_recipe(values: dict[str, Any]) -> None:
-    given = {field.name: values.pop(field.name, None) for field in fields(ImageRecipe)}
+    steps = [field.name for field in fields(ImageRecipe) if field.name not in ("name", "model")]
+    given = {name: values.pop(name, None) for name in steps}
     changes = {name: value for name, value in given.items() if value is not None}
     if click.get_current_context().params.get("config") is not None:
         _refuse_what_a_config_decides()
@@ -175,13 +178,7 @@ def _gather_recipe(values: dict[str, Any]) -> None:
 
 _PER_CHANNEL = _numbers(float, 3, "0.485,0.456,0.406")
 
-recipe_options = option_group(
-    click.option(
-        "--recipe",
-        metavar="NAME",
-        show_default="resnet50, or CIFAR's own",
-        help=f"{', '.join(BY_NAME)}, or timm:NAME for any timm model. The flags below change its steps.",
-    ),
+_STEP_OPTIONS = (
     click.option(
         "--size", type=_numbers(int, 2, "224,224"), metavar="H,W", help="Height and width, or one for both."
     ),
@@ -231,6 +228,19 @@ recipe_options = option_group(
         help="Write int8: the normalised value / SCALE + ZERO_POINT, or as a model quantises its input.",
     ),
     click.option("--exif", type=_choice(Exif), help="Whether to turn pictures upright. timm does not."),
-    gather=_gather_recipe,
 )
-"""Gives `recipe`, a RecipeChoice."""
+
+
+def recipe_option_group(default: str) -> Decorator:
+    """Gives `recipe`, a RecipeChoice. `default` is for the help."""
+    named = click.option(
+        "--recipe",
+        metavar="NAME",
+        show_default=default,
+        help=f"{', '.join(BY_NAME)}, or a model's: timm:NAME, torchvision:NAME or hf:REPO. The flags below "
+        "change its steps.",
+    )
+    return option_group(named, *_STEP_OPTIONS, gather=_gather_recipe)
+
+
+recipe_options = recipe_option_group("resnet50, or CIFAR's own")

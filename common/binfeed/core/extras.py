@@ -12,6 +12,7 @@ from binfeed.core.errors import BinfeedError, first_line
 _MODULES = {
     "timm": ("torch", "torchvision", "timm", "onnxscript"),
     "openmmlab": ("torch", "torchvision", "mmengine", "mmcv", "mmpretrain", "av", "cv2"),
+    "transformers": ("torch", "torchvision", "timm", "onnxscript", "transformers"),
     "opencv": ("cv2",),
     "openvino": ("openvino",),
     "tensorrt": ("tensorrt", "cuda.bindings"),

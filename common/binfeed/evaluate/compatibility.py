@@ -118,8 +118,10 @@ def _pair_types(held: str, taken: str, model: Model) -> str:
 def _remake(expected: Recipe) -> str:
     if isinstance(expected, ConfigRecipe):
         return f"Preprocess again with the model's config, {expected.name}"
-    recipe = f"--recipe timm:{expected.model}" if expected.model else "what the model expects"
-    return f"Preprocess again with {recipe}"
+    if not (isinstance(expected, ImageRecipe) and expected.model):
+        return "Preprocess again with what the model expects"
+    name = expected.name if ":" in expected.name else f"timm:{expected.model}"
+    return " ".join(["Preprocess again with --recipe", name, *expected.change_flags])
 
 
 def _both(what: str, has: str, expects: str) -> str:

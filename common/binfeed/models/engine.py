@@ -5,7 +5,7 @@ The record is a sidecar file, so that the engine itself stays loadable by trtexe
 
 import hashlib
 import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from binfeed.models.model import (
     Origin,
     model_file_start,
     names_a_file,
+    unchanged,
 )
 from binfeed.models.onnx import FIRST_BYTE, MODEL_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe, Recipe
@@ -59,6 +60,9 @@ class EngineModel(Model):
 
     forms = frozenset({"engine"})
     description = "a TensorRT engine"
+
+    def loading(self) -> AbstractContextManager[None]:
+        return unchanged([self.path], self.sha256)
 
     def origin(self) -> Origin | None:
         """Find the origin in the ONNX file that the engine was built from, if that lies beside it."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from numpy.typing import NDArray
 from onnxscript import ir
@@ -19,12 +20,12 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
 from binfeed.core.progress import note, warn
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import byte_size
+from binfeed.core.text import byte_size, tensor_type
 from binfeed.models import onnx as onnx_file
 from binfeed.models.model import TensorSpec
 from binfeed.models.onnx import LARGEST_FILE, cpu_session, import_onnxruntime, read_onnx_file
-from binfeed.models.torch_model import TorchModel
-from binfeed.models.torch_module import OnPixels, build_module, read_input_only_by_cast
+from binfeed.models.torch_model import TorchModel, named_outputs
+from binfeed.models.torch_module import Adapted, OnPixels, build_module
 
 OPSET = 18
 CHECKED_BATCH_SIZES = (1, 3)  # neither is the traced one
@@ -38,20 +39,20 @@ _USE_TORCH = "To bench it all the same, pass --backend torch."
 
 @dataclass(frozen=True)
 class ExportCheck:
-    """An export's check. `difference` is the largest from torch, as a share of the largest output."""
+    """An export's check. `difference` is the largest from torch, as a share of its output's peak."""
 
     input: TensorSpec
-    output_shape: tuple[int, ...]
+    outputs: tuple[TensorSpec, ...]
     difference: float
     batch_sizes: tuple[int, ...]
 
 
 def export_module(model: TorchModel, path: Path) -> ExportCheck:
     """Export a model to `path`, which appears only once the file has passed its check."""
-    name = model.short_name
+    name, takes = model.short_name, model.input
     metadata = {
-        onnx_file.MODEL_KEY: name,
-        onnx_file.RECIPE_KEY: json.dumps(model.recipe.to_json()),
+        onnx_file.MODEL_KEY: model.origin_name,
+        onnx_file.RECIPE_KEY: json.dumps(model.recipe.to_json() if model.recipe else {}),
         onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
         onnx_file.WEIGHTS_KEY: model.sha256,
     }
@@ -59,12 +60,18 @@ def export_module(model: TorchModel, path: Path) -> ExportCheck:
         draft.touch()  # a folder that can't be written to fails now, not after the export
         module = build_module(model)
         note(f"Exporting {name} to ONNX.")
-        draft.write_bytes(trace(name, module, model.sample_shape, metadata))
-        return check_export(name, module, draft, model.sample_shape)
+        draft.write_bytes(trace(name, module, model.sample_shape, metadata, takes.shape[0]))
+        return check_export(name, module, draft, model.sample_shape, takes.shape[0])
 
 
-def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mapping[str, str]) -> bytes:
-    """Turn the module into a serialised ONNX model with a dynamic batch."""
+def trace(
+    name: str,
+    module: Any,
+    sample_shape: tuple[int, ...],
+    metadata: Mapping[str, str],
+    fixed_batch_size: int | None = None,
+) -> bytes:
+    """Turn the module into a serialised ONNX model, with a dynamic batch unless the module's is fixed."""
     weight_bytes = sum(tensor.nbytes for tensor in module.state_dict().values())
     if weight_bytes > LARGEST_FILE:
         raise BinfeedError(
@@ -72,30 +79,67 @@ def trace(name: str, module: Any, sample_shape: tuple[int, ...], metadata: Mappi
             f"{byte_size(LARGEST_FILE)}. {_USE_TORCH}"
         )
     pixels = isinstance(module, OnPixels)
-    example = torch.zeros(_TRACED_BATCH_SIZE, *sample_shape, dtype=torch.uint8 if pixels else torch.float32)
+    shape = (fixed_batch_size or _TRACED_BATCH_SIZE, *sample_shape)
+    example = torch.zeros(shape, dtype=torch.uint8 if pixels else torch.float32)
+    names = list(_torch_outputs(name, module, example[: fixed_batch_size or 1].numpy()))
+    if names != ["logits"]:
+        module = Adapted(module, lambda model, batch: tuple(named_outputs(model(batch)).values()))
+    is_script = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
     import_onnxruntime()  # before the exporter can, with telemetry on
     try:
         with library_logs_hidden(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            program = torch.onnx.export(
-                module,
-                (example,),
-                dynamo=True,
-                opset_version=OPSET,
-                input_names=["input"],
-                output_names=["logits"],
-                dynamic_shapes=({0: "batch"},),
-                custom_translation_table={torch.ops.aten.col2im.default: fold_as_conv_transpose},
-                verbose=False,
+            model = (_from_script if is_script else _from_module)(
+                module, example, names, not fixed_batch_size
             )
-    except torch.onnx.OnnxExporterError as error:
+    except RuntimeError as error:
         cause = first_line(error.__cause__ or error)
         raise BinfeedError(f"PyTorch cannot export {name} to ONNX: {cause}. {_USE_TORCH}") from error
     if pixels:
-        read_input_only_by_cast(program.model.graph)
-    for node in program.model.graph.all_nodes():
+        _read_input_only_by_cast(model.graph)
+    for node in model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this installation
-    program.model.metadata_props.update(metadata)
-    return bytes(program.model_proto.SerializeToString())
+    model.metadata_props.update(metadata)
+    return bytes(ir.serde.serialize_model(model).SerializeToString())
+
+
+def _from_module(module: Any, example: Any, output_names: list[str], is_dynamic: bool) -> Any:
+    return torch.onnx.export(
+        module,
+        (example,),
+        dynamo=True,
+        opset_version=OPSET,
+        input_names=["input"],
+        output_names=output_names,
+        dynamic_shapes=({0: "batch"},) if is_dynamic else None,
+        custom_translation_table={torch.ops.aten.col2im.default: fold_as_conv_transpose},
+        verbose=False,
+    ).model
+
+
+def _from_script(module: Any, example: Any, output_names: list[str], is_dynamic: bool) -> Any:
+    """Use PyTorch's older exporter, which alone takes TorchScript."""
+    file = io.BytesIO()
+    torch.onnx.export(
+        torch.jit.trace(module, example, check_trace=False),
+        (example,),
+        file,
+        dynamo=False,
+        opset_version=OPSET,
+        input_names=["input"],
+        output_names=output_names,
+        dynamic_axes={name: {0: "batch"} for name in ("input", *output_names) if is_dynamic},
+    )
+    return ir.serde.deserialize_model(onnx.load_from_string(file.getvalue()))
+
+
+def _read_input_only_by_cast(graph: Any) -> None:
+    """Let only the cast read a uint8 input, as TensorRT demands. The exporter reads its size too."""
+    uses = list(graph.inputs[0].uses())
+    cast = next(node for node, _ in uses if node.op_type == "Cast")
+    for node, index in uses:
+        if node is not cast:
+            node.replace_input_with(index, cast.outputs[0])
+    graph.sort()
 
 
 def _noise(random: np.random.Generator, shape: tuple[int, ...], *, pixels: bool) -> NDArray[Any]:
@@ -105,46 +149,67 @@ def _noise(random: np.random.Generator, shape: tuple[int, ...], *, pixels: bool)
     return (128 + batch * _NOISE_GREY_LEVELS).clip(0, 255).astype(np.uint8) if pixels else batch
 
 
-def _torch_outputs(name: str, module: Any, batch: NDArray[Any]) -> Any:
+def _torch_outputs(name: str, module: Any, batch: NDArray[Any]) -> dict[str, NDArray[Any]]:
     try:
-        with torch.inference_mode(), library_logs_hidden():
-            return module(torch.from_numpy(batch)).numpy()
-    except RuntimeError as error:
-        raise BinfeedError(f"{name} fails in PyTorch itself: {first_line(error)}.") from error
+        with torch.no_grad(), library_logs_hidden():
+            outputs = named_outputs(module(torch.from_numpy(batch)))
+            arrays = {key: value.detach().numpy() for key, value in outputs.items()}
+    except (BinfeedError, MemoryError):
+        raise
+    except Exception as error:  # the code may be the user's own
+        raise BinfeedError(
+            f"{name} fails in PyTorch itself, on {tensor_type(batch.dtype, batch.shape)}: "
+            f"{first_line(error)}. Check that it takes this shape."
+        ) from error
+    if not arrays:
+        raise BinfeedError(f"{name} returns no tensor. Have it return one, or a tuple or dict of them.")
+    return arrays
 
 
-def check_export(name: str, module: Any, path: Path, sample_shape: tuple[int, ...]) -> ExportCheck:
-    """Reopen the file in ONNX Runtime, and hold it against the module on seeded noise."""
+def check_export(
+    name: str, module: Any, path: Path, sample_shape: tuple[int, ...], fixed_batch_size: int | None = None
+) -> ExportCheck:
+    """Reopen the file in ONNX Runtime, and hold each output against the module's on seeded noise."""
     random = np.random.default_rng(0)
-    worst = 0.0
     batch_sizes = CHECKED_BATCH_SIZES if math.prod(sample_shape) < _LARGE_SAMPLE_VALUES else (1, 1)
-    answers = []
+    batch_sizes = (fixed_batch_size, fixed_batch_size) if fixed_batch_size else batch_sizes
     [takes] = read_onnx_file(path).inputs
     with _failing_as(f"ONNX Runtime cannot load the export of {name}"):
         session = cpu_session(path)
-    if takes.shape[0] is not None:
+    if takes.shape[0] != fixed_batch_size:
         raise BinfeedError(f"The export of {name} is fixed to {takes}. {_USE_TORCH}")
+    worst, answers = 0.0, []
     for batch_size in batch_sizes:
         batch = _noise(random, (batch_size, *sample_shape), pixels=isinstance(module, OnPixels))
         expected = _torch_outputs(name, module, batch)
-        if not np.isfinite(expected).all():
+        if not all(np.isfinite(output).all() for output in expected.values()):
             raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
         with _failing_as(f"The export of {name} fails at batch size {batch_size}"):
-            actual = session.run(None, {takes.name: batch})[0]
-        peak = float(np.abs(expected).max()) or 1.0
-        same_shape = actual.shape == expected.shape
-        difference = float(np.abs(actual - expected).max()) / peak if same_shape else np.inf
-        if not difference <= TOLERANCE:
-            raise BinfeedError(
-                f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
-                f"{difference:.2g} of the largest output (the limit is {TOLERANCE:g}), "
-                f"so it was not kept. {_USE_TORCH}"
-            )
-        worst = max(worst, difference)
-        answers.extend(expected)
-    if np.ptp(answers, axis=0).max() <= TOLERANCE * peak:
+            actual = dict(zip(expected, session.run(None, {takes.name: batch}), strict=True))
+        for key, output in expected.items():
+            if not (difference := _difference(actual[key], output)) <= TOLERANCE:
+                which = f"the largest value of {key}" if len(expected) > 1 else "the largest output"
+                raise BinfeedError(
+                    f"The export of {name} differs from PyTorch at batch size {batch_size}, by "
+                    f"{difference:.2g} of {which} (the limit is {TOLERANCE:g}), "
+                    f"so it was not kept. {_USE_TORCH}"
+                )
+            worst = max(worst, difference)
+        answers.append([np.atleast_1d(output)[-1:] for output in expected.values()])
+    if all(_difference(*pair) <= TOLERANCE for pair in zip(*answers, strict=True)):
         warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
-    return ExportCheck(takes, expected.shape[1:], worst, tuple(sorted(set(batch_sizes))))
+    outputs = [
+        TensorSpec(key, each.dtype, (fixed_batch_size, *each.shape[1:])) for key, each in expected.items()
+    ]
+    return ExportCheck(takes, tuple(outputs), worst, tuple(sorted(set(batch_sizes))))
+
+
+def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """Give the largest difference, as a share of the largest expected value."""
+    if actual.shape != expected.shape:
+        return math.inf
+    values = expected.astype(np.float64)
+    return float(np.abs(actual - values).max(initial=0) / (np.abs(values).max(initial=0) or 1))
 
 
 @contextmanager

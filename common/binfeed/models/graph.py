@@ -15,7 +15,8 @@ from binfeed.models.onnx import OnnxFile, cpu_session, subgraphs
 
 def load_model(file: OnnxFile) -> Any:
     """Load a model with its weights and its functions inlined. A node without a name becomes `Op:output`."""
-    model = onnx.load(file.path, format="protobuf")
+    with file.loading():
+        model = onnx.load(file.path, format="protobuf")
     if model.functions:
         model = inline_local_functions(model)
     model.ir_version = max(model.ir_version, 4)  # from which weights need not be listed as inputs

@@ -1,8 +1,9 @@
-"""timm's weights from the Hugging Face Hub, or a quick answer that they can't be had."""
+"""A model's files from the Hugging Face Hub, or a quick answer that they can't be had."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
@@ -13,32 +14,55 @@ _ANSWER_WITHIN_S = 5.0
 
 
 class WeightsUnavailableError(BinfeedError):
-    """A timm model's published weights can't be downloaded."""
+    """A model's published weights can't be downloaded."""
 
-    def __init__(self, model: str, reason: str) -> None:
+    def __init__(
+        self, model: str, reason: str, cache: str = "a Hugging Face cache that has them to $HF_HOME"
+    ) -> None:
         super().__init__(
             f"The weights of {model} can't be downloaded: {reason}.\n"
-            "To supply them, pass --checkpoint FILE, copy a Hugging Face cache that has them to $HF_HOME, "
+            f"To supply them, pass --checkpoint FILE, copy {cache}, "
             "or export the model elsewhere and use its ONNX file. --untrained needs no weights."
         )
 
 
 def fetch_weights(model: str, hub_id: str, file_names: Sequence[str]) -> Path:
     """Fetch the first of `file_names` that the repository has. A cached copy needs no network."""
+    return _fetch(hub_id, file_names, f"the weights of {model}", partial(WeightsUnavailableError, model))
+
+
+def fetch_settings(model: str, hub_id: str, file_names: Sequence[str]) -> Path:
+    """Fetch a file that no checkpoint can replace, such as config.json, as `fetch_weights` does."""
+    what = f"{file_names[0]} of {model}"
+    way_out = "Check the name, or copy a Hugging Face cache that has it to $HF_HOME."
+    return _fetch(
+        hub_id, file_names, what, lambda why: BinfeedError(f"Cannot download {what}: {why}. {way_out}")
+    )
+
+
+def same_revision(hub_id: str, fetched: Path) -> str:
+    """Give the hub id of the commit that a fetched file is of, so that all a model's files lie together."""
+    return f"{hub_id.partition('@')[0]}@{fetched.parent.name}"
+
+
+def _fetch(hub_id: str, file_names: Sequence[str], what: str, failure: Callable[[str], BinfeedError]) -> Path:
     import huggingface_hub as hub
 
     repository, _, revision = hub_id.partition("@")
     where = {"repo_id": repository, "revision": revision or None}
-    for file_name in file_names:
-        if isinstance(cached := hub.try_to_load_from_cache(filename=file_name, **where), str):
-            return Path(cached)
+    try:
+        for file_name in file_names:
+            if isinstance(cached := hub.try_to_load_from_cache(filename=file_name, **where), str):
+                return Path(cached)
+    except ValueError as error:
+        raise failure(f"{repository!r} is not the name of a repository") from error
     if hub.constants.HF_HUB_OFFLINE:
-        raise WeightsUnavailableError(model, "HF_HUB_OFFLINE is set, and they are not in the cache")
+        raise failure("HF_HUB_OFFLINE is set, and the cache has no copy")
     for file_name in file_names:
         try:
             with library_logs_hidden():
                 _require_answer()
-                note(f"Downloading the weights of {model}.")
+                note(f"Downloading {what}.")
                 # The download itself would retry a refusal for minutes.
                 url = hub.hf_hub_url(filename=file_name, **where)
                 hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
@@ -46,8 +70,8 @@ def fetch_weights(model: str, hub_id: str, file_names: Sequence[str]) -> Path:
         except Exception as error:  # the Hub's HTTP library, and so its errors, change between versions
             status = getattr(getattr(error, "response", None), "status_code", None)
             if status != 404 or file_name == file_names[-1]:
-                raise WeightsUnavailableError(model, _reason(error, status, repository)) from error
-    raise WeightsUnavailableError(model, "timm names no file for them")
+                raise failure(_reason(error, status, repository)) from error
+    raise failure("no file is named for them")
 
 
 def _reason(error: Exception, status: int | None, repository: str) -> str:

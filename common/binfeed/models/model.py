@@ -1,8 +1,10 @@
 """What every kind of model offers. kinds.py lists the kinds."""
 
+import ast
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -10,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError, describe_os_error, require_file
-from binfeed.core.flags import option
+from binfeed.core.files import files_sha256
+from binfeed.core.flags import flag_words, option
 from binfeed.core.text import tensor_type
-from binfeed.recipes.recipe import Recipe
+from binfeed.recipes.recipe import ImageRecipe, Recipe, recipe_flags
 
 if TYPE_CHECKING:
     from binfeed.models.onnx import OnnxFile
@@ -21,9 +24,23 @@ Form = Literal["torch", "onnx", "engine", "ir"]
 """What a backend can be given: a torch module, an ONNX file, a TensorRT engine or OpenVINO's IR."""
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
+NAME_A_RECIPE = (
+    "Name a recipe, as in --recipe resnet50, and change its steps with --size, --mean and the like"
+)
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+FILE_SUFFIXES = (
+    *ENGINE_SUFFIXES,
+    ".onnx",
+    ".ort",
+    ".pt",
+    ".pt2",
+    ".pth",
+    ".ckpt",
+    ".tar",
+    ".bin",
+    ".safetensors",
+)
 
-_FILE_SUFFIXES = (*ENGINE_SUFFIXES, ".onnx", ".ort", ".pt", ".pth", ".tar", ".bin", ".safetensors")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -55,11 +72,52 @@ class TensorSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """What may go with a model's name. Each kind says which of these it takes."""
+    """What may go with a model's name. Each kind says which of these it takes.
+
+    `recipe` names the model's recipe, and `recipe_changes` replace fields of that or of its own.
+    """
 
     cfg_options: Sequence[str] = option("--cfg-options", ())
     checkpoint: Path | None = option("--checkpoint", None)
+    checkpoint_key: str | None = option("--checkpoint-key", None)
+    model_kwargs: Sequence[str] = option("--model-kwargs", ())
     untrained: bool = option("--untrained", False)
+    recipe: str | None = None
+    recipe_changes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """`model_kwargs` as timm reads them: each value is a Python literal, or else text."""
+        return {key: _literal(text) for key, _, text in (word.partition("=") for word in self.model_kwargs)}
+
+    def recipe_flags(self) -> list[str]:
+        return [*(["--recipe", self.recipe] if self.recipe else []), *recipe_flags(self.recipe_changes)]
+
+    def flags(self) -> list[str]:
+        return [*flag_words(self), *self.recipe_flags()]
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
+@contextmanager
+def unchanged(files: Sequence[Path], sha256: str | None = None) -> Iterator[None]:
+    """Refuse what the block has read, unless the files stood still meanwhile and have the hash `sha256`."""
+
+    def states() -> list[tuple[int, ...]]:
+        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(os.stat, files)]
+
+    before = states()
+    yield
+    if (sha256 and files_sha256(files) != sha256) or states() != before:
+        raise BinfeedError(
+            f"{files[0]} changed while binfeed was using it, so nothing made from it was kept. "
+            "Run the command again, on a copy if something still writes to the file."
+        )
 
 
 class Origin(NamedTuple):
@@ -90,6 +148,11 @@ class Model:
         return Path(self.name).name
 
     @property
+    def origin_name(self) -> str:
+        """The name that an export stores. It holds no folder, and passes for no published model's."""
+        return self.short_name
+
+    @property
     def input(self) -> TensorSpec | None:
         """The input, if it is known before a backend opens the model."""
         return None
@@ -99,9 +162,16 @@ class Model:
         """The config that lists and preprocesses this model's own dataset, if there is one."""
         return None
 
-    def for_input(self, dtype: str) -> Self:
-        """The same model for batches of `dtype`, where its kind can take on the normalisation itself."""
+    def with_recipe(self, recipe: ImageRecipe) -> Self:
+        return replace(self, recipe=recipe)
+
+    def for_input(self, dtype: str, sample_shape: tuple[int, ...] = ()) -> Self:
+        """The same model for such batches, where its kind can normalise them itself or has no set shape."""
         return self
+
+    def loading(self) -> AbstractContextManager[None]:
+        """A block in which a backend may read the model's file. It fails if that is not the one hashed."""
+        return nullcontext()
 
     def onnx_file(self) -> "OnnxFile":
         """The model as an ONNX file, which is exported when first needed."""
@@ -115,18 +185,20 @@ class Model:
 class Kind(NamedTuple):
     """A kind of model: whether a name or path is its own, and how to find the model that it means.
 
-    `options` names the fields of ModelOptions that it takes.
+    `options` names the fields of ModelOptions that it takes, besides the recipe's. Only a name that
+    `is_published` is taken from a file's metadata, since any other may run code.
     """
 
     description: str
     claims: Callable[[str], bool]
     find: Callable[[str, ModelOptions], Model]
     options: frozenset[str] = frozenset()
+    is_published: Callable[[str], bool] = lambda name: False
 
 
 def names_a_file(name: str) -> bool:
     """Whether `name` is meant as a path. A folder that bears a timm model's name does not hide that model."""
-    return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in _FILE_SUFFIXES
+    return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in FILE_SUFFIXES
 
 
 def model_file_start(path: Path, what: str, way_out: str) -> bytes:

@@ -3,8 +3,10 @@
 import json
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, require_file
 from binfeed.core.files import files_sha256
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import (
+    FILE_SUFFIXES,
     Kind,
     Model,
     ModelOptions,
@@ -23,6 +26,7 @@ from binfeed.models.model import (
     TensorSpec,
     model_file_start,
     names_a_file,
+    unchanged,
 )
 from binfeed.recipes.recipe import Recipe
 
@@ -35,6 +39,7 @@ WEIGHTS_KEY = "binfeed.weights_sha256"
 FIRST_BYTE = b"\x08"  # the tag of ir_version, which every writer puts first
 LARGEST_FILE = 2_100_000_000  # a protobuf ends at 2 GiB
 
+_GIVE_A_MODEL = "Give an ONNX file or the name of a timm model."
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _NARROWEST_FIRST = ("float4", "int4", "uint4", "float8", "int8", "uint8")
 
@@ -84,6 +89,10 @@ class OnnxFile(Metadata):
         """The hash of the file with its external data."""
         return files_sha256([self.path, *self.external_data])
 
+    def loading(self) -> AbstractContextManager[None]:
+        """A block that reads the file. It fails if what it read does not have the hash `sha256`."""
+        return unchanged([self.path, *self.external_data], self.sha256)
+
     def require_float32(self, action: str) -> None:
         """Refuse --precision fp32 for a narrower file. `action` is `run` or `be built`."""
         if self.quantised_type or self.float_type not in (None, "float32", "float64"):
@@ -107,6 +116,9 @@ class OnnxModel(Model):
         # TensorRT narrows float64, so only the backend can tell what such an input takes.
         return only if only and only.shape and only.dtype.kind != "O" and only.dtype != "float64" else None
 
+    def loading(self) -> AbstractContextManager[None]:
+        return self.file.loading()
+
     def onnx_file(self) -> OnnxFile:
         return self.file
 
@@ -115,8 +127,22 @@ class OnnxModel(Model):
 
 
 def _find(name: str, options: ModelOptions) -> Model:
-    file = read_onnx_file(Path(name))
-    return OnnxModel(name=name, sha256=file.sha256, recipe=file.recipe, untrained=file.untrained, file=file)
+    path = Path(name)
+    require_file(path, "The model", _other_kinds(name))
+    with unchanged([path]):
+        file = read_onnx_file(path)
+        sha256 = file.sha256
+    return OnnxModel(name=name, sha256=sha256, recipe=file.recipe, untrained=file.untrained, file=file)
+
+
+def _other_kinds(name: str) -> str:
+    """Say what else a name that is no file may have meant."""
+    if os.path.isdir(name):
+        return "Give an ONNX file, or a folder with the config.json that save_pretrained writes."
+    if re.fullmatch(r"\w[\w.-]*/[\w.@-]+", name) and not name.lower().endswith(FILE_SUFFIXES):
+        prefix = "hf-hub" if name.startswith("timm/") else "hf"
+        return f"If it is on the Hugging Face Hub, name it {prefix}:{name}."
+    return _GIVE_A_MODEL
 
 
 KIND = Kind(OnnxModel.description, names_a_file, _find)
@@ -148,11 +174,11 @@ def cpu_session(model: Path | bytes, *, as_written: bool = False) -> Any:
 
 def read_onnx_file(path: Path) -> OnnxFile:
     """Describe an ONNX file. Fails unless the file is whole, and its external data too."""
-    start = model_file_start(path, "The model", "Give an ONNX file or the name of a timm model.")
+    start = model_file_start(path, "The model", _GIVE_A_MODEL)
     if not start.startswith(FIRST_BYTE):
         raise BinfeedError(
             f"{path} is not an ONNX file (it begins {start[:8]!r}). "
-            "For PyTorch weights, name the timm model or the config, and pass the file as --checkpoint."
+            "For PyTorch weights, name the model that they are of, and pass the file as --checkpoint."
         )
     import onnx
     from google.protobuf.message import DecodeError

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import os
 import re
 import sys
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from binfeed.core.extras import require_extra
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
 from binfeed.models.model import Kind, Model, ModelOptions, names_a_file
-from binfeed.models.torch_model import TorchModel, checkpoint_sha256, libraries_digest
+from binfeed.models.torch_model import WEIGHTS_OPTIONS, TorchModel, weights_fields
 from binfeed.openmmlab.config import (
     is_config,
     is_video_config,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _RECOGNIZERS = ("Recognizer2D", "Recognizer3D")
 _CLASSIFIERS = ("ImageClassifier", "TimmClassifier")
 _SHIPPED_NAME = re.compile(r"_\d+xb\d+")  # GPUs x batch: a mistyped config gets its close matches
+_DEFINES_CODE = re.compile(rb"^(class|def) ", re.MULTILINE)
 _PROBE_VIDEOS = ((300, 256, 340), (120, 360, 270))  # frames, height, width
 
 
@@ -64,7 +66,7 @@ class ConfigModel(TorchModel):
     def build(self) -> Any:
         from binfeed.models.openmmlab_module import build_from_config
 
-        return build_from_config(self.recipe, self.settings, self.checkpoint)
+        return build_from_config(self.recipe, self.settings, self.options)
 
 
 def _claims(name: str) -> bool:
@@ -72,16 +74,25 @@ def _claims(name: str) -> bool:
 
 
 def _find(name: str, options: ModelOptions) -> Model:
+    if name.endswith(".py") and os.path.isfile(name) and _DEFINES_CODE.search(Path(name).read_bytes()):
+        hint = f" If it defines a module of your own, name its class or function, as in {name}:Net."
+    else:
+        hint = ""
     if options.checkpoint is None and not options.untrained:
         raise UsageError(
             f"{name} is a config, which has no weights. Pass --checkpoint FILE, or --untrained to time it."
+            + hint
         )
     require_extra("timm", "A model from a config")
-    sha256 = checkpoint_sha256(options.checkpoint) if options.checkpoint else None
-    config = load_config(name, options.cfg_options)
+    try:
+        config = load_config(name, options.cfg_options)
+    except BinfeedError as error:
+        raise type(error)(f"{error}{hint}") from error
     settings = copy.deepcopy(config.to_dict().get("model"))
     if not isinstance(settings, dict):
-        raise BinfeedError(f"{name} has no model. Give the config that the checkpoint was trained with.")
+        raise BinfeedError(
+            f"{name} has no model. Give the config that the checkpoint was trained with.{hint}"
+        )
     is_video = is_video_config(config)
     known = _RECOGNIZERS if is_video else _CLASSIFIERS
     if (kind := type_name(settings)) not in known:
@@ -98,18 +109,20 @@ def _find(name: str, options: ModelOptions) -> Model:
     digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
     return ConfigModel(
         name=name,
-        sha256=sha256 or libraries_digest(digest, "untrained"),
         recipe=recipe,
-        untrained=options.untrained,
         library=library,
         sample_shape=shape,
-        checkpoint=options.checkpoint,
         settings=settings,
         digest=digest,
+        **weights_fields(digest, options),
     )
 
 
-KIND = Kind(ConfigModel.description, _claims, _find, frozenset({"checkpoint", "untrained", "cfg_options"}))
+def _is_shipped(name: str) -> bool:
+    return not (names_a_file(name) or name.endswith(".py"))
+
+
+KIND = Kind(ConfigModel.description, _claims, _find, WEIGHTS_OPTIONS | {"cfg_options"}, _is_shipped)
 
 
 def _image_input(config: "Config") -> tuple[dict[str, Any], tuple[int, ...]]:

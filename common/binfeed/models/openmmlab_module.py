@@ -1,9 +1,7 @@
 """An mmaction2 or mmpretrain model as a torch module that takes a set's batches."""
 
 import copy
-from collections import OrderedDict
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +10,8 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
-from binfeed.models.checkpoint import misshapen_weights, read_checkpoint, unmatched_weights
+from binfeed.models.checkpoint import misshapen_weights, read_weights, unmatched_weights
+from binfeed.models.model import ModelOptions
 from binfeed.openmmlab.config import import_mmaction_models, library_fault
 from binfeed.recipes.recipe import ConfigRecipe
 
@@ -48,12 +47,12 @@ class _Classifier(torch.nn.Module):  # type: ignore[misc]
         return scores
 
 
-def build_from_config(recipe: ConfigRecipe, settings: dict[str, Any], checkpoint: Path | None) -> Any:
+def build_from_config(recipe: ConfigRecipe, settings: dict[str, Any], options: ModelOptions) -> Any:
     """Build a config's model without calling init_weights, which is what fetches pretrained backbones."""
     with library_logs_hidden():
         model = _build(recipe, settings)
-        if checkpoint is not None:
-            _load_weights(model, checkpoint, recipe.name)
+        if options.checkpoint is not None:
+            _load_weights(model, options, recipe.name)
     return _Recognizer(model) if recipe.is_video else _Classifier(model)
 
 
@@ -82,8 +81,8 @@ def _build(recipe: ConfigRecipe, settings: dict[str, Any]) -> Any:
         ) from error
 
 
-def _load_weights(model: Any, checkpoint: Path, name: str) -> None:
-    weights: OrderedDict[str, Any] = read_checkpoint(checkpoint)
+def _load_weights(model: Any, options: ModelOptions, name: str) -> None:
+    checkpoint, weights = options.checkpoint, read_weights(options, model)
     # Early 1.x releases saved the mean and deviation, which the config gives.
     for key in [key for key in weights if key.startswith("data_preprocessor.")]:
         del weights[key]

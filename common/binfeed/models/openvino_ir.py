@@ -1,12 +1,13 @@
 """OpenVINO's IR files as a kind of model. One converted from binfeed's ONNX keeps its recipe and origin."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
-from binfeed.models.model import Kind, Model, ModelOptions, Origin, model_file_start
+from binfeed.models.model import Kind, Model, ModelOptions, Origin, model_file_start, unchanged
 from binfeed.models.onnx import Metadata
 
 
@@ -18,6 +19,9 @@ class IrModel(Model):
 
     forms = frozenset({"ir"})
     description = "an OpenVINO IR file"
+
+    def loading(self) -> AbstractContextManager[None]:
+        return unchanged([Path(self.name), Path(self.name).with_suffix(".bin")], self.sha256)
 
     def origin(self) -> Origin | None:
         return self.metadata.origin

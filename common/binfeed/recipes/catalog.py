@@ -1,6 +1,7 @@
 """Recipes by name: the built-in ones, and any timm model's."""
 
 import difflib
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from binfeed.core.extras import require_extra
 from binfeed.recipes.recipe import ImageRecipe
 
 TIMM_PREFIX = "timm:"
+TORCHVISION_PREFIX = "torchvision:"
 
 BUILT_IN = {
     recipe.name: recipe
@@ -56,7 +58,10 @@ def find_recipe(name: str) -> ImageRecipe:
         return BY_NAME[name]
     if name.startswith(TIMM_PREFIX):
         return timm_recipe(name.removeprefix(TIMM_PREFIX))
-    raise UsageError(f"There is no recipe {name!r}. Use {', '.join(BY_NAME)}, or timm:NAME for a timm model.")
+    raise UsageError(
+        f"There is no recipe {name!r}. Use {', '.join(BY_NAME)}, "
+        "or a model's: timm:NAME, torchvision:NAME or hf:REPO."
+    )
 
 
 def cifar_recipe_name(dataset: str) -> str:
@@ -83,6 +88,10 @@ def timm_recipe(model: str) -> ImageRecipe:
         names = [*timm.list_models(), *timm.list_pretrained()]
         close = difflib.get_close_matches(model, names, n=3)
         hint = f"Did you mean {' or '.join(close)}?" if close else "timm.list_pretrained() lists them."
+        import torchvision
+
+        if model.partition(".")[0] in torchvision.models.list_models():
+            hint = f"torchvision has: name it {TORCHVISION_PREFIX}{model}."
         raise BinfeedError(f"timm has no model {model!r}. {hint}")
     if config is None:
         return recipe_from_timm_config(model, timm.models.PretrainedCfg().to_dict())
@@ -96,8 +105,13 @@ def recipe_from_timm_config(model: str, pretrained_config: Mapping[str, Any]) ->
 
     config = timm.data.resolve_data_config(pretrained_cfg=dict(pretrained_config))
     channels, height, width = config["input_size"]
-    if channels != 3:
-        raise BinfeedError(f"{model} takes {channels} channels, and recipes make 3. Choose a colour model.")
+    if channels not in (1, 3):
+        raise BinfeedError(
+            f"{model} takes {channels} channels, and recipes make 1 or 3. Choose another model."
+        )
+    mean, std = (tuple(map(float, config[name])) for name in ("mean", "std"))
+    if channels == 1:
+        mean, std = ((sum(values) / len(values),) * 3 for values in (mean, std))  # as timm's loader does
     return ImageRecipe(
         name=TIMM_PREFIX + model,
         model=model,
@@ -105,6 +119,13 @@ def recipe_from_timm_config(model: str, pretrained_config: Mapping[str, Any]) ->
         crop=float(config["crop_pct"]),
         crop_mode=config["crop_mode"],
         interpolation=config["interpolation"],
-        mean=tuple(map(float, config["mean"])),
-        std=tuple(map(float, config["std"])),
+        mean=mean,
+        std=std,
+        channel_order="grey" if channels == 1 else "rgb",
     )
+
+
+def crop_for(side: int, resized_side: int) -> float:
+    """Give a short `crop` with which a recipe resizes to `resized_side` before it cuts out `side`."""
+    crops = (round(side / (resized_side + slack), digits) for digits in range(3, 12) for slack in (0, 0.5))
+    return next(crop for crop in crops if crop and math.floor(side / crop) == resized_side)

@@ -219,9 +219,13 @@ class ImageRecipe(Recipe):
         return replace(self, **changes, changed=tuple(dict.fromkeys([*self.changed, *differing])))
 
     @property
+    def changes(self) -> dict[str, Any]:
+        """The values of the fields that were `changed`."""
+        return {name: getattr(self, name) for name in asdict(self) if name in self.changed}
+
+    @property
     def change_flags(self) -> list[str]:
-        """The flags that make this recipe of the one that its name stands for."""
-        return recipe_flags({name: getattr(self, name) for name in asdict(self) if name in self.changed})
+        return recipe_flags(self.changes)
 
     @property
     def title(self) -> str:

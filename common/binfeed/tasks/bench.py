@@ -98,7 +98,7 @@ def run_model(
 ) -> Run:
     """Write the run `folder`, refusing what it can before it exports, preprocesses or measures."""
     made = samples if isinstance(samples, BatchSet) else samples.recipe
-    model = model.for_input(str(made.dtype))
+    model = model.for_input(str(made.dtype), made.sample_shape)
     if model.input and isinstance(samples, BatchSet):
         check_fit(samples, model, model.input, allow_mismatch=options.allow_mismatch)
     elif model.input:
@@ -201,6 +201,7 @@ def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Pat
         _subset_name(options.subset),
         recipe.name.removeprefix(TIMM_PREFIX) if recipe else model.short_name,
         "uint8" if recipe and recipe.dtype == "uint8" else None,
+        f"changed-{_short_hash(recipe.change_flags)}" if recipe and recipe.changed else None,
     )
 
     def make() -> BatchSet:
@@ -238,11 +239,16 @@ def _default_folder(parent: Path, target: Path, model: Model, options: BenchOpti
 
 def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     """Hash where the data, the model and its weights lie, and the options that change what they mean."""
-    file = model.name if os.path.exists(model.name) else None
-    paths = target, options.model_options.checkpoint, file, options.backend_options.calibration
-    words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options]
-    words += sorted(options.backend_options.keep_float)
-    return hashlib.sha256(os.fsencode("\0".join([*words, *options.dataset_flags()]))).hexdigest()[:8]
+    file = model.name if os.path.exists(model.name) else model.name.rpartition(":")[0]  # as in net.py:Net
+    checkpoint, calibration = options.model_options.checkpoint, options.backend_options.calibration
+    paths = target, checkpoint, file if os.path.exists(file) else None, calibration
+    others = replace(options.model_options, checkpoint=None, cfg_options=(), untrained=False).flags()
+    words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options, *others]
+    return _short_hash([*words, *sorted(options.backend_options.keep_float), *options.dataset_flags()])
+
+
+def _short_hash(words: list[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(words))).hexdigest()[:8]
 
 
 def _subset_name(subset: Subset | None) -> str | None:
@@ -261,7 +267,7 @@ def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], op
     words: list[str | Path] = [
         *("binfeed", "bench", target, "--model", model.name),
         *options.dataset_flags(),
-        *flag_words(replace(options.model_options, untrained=untrained)),
+        *replace(options.model_options, untrained=untrained).flags(),
         *("--backend", info.name, "--device", info.device, "--batch-size", ",".join(map(str, sizes))),
         *flag_words(options.backend_options),
         *flag_words(options.load),

@@ -16,8 +16,8 @@ from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note, warn
 from binfeed.core.text import counted, some_names
 from binfeed.labels.listing import BY_FOLDERS, Labelling
+from binfeed.models.kinds import recipe_named
 from binfeed.models.model import Model, ModelOptions
-from binfeed.recipes.catalog import find_recipe
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.sources.options import SourceOptions
 from binfeed.tasks.inputs import Unprocessed, choose_model, given_set
@@ -170,7 +170,7 @@ def _with_images(
             else replace(made, layout="nchw", dtype="float32")
         )
     else:
-        takes = find_recipe(options.recipe) if options.recipe else _own_recipe(model)
+        takes = recipe_named(options.recipe) if options.recipe else _own_recipe(model)
         # Pixels take a quarter of the space, and CK's float32 steps give the recipe's values from them.
         made = replace(
             takes, dtype="uint8" if takes.arithmetic == "float32" else "float32", channel_order="rgb"

@@ -10,7 +10,7 @@ from binfeed.backends.tensorrt.build_plan import BuildPlan, plan_build
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.text import shell_word
 from binfeed.models.engine import EngineMetadata, is_engine
-from binfeed.models.model import names_a_file
+from binfeed.models.kinds import is_converted
 from binfeed.models.onnx import read_onnx_file
 
 
@@ -21,9 +21,9 @@ class Built:
 
 
 def build_engine(source: str, out: Path, *, device: str, options: BackendOptions) -> Built:
-    if not names_a_file(source):
+    if not is_converted(source):
         raise UsageError(
-            f"{source} is not an ONNX file. If it is a timm model, export it first: "
+            f"{source} is not an ONNX file. If it is a PyTorch model, export it first: "
             f"binfeed export-model {shell_word(source)} -o model.onnx"
         )
     if is_engine(Path(source)):

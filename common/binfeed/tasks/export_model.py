@@ -1,5 +1,6 @@
 """export-model: a PyTorch model to a checked ONNX file."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,8 +9,8 @@ from binfeed.backends.session import DEFAULT_OPTIONS, BackendOptions
 from binfeed.core.errors import UsageError
 from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
-from binfeed.models.kinds import find_model, kind_of
-from binfeed.models.model import Model, ModelOptions
+from binfeed.models.kinds import find_model, is_converted, kind_of
+from binfeed.models.model import FILE_SUFFIXES, NAME_A_RECIPE, Model, ModelOptions
 from binfeed.models.onnx import MODEL_KEY, read_onnx_file
 from binfeed.models.torch_model import TorchModel
 
@@ -34,16 +35,18 @@ def export_model(
 ) -> Exported:
     """Export a model. Of `running`, the precision and the nodes to keep in float apply."""
     kind = kind_of(name)
-    if not kind.options:
+    if is_converted(name):
+        if not os.path.exists(name) and not name.lower().endswith(FILE_SUFFIXES):
+            find_model(name)  # says which prefix the name lacks
         raise UsageError(
-            f"{name} is a path. Name a timm model or a config, and pass weights as --checkpoint."
+            f"{name} is a path. Name a PyTorch model or a config, and pass weights as --checkpoint."
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
     if input_dtype == "uint8" and "cfg_options" in kind.options:
         raise UsageError(
-            f"--input {input_dtype} is for timm models, and {name} is {kind.description}, whose sets are "
-            "normalised float32. Leave it out."
+            f"--input {input_dtype} is for models with a recipe, and {name} is {kind.description}, "
+            "whose sets are normalised float32. Leave it out."
         )
     require_replaceable(
         [out],
@@ -53,6 +56,8 @@ def export_model(
     )
     model = find_model(name, options).for_input(input_dtype)
     assert isinstance(model, TorchModel)
+    if input_dtype == "uint8" and model.recipe is None:
+        raise UsageError(f"--input uint8 needs a normalisation, and {name} has no recipe. {NAME_A_RECIPE}.")
     from binfeed.models.export import export_module  # imports torch, so after the quick refusals
     from binfeed.models.fp16 import write_fp16
 

@@ -11,9 +11,9 @@ from binfeed.core.errors import BinfeedError, SetExistsError, UnusableSamplesErr
 from binfeed.core.progress import Remarks, note
 from binfeed.core.text import counted
 from binfeed.models.hub import WeightsUnavailableError
-from binfeed.models.kinds import find_model
-from binfeed.models.model import DEFAULT_MODEL, Model, ModelOptions
-from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe
+from binfeed.models.kinds import find_model, is_published
+from binfeed.models.model import DEFAULT_MODEL, NAME_A_RECIPE, Model, ModelOptions
+from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe, recipe_title
 from binfeed.sources.options import SourceOptions
 from binfeed.sources.source import Source
 from binfeed.tasks.preprocess import preprocess
@@ -42,7 +42,8 @@ class Unprocessed:
             raise type(error)(f"{error}\n{flag} is an option of {self.source.command}: {way_out}") from error
         batch_set = result.written.batch_set
         if result.written.files_written:
-            note(f"Preprocessed {self.source.path} into {out}, with the recipe {batch_set.recipe['name']}.")
+            title = recipe_title(batch_set.recipe)
+            note(f"Preprocessed {self.source.path} into {out}, with the recipe {title}.")
         else:
             note(f"Reusing the {counted(batch_set.sample_count, result.noun)} in {out}.")
         return batch_set
@@ -80,7 +81,7 @@ def unprocessed(
         )
     raise BinfeedError(
         f"{target} is not a batch set, and {model.name} stores no recipe to make one with. "
-        "Run preprocess-images with the model's settings, then bench the set that it writes."
+        f"{NAME_A_RECIPE}. Or run preprocess-images with the model's settings, and give its set."
     )
 
 
@@ -99,6 +100,8 @@ def choose_model(
     if options.cfg_options:
         raise UsageError("--cfg-options changes an OpenMMLab config. Give one as --model.")
     name = (recipe and recipe.model) or DEFAULT_MODEL
+    if not is_published(name):
+        raise UsageError(f"The set names {name}, which is not a published model. Give the model as --model.")
     try:
         return find_model(name, options)
     except WeightsUnavailableError as error:

@@ -21,8 +21,8 @@ from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.run_folder import RUN_FOLDER
 from binfeed.evaluate.views import is_video_set
 from binfeed.models.engine import EngineModel
-from binfeed.models.kinds import find_model, kind_of
-from binfeed.models.model import Model, ModelOptions, names_a_file
+from binfeed.models.kinds import find_model, is_converted, is_published, with_chosen_recipe
+from binfeed.models.model import Model, ModelOptions
 from binfeed.models.torch_model import TorchModel
 from binfeed.openmmlab.config import is_config
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
@@ -39,17 +39,17 @@ from binfeed.tasks.verify_dataset import Report, verify
 BATCHES, REFERENCE, DEPLOYED, COMPARISON = "batches", "reference", "deployed", "comparison"
 PAGE = "report.html"
 
-_REFERENCE_BACKEND = "torch"
+_TORCH = "torch"
 _REFERENCE_BUDGET_S = 1.0
-_NAME_IT = "Give the timm name or the config that it was made from as --reference"
+_NAME_IT = "Give the PyTorch model or the ONNX file that it was made from as --reference"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ValidateOptions:
-    """`bench` is for the deployed model, but its checkpoint and config options are the reference's too."""
+    """`bench` is for the deployed model, but its `model_options` are the reference's too."""
 
     bench: BenchOptions
-    reference: str | None
+    reference: str | Model | None
     on_error: Literal["stop", "skip"]
     gates: Gates
 
@@ -62,7 +62,7 @@ class Validated:
 
 
 def validate(
-    target: Path, model_name: str, out: Path, options: ValidateOptions, show: Callable[[Report], None]
+    target: Path, model: str | Model, out: Path, options: ValidateOptions, show: Callable[[Report], None]
 ) -> Validated:
     """Judge a model against its reference. `show` gets verify's findings as soon as there are any."""
     remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
@@ -73,12 +73,31 @@ def validate(
     for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
     on_set = replace(asked, source_options=NO_OPTIONS, subset=None)
-    deployed = on_set if kind_of(model_name).options else replace(on_set, model_options=ModelOptions())
-    model = find_model(model_name, deployed.model_options)
+    deployed = on_set
+    if isinstance(model, str):
+        deployed = replace(on_set, model_options=ModelOptions()) if is_converted(model) else on_set
+        model = find_model(model, deployed.model_options)
     backend = _deployed_backend(model, deployed, remarks)
     deployed = replace(deployed, backend=backend.name)
-    reference = _find_reference(model, options.reference, asked.model_options, remarks)
-    reference = reference.for_input(str((batch_set or model.recipe or reference.recipe).dtype))
+    if isinstance(model, TorchModel):
+        if options.reference is not None:
+            raise UsageError(
+                f"--reference is for an ONNX file or an engine, and {model.name} is its own. Leave it out."
+            )
+        reference: Model = model
+    elif model.recipe is None:
+        reference = _find_reference(model, options.reference, asked.model_options, remarks)
+    else:
+        plain = replace(asked.model_options, recipe=None, recipe_changes={})
+        reference = _find_reference(model, options.reference, plain, remarks)
+        model = with_chosen_recipe(model, asked.model_options)
+        reference, its_options = _with_recipe_of(model, reference, asked.model_options)
+        on_set = replace(on_set, model_options=its_options)
+        deployed = replace(deployed, model_options=_recipe_options(asked.model_options))
+    if batch_set:
+        reference = reference.for_input(str(batch_set.dtype), batch_set.sample_shape)
+    elif model.recipe:
+        reference = reference.for_input(model.recipe.dtype)
 
     data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
     calibration_samples(model.for_input(str(reference.input.dtype)), deployed)  # refuses an unfit set
@@ -111,35 +130,39 @@ def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> 
     """Choose as bench would, but the reference's own backend only by name or by need. Nothing is built."""
     candidates = backends_to_try(model, options.backend, options.device, options.backend_options)
     if options.backend == AUTO:
-        candidates = [each for each in candidates if each[0].name != _REFERENCE_BACKEND] or candidates
+        candidates = [each for each in candidates if each[0].name != _TORCH] or candidates
     backend, passed_over = first_usable(candidates, options.backend_options)
-    if backend.name == _REFERENCE_BACKEND:
+    if backend.name == _TORCH:
         remarks.warn("The reference runs in PyTorch too, so the verdict says nothing of an export.")
     elif options.backend == AUTO:
         note(" ".join([f"The deployed backend is {backend.name}.", *passed_over]))
     return backend
 
 
-def _find_reference(model: Model, named: str | None, options: ModelOptions, remarks: Remarks) -> TorchModel:
-    """Give the model itself, unless it is a file. One that the file names must have the file's weights."""
-    if isinstance(model, TorchModel):
-        if named is not None:
-            raise UsageError(
-                f"--reference is for an ONNX file or an engine, and {model.name} is its own. Leave it out."
-            )
-        return model
+def _find_reference(
+    model: Model, named: str | Model | None, options: ModelOptions, remarks: Remarks
+) -> Model:
+    """Find the reference of a model's file. One that the file itself names must have the file's weights."""
     if model.untrained:
         raise BinfeedError(f"{model.name} is untrained, so it has no accuracy to keep. Time it with bench.")
-    if named is not None and not kind_of(named).options:
-        raise UsageError(
-            f"The reference runs in PyTorch, and {named} is a file. Give a timm name or a config, with its "
-            "weights as --checkpoint. To hold two files against each other, bench both and compare the runs."
-        )
     origin = model.origin()
     name = named or _stored_name(model, origin and origin.name)
-    reference = find_model(name, options)
-    assert isinstance(reference, TorchModel)
-    used = options.checkpoint or f"{reference.name}'s published weights"
+    reference = find_model(name, options) if isinstance(name, str) else name
+    if not reference.forms & {"torch", "onnx"}:
+        raise UsageError(
+            f"The reference runs in PyTorch or ONNX Runtime, and {reference.name} is "
+            f"{reference.description}. To compare two such files, bench both and compare the runs."
+        )
+    if not isinstance(reference, TorchModel):
+        if reference.untrained:
+            raise BinfeedError(f"{reference.name} is untrained, so it has no accuracy to keep. Name another.")
+        if origin and (other := reference.origin()) and other.weights_sha256 != origin.weights_sha256:
+            remarks.warn(f"{model.name} and {reference.name} were made from different weights.")
+        return reference
+    used = (
+        options.checkpoint
+        or f"{reference.name}'s {'published' if is_published(reference.name) else 'own'} weights"
+    )
     if origin is None:
         remarks.note(
             f"The reference is {reference.name}. Whether {model.name} has the same weights is unknown."
@@ -151,10 +174,28 @@ def _find_reference(model: Model, named: str | None, options: ModelOptions, rema
     else:
         raise BinfeedError(
             f"{model.name} was made from weights with the SHA-256 {origin.weights_sha256}, and that of "
-            f"{used} is {reference.sha256}. Give the right file as --checkpoint, or pass --reference {name} "
-            "to use these all the same."
+            f"{used} is {reference.sha256}. Give the export's --checkpoint and --checkpoint-key, "
+            f"or pass --reference {name} to use these all the same."
         )
     return reference
+
+
+def _with_recipe_of(file: Model, reference: Model, options: ModelOptions) -> tuple[Model, ModelOptions]:
+    """Give a file's recipe to the model that it was exported from, or to a reference that has none.
+
+    The options that come back would choose that recipe again.
+    """
+    origin, recipe = file.origin(), file.recipe
+    is_origin = origin is not None and origin.name == reference.origin_name
+    if not isinstance(recipe, ImageRecipe) or recipe.dtype == "int8" or (reference.recipe and not is_origin):
+        return with_chosen_recipe(reference, options), options
+    if recipe != reference.recipe:
+        options = replace(options, recipe=recipe.name, recipe_changes=recipe.changes)
+    return reference.with_recipe(recipe), options
+
+
+def _recipe_options(options: ModelOptions) -> ModelOptions:
+    return ModelOptions(recipe=options.recipe, recipe_changes=options.recipe_changes)
 
 
 def _stored_name(model: Model, name: str | None) -> str:
@@ -165,12 +206,7 @@ def _stored_name(model: Model, name: str | None) -> str:
         )
     if name is None:
         raise BinfeedError(f"{model.name} does not say which model it was made from. {_NAME_IT}.")
-    # A config is code, so a model file gets to name only one that OpenMMLab ships.
-    if (
-        names_a_file(name)
-        or name.endswith(".py")
-        or is_config(name) != isinstance(model.recipe, ConfigRecipe)
-    ):
+    if not is_published(name) or is_config(name) != isinstance(model.recipe, ConfigRecipe):
         raise BinfeedError(f"{model.name} was made from {name}, which is not a published model. {_NAME_IT}.")
     return name
 
@@ -180,13 +216,15 @@ def _require_fit(
     data: BatchSet | Unprocessed,
     model: Model,
     backend: Backend,
-    reference: TorchModel,
+    reference: Model,
     options: BenchOptions,
 ) -> None:
     """Refuse what either side would, as far as that needs no export, build or preprocessing."""
-    if isinstance(data, BatchSet):
-        check_fit(data, reference, reference.input, allow_mismatch=options.allow_mismatch)
     made = data if isinstance(data, BatchSet) else data.recipe
+    if isinstance(made, BatchSet) and reference.input:
+        check_fit(made, reference, reference.input, allow_mismatch=options.allow_mismatch)
+    elif made is not None and reference.input:
+        require_tensor(target, made, reference, reference.input)
     if made is not None and not isinstance(model, TorchModel):
         if model.input:
             require_tensor(target, made, model, model.input)
@@ -196,7 +234,7 @@ def _require_fit(
                 require_tensor(target, made, model, session.input)
                 if isinstance(made, ImageRecipe):
                     session.batch_sizes(options.batch_sizes, 1, made.sample_shape)
-    if reference.checkpoint:
+    if isinstance(reference, TorchModel) and reference.options.checkpoint:
         from binfeed.models.torch_module import build_module
 
         build_module(reference)  # fails where the weights are another model's
@@ -219,12 +257,14 @@ def _verify(source: Source, out: Path, show: Callable[[Report], None], *, skip: 
 
 
 def _run_reference(reference: Model, batch_set: BatchSet, folder: Path, options: BenchOptions) -> None:
-    options = replace(
-        options,
-        backend=_REFERENCE_BACKEND,
-        backend_options=BackendOptions(tf32=False),
-    )
-    note(f"Running the reference, {reference.name}, with PyTorch in float32.")
+    options = replace(options, backend=_TORCH, backend_options=BackendOptions(tf32=False))
+    if reference.input and reference.input.shape[0]:
+        options = replace(options, batch_sizes=())  # it has only one
+    if isinstance(reference, TorchModel):
+        note(f"Running the reference, {reference.name}, with PyTorch in float32.")
+    else:
+        options = replace(options, backend="onnxruntime", device="cpu", backend_options=BackendOptions())
+        note(f"Running the reference, {reference.name}, with ONNX Runtime on the CPU.")
     try:
         run_model(reference, batch_set.path, batch_set, folder, options, Remarks())
     except DeviceUnavailableError as error:  # TensorRT may have a GPU that this build of PyTorch cannot use

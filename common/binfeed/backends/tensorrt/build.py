@@ -137,8 +137,9 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
                 stack.enter_context(tempfile.TemporaryDirectory(dir=cache_folder("engines"))), "m.onnx"
             )
             write_fp16(file, source, plan.keep_float)
-        if not parser.parse_from_file(str(source)):
-            raise _parser_failure(trt, logger, file, parser)
+        with file.loading():
+            if not parser.parse_from_file(str(source)):
+                raise _parser_failure(trt, logger, file, parser)
         _add_profiles(builder, config, plan, file)
         timings = _attach_timings(config, timing_file)
         logger.errors.clear()  # those of a stale timing cache explain nothing below

@@ -1,0 +1,313 @@
+"""Each kind of model, from photos to a verdict, with tiny models. tests/slow/ has the published ones."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.torch
+import timm
+import torch
+import torchvision
+import transformers
+from PIL import Image
+
+from binfeed import open_batches
+from binfeed.core.errors import BinfeedError
+from binfeed.evaluate.run_folder import read_run
+from binfeed.models import timm as timm_kind
+from binfeed.models.hub import WeightsUnavailableError
+from binfeed.models.kinds import find_model, is_published, recipe_named
+from binfeed.models.model import ModelOptions
+from binfeed.models.torch_module import build_module
+from binfeed.models.torchvision import _fetch
+from binfeed.recipes.catalog import crop_for
+from tests.support.images import class_folders, save_picture
+from tests.support.reference import assert_both_paths_give
+
+OUT = Path("out/validate")
+QUICK = ("--time-budget", 0, "--device", "cpu")
+SMALL = ("--recipe", "resnet18", "--size", 8)
+NET = """
+import torch
+from widths import WIDTH
+
+class Net(torch.nn.Module):
+    def __init__(self, classes=2, channels=3):
+        super().__init__()
+        self.body = torch.nn.Sequential(torch.nn.Conv2d(channels, WIDTH, 3), torch.nn.BatchNorm2d(WIDTH))
+        self.head = torch.nn.Linear(WIDTH, classes)
+
+    def forward(self, batch):
+        features = self.body(batch.mul_(2)).mean((2, 3))
+        return {"scores": self.head(features), "features": features}
+
+def trained():
+    torch.manual_seed(0)
+    return Net()
+
+instance = Net()
+"""
+
+
+@pytest.fixture(autouse=True)
+def net(monkeypatch):
+    """Write the photos and code/net.py, and give that file's class."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    class_folders(Path("photos"), {"a": 2, "b": 2})
+    Path("code").mkdir()
+    Path("code/net.py").write_text(NET)
+    Path("code/widths.py").write_text("WIDTH = 4")
+    yield type(find_model("code/net.py:trained").module)
+    del sys.modules["widths"]
+
+
+@pytest.fixture
+def passes(run):
+    def validate(model, *flags):
+        result = run("validate", "photos", "--model", model, *flags, *QUICK, "--max-error", 1e-3)
+        assert "PASS" in result.stdout
+        return result
+
+    return validate
+
+
+def set_tensors():
+    [batch] = open_batches(OUT / "batches")
+    return torch.tensor(batch.data[:4]), [Image.open(Path("photos", source)) for source in batch.sources]
+
+
+def assert_reference_gives(expected):
+    [actual] = read_run(OUT / "reference").outputs.values()
+    np.testing.assert_allclose(actual, expected.detach().numpy(), atol=1e-5)
+
+
+def test_a_class_with_a_checkpoint_arguments_and_one_channel(net, passes, run):
+    module = net(classes=3, channels=1).eval()
+    torch.save({"state_dict": {f"model.{k}": v for k, v in module.state_dict().items()}}, "c.ckpt")
+    weights = ("--checkpoint", "c.ckpt", "--model-kwargs", "classes=3", "channels=1")
+    grey = (*SMALL, "--channel-order", "grey", "--mean", 0.5, "--std", 0.2)
+    exported = run(
+        "export-model", "code/net.py:Net", *weights, *grey, "--input", "uint8", "-o", "m.onnx"
+    ).stdout
+    assert "uint8[N,1,8,8] -> scores float32[N,3], features float32[N,4]" in exported
+    assert (
+        "not a published model" in run("validate", "photos", "--model", "m.onnx", *weights, ok=False).stderr
+    )
+    assert (
+        "the weights that m.onnx was made from"
+        in passes("m.onnx", "--reference", "code/net.py:Net", *weights).stderr
+    )
+    assert_reference_gives(module((set_tensors()[0] / 255 - 0.5) / 0.2)["scores"])
+    assert "resnet18, changed by --size 8,8 --mean" in (OUT / "deployed/report.md").read_text()
+    run(*shlex.split(read_run(OUT / "reference").run.command)[1:], "-o", "again")
+
+    # An ONNX file as the reference, here of its own float16 form.
+    run(
+        "validate",
+        "photos",
+        "--model",
+        "m.onnx",
+        "--reference",
+        "m.onnx",
+        "--precision",
+        "fp16",
+        *QUICK,
+        "--max-error",
+        0.05,
+    )
+    reference = read_run(OUT / "reference").run
+    assert (reference.backend, reference.device, reference.precision) == ("onnxruntime", "cpu", "float32")
+
+
+def test_a_function_s_hash_is_its_weights_and_a_set_gives_its_shape(run):
+    first = find_model("code/net.py:trained").sha256
+    assert find_model("net:trained").sha256 == first
+    del sys.modules["net"]
+    Path("code/net.py").write_text(NET.replace("manual_seed(0)", "manual_seed(1)"))
+    assert find_model("code/net.py:trained").sha256 != first
+    run("preprocess-images", "photos", "-o", "set", *SMALL)
+    run("bench", "set", "--model", "code/net.py:trained", "--backend", "torch", *QUICK)
+
+
+def test_an_edit_that_keeps_the_weights_gives_another_export():
+    def operators():
+        model = find_model("code/net.py:trained", ModelOptions(recipe="cifar10"))
+        return {node.op_type for node in onnx.load(model.onnx_file().path).graph.node}
+
+    assert "Tanh" not in operators()
+    Path("code/net.py").write_text(NET.replace("mul_(2)", "tanh()"))
+    assert "Tanh" in operators()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["pt2", "dynamic pt2", "script", "trace"])
+def test_a_saved_program(net, passes, form):
+    def save(module):
+        example, path = torch.zeros(2, 3, 8, 8), "net.pt2" if "pt2" in form else "net.pt"
+        if "pt2" in form:
+            shapes = ({0: torch.export.Dim("batch")},) if "dynamic" in form else None
+            torch.export.save(torch.export.export(module, (example,), dynamic_shapes=shapes), path)
+        else:
+            saved = (
+                torch.jit.trace(module, example, strict=False, check_trace=False)
+                if form == "trace"
+                else torch.jit.script(module)
+            )
+            saved.save(path)
+        return path
+
+    module = net()
+    if form in ("pt2", "trace"):
+        with pytest.raises(BinfeedError, match="saved in training mode"):
+            build_module(
+                find_model(save(module), ModelOptions(recipe="volo", recipe_changes={"size": (8, 8)}))
+            )
+    passes(save(module.eval()), *SMALL)
+    assert_reference_gives(module(set_tensors()[0])["scores"])
+    assert read_run(OUT / "deployed").run.results[0].batch_size == (2 if form == "pt2" else 16)
+
+
+def test_torchvision_with_a_checkpoint_and_with_its_own_weights(run, monkeypatch, tmp_path):
+    module = torchvision.models.squeezenet1_1(num_classes=2).eval()
+    torch.save(module.state_dict(), "c.pth")
+    model = ("--model", "torchvision:squeezenet1_1", "--checkpoint", "c.pth")
+    run("validate", "photos", *model, "--backend", "torch", "--batch-size", 4, *QUICK, "--max-error", 0.001)
+    assert_reference_gives(module(set_tensors()[0]))
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    weights = torchvision.models.squeezenet1_1().state_dict()
+    torch.save(weights, served := tmp_path / Path(torchvision.models.SqueezeNet1_1_Weights.DEFAULT.url).name)
+    with pytest.raises(WeightsUnavailableError, match="invalid hash"):
+        _fetch("squeezenet", served.as_uri())
+    served.rename(tmp_path / "hub/checkpoints" / served.name)
+    torch.testing.assert_close(build_module(find_model(model[1])).state_dict(), weights, rtol=0, atol=0)
+    with pytest.raises(BinfeedError, match="cannot set weights"):
+        find_model(model[1], ModelOptions(model_kwargs=["weights=None"]))
+
+
+def test_every_distinct_recipe_of_torchvision_s_classifiers():
+    distinct = {}
+    for name in torchvision.models.list_models(torchvision.models):
+        for weights in torchvision.models.get_model_weights(name):
+            distinct[repr(weights.transforms())] = f"torchvision:{name}.{weights.name}", weights.transforms()
+    path = save_picture(Path("a.jpg"), 131, 97)
+    for name, transforms in distinct.values():
+        assert_both_paths_give(transforms(Image.open(path)).numpy(), path, recipe_named(name))
+
+
+def test_a_crop_gives_back_its_resized_side():
+    assert (crop_for(224, 256), crop_for(224, 224), crop_for(224, 232)) == (0.875, 1, 0.963)
+    assert all(int(side / crop_for(side, to)) == to for side in (7, 224, 518) for to in range(side, 2 * side))
+
+
+def save_pretrained(processor, folder="tiny"):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], num_labels=2)
+    module = transformers.ResNetForImageClassification(config).eval()
+    module.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "call"),
+    [
+        ("ConvNext", {"size": {"shortest_edge": 28}, "crop_pct": 0.9}, {}),
+        ("ViT", {"size": {"height": 20, "width": 24}}, {}),
+        ("Bit", {"size": {"shortest_edge": 35}, "crop_size": 28}, {}),
+        ("DeiT", {"size": {"height": 33, "width": 33}, "crop_size": 28}, {}),
+        ("Detr", {"size": {"shortest_edge": 30, "longest_edge": 50}}, {"size": {"height": 30, "width": 30}}),
+    ],
+)
+def test_a_processor_s_own_bytes(run, kind, settings, call):
+    save_pretrained(processor := getattr(transformers, f"{kind}ImageProcessor")(**settings))
+    for index, size in enumerate([(51, 77), (90, 41), (13, 17)]):
+        save_picture(Path(f"photos/a/more{index}.png"), *size)
+    run("preprocess-images", "photos", "-o", "set", "--recipe", "hf:tiny")
+    for batch in open_batches("set"):
+        expected = processor(Image.open(Path("photos", batch.sources[0])), return_tensors="pt", **call)
+        assert batch.data.tobytes() == expected["pixel_values"].numpy().tobytes()
+
+
+def test_a_save_pretrained_folder(passes, run):
+    module = save_pretrained(transformers.ViTImageProcessor(size=16))
+    passes("tiny")
+    assert_reference_gives(module(set_tensors()[0]).logits)
+
+    tuned = type(module)(module.config).eval()
+    torch.save({"state_dict": {f"net.{key}": value for key, value in tuned.state_dict().items()}}, "c.ckpt")
+    built = build_module(find_model("tiny", ModelOptions(checkpoint=Path("c.ckpt"))))
+    torch.testing.assert_close(built.model.state_dict(), tuned.state_dict(), rtol=0, atol=0)
+    for words, message in (
+        (["num_labels=5"], r"is \[2\], not \[5\]"),
+        (["nom_labels=5"], "has no nom_labels"),
+    ):
+        with pytest.raises(BinfeedError, match=message):
+            build_module(find_model("tiny", ModelOptions(model_kwargs=words)))
+    safetensors.torch.save_file(module.resnet.state_dict(), "tiny/model.safetensors")
+    with pytest.raises(BinfeedError, match="the file lacks classifier"):
+        build_module(find_model("tiny"))
+
+
+def test_a_folder_s_own_code_is_not_run_and_an_odd_processor_gets_no_recipe(capsys):
+    save_pretrained(transformers.EfficientNetImageProcessor(size=16, include_top=True))
+    assert find_model("tiny").recipe is None
+    assert "No recipe gives the tensors" in capsys.readouterr().err
+    Path("tiny/theirs.py").write_text("open('ran', 'w')")
+    Path("tiny/config.json").write_text(
+        json.dumps({"model_type": "new", "auto_map": {"AutoConfig": "theirs.C"}})
+    )
+    with pytest.raises(BinfeedError, match="needs code of its own"):
+        find_model("tiny")
+    assert not Path("ran").exists()
+
+
+def test_a_timm_repository(monkeypatch):
+    module = timm.create_model("test_vit", num_classes=3, img_size=32)
+    timm.models._hub.save_for_hf(module, "repo", model_args={"img_size": 32}, safe_serialization=True)
+    for fetch in ("fetch_settings", "fetch_weights"):
+        monkeypatch.setattr(timm_kind, fetch, lambda model, hub_id, names: Path("repo", names[0]))
+    model = find_model("hf-hub:someone/tuned")
+    assert (model.recipe.size, model.origin_name) == ((32, 32), "hf-hub:someone/tuned")
+    torch.testing.assert_close(build_module(model).state_dict(), module.state_dict(), rtol=0, atol=0)
+    with pytest.raises(BinfeedError, match=r"random weights in head\.weight"):
+        build_module(find_model(model.name, ModelOptions(model_kwargs=["num_classes=5"])))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("mobilenet_v3_small", "name it torchvision:mobilenet_v3_small"),
+        ("microsoft/resnet-50", "name it hf:microsoft/resnet-50"),
+        ("timm/resnet18.a1_in1k", "name it hf-hub:timm/resnet18.a1_in1k"),
+        ("code/net.py", "as in code/net.py:Net"),
+        ("torchvision:resnet5O", "Did you mean resnet50"),
+        ("torchvision:resnet50.V9", "Use IMAGENET1K_V1, IMAGENET1K_V2"),
+        ("torchvision:ssd300_vgg16", "Wrap it in a module"),
+        ("huggingface:resnet", "Published models go by"),
+        ("code/net.py:Other", "has no Other"),
+        ("code/net.py:instance", "is an instance of Net"),
+        ("code/net.py:Net", "random weights in body.0.weight"),
+        ("code/net.py:trained", "Name a recipe"),
+        ("code/net.py:trained --model-kwargs depth=2", "unexpected keyword argument 'depth'"),
+        ("code/net.py:trained --size 2", "on float32["),
+        ("code/net.py:trained --dtype float16", "takes float32 or uint8"),
+        ("resnet18 --checkpoint-key model", "Give that as --checkpoint"),
+    ],
+)
+def test_mistakes(run, words, message):
+    for command in (["bench", "photos", "--model"], ["export-model", "-o", "m.onnx"]):
+        assert message in run(*command, *words.split(), ok=False).stderr
+
+
+def test_no_stored_name_gets_code_run(run):
+    Path("evil.py").write_text("open('ran', 'w')")
+    assert not any(map(is_published, ["evil.py:f", "evil:f", "evil.py", "net.pt2", "hf:code", "./tiny"]))
+    run("preprocess-images", "photos", "-o", "set", *SMALL)
+    for file in Path("set/.binfeed").glob("*.json"):
+        file.write_text(file.read_text().replace("resnet18.a1_in1k", "evil:f"))
+    assert "not a published model" in run("bench", "set", ok=False).stderr
+    assert not Path("ran").exists()
