@@ -165,7 +165,7 @@ def test_options_for_timm_models_are_refused():
     write_classifier("m.onnx")
     with pytest.raises(UsageError, match="is an ONNX file"), opened("m.onnx", backend="torch"):
         pass
-    with pytest.raises(UsageError, match="goes with an OpenMMLab config or a timm model"):
+    with pytest.raises(UsageError, match="goes with the name of a PyTorch model"):
         find_model("m.onnx", ModelOptions(untrained=True))
 
 

@@ -144,4 +144,4 @@ def test_validate_runs_both_sides_on_pixels(run, made, source):
 def test_a_config_is_refused(run):
     Path("c.py").touch()
     result = run("export-model", "c.py", "--untrained", "--input", "uint8", "-o", "m.onnx", ok=False)
-    assert (result.exit_code, "--input uint8 is for timm models" in result.stderr) == (2, True)
+    assert (result.exit_code, "--input uint8 is for models with a recipe" in result.stderr) == (2, True)

@@ -23,9 +23,10 @@ def compare_layers(
     if port is None and precision is None:
         raise UsageError("Give a second ONNX file to compare with the reference, or --precision fp16.")
     batch_set = open_batches(batches)
-    models = [find_model(reference, options).for_input(str(batch_set.dtype))]
+    samples = str(batch_set.dtype), batch_set.sample_shape
+    models = [find_model(reference, options).for_input(*samples)]
     if port is not None:
-        models.append(find_model(port, ModelOptions()).for_input(str(batch_set.dtype)))
+        models.append(find_model(port, ModelOptions()).for_input(*samples))
     files = [model.onnx_file() for model in models]
     for model, file in zip(models, files, strict=True):
         require_one_input(model.name, [each.name for each in file.inputs])

@@ -64,7 +64,9 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
     _require_places(out, folder, options)
     calibration = open_batches(options.calibration)
     judging = open_batches(options.batches) if options.batches else None
-    model = find_model(name, options.model_options).for_input(str(calibration.dtype))
+    model = find_model(name, options.model_options).for_input(
+        str(calibration.dtype), calibration.sample_shape
+    )
     for batch_set in filter(None, (calibration, judging)):
         _require_fit(batch_set, model)
     if judging and (judging.labels is None or model.untrained):

@@ -100,7 +100,9 @@ def validate(
         reference = reference.for_input(model.recipe.dtype)
 
     data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
-    calibration_samples(model.for_input(str(reference.input.dtype)), deployed)  # refuses an unfit set
+    calibration_samples(
+        reference if isinstance(model, TorchModel) else model, deployed
+    )  # refuses an unfit set
     _require_fit(target, data, model, backend, reference, deployed)
     for name in (REFERENCE, DEPLOYED):
         with drafting(RUN_FOLDER, out / name):
