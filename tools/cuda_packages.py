@@ -21,7 +21,11 @@ OLDER_MAJOR, OLDER_DRIVER, OLDER_IMAGE = 12, 525, "12.8.1"
 OLDER_PINS = {
     "cuda-bindings": "12.9.4",
     "nvidia-cublas-cu12": "12.8.4.1",
+    "nvidia-cuda-nvrtc-cu12": "12.8.93",
+    "nvidia-cuda-runtime-cu12": "12.8.90",
     "nvidia-cudnn-cu12": "9.10.2.21",
+    "nvidia-cufft-cu12": "11.3.3.83",
+    "nvidia-curand-cu12": "10.3.9.90",
     "onnxruntime-gpu": "1.26.0",
     "torch": "2.10.0",
     "torchvision": "0.25.0",

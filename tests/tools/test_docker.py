@@ -13,7 +13,7 @@ import pytest
 from tests.support.docker import CHECKOUT, DockerHost
 from tests.support.stub_driver import stub_driver
 from tools import in_image
-from tools.cuda_packages import CUDA_MAJOR
+from tools.cuda_packages import CUDA_MAJOR, OLDER_MAJOR, constraints
 from tools.image_packages import wanted_packages
 
 AWKWARD = 'it\'s  a "set", $(HOME) $x `id` #1 50% a:b=c *;\\é'
@@ -263,10 +263,8 @@ def test_the_dockerfile_and_the_pins_agree():
     assert "nvidia/cuda:${CUDA}-" in defaults["BASE"]
     assert defaults["CUDA"].startswith(f"{CUDA_MAJOR}.")
     assert pins["cuda-bindings"].startswith(f"{CUDA_MAJOR}.")
-    cudnn = f"nvidia-cudnn-cu{CUDA_MAJOR}"
-    assert set(re.findall(r"nvidia-cudnn-[\w=.]+", " ".join(requires("torch")))) <= {
-        f"{cudnn}=={pins[cudnn]}"
-    }
+    cudnn = re.findall(r"nvidia-cudnn-[\w=.]+", " ".join(requires("torch")))
+    assert set(cudnn) <= set(constraints(OLDER_MAJOR).split())  # which has both CUDAs' pins
 
 
 @pytest.mark.parametrize(
