@@ -20,7 +20,7 @@ from binfeed.images.kernel import resizer
 from binfeed.images.kernel.machine_code import host_cpu
 from binfeed.images.tensor import TensorFormat, noise
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.recipes.recipe import CropMode, ImageRecipe, Interpolation
+from binfeed.recipes.recipe import ImageRecipe, Interpolation, TimmCropMode
 from tests.support.images import picture, save_picture
 from tests.support.reference import assert_both_paths_give, binfeed_tensor, timm_tensor
 
@@ -34,7 +34,7 @@ recipes = st.builds(
     size=st.integers(2, 70).map(lambda side: (side, side))
     | st.tuples(st.integers(2, 70), st.integers(2, 70)),
     crop=st.sampled_from([0.875, 0.9, 0.95, 0.96, 1.0, 1.15]) | st.floats(0.3, 1.5),
-    crop_mode=st.sampled_from(get_args(CropMode)),
+    crop_mode=st.sampled_from(get_args(TimmCropMode)),
     interpolation=st.sampled_from(get_args(Interpolation)),
     mean=st.tuples(*[st.floats(0, 1)] * 3),
     std=st.tuples(*[st.floats(0.1, 2)] * 3),

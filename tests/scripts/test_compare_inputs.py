@@ -86,6 +86,8 @@ def test_other_arithmetic_passes_and_is_told(compare, theirs):
         ({"nhwc": True, "dtype": "uint8", "filter": "nearest"}, {"layout", "type", "resize filter"}),
         ({"dtype": "float16", "normalise": "no 255"}, {"type", "scale"}),
         ({"dtype": "float64", "short": 32}, {"type", "crop share"}),
+        ({"crop_first": True, "short": SIZE}, {"crop mode", "crop share"}),
+        ({"crop_first": True, "short": 32, "tool": "opencv"}, {"crop mode", "crop share", "resize library"}),
         ({"exif": True}, {"EXIF orientation"}),
         ({"offset": "floor", "sizing": "round"}, {"crop rounding", "resize rounding"}),
         ({"size": 28, "short": 32}, {"size"}),
@@ -154,6 +156,13 @@ def test_what_cannot_be_reproduced_is_not_claimed(compare, theirs):
     assert (found["exact"], found["differences"], found["recipe"]["crop"]) == (False, [], 0.75)
     assert found["error"]["rms"] > 1
     assert "no proven cause" in compare(theirs(normalise="gamma"), as_json=False)
+
+
+def test_tensors_of_other_pictures_get_no_nearest_recipe(compare):
+    noise = np.random.default_rng(0).standard_normal((10, 3, SIZE, SIZE)).astype(np.float32)
+    said = compare(list(noise), as_json=False)
+    assert "look like none of the set's pictures" in said
+    assert "nearest" not in said
 
 
 def test_files_and_data_that_cannot_be_compared_are_named(run, made, compare, theirs):

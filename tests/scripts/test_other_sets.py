@@ -122,3 +122,10 @@ def test_only_its_owner_can_write_to_a_set():
         "shared",
         "shared/notes.txt",
     }
+
+
+def test_a_first_crop_is_the_same_on_the_tuned_path(make):
+    flags = ("--crop-mode", "first", "--crop", 0.9, "--size", "8,6", "--dtype", "uint8", "--layout", "nhwc")
+    expected = np.asarray(Image.open("data/a/0.png").crop((3, 1, 11, 11)).resize((6, 8)))
+    for path in ("plain", "tuned"):
+        assert np.array_equal(make(path, *flags, f"--{path}")[0], expected)

@@ -37,7 +37,7 @@ TITLES = {
     "mean": "normalise",
     "deviation (std)": "normalise",
     "crop share": "short",
-    "crop mode": "squash",
+    "crop mode": "mode",
     "crop rounding": "offset",
     "resize rounding": "sizing",
     "resize library": "tool",
@@ -56,19 +56,22 @@ def draw_case(chance):
         "bgr": [True],
         "normalise": [name for name in NORMALISATIONS if "right" not in name and name != "gamma"],
         "short": [SIZE, 232, 248, chance.randrange(225, 330)],
-        "squash": [True],
+        "mode": ["squash"],
         "filter": FILTERS[tool],
         "exif": [True],
         "order": ["shuffled", "reversed"],
     }
     if tool in ("pillow", "opencv"):
         choices |= {"offset": ["floor", "ceil"], "sizing": ["round", "ceil", "factor"]}
+        choices["mode"].append("first")
     names = chance.sample(sorted(choices), chance.randint(1, 3) - (tool in LIBRARIES))
     return {"tool": tool} | {name: chance.choice(choices[name]) for name in names}
 
 
 def tensors_of(paths, case):
     how = {"size": SIZE, "short": SHORT} | {name: value for name, value in case.items() if name != "order"}
+    if mode := how.pop("mode", None):
+        how["squash" if mode == "squash" else "crop_first"] = True
     return [tensor_of(path, **how) for path in paths]
 
 
@@ -91,6 +94,7 @@ def judge(found, mistakes):
     values = {
         "tool": {value: name for name, value in LIBRARIES.items()}.get(library),
         "filter": recipe["interpolation"],
+        "mode": recipe["crop_mode"],
         "short": int(SIZE / recipe["crop"]),
         "offset": recipe.get("crop_rounding", "floor" if library == "opencv" else "round"),
         "sizing": recipe.get("resize_rounding"),

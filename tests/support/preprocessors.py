@@ -48,6 +48,7 @@ def pixels_of(
     tool="pillow",
     filter="bicubic",
     squash=False,
+    crop_first=False,
     sizing="floor",
     offset="round",
     exif=False,
@@ -61,6 +62,15 @@ def pixels_of(
         with Image.open(path) as opened:
             picture = (ImageOps.exif_transpose(opened) if exif else opened).convert("RGB")
         sides = picture.size[::-1]
+    if crop_first:
+        side = int(min(sides) * size / short)
+        top, left = (OFFSETS[offset](each - side) for each in sides)
+        picture = (
+            picture[top : top + side, left : left + side]
+            if tool == "opencv"
+            else picture.crop((left, top, left + side, top + side))
+        )
+        squash, short = True, size
     height, width = (short if squash else SIZES[sizing](side, min(sides), short) for side in sides)
     if tool == "opencv":
         resized = cv2.resize(picture, (width, height), interpolation=OPENCV_FILTERS[filter])

@@ -13,7 +13,7 @@ _EXTREMES_SHOWN = 3
 _SKIPPED_SHOWN = 10
 _INDENT = 11
 _IMAGE_RECIPE_LINES = (
-    ("size", "crop", "crop_mode", "crop_rounding", "interpolation", "library", "exif"),
+    ("size", "crop", "crop_mode", "crop_rounding", "resize_rounding", "interpolation", "library", "exif"),
     ("channel_order", "scale", "mean", "std", "arithmetic"),
 )
 

@@ -183,7 +183,11 @@ _STEP_OPTIONS = (
         "--size", type=_numbers(int, 2, "224,224"), metavar="H,W", help="Height and width, or one for both."
     ),
     click.option("--crop", type=float, help="The share of the resized picture to keep, such as 0.875."),
-    click.option("--crop-mode", type=_choice(CropMode), help="How the picture is fitted, as in timm."),
+    click.option(
+        "--crop-mode",
+        type=_choice(CropMode),
+        help="How the picture is fitted, as in timm. first crops, then resizes.",
+    ),
     click.option(
         "--crop-rounding",
         type=_choice(CropRounding),

@@ -35,8 +35,36 @@ class Placement(NamedTuple):
     columns: Axis
 
 
+class Window(NamedTuple):
+    """The pixels along one axis of a picture that are resized."""
+
+    first: int
+    length: int
+
+
+def first_crop(recipe: ImageRecipe, height: int, width: int) -> tuple[Window, Window]:
+    """Give the rows and columns to resize, which are all unless the recipe crops first."""
+    if recipe.crop_mode != "first":
+        return Window(0, height), Window(0, width)
+    rounding, (high, wide) = _ROUNDINGS[recipe.crop_rounding], recipe.size
+    rows = max(1, int(min(height, width * high / wide) * recipe.crop))
+    columns = max(1, int(min(width, height * wide / high) * recipe.crop))
+    return Window(rounding((height - rows) / 2), rows), Window(rounding((width - columns) / 2), columns)
+
+
+def to_resize(recipe: ImageRecipe, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Give the part of `pixels` [height, width, ...] that is the source of their placement."""
+    if recipe.crop_mode != "first":
+        return pixels
+    (top, rows), (left, columns) = first_crop(recipe, *pixels.shape[:2])
+    return pixels[top : top + rows, left : left + columns].copy()
+
+
 def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
     """Work out the resize and crop for a picture of this size, rounding as the recipe's library does."""
+    if recipe.crop_mode == "first":
+        sides = zip(first_crop(recipe, height, width), recipe.size, strict=True)
+        return Placement(*(Axis(window.length, side, first=0, kept=side, offset=0) for window, side in sides))
     as_mlperf = recipe.library == "opencv" and recipe.crop_mode == "center" and recipe.crop <= 1
     resized_height, resized_width = (_mlperf_size if as_mlperf else _resized_size)(recipe, height, width)
     if recipe.resize_rounding != "floor":

@@ -13,7 +13,7 @@ from binfeed.core.extras import import_cv2
 from binfeed.images import jpeg
 from binfeed.images.decode import Inspect, LossWarnings, decoded_size
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import Placement, place, require_resizable
+from binfeed.images.geometry import Placement, place, require_resizable, to_resize
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -60,7 +60,7 @@ class OpenCvProducer:
         self._store(turned, place(self._recipe, *pixels.shape[:2]), row)
 
     def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> None:
-        rows, columns = placement
+        bgr, (rows, columns) = to_resize(self._recipe, bgr), placement
         with self._one_huge_at_a_time if rows.resized * columns.resized > _HUGE_PIXELS else nullcontext():
             resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
             # Channels are resized apart, so turning only the crop into RGB gives the same bytes.

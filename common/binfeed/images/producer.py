@@ -12,7 +12,7 @@ from binfeed.core.progress import warn
 from binfeed.images import jpeg
 from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import place, resize_and_crop
+from binfeed.images.geometry import place, resize_and_crop, to_resize
 from binfeed.images.tensor import KEPT_SIZES, TensorFormat
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 
@@ -81,7 +81,7 @@ class ImageProducer:
         pixels = to_grey(pixels) if self._recipe.channels == 1 else pixels
         height, width = pixels.shape[:2]
         placement = self._place(height, width)
-        area = self._tensor.picture_area(row, placement)
+        pixels, area = to_resize(self._recipe, pixels), self._tensor.picture_area(row, placement)
         resizer = self._kernel() if max(height, width) > _THIN_RATIO * min(height, width) else self._resizer
         if resizer:
             resizer.store(pixels, placement, area)

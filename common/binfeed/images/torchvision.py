@@ -13,7 +13,7 @@ from binfeed.batches.format import Record
 from binfeed.core.extras import require_extra
 from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import Placement, place, require_resizable
+from binfeed.images.geometry import Placement, place, require_resizable, to_resize
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -46,7 +46,7 @@ class TorchvisionProducer:
         pixels = to_grey(pixels) if self._recipe.channels == 1 else pixels
         rows, columns = placement = self._place(*pixels.shape[:2])
         mode = InterpolationMode(self._recipe.interpolation.replace("nearest", "nearest-exact"))
-        planes = torch.tensor(pixels).permute(2, 0, 1)
+        planes = torch.tensor(to_resize(self._recipe, pixels)).permute(2, 0, 1)
         resized = functional.resize(planes, [rows.resized, columns.resized], mode, antialias=True)
         crop = resized[:, rows.first :, columns.first :][:, : rows.kept, : columns.kept].expand(3, -1, -1)
         self._tensor.store(crop.permute(1, 2, 0).numpy(), self._tensor.picture_area(row, placement))

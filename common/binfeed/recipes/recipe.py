@@ -11,7 +11,9 @@ from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.recipes.quantisation import Quantisation
 
-CropMode = Literal["center", "squash", "border"]
+TimmCropMode = Literal["center", "squash", "border"]
+CropMode = Literal[TimmCropMode, "first"]
+"""timm's, and one that cuts the centre out before it resizes, as much firmware does."""
 CropRounding = Literal["round", "floor", "ceil"]
 ResizeRounding = Literal["floor", "round", "ceil", "factor"]
 Interpolation = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
@@ -203,6 +205,8 @@ class ImageRecipe(Recipe):
             raise UsageError(
                 "int8 and --quantize go together. Pass --quantize SCALE,ZERO_POINT or an ONNX file."
             )
+        if self.crop_mode == "first" and self.crop > 1:
+            raise UsageError("--crop-mode first cuts out a part of the picture. Keep --crop at 1 or below.")
         if self.resize_rounding != "floor" and self.crop_mode != "center":
             raise UsageError("--resize-rounding is for --crop-mode center. Leave one of them out.")
         foreign = _FOREIGN_FILTERS[self.library]

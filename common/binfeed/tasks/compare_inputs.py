@@ -141,6 +141,12 @@ class _Search:
                 break
             self._probes |= more
         assert best is not None
+        errors = [probe.error(recipe) for _, probe in self._probes.values()]
+        if not best.agreement.samples and min(errors) > _PERHAPS_ITS_PICTURE:
+            unlike = (
+                "They look like none of the set's pictures, whatever their type and layout are taken to be."
+            )
+            return replace(found or replace(best, recipe=start), untried=[unlike])
         return best if best.exact else replace(best, left_over=self._left_over(best))
 
     def _choose_reading(
@@ -160,7 +166,7 @@ class _Search:
                 errors = [
                     least_rough_error(probe, start, _SURELY_ITS_PICTURE) for _, probe in probes.values()
                 ]
-                tried.append((float(np.median(errors)), tensors, start, probes))
+                tried.append((float(np.mean(errors)), tensors, start, probes))
                 if tried[-1][0] < _SURELY_ITS_PICTURE:
                     break
         if not (tried or all(as_ours.counts)):

@@ -21,6 +21,7 @@ _RAW_TYPES = ("float32", "float16", "uint8", "int8", "float64")
 _LOOK_ALIKES = 8
 _THUMBNAIL_SIDE = 8
 _BAND_ROWS = 48
+_LEAST_ROUGHNESS = 0.2  # so that a blank tensor does not favour whatever reading it has
 _ODDITY_PENALTY = 2  # for another size than the set's, and for another count
 
 
@@ -111,7 +112,9 @@ def readings(
                 rows = tensors.rows[: batch_set.sample_count]
                 shown = (as_planes(tensors.read(row), layout) for row in rows[:: max(1, len(rows) // 3)])
                 if (roughness := float(np.median(list(map(_roughness, shown))))) < math.inf:
-                    ranked.append((roughness * _ODDITY_PENALTY**oddities, tensors, layout))
+                    ranked.append(
+                        ((roughness + _LEAST_ROUGHNESS) * _ODDITY_PENALTY**oddities, tensors, layout)
+                    )
     return [(tensors, layout) for _, tensors, layout in sorted(ranked, key=lambda each: each[0])]
 
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import product
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from binfeed.batches.format import Record
 from binfeed.core.errors import BrokenSampleError, UsageError
 from binfeed.images.decode import decode, open_image, orientation
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import Axis, Placement, place
+from binfeed.images.geometry import Axis, Placement, Window, first_crop, place
 from binfeed.images.source import image_producer
 from binfeed.recipes.recipe import CropMode, CropRounding, Exif, Filter, ImageRecipe, Library, ResizeRounding
 
@@ -30,6 +30,19 @@ _GRID_POINTS, _COARSE_STEPS = 40, 40
 _BEST_CROPS, _NEAR_PIXELS, _PLACINGS_TRIED = 3, 2, 30
 _NO_ERROR = 1e-3  # of the values' deviation, which float16's rounding stays below
 _TIE = 1e-6
+
+
+class View(NamedTuple):
+    """All that decides which part of a picture a recipe takes."""
+
+    exif: Exif
+    window: tuple[Window, Window]
+    placement: Placement
+
+    @property
+    def area(self) -> tuple[slice, ...]:
+        """The rows and columns of the tensor that are not padding."""
+        return tuple(slice(axis.offset, axis.offset + axis.kept) for axis in self.placement)
 
 
 class Picture:
@@ -74,24 +87,26 @@ class Probe:
     def _errors(self) -> dict[tuple[object, ...], float]:
         return {}
 
-    def view(self, recipe: ImageRecipe) -> tuple[Exif, Placement] | None:
-        """Give all that decides which part of the picture the recipe takes, or None if it is too thin."""
+    def view(self, recipe: ImageRecipe) -> View | None:
+        """Give the recipe's view of the picture, or None if that is too thin for it."""
         exif = recipe.exif if self.picture.is_turned else "ignore"
+        sides = self.picture.pixels[exif].shape[:2]
         try:
-            return exif, place(recipe, *self.picture.pixels[exif].shape[:2])
+            return View(exif, first_crop(recipe, *sides), place(recipe, *sides))
         except BrokenSampleError:
             return None
 
-    def rough_error(self, view: tuple[Exif, Placement] | None) -> float:
+    def rough_error(self, view: View | None) -> float:
         """Estimate `error` for any filter, from a grid of points."""
         if view is None:
             return 1.0
         if view not in self._errors:
-            small, (rows, columns) = self._small[view[0]], view[1]
-            (ys, above, below, down), (xs, left, right, across) = map(_grid, view[1], small.shape)
+            small, sides = self._small[view.exif], self.picture.pixels[view.exif].shape
+            grids = map(_grid, view.placement, view.window, sides, small.shape)
+            (rows, above, below, down), (columns, left, right, across) = grids
             lines = small[above] + (small[below] - small[above]) * down[:, None]
             ours = lines[:, left] + (lines[:, right] - lines[:, left]) * across
-            self._errors[view] = _unexplained(ours, self._green[ys + rows.offset][:, xs + columns.offset])
+            self._errors[view] = _unexplained(ours, self._green[rows, columns])
         return self._errors[view]
 
     def error(self, recipe: ImageRecipe) -> float:
@@ -102,20 +117,14 @@ class Probe:
             levels = np.empty(self.planes.shape, np.uint8)
             try:
                 producer = image_producer(self.picture.store, pixels_recipe(recipe), tuned=False)
-                producer.store(self.picture.pixels[view[0]], levels)
+                producer.store(self.picture.pixels[view.exif], levels)
             except BrokenSampleError:
                 return 1.0
-            area = picture_area(view[1])
-            ours, theirs = levels[len(levels) // 2][area], self._green[area]
+            ours, theirs = levels[len(levels) // 2][view.area], self._green[view.area]
             if self.planes.dtype == np.int8 and (unsaturated := abs(theirs + 0.5) < 127).any():
                 ours, theirs = ours[unsaturated], theirs[unsaturated]
             self._errors[key] = _unexplained(ours, theirs)
         return self._errors[key]
-
-
-def picture_area(placement: Placement) -> tuple[slice, ...]:
-    """The rows and columns of a tensor that are not padding."""
-    return tuple(slice(axis.offset, axis.offset + axis.kept) for axis in placement)
 
 
 def pixels_recipe(recipe: ImageRecipe) -> ImageRecipe:
@@ -124,12 +133,22 @@ def pixels_recipe(recipe: ImageRecipe) -> ImageRecipe:
     return replace(recipe, dtype="uint8", quantisation=None, layout="nchw", channel_order=order)
 
 
-def _grid(axis: Axis, side: int) -> tuple[NDArray[Any], ...]:
-    """Give some kept points, the two of a source of `side` pixels around each, and the second's weight."""
-    points = np.arange(0, axis.kept, max(1, axis.kept // _GRID_POINTS))
-    places = np.minimum(np.maximum((points + (axis.first + 0.5)) * (side / axis.resized) - 0.5, 0), side - 1)
+@lru_cache(1024)
+def _grid(
+    axis: Axis, window: Window, side: int, small: int
+) -> tuple[slice, NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Give some points of the tensor, the two pixels around each, and the second one's weight.
+
+    The pixels are those of a copy in which the picture's `side` is shrunk to `small`.
+    """
+    step = max(1, axis.kept // _GRID_POINTS)
+    centres = (np.arange(0, axis.kept, step) + (axis.first + 0.5)) * (
+        axis.source / axis.resized
+    ) + window.first
+    places = np.minimum(np.maximum(centres * (small / side) - 0.5, 0), small - 1)
     before = places.astype(np.intp)
-    return points, before, np.minimum(before + 1, side - 1), (places - before).astype(np.float32)
+    points = slice(axis.offset, axis.offset + axis.kept, step)
+    return points, before, np.minimum(before + 1, small - 1), (places - before).astype(np.float32)
 
 
 def _unexplained(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
@@ -144,7 +163,7 @@ def _unexplained(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
 
 
 def least_rough_error(probe: Probe, base: ImageRecipe, enough: float) -> float:
-    """Tell how well any crop of the picture explains the tensor, or how well `base` does if that is `enough`."""
+    """Tell how well the picture's best crop explains the tensor, or `base`'s if that is good `enough`."""
     if (error := probe.rough_error(probe.view(base))) < enough:
         return error
     side = max(base.size)

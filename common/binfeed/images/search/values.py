@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import UsageError
-from binfeed.images.search.geometry import Probe, picture_area, pixels_recipe
+from binfeed.images.search.geometry import Probe, pixels_recipe
 from binfeed.images.source import image_producer
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.quantisation import Quantisation
@@ -113,7 +113,7 @@ def _pixels_and_values(probes: Sequence[Probe], recipe: ImageRecipe) -> tuple[ND
             image_producer(probe.picture.store, pixels_recipe(recipe), False).fill(
                 probe.picture.record, levels
             )
-            area = (slice(None), *picture_area(view[1]))
+            area = (slice(None), *view.area)
             pixels.append(levels[area].reshape(len(levels), -1))
             values.append(probe.planes[area].reshape(len(levels), -1))
     return np.concatenate(pixels, axis=1), np.concatenate(values, axis=1)
