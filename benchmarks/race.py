@@ -6,9 +6,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import xxhash
@@ -16,6 +18,7 @@ import xxhash
 from binfeed.core.text import reason_table
 
 _STOPWATCH = Path(__file__).with_name("stopwatch.py")
+_POLL_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -35,18 +38,37 @@ class Bench:
 
 @dataclass
 class Contender:
-    """`fresh_cache` gives each round an empty cache, so that its time includes compilation."""
+    """A command, and its times.
+
+    `fresh_cache` gives each round an empty cache, so that its time includes compilation. One that `is_slow`
+    runs only in every other round. `works_s` leave out start-up and exit: each runs from the moment that
+    `Bench.out` appears to the last change of a file in it.
+    """
 
     name: str
     command: Sequence[object]
     fresh_cache: bool = False
+    is_slow: bool = False
     exit_code: int = 0
     times_s: list[float] = field(default_factory=list)
+    works_s: list[float] = field(default_factory=list)
     peak_mb: float = 0.0
 
     @property
     def median_s(self) -> float:
         return statistics.median(self.times_s)
+
+    @property
+    def work_s(self) -> float:
+        return statistics.median(self.works_s)
+
+
+class Timing(NamedTuple):
+    """Seconds from start to exit and of the work itself, and the peak of the largest process in MB."""
+
+    seconds: float
+    work_s: float | None
+    peak_mb: float
 
 
 def binfeed(script: str, *arguments: object) -> list[object]:
@@ -58,38 +80,54 @@ def baseline(name: str, *arguments: object) -> list[object]:
 
 
 def race(
-    bench: Bench, contenders: Sequence[Contender], inspect: Callable[[Contender], None] | None = None
+    bench: Bench,
+    contenders: Sequence[Contender],
+    inspect: Callable[[Contender], None] | None = None,
+    warm_up: Sequence[Contender] | None = None,
 ) -> None:
-    """An untimed round warms the caches and lets `inspect` see each one's output. The timed rounds follow."""
-    for round_index in range(bench.rounds + 1):
+    """Warm the caches with an untimed run of each, or of `warm_up`, then time the rounds.
+
+    `inspect` sees each one's output after its first timed run.
+    """
+    for contender in contenders if warm_up is None else warm_up:
+        run_once(bench, contender)
+        shutil.rmtree(bench.out, ignore_errors=True)
+    for round_index in range(bench.rounds):
         for contender in contenders:
-            seconds, peak_mb = run_once(bench, contender)
-            if round_index:
-                contender.times_s.append(seconds)
-                contender.peak_mb = max(contender.peak_mb, peak_mb)
-            elif inspect:
+            if contender.is_slow and round_index % 2:
+                continue
+            timing = run_once(bench, contender, watch_out=True)
+            contender.times_s.append(timing.seconds)
+            if timing.work_s is not None:
+                contender.works_s.append(timing.work_s)
+            contender.peak_mb = max(contender.peak_mb, timing.peak_mb)
+            if inspect and not round_index:
                 inspect(contender)
             shutil.rmtree(bench.out, ignore_errors=True)
 
 
-def run_once(bench: Bench, contender: Contender) -> tuple[float, float]:
-    """Seconds from start to exit, and the largest resident size of any one of its processes in MB."""
+def run_once(bench: Bench, contender: Contender, *, watch_out: bool = False) -> Timing:
+    """Run a contender. Its work is timed only with `watch_out`, which polls for `Bench.out`."""
     os.sync()  # The last contender's writes are not this one's cost.
     with tempfile.TemporaryDirectory(dir=bench.folder) as private, open(Path(private, "log"), "w+") as log:
         cache = private if contender.fresh_cache else str(bench.folder / "cache")
         figures = Path(private, "figures")
-        process = subprocess.run(
+        process = subprocess.Popen(
             list(map(str, [sys.executable, "-S", _STOPWATCH, figures, *contender.command])),
             cwd=private,
             env=os.environ | {"BINFEED_CACHE": cache},
             stdout=log,
             stderr=log,
         )
-        if process.returncode != contender.exit_code:
+        while watch_out and process.poll() is None and not bench.out.exists():
+            time.sleep(_POLL_S)
+        began = time.time()
+        if process.wait() != contender.exit_code:
             log.seek(0)
             raise click.ClickException(f"{contender.name} ended with {process.returncode}:\n{log.read()}")
         seconds, peak_kb = map(float, figures.read_text().split())
-    return seconds, peak_kb * 1024 / 1e6
+    ended = max((path.stat().st_mtime for path in bench.out.glob("*.bin")), default=None)
+    return Timing(seconds, ended - began if watch_out and ended else None, peak_kb * 1024 / 1e6)
 
 
 def print_table(title: str, contenders: Sequence[Contender]) -> None:
@@ -103,6 +141,19 @@ def print_table(title: str, contenders: Sequence[Contender]) -> None:
         for each in contenders
     ]
     click.echo(f"\n{title}\n{reason_table(rows)}")
+
+
+def print_ratios(ours: Contender, others: Sequence[Contender]) -> None:
+    """Compare `ours` with each of `others`, as whole processes and by the work itself."""
+
+    def ratio(ours_s: float, theirs_s: float) -> str:
+        return f"{theirs_s / ours_s:5.2f} x its speed, {ours_s / theirs_s:4.2f} x its time"
+
+    rows = [("", f"{'whole processes':35}the work itself ({ours.work_s:.2f} s)")]
+    for each in others:
+        work = f"{ratio(ours.work_s, each.work_s)} ({each.work_s:.2f} s)"
+        rows.append((each.name, f"{ratio(ours.median_s, each.median_s):35}{work}"))
+    click.echo(f"  {ours.name}, against\n{reason_table(rows)}")
 
 
 def checksums(folder: Path) -> Mapping[str, str]:

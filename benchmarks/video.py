@@ -1,5 +1,6 @@
-"""preprocess-video against an mmaction2 loader loop, and against the disk alone."""
+"""preprocess-video against an mmaction2 loader loop, and against the floors."""
 
+import json
 import os
 import shutil
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from benchmarks.race import (
     baseline,
     binfeed,
     checksums,
+    print_ratios,
     print_table,
     race,
     require_same_bytes,
@@ -38,30 +40,52 @@ def run(bench: Bench) -> None:
         return
     configs = Path(spec.origin).parent / ".mim" / "configs" / "recognition"
     listing = _video_list(bench)
-    for title, name, values in _CASES:
-        _race_config(bench, title, configs / f"{name}.py", listing, 4 * values)
+    one = listing.with_name("one.txt")
+    one.write_text(listing.read_text().splitlines()[0] + "\n")
+    cases = [(title, configs / f"{name}.py", 4 * values) for title, name, values in _CASES]
+    warm_up = _pipelines(bench, cases[0][1], one)
+    for title, config, video_bytes in cases:
+        _race_config(bench, title, config, listing, video_bytes, warm_up)
+        warm_up = []
 
 
-def _race_config(bench: Bench, title: str, config: Path, listing: Path, video_bytes: int) -> None:
+def _pipelines(bench: Bench, config: Path, listing: Path) -> list[Contender]:
     ours = binfeed("preprocess_video", "--config", config, "--bts", _BATCH_SIZE, "--output_path", bench.out)
     ours += ["--ann-file", listing, "--data-root", listing.parent]
     loop = baseline("mmaction_loop", config, listing, listing.parent, bench.out, _BATCH_SIZE, bench.workers)
-    writes = baseline(
-        "write_only", bench.out, _VIDEOS // _BATCH_SIZE, _BATCH_SIZE * video_bytes, bench.workers
+    return [Contender("mmaction2 loader", loop, is_slow=True), Contender("binfeed", ours)]
+
+
+def _race_config(
+    bench: Bench, title: str, config: Path, listing: Path, video_bytes: int, warm_up: list[Contender]
+) -> None:
+    loader, ours = _pipelines(bench, config, listing)
+    jobs = bench.folder / "frames.json"
+    floor, decoding = (
+        Contender(name, baseline("video_floor", jobs, bench.out, size, _BATCH_SIZE, bench.workers))
+        for name, size in (("decode, checksum, write", video_bytes), ("decoding alone", 0))
     )
-    contenders = [Contender("mmaction2 loader", loop), Contender("binfeed", ours)]
     outputs: dict[str, Mapping[str, str]] = {}
 
     def inspect(contender: Contender) -> None:
-        if sum(path.stat().st_size for path in bench.out.glob("*.bin")) != _VIDEOS * video_bytes:
-            raise click.ClickException(f"{contender.name} did not write {_VIDEOS * video_bytes:,} bytes.")
-        if contender.command is not writes:
+        expected = 0 if contender is decoding else _VIDEOS * video_bytes
+        if sum(path.stat().st_size for path in bench.out.glob("*.bin")) != expected:
+            raise click.ClickException(f"{contender.name} did not write {expected:,} bytes.")
+        if contender in (loader, ours):
             outputs[contender.name] = checksums(bench.out)
+        if contender is ours:  # it runs before the floors, which decode the same frames
+            jobs.write_text(json.dumps(_sampled_frames(bench.out, listing.parent)))
 
-    contenders.append(Contender("writes alone", writes))
-    race(bench, contenders, inspect)
+    contenders = [loader, ours, floor, decoding]
+    race(bench, contenders, inspect, warm_up)
     print_table(f"{title}: {_VIDEOS} videos to {_VIDEOS * video_bytes / 1e9:.1f} GB of float32", contenders)
+    print_ratios(ours, [loader, floor, decoding])
     require_same_bytes(outputs)
+
+
+def _sampled_frames(batch_set: Path, root: Path) -> list[tuple[str, list[int]]]:
+    samples = map(json.loads, (batch_set / ".binfeed" / "samples.jsonl").read_text().splitlines())
+    return [(str(root / sample["source"]), sample["frame_indices"]) for sample in samples]
 
 
 def _video_list(bench: Bench) -> Path:

@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 import torch
 from mmaction.registry import DATASETS, MODELS
+from mmaction.utils import dependency
 from mmengine import Config, init_default_scope
 from mmengine.dataset import pseudo_collate
 from torch.utils.data import DataLoader
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader
 
 def main(config_file: str, ann_file: str, root: str, out: Path, batch_size: int, workers: int) -> None:
     sys.modules["mmaction.models.localizers.drn.drn"] = Mock()  # missing from mmaction2's wheel
+    dependency.WITH_MULTIMODAL = False  # those models fail to import beside a recent transformers
     init_default_scope("mmaction")
     config = Config.fromfile(config_file)
     config.test_dataloader.dataset.update(ann_file=ann_file, data_prefix={"video": root})
