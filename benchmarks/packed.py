@@ -17,7 +17,6 @@ from benchmarks.race import (
     binfeed,
     checksums,
     print_table,
-    race,
     require_same_bytes,
     run_once,
 )
@@ -36,10 +35,19 @@ _MOST_TIMES_AS_LONG, _MOST_MB = 1.15, 400
 
 def run(bench: Bench) -> None:
     require_extra("parquet", "This benchmark")
-    photos = _contenders(bench, photo_folder(bench, _PHOTOS), "--recipe", "volo", "--dtype", "uint8")
+    photos = _contenders(
+        bench, photo_folder(bench, _PHOTOS), "--recipe", "volo", "--dtype", "uint8", "--batch-size", 16
+    )
     outputs: dict[str, Mapping[str, str]] = {}
-    race(bench, photos, lambda contender: outputs.update({contender.name: checksums(bench.out)}))
-    print_table(f"{_PHOTOS:,} photos to uint8 batches of 16", photos)
+    run_once(bench, Contender("compiling the kernel", [*photos[0].command, "--tuned", "--limit", 16]))
+    rounds = max(1, bench.rounds - 1)  # and no untimed one, as the files were just written
+    for each in photos * rounds:
+        shutil.rmtree(bench.out)
+        seconds, peak_mb = run_once(bench, each)
+        each.times_s.append(seconds)
+        each.peak_mb = max(each.peak_mb, peak_mb)
+        outputs[each.name] = checksums(bench.out)
+    print_table(f"{_PHOTOS:,} photos to uint8 batches of 16, {rounds} rounds", photos)
     require_same_bytes(outputs)
     for each in photos[1:]:
         ratio = each.median_s / photos[0].median_s
@@ -49,7 +57,9 @@ def run(bench: Bench) -> None:
 
     peaks: dict[str, list[str]] = {}
     for count in (_PHOTOS, _GROWTH * _PHOTOS):
-        for each in _contenders(bench, _tiny_folder(bench, count), "--size", 8, "--overwrite"):
+        for each in _contenders(
+            bench, _tiny_folder(bench, count), "--size", 8, "--overwrite", "--batch-size", 250
+        ):
             peaks.setdefault(each.name, []).append(f"{run_once(bench, each)[1]:,.0f} MB")
     rows = [(name, " and ".join(figures)) for name, figures in peaks.items()]
     click.echo(f"\nMemory for {_PHOTOS:,} and {_GROWTH * _PHOTOS:,} tiny pictures\n{reason_table(rows)}")
@@ -65,7 +75,7 @@ def _contenders(bench: Bench, folder: Path, *flags: object) -> list[Contender]:
         some, name = records[first : first + _SHARD_SAMPLES], f"val-{first // _SHARD_SAMPLES:05}"
         _write_tar(forms["shards"] / f"{name}.tar", _samples(folder, some))
         _write_parquet(forms["parquet"] / f"{name}.parquet", folder, some)
-    words = ("-o", bench.out, "--batch-size", 16, *flags)
+    words = ("-o", bench.out, *flags)
     return [Contender(name, binfeed("preprocess_images", path, *words)) for name, path in forms.items()]
 
 

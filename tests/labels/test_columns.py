@@ -178,7 +178,7 @@ def test_names_that_end_in_a_wordnet_id_give_their_labels():
 @pytest.mark.parametrize("read", [images, videos])
 def test_a_long_list_of_missing_files_is_refused_in_one_line(read):
     said = refusal(read, "a.X 0\n" + "".join(f"{n}.X 0\n" for n in range(100_000)), "a")
-    assert "100,001 entries, and of 10,001 that were tried, 10,000 are missing" in said
+    assert "100,001 lines, and of 10,019 that were tried, 10,018 name a file that is missing" in said
 
 
 def test_a_class_map_in_one_endless_line_is_refused():

@@ -1,7 +1,9 @@
 """The one way from files to labelled samples. A list gives its own order."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from binfeed.batches.format import Record
 from binfeed.core.progress import warn
@@ -13,7 +15,7 @@ from binfeed.labels.folders import class_folders, label_by_folders, labels_from_
 from binfeed.labels.index import index_labels
 from binfeed.labels.listing import Labelling
 from binfeed.labels.match import SourceMatcher
-from binfeed.labels.read import read_entries
+from binfeed.labels.read import read_entries, require_some_files
 from binfeed.labels.text import read_lines
 from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree
 
@@ -29,9 +31,7 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
         return label_by_folders(tree, class_map, offset)
     path, known = labelling.labels or tree.root, {image.source: image for image in tree.files}
     matcher = SourceMatcher(tree.root, known)
-    entries = own or read_entries(
-        path, read_lines(path, not_comments=matcher.hash_names), matcher, IMAGE_SUFFIXES, labelling
-    )
+    entries = own or _read_list(path, matcher, labelling)
     sources, files = _find_files(entries.names, matcher, known)
     del matcher  # its indices are as large as the list
     if entries.labels is None:
@@ -65,6 +65,12 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
     return Dataset(tree.root, listed.records, class_names, dict(+ignored), tree.demo, listed.faults)
 
 
+def _read_list(path: Path, matcher: SourceMatcher, labelling: Labelling) -> Entries:
+    lines = read_lines(path, not_comments=matcher.hash_names)
+    require_some_files(path, lines, matcher, IMAGE_SUFFIXES)
+    return read_entries(path, lines, matcher, IMAGE_SUFFIXES, labelling)
+
+
 def _find_files(
     names: Iterable[str], matcher: SourceMatcher, known: dict[str, Record]
 ) -> tuple[list[str], list[Record | Fault]]:
@@ -85,7 +91,7 @@ def _unwalked_file(source: str, matcher: SourceMatcher) -> Record | Fault:
     """Look on the disk for a listed file that the walk passed over, such as one with another suffix."""
     if not source:
         return Fault(BAD_ENTRY, "has no file name")
-    file = stat_record(matcher.root / source, source)
+    file = stat_record(os.path.join(matcher.root, source), source)
     if isinstance(file, Fault) and file.kind == MISSING:
         namesakes = matcher.namesakes(source)
         return Fault(MISSING, f"missing{f', though there is {namesakes[0]}' if len(namesakes) == 1 else ''}")

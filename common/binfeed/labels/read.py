@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError
-from binfeed.core.text import printable, shell_word
+from binfeed.core.text import printable, shell_word, some_names
 from binfeed.labels.columns import Entries, entries_of
 from binfeed.labels.imagenet import bare_labels, image_name, wordnet_ids
 from binfeed.labels.listing import BY_FOLDERS, Labelling
@@ -18,6 +18,7 @@ from binfeed.labels.text import Line
 
 _LAST_NUMBERS = re.compile(r"(?<![\s,;|])(?:[\s,;|]+-?\d+(?:\.0+)?){1,1000}[\s,;|]*$")
 _LONG_LIST, _NAMES_TRIED, _FEWEST_FOUND = 100_000, 10_000, 5
+_TITLE_LINES = 20
 _KINETICS_NAMES = r"""awk -F, 'NR>1 {printf "%s_%06d_%06d.mp4,%s\n", $2, $3, $4, $1}'"""
 
 
@@ -62,27 +63,31 @@ def read_entries(
             f"Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n{_what_it_is(path, lines)}"
         )
     entries = entries_of(path, table, asked, counts, several_labels=several_labels)
-    require_some_files(path, entries.names, matcher)
     if entries.labels and more_labels:
         pairs = zip(entries.labels, entries.lines, strict=True)
         return replace(entries, labels=[f"{first} {more_labels[line]}".strip() for first, line in pairs])
     return entries
 
 
-def require_some_files(path: Path, names: Sequence[str], matcher: SourceMatcher) -> None:
-    """Refuse a long list of which next to no file is there, without the time that naming each would take."""
-    if len(names) <= _LONG_LIST:
+def require_some_files(
+    path: Path, lines: Sequence[Line], matcher: SourceMatcher, suffixes: tuple[str, ...]
+) -> None:
+    """Refuse a long list of which next to no file is there, without the time that reading it would take."""
+    if len(lines) <= _LONG_LIST:
         return
-    tried = names[:: len(names) // _NAMES_TRIED]
+    some = [*lines[:_TITLE_LINES], *lines[_TITLE_LINES :: len(lines) // _NAMES_TRIED]]
+    if not (table := parse_table(path, some, lambda cell: matcher.rate(cell, suffixes))):
+        return
+    names = (name for column in table.name_columns for name in table.column(column))
     found = (
-        name for name in tried if matcher.matches(name) or os.path.isfile(os.path.join(matcher.root, name))
+        name for name in names if matcher.matches(name) or os.path.isfile(os.path.join(matcher.root, name))
     )
     if len(present := list(islice(found, _FEWEST_FOUND))) < _FEWEST_FOUND:
-        example = next(name for name in tried if name not in present)
+        missing = [name for name in table.column(table.name_columns[0]) if name not in present]
         raise UnmatchedListError(
-            f"{printable(path)} has {len(names):,} entries, and of {len(tried):,} that were tried, "
-            f"{len(tried) - len(present):,} are missing from {printable(matcher.root)}, such as "
-            f"{printable(example[:100])}.\n"
+            f"{printable(path)} has {len(lines):,} lines, and of {len(table.lines):,} that were tried, "
+            f"{len(missing):,} name a file that is missing from {printable(matcher.root)}: "
+            f"{some_names(missing, 2)}.\n"
         )
 
 

@@ -70,8 +70,8 @@ def read_video_entries(dataset: Mapping[str, Any], asked: Labelling) -> Entries:
     matcher = DiskMatcher(dataset, text)
     lines = NumberedLines(path, text, not_comments=matcher.hash_names)
     try:
+        require_some_files(path, lines, matcher, VIDEO_SUFFIXES)
         if not asked.names_columns and (entries := _as_mmaction_reads(lines, dataset, counts, matcher)):
-            require_some_files(path, entries.names, matcher)
             return entries
         return read_entries(
             path, lines, matcher, VIDEO_SUFFIXES, asked, counts=counts, several_labels=dataset["multi_class"]

@@ -4,10 +4,11 @@ import json
 import os
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -23,7 +24,7 @@ from binfeed.labels.listing import Labelling
 from binfeed.labels.table import Table, cell_text
 from binfeed.labels.tree import FileTree, holds_no_images
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE, _LAST_ROWS = 16, 64
 _WAITING_BYTES = 64 << 20
 _BINARY = ("binary", "large_binary", "binary_view")
 
@@ -33,6 +34,7 @@ _thread = threading.local()
 @contextmanager
 def _parquet_file(root: Path, file: Record) -> Iterator[Any]:
     """Open a file to be read a page at a time. Raises BrokenSampleError, for the block's errors too."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own keeps freed pages for each thread
     from pyarrow import ArrowException
     from pyarrow.parquet import ParquetFile
 
@@ -56,36 +58,40 @@ class _RowGroup:
     Rows wait until they are taken, up to a size that doubles whenever the pass has to begin again.
     """
 
-    def __init__(self, shard: "_ParquetShard", index: int) -> None:
-        self._shard, self._index = shard, index
-        self._lock = threading.Lock()
-        self._room = _WAITING_BYTES
-        self._fault: BrokenSampleError | None = None
-        self._begin()
-
-    def _begin(self) -> None:
-        self._pictures = self._shard.pictures(self._index)
+    def __init__(self, begin: Callable[[], Iterator[bytes]], rows: int) -> None:
+        self._begin, self._rows = begin, rows
+        self._pictures = begin()
         self._waiting: dict[int, bytes] = {}
         self._waiting_bytes = self._next_row = 0
+        self._room = _WAITING_BYTES
+        self._fault = "damaged", "its row group ends early"
+        self._lock = threading.Lock()
 
     def take(self, row: int) -> bytes:
         with self._lock:
             if row < self._next_row and row not in self._waiting:
                 self._room *= 2
-                self._begin()
-            while self._next_row <= row:
-                while self._waiting_bytes > self._room:
+                self._pictures, self._waiting = self._begin(), {}
+                self._waiting_bytes = self._next_row = 0
+            # Reading the last rows ahead frees this group's pages before the next group's are read.
+            last = self._rows - 1 if self._rows - row <= _LAST_ROWS else row
+            self._read_to(last, keeping=row)
+            if row not in self._waiting:
+                raise BrokenSampleError(*self._fault)
+            return self._pop(row)
+
+    def _read_to(self, last: int, keeping: int) -> None:
+        try:
+            for picture in islice(self._pictures, max(0, last + 1 - self._next_row)):
+                while self._next_row <= keeping and self._waiting_bytes > self._room:
                     self._pop(next(iter(self._waiting)))
-                try:
-                    self._waiting[self._next_row] = picture = next(self._pictures)
-                except (BrokenSampleError, StopIteration) as error:
-                    if isinstance(error, BrokenSampleError):
-                        self._fault = error
-                    fault = self._fault or BrokenSampleError("damaged", "its row group ends early")
-                    raise BrokenSampleError(fault.kind, fault.reason) from None
+                self._waiting[self._next_row] = picture
                 self._waiting_bytes += len(picture)
                 self._next_row += 1
-            return self._pop(row)
+            if self._next_row == self._rows:
+                self._pictures = iter(())
+        except BrokenSampleError as error:
+            self._fault = error.kind, error.reason
 
     def _pop(self, row: int) -> bytes:
         self._waiting_bytes -= len(picture := self._waiting.pop(row))
@@ -94,7 +100,7 @@ class _RowGroup:
 
 @dataclass
 class _ParquetShard:
-    """The pictures in one `column` of a file. A place is a row, and `starts` are the row groups' first."""
+    """The pictures in one `column` of a file. A place is a row, and `starts` bound the row groups."""
 
     root: Path
     file: Record
@@ -107,15 +113,15 @@ class _ParquetShard:
 
     def read(self, place: int, size: int) -> bytes:
         index = bisect_right(self.starts, place) - 1
-        # A group lives for as long as it is the last that some thread has read from.
-        _thread.group = group = self._groups.get(index) or self._groups.setdefault(
-            index, _RowGroup(self, index)
-        )
-        if not (picture := group.take(place - self.starts[index])):
+        first, stop = self.starts[index : index + 2]
+        if (group := self._groups.get(index)) is None:
+            group = self._groups.setdefault(index, _RowGroup(partial(self._pictures, index), stop - first))
+        _thread.group = group  # it lives for as long as it is the last that some thread has read from
+        if not (picture := group.take(place - first)):
             raise BrokenSampleError("missing", "missing: its row holds no bytes, at most a path")
         return picture
 
-    def pictures(self, index: int) -> Iterator[bytes]:
+    def _pictures(self, index: int) -> Iterator[bytes]:
         with _parquet_file(self.root, self.file) as parquet:
             for batch in parquet.iter_batches(_ROWS_AT_ONCE, [index], [self.column], use_threads=False):
                 yield from (picture or b"" for picture in _leaf(batch.column(0)))
@@ -202,7 +208,7 @@ def _read_table(root: Path, file: Record, asked: Labelling) -> tuple[_ParquetSha
             names if len(set(names) - {""}) == rows else list(map(str, range(rows)))
         )
         sizes = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
-        shard = _ParquetShard(root, file, pictures[title], [0, *accumulate(sizes)][:-1])
+        shard = _ParquetShard(root, file, pictures[title], [0, *accumulate(sizes)])
     return shard, Table(
         titles, (), columns, {}, [titles.index(title)], class_names=class_names, unit="sample"
     )

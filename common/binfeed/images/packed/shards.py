@@ -119,7 +119,7 @@ class PackedImages(ImageFiles):
         if self.damaged and not (self.only_checking and found_images):
             table = reason_table([(shard.source, shard.reason) for shard in self.damaged])
             count = counted(len(self.damaged), "file")
-            raise BinfeedError(f"{count} cannot be read to the end:\n{table}\n{_DOWNLOAD_AGAIN}")
+            raise BinfeedError(f"{count} cannot be read:\n{table}\n{_DOWNLOAD_AGAIN}")
 
     @cached_property
     def _contents(self) -> Contents:
