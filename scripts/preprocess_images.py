@@ -1,4 +1,4 @@
-"""Turn a folder of images, or CIFAR, into a batch set, with any recipe or an mmpretrain config."""
+"""Turn images in a folder, archives, parquet or CIFAR into a batch set, by a recipe or a config."""
 
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ def main(
     if source_options.config is None and source_options.cfg_options:
         raise click.UsageError("--cfg-options changes an mmpretrain config. Give one as --config.")
     if source_options.config is None and target is None:
-        raise click.UsageError("Give SRC, a folder of images, or an mmpretrain config as --config.")
+        raise click.UsageError("Give SRC, such as a folder of images, or an mmpretrain config as --config.")
     if input_list and choices["file_format"] == "npy":
         raise click.UsageError(
             "--input-list is for Qualcomm's tools, which read raw files. Leave --format out."

@@ -1,4 +1,4 @@
-"""Find what is broken in a folder of images or videos, CIFAR, a batch set or an OpenMMLab dataset."""
+"""Find what is broken in images or videos, archives, parquet, CIFAR, a batch set or an OpenMMLab dataset."""
 
 import json
 import sys

@@ -33,6 +33,7 @@ from tests.support.cluster import (
     wait_until,
 )
 from tests.support.images import class_folders
+from tests.support.packed import photo, write_archive, write_parquet
 from tests.support.sets import records, settings, snapshot, write
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the [ray] extra")
@@ -169,6 +170,13 @@ def test_images_are_verified_screened_and_written(both_ways, run, cluster):
     here = run("verify-dataset", "photos", "--json", ok=False).stdout
     assert run("verify-dataset", "photos", "--json", "--ray", cluster.address, ok=False).stdout == here
     assert [each["source"] for each in json.loads(here)["broken"]] == ["cat/cat_3.jpg"]
+
+
+@pytest.mark.parametrize("name", ["a.tgz", "a.zip", "a.parquet"])
+def test_packed_images_are_read_on_the_nodes(name, both_ways):
+    pictures = {f"c{number % 2}/{number}.jpg": photo(number) for number in range(7)}
+    write_parquet(name, pictures.values()) if name.endswith("parquet") else write_archive(name, pictures)
+    assert both_ways("preprocess-images", name, "--size", 8, "--batch-size", 2).stdout.startswith("7 images")
 
 
 def test_cifar_through_opencv_to_ck_s_layout(both_ways):

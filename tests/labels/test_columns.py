@@ -46,7 +46,7 @@ def refusal(read, *given, **options):
         ("f,W,Y,Z\na.X,0,0,1\nb.X,0,1,0\n", {}, {"a": 2, "b": 1}),
         ("f,easy,label\na.X,1,0\nb.X,0,1\n", {}, {"a": 0, "b": 1}),
         (ONE_HOT, {}, {"a": 2, "b": 0, "c": 2}),
-        ("id,f,u,v,is_valid\n0,a.X,0.0,1.0,1\n1,b.X,1.0,0.0,0\n", {"where": ["is_valid=1"]}, {"a": 1}),
+        ("id,f,u,v,is_valid\n0,a.X,0E+00,1.0,1\n1,b.X,1.0,0.0,0\n", {"where": ["is_valid=1"]}, {"a": 1}),
         (
             json_lines({"file_name": "b.X", "label": 3}, {"label": 0.0, "file_name": "a.X"}),
             {},
@@ -81,6 +81,8 @@ def test_options_and_forms_give_the_right_labels(read, text, choices, expected):
         (TABLE, {"label_column": "1"}, "names the files"),
         (TABLE, {"label_column": "3", "where": ["is_valid=yes"]}, "one of its values: True, False"),
         (TABLE, {"label_column": "3", "where": ["is_valid=False", "coarse=0"]}, "No chosen row"),
+        ("f,n,set\na.X,1,val\nb.X,2,val\nc.X,1,2,val\n", {"where": ["set=val"]}, "line 4: has 4 fields"),
+        ("// made by us\n" + json_lines({"f": "a.X"}), {}, "line 1 is not one whole object"),
         ("f,x,x\na.X,1,2\n", {"label_column": "x"}, "several columns x"),
         (ONE_HOT + "d.X, 1, 1, 0\n", {}, "line 5: .*(several labels|multi_class)"),
         (ONE_HOT + "d.X, 0, 0, 0\n", {}, "line 5: has no label"),
@@ -116,7 +118,8 @@ def test_mixed_splits_draw_a_warning_until_one_is_chosen(read, text, where, caps
     read(text, "ab")
     assert f"--where {where}" in capsys.readouterr().err
     assert read(text, "ab", where=[f"3={text.split()[-1][6:]}"]) == {"b": 1}
-    assert "Warning" not in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert ("Warning" in said, "--where leaves out 1 of 2 rows" in said) == (False, True)
 
 
 def test_the_options_need_a_table(run):

@@ -16,6 +16,7 @@ from binfeed.backends.torch import TorchSession
 from binfeed.evaluate.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.models import write_classifier
+from tests.support.packed import photo, write_parquet
 
 NAME = "test_resnet.r160_in1k"
 OUT = Path("out/validate")
@@ -104,6 +105,12 @@ def test_broken_files_stop_it_unless_they_are_skipped(validate):
     assert "--on-error skip" in stopped.stderr
     assert [path.name for path in OUT.iterdir()] == ["brokenfiles.log"]
     validate(*LENIENT, "--on-error", "skip")
+    assert [(run.batch_set.samples, run.batch_set.skipped) for run in runs()] == [(6, 1)] * 2
+
+
+def test_packed_images_are_a_source(validate):
+    write_parquet("a.parquet", [*map(photo, range(6)), b"<html>"], label=[0] * 7)
+    validate(*LENIENT, "--on-error", "skip", source="a.parquet")
     assert [(run.batch_set.samples, run.batch_set.skipped) for run in runs()] == [(6, 1)] * 2
 
 

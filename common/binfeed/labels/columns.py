@@ -3,15 +3,17 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
-from binfeed.core.text import printable, shell_word, some_names
+from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.labels.dataset import BAD_ENTRY, Fault
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.listing import Labelling
+from binfeed.labels.match import folded
 from binfeed.labels.table import Table, title_key, whole_number
 
 _NAME_TITLE = re.compile(
@@ -34,7 +36,6 @@ _OTHER_TITLE = re.compile(
     r"|pred|predicted|prediction|score|confidence"
 )
 _BOX_NUMBERS = 4
-_BITS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "0,0": 0, "1,0": 1, "false": 0, "true": 1}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 # One image for each of ImageNet's classes, in order, looks just like row numbers.
 _MOST_CLASSES_IN_A_ROW = 1001
@@ -73,14 +74,14 @@ def entries_of(
         name = min(_titled_names(table) or table.name_columns) if table.header else 0
     else:
         name = _name_column(path, table)
-    counted = _count_columns(path, table, name, counts)
-    free = [c for c in range(table.width) if c != name and c not in counted.values()]
+    numbers = _count_columns(path, table, name, counts)
+    free = [c for c in range(table.width) if c != name and c not in numbers.values()]
     titled = [c for c in free if _LABEL_TITLE.fullmatch(_title(table, c))]
     free = [c for c in free if c in titled or c not in conditions]
     cause = f"where the others have {table.width}; quote a name that holds the separator"
     faults = {line: Fault(BAD_ENTRY, f"has {n} fields, {cause}") for line, n in table.overlong.items()}
     entries = Entries(table.lines, table.column(name), None, faults, unit=table.unit)
-    entries = replace(entries, counts={count: table.column(column) for count, column in counted.items()})
+    entries = replace(entries, counts={count: table.column(column) for count, column in numbers.items()})
 
     if asked.label_column:
         labels = [_find_column(path, table, "--label-column", asked.label_column)]
@@ -155,14 +156,22 @@ def _chosen_rows(path: Path, table: Table, conditions: Mapping[int, Sequence[str
                     f"Give --where one of its values: {some_names(list(present), 8)}."
                 )
         wanted = set(map(_comparable, values))
-        rows = [row for row in rows if present[cells[row]] in wanted]
+        before = len(rows)
+        # A row with too many fields stays, to be refused: its value may be in another column.
+        rows = [row for row in rows if present[cells[row]] in wanted or table.lines[row] in table.overlong]
+        if others := [cell or '""' for cell, value in present.items() if value not in wanted]:
+            note(
+                f"--where leaves out {before - len(rows):,} of {counted(before, 'row')}, whose "
+                f"{'' if table.header else 'column '}{_option_word(table, column)} is {some_names(others, 8)}."
+            )
     return rows
 
 
+@lru_cache(maxsize=1 << 10)
 def _comparable(cell: str) -> str | int:
     """Give one form to `1`, `1.0` and `True`, as a spreadsheet or pandas may write any."""
-    text = cell.strip().casefold()
-    return _BITS.get(text, text) if (number := whole_number(text)) is None else number
+    text = folded(cell.strip())
+    return {"false": 0, "true": 1}.get(text, text) if (number := whole_number(text)) is None else number
 
 
 def _with_rows(entries: Entries, rows: Sequence[int]) -> Entries:
@@ -203,14 +212,14 @@ def _class_columns(table: Table, free: Sequence[int], titled: Sequence[int], sev
         for column in free
         if not _ROW_NUMBER_TITLE.fullmatch(title := _title(table, column))
         and not (title.startswith("is") and _SPLIT_TITLE.fullmatch(title))
-        and 2 * sum(cell.lower() in _BITS for cell in table.column(column)) > rows
+        and 2 * sum(_comparable(cell) in (0, 1) for cell in table.column(column)) > rows
     ]
     if len(columns) < 2 + bool(titled) or not set(titled) <= set(columns):
         return []
     if several and not _numbered_label_columns(table):
         return columns
     cells = zip(*map(table.column, columns), strict=True)
-    marked_once = sum(sum(_BITS.get(cell.lower(), 0) for cell in row) == 1 for row in cells)
+    marked_once = sum(list(map(_comparable, row)).count(1) == 1 for row in cells)
     return columns if marked_once > (0.9 if titled else 0.5) * rows else []
 
 
@@ -219,10 +228,10 @@ def _with_marked_classes(path: Path, table: Table, entries: Entries, columns: Se
     note(f"{printable(path)} has a column for each class, in this order: {some_names(classes, 8)}.")
     labels, faults = [], dict(entries.faults)
     for line, row in zip(table.lines, zip(*map(table.column, columns), strict=True), strict=True):
-        bits = [_BITS.get(cell.lower()) for cell in row]
-        labels.append(" ".join(str(number) for number, bit in enumerate(bits) if bit))
-        if None in bits:
-            faults.setdefault(line, Fault(BAD_ENTRY, f"has neither 0 nor 1 for {classes[bits.index(None)]}"))
+        bits = list(map(_comparable, row))
+        labels.append(" ".join(str(number) for number, bit in enumerate(bits) if bit == 1))
+        if odd := [name for name, bit in zip(classes, bits, strict=True) if bit not in (0, 1)]:
+            faults.setdefault(line, Fault(BAD_ENTRY, f"has neither 0 nor 1 for {odd[0]}"))
     return replace(entries, labels=labels, faults=faults, own_classes=classes)
 
 

@@ -55,7 +55,7 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
     ignored = Counter(tree.ignored)
     ignored["other file"] -= len(listed.records) + len(unlisted) - len(known)
     if labelling.where:
-        ignored[f"unchosen {tree.noun}"] = len(unlisted)
+        ignored[f"unchosen {tree.noun}"] += len(unlisted)
     elif unlisted:
         ignored[f"unlisted {tree.noun}"] = len(unlisted)
         warn(

@@ -133,7 +133,7 @@ def parse_table(path: Path, lines: Sequence[Line], rate: Rate) -> Table | None:
     Lines that are JSON objects have their keys as columns. Gives None if no line holds a name.
     """
     rate_once = cache(rate)
-    if lines and lines[0][1].lstrip().startswith(('{"', "{ ")):
+    if any(line.lstrip().startswith(('{"', '{ "')) for _, line in lines[:2]):
         table = table_of_objects(_json_lines(path, lines))
         step = max(1, len(lines) // _SAMPLE_LINES)
         some = zip(*(column[:_SAMPLE_LINES] + column[::step] for column in table.columns), strict=True)
