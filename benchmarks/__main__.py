@@ -10,7 +10,18 @@ from benchmarks.race import Bench
 from binfeed.cli.command import Command
 from binfeed.execution.resources import usable_cores
 
-_BENCHMARKS = ("cifar", "growth", "harness", "images", "openvino", "packed", "rebatch", "verify", "video")
+_BENCHMARKS = (
+    "cifar",
+    "growth",
+    "harness",
+    "images",
+    "openvino",
+    "packed",
+    "rebatch",
+    "stream",
+    "verify",
+    "video",
+)
 
 
 @click.command(cls=Command, example="python -m benchmarks --data /data/val images", help=__doc__)

@@ -45,6 +45,8 @@ def main(source: Path, model: str, out: Path, **values: Any) -> None:
     validated = validate(source, model, out, options, lambda report: say(verify_summary(report)))
     say(comparison_summary(validated.comparison, results=results_summary(validated.deployed.run)))
     say(f"One page: {validated.page}")
+    if validated.comparison.verdict == "FAIL" and validated.layers_command:
+        say(f"To find the layers behind it: {validated.layers_command}")
     sys.exit(validated.comparison.exit_code)
 
 

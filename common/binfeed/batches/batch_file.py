@@ -86,7 +86,7 @@ class BatchFileWriter:
         try:
             with writing(path):
                 with partial.open("xb") as stream:
-                    extras = self._produce(task, write)
+                    extras = produce_file(self.settings, self.producer, task, write)
                     if self.synced:
                         stream.flush()
                         os.fsync(stream.fileno())
@@ -104,21 +104,24 @@ class BatchFileWriter:
             raise
         return file._replace(checksum=checksum.hexdigest(), extras=extras)
 
-    def _produce(self, task: BatchTask, write: Write) -> tuple[SampleExtras, ...]:
-        settings, records = self.settings, task.records
-        stored_rows = settings.stored_rows(task.file)
-        producer = self.producer
-        if header := settings.header(task.file):
-            write(memoryview(header))
-        if isinstance(producer, BatchProducer):
-            extras = tuple(producer.stream_batch(records, write))
-        elif isinstance(producer, StreamProducer):
-            extras = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
-        else:
-            _fill_rows(producer, records, stored_rows, settings, write)
-            return ()
-        _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
-        return extras if any(extras) else ()
+
+def produce_file(
+    settings: Settings, producer: Producer, task: BatchTask, write: Write
+) -> tuple[SampleExtras, ...]:
+    """Pass a file's bytes to `write` in order, padding included, and give its samples' extras."""
+    records = task.records
+    stored_rows = settings.stored_rows(task.file)
+    if header := settings.header(task.file):
+        write(memoryview(header))
+    if isinstance(producer, BatchProducer):
+        extras = tuple(producer.stream_batch(records, write))
+    elif isinstance(producer, StreamProducer):
+        extras = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
+    else:
+        _fill_rows(producer, records, stored_rows, settings, write)
+        return ()
+    _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
+    return extras if any(extras) else ()
 
 
 def _fill_rows(

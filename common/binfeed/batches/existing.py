@@ -33,7 +33,7 @@ from binfeed.batches.manifest import Manifest, check_samples, file_checksum, rea
 from binfeed.batches.plan import Plan, StoredPlan, read_plan
 from binfeed.batches.resume import journals, read_receipts
 from binfeed.core.checked_json import DamagedFileError, from_json
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, NoSpaceError
 from binfeed.core.files import abandoned_drafts, sync_folder, write_json, write_lines, writing
 from binfeed.core.locks import locked
 from binfeed.core.ownership import ForeignFileError
@@ -300,7 +300,7 @@ def require_space(
     free = disk.f_bavail * disk.f_frsize
     if needed > free and needed > free + (freed := sum(map(_freed_bytes, to_delete))):
         counting = f", counting {byte_size(freed)} that would be replaced" if freed else ""
-        raise BinfeedError(
+        raise NoSpaceError(
             f"Not enough space for {folder}: it needs {byte_size(needed)}, and the disk has "
             f"{byte_size(free + freed)}{counting}. Free some space, or choose another output folder."
         )

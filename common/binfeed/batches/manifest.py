@@ -40,22 +40,25 @@ class Manifest:
     identity: str
 
 
+def manifest_of(contents: Contents, records: Sequence[Record]) -> Manifest:
+    """Give the manifest of a set whose files all have their checksums."""
+    checksum = new_checksum()
+    for line in _sample_lines(contents, records):
+        checksum.update(f"{line}\n".encode())
+    return Manifest(contents, checksum.hexdigest(), _identity(contents, checksum.hexdigest()))
+
+
+def _sample_lines(contents: Contents, records: Sequence[Record]) -> Iterator[str]:
+    all_extras = (extras for file in contents.files for extras in file.extras or [{}] * file.rows)
+    for record, extras in zip(records, all_extras, strict=True):
+        yield json.dumps({"source": record.source, "label": record.label, **extras})
+
+
 def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
     """Write samples.jsonl, and then the manifest, which marks the set as finished."""
-    samples_checksum = new_checksum()
-
-    def lines() -> Iterator[str]:
-        all_extras = (extras for file in contents.files for extras in file.extras or [{}] * file.rows)
-        for record, extras in zip(records, all_extras, strict=True):
-            line = json.dumps({"source": record.source, "label": record.label, **extras})
-            samples_checksum.update(f"{line}\n".encode())
-            yield line
-
-    write_lines(folder / SAMPLES, lines())
+    write_lines(folder / SAMPLES, _sample_lines(contents, records))
     sync_folder(folder / METADATA)
-    manifest = Manifest(
-        contents, samples_checksum.hexdigest(), _identity(contents, samples_checksum.hexdigest())
-    )
+    manifest = manifest_of(contents, records)
     stored = contents.to_json() | {
         "samples_checksum": manifest.samples_checksum,
         "identity": manifest.identity,

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
 from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, read_manifest, read_samples, size_fault
+from binfeed.batches.subset import Subset
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.text import counted, reason_table, tensor_type
 
@@ -38,7 +39,6 @@ class BatchSet:
         self._files = manifest.contents.files
         self._settings = settings = manifest.contents.settings
         self.path: Path = path
-        self.identity: str = manifest.identity
         self.batch_size: int = settings.batch_size
         self.sample_count: int = sum(file.rows for file in self._files)
         self.sample_shape: tuple[int, ...] = settings.sample_shape
@@ -47,11 +47,17 @@ class BatchSet:
         self.recipe: Mapping[str, Any] = settings.recipe
         self.class_names: tuple[str, ...] = settings.class_names
         self.demo: bool = settings.demo
+        self.subset: Subset | None = settings.subset
         self.skipped: Mapping[str, str] = {left.source: left.reason for left in manifest.contents.skipped}
 
     def __repr__(self) -> str:
         tensor = tensor_type(self.dtype, (self.batch_size, *self.sample_shape))
         return f"<BatchSet {self.path}: {counted(self.sample_count, 'sample')}, {len(self):,} x {tensor}>"
+
+    @property
+    def identity(self) -> str:
+        """A hash of the tensors, sources and labels."""
+        return self._manifest.identity
 
     @cached_property
     def _samples(self) -> list[tuple[str, int | None]]:
@@ -80,40 +86,45 @@ class BatchSet:
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no batch {index} in a set of {counted(len(self), 'file')}")
+        index %= len(self)
+        return self._batch(self._rows_of(index), first=index * self.batch_size)
+
+    def _rows_of(self, index: int) -> NDArray[Any]:
         file = self._files[index]
         shape = (file.rows, *self.sample_shape)
         with self._opened(file) as stream:
-            data = np.memmap(
+            return np.memmap(
                 stream,
                 self._settings.stored_dtype,
                 mode="r",
                 shape=shape,
                 offset=len(self._settings.header(file)),
             )
-        return self._batch(data, first=index % len(self) * self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))
 
-    def read(self, batch_size: int | None = None) -> Iterator[Batch]:
-        """Every sample in order, in fresh arrays of `batch_size` rows; the last may be short.
+    def read(self, batch_size: int | None = None, *, limit: int | None = None) -> Iterator[Batch]:
+        """Every sample, or the first `limit`, in fresh arrays of `batch_size` rows; the last may be short.
 
         A file's checksum is checked as its last row is read.
         """
         size = self.batch_size if batch_size is None else batch_size
         if size < 1:
             raise ValueError(f"batch_size must be at least 1, not {size}")
-        return self._regrouped(size)
+        arrays = self._regrouped(size, limit)
+        return (self._batch(data, place * size) for place, data in enumerate(arrays))
 
-    def _regrouped(self, size: int) -> Iterator[Batch]:
+    def _regrouped(self, size: int, limit: int | None) -> Iterator[NDArray[Any]]:
+        total = self.sample_count if limit is None else min(limit, self.sample_count)
         first = filled = 0
-        data = self._empty(size, first)
+        data = self._empty(min(size, total))
         for file in self._files:
             checksum = new_checksum()
             with self._opened(file) as stream:
                 checksum.update(stream.read(len(self._settings.header(file))))
                 unread = file.rows
-                while unread:
+                while unread and len(data):
                     rows = data[filled : filled + unread]
                     checksum.update(rows.data.cast("B")[: stream.readinto(rows.data)])
                     filled += len(rows)
@@ -122,9 +133,11 @@ class BatchSet:
                         checksum.update(stream.read())
                         self._require_checksum(file, checksum.hexdigest())
                     if filled == len(data):
-                        yield self._batch(data, first)
+                        yield data
                         first, filled = first + filled, 0
-                        data = self._empty(size, first)
+                        data = self._empty(min(size, total - first))
+            if not len(data):
+                return
 
     @contextmanager
     def _opened(self, file: BatchFile) -> Iterator[BufferedReader]:
@@ -143,8 +156,7 @@ class BatchSet:
                 ) from error
             raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
 
-    def _empty(self, size: int, first: int) -> NDArray[Any]:
-        rows = min(size, self.sample_count - first)
+    def _empty(self, rows: int) -> NDArray[Any]:
         return np.empty((rows, *self.sample_shape), self._settings.stored_dtype)
 
     def _require_checksum(self, file: BatchFile, checksum: str) -> None:

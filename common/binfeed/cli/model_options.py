@@ -190,8 +190,11 @@ measure_options = option_group(
     click.option(
         "--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs."
     ),
+    click.option(
+        "--stream", is_flag=True, help="Feed a dataset's tensors to the model, and write no batches."
+    ),
 )
-"""Gives `batch_sizes`, `time_budget_s` and `allow_mismatch`."""
+"""Gives `batch_sizes`, `time_budget_s`, `allow_mismatch` and `stream`."""
 
 
 def _gate(flag: str, name: str, metavar: str, low: float, high: float, example: str, help: str) -> Decorator:

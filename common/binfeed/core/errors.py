@@ -18,6 +18,10 @@ class UnusableSamplesError(BinfeedError):
     """Some samples or list entries are broken, and --on-error or --exclude could leave them out."""
 
 
+class NoSpaceError(BinfeedError):
+    """A batch set would not fit on its disk."""
+
+
 class SetExistsError(BinfeedError):
     """The output folder holds another set, which --overwrite would replace."""
 

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from binfeed.core.text import printable_lines
@@ -17,6 +17,8 @@ _LONGEST_LOG_GAP_S = 300.0
 _said: dict[str, object] = {}
 _blocks_without_repeats: list[None] = []
 _captures: list[list[str]] = []
+_counts: list[None] = []
+_silences: list[None] = []
 
 
 def note(message: str) -> None:
@@ -61,6 +63,16 @@ def without_repeats() -> Iterator[None]:
 
 
 @contextmanager
+def silence() -> Iterator[None]:
+    """Show no progress, note or warning. Remarks are still kept."""
+    _silences.append(None)
+    try:
+        yield
+    finally:
+        _silences.pop()
+
+
+@contextmanager
 def captured_warnings() -> Iterator[list[str]]:
     """Yield a list that takes this process's warnings in place of standard error."""
     _captures.append([])
@@ -72,19 +84,27 @@ def captured_warnings() -> Iterator[list[str]]:
 
 def _say(remark: str) -> None:
     claim = object()
-    if _blocks_without_repeats and _said.setdefault(remark, claim) is not claim:
+    if _silences or (_blocks_without_repeats and _said.setdefault(remark, claim) is not claim):
         return
     print(printable_lines(remark), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress(action: str, total: int, unit: str) -> Iterator[Advance]:
-    """Yield a function that counts finished items: a bar on a terminal, a few plain lines in a log."""
-    if sys.stderr.isatty():
-        with _bar(action, total, unit) as advance:
-            yield advance
-    else:
-        yield _log_lines(action, total, unit)
+    """Yield a function that counts finished items: a bar on a terminal, a few plain lines in a log.
+
+    Work that begins while other work is being counted shows nothing.
+    """
+    if _counts or _silences:
+        yield lambda _count: None
+        return
+    with ExitStack() as stack:
+        _counts.append(None)
+        stack.callback(_counts.pop)
+        is_terminal = sys.stderr.isatty()
+        yield (
+            stack.enter_context(_bar(action, total, unit)) if is_terminal else _log_lines(action, total, unit)
+        )
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from binfeed.core.files import writing
 from binfeed.core.progress import progress
 from binfeed.core.text import tensor_type
 from binfeed.evaluate.outputs import sample_rows
+from binfeed.evaluate.steps import Steps
 from binfeed.evaluate.views import Averaging, Feed, SingleViews, average_views, regroup, view_scores
 
 Item = TypeVar("Item")
@@ -73,7 +74,7 @@ def save_outputs(
     batch_size: int,
     files: Mapping[Path, OutputPlan],
     see: Callable[[NDArray[Any]], object],
-) -> list[NDArray[Any]]:
+) -> Steps[list[NDArray[Any]]]:
     """Write each real sample's outputs to the .npy `files`, and return them memory-mapped.
 
     `see` is shown each batch of inputs, on the thread that reads them.
@@ -98,6 +99,7 @@ def save_outputs(
             for writer, rows in zip(writers, outputs, strict=True):
                 writer.write(rows)
             advance(len(outputs[0]))
+            yield len(outputs[0])
         return [writer.finish() for writer in writers]
 
 

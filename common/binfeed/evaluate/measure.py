@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,18 +15,20 @@ from numpy.typing import NDArray
 from binfeed.backends.session import Arrays, Session
 from binfeed.backends.timing import UNSTABLE_SHARE
 from binfeed.batches.reader import BatchSet
+from binfeed.batches.stream import StreamedSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import Draft
 from binfeed.core.text import byte_size, tensor_type
 from binfeed.evaluate.accuracy_pass import OutputPlan, save_outputs
 from binfeed.evaluate.compatibility import require_memory
-from binfeed.evaluate.copies import digests, first_copies
+from binfeed.evaluate.copies import digests, distinct, first_copies
 from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.outputs import sample_rows, score_vectors
 from binfeed.evaluate.run import Result
 from binfeed.evaluate.run_folder import outputs_name
 from binfeed.evaluate.scoring import RunScorer, main_first
+from binfeed.evaluate.steps import Steps, finished, timed
 from binfeed.evaluate.views import (
     Feed,
     SingleViews,
@@ -61,8 +62,11 @@ def measure(
     time_budget_s: float,
     draft: Draft,
     remarks: Remarks,
-) -> Measured:
-    """Run every sample at each batch size, saving the outputs in `draft`, and time the model."""
+) -> Steps[Measured]:
+    """Run every sample at each batch size, saving the outputs in `draft`, and time the model.
+
+    Only the first pass over the samples goes in steps.
+    """
     feed = feed_for(batch_set, session.input.shape)
     require_memory(feed, max(batch_sizes))
     if isinstance(feed, SingleViews):
@@ -86,9 +90,8 @@ def measure(
 
     for size in batch_sizes:
         files = {draft.file(outputs_name(size, index)): plan for index, plan in enumerate(plans)}
-        began = perf_counter()
-        outputs = save_outputs(session, feed, size, files, hash_once)
-        pass_s = perf_counter() - began
+        steps = timed(save_outputs(session, feed, size, files, hash_once))
+        outputs, pass_s = finished(steps) if results else (yield from steps)
         views = len(tensors) // batch_set.sample_count
         by_sample = [b"".join(tensors[first : first + views]) for first in range(0, len(tensors), views)]
         first_copy = first_copies(by_sample, batch_set.labels)
@@ -99,6 +102,8 @@ def measure(
         results.append(
             replace(result, throughput=speed.throughput / views, latency_ms=speed.latency_ms, gpu=speed.gpu)
         )
+    if isinstance(batch_set, StreamedSet) and (extra := distinct(first_copy).sum() - len(set(by_sample))):
+        remarks.warn(f"Equal samples have different labels ({extra:,} such). verify-dataset names them.")
     _review_timings(results, time_budget_s, remarks)
     remarks.warnings.extend(session.warnings)  # shown already
     return Measured(results, scorer, first_copy)
@@ -109,7 +114,7 @@ def _plan_outputs(
 ) -> list[OutputPlan]:
     """Learn the outputs from one call, before the long pass. Two rows tell a batch axis from others."""
     rows = session.input.shape[0] or min(2, largest_batch)
-    outputs = _first_answer(session, timing_inputs(feed, rows)[0])
+    outputs = _first_answer(session, timing_inputs(feed, rows, most=1)[0])
     name, main = next(iter(outputs.items()))
     if (views := _views_of_first_video(main, rows, scoring.batch_set, feed)) is not None:
         averaging = plan_averaging(views, scoring.batch_set, model.recipe, scoring.remarks)
@@ -147,12 +152,12 @@ def _require_space(folder: Path, needed: int) -> None:
         )
 
 
-def timing_inputs(feed: Feed, batch_size: int) -> list[NDArray[Any]]:
+def timing_inputs(feed: Feed, batch_size: int, most: int = _MOST_INPUTS) -> list[NDArray[Any]]:
     """Take a few full batches of real samples. A set smaller than one batch is repeated to fill it."""
     shape = (batch_size, *feed.sample_shape)
     fitting = _INPUT_BYTES // (math.prod(shape) * feed.dtype.itemsize)
-    count = max(1, min(_MOST_INPUTS, fitting, feed.sample_count // batch_size))
-    batches = [batch.data for batch in islice(feed.read(batch_size), count)]
+    count = max(1, min(most, fitting, feed.sample_count // batch_size))
+    batches = [batch.data for batch in islice(feed.read(batch_size, limit=count * batch_size), count)]
     return [data if len(data) == batch_size else np.resize(data, shape) for data in batches]
 
 

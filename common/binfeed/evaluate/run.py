@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from binfeed.backends.devices import Device
 from binfeed.backends.timing import GpuTimes, Latency
-from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.batches.reader import BatchSet
+from binfeed.batches.stream import StreamedSet
 from binfeed.core.text import byte_size
 from binfeed.evaluate.loadgen import UnderLoad
 from binfeed.execution.resources import total_memory
@@ -28,7 +29,10 @@ class ModelInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class SetInfo:
-    """The batch set of a run. `subset` says in words how --limit or --per-class chose the samples."""
+    """The batch set of a run. `subset` says in words how --limit or --per-class chose the samples.
+
+    Where the set was `streamed`, `path` is its dataset, and that holds the options that it was read with.
+    """
 
     path: str
     identity: str
@@ -37,6 +41,7 @@ class SetInfo:
     demo: bool
     recipe: dict[str, Any]
     subset: str | None = None
+    streamed: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +120,6 @@ class Run:
 
 
 def set_info(batch_set: BatchSet) -> SetInfo:
-    subset = finished_manifest(batch_set.path).contents.settings.subset
     return SetInfo(
         path=str(batch_set.path),
         identity=batch_set.identity,
@@ -123,7 +127,8 @@ def set_info(batch_set: BatchSet) -> SetInfo:
         skipped=len(batch_set.skipped),
         demo=batch_set.demo,
         recipe=dict(batch_set.recipe),
-        subset=None if subset is None else str(subset),
+        subset=None if batch_set.subset is None else str(batch_set.subset),
+        streamed=batch_set.origin if isinstance(batch_set, StreamedSet) else None,
     )
 
 

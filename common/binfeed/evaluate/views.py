@@ -115,8 +115,10 @@ class SingleViews:
         self.batch_size = batch_set.batch_size * self.views
         self.dtype = batch_set.dtype
 
-    def read(self, batch_size: int) -> Iterator[Batch]:
-        videos = self._batch_set.read(max(1, batch_size // self.views))
+    def read(self, batch_size: int, *, limit: int | None = None) -> Iterator[Batch]:
+        videos = self._batch_set.read(
+            max(1, batch_size // self.views), limit=limit and -(-limit // self.views)
+        )
         views = (batch.data.reshape(-1, *self.sample_shape) for batch in videos)
         return (Batch(data, None, ()) for data in regroup(views, batch_size))
 

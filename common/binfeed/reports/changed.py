@@ -1,10 +1,8 @@
 """The samples behind a comparison's figures: those that changed or differ most, as a list and as pictures."""
 
 import csv
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
 from binfeed.evaluate.comparison.align import Pairing
@@ -70,14 +68,16 @@ class Evidence:
     The run's set comes first, since a fault in its preprocessing may show in its pictures.
     """
 
-    def __init__(self, pairing: Pairing, judged: Mapping[int, Judged]) -> None:
-        self.judged, self._pairing = judged, pairing
+    def __init__(
+        self, pairing: Pairing, judged: Mapping[int, Judged], find_set: Callable[[StoredRun], BatchSet | None]
+    ) -> None:
+        self.judged, self._pairing, self._find_set = judged, pairing, find_set
 
     @cached_property
     def _sets(self) -> list[tuple[BatchSet, int]]:
         """Each set that is there, and what turns a label of the reference's into its own."""
         sides = (self._pairing.run, self._pairing.label_shift), (self._pairing.reference, 0)
-        return [(found, shift) for stored, shift in sides if (found := _find_set(stored))]
+        return [(found, shift) for stored, shift in sides if (found := self._find_set(stored))]
 
     def class_name(self, label: int | None) -> str:
         """Give a class's name, which is empty where no set has one."""
@@ -137,24 +137,14 @@ class Evidence:
             stored.run.batch_set.path for stored in (self._pairing.run, self._pairing.reference)
         )
         fault = BinfeedError(
-            f"the runs' batches are no longer at {' or '.join(paths)}. Put them back, or run compare from "
+            f"the runs' samples are no longer at {' or '.join(paths)}. Put them back, or run compare from "
             "the folder where the runs were made."
         )
         for batch_set, _ in self._sets:
             rows = {source: row for row, source in enumerate(batch_set.sources)}
             try:
-                return sample_pictures(batch_set, [rows[source] for source in sources])
+                if rows.keys() >= set(sources):  # a dataset may have changed since it was streamed
+                    return sample_pictures(batch_set, [rows[source] for source in sources])
             except BinfeedError as error:
                 fault = error
         raise fault
-
-
-def _find_set(stored: StoredRun) -> BatchSet | None:
-    """Look for a run's set. A relative path began where the run was made: here, or likely above the run."""
-    info = stored.run.batch_set
-    for base in (Path(), *Path(os.path.realpath(stored.folder)).parents):
-        with suppress(BinfeedError, OSError):
-            batch_set = BatchSet(base / info.path, finished_manifest(base / info.path))
-            if batch_set.identity == info.identity and batch_set.sources:  # which reads and checks them
-                return batch_set
-    return None

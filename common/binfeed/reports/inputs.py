@@ -178,7 +178,10 @@ def inputs_summary(found: InputComparison) -> str:
             narrowed = (
                 ", in float32" if found.recipe and agreement.tensors.dtype != found.recipe.dtype else ""
             )
-            lines += [f"This reproduces each of their {counted(count, 'tensor')}, {closely}{narrowed}:", command]
+            lines += [
+                f"This reproduces each of their {counted(count, 'tensor')}, {closely}{narrowed}:",
+                command,
+            ]
     else:
         names = some_names(list(map(agreement.tensors.title, agreement.unexplained)))
         share = f"{len(agreement.unexplained):,} of their {counted(count, 'tensor')}"

@@ -51,7 +51,8 @@ def runtime_title(run: Run) -> str:
 def set_title(run: Run) -> str:
     skipped = f", {run.batch_set.skipped:,} skipped" if run.batch_set.skipped else ""
     subset = "a subset of " if run.batch_set.subset else ""
-    return f"{run.batch_set.path} ({subset}{counted(run.batch_set.samples, 'sample')}{skipped})"
+    streamed = "" if run.batch_set.streamed is None else ", streamed"
+    return f"{run.batch_set.path} ({subset}{counted(run.batch_set.samples, 'sample')}{skipped}{streamed})"
 
 
 def class_title(label: int, name: str) -> str:

@@ -1,9 +1,9 @@
 """The options that choose and label a dataset's samples. Every script imports this, so it is light."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from binfeed.core.flags import flag_words, given_flags, option
 from binfeed.labels.listing import BY_FOLDERS, Labelling
@@ -41,6 +41,22 @@ class SourceOptions:
     def flags(self) -> list[str]:
         """The words that ask for this on a command line."""
         return [*self.labelling.flags(), *flag_words(self)]
+
+    def to_json(self) -> dict[str, Any]:
+        """The options that were set, by field. A path is `{"path": ...}`."""
+        values = {name: getattr(part, name) for part in (self.labelling, self) for name in given_flags(part)}
+        return {
+            name: {"path": str(each)} if isinstance(each, Path) else each for name, each in values.items()
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], base: Path) -> Self:
+        """Read `to_json`, whose relative paths begin at `base`. Raises TypeError for an unknown option."""
+        values = {
+            name: base / each["path"] if isinstance(each, dict) else each for name, each in stored.items()
+        }
+        labelling = {each.name: values.pop(each.name) for each in fields(Labelling) if each.name in values}
+        return cls(labelling=Labelling(**labelling), **values)
 
 
 NO_OPTIONS = SourceOptions()

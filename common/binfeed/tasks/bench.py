@@ -24,6 +24,7 @@ from binfeed.evaluate.loadgen import LoadOptions, measure_under_load
 from binfeed.evaluate.measure import measure
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
+from binfeed.evaluate.steps import Steps, finished
 from binfeed.evaluate.views import feed_for, is_video_set
 from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints, overlap_warning
 from binfeed.models.model import Model, ModelOptions, TensorSpec
@@ -50,11 +51,13 @@ class BenchOptions:
     allow_mismatch: bool = False
     source_options: SourceOptions = NO_OPTIONS
     subset: Subset | None = None
+    stream: bool = False
     load: LoadOptions = field(default_factory=LoadOptions)
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
-        return [*self.source_options.flags(), *(self.subset.flags() if self.subset else [])]
+        subset = self.subset.flags() if self.subset else []
+        return [*self.source_options.flags(), *subset, *(["--stream"] if self.stream else [])]
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,19 @@ def run_model(
     remarks: Remarks,
 ) -> Run:
     """Write the run `folder`, refusing what it can before it exports, preprocesses or measures."""
+    return finished(running(model, target, samples, folder, options, remarks))
+
+
+def running(
+    model: Model,
+    target: Path,
+    samples: BatchSet | PendingSet,
+    folder: Path,
+    options: BenchOptions,
+    remarks: Remarks,
+    tell_sizes: Callable[[list[int]], None] = lambda _sizes: None,
+) -> Steps[Run]:
+    """`run_model` in steps. `tell_sizes` gets the batch sizes before the first."""
     made = samples if isinstance(samples, BatchSet) else samples.recipe
     model = model.for_input(str(made.dtype), made.sample_shape)
     if model.input and isinstance(samples, BatchSet):
@@ -118,13 +134,16 @@ def run_model(
         require_tensor(target, made, model, session.input)
         sample_shape, default_size = _rows_for(session.input, samples, options.load)
         batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
+        tell_sizes(batch_sizes)
         batch_set = samples if isinstance(samples, BatchSet) else samples.make()
         fit = check_fit(batch_set, model, session.input, allow_mismatch=options.allow_mismatch)
         for line in fit.notes:
             remarks.note(line)
         if warning := overlap_warning(calibrated_on, batch_set):
             remarks.warn(warning)
-        measured = measure(session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks)
+        measured = yield from measure(
+            session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks
+        )
         results = [
             _under_load(each, session, batch_set, options, draft, remarks) for each in measured.results
         ]
@@ -194,7 +213,7 @@ def _rows_for(
 
 
 def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Path) -> BatchSet | PendingSet:
-    """Preprocess a dataset under `parent`: later, if its recipe tells the tensors' shape already."""
+    """Preprocess a dataset under `parent`, or stream it: later, if its recipe tells the tensors' shape."""
     recipe = data.recipe
     name = _folder_name(
         data.source.path.resolve().name,
@@ -205,6 +224,8 @@ def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Pat
     )
 
     def make() -> BatchSet:
+        if options.stream:
+            return data.stream(WriteOptions(subset=options.subset))
         way_out = "run that, then bench the set that it writes."
         return data.preprocess(parent / name, WriteOptions(subset=options.subset), way_out=way_out)
 
@@ -244,7 +265,8 @@ def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     paths = target, checkpoint, file if os.path.exists(file) else None, calibration
     others = replace(options.model_options, checkpoint=None, cfg_options=(), untrained=False).flags()
     words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options, *others]
-    return _short_hash([*words, *sorted(options.backend_options.keep_float), *options.dataset_flags()])
+    read_as = replace(options, stream=False).dataset_flags()  # streamed or not, it is the same run
+    return _short_hash([*words, *sorted(options.backend_options.keep_float), *read_as])
 
 
 def _short_hash(words: list[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from binfeed.batches.reader import require_outside_sets
+from binfeed.batches.stream import StreamedSet
 from binfeed.core.flags import flag_words
 from binfeed.core.publishing import drafting
 from binfeed.core.text import shell_command
@@ -18,6 +19,7 @@ from binfeed.reports import run_differences
 from binfeed.reports.changed import Evidence
 from binfeed.reports.page import Port, write_page
 from binfeed.reports.publish import publish_comparison
+from binfeed.tasks.run_samples import find_set
 
 _NO_GATES = Gates()
 
@@ -30,10 +32,12 @@ def compare(
     out: Path | None = None,
     must_judge: bool = False,
     page: Path | None = None,
+    streamed: StreamedSet | None = None,
 ) -> Comparison:
     """Judge `run` against `reference`, with reports in the folder `out` and the HTML `page` if given.
 
     `must_judge` gives a verdict by --max-error where no gate is named and there is no top-1.
+    `streamed` is the set of both runs, if it is at hand.
     """
     if out:
         require_outside_sets(out, "-o")
@@ -41,19 +45,24 @@ def compare(
         if out:
             COMPARISON_FOLDER.withdraw(out)  # so that a failure leaves no earlier PASS
         pairing = pair_runs(read_run(reference), read_run(run))
-        comparison, evidence = judge_runs(pairing, gates.with_default(pairing, must_judge=must_judge), out)
+        comparison, evidence = judge_runs(
+            pairing, gates.with_default(pairing, must_judge=must_judge), out, streamed
+        )
         if page:
             write_page(page, pairing.reference, [Port(comparison, evidence)])
         return publish_comparison(draft, comparison, evidence) if draft else comparison
 
 
-def judge_runs(pairing: Pairing, gates: Gates, out: Path | None = None) -> tuple[Comparison, Evidence]:
+def judge_runs(
+    pairing: Pairing, gates: Gates, out: Path | None = None, streamed: StreamedSet | None = None
+) -> tuple[Comparison, Evidence]:
     """Apply `gates` at each batch size, and also give the samples behind the figures."""
     before, after = (
         Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)
         for stored in (pairing.reference, pairing.run)
     )
-    evidence = Evidence(pairing, {size: judge(pairing, size) for size in pairing.run.outputs})
+    judged = {size: judge(pairing, size) for size in pairing.run.outputs}
+    evidence = Evidence(pairing, judged, lambda stored: streamed or find_set(stored))
     speed_ups = run_differences.speed_ups(before.record, after.record)
     rows, results = [], []
     for row, *_ in evidence.judged.values():

@@ -1,6 +1,5 @@
 """compare-layers: two forms of a model and a batch set, to the layers that make them differ."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from binfeed.batches.reader import open_batches
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import flag_words
 from binfeed.core.progress import note, warn
+from binfeed.core.text import shell_command
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.layers import Ranking, rank_layers, spread_samples
 from binfeed.models.fp16 import cached_fp16
@@ -64,4 +64,4 @@ def compare_layers_command(
     models = [reference.name, *([port.name] if is_file else [])]
     to_fp16 = ["--precision", "fp16"] if precision == "fp16" else []
     words = [*models, "--batches", str(batches), *to_fp16, *flag_words(options)]
-    return shlex.join(["binfeed", "compare-layers", *words])
+    return shell_command(["binfeed", "compare-layers", *words])

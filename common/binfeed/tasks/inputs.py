@@ -7,7 +7,8 @@ from typing import Any
 from binfeed.batches.format import BATCH_SUFFIXES
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
-from binfeed.core.errors import BinfeedError, SetExistsError, UnusableSamplesError, UsageError
+from binfeed.batches.stream import StreamedSet
+from binfeed.core.errors import BinfeedError, NoSpaceError, SetExistsError, UnusableSamplesError, UsageError
 from binfeed.core.progress import Remarks, note
 from binfeed.core.text import counted
 from binfeed.models.hub import WeightsUnavailableError
@@ -16,7 +17,7 @@ from binfeed.models.model import DEFAULT_MODEL, NAME_A_RECIPE, Model, ModelOptio
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe, recipe_title
 from binfeed.sources.options import SourceOptions
 from binfeed.sources.source import Source
-from binfeed.tasks.preprocess import preprocess
+from binfeed.tasks.preprocess import preprocess, stream_set
 from binfeed.tasks.sources import open_source
 
 
@@ -35,6 +36,10 @@ class Unprocessed:
         options = replace(options, existing="refresh")
         try:
             result = preprocess(self.source, out, recipe=self.recipe, options=options, **choices)
+        except NoSpaceError as error:
+            raise NoSpaceError(
+                f"{error} bench and validate need no batches on disk with --stream."
+            ) from error
         except (UnusableSamplesError, SetExistsError) as error:
             if not way_out:
                 raise
@@ -48,6 +53,13 @@ class Unprocessed:
             note(f"Reusing the {counted(batch_set.sample_count, result.noun)} in {out}.")
         return batch_set
 
+    def stream(self, options: WriteOptions) -> StreamedSet:
+        """Give the set that `preprocess` would, with nothing written."""
+        streamed = stream_set(self.source, recipe=self.recipe, options=options)
+        samples = counted(streamed.sample_count, self.source.noun)
+        note(f"Streaming {samples} from {self.source.path}, with the recipe {recipe_title(streamed.recipe)}.")
+        return streamed
+
 
 def given_set(target: Path, dataset_flags: list[str]) -> BatchSet | None:
     """Open the batch set at `target`, or give None for a dataset. `dataset_flags` do not go with a set."""
@@ -55,6 +67,10 @@ def given_set(target: Path, dataset_flags: list[str]) -> BatchSet | None:
     if not (is_batch_set(target) or any((target / f"test_0{suffix}").exists() for suffix in BATCH_SUFFIXES)):
         return None
     batch_set = open_batches(target)
+    if "--stream" in dataset_flags:
+        raise UsageError(
+            f"{target} is a batch set, and --stream reads a dataset in place of one. Leave it out."
+        )
     if dataset_flags:
         raise UsageError(
             f"{target} is a batch set, which has its samples and labels, and {dataset_flags[0]} is for a "

@@ -9,6 +9,7 @@ from binfeed.batches.existing import check_location
 from binfeed.batches.format import Record, Settings, Tail
 from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Naming, Request, file_namer, make_plan
+from binfeed.batches.stream import StreamedSet
 from binfeed.batches.writer import write_set
 from binfeed.core.errors import UsageError
 from binfeed.recipes.catalog import BUILT_IN, find_recipe
@@ -94,6 +95,14 @@ def plan_set(
         **known,
     )
     return SetPlan(settings, records, options, file_name, made)
+
+
+def stream_set(source: Source, **choices: Any) -> StreamedSet:
+    """Give the set that `preprocess` would write, without writing it. `choices` are those of `plan_set`."""
+    plan = plan_set(source, **choices)
+    made, records = plan.production, plan.records
+    request = Request(plan.settings, records, frozenset(plan.options.exclude), plan.file_name, source.unit)
+    return StreamedSet(source.path, make_plan(request), made.producer, made.run, source.options.to_json())
 
 
 def _recipe_for(source: Source, given: ImageRecipe | None) -> ImageRecipe | None:

@@ -7,10 +7,12 @@ from typing import Literal
 
 from binfeed.backends.choose import AUTO, backends_to_try, first_usable, open_session
 from binfeed.backends.devices import DeviceUnavailableError
+from binfeed.backends.emulated_fp16 import Float16OverflowError
 from binfeed.backends.session import Backend, BackendOptions
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
-from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.batches.stream import StreamedSet
+from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import drafting
@@ -18,7 +20,9 @@ from binfeed.core.text import counted
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit, require_tensor
+from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import RUN_FOLDER
+from binfeed.evaluate.steps import Steps, finished, in_step
 from binfeed.evaluate.views import is_video_set
 from binfeed.models.engine import EngineModel
 from binfeed.models.kinds import find_model, is_converted, is_published, with_chosen_recipe
@@ -29,9 +33,10 @@ from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
 from binfeed.reports.page import withdraw_page
 from binfeed.sources.options import NO_OPTIONS
 from binfeed.sources.source import Source
-from binfeed.tasks.bench import Benched, BenchOptions, calibration_samples, run_model
+from binfeed.tasks.bench import Benched, BenchOptions, calibration_samples, running
 from binfeed.tasks.broken_list import BROKEN_FILES
 from binfeed.tasks.compare import compare
+from binfeed.tasks.compare_layers import compare_layers_command
 from binfeed.tasks.inputs import Unprocessed, given_set, unprocessed
 from binfeed.tasks.sources import open_source
 from binfeed.tasks.verify_dataset import Report, verify
@@ -56,9 +61,12 @@ class ValidateOptions:
 
 @dataclass(frozen=True)
 class Validated:
+    """`layers_command` looks for the layers behind a FAIL, where any command could."""
+
     deployed: Benched
     comparison: Comparison
     page: Path
+    layers_command: str | None = None
 
 
 def validate(
@@ -72,7 +80,63 @@ def validate(
     batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
     for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
-    on_set = replace(asked, source_options=NO_OPTIONS, subset=None)
+    (model, deployed), (reference, on_set), backend = _find_sides(model, options, batch_set, remarks)
+    data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
+    _require_fit(target, data, model, backend, reference, deployed)
+    for name in (REFERENCE, DEPLOYED):
+        with drafting(RUN_FOLDER, out / name):
+            pass
+
+    source = data.source if isinstance(data, Unprocessed) else open_source(target, only_checking=True)
+    if isinstance(data, Unprocessed):
+        # A stream checks each sample as it goes, but what is to be skipped must be known before.
+        broken = set() if asked.stream and not skip else _verify(source, out, show, skip=skip)
+        writing = WriteOptions(on_error=options.on_error, exclude=broken, subset=asked.subset)
+        data = data.stream(writing) if asked.stream else data.preprocess(out / BATCHES, writing)
+    else:
+        _verify(source, out, show, skip=None)
+    streamed = data if isinstance(data, StreamedSet) else None
+    precision = deployed.backend_options.precision
+    layers = compare_layers_command(
+        reference, model, data.path, precision=precision, options=on_set.model_options
+    )
+    layers = None if streamed else layers  # it reads a stored set
+    sizes: list[int] = []
+    # The port goes first: it is the one that may fail, and the reference is the slower.
+    note(f"Running {model.name} with {backend.name}.")
+    sides = (
+        running(model, data.path, data, out / DEPLOYED, deployed, remarks, sizes.extend),
+        _running_reference(reference, data, out / REFERENCE, on_set, sizes, options.gates),
+    )
+    try:
+        if streamed:
+            streamed.share(len(sides))
+        run, _ = in_step(*sides) if streamed else map(finished, sides)
+    except Float16OverflowError as error:
+        if layers:
+            error.args = (f"{error}\nTo see every layer: {layers}",)
+        raise
+    except UnusableSamplesError:
+        _verify(source, out, show, skip=False)  # which lists them all
+        raise
+    comparison = compare(
+        out / REFERENCE,
+        out / DEPLOYED,
+        options.gates,
+        out=out / COMPARISON,
+        must_judge=True,
+        page=out / PAGE,
+        streamed=streamed,
+    )
+    return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE, layers)
+
+
+def _find_sides(
+    model: str | Model, options: ValidateOptions, batch_set: BatchSet | None, remarks: Remarks
+) -> tuple[tuple[Model, BenchOptions], tuple[Model, BenchOptions], Backend]:
+    """Find the port and its reference, each with the options that would bench it, and the port's backend."""
+    asked = options.bench
+    on_set = asked if asked.stream else replace(asked, source_options=NO_OPTIONS, subset=None)
     deployed = on_set
     if isinstance(model, str):
         deployed = replace(on_set, model_options=ModelOptions()) if is_converted(model) else on_set
@@ -98,34 +162,7 @@ def validate(
         reference = reference.for_input(str(batch_set.dtype), batch_set.sample_shape)
     elif model.recipe:
         reference = reference.for_input(model.recipe.dtype)
-
-    data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
-    calibration_samples(
-        reference if isinstance(model, TorchModel) else model, deployed
-    )  # refuses an unfit set
-    _require_fit(target, data, model, backend, reference, deployed)
-    for name in (REFERENCE, DEPLOYED):
-        with drafting(RUN_FOLDER, out / name):
-            pass
-
-    if isinstance(data, Unprocessed):
-        broken = _verify(data.source, out, show, skip=skip)
-        writing = WriteOptions(on_error=options.on_error, exclude=broken, subset=asked.subset)
-        data = data.preprocess(out / BATCHES, writing)
-    else:
-        _verify(open_source(target, only_checking=True), out, show, skip=None)
-    # The port goes first: it is the one that may fail, and the reference is the slower.
-    note(f"Running {model.name} with {backend.name}.")
-    run = run_model(model, data.path, data, out / DEPLOYED, deployed, remarks)
-    sizes = tuple(result.batch_size for result in run.results)
-    if options.gates.max_slowdown is None:  # then the reference's speed is only for information
-        sizes = (data.batch_size,) if is_video_set(data) else sizes[:1]
-        on_set = replace(on_set, time_budget_s=min(on_set.time_budget_s, _REFERENCE_BUDGET_S))
-    _run_reference(reference, data, out / REFERENCE, replace(on_set, batch_sizes=sizes))
-    comparison = compare(
-        out / REFERENCE, out / DEPLOYED, options.gates, out=out / COMPARISON, must_judge=True, page=out / PAGE
-    )
-    return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE)
+    return (model, deployed), (reference, on_set), backend
 
 
 def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> Backend:
@@ -222,6 +259,7 @@ def _require_fit(
     options: BenchOptions,
 ) -> None:
     """Refuse what either side would, as far as that needs no export, build or preprocessing."""
+    calibration_samples(reference if isinstance(model, TorchModel) else model, options)
     made = data if isinstance(data, BatchSet) else data.recipe
     if isinstance(made, BatchSet) and reference.input:
         check_fit(made, reference, reference.input, allow_mismatch=options.allow_mismatch)
@@ -258,7 +296,21 @@ def _verify(source: Source, out: Path, show: Callable[[Report], None], *, skip: 
     return broken
 
 
-def _run_reference(reference: Model, batch_set: BatchSet, folder: Path, options: BenchOptions) -> None:
+def _running_reference(
+    reference: Model,
+    batch_set: BatchSet,
+    folder: Path,
+    options: BenchOptions,
+    port_sizes: list[int],
+    gates: Gates,
+) -> Steps[Run]:
+    """Run the reference. `port_sizes` need to be there only once the first step is taken."""
+    options = replace(options, batch_sizes=tuple(port_sizes))
+    if gates.max_slowdown is None:  # then the reference's speed is only for information
+        size = batch_set.batch_size if is_video_set(batch_set) else port_sizes[0]
+        options = replace(
+            options, batch_sizes=(size,), time_budget_s=min(options.time_budget_s, _REFERENCE_BUDGET_S)
+        )
     options = replace(options, backend=_TORCH, backend_options=BackendOptions(tf32=False))
     if reference.input and reference.input.shape[0]:
         options = replace(options, batch_sizes=())  # it has only one
@@ -268,7 +320,8 @@ def _run_reference(reference: Model, batch_set: BatchSet, folder: Path, options:
         options = replace(options, backend="onnxruntime", device="cpu", backend_options=BackendOptions())
         note(f"Running the reference, {reference.name}, with ONNX Runtime on the CPU.")
     try:
-        run_model(reference, batch_set.path, batch_set, folder, options, Remarks())
+        return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
     except DeviceUnavailableError as error:  # TensorRT may have a GPU that this build of PyTorch cannot use
         note(f"The reference runs on the CPU. {error}")
-        run_model(reference, batch_set.path, batch_set, folder, replace(options, device="cpu"), Remarks())
+        options = replace(options, device="cpu")
+        return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))

@@ -1,0 +1,82 @@
+"""--stream against preprocessing alone and against a stored set, with a model that costs nothing."""
+
+import os
+import shutil
+from pathlib import Path
+
+import click
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.photos import photo_folder
+from benchmarks.race import Bench, Contender, binfeed, print_table, race, run_once
+from binfeed.batches.reader import open_batches
+from binfeed.evaluate.run_folder import read_run
+
+_PHOTOS = 5_000
+_GROWTH = 10
+_CLASSES = 1_000
+_RECIPE = ("--recipe", "volo", "--class-map", "folders")
+
+
+def run(bench: Bench) -> None:
+    photos, model = photo_folder(bench, _PHOTOS), _free_model(bench.folder / "free.onnx")
+    words = ("--model", model, *_RECIPE, "--backend", "onnxruntime", "--time-budget", 0, "-o", bench.out)
+    alone = Contender("preprocess-images", binfeed("preprocess_images", photos, *_RECIPE, "-o", bench.out))
+    streamed = Contender("bench --stream", binfeed("bench", photos, *words, "--stream"))
+    identities, passes_s = set(), []
+
+    def inspect(contender: Contender) -> None:
+        if contender is alone:
+            identities.add(open_batches(bench.out).identity)
+        else:
+            run = read_run(bench.out).run
+            identities.add(run.batch_set.identity)
+            passes_s.append(run.results[0].accuracy_pass_s or 0.0)
+
+    race(bench, [alone, streamed], inspect)
+    print_table(f"{_PHOTOS:,} photos to float32 batches of 16, on disk or into a model", [alone, streamed])
+    if len(identities) != 1:
+        raise click.ClickException("The streamed run's samples are not those of the stored set.")
+    for _ in range(bench.rounds):
+        run_once(bench, streamed)
+        inspect(streamed)
+        shutil.rmtree(bench.out)
+    pass_s = float(np.median(passes_s[1:]))
+    click.echo(
+        f"  The same identity. The accuracy pass alone: {pass_s:.2f} s, {alone.median_s / pass_s:.2f} x."
+    )
+
+    validate = binfeed("validate", photos, *words, "--reference", model, "--max-error", 0.01)
+    both = [Contender("validate", validate), Contender("validate --stream", [*validate, "--stream"])]
+    race(bench, both)
+    print_table(f"{_PHOTOS:,} photos to a verdict", both)
+
+    many = bench.folder / "linked"
+    for copy in range(_GROWTH):
+        for photo in photos.glob("*/*"):
+            (folder := many / photo.parent.name).mkdir(parents=True, exist_ok=True)
+            os.link(photo, folder / f"{copy}-{photo.name}")
+    seconds, peak_mb, *_ = run_once(bench, Contender("bench", binfeed("bench", many, *words, "--stream")))
+    click.echo(f"\nbench --stream on {_GROWTH * _PHOTOS:,} photos, once: {seconds:.1f} s, {peak_mb:,.0f} MB")
+    shutil.rmtree(bench.out)
+
+
+def _free_model(path: Path) -> Path:
+    """Write a model whose class scores are a sample's first values."""
+    graph = helper.make_graph(
+        [
+            helper.make_node("Flatten", ["input"], ["rows"]),
+            helper.make_node("Slice", ["rows", "start", "end", "axis"], ["scores"]),
+        ],
+        "free",
+        [helper.make_tensor_value_info("input", TensorProto.FLOAT, ["batch", 3, 224, 224])],
+        [helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["batch", _CLASSES])],
+        [
+            numpy_helper.from_array(np.array([value]), name)
+            for name, value in {"start": 0, "end": _CLASSES, "axis": 1}.items()
+        ],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    return path

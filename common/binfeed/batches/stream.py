@@ -1,0 +1,194 @@
+"""A batch set that is never stored: workers make its files in memory, just ahead of whoever reads them."""
+
+import ctypes
+import mmap
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.batch_file import BatchTask, FillError, produce_file, worker_bytes
+from binfeed.batches.format import BatchFile, Settings, new_checksum
+from binfeed.batches.manifest import Manifest, manifest_of
+from binfeed.batches.plan import Plan
+from binfeed.batches.producer import Producer
+from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
+from binfeed.execution.processes import START_METHOD
+from binfeed.execution.resources import usable_cores, workers_that_fit
+from binfeed.execution.threads import Runner, run_in_threads, stop_if_cancelled
+
+_KEPT_BYTES = 128 << 20  # the first files, which timing reads again
+_SPARE_SLOTS = 2
+_POLL_S = 0.005
+_ABANDONED = -1
+
+Rows = NDArray[Any]
+
+
+class StreamedSet(BatchSet):
+    """The set that writing `plan` would give. `path` is its dataset, and `origin` is how that was read.
+
+    Each reading decodes the samples again. The identity is known once they have all been read.
+    """
+
+    def __init__(
+        self, path: Path, plan: Plan, producer: Producer, run: Runner, origin: dict[str, Any]
+    ) -> None:
+        if run is not run_in_threads and START_METHOD != "fork":
+            raise UsageError("For this dataset --stream needs Linux. Leave it out, and a set is written.")
+        super().__init__(path, Manifest(plan.contents, "", ""))
+        self.origin = origin
+        self._plan, self._producer, self._run = plan, producer, run
+        self._samples = [(record.source, record.label) for record in plan.records]
+        self._made: dict[int, BatchFile] = {}
+        self._kept: list[Rows] = []
+        self._shared: list[Iterator[Rows]] = []
+        producer.prepare(self.sample_count)
+
+    @property
+    def identity(self) -> str:
+        if not self._manifest.identity:
+            files = tuple(self._made[index] for index in range(len(self)))
+            self._manifest = manifest_of(replace(self._plan.contents, files=files), self._plan.records)
+        return self._manifest.identity
+
+    def share(self, readers: int) -> None:
+        """Let the next `readers` whole readings have one decoding. They must keep in step, to save memory."""
+        files, taking = self._files_before(len(self), copied=True), threading.Lock()
+        waiting: list[deque[Rows | Exception]] = [deque() for _ in range(readers)]
+
+        def reading(own: deque[Rows | Exception]) -> Iterator[Rows]:
+            for _ in range(len(self)):
+                with taking:
+                    if not own:
+                        try:
+                            fetched: Rows | Exception = next(files)
+                        except Exception as error:
+                            fetched = error
+                        for each in waiting:
+                            each.append(fetched)
+                if isinstance(rows := own.popleft(), Exception):
+                    raise rows
+                yield rows
+
+        self._shared = [reading(own) for own in waiting]
+
+    def _rows_of(self, index: int) -> Rows:
+        [rows] = map(np.copy, self._make(range(index, index + 1)))
+        return rows
+
+    def _regrouped(self, size: int, limit: int | None) -> Iterator[Rows]:
+        total = self.sample_count if limit is None else min(limit, self.sample_count)
+        is_shared = limit is None and self._shared
+        files = self._shared.pop() if is_shared else self._files_before(-(-total // self.batch_size))
+        rows = np.empty(0)
+        for first in range(0, total, size):
+            data, filled = self._empty(min(size, total - first)), 0
+            while filled < len(data):
+                rows = rows if len(rows) else next(files)
+                taken, rows = rows[: len(data) - filled], rows[len(data) - filled :]
+                data[filled : filled + len(taken)] = taken
+                filled += len(taken)
+            yield data
+
+    def _files_before(self, stop: int, *, copied: bool = False) -> Iterator[Rows]:
+        kept = self._kept[:stop]
+        yield from kept
+        with closing(self._make(range(len(kept), stop))) as files:
+            for index, rows in enumerate(files, len(kept)):
+                if index == len(self._kept) and index * rows.nbytes < _KEPT_BYTES:
+                    self._kept.append(rows.copy())
+                yield rows.copy() if copied else rows
+
+    def _make(self, indices: range) -> Generator[Rows, None, None]:
+        """Yield the real rows of these files, in order. Each array is overwritten after the next is taken."""
+        if not indices:
+            return
+        settings = self._settings
+        each_bytes = worker_bytes(settings, self._producer) + settings.batch_size * settings.row_bytes
+        workers = workers_that_fit(min(len(indices), usable_cores()), each_bytes)
+        ring = _Ring(settings, self._producer, min(len(indices), workers + _SPARE_SLOTS))
+        tasks = [
+            BatchTask(place, self._files[index], self._plan.records_of(index))
+            for place, index in enumerate(indices)
+        ]
+        outcomes: queue.SimpleQueue[tuple[int, BatchFile] | BaseException] = queue.SimpleQueue()
+
+        def serve() -> None:
+            try:
+                self._run(ring.fill, tasks, workers=workers, collect=outcomes.put)
+            except BaseException as error:
+                outcomes.put(error)
+
+        threading.Thread(target=serve, daemon=True).start()
+        ready: dict[int, BatchFile] = {}
+        try:
+            for place, index in enumerate(indices):
+                while place not in ready:
+                    if isinstance(outcome := outcomes.get(), BaseException):
+                        raise outcome
+                    ready[outcome[0]] = outcome[1]
+                file = ready.pop(place)
+                if self._made.setdefault(index, file).checksum != file.checksum:
+                    raise BinfeedError(
+                        f"{self._plan.records_of(index)[0].source}, or a sample just after it, gave other "
+                        "bytes when it was read again. Leave --stream out, so that it is decoded once."
+                    )
+                yield ring.rows(place)[: file.rows]
+                ring.read_count.value = place + 1
+        except FillError as error:
+            raise UnusableSamplesError(
+                f"{error.sample.source} cannot be read: {error.sample.reason}. verify-dataset lists every "
+                "broken sample. Fix them, or preprocess with --on-error skip and bench that set."
+            ) from error
+        finally:
+            ring.read_count.value = _ABANDONED
+
+
+class _AbandonedError(Exception):
+    """Ends a worker whose files nobody will read."""
+
+
+class _Ring:
+    """Memory for a few files, which threads and forked processes share with the reader."""
+
+    def __init__(self, settings: Settings, producer: Producer, slots: int) -> None:
+        self._settings, self._producer = settings, producer
+        shape = (slots, settings.batch_size, *settings.sample_shape)
+        memory = mmap.mmap(-1, slots * settings.batch_size * settings.row_bytes)
+        self._slots = np.frombuffer(memory, settings.stored_dtype).reshape(shape)
+        self.read_count = ctypes.c_int64.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int64)))
+
+    def rows(self, place: int) -> Rows:
+        return np.asarray(self._slots[place % len(self._slots)])
+
+    def fill(self, task: BatchTask) -> tuple[int, BatchFile]:
+        """Make a file in its slot, once the one before it there has been read."""
+        while (ahead := task.position - len(self._slots) + 1 - self._read_so_far()) > 0:
+            time.sleep(ahead * _POLL_S)
+        unfilled, checksum = self.rows(task.position).reshape(-1).view(np.uint8), new_checksum()
+
+        def write(chunk: memoryview) -> None:
+            nonlocal unfilled
+            self._read_so_far()
+            checksum.update(chunk)
+            unfilled[: chunk.nbytes] = np.frombuffer(chunk, np.uint8)
+            unfilled = unfilled[chunk.nbytes :]
+
+        extras = produce_file(self._settings, self._producer, task, write)
+        return task.position, task.file._replace(checksum=checksum.hexdigest(), extras=extras)
+
+    def _read_so_far(self) -> int:
+        stop_if_cancelled()
+        if (files := self.read_count.value) == _ABANDONED:
+            raise _AbandonedError
+        return files
