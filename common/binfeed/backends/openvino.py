@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,12 @@ class OpenVinoSession(Session):
             self._model = _core().read_model(str(file.path) if file else model.name)
         except RuntimeError as error:
             raise self._load_failure(error) from error
+        paths = (
+            (file.path, *file.external_data)
+            if file
+            else (Path(model.name), Path(model.name).with_suffix(".bin"))
+        )
+        self.model_bytes = sum(path.stat().st_size for path in paths)
         self.input = self._only_input()
         self._output_names = _names(self._model.outputs)
         specs = list(map(_spec, self._output_names, self._model.outputs))
