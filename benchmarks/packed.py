@@ -43,9 +43,9 @@ def run(bench: Bench) -> None:
     rounds = max(1, bench.rounds - 1)  # and no untimed one, as the files were just written
     for each in photos * rounds:
         shutil.rmtree(bench.out)
-        seconds, peak_mb = run_once(bench, each)
-        each.times_s.append(seconds)
-        each.peak_mb = max(each.peak_mb, peak_mb)
+        timing = run_once(bench, each)
+        each.times_s.append(timing.seconds)
+        each.peak_mb = max(each.peak_mb, timing.peak_mb)
         outputs[each.name] = checksums(bench.out)
     print_table(f"{_PHOTOS:,} photos to uint8 batches of 16, {rounds} rounds", photos)
     require_same_bytes(outputs)
@@ -60,7 +60,7 @@ def run(bench: Bench) -> None:
         for each in _contenders(
             bench, _tiny_folder(bench, count), "--size", 8, "--overwrite", "--batch-size", 250
         ):
-            peaks.setdefault(each.name, []).append(f"{run_once(bench, each)[1]:,.0f} MB")
+            peaks.setdefault(each.name, []).append(f"{run_once(bench, each).peak_mb:,.0f} MB")
     rows = [(name, " and ".join(figures)) for name, figures in peaks.items()]
     click.echo(f"\nMemory for {_PHOTOS:,} and {_GROWTH * _PHOTOS:,} tiny pictures\n{reason_table(rows)}")
     shutil.rmtree(bench.out)

@@ -162,7 +162,8 @@ def _chosen_rows(path: Path, table: Table, conditions: Mapping[int, Sequence[str
         if others := [cell or '""' for cell, value in present.items() if value not in wanted]:
             note(
                 f"--where leaves out {before - len(rows):,} of {counted(before, 'row')}, whose "
-                f"{'' if table.header else 'column '}{_option_word(table, column)} is {some_names(others, 8)}."
+                f"{'' if table.header else 'column '}{_option_word(table, column)} is "
+                f"{some_names(others, 8)}."
             )
     return rows
 
