@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import binfeed
+from binfeed.recipes.recipe import ImageRecipe
 from tests.support.preprocessors import tensor_of, write_tensors
 
 SIZE, SHORT = 24, 27
@@ -49,10 +50,14 @@ def theirs(made):
     ]
 
 
-@pytest.fixture
-def compare(run, made, monkeypatch):
-    monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: False)  # torch is slow to import
+@pytest.fixture(autouse=True)
+def _without_torch(monkeypatch):
+    """It is slow to import, so its resize is left to tests/slow."""
+    monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: False)
 
+
+@pytest.fixture
+def compare(run, made):
     def call(tensors, files="batches.bin", ok=False, as_json=True):
         write_tensors("theirs", tensors, binfeed.open_batches(made / "set").sources, files)
         flags = ["--json"] * as_json
@@ -104,7 +109,7 @@ def test_mistakes_are_named_and_the_flags_reproduce_them(run, made, compare, the
     assert (found["same"], found["exact"], titles(found["differences"])) == (False, True, named)
     run("preprocess-images", made / "data", "-o", "again", *found["flags"])
     again = binfeed.open_batches("again")
-    assert again.recipe == found["recipe"]
+    assert ImageRecipe.from_json(again.recipe) == ImageRecipe.from_json(found["recipe"])
     np.testing.assert_allclose(
         next(again.read(10)).data, tensors, atol=1e-6 * (how.get("dtype") == "float64"), rtol=0
     )
@@ -163,6 +168,19 @@ def test_tensors_of_other_pictures_get_no_nearest_recipe(compare):
     said = compare(list(noise), as_json=False)
     assert "look like none of the set's pictures" in said
     assert "nearest" not in said
+
+
+def test_blank_pictures_do_not_decide_the_type(run):
+    Path("data").mkdir()
+    for number in range(8):
+        pixels = np.full((8, 8, 3), 250 * (number // 4), np.uint8)
+        pixels[4, 4] = number, 0, 0
+        Image.fromarray(pixels).save(f"data/{number}.png")
+    run("preprocess-images", "data", "-o", "set", "--size", 8, "--crop", 1)
+    tensors = [tensor_of(f"data/{n}.png", size=8, short=8, bgr=True, normalise="0 to 1") for n in range(8)]
+    write_tensors("theirs", tensors, ())
+    found = json.loads(run("compare-inputs", "set", "theirs", "--data", "data", "--json", ok=False).stdout)
+    assert titles(found["differences"]) == {"channel order", "mean", "deviation (std)"}
 
 
 def test_files_and_data_that_cannot_be_compared_are_named(run, made, compare, theirs):

@@ -166,6 +166,7 @@ class _Search:
                 errors = [
                     least_rough_error(probe, start, _SURELY_ITS_PICTURE) for _, probe in probes.values()
                 ]
+                errors += [_PERHAPS_ITS_PICTURE] * (min(_PROBES, len(places)) - len(probes))
                 tried.append((float(np.mean(errors)), tensors, start, probes))
                 if tried[-1][0] < _SURELY_ITS_PICTURE:
                     break

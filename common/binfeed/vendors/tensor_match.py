@@ -21,7 +21,6 @@ _RAW_TYPES = ("float32", "float16", "uint8", "int8", "float64")
 _LOOK_ALIKES = 8
 _THUMBNAIL_SIDE = 8
 _BAND_ROWS = 48
-_LEAST_ROUGHNESS = 0.2  # so that a blank tensor does not favour whatever reading it has
 _ODDITY_PENALTY = 2  # for another size than the set's, and for another count
 
 
@@ -95,7 +94,10 @@ def as_planes(tensor: NDArray[Any], layout: str) -> NDArray[Any]:
 def readings(
     folder: Path, files: Sequence[TensorFile], batch_set: BatchSet, recipe: ImageRecipe
 ) -> list[tuple[TensorFiles, Layout]]:
-    """List the types and shapes that all the files divide into, first those that look most like pictures."""
+    """List the types and shapes that all the files divide into, the likeliest first.
+
+    Those are the set's own, if that gives a tensor for each sample, and then those most like pictures.
+    """
     types = [files[0].dtype] if files[0].dtype else map(np.dtype, dict.fromkeys((recipe.dtype, *_RAW_TYPES)))
     layouts: list[Layout] = ["nchw", "nhwc"] if recipe.layout == "nchw" else ["nhwc", "nchw"]
     ranked = []
@@ -112,9 +114,8 @@ def readings(
                 rows = tensors.rows[: batch_set.sample_count]
                 shown = (as_planes(tensors.read(row), layout) for row in rows[:: max(1, len(rows) // 3)])
                 if (roughness := float(np.median(list(map(_roughness, shown))))) < math.inf:
-                    ranked.append(
-                        ((roughness + _LEAST_ROUGHNESS) * _ODDITY_PENALTY**oddities, tensors, layout)
-                    )
+                    is_expected = dtype == recipe.dtype and not oddities
+                    ranked.append(((not is_expected, roughness * _ODDITY_PENALTY**oddities), tensors, layout))
     return [(tensors, layout) for _, tensors, layout in sorted(ranked, key=lambda each: each[0])]
 
 

@@ -87,19 +87,22 @@ def find_values(probes: Sequence[Probe], recipe: ImageRecipe) -> ImageRecipe:
     """
     pixels, values = _pixels_and_values(probes, recipe)
     orders = {"grey": values} if recipe.channels == 1 else {"rgb": values, "bgr": values[::-1]}
+    levels = {order: _Levels(pixels, in_rgb) for order, in_rgb in orders.items()}
+    candidates = [
+        {"channel_order": order, **changes}
+        for order in levels
+        for changes in _normalisations(recipe, *levels[order].lines())
+    ]
     fits = []
-    for order, in_rgb in orders.items():
-        levels = _Levels(pixels, in_rgb)
-        for changes in _normalisations(recipe, *levels.lines()):
-            with suppress(UsageError):  # numbers that no recipe can hold
-                fitted = replace(recipe, **{"channel_order": order, **changes})
-                table = TensorFormat(fitted).table[:: -1 if order == "bgr" else 1][: len(pixels)]
-                cost = sum(_digits(new) for name, new in changes.items() if new != getattr(recipe, name))
-                fits.append((levels.error(table), (order != recipe.channel_order, cost), fitted))
-                if not fits[-1][0] and fitted == recipe:
-                    return recipe
-    enough = _NEARLY_AS_GOOD * min(error for error, _, _ in fits)
-    return min((fit for fit in fits if fit[0] <= enough), key=lambda fit: fit[1])[2]
+    for changes in sorted(candidates, key=lambda changes: _digits(changes, recipe)):
+        with suppress(UsageError):  # numbers that no recipe can hold
+            fitted = replace(recipe, **changes)
+            table = TensorFormat(fitted).table[:: -1 if fitted.channel_order == "bgr" else 1]
+            if not (error := levels[fitted.channel_order].error(table[: len(pixels)])):
+                return fitted
+            fits.append((error, fitted))
+    enough = _NEARLY_AS_GOOD * min(error for error, _ in fits)
+    return next(fitted for error, fitted in fits if error <= enough)
 
 
 def _pixels_and_values(probes: Sequence[Probe], recipe: ImageRecipe) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -149,7 +152,10 @@ def _roundings(values: NDArray[np.float64], own: tuple[float, ...]) -> list[tupl
     return list(dict.fromkeys([own, own[::-1], *rounded]))
 
 
-def _digits(value: object) -> int:
-    """Count what it takes to write a changed number, or three."""
-    numbers = set(value) if isinstance(value, tuple) else {value}
-    return 1 + sum(len(str(number).replace(".", "").strip("-0")) for number in numbers)
+def _digits(changes: dict[str, Any], recipe: ImageRecipe) -> int:
+    """Count what it takes to write the changes, where a number that repeats is written once."""
+    new = [value for name, value in changes.items() if value != getattr(recipe, name)]
+    numbers = [each for value in new for each in (set(value) if isinstance(value, tuple) else [value])]
+    return len(new) + sum(
+        len(str(each).replace(".", "").strip("-0")) for each in numbers if not isinstance(each, str)
+    )
