@@ -116,7 +116,7 @@ class _Search:
         """Give the best explanation. `found` is how the files agree with the set, if they have its size."""
         if found and found.exact:
             return found
-        tensors, start = self._choose_reading(as_ours, found.agreement if found else None)
+        tensors, start = self._choose_reading(as_ours)
         paired, extra = tensors.paired(self._set)
         places = {row: sample for sample, row in paired.items()}
         best = found if found and found.agreement.samples else None
@@ -149,16 +149,9 @@ class _Search:
             return replace(found or replace(best, recipe=start), untried=[unlike])
         return best if best.exact else replace(best, left_over=self._left_over(best))
 
-    def _choose_reading(
-        self, as_ours: TensorFiles, known: Agreement | None
-    ) -> tuple[TensorFiles, ImageRecipe]:
+    def _choose_reading(self, as_ours: TensorFiles) -> tuple[TensorFiles, ImageRecipe]:
         """Find the files' type and shape, as a recipe to start from, and take the first probes."""
-        base = self._base
-        if known and known.samples:
-            self._probes = self._identify(as_ours, base, known.places, known.unexplained, _PROBES // 2)
-            self._probes |= self._identify(as_ours, base, known.samples, list(known.samples), _PROBES // 2)
-            return as_ours, base
-        tried = []
+        base, tried = self._base, []
         for tensors, layout in readings(as_ours.folder, as_ours.files, self._set, base)[:_READINGS_TRIED]:
             start = _start(base, tensors, layout)
             places = {row: sample for sample, row in tensors.paired(self._set)[0].items()}
