@@ -1,19 +1,37 @@
 """From a dataset to raw batch files to accuracy and speed."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from binfeed.core.errors import BinfeedError
 
 if TYPE_CHECKING:
+    from binfeed.api.commands import bench, compare, validate
+    from binfeed.api.results import ComparisonResult, Figures, RunResult
     from binfeed.batches.reader import BatchSet, open_batches
 
-__all__ = ["BatchSet", "BinfeedError", "open_batches"]
+__all__ = [
+    "BatchSet",
+    "BinfeedError",
+    "ComparisonResult",
+    "Figures",
+    "RunResult",
+    "bench",
+    "compare",
+    "open_batches",
+    "validate",
+]
+
+_MODULES = ("batches.reader", "api.results", "api.commands")  # the lightest first
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that `binfeed --help` does not wait for numpy.
-    if name in __all__:
-        from binfeed.batches import reader
-
-        return getattr(reader, name)
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"binfeed.{module}"), name, None):
+            return found
     raise AttributeError(f"module 'binfeed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

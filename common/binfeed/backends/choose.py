@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Literal
 
-from binfeed.backends import BACKENDS
+from binfeed.backends import BACKENDS, PYTHON_BACKENDS
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import DEFAULT_OPTIONS, Backend, BackendOptions, Session
 from binfeed.batches.reader import open_batches
@@ -21,7 +21,7 @@ _FORM_WORDS = {"torch": "the name of the PyTorch model", "onnx": "the ONNX file"
 
 
 def backend_named(name: str) -> Backend:
-    backend: Backend = import_module(BACKENDS[name]).BACKEND
+    backend: Backend = import_module((BACKENDS | PYTHON_BACKENDS)[name]).BACKEND
     return backend
 
 
@@ -42,7 +42,7 @@ def open_session(
             except DeviceUnavailableError as error:
                 passed_over.append(str(error))
                 continue
-            if backend == AUTO or passed_over:
+            if (backend == AUTO and candidate.name in BACKENDS) or passed_over:
                 why = _why(model, candidates, candidate, device, options) if backend == AUTO else []
                 note(" ".join([f"Chose {candidate.name} on {on}.", *why, *passed_over]))
             yield session
@@ -97,7 +97,7 @@ def _without_int8(options: BackendOptions) -> BackendOptions:
 
 
 def _able(model: Model) -> list[Backend]:
-    return [each for each in map(backend_named, BACKENDS) if each.forms & model.forms]
+    return [each for each in map(backend_named, BACKENDS | PYTHON_BACKENDS) if each.forms & model.forms]
 
 
 def _automatic(model: Model) -> list[Backend]:
@@ -113,10 +113,9 @@ def _objection(backend: Backend, model: Model, options: BackendOptions) -> str |
         other_form = "".join(
             f", or {_FORM_WORDS[form]} as the model" for form in _FORM_WORDS.keys() & backend.forms
         )
-        return (
-            f"{model.name} is {model.description}, which the {backend.name} backend cannot run. "
-            f"Pass --backend {_automatic(model)[-1].name}{other_form}."
-        )
+        fitting = _automatic(model)[-1].name
+        way_out = f"Pass --backend {fitting}{other_form}" if fitting in BACKENDS else "Leave --backend out"
+        return f"{model.name} is {model.description}, which the {backend.name} backend cannot run. {way_out}."
     if options.calibration is not None:
         if "onnx" not in model.forms:
             return f"--precision int8 quantises an ONNX graph, and {model.name} is {model.description}."

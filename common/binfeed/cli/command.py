@@ -54,20 +54,27 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with without_repeats(), _sigterm_unwinds():
+            with without_repeats(), _sigterm_unwinds(), system_errors_explained():
                 return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(printable_lines(error), ctx) from error
         except BinfeedError as error:
             raise click.ClickException(printable_lines(error)) from error
-        except OSError as error:
-            subject = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(printable_lines(subject + describe_os_error(error))) from error
-        except MemoryError as error:
-            raise click.ClickException("Out of memory. Use a smaller batch or fewer workers.") from error
         except KeyboardInterrupt as interrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(_TERMINATED if isinstance(interrupt, _Terminated) else _INTERRUPTED)
+
+
+@contextmanager
+def system_errors_explained() -> Iterator[None]:
+    """Raise a fault of the disk, or a lack of memory, as a BinfeedError with a way out."""
+    try:
+        yield
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        raise BinfeedError(subject + describe_os_error(error)) from error
+    except MemoryError as error:
+        raise BinfeedError("Out of memory. Use a smaller batch or fewer workers.") from error
 
 
 def _make_streams_forgiving() -> None:

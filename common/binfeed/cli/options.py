@@ -40,12 +40,22 @@ def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] |
                 gather(values)
             script(**values)
 
+        # In the order that they run, for `gathered_values`.
+        vars(gathered)["gathers"] = [*([gather] if gather else []), *getattr(script, "gathers", ())]
         decorated: Script = gathered
         for option in reversed(options):
             decorated = option(decorated)
         return decorated
 
     return decorate
+
+
+def gathered_values(command: click.Command, parsed: dict[str, Any]) -> dict[str, Any]:
+    """Give what a script's groups would hand to it, without running it."""
+    values = dict(parsed)
+    for gather in getattr(command.callback, "gathers", ()):
+        gather(values)
+    return values
 
 
 def _gather_subset(values: dict[str, Any]) -> None:

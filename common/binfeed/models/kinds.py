@@ -53,13 +53,16 @@ def is_published(name: str) -> bool:
     return kind_of(name).is_published(name)
 
 
-def find_model(name: str, options: ModelOptions = _NO_OPTIONS) -> Model:
+def find_model(wanted: str | Model, options: ModelOptions = _NO_OPTIONS) -> Model:
     """Find a model, and download its weights if they are not yet cached. Nothing is exported."""
     if options.checkpoint is not None and options.untrained:
         raise UsageError("--checkpoint gives weights and --untrained does without. Pass only one of them.")
     if options.checkpoint is None and options.checkpoint_key:
         raise UsageError("--checkpoint-key chooses among the weights in a file. Give that as --checkpoint.")
-    kind = kind_of(name)
+    if isinstance(wanted, str):
+        name, kind = wanted, kind_of(wanted)
+    else:  # a live one, which takes a recipe and nothing else
+        name, kind = wanted.name, Kind(wanted.description, lambda _: True, lambda *_: wanted)
     for field, (flag, *_) in given_flags(options).items():
         if field not in kind.options:
             takers = [other.description for other in KINDS if field in other.options]

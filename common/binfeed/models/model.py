@@ -20,8 +20,8 @@ from binfeed.recipes.recipe import ImageRecipe, Recipe, recipe_flags
 if TYPE_CHECKING:
     from binfeed.models.onnx import OnnxFile
 
-Form = Literal["torch", "onnx", "engine", "ir"]
-"""What a backend can be given: a torch module, an ONNX file, a TensorRT engine or OpenVINO's IR."""
+Form = Literal["torch", "onnx", "engine", "ir", "function"]
+"""What a backend can be given: a torch module, an ONNX file, an engine, OpenVINO's IR or a function."""
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
 NAME_A_RECIPE = (
@@ -141,6 +141,7 @@ class Model:
 
     forms: ClassVar[frozenset[Form]]
     description: ClassVar[str]
+    is_live: ClassVar[bool] = False  # a Python caller's object, which `name` does not find again
 
     @property
     def short_name(self) -> str:

@@ -76,7 +76,7 @@ class PendingSet:
 
 
 def bench(
-    target: Path, model_name: str | None, options: BenchOptions, *, out: Path | None, work_dir: Path
+    target: Path, model_name: str | Model | None, options: BenchOptions, *, out: Path | None, work_dir: Path
 ) -> Benched:
     """Measure a model on the set or dataset at `target`. A dataset's batches go under `work_dir`."""
     remarks = Remarks()
@@ -150,7 +150,10 @@ def running(
         info = session.info
         run = Run(
             model=ModelInfo(
-                name=model.name, sha256=model.sha256, untrained=model.untrained, bytes=session.model_bytes
+                name=model.name,
+                sha256=model.sha256 or None,
+                untrained=model.untrained,
+                bytes=session.model_bytes,
             ),
             backend=info.name,
             device=info.device,
@@ -260,6 +263,8 @@ def _default_folder(parent: Path, target: Path, model: Model, options: BenchOpti
 
 def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     """Hash where the data, the model and its weights lie, and the options that change what they mean."""
+    if model.is_live:  # two objects of one name may differ in any way, so neither run replaces the other
+        return os.urandom(4).hex()
     file = model.name if os.path.exists(model.name) else model.name.rpartition(":")[0]  # as in net.py:Net
     checkpoint, calibration = options.model_options.checkpoint, options.backend_options.calibration
     paths = target, checkpoint, file if os.path.exists(file) else None, calibration
@@ -295,4 +300,7 @@ def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], op
         *flag_words(options.load),
         *("--time-budget", f"{options.time_budget_s:g}"),
     ]
-    return shell_command([*words, "--allow-mismatch"] if options.allow_mismatch else words)
+    command = shell_command([*words, "--allow-mismatch"] if options.allow_mismatch else words)
+    return (
+        f"# From Python, with the object {model.name} as the model: {command}" if model.is_live else command
+    )

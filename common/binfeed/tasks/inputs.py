@@ -102,7 +102,7 @@ def unprocessed(
 
 
 def choose_model(
-    name: str | None, options: ModelOptions, batch_set: BatchSet | None, remarks: Remarks
+    name: str | Model | None, options: ModelOptions, batch_set: BatchSet | None, remarks: Remarks
 ) -> Model:
     """Find the model named, else the set's own or the default, which alone may go without its weights."""
     if name is not None:

@@ -26,6 +26,7 @@ from binfeed.evaluate.steps import Steps, finished, in_step
 from binfeed.evaluate.views import is_video_set
 from binfeed.models.engine import EngineModel
 from binfeed.models.kinds import find_model, is_converted, is_published, with_chosen_recipe
+from binfeed.models.live import FunctionModel
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.torch_model import TorchModel
 from binfeed.openmmlab.config import is_config
@@ -137,13 +138,13 @@ def _find_sides(
     """Find the port and its reference, each with the options that would bench it, and the port's backend."""
     asked = options.bench
     on_set = asked if asked.stream else replace(asked, source_options=NO_OPTIONS, subset=None)
-    deployed = on_set
-    if isinstance(model, str):
-        deployed = replace(on_set, model_options=ModelOptions()) if is_converted(model) else on_set
-        model = find_model(model, deployed.model_options)
+    # The options of a port that has a reference of its own are that reference's.
+    is_port = is_converted(model) if isinstance(model, str) else options.reference is not None
+    deployed = replace(on_set, model_options=ModelOptions()) if is_port else on_set
+    model = find_model(model, deployed.model_options)
     backend = _deployed_backend(model, deployed, remarks)
     deployed = replace(deployed, backend=backend.name)
-    if isinstance(model, TorchModel):
+    if isinstance(model, TorchModel) and not is_port:
         if options.reference is not None:
             raise UsageError(
                 f"--reference is for an ONNX file or an engine, and {model.name} is its own. Leave it out."
@@ -186,8 +187,8 @@ def _find_reference(
         raise BinfeedError(f"{model.name} is untrained, so it has no accuracy to keep. Time it with bench.")
     origin = model.origin()
     name = named or _stored_name(model, origin and origin.name)
-    reference = find_model(name, options) if isinstance(name, str) else name
-    if not reference.forms & {"torch", "onnx"}:
+    reference = find_model(name, options)
+    if not reference.forms & {"torch", "onnx", "function"}:
         raise UsageError(
             f"The reference runs in PyTorch or ONNX Runtime, and {reference.name} is "
             f"{reference.description}. To compare two such files, bench both and compare the runs."
@@ -202,7 +203,7 @@ def _find_reference(
         options.checkpoint
         or f"{reference.name}'s {'published' if is_published(reference.name) else 'own'} weights"
     )
-    if origin is None:
+    if origin is None or (reference.is_live and origin.weights_sha256 != reference.sha256):
         remarks.note(
             f"The reference is {reference.name}. Whether {model.name} has the same weights is unknown."
         )
@@ -265,7 +266,7 @@ def _require_fit(
         check_fit(made, reference, reference.input, allow_mismatch=options.allow_mismatch)
     elif made is not None and reference.input:
         require_tensor(target, made, reference, reference.input)
-    if made is not None and not isinstance(model, TorchModel):
+    if made is not None and not isinstance(model, TorchModel | FunctionModel):
         if model.input:
             require_tensor(target, made, model, model.input)
         if not backend.compiles or "engine" in model.forms:
@@ -316,6 +317,8 @@ def _running_reference(
         options = replace(options, batch_sizes=())  # it has only one
     if isinstance(reference, TorchModel):
         note(f"Running the reference, {reference.name}, with PyTorch in float32.")
+    elif isinstance(reference, FunctionModel):
+        options = replace(options, backend=AUTO, backend_options=BackendOptions())
     else:
         options = replace(options, backend="onnxruntime", device="cpu", backend_options=BackendOptions())
         note(f"Running the reference, {reference.name}, with ONNX Runtime on the CPU.")

@@ -1,0 +1,117 @@
+"""What bench, compare and validate return: the main figures. The folders' JSON files hold the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import files_sha256
+from binfeed.evaluate.comparison.result import Comparison
+from binfeed.evaluate.metrics.statistics import Verdict
+from binfeed.evaluate.run import Run
+from binfeed.evaluate.run_folder import REPORT
+from binfeed.reports.run import run_summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """Accuracies as fractions, samples a second, and a batch's median time. None was not measured."""
+
+    batch_size: int
+    top1: float | None
+    top5: float | None
+    throughput: float | None
+    latency_ms: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Figures):
+    """A run, with the figures of its first batch size. `str` gives what the command prints."""
+
+    samples: int
+    folder: Path
+    by_batch_size: Mapping[int, Figures] = field(repr=False)
+    warnings: tuple[str, ...]
+    _summary: str = field(repr=False)
+    _report_sha256: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonResult:
+    """Two runs, judged. It is true only for a PASS, and `str` gives what the command prints.
+
+    The figures are named after the gates and have their units: `drop` is in points of top-1, and `agreement`
+    a percentage. Each is the worst of any batch size and output, or None where there is none.
+    """
+
+    verdict: Verdict | None
+    drop: float | None
+    agreement: float | None
+    error: float | None
+    cosine: float | None
+    slowdown: float | None
+    reference: RunResult = field(repr=False)
+    run: RunResult = field(repr=False)
+    folder: Path | None
+    warnings: tuple[str, ...] = field(repr=False)
+    _summary: str = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "PASS"
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+def run_result(run: Run, folder: Path, warnings: Sequence[str] = ()) -> RunResult:
+    figures = [
+        Figures(
+            batch_size=each.batch_size,
+            top1=each.top1,
+            top5=each.top5,
+            throughput=each.throughput,
+            latency_ms=each.latency_ms.p50 if each.latency_ms else None,
+        )
+        for each in run.results
+    ]
+    return RunResult(
+        **vars(figures[0]),
+        samples=run.batch_set.samples,
+        folder=folder.absolute(),
+        by_batch_size={each.batch_size: each for each in figures},
+        warnings=tuple(dict.fromkeys([*warnings, *run.warnings])),
+        _summary=run_summary(run, folder),
+        _report_sha256=files_sha256([folder / REPORT]),
+    )
+
+
+def folder_of(run: RunResult) -> Path:
+    """Give a result's folder, if that still holds the run."""
+    report = run.folder / REPORT
+    if report.is_file() and files_sha256([report]) != run._report_sha256:
+        raise BinfeedError(f"A later run has replaced the one in {run.folder}. Give each its own out=.")
+    return run.folder
+
+
+def comparison_result(comparison: Comparison, summary: str, warnings: Sequence[str]) -> ComparisonResult:
+    reference, run = (
+        run_result(side.record, Path(side.path)) for side in (comparison.reference, comparison.run)
+    )
+    outputs = [each for row in comparison.rows for each in row.each_output]
+    differences = [each.difference for each in outputs if each.difference]
+    return ComparisonResult(
+        verdict=comparison.verdict,
+        drop=max((0 - 100 * row.top1.difference for row in comparison.rows if row.top1), default=None),
+        agreement=min((100 * each.agreement.share for each in outputs if each.agreement), default=None),
+        error=max((each.worst_error for each in differences), default=None),
+        cosine=min((1 - each.worst_cosine for each in differences), default=None),
+        slowdown=max((1 / each.ratio for each in comparison.speed_ups), default=None),
+        reference=reference,
+        run=run,
+        folder=comparison.folder and comparison.folder.absolute(),
+        warnings=tuple(dict.fromkeys([*warnings, *reference.warnings, *run.warnings])),
+        _summary=summary,
+    )
