@@ -22,10 +22,10 @@ QUICKLY = ("--backend", "onnxruntime", "--device", "cpu", "--batch-size", 1, "--
 
 @pytest.fixture(scope="module")
 def halves(run, photos, tmp_path_factory):
-    """A folder with the sets `first` and `second`, and `float`, the run of the model on the second."""
+    """A folder with the sets `first` and `second`, of alternate classes, and `float`, a run on the second."""
     folder = tmp_path_factory.mktemp("halves")
     classes = sorted(photos.iterdir())
-    for name, half in (("first", classes[: len(classes) // 2]), ("second", classes[len(classes) // 2 :])):
+    for name, half in (("first", classes[::2]), ("second", classes[1::2])):
         for each in half:
             shutil.copytree(each, folder / f"{name}-photos" / each.name)
         run("preprocess-images", folder / f"{name}-photos", "-o", folder / name, "--recipe", "resnet18")

@@ -21,8 +21,8 @@ from binfeed.core.errors import BinfeedError
 from binfeed.models.graph import reads, set_items, sort_nodes, tensor_types
 from binfeed.models.onnx import cpu_session, import_onnxruntime
 
-import_onnxruntime()
-from onnxruntime.quantization import QDQQuantizer, QuantType, calibrate, quant_utils  # noqa: E402  (only once its telemetry is off)
+import_onnxruntime()  # switches its telemetry off
+from onnxruntime.quantization import QDQQuantizer, QuantType, calibrate, quant_utils  # noqa: E402
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 LAYER_TYPES = (*_CONVOLUTIONS, "Gemm", "MatMul")
@@ -75,10 +75,8 @@ def layers(graph: Any) -> list[Any]:
 
 def collect_histograms(model: Any, feeds: Iterable[Mapping[str, NDArray[Any]]]) -> Any:
     """Count the magnitudes in each tensor that may be quantised. A batch is forgotten once it is counted."""
-    names = _tensors_to_quantise(model.graph, layers(model.graph), (), for_gpu=False)
-    names = list(
-        dict.fromkeys(names + _tensors_to_quantise(model.graph, layers(model.graph), (), for_gpu=True))
-    )
+    # A CPU's include a GPU's.
+    names = sorted({*_tensors_to_quantise(model.graph, layers(model.graph), (), for_gpu=False)})
     exposed = copy.deepcopy(model)
     set_items(exposed.graph.output, [helper.make_empty_tensor_value_info(name) for name in names])
     session = cpu_session(exposed.SerializeToString())
