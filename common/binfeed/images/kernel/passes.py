@@ -66,24 +66,19 @@ def llvm_code() -> tuple[str, str]:
 
 
 def kernel(pixels: int, area: int, scratch: int, arguments: int) -> None:
-    _resample(pixels, area, scratch, *arguments_at(arguments))
-
-
-@_inlined
-def _resample(
-    pixels: int, area: int, scratch: int,
-    colours: int, stride: int, vertical_first: int, filter_index: int,
-    inner_source: int, inner_resized: int, inner_first: int, length: int, inner_width: int, inner_pairs: int,
-    outer_source: int, outer_resized: int, outer_first: int, lines: int, outer_width: int, outer_pairs: int,
-    channel_stride: int, row_stride: int, step: int,
-    table: int, size: int, formula: int, first_colour: int, colour_step: int,
-) -> None:  # fmt: skip
     """Resize, crop and normalise one picture into `lines` lines of `length` pixels.
 
     An axis's `width` is that of its table of taps, and `pairs` the size of its ring, a power of two.
     Values of `size` bytes are stored `step` apart. `formula` is 0 unless it applies.
     Buffers are addresses, and resizer.py sees to their room.
     """
+    (
+        colours, stride, vertical_first, filter_index,
+        inner_source, inner_resized, inner_first, length, inner_width, inner_pairs,
+        outer_source, outer_resized, outer_first, lines, outer_width, outer_pairs,
+        channel_stride, row_stride, step,
+        table, size, formula, first_colour, colour_step,
+    ) = arguments_at(arguments)  # fmt: skip
     blocks = (length + LANES - 1) // LANES
     pitch = blocks * PAIR_BYTES
     inner_ring = (scratch + CACHE_LINE - 1) & -CACHE_LINE
@@ -121,29 +116,17 @@ def _resample(
         done = length // LANES * LANES if formula else 0
         for channel in range(3):
             source = line + (first_colour + channel * colour_step) * plane
-            target, levels = (
-                area + channel * channel_stride + index * row_stride,
-                table + channel * 256 * size,
-            )
+            target = area + channel * channel_stride + index * row_stride
             if formula:
                 normalise(target, source, done // LANES, formula + 16 * channel)
+            levels = table + channel * 256 * size
             look_up(size, target + done * step, step, source + done, 1, length - done, levels)
     # Here the lines are columns. They were all kept, because storing a column at a time is slow.
     for channel in range(3 if vertical_first else 0):
-        source, levels = (
-            resized + (first_colour + channel * colour_step) * plane,
-            table + channel * 256 * size,
-        )
+        source = resized + (first_colour + channel * colour_step) * plane
+        target, levels = area + channel * channel_stride, table + channel * 256 * size
         for y in range(length):
-            look_up(
-                size,
-                area + channel * channel_stride + y * row_stride,
-                step,
-                source + y,
-                3 * plane,
-                lines,
-                levels,
-            )
+            look_up(size, target + y * row_stride, step, source + y, 3 * plane, lines, levels)
 
 
 @_inlined
@@ -170,15 +153,8 @@ def _first_pass(
             made += 2
         for x in range(first, stop):
             weights = np.intp(taps.ctypes.data) + x * taps.strides[0]
-            weighted_sum(
-                colours,
-                squares + (x - first) * LANES,
-                LANES * LANES,
-                ring,
-                PAIR_BYTES,
-                ring_pairs - 1,
-                weights,
-            )
+            square = squares + (x - first) * LANES
+            weighted_sum(colours, square, LANES * LANES, ring, PAIR_BYTES, ring_pairs - 1, weights)
         for colour in range(colours):
             pair_square(target + colour * (PAIR_BYTES // 3), pitch, squares + colour * LANES * LANES)
         target += PAIR_BYTES
