@@ -44,7 +44,7 @@ def open_session(
                 continue
             if (backend == AUTO and candidate.name in BACKENDS) or passed_over:
                 why = _why(model, candidates, candidate, device, options) if backend == AUTO else []
-                note(" ".join([f"Chose {candidate.name} on {on}.", *why, *passed_over]))
+                note(" ".join([f"Chose {candidate.name} on {on}.", *why, "\n".join(passed_over)]).rstrip())
             yield session
             return
     raise DeviceUnavailableError("\n".join(dict.fromkeys(passed_over)))

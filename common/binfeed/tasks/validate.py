@@ -175,7 +175,7 @@ def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> 
     if backend.name == _TORCH:
         remarks.warn("The reference runs in PyTorch too, so the verdict says nothing of an export.")
     elif options.backend == AUTO:
-        note(" ".join([f"The deployed backend is {backend.name}.", *passed_over]))
+        note(" ".join([f"The deployed backend is {backend.name}.", "\n".join(passed_over)]).rstrip())
     return backend
 
 

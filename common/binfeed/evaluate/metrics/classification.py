@@ -110,6 +110,8 @@ class ClassScorer(Scorer):
         used = np.unique(columns)
         if outputs.shape[1] - self.label_offset != IMAGENET_CLASSES or not 1 < len(used) < IMAGENET_CLASSES:
             return None
+        if self._scoring.batch_set.subset and len(used) == len(columns):
+            return None  # the classes may be those that --limit reached
         best = np.concatenate([outputs[rows][:, used].argmax(axis=1) for rows in row_chunks(outputs)])
         return float(np.mean(used[best] == columns))
 

@@ -88,7 +88,7 @@ class Variables:
         if value is None:
             return default
         if value not in _ON and value.lower() not in _OFF:
-            warn(f"{name} is {value!r}, which means off, as in CK. Only {', '.join(_ON)} turn it on.")
+            warn(f"{name} is {value!r}, which counts as off. Only {', '.join(_ON)} turn it on.")
         return value in _ON
 
     def count(self, names: Names, default: int, *, lowest: int = 1) -> int:
