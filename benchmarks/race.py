@@ -115,7 +115,8 @@ def run_once(bench: Bench, contender: Contender, *, watch_out: bool = False) -> 
         process = subprocess.Popen(
             list(map(str, [sys.executable, "-S", _STOPWATCH, figures, *contender.command])),
             cwd=private,
-            env=os.environ | {"BINFEED_CACHE": cache},
+            # An installed package has its bytecode, and a checkout gets it from the untimed run.
+            env=os.environ | {"BINFEED_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""},
             stdout=log,
             stderr=log,
         )
