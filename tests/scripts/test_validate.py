@@ -180,3 +180,12 @@ def test_refusals_come_before_any_photo_is_read(validate, words, code, message):
     assert message in result.stderr
     assert result.stdout == ""
     assert not OUT.exists()
+
+
+def test_int8_is_judged_and_a_fail_gives_the_command_that_mends_it(validate, run):
+    run("preprocess-images", "photos", "--recipe", f"timm:{NAME}", "-o", "typical")
+    result = validate("--precision", "int8", "--calibration", "typical", "--max-error", 1e-6, code=1)
+    assert runs()[1].precision == "int8"
+    assert "calibrated on 6 of the 6 samples" in result.stderr
+    mend = "binfeed quantize net.onnx --calibration typical --target cpu --batches out/validate/batches -o"
+    assert mend in result.stdout

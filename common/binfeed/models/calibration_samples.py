@@ -1,6 +1,7 @@
 """Records the samples that a model was calibrated on, and knows them again in a set that measures it."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -23,11 +24,11 @@ def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | 
     """Word a warning if the set has samples with these fingerprints. Only those named alike are read."""
     known = set(calibrated_on)
     names = {each.partition(":")[0] for each in known}
-    shared = []
+    shared, batch_at = [], lru_cache(1)(batch_set.__getitem__)  # a streamed set decodes it
     for index, source in enumerate(batch_set.sources):
         if (name := _name_hash(source)) in names:
             file, row = divmod(index, batch_set.batch_size)
-            if f"{name}:{_hash(batch_set[file].data[row])}" in known:
+            if f"{name}:{_hash(batch_at(file).data[row])}" in known:
                 shared.append(source)
     if not shared:
         return None

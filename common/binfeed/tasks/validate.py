@@ -13,10 +13,11 @@ from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.batches.stream import StreamedSet
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
+from binfeed.core.flags import flag_words
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import drafting
-from binfeed.core.text import counted
+from binfeed.core.text import counted, shell_command
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit, require_tensor
@@ -129,6 +130,22 @@ def validate(
         page=out / PAGE,
         streamed=streamed,
     )
+    if (calibration := deployed.backend_options.calibration) and not streamed:
+        target_flags = ["--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
+        weights = replace(deployed.model_options, recipe=None, recipe_changes={})
+        words: list[str | Path] = [
+            model.name,
+            *flag_words(weights),
+            "--calibration",
+            calibration,
+            *target_flags,
+        ]
+        judged: list[str | Path] = [
+            "--batches",
+            data.path,
+            *flag_words(Gates(max_drop=options.gates.max_drop)),
+        ]
+        layers = shell_command(["binfeed", "quantize", *words, *judged, "-o", out / "int8.onnx"])
     return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE, layers)
 
 
