@@ -305,7 +305,7 @@ def _label_column(
     if len(candidates) > 1:
         raise BinfeedError(
             f"In {printable(path)}, several columns could be the label: {_described(table, candidates)}. "
-            "If one of them holds each sample's class, name it with --label-column."
+            "If one of them holds each sample's class, name it with --label-column, or remove the others."
         )
     if candidates and not titled and (table.header or table.width > 2):
         note(

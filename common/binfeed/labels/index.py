@@ -237,7 +237,8 @@ def _by_number(
         if (classes and abs(gap - wanted_gap) == 1) or (class_map == "auto" and gap == 1 and counts_from_1):
             raise BinfeedError(
                 f"The labels in {printable(path)} count from {gap}: each is its class folder's index "
-                f"{gap:+}. Pass --label-offset {-gap}, or --class-map folders to use them unchecked."
+                f"{gap:+}. Pass --label-offset {-gap}. Only if the model was trained on these very numbers, "
+                "pass --class-map folders instead."
             )
     if counts_from_1 and not guide.has_background and gaps != {0}:
         warn(
@@ -251,8 +252,9 @@ def _by_number(
     outcomes = {pair: LabelRange(len(names)).check(number, offset) for pair, number in numbers.items()}
     for pair, index in expected.items():
         if isinstance(outcomes[pair], int) and numbers[pair] - index != wanted_gap:
+            way_out = "if the model was trained on the list's numbers, pass --class-map folders"
             cause = f"contradicts its folder, which is class {index + wanted_gap}"
-            outcomes[pair] = Fault(BAD_ENTRY, f"label {pair[0]} {cause}; --class-map folders trusts the list")
+            outcomes[pair] = Fault(BAD_ENTRY, f"label {pair[0]} {cause}; {way_out}")
     return names, outcomes
 
 
