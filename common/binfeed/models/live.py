@@ -1,10 +1,13 @@
 """Models that a Python caller gives as objects: a torch module, or a function of a NumPy batch."""
 
 import copy
+import hashlib
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from inspect import isfunction
 from typing import Any, Self
 
@@ -13,7 +16,8 @@ import numpy as np
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.models.model import Model, TensorSpec
-from binfeed.models.own_code import OwnModel, tensors_sha256
+from binfeed.models.onnx import OnnxFile, read_onnx_file
+from binfeed.models.torch_model import TorchModel
 from binfeed.recipes.recipe import ImageRecipe
 
 BatchFunction = Callable[[Any], Any]
@@ -51,8 +55,10 @@ class FunctionModel(Model):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LiveModule(OwnModel):
+class LiveModule(TorchModel):
     """The caller's own module, which is only ever read. Each build is a copy, for a backend to change."""
+
+    module: Any
 
     description = "a module that is built already"
     is_live = True
@@ -77,6 +83,14 @@ class LiveModule(OwnModel):
             )
         return on_a_copy(module.eval())
 
+    def onnx_file(self) -> OnnxFile:
+        return self._fresh_export
+
+    @cached_property
+    def _fresh_export(self) -> OnnxFile:
+        self._export(path := self._export_path())
+        return read_onnx_file(path)
+
 
 def live_model(given: Any) -> Model:
     torch = sys.modules.get("torch")  # whoever has a module has imported it
@@ -96,6 +110,8 @@ def _of_module(name: str, module: Any) -> LiveModule:
     require_extra("timm", f"The module {name}")
     from torch.nn.parameter import is_lazy
 
+    from binfeed.models.torch_module import tensor_hashes
+
     weights = list(module.parameters())
     if any(is_lazy(each) or each.is_meta for each in weights):
         raise BinfeedError(f"Some parameters of {name} have no values yet. Load its weights first.")
@@ -105,9 +121,8 @@ def _of_module(name: str, module: Any) -> LiveModule:
             f"{name} has {min(floats)} weights, and a module is given float32 batches. Give it in float32 "
             f"and choose with precision=, or {_AS_A_FUNCTION}."
         )
-    return LiveModule(
-        name=name, sha256=tensors_sha256(module), recipe=None, untrained=False, library="torch", module=module
-    )
+    sha256 = hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
+    return LiveModule(name=name, sha256=sha256, recipe=None, untrained=False, library="torch", module=module)
 
 
 def _leading_back(copied: Any, original: Any) -> str | None:

@@ -52,17 +52,14 @@ class OwnModel(TorchModel):
 
 def model_of_module(name: str, module: Any, options: ModelOptions) -> OwnModel:
     """Make a model of a live module. Without a checkpoint, its hash is that of the tensors that it has."""
+    from binfeed.models.torch_module import tensor_hashes
+
     if options.checkpoint or options.untrained:
         fields = weights_fields(name, options)
     else:
-        fields = {"sha256": tensors_sha256(module), "untrained": False, "options": options}
+        sha256 = hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
+        fields = {"sha256": sha256, "untrained": False, "options": options}
     return OwnModel(name=name, recipe=None, library="torch", module=module, **fields)
-
-
-def tensors_sha256(module: Any) -> str:
-    from binfeed.models.torch_module import tensor_hashes
-
-    return hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
 
 
 def _find(name: str, options: ModelOptions) -> Model:
