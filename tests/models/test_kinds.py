@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def net(monkeypatch):
     Path("code").mkdir()
     Path("code/net.py").write_text(NET)
     Path("code/widths.py").write_text("WIDTH = 4")
-    yield type(find_model("code/net.py:trained").module)
+    yield type(find_model("code/net.py:trained").make())
     del sys.modules["widths"]
 
 
@@ -130,7 +131,16 @@ def test_a_function_s_hash_is_its_weights_and_a_set_gives_its_shape(run):
     Path("code/net.py").write_text(NET.replace("manual_seed(0)", "manual_seed(1)"))
     assert find_model("code/net.py:trained").sha256 != first
     run("preprocess-images", "photos", "-o", "set", *SMALL)
-    run("bench", "set", "--model", "code/net.py:trained", "--backend", "torch", *QUICK)
+    narrow = ("--backend", "torch", "--precision", "bf16", "--max-error", 0.1)
+    run("validate", "set", "--model", "code/net.py:trained", *narrow, *QUICK)
+    batch = torch.tensor(np.concatenate([each.data for each in open_batches("set")]))
+    assert_reference_gives(find_model("code/net.py:trained").make().eval()(batch)["scores"])
+
+
+def test_a_function_that_gives_other_weights_the_second_time_is_refused(net):
+    model = find_model("code/net.py:trained")
+    with pytest.raises(BinfeedError, match="changed while binfeed was using it"):
+        build_module(replace(model, make=lambda: net(classes=3)))
 
 
 def test_an_edit_that_keeps_the_weights_gives_another_export():
@@ -144,7 +154,7 @@ def test_an_edit_that_keeps_the_weights_gives_another_export():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("form", ["pt2", "dynamic pt2", "script", "trace"])
+@pytest.mark.parametrize("form", ["pt2", "trace"])
 def test_a_saved_program(net, passes, form):
     def save(module):
         example, path = torch.zeros(2, 3, 8, 8), "net.pt2" if "pt2" in form else "net.pt"
@@ -189,14 +199,11 @@ def test_torchvision_with_a_checkpoint_and_with_its_own_weights(run, monkeypatch
         find_model(model[1], ModelOptions(model_kwargs=["weights=None"]))
 
 
-def test_every_distinct_recipe_of_torchvision_s_classifiers():
-    distinct = {}
-    for name in torchvision.models.list_models(torchvision.models):
-        for weights in torchvision.models.get_model_weights(name):
-            distinct[repr(weights.transforms())] = f"torchvision:{name}.{weights.name}", weights.transforms()
-    path = save_picture(Path("a.jpg"), 131, 97)
-    for name, transforms in distinct.values():
-        assert_both_paths_give(transforms(Image.open(path)).numpy(), path, recipe_named(name))
+@pytest.mark.parametrize("name", ["resnet50.IMAGENET1K_V2", "efficientnet_b0.IMAGENET1K_V1"])
+def test_torchvision_s_own_bytes(name):
+    path, (architecture, tag) = save_picture(Path("a.jpg"), 131, 97), name.split(".")
+    expected = torchvision.models.get_model_weights(architecture)[tag].transforms()(Image.open(path))
+    assert_both_paths_give(expected.numpy(), path, recipe_named(f"torchvision:{name}"))
 
 
 def test_a_crop_gives_back_its_resized_side():

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from importlib import import_module
@@ -20,14 +21,15 @@ from binfeed.models.onnx import OnnxFile, read_onnx_file
 from binfeed.models.torch_model import MODULE_OPTIONS, TorchModel, weights_fields
 from binfeed.openmmlab.config import library_fault
 
+_NAME_A_MAKER = "Name a class of torch.nn.Module, or a function that returns a module."
 _NAME = re.compile(r"(?!(?:timm|hf_hub):)(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnModel(TorchModel):
-    """A module that is built already. `options.checkpoint`, if there is one, is still to be loaded."""
+    """A model whose `make` gives a new module each time, since a backend may cast or move it."""
 
-    module: Any
+    make: Callable[[], Any]
 
     description = "a module of your own"
 
@@ -35,9 +37,15 @@ class OwnModel(TorchModel):
         from binfeed.models.checkpoint import load_weights, read_weights
         from binfeed.models.torch_module import on_a_copy
 
+        module = self.make()
         if checkpoint := self.options.checkpoint:
-            load_weights(self.module, read_weights(self.options, self.module), self.name, checkpoint)
-        return on_a_copy(self.module.eval())
+            load_weights(module, read_weights(self.options, module), self.name, checkpoint)
+        elif not self.untrained and _sha256(module) != self.sha256:
+            raise BinfeedError(
+                f"The weights of {self.name} changed while binfeed was using it. Run the command again, "
+                "once nothing writes to the files that it reads."
+            )
+        return on_a_copy(module.eval())
 
     def onnx_file(self) -> OnnxFile:
         return self._fresh_export
@@ -50,23 +58,31 @@ class OwnModel(TorchModel):
         return read_onnx_file(path)
 
 
-def model_of_module(name: str, module: Any, options: ModelOptions) -> OwnModel:
-    """Make a model of a live module. Without a checkpoint, its hash is that of the tensors that it has."""
-    from binfeed.models.torch_module import tensor_hashes
+def own_model(name: str, make: Callable[[], Any], options: ModelOptions) -> OwnModel:
+    """Make a model of what `make` gives. Without a checkpoint, its hash is that of the module's tensors."""
+    import torch
 
+    from binfeed.models.torch_module import require_no_random_weights, seeded
+
+    if not isinstance(module := seeded(name, make), torch.nn.Module):
+        raise BinfeedError(f"{name} gives a {type(module).__name__}. {_NAME_A_MAKER}")
     if options.checkpoint or options.untrained:
         fields = weights_fields(name, options)
     else:
-        sha256 = hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
-        fields = {"sha256": sha256, "untrained": False, "options": options}
-    return OwnModel(name=name, recipe=None, library="torch", module=module, **fields)
+        require_no_random_weights(name, module, make)
+        fields = {"sha256": _sha256(module), "untrained": False, "options": options}
+    return OwnModel(name=name, recipe=None, library="torch", make=make, **fields)
+
+
+def _sha256(module: Any) -> str:
+    from binfeed.models.torch_module import tensor_hashes
+
+    return hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
 
 
 def _find(name: str, options: ModelOptions) -> Model:
     require_extra("timm", f"The model {name}")
     import torch
-
-    from binfeed.models.torch_module import require_no_random_weights, seeded
 
     place, _, attribute = name.rpartition(":")
     imported = _import(place)
@@ -74,15 +90,9 @@ def _find(name: str, options: ModelOptions) -> Model:
         maker: Any = reduce(getattr, attribute.split("."), imported)
     except AttributeError as error:
         raise BinfeedError(f"{place} has no {attribute}. Name a class or a function that it has.") from error
-    way_out = "Name a class of torch.nn.Module, or a function that returns a module."
     if isinstance(maker, torch.nn.Module) or not callable(maker):
-        raise BinfeedError(f"{name} is an instance of {type(maker).__name__}. {way_out}")
-    build = partial(maker, **options.arguments)
-    if not isinstance(module := seeded(name, build), torch.nn.Module):
-        raise BinfeedError(f"{name} gives a {type(module).__name__}. {way_out}")
-    if not (options.checkpoint or options.untrained):
-        require_no_random_weights(name, module, build)
-    return model_of_module(name, module, options)
+        raise BinfeedError(f"{name} is an instance of {type(maker).__name__}. {_NAME_A_MAKER}")
+    return own_model(name, partial(maker, **options.arguments), options)
 
 
 KIND = Kind(

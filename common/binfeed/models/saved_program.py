@@ -15,15 +15,14 @@ from binfeed.core.files import files_sha256
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
 from binfeed.models.model import Kind, Model, ModelOptions, TensorSpec, model_file_start, unchanged
-from binfeed.models.torch_model import TorchModel, named_outputs
+from binfeed.models.torch_model import TorchModel, Weights, named_outputs
 from binfeed.recipes.recipe import ImageRecipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class SavedProgram(TorchModel):
-    """A loaded program. Only a `.pt2` file has a `stated` input."""
+    """Only a `.pt2` file has a `stated` input."""
 
-    module: Any
     stated: TensorSpec | None
 
     description = "a .pt2 or TorchScript file"
@@ -42,7 +41,7 @@ class SavedProgram(TorchModel):
         from binfeed.models.torch_module import on_a_copy, tensor_hashes
 
         # Tracing freezes the mode. Then dropout gives other outputs each time, and a batch norm learns.
-        module = on_a_copy(self.module)
+        module = on_a_copy(_load(Path(self.name))[0])
         batch, before = torch.randn(self.fixed_batch_size or 2, *self.sample_shape), tensor_hashes(module)
         with torch.no_grad():
             first, second = (named_outputs(module(batch)).values() for _ in range(2))
@@ -73,7 +72,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     model_file_start(path, "The model", "Save one with torch.export.save.")
     require_extra("timm", f"The model {name}")
     with unchanged([path]):
-        sha256, (module, stated) = files_sha256([path]), _load(path)
+        sha256, stated = files_sha256([path]), _load(path)[1]
     batch_size, *sides = stated.shape if stated else (None, None)
     return SavedProgram(
         name=name,
@@ -83,7 +82,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         library="torch",
         sample_shape=() if None in sides else tuple(side or 0 for side in sides),
         fixed_batch_size=batch_size,
-        module=module,
+        weights=Weights([path], sha256),
         stated=stated,
     )
 
