@@ -5,7 +5,7 @@
 #: OUT           Where everything is written. Default: out
 #: BS            The batch size. Default: 16. bench, validate and build-engine take a list, such as 1,8,64, and have their own default
 #: RECIPE        How images become tensors, such as volo or timm:NAME. Default: the data's, or for bench-ck the model's
-#: MODEL         An ONNX file, an engine or a timm name. Default: CONFIG's, else the model of the set's recipe, else ResNet-50
+#: MODEL         An ONNX file, an engine or a PyTorch model. Default: CONFIG's, else the model of the set's recipe, else ResNet-50
 #: BACKEND       What runs the model, such as tensorrt or onnxruntime. Default: the best at hand
 #: BATCHES       A batch set to bench, validate, score, verify, inspect, rebatch or compare layers on. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
 #: CALIBRATION   For quantize: the batch set to calibrate on

@@ -34,7 +34,7 @@ import-batches: needs-core ## Copy the tensors in THEIRS into OUT/import-batches
 inspect-batches: needs-core ## Describe BATCHES, else the newest set in OUT, and draw it in OUT/NAME.png
 	$(call run,BATCHES OUT ARGS)
 
-export-model: needs-core ## Export a timm model to OUT/MODEL.onnx, or CONFIG's to OUT/CONFIG.onnx
+export-model: needs-core ## Export a PyTorch model to OUT/MODEL.onnx, or CONFIG's to OUT/CONFIG.onnx
 	$(call run,MODEL CONFIG OUT ARGS)
 
 quantize: needs-core ## Write MODEL in INT8 to OUT/MODEL-int8.onnx, calibrated on CALIBRATION and judged on BATCHES

@@ -34,7 +34,8 @@ from binfeed.models.torch_model import TorchModel, named_outputs
 
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _FIRST_WITH_BF16 = (8, 0)  # Ampere
-_FAULTS = (RuntimeError, ImportError, AssertionError, ValueError)  # OpenMMLab raises all four
+# OpenMMLab raises the first four, and a user's own module any of them.
+_FAULTS = (RuntimeError, ImportError, AssertionError, ValueError, TypeError, LookupError, AttributeError)
 
 
 class _InFlight(NamedTuple):
