@@ -164,6 +164,13 @@ def test_bench_gives_the_reports_figures_and_prints_only_when_asked(batches, cap
         binfeed.compare(result, shown)
 
 
+@pytest.mark.parametrize("verbose", [False, True])
+def test_warnings_are_kept_whether_or_not_they_are_shown(batches, capfd, verbose):
+    result = binfeed.validate(batches, network(), verbose=verbose, **ON_TORCH)
+    [warning] = [each for each in result.warnings if "says nothing of an export" in each]
+    assert capfd.readouterr().err.count(warning) == verbose
+
+
 def test_compare_tells_two_functions_of_one_name_apart(batches):
     right, wrong = (
         binfeed.bench(batches, lambda batch, sign=sign: sign * classifier_logits(batch), **QUICK)

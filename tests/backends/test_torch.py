@@ -12,7 +12,7 @@ from binfeed.core.progress import Remarks
 from binfeed.tasks.bench import BenchOptions
 from binfeed.tasks.validate import _deployed_backend
 from tests.support.engines import batches, named
-from tests.support.torch_modules import model_of
+from tests.support.torch_modules import Returning, model_of
 
 
 class Network(torch.nn.Module):
@@ -120,6 +120,19 @@ def test_two_batches_are_in_flight_as_for_tensorrt(fake_cuda):
     assert speed.gpu.medians[:3] == [1, 3, 0.5]
     assert speed.throughput == pytest.approx(5 * 4 / (1 + 5 * 3 + 0.5) * 1000)
     assert fake_cuda.device.calls[:7] == ["h2d", "compute", "d2h"] * 2 + ["host wait"]
+
+
+@pytest.mark.parametrize(
+    ("forward", "said"),
+    [
+        (lambda batch, mask: batch, "TypeError: .*'mask'"),
+        (lambda batch: {}["scores"], "KeyError: scores"),
+        (lambda batch: batch.tolist(), "returns no tensor"),
+    ],
+)
+def test_a_fault_in_a_modules_own_code_is_one_message(forward, said):
+    with opened(Returning(forward), "cpu") as session, pytest.raises(BinfeedError, match=said):
+        session.main_output(batches(4)[0])
 
 
 def test_a_fault_while_timing_is_one_message(fake_cuda):

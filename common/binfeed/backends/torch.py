@@ -31,6 +31,7 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model, TensorSpec
 from binfeed.models.torch_model import TorchModel, named_outputs
+from binfeed.openmmlab.config import library_fault
 
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _FIRST_WITH_BF16 = (8, 0)  # Ampere
@@ -102,6 +103,13 @@ class TorchSession(Session):
                 outputs = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
         except _FAULTS as error:
             raise self.failure(batch, error) from error
+        except (BinfeedError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:  # the code may be the user's own
+            raise BinfeedError(
+                f"{self.model_name} fails in its own code: {library_fault(error)}. "
+                "Check that it runs with one batch as its only argument."
+            ) from error
         assert self._outputs is not None
         return self._outputs.pick(outputs, len(batch))
 
@@ -167,6 +175,10 @@ class TorchSession(Session):
             name: each.float() if each.dtype == self._dtype else each for name, each in tensors.items()
         }
         if self._outputs is None:  # only a call shows what a module returns
+            if not tensors:
+                raise BinfeedError(
+                    f"{self.model_name} returns no tensor. Have it return one, or a tuple or dict of them."
+                )
             specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
             self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
         return {name: tensors[name] for name in self._outputs.names}
