@@ -21,7 +21,7 @@ PNG = encoded(picture(), "PNG")
 @pytest.fixture(params=["tuned", "plain"])
 def decoded(request):
     def allocate(height, width, colours):
-        return np.empty(height * width * colours, np.uint8)
+        return np.empty((height, width, colours), np.uint8)
 
     return lambda data: decode(data, "ignore", allocate if request.param == "tuned" else None)
 
@@ -142,7 +142,7 @@ def test_both_paths_agree_on_mutated_files(format):
     for _ in range(200):
         data = bytearray(whole)
         data[rng.randrange(len(data))] = rng.randrange(256)
-        tuned = outcome(bytes(data), lambda *shape: np.empty(np.prod(shape), np.uint8))
+        tuned = outcome(bytes(data), lambda *shape: np.empty(shape, np.uint8))
         assert tuned == outcome(bytes(data), None)
 
 
