@@ -76,7 +76,7 @@ def layers(graph: Any) -> list[Any]:
 def collect_histograms(model: Any, feeds: Iterable[Mapping[str, NDArray[Any]]]) -> Any:
     """Count the magnitudes in each tensor that may be quantised. A batch is forgotten once it is counted."""
     # A CPU's include a GPU's.
-    names = sorted({*_tensors_to_quantise(model.graph, layers(model.graph), (), for_gpu=False)})
+    names = list(dict.fromkeys(_tensors_to_quantise(model.graph, layers(model.graph), (), for_gpu=False)))
     exposed = copy.deepcopy(model)
     set_items(exposed.graph.output, [helper.make_empty_tensor_value_info(name) for name in names])
     session = cpu_session(exposed.SerializeToString())
