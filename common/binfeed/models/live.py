@@ -1,13 +1,11 @@
 """Models that a Python caller gives as objects: a torch module, or a function of a NumPy batch."""
 
 import copy
-import hashlib
-import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from inspect import isfunction
 from typing import Any, Self
 
@@ -16,8 +14,7 @@ import numpy as np
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.models.model import Model, TensorSpec
-from binfeed.models.onnx import OnnxFile, read_onnx_file
-from binfeed.models.torch_model import TorchModel
+from binfeed.models.own_code import OwnModel, tensors_sha256
 from binfeed.recipes.recipe import ImageRecipe
 
 BatchFunction = Callable[[Any], Any]
@@ -55,41 +52,11 @@ class FunctionModel(Model):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LiveModule(TorchModel):
-    """The caller's own module, which is only ever read. Each build is a copy, for a backend to change."""
-
-    module: Any
+class LiveModule(OwnModel):
+    """The caller's own module, which is only ever read: `make` copies it."""
 
     description = "a module that is built already"
     is_live = True
-
-    def build(self) -> Any:
-        import torch
-
-        from binfeed.models.torch_module import on_a_copy
-
-        try:
-            with torch.no_grad():  # or TorchScript's copies would stay tied to the original's gradients
-                module = copy.deepcopy(self.module)
-        except (TypeError, RuntimeError, copy.Error) as error:
-            raise BinfeedError(
-                f"binfeed works on a copy of {self.name}, and copy.deepcopy fails: {first_line(error)}. "
-                f"Remove that part, or {_AS_A_FUNCTION}."
-            ) from error
-        if attribute := _leading_back(module, self.module):
-            raise BinfeedError(
-                f"binfeed works on a copy of {self.name}, whose {attribute} is a closure that would still "
-                f"run the original's layers. Make that a method, or {_AS_A_FUNCTION}."
-            )
-        return on_a_copy(module.eval())
-
-    def onnx_file(self) -> OnnxFile:
-        return self._fresh_export
-
-    @cached_property
-    def _fresh_export(self) -> OnnxFile:
-        self._export(path := self._export_path())
-        return read_onnx_file(path)
 
 
 def live_model(given: Any) -> Model:
@@ -110,8 +77,6 @@ def _of_module(name: str, module: Any) -> LiveModule:
     require_extra("timm", f"The module {name}")
     from torch.nn.parameter import is_lazy
 
-    from binfeed.models.torch_module import tensor_hashes
-
     weights = list(module.parameters())
     if any(is_lazy(each) or each.is_meta for each in weights):
         raise BinfeedError(f"Some parameters of {name} have no values yet. Load its weights first.")
@@ -121,8 +86,27 @@ def _of_module(name: str, module: Any) -> LiveModule:
             f"{name} has {min(floats)} weights, and a module is given float32 batches. Give it in float32 "
             f"and choose with precision=, or {_AS_A_FUNCTION}."
         )
-    sha256 = hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
-    return LiveModule(name=name, sha256=sha256, recipe=None, untrained=False, library="torch", module=module)
+    make, sha256 = partial(_copy_of, name, module), tensors_sha256(module)
+    return LiveModule(name=name, sha256=sha256, recipe=None, untrained=False, library="torch", make=make)
+
+
+def _copy_of(name: str, module: Any) -> Any:
+    import torch
+
+    try:
+        with torch.no_grad():  # or TorchScript's copies would stay tied to the original's gradients
+            copied = copy.deepcopy(module)
+    except (TypeError, RuntimeError, copy.Error) as error:
+        raise BinfeedError(
+            f"binfeed works on a copy of {name}, and copy.deepcopy fails: {first_line(error)}. "
+            f"Remove that part, or {_AS_A_FUNCTION}."
+        ) from error
+    if attribute := _leading_back(copied, module):
+        raise BinfeedError(
+            f"binfeed works on a copy of {name}, whose {attribute} is a closure that would still "
+            f"run the original's layers. Make that a method, or {_AS_A_FUNCTION}."
+        )
+    return copied
 
 
 def _leading_back(copied: Any, original: Any) -> str | None:

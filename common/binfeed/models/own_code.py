@@ -40,7 +40,7 @@ class OwnModel(TorchModel):
         module = self.make()
         if checkpoint := self.options.checkpoint:
             load_weights(module, read_weights(self.options, module), self.name, checkpoint)
-        elif not self.untrained and _sha256(module) != self.sha256:
+        elif not self.untrained and tensors_sha256(module) != self.sha256:
             raise BinfeedError(
                 f"The weights of {self.name} changed while binfeed was using it. Run the command again, "
                 "once nothing writes to the files that it reads."
@@ -70,11 +70,11 @@ def own_model(name: str, make: Callable[[], Any], options: ModelOptions) -> OwnM
         fields = weights_fields(name, options)
     else:
         require_no_random_weights(name, module, make)
-        fields = {"sha256": _sha256(module), "untrained": False, "options": options}
+        fields = {"sha256": tensors_sha256(module), "untrained": False, "options": options}
     return OwnModel(name=name, recipe=None, library="torch", make=make, **fields)
 
 
-def _sha256(module: Any) -> str:
+def tensors_sha256(module: Any) -> str:
     from binfeed.models.torch_module import tensor_hashes
 
     return hashlib.sha256(json.dumps(tensor_hashes(module)).encode()).hexdigest()
