@@ -27,5 +27,5 @@ class _Given(TorchModel):
 def model_of(module, dtype="float32"):
     """A model of 3 x 8 x 8 samples."""
     recipe = ImageRecipe(name="small", size=(8, 8), dtype=dtype)
-    known = {"sha256": "0", "untrained": False, "library": "torch", "checkpoint": None}
+    known = {"sha256": "0", "untrained": False, "library": "torch"}
     return _Given(name="tiny", module=module, recipe=recipe, sample_shape=recipe.sample_shape, **known)

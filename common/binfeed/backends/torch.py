@@ -35,8 +35,7 @@ from binfeed.openmmlab.config import library_fault
 
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _FIRST_WITH_BF16 = (8, 0)  # Ampere
-# OpenMMLab raises the first four, and a user's own module any of them.
-_FAULTS = (RuntimeError, ImportError, AssertionError, ValueError, TypeError, LookupError, AttributeError)
+_FAULTS = (RuntimeError, ImportError, AssertionError, ValueError)  # OpenMMLab raises all four
 
 
 class _InFlight(NamedTuple):
