@@ -49,17 +49,17 @@ def test_the_file_keeps_its_recipe_and_origin_and_knows_its_samples(quantize, be
     assert "calibrated on 3 of the 10 samples" in " ".join(read_run(Path("run")).run.warnings)
 
 
-@pytest.mark.parametrize("target", ["tensorrt", "cpu"])
-def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize, target):
+def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
+    """tests/slow/check_int8.py mends ResNet-18 for the other target."""
     write_residual_net("m.onnx", outlier=200, metadata=METADATA)
-    result = quantize("--target", target, *JUDGED)
+    result = quantize("--target", "cpu", *JUDGED)
     assert "Kept in float (1):\n  a2\n" in result.stdout
     assert result.stderr.count("Running the INT8 model on val") == 1
     assert "calibrated on" not in result.stderr
     assert json.loads(Path("int8-verdict/comparison/comparison.json").read_text())["verdict"] == "PASS"
     assert read_run(Path("int8-verdict/deployed")).run.model.sha256 == find_model("int8.onnx").sha256
 
-    quantize("--target", target)  # another file, of which that verdict says nothing
+    quantize("--target", "cpu")  # another file, of which that verdict says nothing
     assert not Path("int8-verdict/comparison/comparison.json").exists()
 
 
