@@ -81,8 +81,9 @@ class TransformersModel(TorchModel):
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-        unexpected = sorted(found["unexpected_keys"]) if checkpoint else []
-        cause = unmatched_weights(sorted(found["missing_keys"]), unexpected)
+        # A frozen batch norm has no place for its counter, and published files often hold an unused head.
+        unexpected = [key for key in found["unexpected_keys"] if not key.endswith("num_batches_tracked")]
+        cause = unmatched_weights(sorted(found["missing_keys"]), sorted(unexpected) if checkpoint else [])
         for key, has, wants in sorted(found["mismatched_keys"])[:1]:
             cause = f"{key} is {list(has)}, not {list(wants)}"
         if cause:
