@@ -44,7 +44,11 @@ def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mis
         mismatches.append(_both("channel order", *orders))
     if not same_normalisation(made.normalisation, expected, turned=is_turned):
         if batch_set.dtype != "uint8":
-            mismatches.append(_both("normalisation", made.normalisation_text, expected.normalisation_text))
+            is_alike = isinstance(made, ImageRecipe) == isinstance(expected, ImageRecipe)
+            texts = (
+                each.normalisation_text if is_alike else str(each.normalisation) for each in (made, expected)
+            )
+            mismatches.append(_both("normalisation", *texts))
         elif expected.dtype == "uint8":
             notes.append(
                 f"The set records {made.normalisation_text}, but it holds plain pixels, and the model "

@@ -80,6 +80,9 @@ class Normalisation(NamedTuple):
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    def __str__(self) -> str:
+        return f"mean {_listed(self.mean)} and std {_listed(self.std)}"
+
     def for_channels(self, count: int) -> "Normalisation":
         return Normalisation(*(tuple(islice(cycle(values), count)) for values in self))
 
@@ -295,7 +298,7 @@ class ConfigRecipe(Recipe):
 
     @property
     def normalisation_text(self) -> str:
-        return "mean {} and std {}".format(*map(_listed, self.normalisation))
+        return str(self.normalisation)
 
     @property
     def geometry(self) -> dict[str, Any]:
