@@ -52,7 +52,7 @@ def theirs(made):
 
 @pytest.fixture(autouse=True)
 def _without_torch(monkeypatch):
-    """It is slow to import, so its resize is left to tests/slow."""
+    """It is slow to import, so one test alone tries its resize."""
     monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: False)
 
 
@@ -114,6 +114,13 @@ def test_mistakes_are_named_and_the_flags_reproduce_them(run, made, compare, the
         next(again.read(10)).data, tensors, atol=1e-6 * (how.get("dtype") == "float64"), rtol=0
     )
     assert Path(found["png"]).is_file()
+
+
+def test_torchvision_is_tried_though_one_picture_needs_no_resize(compare, theirs, monkeypatch):
+    monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: True)
+    monkeypatch.setattr("binfeed.tasks.compare_inputs._PROBES", len(SIDES))
+    found = compare(theirs(tool="tensors", filter="bilinear", short=40))
+    assert titles(found["differences"]) == {"crop share", "resize library", "resize filter"}
 
 
 def test_an_int8_scale_and_zero_point_are_solved_for(compare, theirs):

@@ -214,12 +214,13 @@ class _Search:
         probes = [probe for _, probe in self._probes.values()]
         recipe = find_values(probes, find_geometry(probes, start, self._libraries))
         tensor_of = self._producing(recipe)
-        is_exact = any(
-            agree(probe.planes, as_planes(tensor_of(n), recipe.layout)) for n, probe in self._probes.values()
-        )
         # Its pixels are within a level or two of Pillow's, and it takes seconds to import.
-        is_near = np.median([probe.error(recipe) for probe in probes]) < _NEARLY_EXACT
-        if "torchvision" not in self._libraries and is_near and not is_exact and has_extra("timm"):
+        is_near_miss = any(
+            probe.error(recipe) < _NEARLY_EXACT
+            and not agree(probe.planes, as_planes(tensor_of(sample), recipe.layout))
+            for sample, probe in self._probes.values()
+        )
+        if "torchvision" not in self._libraries and is_near_miss and has_extra("timm"):
             self._libraries.append("torchvision")
             return self._fit(start)
         return recipe
