@@ -104,6 +104,14 @@ def test_tf32_covers_matrix_products_too_and_is_put_back(cuda, tf32):
     assert not backends.cudnn.benchmark
 
 
+def test_two_open_sessions_each_keep_their_own_tf32(cuda):
+    port, reference, [batch] = Network(), Network(), batches(3)
+    with opened(port, "cuda") as first, opened(reference, "cuda", tf32=False) as second:
+        first.main_output(batch)
+        second.main_output(batch)
+    assert (port.settings[:2], reference.settings[:2]) == ((True, True), (False, False))
+
+
 def test_device_events_time_each_stage(cuda):
     with opened(Network(), "cuda") as session:
         speed = session.measure_speed(named(session, batches(4, 4)), 0)

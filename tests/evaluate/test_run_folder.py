@@ -148,7 +148,11 @@ def test_names_stay_text(tmp_path):
     name = "<b>$\\frac{$|[x](y)```\x1b\udce9\n# 模型.onnx"
     run = replace(RUN, model=replace(RUN.model, name=name), command=f"binfeed bench {name}", notes=[name])
     prose, command = "\n".join(markdown_report(run)).split("To repeat it:\n\n")
-    assert prose.count(r"\<b\>\$\\frac{\$\|\[x\](y)\`\`\`\\x1b\\udce9\\n\# 模型.onnx") == 2
+    assert (
+        prose.count(r"\<b\>\$\\frac{\$\|\[x\](y)\`\`\`\\x1b\\udce9\\n\# 模型.onnx")
+        == prose.count("模型")
+        == 3
+    )
     assert command.split("\n")[::2] == ["````sh", "````"]
     with Image.open(publish(tmp_path / "run", run) / "report.png") as figure:  # as maths, it would not parse
         assert figure.width > 1000

@@ -271,7 +271,7 @@ def test_bad_lists(bench):
 
 
 def test_warnings(bench):
-    assert "means off" in bench(ML_MODEL_SUBTRACT_MEAN="true").stderr
+    assert "counts as off" in bench(ML_MODEL_SUBTRACT_MEAN="true").stderr
     assert np.allclose(results(), classifier_logits(planes(X)), atol=0.01)
     assert "--batch-size is not used" in bench("--batch-size", 1).stderr
     write_classifier("model.onnx", sample_shape=(3, H, W), recipe=replace(find_recipe("volo"), size=(H, W)))

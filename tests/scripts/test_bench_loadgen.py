@@ -135,6 +135,17 @@ def test_a_failure_or_ctrl_c_under_load_ends_the_command_in_order(bench, monkeyp
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def test_sigterm_as_a_callback_begins_ends_the_command_in_order(bench, monkeypatch):
+    issue = loadgen._SystemUnderTest._issue
+    monkeypatch.setattr(
+        loadgen._SystemUnderTest,
+        "_issue",
+        lambda *given: (signal.raise_signal(signal.SIGTERM), issue(*given))[1],
+    )
+    assert bench("--scenario", "offline", ok=False).exit_code == 143
+    assert not list(Path().glob("*run*"))
+
+
 @pytest.mark.usefixtures("one_fake_gpu")
 def test_tensorrt_runs_under_load_and_the_page_shows_it(bench, run):
     assert " VALID\n" in bench("--backend", "tensorrt", "--scenario", "offline").stdout

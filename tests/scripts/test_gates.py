@@ -72,6 +72,38 @@ class TestInconclusive:
         assert judged({"x": VECTORS, "y": VECTORS}, {"x": VECTORS}, max_error=1).verdict == "INCONCLUSIVE"
         assert judged({"x": VECTORS, "y": VECTORS}, {"x": -VECTORS}, max_error=1).verdict == "FAIL"
 
+    @pytest.mark.parametrize("other", [{}, {"mask": MAPS[:, :, :4]}])
+    def test_agreement_beside_an_output_that_cannot_be_compared(self, other):
+        comparison = judged({"y": VECTORS[:12], "mask": MAPS}, {"y": VECTORS[:12], **other}, min_agreement=50)
+        assert comparison.verdict == "INCONCLUSIVE"
+
+    def test_features_against_tokens(self):
+        before, after = ({"y": VECTORS[:12], "features": each} for each in (VECTORS[:12], MAPS))
+        assert judged(before, after, max_error=1).verdict == "INCONCLUSIVE"
+
+    @pytest.mark.parametrize("gate", [{"max_error": 0.15}, {"min_cosine": 0.9}])
+    @pytest.mark.parametrize("shape", [(12, 8, 8), (12, 1)])
+    def test_class_numbers_that_lie_near_each_other(self, gate, shape):
+        numbers = np.full(shape, 13)
+        assert judged(numbers, numbers + 1, **gate).verdict == "INCONCLUSIVE"
+        assert judged(numbers, numbers, **gate).verdict == "PASS"
+
+    @pytest.mark.parametrize("gate", [{"max_error": 0.15}, {"min_cosine": 0.9}])
+    @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])
+    def test_a_detector_s_boxes_that_hide_its_scores(self, gate, axes):
+        table = np.random.default_rng(1).random((5, 10, 50), np.float32)
+        table[:, :4] *= 640
+        blind = np.where(np.arange(10)[:, None] < 4, table, np.float32(0))
+        table, blind = table.transpose(axes).copy(), blind.transpose(axes).copy()
+        assert judged(table, blind, **gate).verdict == "INCONCLUSIVE"
+        assert judged(table, table.astype(np.float16), **gate).verdict == "PASS"
+
+    def test_a_time_without_the_copies_against_one_with_them(self):
+        a = write_run("a", {8: RIGHT}, LABELS, throughputs={8: 100})
+        b = write_run("b", {8: RIGHT}, LABELS, throughputs={8: 100}, timed_by="tool, compute only")
+        verdicts = [compare(*runs, Gates(max_slowdown=2)).verdict for runs in ((a, b), (b, a))]
+        assert verdicts == ["INCONCLUSIVE", "PASS"]
+
     def test_agreement_on_an_output_without_classes(self):
         boxes = MAPS[:, 0]
         assert judged(boxes, boxes, min_agreement=1).verdict == "INCONCLUSIVE"
@@ -92,6 +124,17 @@ def test_copies_of_a_sample_count_once(run, command):
     assert read_run(Path("a")).run.results[0].top1_interval[0] == pytest.approx(0.51, abs=0.01)  # of 4
     comparison = compare(Path("a"), Path("b"))
     assert (comparison.distinct_samples, comparison.verdict) == (4, "INCONCLUSIVE")
+
+
+def test_samples_that_only_the_port_s_preprocessor_makes_equal_all_count(run):
+    data = np.random.default_rng(1).standard_normal((600, 3, 8, 8), np.float32)
+    labels, blanked = classifier_logits(data).argmax(1), data.copy()
+    blanked[:100] = 0
+    for name, tensors in {"a": data, "b": blanked}.items():
+        write_arrays(Path(f"set-{name}"), tensors, labels, batch_size=64)
+        run("bench", f"set-{name}", "--model", write_classifier("m.onnx"), "--time-budget", 0, "-o", name)
+    comparison = compare(Path("a"), Path("b"), Gates(max_drop=5))
+    assert (comparison.distinct_samples, comparison.verdict) == (600, "FAIL")
 
 
 def test_a_failed_rerun_leaves_no_earlier_pass(run):

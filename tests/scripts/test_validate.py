@@ -76,13 +76,13 @@ def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate):
 
 
 def test_the_reference_has_no_tf32_whatever_the_deployed_side_has(validate, monkeypatch):
-    seen, original = [], TorchSession.run
+    seen, original = [], TorchSession._forward
 
     def watched(self, batch):
         seen.append(torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32)
         return original(self, batch)
 
-    monkeypatch.setattr(TorchSession, "run", watched)
+    monkeypatch.setattr(TorchSession, "_forward", watched)
     validate(*LENIENT, "--backend", "torch", model=NAME)
     assert (seen[0], seen[-1]) == (True, False)
     assert "says nothing of an export" in " ".join(runs()[1].warnings)

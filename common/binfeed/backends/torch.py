@@ -96,7 +96,7 @@ class TorchSession(Session):
         batch = inputs[self.input.name]
         self.input.check(batch)
         try:
-            with self._torch.inference_mode():
+            with self._torch.inference_mode(), self._own_arithmetic():
                 tensors = self._forward(self._tensor(batch).to(str(self._device)))
                 # The copy waits for the GPU. On the CPU it parts an output from the input and the weights.
                 outputs = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
@@ -119,13 +119,16 @@ class TorchSession(Session):
         arrays = [inputs[self.input.name] for inputs in batches]
         try:
             pinned = [self._tensor(array).pin_memory() for array in arrays]
-            return time_on_gpu(
-                partial(self._trace, pinned), len(arrays[0]), budget_s, self._device, self.warn
-            )
+            with self._own_arithmetic():
+                return time_on_gpu(
+                    partial(self._trace, pinned), len(arrays[0]), budget_s, self._device, self.warn
+                )
         except _FAULTS as error:
             raise self.failure(arrays[0], error) from error
 
-    def _change_settings(self, stack: ExitStack) -> None:
+    @contextmanager
+    def _own_arithmetic(self) -> Iterator[None]:
+        """Set PyTorch's global switches for a call alone, since two sessions may take turns."""
         torch = self._torch
         settings = [(torch.backends.cudnn, "allow_tf32", self._options.tf32)]
         if self._device.gpu is not None:
@@ -133,10 +136,15 @@ class TorchSession(Session):
         # PyTorch's own default keeps matrix products from TF32, unlike the other backends'.
         if self._device.gpu is not None or not self._options.tf32:
             settings.append((torch.backends.cuda.matmul, "allow_tf32", self._options.tf32))
-        for owner, name, value in settings:
-            if getattr(owner, name) != value:
-                setattr(owner, name, value)
-                stack.callback(setattr, owner, name, not value)
+        with ExitStack() as stack:
+            for owner, name, value in settings:
+                if getattr(owner, name) != value:
+                    setattr(owner, name, value)
+                    stack.callback(setattr, owner, name, not value)
+            yield
+
+    def _change_settings(self, stack: ExitStack) -> None:
+        torch = self._torch
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(usable_cores())
         # Batches may be mapped read-only, and no model writes to its input.

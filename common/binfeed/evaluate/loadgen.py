@@ -10,8 +10,9 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -307,16 +308,21 @@ class _SystemUnderTest:
 
     @contextmanager
     def _interrupt_deferred(self) -> Iterator[None]:
-        """Make Ctrl-C end the test in order. Python would raise it as a callback begins, before any `try`."""
+        """Make a signal end the test in order. Python would raise as a callback begins, before any `try`."""
+
+        def keep_error(handler: Any, *arguments: Any) -> None:
+            try:
+                handler(*arguments)
+            except BaseException as error:
+                self._error = error
+
         is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        with ExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+                if callable(handler := signal.getsignal(number)):
+                    signal.signal(number, partial(keep_error, handler))
+                    stack.callback(signal.signal, number, handler)
             yield
-            return
-        signal.signal(signal.SIGINT, lambda *_: setattr(self, "_error", KeyboardInterrupt()))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _logged_values(detail: bytes) -> dict[str, Any]:

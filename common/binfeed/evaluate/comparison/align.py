@@ -32,9 +32,14 @@ class Pairing:
 
     @cached_property
     def distinct(self) -> NDArray[np.bool_]:
-        """The first of the samples that have one tensor, by whichever run knows of more copies."""
-        in_run = distinct(self.run.first_copy)[self.order]
-        return min(distinct(self.reference.first_copy), in_run, key=np.count_nonzero)
+        """The first of the samples that have one tensor, by whichever run knows of more copies.
+
+        With two sets it must be so in both: samples that a faulty preprocessor makes equal are all evidence.
+        """
+        ours, theirs = distinct(self.reference.first_copy), distinct(self.run.first_copy)[self.order]
+        if self.reference.run.batch_set.identity != self.run.run.batch_set.identity:
+            return ours | theirs
+        return min(ours, theirs, key=np.count_nonzero)
 
     @property
     def no_top1_reason(self) -> str | None:

@@ -13,6 +13,7 @@ from binfeed.evaluate.outputs import are_probabilities, row_chunks, softmax
 _Rows = NDArray[np.float64]
 
 _HUGE_ERROR = 1e30  # for any difference from a reference of zeros, since JSON has no infinity
+_DWARFED = 0.02  # of the largest value
 _BEYOND = 0.01  # of the reference's range: how far it must pass the run's extreme to show clipping
 
 
@@ -75,8 +76,22 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
         clipped=clipped if clipped > 2 and pair.run.dtype.kind == pair.reference.dtype.kind else 0,
         reference_range=(float(lows[0]), float(highs[0])),
         run_range=(float(lows[1]), float(highs[1])),
+        small_error=_small_error(pair) if pair.reference.ndim == 3 and not pair.column_shift else None,
     )
     return difference, errors
+
+
+def _small_error(pair: OutputPair) -> float | None:
+    """Give the relative error of the channels, along a table's shorter side, that others dwarf."""
+    others = (0, 2) if pair.reference.shape[1] <= pair.reference.shape[2] else (0, 1)
+    peaks = squares = errors = np.zeros(1)
+    for rows in row_chunks(pair.reference):
+        ours = np.array(pair.reference[rows], np.float64)
+        peaks = np.maximum(peaks, np.abs(ours).max(others))
+        squares = squares + np.square(ours).sum(others)
+        errors = errors + np.square(ours - pair.run[pair.order[rows]]).sum(others)
+    small = peaks < _DWARFED * peaks.max()
+    return float(np.sqrt(errors[small].sum() / squares[small].sum())) if squares[small].any() else None
 
 
 def _norms(rows: _Rows) -> _Rows:

@@ -1,5 +1,6 @@
 """The gates of a verdict. One passes only where it was checked and held, and the worst decides."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -61,9 +62,9 @@ def apply_gates(
     checks = {
         MAX_DROP: (gates.max_drop, lambda limit: _max_drop(limit, row, pairing)),
         "--min-agreement": (gates.min_agreement, lambda limit: _min_agreement(limit, row.each_output)),
-        "--max-error": (gates.max_error, lambda limit: _max_error(limit, row.each_output)),
-        "--min-cosine": (gates.min_cosine, lambda limit: _min_cosine(limit, row.each_output)),
-        "--max-slowdown": (gates.max_slowdown, lambda limit: _max_slowdown(limit, speed)),
+        "--max-error": (gates.max_error, lambda limit: _max_error(limit, row.each_output, gates)),
+        "--min-cosine": (gates.min_cosine, lambda limit: _min_cosine(limit, row.each_output, gates)),
+        "--max-slowdown": (gates.max_slowdown, lambda limit: _max_slowdown(limit, speed, pairing)),
         "--max-latency": (gates.max_latency_ms, lambda limit: _max_latency(limit, result)),
     }
     results = [
@@ -106,13 +107,14 @@ def _min_agreement(percent: float, outputs: Sequence[OutputComparison]) -> _Outc
     low, high = worst.interval
     measured = f"{worst.share:.2%} of the {worst.unit} agree (95% interval {low:.2%} to {high:.2%})"
     if low >= percent / 100:
-        return "PASS", f"{measured}, which rules out less than {percent:g}%"
+        unjudged = _unjudged([each for each in outputs if not each.agreement])
+        return next(unjudged, ("PASS", f"{measured}, which rules out less than {percent:g}%"))
     if min(each.interval[1] for each in agreements) < percent / 100:
         return "FAIL", f"{measured}, which is less than {percent:g}%"
     return "INCONCLUSIVE", f"{measured}, so more samples are needed to rule out less than {percent:g}%"
 
 
-def _max_error(limit: float, outputs: Sequence[OutputComparison]) -> _Outcome:
+def _max_error(limit: float, outputs: Sequence[OutputComparison], gates: Gates) -> _Outcome:
     errors = [
         (apart.worst_error, _where(each, apart.worst_error_source, outputs))
         for each in outputs
@@ -120,10 +122,10 @@ def _max_error(limit: float, outputs: Sequence[OutputComparison]) -> _Outcome:
     ]
     error, where = max(errors, default=(0, ""))
     finding = f"the largest relative error is {error:.3g}, {where}, and the limit {limit:g}"
-    return ("FAIL", finding) if error > limit else next(_unjudged(outputs), ("PASS", finding))
+    return ("FAIL", finding) if error > limit else next(_unseen(outputs, limit, gates), ("PASS", finding))
 
 
-def _min_cosine(limit: float, outputs: Sequence[OutputComparison]) -> _Outcome:
+def _min_cosine(limit: float, outputs: Sequence[OutputComparison], gates: Gates) -> _Outcome:
     differences = [
         (apart.worst_cosine, _where(each, apart.worst_cosine_source, outputs))
         for each in outputs
@@ -131,7 +133,8 @@ def _min_cosine(limit: float, outputs: Sequence[OutputComparison]) -> _Outcome:
     ]
     difference, where = max(differences, default=(0, ""))
     finding = f"the lowest cosine is {1 - difference:.7g}, {where}, and the limit {limit:.7g}"
-    return ("FAIL", finding) if 1 - difference < limit else next(_unjudged(outputs), ("PASS", finding))
+    unseen = _unseen(outputs, math.sqrt(2 * (1 - limit)), gates)  # the error of a turn by that angle
+    return ("FAIL", finding) if 1 - difference < limit else next(unseen, ("PASS", finding))
 
 
 def _where(output: OutputComparison, source: str, outputs: Sequence[OutputComparison]) -> str:
@@ -145,13 +148,36 @@ def _unjudged(outputs: Sequence[OutputComparison]) -> Iterator[_Outcome]:
             yield "INCONCLUSIVE", f"the output {each.name} cannot be compared: {each.fault}. {way_out}"
 
 
-def _max_slowdown(limit: float, speed: SpeedUp | None) -> _Outcome:
+def _unseen(outputs: Sequence[OutputComparison], most_error: float, gates: Gates) -> Iterator[_Outcome]:
+    """Give the reasons why a small norm of the difference may not mean that the outputs agree."""
+    yield from _unjudged(outputs)
+    for each in outputs:
+        apart, name = each.difference, printable(each.name)
+        if apart and apart.largest and each.holds_class_numbers and gates.min_agreement is None:
+            yield (
+                "INCONCLUSIVE",
+                f"{name} holds class numbers, which cannot be near each other. Give --min-agreement",
+            )
+        if apart and (apart.small_error or 0) > most_error:
+            yield (
+                "INCONCLUSIVE",
+                (
+                    f"the large channels of {name} hide an error of {apart.small_error:.3g} in its small "
+                    "ones, as a detector's boxes may hide its scores. Export them as two outputs"
+                ),
+            )
+
+
+def _max_slowdown(limit: float, speed: SpeedUp | None, pairing: Pairing) -> _Outcome:
     if speed is None:
         return (
             "INCONCLUSIVE",
             "the slowdown is unknown, because the runs were not both timed at this batch size",
         )
     finding = f"the run takes {1 / speed.ratio:.3g} times the reference's time, and the limit is {limit:g}"
+    timed_by = pairing.reference.run.timed_by, pairing.run.run.timed_by
+    if timed_by[0] != timed_by[1] == "tool, compute only" and 1 / speed.ratio <= limit:
+        return "INCONCLUSIVE", f"{finding}, but only the reference's time includes the copies"
     return _timed(1 / speed.ratio, limit, speed.unstable, finding)
 
 

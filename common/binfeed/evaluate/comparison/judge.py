@@ -54,6 +54,9 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
                 agreement=findings.agreement,
                 shares=dict(findings.shares),
                 fault=None if distance else shapes,
+                holds_class_numbers=before.dtype.kind in "iu"
+                and findings.agreement is not None
+                and (before[0].size == 1 or findings.class_axis is None),
             )
         )
     main = all_findings[0]

@@ -37,7 +37,8 @@ class OutputDifference:
 
     A sample's error is the norm of its difference over the norm of the reference's. `kinds` are the two
     sides' where they differ, such as logits and probabilities. `clipped` counts the values at an end of the
-    run's range where the reference goes on.
+    run's range where the reference goes on. `small_error` is that of the channels that others dwarf, such as
+    a detector's scores beside its boxes, over all samples.
     """
 
     largest: float
@@ -50,6 +51,7 @@ class OutputDifference:
     clipped: int
     reference_range: tuple[float, float]
     run_range: tuple[float, float]
+    small_error: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,7 @@ class OutputComparison:
     agreement: Agreement | None = None
     shares: dict[str, float] = field(default_factory=dict)
     fault: str | None = None
+    holds_class_numbers: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def neighbours_kept(pair: OutputPair) -> dict[str, float]:
     """
     rows = np.flatnonzero(pair.distinct)
     count = min(_NEIGHBOURS, (len(rows) - 1) // 2)
-    if count < 1 or min(pair.reference.shape[1], pair.run.shape[1]) < 2:
+    if count < 1 or pair.run.ndim != 2 or min(pair.reference.shape[1], pair.run.shape[1]) < 2:
         return {}
     queries = np.random.default_rng(0).permutation(len(rows))[:_MOST_QUERIES]
     before = _nearest(pair.reference, rows, queries, count)
