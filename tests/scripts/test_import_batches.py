@@ -114,6 +114,8 @@ def test_volo_s_label_file_marks_the_padding(imported):
     [
         (1, "im{}.bin", "im{0}.JPEG {1}"),
         (1, "im{}.npy", "im{0}.npy,{1}"),
+        (1, "cat.{}.bin", "cat.{0}.jpg {1}"),
+        (1, "cat.{}.JPEG.bin", "cat.{0} {1}"),
         (2, "{}.bin", "{1}"),
         (2, "{}.bin", "a {0}.jpg {1}"),
     ],
@@ -139,10 +141,35 @@ def test_old_video_batches_are_labelled_by_their_names_and_scored(run, imported)
     run("verify-dataset", "bs3")
 
 
-def test_a_short_file_before_the_last_is_refused(imported):
-    write_batches()
+def test_a_short_file_before_the_last_is_refused(imported, like):
+    write_batches(pad=True)
     DATA[0].tofile("theirs/test_3.bin")
     assert "test_3.bin 1 sample" in imported(*SHAPE, ok=False)
+    assert "test_3.bin 1 sample" in imported(*like, ok=False)
+
+
+@pytest.mark.parametrize("padding", [0 * DATA[:2], DATA[:2], DATA[[22, 22]], DATA[18:20]])
+def test_a_list_of_rows_ends_where_the_padding_begins(imported, padding):
+    write_batches(np.concatenate([DATA, padding]), size=5)
+    for wrong in ([0, *LABELS], LABELS[:-1]):
+        Path("list").write_text("\n".join(map(str, wrong)))
+        assert "hold 23 samples and then 2 rows" in imported(*SHAPE, "--labels", "list", ok=False)
+    Path("list").write_text("\n".join(map(str, LABELS)))
+    assert np.array_equal(tensors(imported(*SHAPE, "--labels", "list")), DATA)
+
+
+def test_like_tells_samples_from_padding(run, imported, like):
+    write_batches(np.concatenate([DATA[:1] + 1, DATA]))
+    assert "no sample for test_11.bin[1]" in imported(*like, ok=False)
+    Path("lone").mkdir()
+    np.concatenate([DATA[1:], 0 * DATA[:2]]).tofile("lone/all.bin")
+    assert "all.bin[22] is zeros" in run("import-batches", "lone", "-o", "new", *like).stderr
+
+
+@pytest.mark.parametrize(("name", "is_warned"), [("x{}.bin", True), ("{}.bin", False), ("im{}.bin", False)])
+def test_files_named_after_no_sample_draw_a_warning(run, imported, like, name, is_warned):
+    write_batches(size=1, name=name)
+    assert ("No sample of set" in run("import-batches", "theirs", "-o", "new", *like).stderr) == is_warned
 
 
 def test_the_originals_and_the_set_are_never_written_to(run, imported, like):

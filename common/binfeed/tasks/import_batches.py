@@ -15,16 +15,19 @@ from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, re
 from binfeed.batches.writer import WriteOptions, write_set
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
-from binfeed.core.progress import note
+from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable, reason_table, some_names, tensor_type
 from binfeed.labels.dataset import Fault, LabelRange
 from binfeed.labels.text import read_lines
+from binfeed.labels.tree import IMAGE_SUFFIXES
 from binfeed.recipes.recipe import IMPORTED, VIDEO
 from binfeed.tasks.preprocess import Preprocessed
 from binfeed.vendors.matching import parse_shape
-from binfeed.vendors.tensor_files import LARGEST_INPUT, Row, TensorFiles, list_tensor_files
+from binfeed.vendors.tensor_files import LARGEST_INPUT, SUFFIXES, Row, TensorFiles, list_tensor_files
+from binfeed.video.entries import VIDEO_SUFFIXES
 
 _PADDING = -1
+_KNOWN_SUFFIXES = {*SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES}
 _LABELS_IN_NAME = re.compile(r"bin[0-9]+-[0-9]+((?:_[0-9]{1,9})+)\.bin")
 _SEPARATOR = re.compile(r"[\s,;]+")
 _LABEL = re.compile(r"-?[0-9]{1,9}")
@@ -98,7 +101,7 @@ class _Rows:
 
 
 def _whole(tensors: TensorFiles, given_by: str) -> TensorFiles:
-    """Refuse files that are not whole samples of the type. `given_by` says where that comes from."""
+    """Refuse files that are not whole batches of the type. `given_by` says where that comes from."""
     wanted, folder = tensor_type(tensors.dtype, tensors.shape), tensors.folder
     if bad := [
         (file.name, file) for file, rows in zip(tensors.files, tensors.counts, strict=True) if not rows
@@ -113,6 +116,16 @@ def _whole(tensors: TensorFiles, given_by: str) -> TensorFiles:
         raise BinfeedError(
             f"{folder / tensors.files[0].name} holds float64, and {given_by} float32. NumPy gives float64 "
             "when it divides pixels or subtracts a list. Write the files with .astype(numpy.float32)."
+        )
+    full = tensors.counts[0]
+    if uneven := [
+        (file.name, counted(count, "sample"))
+        for file, count in zip(tensors.files, tensors.counts, strict=True)
+        if count > full or (count < full and file != tensors.files[-1])
+    ]:
+        raise BinfeedError(
+            f"{tensors.files[0].name} holds {counted(full, 'sample')}, and only the last file may be short:\n"
+            f"{reason_table(uneven, 10)}\nCopy those files again, or check the shape."
         )
     return tensors
 
@@ -131,6 +144,8 @@ def _is_float64(tensors: TensorFiles) -> bool:
 
 def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
     paired, extra = tensors.paired(batch_set)
+    samples_end = len(tensors.rows) - tensors.padding
+    extra = extra or tensors.rows[len(paired) : samples_end]
     missing = [source for number, source in enumerate(batch_set.sources) if number not in paired]
     if missing or extra:
         faults = [f"None is for {some_names(missing)}."] * bool(missing)
@@ -141,6 +156,17 @@ def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
             f"{batch_set.sample_count:,}. {' '.join(faults)} Check the files' type, and give --like a set of "
             "the same samples; --tail drop leaves out a short last batch."
         )
+    if samples_end < len(paired):
+        warn(
+            f"{tensors.title(tensors.rows[len(paired) - 1])} is zeros or a repeat, like padding, and is "
+            f"taken for {printable(batch_set.sources[-1])}. If the files lack a sample, the labels after it "
+            "are wrong. compare-inputs tells."
+        )
+    if names := tensors.unmatched_names(batch_set):
+        warn(
+            f"No sample of {batch_set.path} is named like {some_names(names)}, so the files are paired in "
+            "their natural order. If that is not the set's order, name them after the samples."
+        )
     labels = [None] * len(paired) if batch_set.labels is None else batch_set.labels.tolist()
     return [_Sample(batch_set.sources[number], labels[number], row) for number, row in paired.items()]
 
@@ -148,15 +174,6 @@ def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
 def _settings_of(tensors: TensorFiles, sample_count: int) -> Settings:
     """Describe tensors of which only the shape is known. Four axes or more are a video's views."""
     shape, (size, *later) = tensors.shape, tensors.counts
-    if uneven := [
-        (file.name, counted(count, "sample"))
-        for file, count in zip(tensors.files, tensors.counts, strict=True)
-        if count > size or (count < size and file != tensors.files[-1])
-    ]:
-        raise BinfeedError(
-            f"{tensors.files[0].name} holds {counted(size, 'sample')}, and only the last file may be short:\n"
-            f"{reason_table(uneven, 10)}\nCopy those files again, or check --shape."
-        )
     recipe: dict[str, Any] = {"kind": IMPORTED, "name": IMPORTED}
     layout = "nhwc" if shape[-1] in (1, 3) and shape[0] not in (1, 3) else "nchw"
     if len(shape) > 3:  # the old scorer takes the mean of the views' scores
@@ -188,12 +205,14 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
     if any(_stem(name) in stems for name, _ in listed if name):
         return _by_file(tensors, listed, str(label_file))
     rows = [(name, label) for name, labels in listed for label in labels]
-    if not len(tensors.rows) - tensors.counts[-1] < len(rows) <= len(tensors.rows):
+    padding = tensors.padding
+    if len(rows) != len(tensors.rows) - padding:
+        padded = f" and then {counted(padding, 'row')} of zeros or repeats" * bool(padding)
         raise BinfeedError(
             f"{label_file} has {counted(len(rows), 'label')} and names none of the files, which hold "
-            f"{counted(len(tensors.rows), 'sample')}. Check --shape and --dtype, or give another list."
+            f"{counted(len(tensors.rows) - padding, 'sample')}{padded}. Check --shape and --dtype, and that "
+            "no header is a number. Or list each file's name and its labels, with -1 for padding."
         )
-    padding = len(tensors.rows) - len(rows)
     left_out = f" The last {counted(padding, 'row')} must be padding, and will be left out." * bool(padding)
     note(
         f"{label_file} names none of the files, so its labels are taken in the order of their rows.{left_out}"
@@ -254,9 +273,9 @@ def _by_file(tensors: TensorFiles, listed: Sequence[tuple[str, list[int]]], orig
 
 
 def _path_stem(name: str) -> str:
-    """Cut a name at its first dot, so that a.JPEG, a.bin and a.JPEG.bin agree."""
-    folder, base = os.path.split(name)
-    return os.path.join(folder, base.partition(".")[0])
+    """Strip a name's known suffixes, so that a.0.JPEG, a.0.bin and a.0.JPEG.bin agree."""
+    stem, suffix = os.path.splitext(name)
+    return _path_stem(stem) if suffix.lower() in _KNOWN_SUFFIXES else name
 
 
 def _stem(name: str) -> str:

@@ -124,6 +124,19 @@ class TensorFiles:
             Row(file, n) for file, count in zip(self.files, self.counts, strict=True) for n in range(count)
         ]
 
+    @cached_property
+    def padding(self) -> int:
+        """The number of rows at the end of the last file that are zeros, or repeat an earlier row.
+
+        Repeats are sought where padding is copied from: the first file, and the last two.
+        """
+        near, seen, count = {self.files[0], *self.files[-2:]}, set[int](), 0
+        for row in (row for row in self.rows if row.file in near):
+            key = hash((values := self.read(row)).tobytes())
+            count = count + 1 if row.number and (key in seen or not values.any()) else 0
+            seen.add(key)
+        return count
+
     def title(self, row: Row) -> str:
         """`test_0.bin[3]`, or just the name of a file for one sample."""
         is_alone = self.counts[0] == 1 == row.file.rows(self.dtype, self.shape)
@@ -155,6 +168,12 @@ class TensorFiles:
             self.counts[0] == self.counts[-1] if self.files[1:] else not self.read(extra[-1]).any()
         )
         return dict(enumerate(rows[:count])), [] if is_padding else extra
+
+    def unmatched_names(self, batch_set: BatchSet) -> list[str]:
+        """List the one-sample files that are paired in their order, though their names are no numbers."""
+        if set(self.counts) != {1} or self._by_name(batch_set):
+            return []
+        return [file.name for file in self.files if not _NUMBERED.fullmatch(Path(file.name).stem)]
 
     def _by_name(self, batch_set: BatchSet) -> dict[int, Row]:
         if set(self.counts) != {1}:
