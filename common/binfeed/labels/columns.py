@@ -76,8 +76,10 @@ def entries_of(
         name = _name_column(path, table)
     numbers = _count_columns(path, table, name, counts)
     free = [c for c in range(table.width) if c != name and c not in numbers.values()]
-    titled = [c for c in free if _LABEL_TITLE.fullmatch(_title(table, c))]
-    free = [c for c in free if c in titled or c not in conditions]
+    numbered = _numbered_label_columns(table, name)
+    titled = [c for c in free if c in numbered and _LABEL_TITLE.fullmatch(_title(table, c))]
+    conditioned = [c for c in free if c in conditions and c not in titled]
+    free = [c for c in free if c not in conditioned]
     cause = f"where the others have {table.width}; quote a name that holds the separator"
     faults = {line: Fault(BAD_ENTRY, f"has {n} fields, {cause}") for line, n in table.overlong.items()}
     entries = Entries(table.lines, table.column(name), None, faults, unit=table.unit)
@@ -90,10 +92,10 @@ def entries_of(
                 f"In {printable(path)}, {_described(table, labels)} names the files. "
                 "Give another --label-column, or the right --file-column."
             )
-    elif labels := _class_columns(table, free, titled, several_labels):
+    elif labels := _class_columns(table, free, conditioned, titled, several=several_labels and not numbered):
         entries = _with_marked_classes(path, table, entries, labels)
     elif in_order:
-        labels = _numbered_label_columns(table) or [c for c in free if c > name and not _is_split(table, c)]
+        labels = numbered or [c for c in free if c > name and not _is_split(table, c)]
     else:
         labels = _label_column(path, table, name, free, titled, file_is_named=bool(asked.file_column))
     if len(labels) == 1:
@@ -123,7 +125,8 @@ def may_matter(title: str, position: int | None, asked: Labelling) -> bool:
     named = [asked.label_column, *(word.partition("=")[0] for word in asked.where)]
     key = title_key(title)
     is_named = any(title_key(each) in (key, str(position)) for each in named if each)
-    return is_named or bool(_LABEL_TITLE.fullmatch(key) or _SPLIT_TITLE.fullmatch(key))
+    # `x` tells whether `y` is a coordinate.
+    return is_named or key == "x" or bool(_LABEL_TITLE.fullmatch(key) or _SPLIT_TITLE.fullmatch(key))
 
 
 def _find_column(path: Path, table: Table, flag: str, wanted: str) -> int:
@@ -202,26 +205,40 @@ def _warn_of_splits(path: Path, table: Table, column: int, rows: Sequence[int]) 
         )
 
 
-def _class_columns(table: Table, free: Sequence[int], titled: Sequence[int], several: bool) -> list[int]:
+def _class_columns(
+    table: Table, free: Sequence[int], conditioned: Sequence[int], titled: Sequence[int], *, several: bool
+) -> list[int]:
     """Find the titled columns of 0 and 1, if there is one for each class.
 
-    A class may be called `date` or `Y`, and a typing error in a column must not shift the later classes.
+    A class may be called `date`, `no` or `Y`. Neither a typing error in its column nor --where, which names
+    the `conditioned` columns, may shift the later classes.
     """
     rows = len(table.lines)
     columns = [
         column
-        for column in free
-        if not _ROW_NUMBER_TITLE.fullmatch(title := _title(table, column))
+        for column in sorted([*free, *conditioned])
+        if column < len(table.header)
+        and table.header[column].strip()
+        and not (_ROW_NUMBER_TITLE.fullmatch(title := _title(table, column)) and _rises(table.column(column)))
         and not (title.startswith("is") and _SPLIT_TITLE.fullmatch(title))
         and 2 * sum(_comparable(cell) in (0, 1) for cell in table.column(column)) > rows
     ]
+    columns = [c for c in columns if c not in conditioned or not _is_flag(table, c, columns, several)]
     if len(columns) < 2 + bool(titled) or not set(titled) <= set(columns):
         return []
-    if several and not _numbered_label_columns(table):
+    if several:
         return columns
     cells = zip(*map(table.column, columns), strict=True)
     marked_once = sum(list(map(_comparable, row)).count(1) == 1 for row in cells)
     return columns if marked_once > (0.9 if titled else 0.5) * rows else []
+
+
+def _is_flag(table: Table, column: int, columns: Sequence[int], several: bool) -> bool:
+    """Whether one of the 0/1 columns is no class, such as `fold` or `easy`. It is never a row's only mark."""
+    marked = [row for row, cell in enumerate(table.column(column)) if _comparable(cell) == 1]
+    others = [table.column(other) for other in columns if other != column]
+    is_never_alone = all(any(_comparable(cells[row]) == 1 for cells in others) for row in marked)
+    return is_never_alone and (_is_split(table, column) or (bool(marked) and not several))
 
 
 def _with_marked_classes(path: Path, table: Table, entries: Entries, columns: Sequence[int]) -> Entries:
@@ -236,9 +253,18 @@ def _with_marked_classes(path: Path, table: Table, entries: Entries, columns: Se
     return replace(entries, labels=labels, faults=faults, own_classes=classes)
 
 
-def _numbered_label_columns(table: Table) -> list[int]:
-    """Find the columns that are titled as labels, where there may be several: label1, label2."""
-    return [c for c in range(table.width) if _LABEL_TITLE.fullmatch(_title(table, c).rstrip("0123456789"))]
+def _numbered_label_columns(table: Table, name: int) -> list[int]:
+    """Find the columns that are titled as labels, where there may be several: label1, label2.
+
+    `y` is a coordinate beside `x`, unless that names the files, and so is `y1` beside `x1`.
+    """
+    titles = {c: _title(table, c) for c in range(table.width) if c != name}
+    coordinates = {f"y{title[1:]}" for title in titles.values() if title.startswith("x")}
+    return [
+        column
+        for column, title in titles.items()
+        if _LABEL_TITLE.fullmatch(title.rstrip("0123456789")) and title not in coordinates
+    ]
 
 
 def _count_columns(path: Path, table: Table, name: int, counts: Sequence[str]) -> dict[str, int]:
@@ -249,7 +275,7 @@ def _count_columns(path: Path, table: Table, name: int, counts: Sequence[str]) -
     if all(len(columns) == 1 for columns in found):
         return {count: column for count, [column] in zip(counts, found, strict=True)}
     in_place = all(columns in ([], [place]) for place, columns in enumerate(found, name + 1))
-    if not in_place or any(column <= name + len(counts) for column in _numbered_label_columns(table)):
+    if not in_place or any(column <= name + len(counts) for column in _numbered_label_columns(table, name)):
         raise BinfeedError(
             f"Cannot tell the columns of {printable(path)}: {some_names(table.header, 8)}. "
             f"Put them in the order {', '.join(['path', *counts, 'label'])}, or give them those titles."
