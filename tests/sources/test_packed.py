@@ -279,6 +279,8 @@ def test_a_damaged_parquet_page_breaks_its_row_group_alone(run):
         ["default/test/0000.parquet", "default/val/0000.parquet"],
         ["imagenet1k-train-0000.tar", "imagenet1k-validation-00.tar"],
         ["ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"],
+        ["20240115_train.tar", "20240115_val.tar"],
+        ["00000-train.parquet", "00000-test.parquet"],
         ["val_extra-00000-of-00001.parquet", "val-00000-of-00001.parquet"],
         ["fr/test-00000-of-00001.parquet", "en/test-00000-of-00001.parquet"],
     ],
@@ -295,6 +297,25 @@ def test_a_folder_that_mixes_splits_is_refused_with_a_way_that_works(names):
     assert "has no split nope" in refusal("repo", "nope")
     if "val" in names[1]:
         assert list(labels("repo", "val").values()) == [1]
+
+
+def test_two_shards_of_one_stem_are_refused():
+    shards("cls", str, "0000{}-val.tar")
+    assert len(labels("data")) == 9
+    shards("cls", str, "0000{}-val.tar.gz")
+    assert "both 00000-val.tar and 00000-val.tar.gz" in refusal("data")
+
+
+@pytest.mark.parametrize(("rows", "is_warned"), [("012345678", False), ("036147258", True)])
+def test_a_list_that_jumps_between_row_groups_draws_a_warning(rows, is_warned, capsys):
+    write_parquet("a.parquet", PICTURES, paths=[f"{row}.jpg" for row in range(9)])
+    Path("list.txt").write_text("".join(f"{row}.jpg 0\n" for row in rows))
+    assert len(dataset("a.parquet", labels=Path("list.txt")).records) == 9
+    assert ("Sort the list" in capsys.readouterr().err) == is_warned
+
+
+def test_a_coordinate_in_parquet_is_no_label():
+    assert "--label-column" in refusal(write_parquet("a.parquet", PICTURES[:2], x=[3, 4], y=[5, 6]))
 
 
 def test_splits_inside_an_archive():

@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UsageError, first_line
 from binfeed.core.extras import require_extra
+from binfeed.core.progress import warn
 from binfeed.core.text import printable, some_names
 from binfeed.images.file import opened
 from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
 from binfeed.labels.columns import entries_of, may_matter
+from binfeed.labels.dataset import Dataset
 from binfeed.labels.listing import Labelling
 from binfeed.labels.table import Table, cell_text
 from binfeed.labels.tree import FileTree, holds_no_images
@@ -176,6 +178,22 @@ class ParquetSource(PackedImages):
         entries = None if labelling.labels else entries_of(base, whole, asked)
         tree = FileTree(base, files, (), shards.ignored, shards.demo, archive=base, in_shards=True)
         return Contents(tree, Shards(places), entries)
+
+    def list_samples(self) -> Dataset:
+        dataset = super().list_samples()
+        if labels := self.options.labelling.labels:
+            places = filter(None, (self.store.places.get(record.source) for record in dataset.records))
+            groups = (
+                (id(shard), bisect_right(cast(_ParquetShard, shard).starts, row)) for shard, row in places
+            )
+            visits = [group for group, _ in groupby(groups)]
+            if len(visits) > 2 * len(set(visits)):
+                warn(
+                    f"{printable(labels)} is in another order than the parquet rows, so each row group is "
+                    f"read about {len(visits) / len(set(visits)):,.0f} times, which is slow. Sort the list "
+                    "as the rows are stored, or leave --labels out to use their own labels."
+                )
+        return dataset
 
 
 def _read_table(root: Path, file: Record, asked: Labelling) -> tuple[_ParquetShard, Table]:

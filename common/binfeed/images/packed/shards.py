@@ -98,12 +98,19 @@ class PackedImages(ImageFiles):
         tree = walk_files(self.path, self.shard_suffixes, "shard")
         series: dict[str, list[Record]] = {}
         for file in tree.files:
-            stem = re.sub(r"\.(tar\.gz|\w+)$", "", file.source, flags=re.IGNORECASE)
-            series.setdefault(_NUMBERING.sub("", stem), []).append(file)
+            series.setdefault(_series_name(_stem(file)), []).append(file)
         if _are_splits(series):
             chosen = series[_choose_split(self.path, list(series), split)]
             ignored = {**tree.ignored, "unchosen shard": len(tree.files) - len(chosen)}
             tree, split = replace(tree, files=chosen, ignored=ignored), None
+        stems: dict[str, Record] = {}
+        for file in tree.files:
+            if (first := stems.setdefault(_stem(file), file)) is not file:
+                raise BinfeedError(
+                    f"{printable(self.path)} holds both {printable(first.source)} and "
+                    f"{printable(file.source)}, so their samples may count twice. Move one away, or rename "
+                    "it if they differ."
+                )
         if (numbered := _HUB_NUMBERING.search(tree.files[0].source)) and int(numbered[1]) != len(tree.files):
             warn(
                 f"{printable(self.path)} has {len(tree.files):,} of the split's {int(numbered[1]):,} shards."
@@ -163,6 +170,17 @@ def is_named(name: str, split: str) -> bool:
 
 def _split_word(name: str) -> str:
     return next((word for word in re.split(r"[\W_]", name) if SPLIT.fullmatch(word)), "")
+
+
+def _stem(shard: Record) -> str:
+    return re.sub(r"\.(tar\.gz|\w+)$", "", shard.source, flags=re.IGNORECASE)
+
+
+def _series_name(stem: str) -> str:
+    """Take a shard's numbering off its name, but keep a split that follows it, as in 00000-train."""
+    name = _NUMBERING.sub("", stem)
+    split = _split_word(stem[len(name) :].lstrip("-_./0123456789")).rstrip("0123456789")
+    return "-".join(filter(None, (name, split)))
 
 
 def _are_splits(series: Mapping[str, Sequence[Record]]) -> bool:
