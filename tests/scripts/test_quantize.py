@@ -94,6 +94,7 @@ def test_refusals_write_nothing(quantize):
     for words, cause in {
         ("--max-drop", 1): "Give a labelled set as --batches",
         ("--batches", "unlabelled"): "unlabelled has no labels",
+        ("--batches", "train", "--max-drop", 5): "shares 40 samples with train",
         ("--calibration", "bgr"): "channel order",
         ("--calibration", "small"): "shape",
         ("--calibration", "nowhere"): "does not exist",

@@ -20,8 +20,8 @@ def fingerprints(batch_set: BatchSet) -> list[str]:
     return [f"{_name_hash(name)}:{_hash(row)}" for name, row in zip(batch_set.sources, samples, strict=True)]
 
 
-def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | None:
-    """Word a warning if the set has samples with these fingerprints. Only those named alike are read."""
+def shared_samples(calibrated_on: Iterable[str], batch_set: BatchSet) -> list[str]:
+    """List the set's samples that have these fingerprints. Only those named alike are read."""
     known = set(calibrated_on)
     names = {each.partition(":")[0] for each in known}
     shared, batch_at = [], lru_cache(1)(batch_set.__getitem__)  # a streamed set decodes it
@@ -30,7 +30,12 @@ def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | 
             file, row = divmod(index, batch_set.batch_size)
             if f"{name}:{_hash(batch_at(file).data[row])}" in known:
                 shared.append(source)
-    if not shared:
+    return shared
+
+
+def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | None:
+    """Word a warning if the set has samples with these fingerprints."""
+    if not (shared := shared_samples(calibrated_on, batch_set)):
         return None
     return (
         f"The model was calibrated on {len(shared):,} of the {counted(batch_set.sample_count, 'sample')} "

@@ -22,6 +22,7 @@ from binfeed.evaluate.layers import rank_layers, spread_samples
 from binfeed.evaluate.metrics.statistics import Pairs, verdict
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run
+from binfeed.models.calibration_samples import fingerprints, shared_samples
 from binfeed.models.int8 import Calibrated, Target
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
@@ -74,6 +75,12 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
         raise BinfeedError(
             f"--max-drop needs a top-1, and {cause}. Leave --batches out, bench both models, and compare "
             "the runs with --min-agreement."
+        )
+    if judging and (shared := shared_samples(fingerprints(calibration), judging)):
+        raise BinfeedError(
+            f"{calibration.path} shares {counted(len(shared), 'sample')} with {judging.path} "
+            f"({some_names(shared)}), so the file would be judged on samples that it was fitted to. "
+            "Give --calibration other samples, or leave --batches and --max-drop out."
         )
     file = model.onnx_file()
     calibrated = Calibrated(file, calibration, options.keep_float)
