@@ -20,7 +20,7 @@ test-legacy: $(test_needs) ## The same for mmaction2 0.24.1, which it installs b
 	$(call takes,ARGS)$(python) -m tools.legacy_environment
 	$(python) -m pytest tests/shipped/check_legacy.py $(args)
 
-test-slow: $(test_needs) ## Check INT8, compare-layers and GPU set-up at full size. Downloads about 4 GB
+test-slow: $(test_needs) ## Check INT8, compare-layers, compare-inputs and GPU set-up at full size. Downloads about 4 GB
 	$(call takes,ARGS)$(python) -m pytest -s -o "python_files=check_*.py" $(or $(args),tests/slow)
 
 lint: needs-lint ## Check style, types and the direction of imports

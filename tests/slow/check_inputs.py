@@ -167,5 +167,10 @@ def main(seed=2024, count=50):
     return exact < EXACT_SHARE * count or wrong > 0 or max(seconds) >= LIMIT_S
 
 
+def test_nine_cases_in_ten_are_named_exactly_and_none_wrongly(photos, monkeypatch):
+    monkeypatch.setenv("BINFEED_TEST_DATA", str(photos.parent))  # absolute, as tests change the folder
+    assert not main()
+
+
 if __name__ == "__main__":
     sys.exit(int(main(*map(int, sys.argv[1:]))))
