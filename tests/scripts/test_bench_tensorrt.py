@@ -130,7 +130,7 @@ def test_onnx_runtime_takes_an_output_name_and_a_precision(bench):
     np.testing.assert_array_equal(read_run(Path("run")).outputs[4], -DATA.reshape(11, -1))
     bench(write_classifier("m.onnx"), "--device", "cpu", "--precision", "fp16")
     stored = read_run(Path("run"))
-    assert stored.run.precision == "float16"
+    assert stored.run.precision == "float16 (emulated)"
     np.testing.assert_allclose(stored.outputs[4], classifier_logits(DATA), atol=0.1)
     [halved] = Path("cache").rglob("*.onnx")
     assert "cannot run in float32" in bench(halved, "--device", "cpu", "--precision", "fp32", ok=False).stderr

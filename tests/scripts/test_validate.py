@@ -54,14 +54,20 @@ def runs():
     return [read_run(OUT / name).run for name in ("reference", "deployed")]
 
 
-def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate):
+def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate, run):
     first = validate(*LENIENT, "--batch-size", "2,4", "--precision", "fp16")
     assert "\nPASS" in first.stdout
-    assert sorted(path.name for path in OUT.iterdir()) == ["batches", "comparison", "deployed", "reference"]
+    assert sorted(path.name for path in OUT.iterdir()) == [
+        "batches",
+        "comparison",
+        "deployed",
+        "reference",
+        "report.html",
+    ]
     reference, deployed = runs()
     assert (reference.backend, reference.precision, reference.model.name) == ("torch", "float32", NAME)
     assert (deployed.backend, "float16" in deployed.precision) == ("onnxruntime", True)
-    assert [[row.batch_size for row in run.results] for run in runs()] == [[2], [2, 4]]
+    assert [[row.batch_size for row in each.results] for each in runs()] == [[2], [2, 4]]
     written = (OUT / "batches/test_0.bin").stat().st_mtime_ns
 
     assert "\nINCONCLUSIVE" in validate(code=3).stdout
@@ -70,7 +76,10 @@ def test_each_verdict_has_its_exit_code_and_a_rerun_reuses_the_set(validate):
     [bias] = [each for each in port.graph.initializer if list(each.dims) == [1000]]
     bias.CopyFrom(numpy_helper.from_array(-numpy_helper.to_array(bias), bias.name))
     onnx.save(port, "broken.onnx")
-    assert "Reusing the 6 images" in validate(model="broken.onnx", code=1).stderr
+    failed = validate(model="broken.onnx", code=1)
+    assert "Reusing the 6 images" in failed.stderr
+    command = failed.stdout.partition("To find the layers behind it: binfeed ")[2].split()
+    assert "Gemm" in run(*command).stdout
     assert json.loads((OUT / "comparison/comparison.json").read_text())["verdict"] == "FAIL"
     assert (OUT / "batches/test_0.bin").stat().st_mtime_ns == written
 
@@ -116,12 +125,12 @@ def test_packed_images_are_a_source(validate):
 
 def test_labels_and_subsets_pass_through_and_a_set_can_be_the_source(validate):
     Path("val.txt").write_text("".join(f"n01440764/n01440764_{row}.jpg 7\n" for row in range(6)))
-    validate(*LENIENT, "--labels", "val.txt", "--class-map", "folders", "--limit", 4)
+    validate(*LENIENT, "--labels", "val.txt", "--class-map", "folders", "--limit", 4, code=3)  # at chance
     assert read_run(OUT / "reference").labels.tolist() == [7] * 4
     assert "on a subset" in (OUT / "deployed/report.md").read_text()
 
     shutil.move(OUT / "batches", "set")
-    validate(*LENIENT, source="set")
+    validate(*LENIENT, source="set", code=3)
     assert [run.batch_set.path for run in runs()] == ["set"] * 2
     assert "--limit is for a folder" in validate("--limit", 2, source="set", code=2).stderr
     assert "lies in the batch set" in validate("-o", "set/v", source="set", code=1).stderr
