@@ -8,7 +8,7 @@ setup: $(test_needs) needs-lint needs-gpu ## Install everything, with the GPU's 
 
 test: $(test_needs) ## Run the tests
 	@$(call takes,ARGS)$(fetch_contracts)
-	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --max-worker-restart 0 $(args)
+	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --max-worker-restart 0 -m "not slow" $(args)
 
 test-gpu: $(test_needs) needs-gpu ## Run the GPU's tests on a real one. ARGS="-m cuda" leaves TensorRT out
 	$(call takes,ARGS)BINFEED_TEST_GPU=1 $(python) -m pytest -m "cuda or gpu" $(args)
@@ -20,8 +20,8 @@ test-legacy: $(test_needs) ## The same for mmaction2 0.24.1, which it installs b
 	$(call takes,ARGS)$(python) -m tools.legacy_environment
 	$(python) -m pytest tests/shipped/check_legacy.py $(args)
 
-test-slow: $(test_needs) ## Check INT8, compare-layers, compare-inputs and GPU set-up at full size. Downloads about 4 GB
-	$(call takes,ARGS)$(python) -m pytest -s -o "python_files=check_*.py" $(or $(args),tests/slow)
+test-slow: $(test_needs) ## The slowest tests, and checks at full size. Downloads about 4 GB
+	$(call takes,ARGS)$(python) -m pytest -o "python_files=test_*.py check_*.py" -m slow --ignore tests/shipped --ignore tests/image $(args)
 
 lint: needs-lint ## Check style, types and the direction of imports
 	$(call takes,)$(python) -m ruff check .

@@ -101,6 +101,7 @@ def test_a_sample_that_hangs_or_crashes_is_named(cluster):
     assert "c1/1.jpg  its worker crashed (Aborted)\n  c0/3.jpg  not decoded after 0.5 s" in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_node_with_other_libraries_gets_no_work_whenever_it_joins(cluster, run, capsys):
     Path("other/simplejpeg-0.1.dist-info").mkdir(parents=True)
     Path("other/simplejpeg-0.1.dist-info/METADATA").write_text("Name: simplejpeg\nVersion: 0.1\n")
@@ -184,6 +185,7 @@ def test_cifar_through_opencv_to_ck_s_layout(both_ways):
     both_ways("preprocess-images", "cifar", "--recipe", "ck-mobilenet", "--format", "ck")
 
 
+@pytest.mark.slow
 def test_an_mmpretrain_config(both_ways):
     class_folders(Path("data/imagenet/val"), {"cat": 2})
     Path("data/imagenet/list.txt").write_text("cat/cat_0.jpg 1\ncat/cat_1.jpg 2\n")
@@ -200,6 +202,7 @@ def test_videos(both_ways, run):
     both_ways("preprocess-video", "--config", "demo/tsn.py", *listed, "--bts", 2)
 
 
+@pytest.mark.slow
 def test_a_dead_node_s_work_goes_to_the_others(cluster):
     doomed = add_node(cluster)
 

@@ -24,6 +24,7 @@ def logits(model, backend):
         return opened.main_output(BATCH)
 
 
+@pytest.mark.slow
 def test_volo_exports_quietly_with_a_dynamic_batch_and_no_col2im(tmp_path):
     command = ["-m", "binfeed.scripts.export_model", "volo_d1_224", "--untrained", "-o", "new/volo.onnx"]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)

@@ -17,7 +17,7 @@ from binfeed.labels.listing import Labelling
 from binfeed.sources.options import SourceOptions
 from binfeed.tasks import preprocess as tasks
 from binfeed.tasks.sources import open_source
-from binfeed.video import checker, producer
+from binfeed.video import producer
 from tests.support.sets import snapshot
 from tests.support.videos import keep_first_half, write_frames, write_sound, write_video
 

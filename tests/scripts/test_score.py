@@ -56,6 +56,7 @@ def fault_lines(stderr):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_resnet18_scores_exactly_as_bench_did(run, resnet18, form):
     benched = read_run(resnet18.run)
     (scores,) = benched.outputs.values()

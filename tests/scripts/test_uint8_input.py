@@ -49,6 +49,7 @@ def outputs(run, source, model, *flags):
     return np.array(read_run(Path("run")).outputs[2])
 
 
+@pytest.mark.slow
 def test_the_suggested_command_gives_float32_s_very_outputs_on_real_photos(run, photos, resnet18):
     flags = ("--recipe", "resnet18", "--batch-size", BATCH_SIZE, "--dtype", "uint8")
     suggested = run("preprocess-images", photos, "-o", "set", *flags).stdout.partition("Next: binfeed ")[2]
@@ -136,7 +137,7 @@ def test_bgr_pixels_are_refused(run, made):
 @pytest.mark.parametrize("source", ["photos", "uint8"])
 def test_validate_runs_both_sides_on_pixels(run, made, source):
     model = ("--model", made / "uint8.onnx", "--checkpoint", made / "w.pth")
-    assert "PASS" in run("validate", made / source, *model, "--max-drop", 90, *QUICK).stdout
+    assert "PASS" in run("validate", made / source, *model, "--max-error", 0.001, *QUICK).stdout
     for side in ("reference", "deployed"):
         assert read_run(Path("out/validate", side)).run.batch_set.recipe["dtype"] == "uint8"
 

@@ -13,7 +13,7 @@ from tests.support.images import save_picture
 from tests.support.openmmlab_models import save_as_a_runner_does, seeded_model
 from tests.support.videos import keep_first_half, write_video
 
-WORDS = ("--checkpoint", "epoch_3.pth", "--time-budget", 0, "--max-drop", 90)
+WORDS = ("--checkpoint", "epoch_3.pth", "--time-budget", 0, "--max-error", 0.001)
 
 
 def test_an_mmpretrain_config_lists_its_images_under_src(run):

@@ -1,6 +1,7 @@
 """A batch set that is never stored: workers make its files in memory, just ahead of whoever reads them."""
 
 import ctypes
+import gc
 import mmap
 import queue
 import threading
@@ -53,6 +54,10 @@ class StreamedSet(BatchSet):
         self._kept: list[Rows] = []
         self._shared: list[Iterator[Rows]] = []
         producer.prepare(self.sample_count)
+        # Workers are forked from another thread, and a child frees this one's thread-local objects.
+        # PyAV's then wait for threads that the child lacks, unless they are still referred to.
+        everything = () if run is run_in_threads else gc.get_objects()
+        self._thread_locals = [dict(vars(each)) for each in everything if type(each) is threading.local]
 
     @property
     def identity(self) -> str:
