@@ -217,8 +217,7 @@ def test_a_hang_or_a_crash_names_its_video(preprocess, broken, monkeypatch):
             signal.raise_signal(signal.SIGSEGV)
         time.sleep(60 * (path.name == "d.mp4"))
 
-    for module in (producer, checker):
-        monkeypatch.setattr(module, "require_intact_video", treacherous)
+    monkeypatch.setattr(producer, "require_intact_video", treacherous)
     error = preprocess("--time-limit", 2, ok=False).stderr
     assert "a.mp4  its worker crashed (Segmentation fault)\n  d.mp4  not decoded after 2 s" in error
     assert not list(Path("set").rglob("*.part"))

@@ -22,9 +22,11 @@ _UNSUPPORTED = (
 
 def stub_driver(folder, cuda_version):
     """Build it in `folder`, and give the variables that load it. `cuda_version` is such as 13000."""
-    library = folder / "libcuda.so.1"
+    # Never the working folder itself, which importing cv2 puts on the path of libraries.
+    library = folder / "stub-driver" / "libcuda.so.1"
+    library.parent.mkdir(exist_ok=True)
     if not library.exists():
         command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
         rest = "".join(f"int {name}() {{ return 801; }}\n" for name in _UNSUPPORTED.split())
         subprocess.run(command, input=_SOURCE + rest, text=True, check=True)
-    return {"LD_LIBRARY_PATH": str(folder), "STUB_CUDA_VERSION": str(cuda_version)}
+    return {"LD_LIBRARY_PATH": str(library.parent), "STUB_CUDA_VERSION": str(cuda_version)}
