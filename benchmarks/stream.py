@@ -23,30 +23,24 @@ _RECIPE = ("--recipe", "volo", "--class-map", "folders")
 def run(bench: Bench) -> None:
     photos, model = photo_folder(bench, _PHOTOS), _free_model(bench.folder / "free.onnx")
     words = ("--model", model, *_RECIPE, "--backend", "onnxruntime", "--time-budget", 0, "-o", bench.out)
-    alone = Contender("preprocess-images", binfeed("preprocess_images", photos, *_RECIPE, "-o", bench.out))
+    alone = Contender(
+        "preprocess-images",
+        binfeed("preprocess_images", photos, *_RECIPE, "--batch-size", 16, "-o", bench.out),
+    )
     streamed = Contender("bench --stream", binfeed("bench", photos, *words, "--stream"))
-    identities, passes_s = set(), []
+    identities = set()
 
     def inspect(contender: Contender) -> None:
         if contender is alone:
             identities.add(open_batches(bench.out).identity)
         else:
-            run = read_run(bench.out).run
-            identities.add(run.batch_set.identity)
-            passes_s.append(run.results[0].accuracy_pass_s or 0.0)
+            identities.add(read_run(bench.out).run.batch_set.identity)
 
     race(bench, [alone, streamed], inspect)
     print_table(f"{_PHOTOS:,} photos to float32 batches of 16, on disk or into a model", [alone, streamed])
     if len(identities) != 1:
         raise click.ClickException("The streamed run's samples are not those of the stored set.")
-    for _ in range(bench.rounds):
-        run_once(bench, streamed)
-        inspect(streamed)
-        shutil.rmtree(bench.out)
-    pass_s = float(np.median(passes_s[1:]))
-    click.echo(
-        f"  The same identity. The accuracy pass alone: {pass_s:.2f} s, {alone.median_s / pass_s:.2f} x."
-    )
+    click.echo("  The same identity.")
 
     validate = binfeed("validate", photos, *words, "--reference", model, "--max-error", 0.01)
     both = [Contender("validate", validate), Contender("validate --stream", [*validate, "--stream"])]
