@@ -70,3 +70,27 @@ def test_only_imagenet_gets_a_background_class(width, highest, classes, offset):
 def test_labels_that_count_from_one_are_refused():
     with pytest.raises(BinfeedError, match="only classes 0 to 9"):
         scorer(10, np.array([3, 10]))
+
+
+@pytest.mark.parametrize(
+    ("own", "predicted", "warning", "is_fault"),
+    [
+        (
+            ["Sea lion, seal", "cat"],
+            [1, 1, 0],
+            "Top-1 is 0.00%, and 100.00% in the model's order. Make",
+            True,
+        ),
+        (["sea lion", "cat"], [0, 0, 1], "Correct that list", False),
+        (["cat", "sea lion"], [0, 0, 1], "", False),
+        (["kitten", "pup"], [0, 0, 1], "", False),
+        (["sea lion", "cat", "dog"], [0, 0, 1], "", False),  # of a head that has been replaced
+    ],
+)
+def test_a_model_s_own_order_of_classes_is_held_against_the_set_s(own, predicted, warning, is_fault):
+    batch_set = SimpleNamespace(labels=np.array([0, 0, 1]), class_names=("cat", "sea_lion"), sources="abc")
+    scoring = Scoring(batch_set, False, Remarks(), model_classes=own)
+    scorer = ClassScorer(2, scoring)
+    scorer.review({1: np.eye(2)[predicted]})
+    assert [warning in each for each in scoring.remarks.warnings] == [True] * bool(warning)
+    assert bool(scorer.label_fault) == is_fault

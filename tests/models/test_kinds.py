@@ -211,8 +211,10 @@ def test_a_crop_gives_back_its_resized_side():
     assert all(int(side / crop_for(side, to)) == to for side in (7, 224, 518) for to in range(side, 2 * side))
 
 
-def save_pretrained(processor, folder="tiny"):
-    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], num_labels=2)
+def save_pretrained(processor, folder="tiny", names=("LABEL_0", "LABEL_1")):
+    config = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[4], depths=[1], id2label=dict(enumerate(names))
+    )
     module = transformers.ResNetForImageClassification(config).eval()
     module.save_pretrained(folder)
     processor.save_pretrained(folder)
@@ -240,9 +242,13 @@ def test_a_processor_s_own_bytes(run, kind, settings, call):
 
 
 def test_a_save_pretrained_folder(passes, run):
-    module = save_pretrained(transformers.ViTImageProcessor(size=16))
+    module = save_pretrained(transformers.ViTImageProcessor(size=16), names=("B", "A"))
     passes("tiny")
     assert_reference_gives(module(set_tensors()[0]).logits)
+    assert "a is 1, not 0" in " ".join(read_run(OUT / "deployed").run.warnings)
+    assert find_model(str(find_model("tiny").onnx_file().path)).class_names == ("B", "A")
+    run("preprocess-images", "photos", "-o", "set", *SMALL, "--class-map", "tiny/config.json")
+    assert open_batches("set").labels.tolist() == [1, 1, 0, 0]
 
     tuned = type(module)(module.config).eval()
     torch.save({"state_dict": {f"net.{key}": value for key, value in tuned.state_dict().items()}}, "c.ckpt")
@@ -274,11 +280,14 @@ def test_a_folder_s_own_code_is_not_run_and_an_odd_processor_gets_no_recipe(caps
 
 def test_a_timm_repository(monkeypatch):
     module = timm.create_model("test_vit", num_classes=3, img_size=32)
-    timm.models._hub.save_for_hf(module, "repo", model_args={"img_size": 32}, safe_serialization=True)
+    timm.models._hub.save_for_hf(
+        module, "repo", {"label_names": [*"cab"]}, {"img_size": 32}, safe_serialization=True
+    )
     for fetch in ("fetch_settings", "fetch_weights"):
         monkeypatch.setattr(timm_kind, fetch, lambda model, hub_id, names: Path("repo", names[0]))
     model = find_model("hf-hub:someone/tuned")
     assert (model.recipe.size, model.origin_name) == ((32, 32), "hf-hub:someone/tuned")
+    assert model.class_names == ("c", "a", "b")
     torch.testing.assert_close(build_module(model).state_dict(), module.state_dict(), rtol=0, atol=0)
     with pytest.raises(BinfeedError, match=r"random weights in head\.weight"):
         build_module(find_model(model.name, ModelOptions(model_kwargs=["num_classes=5"])))

@@ -31,8 +31,8 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.fp16 import cached_fp16
-from binfeed.models.model import Model, TensorSpec
-from binfeed.models.onnx import OnnxFile, import_onnxruntime, subgraphs
+from binfeed.models.model import Model, TensorSpec, total_bytes
+from binfeed.models.onnx import OnnxFile, import_onnxruntime, load_structure, opset_of, subgraphs
 
 _OLDEST_OPSET = 7
 _DATA_DEPENDENT_OPS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
@@ -45,7 +45,7 @@ _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
 class OnnxRuntimeSession(Session):
     def __init__(self, file: OnnxFile, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
         self.model_name = str(file.path)
-        self.model_bytes = sum(path.stat().st_size for path in (file.path, *file.external_data))
+        self.model_bytes = total_bytes(file.files)
         sums = plan_sums(file) if device.gpu is None else Sums()
         self.warnings = sums.warnings
         self._session = _open_session(file.path, device, tf32=options.tf32, wide_sums=sums.widen)
@@ -152,11 +152,7 @@ def _open_session(path: Path, device: Device, *, tf32: bool, wide_sums: bool = F
 
 
 def _way_to_load(path: Path) -> str:
-    import onnx
-
-    imports = onnx.load(path, format="protobuf", load_external_data=False).opset_import
-    opset = next((each.version for each in imports if each.domain in ("", "ai.onnx")), _OLDEST_OPSET)
-    if opset >= _OLDEST_OPSET:
+    if (opset := opset_of(load_structure(path)) or _OLDEST_OPSET) >= _OLDEST_OPSET:
         return "Export the model again, or upgrade ONNX Runtime."
     return (
         f"It is in opset {opset}, and ONNX Runtime runs opset {_OLDEST_OPSET} and later. Export it again, or "
@@ -191,22 +187,14 @@ def _outputs(path: Path, session: Any, options: BackendOptions) -> dict[str, Ten
         varying = open_ended & _after_data_dependent_nodes(path)
     if varying == set(readable):  # the main one may still have a row for each sample, and can be timed
         varying -= {min(readable, key=lambda name: _spec(readable[name]).dtype.kind != "f", default="")}
-    return {
-        each.name: DATA_DEPENDENT
-        if each.name in varying
-        else _spec(each)
-        if each.name in readable
-        else UNREADABLE
-        for each in session.get_outputs()
-    }
+    specs = {name: DATA_DEPENDENT if name in varying else _spec(each) for name, each in readable.items()}
+    return {each.name: specs.get(each.name, UNREADABLE) for each in session.get_outputs()}
 
 
 def _after_data_dependent_nodes(path: Path) -> set[str]:
     """Name the tensors that follow from a node such as NMS. ONNX Runtime's shapes do not tell them apart."""
-    import onnx
-
     after: set[str] = set()
-    for graph in subgraphs(onnx.load(path, format="protobuf", load_external_data=False).graph):
+    for graph in subgraphs(load_structure(path).graph):
         for node in graph.node:
             if node.op_type in _DATA_DEPENDENT_OPS or after.intersection(node.input):
                 after.update(filter(None, node.output))

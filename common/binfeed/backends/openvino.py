@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,8 @@ from binfeed.backends.session import (
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.execution.resources import usable_cores
-from binfeed.models.model import Model, TensorSpec
+from binfeed.models.model import Model, TensorSpec, total_bytes
+from binfeed.models.onnx import OnnxFile
 from binfeed.models.openvino_ir import IrModel
 
 _PRECISION_HINT = "INFERENCE_PRECISION_HINT"
@@ -66,19 +66,15 @@ class OpenVinoSession(Session):
 
     def __init__(self, model: Model, device: OpenVinoDevice, options: BackendOptions) -> None:
         self.model_name, self._device = model.name, device
-        file = model.onnx_file() if "onnx" in model.forms else None
+        source = model if isinstance(model, IrModel) else model.onnx_file()
+        file = source if isinstance(source, OnnxFile) else None
         if file and options.precision == "fp32":
             file.require_float32("run")
         try:
-            self._model = _core().read_model(str(file.path) if file else model.name)
+            self._model = _core().read_model(str(source.files[0]))
         except RuntimeError as error:
             raise self._load_failure(error) from error
-        paths = (
-            (file.path, *file.external_data)
-            if file
-            else (Path(model.name), Path(model.name).with_suffix(".bin"))
-        )
-        self.model_bytes = sum(path.stat().st_size for path in paths)
+        self.model_bytes = total_bytes(source.files)
         self.input = self._only_input()
         self._output_names = _names(self._model.outputs)
         specs = list(map(_spec, self._output_names, self._model.outputs))
@@ -90,7 +86,7 @@ class OpenVinoSession(Session):
         sums = Sums()
         if device.name == "CPU":
             self._config["INFERENCE_NUM_THREADS"] = usable_cores()
-            sums = plan_sums(file) if file else self._sums_of_ir(model)
+            sums = self._sums_of_ir(source) if isinstance(source, IrModel) else plan_sums(source)
         if sums.widen:
             self._config["LP_TRANSFORMS_MODE"] = False  # values are rounded to 8 bits, and summed as floats
         self.warnings = sums.warnings
@@ -140,12 +136,10 @@ class OpenVinoSession(Session):
             )
         return spec
 
-    def _sums_of_ir(self, model: Model) -> Sums:
-        assert isinstance(model, IrModel)
+    def _sums_of_ir(self, model: IrModel) -> Sums:
         steps = self._model.get_ops()
-        if not any(step.get_type_name() == "FakeQuantize" for step in steps) or not can_saturate(
-            model.metadata
-        ):
+        is_quantised = any(step.get_type_name() == "FakeQuantize" for step in steps)
+        if not (is_quantised and can_saturate(model.metadata)):
             return Sums()
         constants = (step for step in steps if step.get_type_name() == "Constant")
         signed = [step.data for step in constants if step.get_element_type().get_type_name() == "i8"]

@@ -74,7 +74,7 @@ def measure(
             f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
             "and samples/s counts videos."
         )
-    scoring = Scoring(batch_set, model.untrained, remarks)
+    scoring = Scoring(batch_set, model.untrained, remarks, model_classes=model.class_names)
     plans = _plan_outputs(session, model, feed, max(batch_sizes), scoring)
     scorer = RunScorer({plan.name: plan.example for plan in plans}, scoring)
     _require_space(

@@ -221,6 +221,8 @@ def _is_title(text: str) -> bool:
 
 def _from_data(path: Path, data: object) -> Classes:
     """Read a list of names, {name: index}, {index: name}, or {index: [WordNet id, name]}."""
+    if isinstance(data, dict) and isinstance(data.get("id2label"), dict):  # transformers' config.json
+        data = data["id2label"]
     if isinstance(data, dict):
         indices = {str(name): whole_number(str(index)) for name, index in data.items()}
         by_name = all(type(index) is int for index in data.values()) or not any(map(is_number, indices))

@@ -49,6 +49,7 @@ class EngineMetadata:
     gpu_name: str
     engine_bytes: int
     engine_sha256: str
+    class_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +98,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         sha256=metadata.engine_sha256 if metadata else files_sha256([path]),
         recipe=metadata.recipe if metadata else None,
         untrained=bool(metadata and metadata.untrained),
+        class_names=metadata.class_names if metadata else (),
         path=path,
         metadata=metadata,
     )

@@ -56,6 +56,8 @@ def export_module(model: TorchModel, path: Path) -> ExportCheck:
         onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
         onnx_file.WEIGHTS_KEY: model.sha256,
     }
+    if model.class_names:
+        metadata[onnx_file.CLASSES_KEY] = json.dumps(model.class_names)
     with replacing(path) as draft:
         draft.touch()  # a folder that can't be written to fails now, not after the export
         module = build_module(model)

@@ -15,9 +15,9 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import byte_size, counted, some_names
-from binfeed.models.graph import load_model, reads, require_nodes, set_items, sort_nodes
-from binfeed.models.onnx import LARGEST_FILE, MODEL_KEY, OnnxFile, import_onnxruntime, read_onnx_file
+from binfeed.core.text import counted, some_names
+from binfeed.models.graph import load_model, require_nodes, set_items, sort_nodes, used_tensors
+from binfeed.models.onnx import MODEL_KEY, OnnxFile, import_onnxruntime, read_onnx_file
 
 CONVERTER_CODE = (Path(__file__), Path(__file__).with_name("graph.py"))
 LARGEST_FLOAT16 = 65_504.0
@@ -78,12 +78,7 @@ def _require_convertible(file: OnnxFile) -> None:
         raise BinfeedError(f"{file.path} has Q/DQ nodes, which decide its precision. {_WAY_OUT}")
     if file.float_type not in (None, "float32"):
         raise BinfeedError(f"{file.path} is in {file.float_type}, and only float32 is converted. {_WAY_OUT}")
-    size = sum(path.stat().st_size for path in (file.path, *file.external_data))
-    if size > LARGEST_FILE:
-        raise BinfeedError(
-            f"{file.path} has {byte_size(size)}, and the conversion to float16 takes "
-            f"{byte_size(LARGEST_FILE)}. {_WAY_OUT}"
-        )
+    file.require_one_protobuf("the conversion to float16", _WAY_OUT)
 
 
 def _lift_constants(graph: Any) -> None:
@@ -136,7 +131,6 @@ def _drop_round_trips(graph: Any, own_nodes: set[str]) -> None:
         if cast.attribute[0].i == onnx.TensorProto.FLOAT and cast.input[0] in casts:
             cast.op_type, cast.input[0] = "Identity", casts[cast.input[0]].input[0]
             del cast.attribute[:]
-    used = {name for node in graph.node for name in reads(node)} | {each.name for each in graph.output}
-    unused = casts.keys() - used
+    unused = casts.keys() - used_tensors(graph)
     set_items(graph.node, [node for node in graph.node if node.output[0] not in unused])
     set_items(graph.value_info, [each for each in graph.value_info if each.name not in unused])

@@ -83,6 +83,11 @@ def reads(node: Any) -> Iterator[str]:
             yield from reads(inner)
 
 
+def used_tensors(graph: Any) -> set[str]:
+    """Name the tensors that a node reads or that the graph gives."""
+    return {name for node in graph.node for name in reads(node)} | {each.name for each in graph.output}
+
+
 def sort_nodes(graph: Any) -> None:
     """Put each node after those that it reads."""
     nodes = list(graph.node)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError
-from binfeed.models.onnx import read_onnx_file
+from binfeed.models.onnx import load_structure, read_onnx_file
 from binfeed.recipes.quantisation import Quantisation
 
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul")
@@ -12,11 +12,10 @@ _KEEPING_VALUES = ("Identity", "Transpose", "Reshape", "Flatten")
 
 def input_quantisation(path: Path) -> Quantisation | None:
     """Find the one int8 scale and zero point that the model applies to its input first, if it does."""
-    import onnx
     from onnx.numpy_helper import to_array
 
     tensors = {each.name for each in read_onnx_file(path).inputs}
-    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    graph = load_structure(path).graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     found = set()
     for node in graph.node:

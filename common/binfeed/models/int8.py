@@ -16,14 +16,13 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
 from binfeed.core.progress import note, progress
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import byte_size, counted, some_names
+from binfeed.core.text import counted, some_names
 from binfeed.models import int8_graph
 from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
 from binfeed.models.graph import load_model, require_nodes
 from binfeed.models.model import Model, TensorSpec
 from binfeed.models.onnx import (
     INT8_TARGET_KEY,
-    LARGEST_FILE,
     MODEL_KEY,
     OnnxFile,
     OnnxModel,
@@ -45,7 +44,7 @@ class Calibrated:
     """
 
     def __init__(self, file: OnnxFile, calibration: BatchSet, keep_float: Sequence[str] = ()) -> None:
-        self._file, self._calibration, self._keep_float = file, calibration, list(keep_float)
+        self._file, self._keep_float = file, list(keep_float)
         self._name = file.metadata.get(MODEL_KEY, str(file.path))
         _require_quantisable(file)
         with self._explained():
@@ -98,9 +97,7 @@ def quantised_model(model: Model, calibration: BatchSet, target: Target, keep_fl
     versions = [onnx.__version__, import_onnxruntime().__version__]
     parts = [file.sha256, fingerprints(calibration), target, sorted(set(keep_float)), versions]
     int8 = read_onnx_file(made_once(cache_path("models", f"{file.path.stem}-int8.onnx", parts, _CODE), make))
-    return OnnxModel(
-        name=model.name, sha256=int8.sha256, recipe=model.recipe, untrained=model.untrained, file=int8
-    )
+    return OnnxModel(name=model.name, sha256=int8.sha256, file=int8, **int8.model_fields())
 
 
 def _feeds(calibration: BatchSet, takes: TensorSpec) -> Iterator[dict[str, NDArray[Any]]]:
@@ -124,8 +121,4 @@ def _require_quantisable(file: OnnxFile) -> None:
             f"{file.path} takes {some_names(file.inputs) or 'nothing'}, and a batch set feeds one batch. "
             "Export it with the batch as its only input."
         )
-    if (size := sum(path.stat().st_size for path in (file.path, *file.external_data))) > LARGEST_FILE:
-        raise BinfeedError(
-            f"{file.path} has {byte_size(size)}, and quantising takes {byte_size(LARGEST_FILE)}. "
-            "Use NVIDIA's Model Optimizer or NNCF."
-        )
+    file.require_one_protobuf("quantising", "Use NVIDIA's Model Optimizer or NNCF.")

@@ -18,8 +18,8 @@ from onnx import helper, numpy_helper, version_converter
 from onnx.reference import ReferenceEvaluator
 
 from binfeed.core.errors import BinfeedError
-from binfeed.models.graph import reads, set_items, sort_nodes, tensor_types
-from binfeed.models.onnx import cpu_session, import_onnxruntime
+from binfeed.models.graph import set_items, sort_nodes, tensor_types, used_tensors
+from binfeed.models.onnx import cpu_session, import_onnxruntime, opset_of
 
 import_onnxruntime()  # switches its telemetry off
 from onnxruntime.quantization import QDQQuantizer, QuantType, calibrate, quant_utils  # noqa: E402
@@ -37,7 +37,7 @@ _RANGE_PERCENTILE, _SEVEN_BIT_PERCENTILE = 99.999, 99.9
 def prepared(model: Any, *, float16: bool) -> Any:
     """Give the model with its weights as initializers, known types, and an opset that suffices."""
     least = _FLOAT16_SCALES_OPSET if float16 else _PER_CHANNEL_OPSET
-    if _opset(model) < least:
+    if (opset_of(model) or least) < least:
         model = version_converter.convert_version(model, least)
         model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True))
     graph = model.graph
@@ -45,7 +45,7 @@ def prepared(model: Any, *, float16: bool) -> Any:
     for node in graph.node:
         if node.op_type in _WEIGHT_STEPS and set(node.input) <= weights.keys():
             given = {name: numpy_helper.to_array(weights[name]) for name in node.input}
-            [value] = ReferenceEvaluator(node, opsets={"": _opset(model)}).run(None, given)
+            [value] = ReferenceEvaluator(node, opsets={"": opset_of(model) or least}).run(None, given)
             weights[node.output[0]] = numpy_helper.from_array(value, node.output[0])
             graph.initializer.append(weights[node.output[0]])
     set_items(graph.node, [node for node in graph.node if node.output[0] not in weights])
@@ -200,17 +200,9 @@ def _restore(graph: Any, original: Any, keep_float: Collection[str]) -> None:
         if node.name in inputs:
             node.input[:] = inputs[node.name]
     for kind in reversed(_QDQ):  # an unread DQ goes first, and then its Q
-        used = _read_tensors(graph)
+        used = used_tensors(graph)
         set_items(graph.node, [node for node in graph.node if node.op_type != kind or node.output[0] in used])
-    used = _read_tensors(graph) - {name for node in graph.node for name in node.output}
+    used = used_tensors(graph) - {name for node in graph.node for name in node.output}
     weights = {each.name: each for each in (*original.initializer, *graph.initializer) if each.name in used}
     set_items(graph.initializer, list(weights.values()))
     del graph.value_info[:]
-
-
-def _read_tensors(graph: Any) -> set[str]:
-    return {name for node in graph.node for name in reads(node)} | {each.name for each in graph.output}
-
-
-def _opset(model: Any) -> int:
-    return int(next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")))

@@ -120,6 +120,10 @@ def unchanged(files: Sequence[Path], sha256: str | None = None) -> Iterator[None
         )
 
 
+def total_bytes(files: Sequence[Path]) -> int:
+    return sum(path.stat().st_size for path in files)
+
+
 class Origin(NamedTuple):
     """The model that a file was exported from, and the SHA-256 of that model's weights."""
 
@@ -132,12 +136,14 @@ class Model:
     """A model that has been found. Nothing is built or exported until a backend asks for one of its `forms`.
 
     `name` finds it again. `sha256` is that of its file or its weights, or of what decides untrained ones.
+    `class_names` are those of its outputs in their order, where it stores any.
     """
 
     name: str
     sha256: str
     recipe: Recipe | None
     untrained: bool
+    class_names: tuple[str, ...] = ()
 
     forms: ClassVar[frozenset[Form]]
     description: ClassVar[str]

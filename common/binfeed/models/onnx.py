@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.errors import BinfeedError, require_file
 from binfeed.core.files import files_sha256
+from binfeed.core.text import byte_size
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import (
     FILE_SUFFIXES,
@@ -26,10 +28,12 @@ from binfeed.models.model import (
     TensorSpec,
     model_file_start,
     names_a_file,
+    total_bytes,
     unchanged,
 )
 from binfeed.recipes.recipe import Recipe
 
+CLASSES_KEY = "binfeed.class_names"
 INT8_TARGET_KEY = "binfeed.int8_target"
 MODEL_KEY = "binfeed.model"
 RECIPE_KEY = "binfeed.recipe"
@@ -63,6 +67,15 @@ class Metadata:
             raise BinfeedError(f"The recipe in {self.path} is damaged. Export the model again.") from error
 
     @property
+    def class_names(self) -> tuple[str, ...]:
+        with parsing(self.path, "Export the model again."):
+            return from_json(tuple[str, ...], json.loads(self.metadata.get(CLASSES_KEY, "[]")))
+
+    def model_fields(self) -> dict[str, Any]:
+        """Give the fields of a Model that the metadata decides."""
+        return {"recipe": self.recipe, "untrained": self.untrained, "class_names": self.class_names}
+
+    @property
     def origin(self) -> Origin | None:
         name, weights = self.metadata.get(MODEL_KEY), self.metadata.get(WEIGHTS_KEY)
         return Origin(name, weights) if name and weights else None
@@ -84,14 +97,25 @@ class OnnxFile(Metadata):
     uses_float16: bool
     inputs: tuple[TensorSpec, ...]
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.path, *self.external_data
+
     @cached_property
     def sha256(self) -> str:
         """The hash of the file with its external data."""
-        return files_sha256([self.path, *self.external_data])
+        return files_sha256(self.files)
 
     def loading(self) -> AbstractContextManager[None]:
         """A block that reads the file. It fails if what it read does not have the hash `sha256`."""
-        return unchanged([self.path, *self.external_data], self.sha256)
+        return unchanged(self.files, self.sha256)
+
+    def require_one_protobuf(self, action: str, way_out: str) -> None:
+        """Refuse a model that is too large to be written as one file. `action` is a sentence's subject."""
+        if (size := total_bytes(self.files)) > LARGEST_FILE:
+            raise BinfeedError(
+                f"{self.path} has {byte_size(size)}, and {action} takes {byte_size(LARGEST_FILE)}. {way_out}"
+            )
 
     def require_float32(self, action: str) -> None:
         """Refuse --precision fp32 for a narrower file. `action` is `run` or `be built`."""
@@ -132,7 +156,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     with unchanged([path]):
         file = read_onnx_file(path)
         sha256 = file.sha256
-    return OnnxModel(name=name, sha256=sha256, recipe=file.recipe, untrained=file.untrained, file=file)
+    return OnnxModel(name=name, sha256=sha256, file=file, **file.model_fields())
 
 
 def _other_kinds(name: str) -> str:
@@ -180,16 +204,27 @@ def read_onnx_file(path: Path) -> OnnxFile:
             f"{path} is not an ONNX file (it begins {start[:8]!r}). "
             "For PyTorch weights, name the model that they are of, and pass the file as --checkpoint."
         )
-    import onnx
     from google.protobuf.message import DecodeError
 
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model = load_structure(path)
         if not model.HasField("graph") or not model.opset_import:
             raise ValueError("no graph or no operator set")
         return _describe(path, model)
     except (DecodeError, ValueError, TypeError) as error:
         raise BinfeedError(f"{path} is truncated or damaged. Copy or export it again.") from error
+
+
+def load_structure(path: Path) -> Any:
+    """Load a model as it is stored, without its external data."""
+    import onnx
+
+    return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def opset_of(model: Any) -> int | None:
+    """Give the version of ONNX's own operators that a model uses."""
+    return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), None)
 
 
 def subgraphs(graph: Any) -> Iterator[Any]:

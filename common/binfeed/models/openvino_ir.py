@@ -13,22 +13,23 @@ from binfeed.models.onnx import Metadata
 
 @dataclass(frozen=True, kw_only=True)
 class IrModel(Model):
-    """`name` is the .xml file. The weights lie beside it, in a .bin file."""
+    """`files` are the .xml file, which is its name, and the .bin file of weights beside it."""
 
+    files: tuple[Path, Path]
     metadata: Metadata
 
     forms = frozenset({"ir"})
     description = "an OpenVINO IR file"
 
     def loading(self) -> AbstractContextManager[None]:
-        return unchanged([Path(self.name), Path(self.name).with_suffix(".bin")], self.sha256)
+        return unchanged(self.files, self.sha256)
 
     def origin(self) -> Origin | None:
         return self.metadata.origin
 
 
 def _find(name: str, options: ModelOptions) -> Model:
-    path, weights = Path(name), Path(name).with_suffix(".bin")
+    path, weights = files = Path(name), Path(name).with_suffix(".bin")
     model_file_start(path, "The model", "Give the .xml file that OpenVINO's ovc wrote.")
     try:
         net = ElementTree.parse(path).getroot()
@@ -42,11 +43,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         path, {each.tag: each.get("value", "") for each in net.iterfind("rt_info/framework/*")}
     )
     return IrModel(
-        name=name,
-        sha256=files_sha256([path, weights]),
-        recipe=metadata.recipe,
-        untrained=metadata.untrained,
-        metadata=metadata,
+        name=name, sha256=files_sha256(files), files=files, metadata=metadata, **metadata.model_fields()
     )
 
 

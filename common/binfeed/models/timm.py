@@ -127,12 +127,12 @@ def _find(name: str, options: ModelOptions) -> Model:
     require_extra("timm", f"The timm model {name.removeprefix(TIMM_PREFIX)}")
     if refused := sorted(_OTHER_WEIGHTS & options.arguments.keys()):
         raise UsageError(f"--model-kwargs cannot set {refused[0]}. Give weights as --checkpoint FILE.")
-    folder = None
+    folder, class_names = None, tuple[str, ...]()
     saved_arguments: dict[str, Any] = {}
     if on_the_hub := _ON_THE_HUB.fullmatch(name):
         name = HUB_PREFIX + on_the_hub[1]
         config = fetch_settings(name, on_the_hub[1], ["config.json"])
-        recipe, saved_arguments = _read_hub_config(name, config)
+        recipe, saved_arguments, class_names = _read_hub_config(name, config)
         folder, hub_files = config.parent, _USUAL_HUB_FILES
         hub_id: str | None = same_revision(on_the_hub[1], config)
     else:
@@ -147,6 +147,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     return TimmModel(
         name=name,
         recipe=_for_arguments(recipe, saved_arguments | options.arguments),
+        class_names=class_names,
         library="timm",
         folder=folder,
         **weights_fields(name, options, published),
@@ -175,14 +176,16 @@ def _for_arguments(recipe: ImageRecipe, arguments: dict[str, Any]) -> ImageRecip
     return recipe.with_changes(changes)
 
 
-def _read_hub_config(name: str, path: Path) -> tuple[ImageRecipe, dict[str, Any]]:
-    """Give the recipe in a repository's config.json, and the arguments that its model was built with."""
+def _read_hub_config(name: str, path: Path) -> tuple[ImageRecipe, dict[str, Any], tuple[str, ...]]:
+    """Give the recipe in a repository's config.json, its model's arguments, and its classes' names."""
     try:
         config = json.loads(path.read_bytes())
         if "architecture" not in config:
             raise BinfeedError(f"{name} is not timm's. Name it hf:{name.removeprefix(HUB_PREFIX)}.")
         recipe = recipe_from_timm_config(name, config.get("pretrained_cfg", config))
-        return recipe, dict(config.get("model_args") or {})
+        listed = config.get("label_names")
+        class_names = tuple(map(str, listed)) if isinstance(listed, list) else ()
+        return recipe, dict(config.get("model_args") or {}), class_names
     except (ValueError, TypeError) as error:
         raise BinfeedError(f"{path.resolve()} is damaged. Delete it to have it downloaded again.") from error
 

@@ -130,6 +130,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     return TransformersModel(
         name=name,
         recipe=_processor_recipe(name, folder) if has_recipe else None,
+        class_names=_class_names(config),
         library="transformers",
         folder=folder,
         config=config,
@@ -177,6 +178,13 @@ def _read_config(name: str, folder: Path, options: ModelOptions) -> Any:
     if getattr(config, "quantization_config", None):
         raise BinfeedError(f"{name} is quantised. Give the float model, and make INT8 with binfeed quantize.")
     return config
+
+
+def _class_names(config: Any) -> tuple[str, ...]:
+    """Give the config's id2label, unless that holds only the names which transformers makes up."""
+    id2label = getattr(config, "id2label", None) or {}
+    names = tuple(str(id2label.get(index, f"LABEL_{index}")) for index in range(len(id2label)))
+    return () if all(name.startswith("LABEL_") for name in names) else names
 
 
 def _model_class(name: str, config: Any) -> Any:

@@ -46,8 +46,10 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         throughput=timings.throughput if timings else None,
         latency_ms=summarise(timings.call_ms / 1000) if timings else None,
     )
+    sha256, classes = _hash_and_classes(options.model)
     with drafting(RUN_FOLDER, out) as draft:
-        scoring = Scoring(batch_set, False, remarks, [file.name for file in manifest.contents.files])
+        input_files = [file.name for file in manifest.contents.files]
+        scoring = Scoring(batch_set, False, remarks, input_files, model_classes=classes)
         stored = gather_outputs(
             found, scoring, lambda place: draft.file(outputs_name(result.batch_size, place))
         )
@@ -57,9 +59,7 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         result = scorer.with_figures(result, arrays, first_copy)
         read = found.source  # later runs will add time-stamped folders
         run = Run(
-            model=ModelInfo(
-                name=options.model or "unnamed model", sha256=_sha256(options.model), untrained=False
-            ),
+            model=ModelInfo(name=options.model or "unnamed model", sha256=sha256, untrained=False),
             backend=found.format.tool,
             device=options.device or "an unnamed device",
             device_name="",
@@ -79,11 +79,12 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
     return run
 
 
-def _sha256(model: str | None) -> str | None:
-    """Hash a model's file as bench does, which for an ONNX file covers its external data."""
+def _hash_and_classes(model: str | None) -> tuple[str | None, tuple[str, ...]]:
+    """Hash a model's file as bench does, with any external data, and give the classes that it names."""
     if not (model and os.path.isfile(model)):
-        return None
+        return None, ()
     try:
-        return read_onnx_file(Path(model)).sha256
+        file = read_onnx_file(Path(model))
+        return file.sha256, file.class_names
     except BinfeedError:  # any device's own format
-        return files_sha256([Path(model)])
+        return files_sha256([Path(model)]), ()

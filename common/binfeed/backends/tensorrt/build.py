@@ -80,7 +80,7 @@ def _build(
     out: Path,
     before_replacing: Callable[[Path], None] | None = None,
 ) -> EngineMetadata:
-    name, recipe, sha256 = file.metadata.get(MODEL_KEY, file.path.name), file.recipe, file.sha256
+    name, stored, sha256 = file.metadata.get(MODEL_KEY, file.path.name), file.model_fields(), file.sha256
     precision = plan.precision(gpu_has_tf32=device.has_tf32())
     timing_file = cache_path("engines", "kernels.timings", _platform(trt, cuda, device))
     with replacing(out) as draft:
@@ -93,13 +93,12 @@ def _build(
         metadata = EngineMetadata(
             model=name,
             model_sha256=sha256,
-            recipe=recipe,
-            untrained=file.untrained,
             precision=precision,
             tensorrt_version=trt.__version__,
             gpu_name=cuda.name,
             engine_bytes=draft.stat().st_size,
             engine_sha256=files_sha256([draft]),
+            **stored,
         )
         if before_replacing:
             before_replacing(out)

@@ -6,7 +6,7 @@ classes. Ties go to the lower class.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.metrics.embedding import neighbours_kept
-from binfeed.evaluate.metrics.label_diagnosis import IMAGENET_CLASSES, diagnose, is_near_chance, usual_causes
+from binfeed.evaluate.metrics.label_diagnosis import (
+    IMAGENET_CLASSES,
+    diagnose,
+    diagnose_names,
+    is_near_chance,
+    usual_causes,
+)
 from binfeed.evaluate.metrics.metric import Change, ClassLoss, Findings, Metric, OutputPair, Scorer, Scoring
 from binfeed.evaluate.metrics.statistics import Top1, share_agreement, wilson_interval
 from binfeed.evaluate.outputs import are_probabilities, row_chunks, softmax
@@ -26,15 +32,6 @@ _LISTED_CLASSES = 10
 _MANY_TIES = 0.01
 _MANY_CHANGES = 0.05
 _FEWEST_CANCELLED = 3
-
-
-class Accuracy(NamedTuple):
-    top1: float
-    top5: float
-
-    @classmethod
-    def of_ranks(cls, ranks: NDArray[Any]) -> Self:
-        return cls(float(np.mean(ranks < 1)), float(np.mean(ranks < 5)))
 
 
 class ClassScorer(Scorer):
@@ -132,10 +129,7 @@ class ClassScorer(Scorer):
         if (columns := self._columns) is not None:
             if first.shape[1] == 1:
                 scoring.remarks.note(f"The model's one value a sample is read as {_single_value(first)[0]}.")
-            causes = usual_causes(columns, self.label_offset, self._class_count, scoring)
-            if diagnosis := diagnose(predictions(first), columns, self._class_count, causes):
-                scoring.remarks.warn(diagnosis.warning)
-                self.label_fault = diagnosis.premise
+            self._diagnose(predictions(first), columns)
             if ties := count_ties(first):
                 say = scoring.remarks.warn if ties >= _MANY_TIES * len(first) else scoring.remarks.note
                 say(
@@ -145,6 +139,16 @@ class ClassScorer(Scorer):
                 )
         for warning in disagreements(outputs, scoring.batch_set.sources):
             scoring.remarks.warn(warning)
+
+    def _diagnose(self, predicted: NDArray[np.int64], columns: NDArray[np.int64]) -> None:
+        """Warn of labels that look wrong: by the model's names for its classes, or by its predictions."""
+        offset, width, scoring = self.label_offset, self._class_count, self._scoring
+        found = [diagnose_names(predicted, columns, offset, width, scoring)]
+        if not (found[0] and found[0].premise):
+            found.append(diagnose(predicted, columns, width, usual_causes(columns, offset, width, scoring)))
+        for diagnosis in filter(None, found):
+            scoring.remarks.warn(diagnosis.warning)
+            self.label_fault = diagnosis.premise
 
 
 def _scorer(sample_output: NDArray[Any], scoring: Scoring) -> Scorer | None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from binfeed.core.text import some_names
 from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.metrics.statistics import wilson_interval
+from binfeed.labels.classes import Classes
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.labels.tree import natural_key
 
@@ -138,6 +139,37 @@ def string_order_causes(
 
 def _string_order(names: Sequence[str]) -> list[int]:
     return sorted(range(len(names)), key=names.__getitem__)
+
+
+def diagnose_names(
+    predicted: NDArray[np.int64], columns: NDArray[np.int64], offset: int, width: int, scoring: Scoring
+) -> Diagnosis | None:
+    """Word a warning if the model's own list of classes gives one of the set's another number.
+
+    That takes no statistics. It is the labels' fault only if the predictions side with the list, since a
+    model may have been tuned since that was written.
+    """
+    own, names = tuple(scoring.model_classes), scoring.batch_set.class_names
+    if len(own) != width or len(names) <= columns.max() - offset:
+        return None
+    classes = Classes(own, {index: name.split(",") for index, name in enumerate(own)})
+    places = {column: classes.find(names[column - offset]) for column in np.unique(columns).tolist()}
+    if not (moved := {column: found[0] for column, found in places.items() if found and column not in found}):
+        return None
+    renumbered = np.array([moved.get(column, column) for column in range(width)])[columns]
+    top1, by_names = np.mean(predicted == columns), np.mean(predicted == renumbered)
+    listed = some_names([f"{names[ours - offset]} is {theirs}, not {ours}" for ours, theirs in moved.items()])
+    finding = (
+        f"The model's own list of classes is in another order than the set's: {listed}. "
+        f"Top-1 is {top1:.2%}, and {by_names:.2%} in the model's order."
+    )
+    if by_names < top1:
+        return Diagnosis(f"{finding} Correct that list, if the model was trained in the set's order.")
+    return Diagnosis(
+        f"{finding} {_AGAIN} a --class-map FILE in that order, such as a transformers model's config.json. "
+        "The figures here are for the labels as they are.",
+        "the labels follow the model's own list of classes" if by_names > top1 else None,
+    )
 
 
 def diagnose(

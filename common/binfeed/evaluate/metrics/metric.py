@@ -17,7 +17,7 @@ from binfeed.evaluate.run import Result
 class Scoring:
     """What an output is scored against. `input_files` name the set's files where another tool read them.
 
-    Only the main output is held against the labels.
+    Only the main output is held against the labels. `model_classes` are the model's own names for its scores.
     """
 
     batch_set: BatchSet
@@ -25,6 +25,7 @@ class Scoring:
     remarks: Remarks
     input_files: Sequence[str] = ()
     is_main: bool = True
+    model_classes: Sequence[str] = ()
 
 
 class Scorer:

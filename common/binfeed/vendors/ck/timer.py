@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, some_names
-from binfeed.evaluate.metrics.classification import Accuracy, true_ranks
+from binfeed.evaluate.metrics.classification import true_ranks
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.settings import CkSettings
 
@@ -114,10 +114,10 @@ def accuracy_keys(settings: CkSettings, predictions: Sequence[Prediction], times
                 "file_name": image.original,
             }
         frames[image.original] = frame
-    top1, top5 = Accuracy.of_ranks(np.array([each.rank for each in predictions]))
+    ranks = np.array([each.rank for each in predictions])
     return {
-        "accuracy_top1": top1,
-        "accuracy_top5": top5,
+        "accuracy_top1": float(np.mean(ranks < 1)),
+        "accuracy_top5": float(np.mean(ranks < _TOP)),
         "execution_time": sum(times.prediction),
         "execution_time_sum": times.setup + times.test,
         "frame_predictions": frames,
