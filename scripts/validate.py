@@ -22,7 +22,7 @@ from binfeed.cli.summary import verify_summary
     "--reference",
     metavar="NAME",
     show_default="the one that the file names",
-    help="The PyTorch model or the ONNX file that the model's file was made from.",
+    help="The PyTorch model or the ONNX file that the model was made from.",
 )
 @model_options(untrained=False, recipe=True)
 @gate_options

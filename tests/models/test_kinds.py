@@ -50,6 +50,9 @@ def trained():
     torch.manual_seed(0)
     return Net()
 
+def half():
+    return trained().half()
+
 instance = Net()
 """
 
@@ -307,6 +310,7 @@ def test_a_timm_repository(monkeypatch):
         ("code/net.py:Other", "has no Other"),
         ("code/net.py:instance", "is an instance of Net"),
         ("code/net.py:Net", "random weights in body.0.weight"),
+        ("code/net.py:half", "has torch.float16 weights"),
         ("code/net.py:trained", "Name a recipe"),
         ("code/net.py:trained --model-kwargs depth=2", "unexpected keyword argument 'depth'"),
         ("code/net.py:trained --size 2", "on float32["),
@@ -317,6 +321,27 @@ def test_a_timm_repository(monkeypatch):
 def test_mistakes(run, words, message):
     for command in (["bench", "photos", "--model"], ["export-model", "-o", "m.onnx"]):
         assert message in run(*command, *words.split(), ok=False).stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pickled_module_runs_only_through_a_function_and_may_be_a_port(run):
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 2)).eval()
+    torch.save(module, "whole.pt")
+    for command in (["bench", "photos", "--model"], ["export-model", "-o", "m.onnx"]):
+        assert "write a function that loads it" in run(*command, "whole.pt", ok=False).stderr
+    Path("load.py").write_text("import torch\nwhole = lambda: torch.load('whole.pt', weights_only=False)")
+    sides = ("--model", "load.py:whole", "--reference", "code/net.py:trained")
+    result = run(
+        "validate", "photos", *sides, *SMALL, *QUICK, "--backend", "torch", "--max-error", 0.1, ok=False
+    )
+    assert "\nFAIL" in result.stdout
+    assert "compare-layers code/net.py:trained load.py:whole" in result.stdout
+    [outputs] = read_run(OUT / "deployed").outputs.values()
+    np.testing.assert_allclose(outputs, module(set_tensors()[0]).detach(), atol=1e-5)
+
+    torch.jit.script(module.half()).save("half.pt")
+    with pytest.raises(BinfeedError, match="float16 weights"):
+        find_model("half.pt")
 
 
 def test_no_stored_name_gets_code_run(run):

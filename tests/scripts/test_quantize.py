@@ -63,10 +63,13 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     assert not Path("int8-verdict/comparison/comparison.json").exists()
 
 
-def test_the_exit_code_is_the_verdicts(quantize, run):
+def test_the_exit_code_is_the_verdicts_and_no_trial_is_drawn(quantize, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _, path: drawn.append(path))
     result = quantize("--batches", "val", ok=False)
     assert (result.exit_code, "Kept in float" in result.stdout) == (3, False)
     assert "100 samples can hardly rule out" in result.stderr
+    assert len(drawn) == 3  # the two runs that judge, and their comparison
 
 
 def test_the_judging_samples_take_no_part_in_the_search(quantize):

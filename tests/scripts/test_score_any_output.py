@@ -152,3 +152,12 @@ def test_outputs_older_than_their_set_draw_a_warning(score):
     assert "older" not in score()
     os.utime(folder / "test_3_output_0.bin", (1e9, 1e9))
     assert "1 of 12 output files is older than the set (test_3_output_0.bin)" in score()
+
+
+def test_outputs_that_would_not_fit_are_refused_before_they_are_copied(score, monkeypatch):
+    make_set()
+    write_outputs("result", "set", MAPS, "npy plain")
+    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": MAPS.nbytes - 1}))
+    monkeypatch.setattr("binfeed.vendors.gather.NpyWriter", None)
+    assert "Give -o a folder on another disk" in score(ok=False)
+    assert not Path("run").exists()

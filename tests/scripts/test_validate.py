@@ -170,7 +170,7 @@ def test_an_engine_is_traced_to_its_weights(one_fake_gpu, run, validate):
         (f"--model foreign.onnx --reference {NAME}", 1, "does not fit foreign.onnx"),
         ("--model untrained.onnx", 1, "no accuracy to keep"),
         ("--reference foreign.onnx", 2, "--checkpoint goes with"),
-        (f"--model {NAME} --reference {NAME}", 2, "is its own"),
+        (f"--model {NAME} --reference {NAME}", 2, "--checkpoint could mean"),
         ("--model resnet18.a1_in1k", 1, "right.pth"),
         ("--backend torch", 2, "is an ONNX file"),
         ("--backend tensorrt --device cpu", 2, "needs an NVIDIA GPU"),

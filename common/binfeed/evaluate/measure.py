@@ -77,7 +77,7 @@ def measure(
     scoring = Scoring(batch_set, model.untrained, remarks, model_classes=model.class_names)
     plans = _plan_outputs(session, model, feed, max(batch_sizes), scoring)
     scorer = RunScorer({plan.name: plan.example for plan in plans}, scoring)
-    _require_space(
+    require_space(
         draft.path, sum(plan.example.nbytes for plan in plans) * batch_set.sample_count * len(batch_sizes)
     )
 
@@ -143,12 +143,11 @@ def _first_answer(session: Session, batch: NDArray[Any]) -> Arrays:
         raise
 
 
-def _require_space(folder: Path, needed: int) -> None:
+def require_space(folder: Path, needed: int, fewer: str = "batch sizes, samples or outputs") -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise BinfeedError(
             f"The model's outputs take {byte_size(needed)}, and the run's disk has {byte_size(free)} free. "
-            "Give -o a folder on another disk, or take fewer batch sizes, samples or outputs "
-            "(--output-name)."
+            f"Give -o a folder on another disk, or take fewer {fewer} (--output-name)."
         )
 
 

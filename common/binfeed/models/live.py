@@ -77,15 +77,11 @@ def _of_module(name: str, module: Any) -> LiveModule:
     require_extra("timm", f"The module {name}")
     from torch.nn.parameter import is_lazy
 
-    weights = list(module.parameters())
-    if any(is_lazy(each) or each.is_meta for each in weights):
+    from binfeed.models.torch_module import require_float32
+
+    if any(is_lazy(each) or each.is_meta for each in module.parameters()):
         raise BinfeedError(f"Some parameters of {name} have no values yet. Load its weights first.")
-    floats = {str(each.dtype) for each in weights if each.is_floating_point()}
-    if floats and "torch.float32" not in floats:
-        raise UsageError(
-            f"{name} has {min(floats)} weights, and a module is given float32 batches. Give it in float32 "
-            f"and choose with precision=, or {_AS_A_FUNCTION}."
-        )
+    require_float32(name, module, f", or {_AS_A_FUNCTION}")
     make, sha256 = partial(_copy_of, name, module), tensors_sha256(module)
     return LiveModule(name=name, sha256=sha256, recipe=None, untrained=False, library="torch", make=make)
 

@@ -27,6 +27,7 @@ DEFAULT_MODEL = "resnet50.a1_in1k"
 NAME_A_RECIPE = (
     "Name a recipe, as in --recipe resnet50, and change its steps with --size, --mean and the like"
 )
+LOAD_A_PICKLE = "For a whole pickled module, write a function that loads it, and name that as FILE.py:NAME"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 FILE_SUFFIXES = (
     *ENGINE_SUFFIXES,

@@ -21,6 +21,7 @@ from binfeed.core.text import byte_size
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import (
     FILE_SUFFIXES,
+    NAME_ITS_MODULE,
     Kind,
     Model,
     ModelOptions,
@@ -200,10 +201,7 @@ def read_onnx_file(path: Path) -> OnnxFile:
     """Describe an ONNX file. Fails unless the file is whole, and its external data too."""
     start = model_file_start(path, "The model", _GIVE_A_MODEL)
     if not start.startswith(FIRST_BYTE):
-        raise BinfeedError(
-            f"{path} is not an ONNX file (it begins {start[:8]!r}). "
-            "For PyTorch weights, name the model that they are of, and pass the file as --checkpoint."
-        )
+        raise BinfeedError(f"{path} is not an ONNX file (it begins {start[:8]!r}). {NAME_ITS_MODULE}.")
     from google.protobuf.message import DecodeError
 
     try:

@@ -62,10 +62,11 @@ def own_model(name: str, make: Callable[[], Any], options: ModelOptions) -> OwnM
     """Make a model of what `make` gives. Without a checkpoint, its hash is that of the module's tensors."""
     import torch
 
-    from binfeed.models.torch_module import require_no_random_weights, seeded
+    from binfeed.models.torch_module import require_float32, require_no_random_weights, seeded
 
     if not isinstance(module := seeded(name, make), torch.nn.Module):
         raise BinfeedError(f"{name} gives a {type(module).__name__}. {_NAME_A_MAKER}")
+    require_float32(name, module)
     if options.checkpoint or options.untrained:
         fields = weights_fields(name, options)
     else:

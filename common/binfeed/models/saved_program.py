@@ -71,8 +71,11 @@ def _find(name: str, options: ModelOptions) -> Model:
     path = Path(name)
     model_file_start(path, "The model", "Save one with torch.export.save.")
     require_extra("timm", f"The model {name}")
+    from binfeed.models.torch_module import require_float32
+
     with unchanged([path]):
-        sha256, stated = files_sha256([path]), _load(path)[1]
+        sha256, (module, stated) = files_sha256([path]), _load(path)
+    require_float32(name, module)
     batch_size, *sides = stated.shape if stated else (None, None)
     return SavedProgram(
         name=name,

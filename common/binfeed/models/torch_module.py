@@ -1,12 +1,13 @@
 """Builds a model as the torch module that is run and exported."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.models.model import unchanged
@@ -86,6 +87,19 @@ def seeded(name: str, build: Callable[[], Any], seed: int = 0) -> Any:
             raise BinfeedError(
                 f"Cannot build {name}: {library_fault(error)}. Check it, and any --model-kwargs."
             ) from error
+
+
+def require_float32(name: str, module: Any, or_else: str = "") -> None:
+    """Refuse a user's module that is mostly in another type. It would fail, or be reported as float32."""
+    sizes: Counter[Any] = Counter()
+    for weight in module.parameters():
+        if weight.is_floating_point() and not torch.nn.parameter.is_lazy(weight):
+            sizes[weight.dtype] += weight.numel()
+    if sizes and (most := max(sizes, key=sizes.__getitem__)) != torch.float32:
+        raise UsageError(
+            f"{name} has {most} weights, and a module is given float32 batches. Give it in float32, as "
+            f"module.float() does, and choose a lower type with --precision{or_else}."
+        )
 
 
 def require_no_random_weights(name: str, module: Any, build: Callable[[], Any]) -> None:

@@ -23,9 +23,12 @@ from binfeed.reports.figures import run_figure, save_figure
 from binfeed.reports.run import markdown_report
 
 
-def publish_run(draft: Draft, run: Run, batch_set: BatchSet, first_copy: NDArray[np.int64]) -> None:
+def publish_run(
+    draft: Draft, run: Run, batch_set: BatchSet, first_copy: NDArray[np.int64], *, figure: bool = True
+) -> None:
     write_lines(draft.file(MARKDOWN), markdown_report(run))
-    save_figure(lambda: run_figure(run), draft.file(FIGURE))
+    if figure:
+        save_figure(lambda: run_figure(run), draft.file(FIGURE))
     write_run(draft, run, batch_set.sources, batch_set.labels, first_copy)
     draft.publish()
 

@@ -53,6 +53,7 @@ class BenchOptions:
     subset: Subset | None = None
     stream: bool = False
     load: LoadOptions = field(default_factory=LoadOptions)
+    figure: bool = True  # drawing takes longer than a small trial run
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
@@ -170,7 +171,7 @@ def running(
             inputs_key=_inputs_key(target, model, options),
         )
         run = measured.scorer.finish(run, measured.first_copy)
-        publish_run(draft, run, batch_set, measured.first_copy)
+        publish_run(draft, run, batch_set, measured.first_copy, figure=options.figure)
     return run
 
 

@@ -12,7 +12,7 @@ from binfeed.core.text import shell_command
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.layers import Ranking, rank_layers, spread_samples
 from binfeed.models.fp16 import cached_fp16
-from binfeed.models.kinds import find_model, kind_of
+from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
 
 
@@ -54,14 +54,13 @@ def compare_layers_command(
 ) -> str | None:
     """Word the command that looks into a FAIL of `port` at `precision`, or give None if none could.
 
-    It cannot see into an engine, or into a quantised model that has no file of its own.
+    It cannot see into an engine, a Python caller's object, or a quantised model that has no file of its own.
     """
-    is_file = not kind_of(port.name).options
-    if "onnx" not in port.forms or precision not in (None, "fp32", "fp16"):
+    models = list(dict.fromkeys([reference.name, port.name]))
+    if any(each.is_live or "onnx" not in each.forms for each in (reference, port)):
         return None
-    if not is_file and precision != "fp16":
+    if precision not in (None, "fp32", "fp16") or (len(models) == 1 and precision != "fp16"):
         return None
-    models = [reference.name, *([port.name] if is_file else [])]
     to_fp16 = ["--precision", "fp16"] if precision == "fp16" else []
     words = [*models, "--batches", str(batches), *to_fp16, *flag_words(options)]
     return shell_command(["binfeed", "compare-layers", *words])

@@ -3,9 +3,10 @@
 import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from binfeed.backends.choose import AUTO
 from binfeed.backends.session import BackendOptions
@@ -16,6 +17,7 @@ from binfeed.core.progress import Remarks, captured_warnings, note, warn
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.comparison.align import pair_runs
 from binfeed.evaluate.comparison.gates import DEFAULT_MAX_DROP, Gates
+from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit
 from binfeed.evaluate.layers import rank_layers, spread_samples
@@ -28,7 +30,7 @@ from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.onnx import INT8_TARGET_KEY, OnnxFile, read_onnx_file
 from binfeed.tasks.bench import BenchOptions, run_model
-from binfeed.tasks.compare import compare, judge_runs
+from binfeed.tasks.compare import compare
 
 REFERENCE, DEPLOYED, COMPARISON = "reference", "deployed", "comparison"
 
@@ -90,7 +92,7 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
     if judging:
         COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
         note(f"Running the float model on {judging.path}.")
-        reference = _run(model, judging, folder / REFERENCE, options.target, backend="onnxruntime")
+        reference = _run(model, judging, folder / REFERENCE, options.target)
         if reference.results[0].top1 is None:
             raise BinfeedError(
                 f"--max-drop needs a top-1, and {reference.no_accuracy_reason}. Leave --batches out."
@@ -126,6 +128,7 @@ class _Search:
     ) -> None:
         self._file, self._calibrated, self._samples, self._target = file, calibrated, samples, target
         self._scratch, self._trial_file = scratch, scratch / "trial.onnx"
+        self._batch_size = file.inputs[0].shape[0] or 1  # a run's few timed calls then cost the least
         self._tried: dict[tuple[str, ...], Pairs] = {}
 
     def layers_to_keep(self, judged_samples: int, margin: float) -> Sequence[str]:
@@ -167,32 +170,21 @@ class _Search:
         self._calibrated.write(self._trial_file, self._target, kept)
         self._run(self._trial_file, DEPLOYED)
         pairing = pair_runs(read_run(self._scratch / REFERENCE), read_run(self._scratch / DEPLOYED))
-        [row] = judge_runs(pairing, Gates())[0].rows
+        row = judge(pairing, self._batch_size).row
         lost, gained = (row.top1.lost, row.top1.gained) if row.top1 else (row.changed, 0)
         in_float = f"{some_names(kept)} in float" if kept else "no more layers in float"
-        note(
-            f"With {in_float}, {row.changed:,} of {counted(len(pairing.order), 'calibration sample')} change"
-            + (
-                f": {lost:,} lost and {gained:,} gained."
-                if row.top1
-                else ". Without labels, each counts as lost."
-            )
+        samples = counted(len(pairing.order), "calibration sample")
+        how = (
+            f": {lost:,} lost and {gained:,} gained" if row.top1 else ". Without labels, each counts as lost"
         )
+        note(f"With {in_float}, {row.changed:,} of {samples} change{how}.")
         self._tried[kept] = Pairs(len(pairing.order), lost, gained)
         return self._tried[kept]
 
     def _run(self, path: Path, name: str) -> None:
-        sizes = (self._file.inputs[0].shape[0] or 1,)  # a run's few timed calls then cost the least
-        options = _bench_options(self._target, "onnxruntime", batch_sizes=sizes, time_budget_s=0)
+        quick: dict[str, Any] = {"batch_sizes": (self._batch_size,), "time_budget_s": 0, "figure": False}
         with captured_warnings():  # such as that these samples calibrated it
-            run_model(
-                find_model(str(path)),
-                self._samples.path,
-                self._samples,
-                self._scratch / name,
-                options,
-                Remarks(),
-            )
+            _run(find_model(str(path)), self._samples, self._scratch / name, self._target, **quick)
 
 
 def fewest_passing(
@@ -212,20 +204,15 @@ def fewest_passing(
     return kept
 
 
-def _run(model: Model, batch_set: BatchSet, folder: Path, target: Target, *, backend: str) -> Run:
-    return run_model(model, batch_set.path, batch_set, folder, _bench_options(target, backend), Remarks())
-
-
-def _bench_options(
-    target: Target, backend: str, *, batch_sizes: tuple[int, ...] = (), time_budget_s: float = _TIME_BUDGET_S
-) -> BenchOptions:
-    return BenchOptions(
-        backend=backend,
+def _run(model: Model, batch_set: BatchSet, folder: Path, target: Target, **changes: Any) -> Run:
+    """Bench a model without TF32, on ONNX Runtime unless the `changes` to its options say otherwise."""
+    options = BenchOptions(
+        backend="onnxruntime",
         device="cpu" if target == "cpu" else None,
         backend_options=BackendOptions(tf32=False),
-        batch_sizes=batch_sizes,
-        time_budget_s=time_budget_s,
+        time_budget_s=_TIME_BUDGET_S,
     )
+    return run_model(model, batch_set.path, batch_set, folder, replace(options, **changes), Remarks())
 
 
 def _require_places(out: Path, folder: Path, options: QuantizeOptions) -> None:

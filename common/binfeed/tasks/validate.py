@@ -13,7 +13,7 @@ from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.batches.stream import StreamedSet
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
-from binfeed.core.flags import flag_words
+from binfeed.core.flags import flag_words, given_flags
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import drafting
@@ -26,7 +26,7 @@ from binfeed.evaluate.run_folder import RUN_FOLDER
 from binfeed.evaluate.steps import Steps, finished, in_step
 from binfeed.evaluate.views import is_video_set
 from binfeed.models.engine import EngineModel
-from binfeed.models.kinds import find_model, is_converted, is_published, with_chosen_recipe
+from binfeed.models.kinds import find_model, is_converted, is_published, kind_of, with_chosen_recipe
 from binfeed.models.live import FunctionModel
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.torch_model import TorchModel
@@ -156,16 +156,21 @@ def _find_sides(
     asked = options.bench
     on_set = asked if asked.stream else replace(asked, source_options=NO_OPTIONS, subset=None)
     # The options of a port that has a reference of its own are that reference's.
-    is_port = is_converted(model) if isinstance(model, str) else options.reference is not None
+    is_port = options.reference is not None or (isinstance(model, str) and is_converted(model))
+    if (
+        is_port
+        and isinstance(model, str)
+        and kind_of(model).options & given_flags(asked.model_options).keys()
+    ):
+        raise UsageError(
+            f"With --reference, {asked.model_options.flags()[0]} could mean {model} or the reference. Export "
+            "the port with export-model, and give that file as --model. The options are then the reference's."
+        )
     deployed = replace(on_set, model_options=ModelOptions()) if is_port else on_set
     model = find_model(model, deployed.model_options)
     backend = _deployed_backend(model, deployed, remarks)
     deployed = replace(deployed, backend=backend.name)
     if isinstance(model, TorchModel) and not is_port:
-        if options.reference is not None:
-            raise UsageError(
-                f"--reference is for an ONNX file or an engine, and {model.name} is its own. Leave it out."
-            )
         reference: Model = model
     elif model.recipe is None:
         reference = _find_reference(model, options.reference, asked.model_options, remarks)

@@ -15,6 +15,7 @@ from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import Remarks, progress
 from binfeed.core.text import counted, reason_table, some_names
 from binfeed.evaluate.accuracy_pass import NpyWriter
+from binfeed.evaluate.measure import require_space
 from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.outputs import row_chunks
 from binfeed.evaluate.scoring import main_first
@@ -40,6 +41,8 @@ def gather_outputs(
         for output in found.outputs
     }
     names = main_first({name: reader.example for name, reader in by_name.items()}, scoring)
+    sample_bytes = sum(reader.example.nbytes for reader in by_name.values())
+    require_space(path_of(0).parent, sample_bytes * scoring.batch_set.sample_count, fewer="outputs")
     faults, stored = list(found.faults), {}
     with progress("Reading outputs", sum(len(each.files) for each in found.outputs), "files") as advance:
         for place, output in enumerate(names):

@@ -53,3 +53,13 @@ def test_other_names_are_left_alone(name):
 
 def test_no_name_starts_another_cell():
     assert spreadsheet_text("a;=1\t=2\r=3") == "a;'=1\\t=2\\r=3"
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])
+def test_the_error_of_small_channels_is_over_all_samples(axes):
+    chance = np.random.default_rng(0)
+    reference = chance.random((40, 6, 2000)) * np.array([640, 640, 640, 640, 1, 1])[:, None]
+    run, order = reference + chance.normal(0, 0.1, reference.shape), chance.permutation(40)
+    expected = np.linalg.norm((run - reference)[:, 4:]) / np.linalg.norm(reference[:, 4:])
+    apart = output_difference(reference.transpose(axes), run[order.argsort()].transpose(axes), order)
+    assert apart.small_error == pytest.approx(expected)

@@ -49,15 +49,16 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
 
     errors, cosines = np.empty(len(pair.order)), np.empty(len(pair.order))
     largest, lows, highs = 0.0, np.full(2, np.inf), np.full(2, -np.inf)
+    channels = _Channels(shape[1:]) if len(shape) == 3 and not pair.column_shift else None
     for rows, ours, theirs in chunks():
         apart, lengths = ours - theirs, _norms(ours)
         largest = max(largest, float(np.abs(apart).max()))
         errors[rows] = np.minimum(_norms(apart) / np.maximum(lengths, 1 / _HUGE_ERROR), _HUGE_ERROR)
         cosines[rows] = _cosine_differences(ours, theirs)
-        lows, highs = (
-            np.minimum(lows, (ours.min(), theirs.min())),
-            np.maximum(highs, (ours.max(), theirs.max())),
-        )
+        lows = np.minimum(lows, (ours.min(), theirs.min()))
+        highs = np.maximum(highs, (ours.max(), theirs.max()))
+        if channels:
+            channels.add(ours, apart)
     margin = _BEYOND * (highs[0] - lows[0])
     clipped = 0
     if highs[0] > highs[1] + margin or lows[0] < lows[1] - margin:
@@ -76,22 +77,29 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
         clipped=clipped if clipped > 2 and pair.run.dtype.kind == pair.reference.dtype.kind else 0,
         reference_range=(float(lows[0]), float(highs[0])),
         run_range=(float(lows[1]), float(highs[1])),
-        small_error=_small_error(pair) if pair.reference.ndim == 3 and not pair.column_shift else None,
+        small_error=channels.small_error() if channels else None,
     )
     return difference, errors
 
 
-def _small_error(pair: OutputPair) -> float | None:
-    """Give the relative error of the channels, along a table's shorter side, that others dwarf."""
-    others = (0, 2) if pair.reference.shape[1] <= pair.reference.shape[2] else (0, 1)
-    peaks = squares = errors = np.zeros(1)
-    for rows in row_chunks(pair.reference):
-        ours = np.array(pair.reference[rows], np.float64)
-        peaks = np.maximum(peaks, np.abs(ours).max(others))
-        squares = squares + np.square(ours).sum(others)
-        errors = errors + np.square(ours - pair.run[pair.order[rows]]).sum(others)
-    small = peaks < _DWARFED * peaks.max()
-    return float(np.sqrt(errors[small].sum() / squares[small].sum())) if squares[small].any() else None
+class _Channels:
+    """Sums for each channel of a table, such as a detector's. The channels lie along its shorter side."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._others = shape, (0, 2) if shape[0] <= shape[1] else (0, 1)
+        self._peaks, self._squares, self._errors = np.zeros((3, min(shape)))
+
+    def add(self, ours: _Rows, apart: _Rows) -> None:
+        ours, apart = (each.reshape(-1, *self._shape) for each in (ours, apart))
+        self._peaks = np.maximum(self._peaks, np.abs(ours).max(self._others))
+        self._squares += np.square(ours).sum(self._others)
+        self._errors += np.square(apart).sum(self._others)
+
+    def small_error(self) -> float | None:
+        """Give the relative error of the channels that others dwarf."""
+        small = self._peaks < _DWARFED * self._peaks.max()
+        squares = self._squares[small].sum()
+        return float(np.sqrt(self._errors[small].sum() / squares)) if squares else None
 
 
 def _norms(rows: _Rows) -> _Rows:

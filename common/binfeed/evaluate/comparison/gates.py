@@ -1,13 +1,20 @@
 """The gates of a verdict. One passes only where it was checked and held, and the worst decides."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from binfeed.core.flags import option
 from binfeed.core.text import printable
 from binfeed.evaluate.comparison.align import Pairing
-from binfeed.evaluate.comparison.result import MAX_DROP, GateResult, OutputComparison, Row, SpeedUp
+from binfeed.evaluate.comparison.result import (
+    MAX_DROP,
+    GateResult,
+    OutputComparison,
+    OutputDifference,
+    Row,
+    SpeedUp,
+)
 from binfeed.evaluate.metrics.label_diagnosis import is_near_chance
 from binfeed.evaluate.metrics.statistics import Verdict
 from binfeed.evaluate.run import Result
@@ -115,30 +122,25 @@ def _min_agreement(percent: float, outputs: Sequence[OutputComparison]) -> _Outc
 
 
 def _max_error(limit: float, outputs: Sequence[OutputComparison], gates: Gates) -> _Outcome:
-    errors = [
-        (apart.worst_error, _where(each, apart.worst_error_source, outputs))
-        for each in outputs
-        if (apart := each.difference)
-    ]
-    error, where = max(errors, default=(0, ""))
+    error, where = _worst(outputs, lambda apart: (apart.worst_error, apart.worst_error_source))
     finding = f"the largest relative error is {error:.3g}, {where}, and the limit {limit:g}"
     return ("FAIL", finding) if error > limit else next(_unseen(outputs, limit, gates), ("PASS", finding))
 
 
 def _min_cosine(limit: float, outputs: Sequence[OutputComparison], gates: Gates) -> _Outcome:
-    differences = [
-        (apart.worst_cosine, _where(each, apart.worst_cosine_source, outputs))
-        for each in outputs
-        if (apart := each.difference)
-    ]
-    difference, where = max(differences, default=(0, ""))
+    difference, where = _worst(outputs, lambda apart: (apart.worst_cosine, apart.worst_cosine_source))
     finding = f"the lowest cosine is {1 - difference:.7g}, {where}, and the limit {limit:.7g}"
     unseen = _unseen(outputs, math.sqrt(2 * (1 - limit)), gates)  # the error of a turn by that angle
     return ("FAIL", finding) if 1 - difference < limit else next(unseen, ("PASS", finding))
 
 
-def _where(output: OutputComparison, source: str, outputs: Sequence[OutputComparison]) -> str:
-    return printable(f"in {output.name} for {source}" if len(outputs) > 1 else f"for {source}")
+def _worst(
+    outputs: Sequence[OutputComparison], figure: Callable[[OutputDifference], tuple[float, str]]
+) -> tuple[float, str]:
+    """Give the largest `figure`, which comes with its sample, of any output, and say where it is."""
+    figures = [(*figure(each.difference), each.name) for each in outputs if each.difference]
+    value, source, name = max(figures, default=(0, "", ""))
+    return value, printable(f"in {name} for {source}" if len(outputs) > 1 else f"for {source}")
 
 
 def _unjudged(outputs: Sequence[OutputComparison]) -> Iterator[_Outcome]:

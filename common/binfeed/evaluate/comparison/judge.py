@@ -40,9 +40,9 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
         pair = OutputPair(
             reference.sources, before, after, pairing.order, pairing.distinct, channels_last=channels_last
         )
-        findings = metric_named(info.metric).compare(
-            pair := _with_classes(pair, pairing) if not ours else pair
-        )
+        if not ours:  # the main output
+            pair = _with_classes(pair, pairing)
+        findings = metric_named(info.metric).compare(pair)
         distance = measure_distance(pair, findings.class_axis)
         errors = np.maximum(errors, distance[1]) if distance else errors
         shapes = f"it is {list(before.shape[1:])} in the reference and {list(after.shape[1:])} in the run"
