@@ -36,7 +36,7 @@ def main(source: Path, out: Path, batch_size: int, workers: int) -> None:
         finished(target)
 
     out.mkdir()
-    behind = write_behind(len(paths) * len(_ROW), batch_size * len(_ROW))
+    behind = write_behind(len(paths) * len(_ROW), batch_size * len(_ROW), out)
     with behind as finished, ThreadPoolExecutor(workers) as pool:
         list(pool.map(write, range(0, len(paths), batch_size)))
 

@@ -38,7 +38,7 @@ def main(jobs_file: Path, out: Path, video_bytes: int, batch_size: int, workers:
     jobs = json.loads(jobs_file.read_text())
     batches = [jobs[first : first + batch_size] for first in range(0, len(jobs), batch_size)]
     out.mkdir()
-    behind = write_behind(len(jobs) * video_bytes, batch_size * video_bytes)
+    behind = write_behind(len(jobs) * video_bytes, batch_size * video_bytes, out)
     with multiprocessing.get_context("fork").Pool(workers) as pool, behind as finished:
         for path in pool.imap_unordered(partial(write, out, video_bytes), batches):
             finished(path)

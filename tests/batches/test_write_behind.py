@@ -3,10 +3,14 @@ import queue
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from binfeed.batches.batch_file import FROM_SET_BYTES, write_behind
 
 
-def test_a_file_is_sent_to_the_disk_and_freed_once_later_ones_have_followed(monkeypatch):
+@pytest.fixture
+def advised(monkeypatch):
+    """The first byte of each file that is dropped from the cache."""
     advised = queue.SimpleQueue()
     advise = os.posix_fadvise
 
@@ -15,7 +19,18 @@ def test_a_file_is_sent_to_the_disk_and_freed_once_later_ones_have_followed(monk
         advised.put(os.read(descriptor, 1))
 
     monkeypatch.setattr(os, "posix_fadvise", watched)
-    with write_behind(FROM_SET_BYTES, FROM_SET_BYTES) as release:
+    return advised
+
+
+def test_a_large_file_is_sent_to_the_disk_while_it_grows(advised):
+    Path("partial").mkdir()
+    Path("partial/0.part").write_text("g")
+    with write_behind(FROM_SET_BYTES, FROM_SET_BYTES, Path("partial")):
+        assert [advised.get(timeout=30) for _ in range(2)] == [b"g", b"g"]
+
+
+def test_a_file_is_sent_to_the_disk_and_freed_once_later_ones_have_followed(advised):
+    with write_behind(FROM_SET_BYTES, FROM_SET_BYTES, Path("partial")) as release:
         release(Path("deleted meanwhile"))
         for name in "abc":
             Path(name).write_text(name)

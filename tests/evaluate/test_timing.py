@@ -3,8 +3,8 @@ import gc
 import numpy as np
 import pytest
 
+import binfeed
 from binfeed.backends import timing
-from binfeed.evaluate.measure import timing_inputs
 from tests.support.sets import write_arrays
 
 
@@ -48,6 +48,14 @@ def test_the_loop_warms_up_then_spends_its_budget(monkeypatch, budget_s, warm_up
 
 
 @pytest.mark.parametrize(("size", "rows"), [(2, [[1, 2], [3, 4]]), (7, [[1, 2, 3, 4, 5, 1, 2]])])
-def test_inputs_are_full_batches_of_real_samples(tmp_path, size, rows):
+def test_inputs_are_full_batches_of_real_samples(tmp_path, monkeypatch, size, rows):
     batch_set = write_arrays(tmp_path / "set", np.arange(1, 6, dtype=np.float32).reshape(5, 1), batch_size=4)
-    assert [batch[:, 0].tolist() for batch in timing_inputs(batch_set, size)] == rows
+    timed = []
+
+    def time_calls(call, inputs, budget_s):
+        timed.extend(next(iter(each.values()))[:, 0].tolist() for each in inputs)
+        return [1.0] * 5
+
+    monkeypatch.setattr(timing, "time_calls", time_calls)
+    binfeed.bench(batch_set, lambda batch: batch, batch_size=size)
+    assert timed == rows

@@ -49,9 +49,7 @@ def assert_same_runs(first, second):
         np.testing.assert_array_equal(first.outputs[size], second.outputs[size])
 
 
-@pytest.mark.parametrize("kept_bytes", [1, 1 << 30])
-def test_every_way_of_reading_gives_the_stored_sets_rows(photos, monkeypatch, kept_bytes):
-    monkeypatch.setattr(stream, "_KEPT_BYTES", kept_bytes)
+def test_every_way_of_reading_gives_the_stored_sets_rows(photos):
     stored = preprocess(open_source(photos), Path("set"), batch_size=4).written.batch_set
     streamed = stream_set(open_source(photos), batch_size=4)
     for size, limit in [(2, 2), (7, 30), (4, None), (9, None), (100, None), (3, 500)]:
@@ -79,7 +77,6 @@ def test_workers_stay_a_few_files_ahead_and_end_with_the_reader(photos, decoded,
 
 
 def test_a_sample_that_decodes_otherwise_in_a_second_pass_is_an_error(photos, monkeypatch):
-    monkeypatch.setattr(stream, "_KEPT_BYTES", 1)
     streamed = stream_set(open_source(photos))
     list(streamed.read())
     monkeypatch.setattr(ImageProducer, "fill", lambda _self, _record, row: row.fill(0))

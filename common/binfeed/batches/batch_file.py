@@ -31,6 +31,8 @@ FROM_SET_BYTES = 1 << 30
 """The size from which `write_behind` acts. A smaller set stays cached, where the next command wants it."""
 
 _LAG_BYTES = 128 << 20
+_LARGE_FILE_BYTES = 64 << 20
+_POLL_S = 0.05
 _BUFFER_BYTES = 2 << 20  # still in the core's cache when it is checksummed and written
 _INTERMEDIATE_ROWS = 2
 _DECODING_BYTES = 64 << 20  # a photo of 12 megapixels, and its resizing
@@ -106,9 +108,12 @@ class BatchFileWriter:
 
 
 def produce_file(
-    settings: Settings, producer: Producer, task: BatchTask, write: Write
+    settings: Settings, producer: Producer, task: BatchTask, write: Write, buffer: NDArray[Any] | None = None
 ) -> tuple[SampleExtras, ...]:
-    """Pass a file's bytes to `write` in order, padding included, and give its samples' extras."""
+    """Pass a file's bytes to `write` in order, padding included, and give its samples' extras.
+
+    A producer that fills rows does so in `buffer`, if there is one.
+    """
     records = task.records
     stored_rows = settings.stored_rows(task.file)
     if header := settings.header(task.file):
@@ -118,16 +123,15 @@ def produce_file(
     elif isinstance(producer, StreamProducer):
         extras = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
     else:
-        _fill_rows(producer, records, stored_rows, settings, write)
+        _fill_rows(producer, records, stored_rows, _buffer(settings) if buffer is None else buffer, write)
         return ()
     _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
     return extras if any(extras) else ()
 
 
 def _fill_rows(
-    producer: RowProducer, records: Sequence[Record], stored_rows: int, settings: Settings, write: Write
+    producer: RowProducer, records: Sequence[Record], stored_rows: int, buffer: NDArray[Any], write: Write
 ) -> None:
-    buffer = _buffer(settings)
     for first in range(0, stored_rows, len(buffer)):
         rows = buffer[: stored_rows - first]
         real = records[first : first + len(rows)]
@@ -202,21 +206,28 @@ def worker_bytes(settings: Settings, producer: Producer) -> int:
 
 
 @contextmanager
-def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], None]]:
+def write_behind(set_bytes: int, file_bytes: int, growing: Path) -> Iterator[Callable[[Path], None]]:
     """Yield a function that takes each finished file, and has it dropped from the page cache. It never waits.
 
     Left alone, the kernel takes fresh pages for every byte and evicts the dataset to find them. Reusing the
-    same pages costs a fraction of that time, above all in a virtual machine.
+    same pages costs a fraction of that time, above all in a virtual machine. Large files are dropped as they
+    grow, too, in the folder `growing`.
     """
     if set_bytes < FROM_SET_BYTES or not hasattr(os, "posix_fadvise"):
         yield lambda _path: None
         return
-    finished: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[Path] = queue.SimpleQueue()
     ended = threading.Event()
 
     def serve() -> None:
         being_flushed: deque[Path] = deque()
-        while (path := finished.get()) and not ended.is_set():
+        while not ended.is_set():
+            for unfinished in growing.glob("*") if file_bytes > _LARGE_FILE_BYTES else ():
+                _drop_from_cache(unfinished)
+            try:
+                path = finished.get(timeout=_POLL_S)
+            except queue.Empty:
+                continue
             _drop_from_cache(path)
             being_flushed.append(path)
             if (len(being_flushed) - 1) * file_bytes > _LAG_BYTES:
@@ -227,7 +238,6 @@ def write_behind(set_bytes: int, file_bytes: int) -> Iterator[Callable[[Path], N
         yield finished.put
     finally:
         ended.set()
-        finished.put(None)
 
 
 def _drop_from_cache(path: Path) -> None:

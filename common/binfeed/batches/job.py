@@ -88,10 +88,11 @@ class Job:
             (self.folder / PARTIAL).mkdir(exist_ok=True)
         total = sum(task.file.rows for task in tasks)
         cached_bytes = 0 if synced else total * settings.row_bytes
+        file_bytes = settings.batch_size * settings.row_bytes
         try:
             with (
                 progress("Writing", total, f"{self.request.noun}s") as advance,
-                write_behind(cached_bytes, settings.batch_size * settings.row_bytes) as release,
+                write_behind(cached_bytes, file_bytes, self.folder / PARTIAL) as release,
             ):
 
                 def collect(file: BatchFile) -> None:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,6 @@ from binfeed.execution.processes import START_METHOD
 from binfeed.execution.resources import usable_cores, workers_that_fit
 from binfeed.execution.threads import Runner, run_in_threads, stop_if_cancelled
 
-_KEPT_BYTES = 128 << 20  # the first files, which timing reads again
 _SPARE_SLOTS = 2
 _POLL_S = 0.005
 _ABANDONED = -1
@@ -38,7 +36,8 @@ Rows = NDArray[Any]
 class StreamedSet(BatchSet):
     """The set that writing `plan` would give. `path` is its dataset, and `origin` is how that was read.
 
-    Each reading decodes the samples again. The identity is known once they have all been read.
+    Each reading decodes the samples again, but for the first files, which a reading with a `limit` keeps.
+    The identity is known once they have all been read.
     """
 
     def __init__(
@@ -68,7 +67,7 @@ class StreamedSet(BatchSet):
 
     def share(self, readers: int) -> None:
         """Let the next `readers` whole readings have one decoding. They must keep in step, to save memory."""
-        files, taking = self._files_before(len(self), copied=True), threading.Lock()
+        files, taking = map(np.copy, self._files_before(len(self))), threading.Lock()
         waiting: list[deque[Rows | Exception]] = [deque() for _ in range(readers)]
 
         def reading(own: deque[Rows | Exception]) -> Iterator[Rows]:
@@ -93,8 +92,10 @@ class StreamedSet(BatchSet):
 
     def _regrouped(self, size: int, limit: int | None) -> Iterator[Rows]:
         total = self.sample_count if limit is None else min(limit, self.sample_count)
-        is_shared = limit is None and self._shared
-        files = self._shared.pop() if is_shared else self._files_before(-(-total // self.batch_size))
+        stop = -(-total // self.batch_size)
+        if limit is not None:
+            self._kept += map(np.copy, self._make(range(len(self._kept), stop)))
+        files = self._shared.pop() if limit is None and self._shared else self._files_before(stop)
         rows = np.empty(0)
         for first in range(0, total, size):
             data, filled = self._empty(min(size, total - first)), 0
@@ -105,14 +106,10 @@ class StreamedSet(BatchSet):
                 filled += len(taken)
             yield data
 
-    def _files_before(self, stop: int, *, copied: bool = False) -> Iterator[Rows]:
+    def _files_before(self, stop: int) -> Iterator[Rows]:
         kept = self._kept[:stop]
         yield from kept
-        with closing(self._make(range(len(kept), stop))) as files:
-            for index, rows in enumerate(files, len(kept)):
-                if index == len(self._kept) and index * rows.nbytes < _KEPT_BYTES:
-                    self._kept.append(rows.copy())
-                yield rows.copy() if copied else rows
+        yield from self._make(range(len(kept), stop))
 
     def _make(self, indices: range) -> Generator[Rows, None, None]:
         """Yield the real rows of these files, in order. Each array is overwritten after the next is taken."""
@@ -180,16 +177,17 @@ class _Ring:
         """Make a file in its slot, once the one before it there has been read."""
         while (ahead := task.position - len(self._slots) + 1 - self._read_so_far()) > 0:
             time.sleep(ahead * _POLL_S)
-        unfilled, checksum = self.rows(task.position).reshape(-1).view(np.uint8), new_checksum()
+        rows, checksum = self.rows(task.position), new_checksum()
+        unfilled = rows.reshape(-1).view(np.uint8)
 
         def write(chunk: memoryview) -> None:
             nonlocal unfilled
             self._read_so_far()
             checksum.update(chunk)
-            unfilled[: chunk.nbytes] = np.frombuffer(chunk, np.uint8)
+            unfilled[: chunk.nbytes] = np.frombuffer(chunk, np.uint8)  # free, if it was filled in place
             unfilled = unfilled[chunk.nbytes :]
 
-        extras = produce_file(self._settings, self._producer, task, write)
+        extras = produce_file(self._settings, self._producer, task, write, rows)
         return task.position, task.file._replace(checksum=checksum.hexdigest(), extras=extras)
 
     def _read_so_far(self) -> int:

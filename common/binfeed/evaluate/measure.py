@@ -1,11 +1,9 @@
 """Measures an open session's accuracy and speed on a batch set, at each batch size."""
 
-import math
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -83,22 +81,26 @@ def measure(
 
     results: list[Result] = []
     tensors: list[bytes] = []
+    timing_inputs: list[NDArray[Any]] = []
 
-    def hash_once(batch: NDArray[Any]) -> None:
+    def see(batch: NDArray[Any]) -> None:
         if not results:
             tensors.extend(digests(batch))
+        most = min(_MOST_INPUTS, _INPUT_BYTES // batch.nbytes) if len(batch) == size else 0
+        if len(timing_inputs) < max(1, most):
+            timing_inputs.append(_filled(batch, size))
 
     for size in batch_sizes:
         files = {draft.file(outputs_name(size, index)): plan for index, plan in enumerate(plans)}
-        steps = timed(save_outputs(session, feed, size, files, hash_once))
+        steps = timed(save_outputs(session, feed, size, files, see))
         outputs, pass_s = finished(steps) if results else (yield from steps)
         views = len(tensors) // batch_set.sample_count
         by_sample = [b"".join(tensors[first : first + views]) for first in range(0, len(tensors), views)]
         first_copy = first_copies(by_sample, batch_set.labels)
         result = Result(batch_size=size, samples=batch_set.sample_count, throughput=None, latency_ms=None)
         result = scorer.with_figures(replace(result, accuracy_pass_s=pass_s), outputs, first_copy)
-        inputs = [{session.input.name: batch} for batch in timing_inputs(feed, size)]
-        speed = session.measure_speed(inputs, time_budget_s)
+        speed = session.measure_speed([{session.input.name: batch} for batch in timing_inputs], time_budget_s)
+        timing_inputs.clear()
         results.append(
             replace(result, throughput=speed.throughput / views, latency_ms=speed.latency_ms, gpu=speed.gpu)
         )
@@ -114,7 +116,7 @@ def _plan_outputs(
 ) -> list[OutputPlan]:
     """Learn the outputs from one call, before the long pass. Two rows tell a batch axis from others."""
     rows = session.input.shape[0] or min(2, largest_batch)
-    outputs = _first_answer(session, timing_inputs(feed, rows, most=1)[0])
+    outputs = _first_answer(session, _filled(next(feed.read(rows, limit=rows)).data, rows))
     name, main = next(iter(outputs.items()))
     if (views := _views_of_first_video(main, rows, scoring.batch_set, feed)) is not None:
         averaging = plan_averaging(views, scoring.batch_set, model.recipe, scoring.remarks)
@@ -151,13 +153,9 @@ def require_space(folder: Path, needed: int, fewer: str = "batch sizes, samples 
         )
 
 
-def timing_inputs(feed: Feed, batch_size: int, most: int = _MOST_INPUTS) -> list[NDArray[Any]]:
-    """Take a few full batches of real samples. A set smaller than one batch is repeated to fill it."""
-    shape = (batch_size, *feed.sample_shape)
-    fitting = _INPUT_BYTES // (math.prod(shape) * feed.dtype.itemsize)
-    count = max(1, min(most, fitting, feed.sample_count // batch_size))
-    batches = [batch.data for batch in islice(feed.read(batch_size, limit=count * batch_size), count)]
-    return [data if len(data) == batch_size else np.resize(data, shape) for data in batches]
+def _filled(batch: NDArray[Any], rows: int) -> NDArray[Any]:
+    """Repeat the samples of a set that is smaller than one batch, to fill it."""
+    return batch if len(batch) == rows else np.resize(batch, (rows, *batch.shape[1:]))
 
 
 def _views_of_first_video(
