@@ -1,6 +1,7 @@
 """A model's outputs as arrays with a row for each sample, which may be files larger than memory."""
 
 import math
+import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -54,9 +55,19 @@ def non_finite_fault(scores: NDArray[Any], sources: Sequence[str]) -> str | None
 
 
 def row_chunks(scores: NDArray[Any]) -> Iterator[slice]:
-    """Divide the rows into chunks that fit in memory."""
+    """Divide the rows into chunks that fit in memory, and give back each one's pages after it."""
     step = max(1, _CHUNK_VALUES // math.prod(scores.shape[1:]))
-    return (slice(first, first + step) for first in range(0, len(scores), step))
+    for first in range(0, len(scores), step):
+        yield slice(first, first + step)
+        release_pages(scores)
+
+
+def release_pages(array: NDArray[Any]) -> None:
+    """Free the memory that reading a mapped file has taken. Any other array is left alone."""
+    if isinstance(array.base, np.ndarray):
+        release_pages(array.base)
+    elif isinstance(array.base, mmap.mmap) and memoryview(array.base).readonly:
+        array.base.madvise(mmap.MADV_DONTNEED)
 
 
 def are_probabilities(scores: NDArray[Any]) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from binfeed.evaluate.comparison.result import OutputDifference
 from binfeed.evaluate.metrics.metric import OutputPair
-from binfeed.evaluate.outputs import are_probabilities, row_chunks, softmax
+from binfeed.evaluate.outputs import are_probabilities, release_pages, row_chunks, softmax
 
 _Rows = NDArray[np.float64]
 
@@ -42,6 +42,7 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
                 np.array(pair.reference[rows], np.float64),
                 np.array(pair.run[pair.order[rows]], np.float64),
             ]
+            release_pages(pair.run)
             if logits is not None and class_axis:
                 both[logits] = softmax(both[logits], class_axis)
             ours, theirs = (each.reshape(len(each), -1) for each in both)

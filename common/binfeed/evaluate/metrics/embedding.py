@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.evaluate.metrics.metric import Findings, Metric, OutputPair, Scorer, Scoring
+from binfeed.evaluate.outputs import release_pages
 
 _NEIGHBOURS = 10
 _MOST_QUERIES = 1000
-_GALLERY_CHUNK_VALUES = 1 << 21
+_GALLERY_CHUNK_ROWS, _GALLERY_CHUNK_VALUES = 1024, 1 << 21
 
 
 def neighbours_kept(pair: OutputPair) -> dict[str, float]:
@@ -35,10 +36,11 @@ def _nearest(
     wanted = _unit(vectors[rows[queries]])
     best = np.zeros((len(queries), 0), np.int64)
     best_cosines = np.zeros((len(queries), 0), np.float32)
-    step = max(count + 1, min(4096, _GALLERY_CHUNK_VALUES // vectors.shape[1]))
+    step = max(count + 1, min(_GALLERY_CHUNK_ROWS, _GALLERY_CHUNK_VALUES // vectors.shape[1]))
     for first in range(0, len(rows), step):
         places = np.arange(first, min(first + step, len(rows)))
         cosines = wanted @ _unit(vectors[rows[places]]).T
+        release_pages(vectors)
         cosines[queries[:, None] == places] = -np.inf
         candidates = np.hstack([best, np.broadcast_to(places, cosines.shape)])
         cosines = np.hstack([best_cosines, cosines])
