@@ -201,8 +201,10 @@ def read_onnx_file(path: Path) -> OnnxFile:
     """Describe an ONNX file. Fails unless the file is whole, and its external data too."""
     start = model_file_start(path, "The model", _GIVE_A_MODEL)
     if not start.startswith(FIRST_BYTE):
-        raise BinfeedError(f"{path} is not an ONNX file (it begins {start[:8]!r}). For PyTorch weights, name the model "
-            f"that they are of, and pass the file as --checkpoint. {LOAD_A_PICKLE}.")
+        raise BinfeedError(
+            f"{path} is not an ONNX file (it begins {start[:8]!r}). For PyTorch weights, name the model "
+            f"that they are of, and pass the file as --checkpoint. {LOAD_A_PICKLE}."
+        )
     from google.protobuf.message import DecodeError
 
     try:

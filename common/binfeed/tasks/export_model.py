@@ -10,7 +10,7 @@ from binfeed.core.errors import UsageError
 from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
 from binfeed.models.kinds import find_model, is_converted, kind_of
-from binfeed.models.model import FILE_SUFFIXES, NAME_A_RECIPE, LOAD_A_PICKLE, Model, ModelOptions
+from binfeed.models.model import FILE_SUFFIXES, LOAD_A_PICKLE, NAME_A_RECIPE, Model, ModelOptions
 from binfeed.models.onnx import MODEL_KEY, read_onnx_file
 from binfeed.models.torch_model import TorchModel
 
@@ -38,8 +38,10 @@ def export_model(
     if is_converted(name):
         if not os.path.exists(name) and not name.lower().endswith(FILE_SUFFIXES):
             find_model(name)  # says which prefix the name lacks
-        raise UsageError(f"{name} is a path. Name a PyTorch model or a config, and pass weights as --checkpoint. "
-            f"{LOAD_A_PICKLE}.")
+        raise UsageError(
+            f"{name} is a path. Name a PyTorch model or a config, and pass weights as --checkpoint. "
+            f"{LOAD_A_PICKLE}."
+        )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
     if input_dtype == "uint8" and "cfg_options" in kind.options:
