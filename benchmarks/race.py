@@ -84,10 +84,12 @@ def race(
     contenders: Sequence[Contender],
     inspect: Callable[[Contender], None] | None = None,
     warm_up: Sequence[Contender] | None = None,
+    *,
+    inspect_every_round: bool = False,
 ) -> None:
     """Warm the caches with an untimed run of each, or of `warm_up`, then time the rounds.
 
-    `inspect` sees each one's output after its first timed run.
+    `inspect` sees each one's output after its first timed run, or after each.
     """
     for contender in contenders if warm_up is None else warm_up:
         run_once(bench, contender)
@@ -101,7 +103,7 @@ def race(
             if timing.work_s is not None:
                 contender.works_s.append(timing.work_s)
             contender.peak_mb = max(contender.peak_mb, timing.peak_mb)
-            if inspect and not round_index:
+            if inspect and (inspect_every_round or not round_index):
                 inspect(contender)
             shutil.rmtree(bench.out, ignore_errors=True)
 

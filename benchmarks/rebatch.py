@@ -8,8 +8,9 @@ import numpy as np
 from benchmarks.race import Bench, Contender, binfeed, print_table, race
 from binfeed import open_batches
 from binfeed.batches.format import Record, SampleExtras, Settings
+from binfeed.batches.options import WriteOptions
 from binfeed.batches.producer import Write
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.writer import write_set
 
 _SAMPLES = 3_200
 _SHAPE = (3, 224, 224)

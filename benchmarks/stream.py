@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 from pathlib import Path
 
 import click
@@ -13,10 +14,12 @@ from benchmarks.photos import photo_folder
 from benchmarks.race import Bench, Contender, binfeed, print_table, race, run_once
 from binfeed.batches.reader import open_batches
 from binfeed.evaluate.run_folder import read_run
+from binfeed.images.producer import TUNED_FROM_IMAGES
 
 _PHOTOS = 5_000
 _GROWTH = 10
 _CLASSES = 1_000
+_FEW = ("--limit", TUNED_FROM_IMAGES)  # enough to compile the kernel
 _RECIPE = ("--recipe", "volo", "--class-map", "folders")
 
 
@@ -28,23 +31,31 @@ def run(bench: Bench) -> None:
         binfeed("preprocess_images", photos, *_RECIPE, "--batch-size", 16, "-o", bench.out),
     )
     streamed = Contender("bench --stream", binfeed("bench", photos, *words, "--stream"))
-    identities = set()
+    identities, passes_s = set(), []
 
     def inspect(contender: Contender) -> None:
         if contender is alone:
             identities.add(open_batches(bench.out).identity)
         else:
-            identities.add(read_run(bench.out).run.batch_set.identity)
+            record = read_run(bench.out).run
+            identities.add(record.batch_set.identity)
+            passes_s.append(record.results[0].accuracy_pass_s or 0.0)
 
-    race(bench, [alone, streamed], inspect)
+    few = [Contender(each.name, [*each.command, *_FEW]) for each in (alone, streamed)]
+    race(bench, [alone, streamed], inspect, warm_up=few, inspect_every_round=True)
     print_table(f"{_PHOTOS:,} photos to float32 batches of 16, on disk or into a model", [alone, streamed])
+    pass_s = statistics.median(passes_s)
+    click.echo(
+        f"  The accuracy pass ({pass_s:.2f} s) has {alone.work_s / pass_s:.2f} x the speed of "
+        f"preprocessing's work itself ({alone.work_s:.2f} s)."
+    )
     if len(identities) != 1:
         raise click.ClickException("The streamed run's samples are not those of the stored set.")
     click.echo("  The same identity.")
 
     validate = binfeed("validate", photos, *words, "--reference", model, "--max-error", 0.01)
     both = [Contender("validate", validate), Contender("validate --stream", [*validate, "--stream"])]
-    race(bench, both)
+    race(bench, both, warm_up=[Contender("validate", [*validate, *_FEW])])
     print_table(f"{_PHOTOS:,} photos to a verdict", both)
 
     many = bench.folder / "linked"

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.options import WriteOptions
+from binfeed.batches.writer import write_set
 from binfeed.core.errors import BinfeedError
 from binfeed.execution.processes import Processes
 from tests.support.sets import Samples, records, sample, settings, snapshot, write

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from binfeed import BinfeedError, open_batches
 from binfeed.batches import batch_file
 from binfeed.batches.format import Record, Skipped
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.options import WriteOptions
+from binfeed.batches.writer import write_set
 from binfeed.execution import resources as memory
 from tests.support.sets import Samples, records, sample, settings, snapshot, write
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.options import WriteOptions
+from binfeed.batches.writer import write_set
 from binfeed.core.errors import BinfeedError
 from binfeed.execution.cluster import dispatch, ray_internals
 from binfeed.execution.cluster.node_requirements import Expectation, NodeRequirements

@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 
 from binfeed.batches.format import Record, Settings
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.options import WriteOptions
+from binfeed.batches.writer import write_set
 from binfeed.core.errors import BrokenSampleError
 
 

@@ -1,7 +1,6 @@
 """A batch set that is never stored: workers make its files in memory, just ahead of whoever reads them."""
 
 import ctypes
-import gc
 import mmap
 import queue
 import threading
@@ -22,7 +21,7 @@ from binfeed.batches.plan import Plan
 from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
-from binfeed.execution.processes import START_METHOD
+from binfeed.execution.processes import START_METHOD, thread_local_objects
 from binfeed.execution.resources import usable_cores, workers_that_fit
 from binfeed.execution.threads import Runner, run_in_threads, stop_if_cancelled
 
@@ -53,10 +52,7 @@ class StreamedSet(BatchSet):
         self._kept: list[Rows] = []
         self._shared: list[Iterator[Rows]] = []
         producer.prepare(self.sample_count)
-        # Workers are forked from another thread, and a child frees this one's thread-local objects.
-        # PyAV's then wait for threads that the child lacks, unless they are still referred to.
-        everything = () if run is run_in_threads else gc.get_objects()
-        self._thread_locals = [dict(vars(each)) for each in everything if type(each) is threading.local]
+        self._thread_locals = () if run is run_in_threads else thread_local_objects()  # another thread forks
 
     @property
     def identity(self) -> str:

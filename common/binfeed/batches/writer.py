@@ -30,8 +30,6 @@ from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeReq
 from binfeed.execution.executor import Executor
 from binfeed.execution.threads import Runner, run_in_threads
 
-__all__ = ["Producer", "WriteOptions", "Written", "index_name", "write_set"]
-
 
 def write_set(
     folder: Path,

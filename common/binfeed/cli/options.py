@@ -180,7 +180,7 @@ _WRITER_OPTIONS = (
 
 
 def _gather_writer(values: dict[str, Any], **more: Any) -> None:
-    from binfeed.batches.writer import WriteOptions
+    from binfeed.batches.options import WriteOptions
 
     existing: Literal["overwrite", "keep"] = "overwrite" if values.pop("overwrite") else "keep"
     values["options"] = WriteOptions(workers=values.pop("workers"), existing=existing, **more)

@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pickle
@@ -95,6 +96,14 @@ class Processes:
         elif not was_suspended:
             reason = f"not decoded after {self._time_limit_s:g} s; if it is only long, raise --time-limit"
             self._fatal[worker.source] = BrokenSampleError("timed-out", reason)
+
+
+def thread_local_objects() -> list[object]:
+    """List this thread's thread-local objects, which it must hold on to while another thread starts workers.
+
+    A forked child otherwise frees them, and PyAV's then wait for threads that the child lacks.
+    """
+    return [dict(vars(each)) for each in gc.get_objects() if type(each) is threading.local]
 
 
 class _Worker:

@@ -7,8 +7,8 @@ from hashlib import blake2b
 from pathlib import Path
 
 from binfeed.batches.format import Record
+from binfeed.batches.options import WriteOptions
 from binfeed.batches.subset import Subset
-from binfeed.batches.writer import WriteOptions
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable, reason_table, some_names

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, Settings, Skipped, Tail
+from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, require_outside_sets
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.writer import write_set
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note, warn

@@ -23,6 +23,7 @@ from binfeed.batches.format import (
     new_checksum,
 )
 from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, content_fault, read_sample_lines
+from binfeed.batches.options import WriteOptions
 from binfeed.batches.plan import Naming, file_namer, fingerprint_of, index_name, read_plan, read_sources
 from binfeed.batches.producer import Write
 from binfeed.batches.reader import (
@@ -32,7 +33,7 @@ from binfeed.batches.reader import (
     open_batches,
     require_outside_sets,
 )
-from binfeed.batches.writer import WriteOptions, write_set
+from binfeed.batches.writer import write_set
 from binfeed.core.checked_json import DamagedFileError
 from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.core.progress import warn

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from binfeed.batches.options import Written
 from binfeed.batches.reader import require_outside_sets
-from binfeed.batches.writer import Written
 from binfeed.core.errors import UsageError
 from binfeed.core.files import write_lines
 from binfeed.core.ownership import require_outside, require_replaceable

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from binfeed.batches.writer import Written
+from binfeed.batches.options import Written
 from binfeed.core import ownership
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from binfeed.batches.existing import Lines
 from binfeed.batches.format import Record, Settings
+from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import Plan
-from binfeed.batches.writer import Producer, WriteOptions, Written, write_set
+from binfeed.batches.producer import Producer
+from binfeed.batches.writer import write_set
 from binfeed.core.errors import UsageError
 from binfeed.core.progress import note
 from binfeed.core.text import printable
