@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from binfeed import open_batches
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.labels.classes import read_class_map
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.labels.listing import Labelling, list_images
 from tests.labels.test_every_reader import LIST, ROOT, by_stem, images, videos, write
+from tests.support.packed import photo
 
 TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))
 ABC = ("a", "b", "c")
@@ -53,6 +55,8 @@ def refusal(read, *given, **options):
         ("f,fold,u,v\na.X,0,0,1\nb.X,0,1,0\n", {"where": ["fold=0"]}, {"a": 1, "b": 0}),
         ("x,y,z\na.X,4,7\nb.X,2,8\n", {}, {"a": 4, "b": 2}),
         ("f,x1,x2,y\na.X,5,6,4\nb.X,7,8,2\n", {}, {"a": 4, "b": 2}),
+        ("f,x,y\na.X,5,bee\nb.X,7,ant\n", {}, {"a": 1, "b": 0}),
+        ("f,x,y\na.X,a photo,4\nb.X,a sketch,2\n", {}, {"a": 4, "b": 2}),
         ("f,x,y,label\na.X,5,6,4\nb.X,7,8,2\n", {}, {"a": 4, "b": 2}),
         ("id,f,u,v,is_valid\n0,a.X,0E+00,1.0,1\n1,b.X,1.0,0.0,0\n", {"where": ["is_valid=1"]}, {"a": 1}),
         (
@@ -175,7 +179,7 @@ def test_kinetics():
     text = "label,youtube_id,time_start,time_end,split\nzumba,-3B32lodo2M,59,69,val\n"
     text += '"air drumming",_dbcJuKJQNs,40,50,val\n'
     subprocess.run(re.search(r"names them: (.*)", refusal(videos, text, stems))[1], shell=True, check=True)
-    assert videos(Path("list.csv").read_text(), stems) == {stems[0]: 1, stems[1]: 0}
+    assert videos(Path("list-files.csv").read_text(), stems) == {stems[0]: 1, stems[1]: 0}
 
 
 def test_names_that_end_in_a_wordnet_id_give_their_labels():
@@ -189,8 +193,23 @@ def test_names_that_end_in_a_wordnet_id_give_their_labels():
 
 @pytest.mark.parametrize("read", [images, videos])
 def test_a_long_list_of_missing_files_is_refused_in_one_line(read):
-    said = refusal(read, "a.X 0\n" + "".join(f"{n}.X 0\n" for n in range(100_000)), "a")
-    assert "100,001 lines, and of 10,019 that were tried, 10,018 name a file that is missing" in said
+    text = "".join(f"{n}.X 0\n" for n in range(10_000)).replace("\n", "\na.X 0\n", 1)
+    said = refusal(read, text, "a", needs_every_file=True)
+    assert "10,001 lines, and of 1,019 that were tried, 1,018 name a file that is missing" in said
+    assert "--on-error skip" in said
+
+
+def test_a_long_list_of_missing_files_serves_where_they_may_be_missing(run, monkeypatch):
+    monkeypatch.setattr("binfeed.labels.read._LONG_LIST", 20)
+    monkeypatch.setattr("binfeed.labels.read._NAMES_TRIED", 20)
+    write("f,label,split\na.X,7,val\n" + "".join(f"{n}.X,0,train\n" for n in range(30)), ".jpg", "a")
+    (ROOT / "a.jpg").write_bytes(photo(0))
+    command = ("preprocess-images", ROOT, "--labels", LIST, "-o", "set", "--size", 8, "--overwrite")
+    assert "that were tried" in run(*command, ok=False).stderr
+    run("verify-dataset", ROOT, "--labels", LIST, ok=False)
+    for words in (("--on-error", "skip"), ("--exclude", "brokenfiles.log"), ("--where", "split=val")):
+        run(*command, *words)
+        assert list(open_batches("set").labels) == [7]
 
 
 def test_a_class_map_in_one_endless_line_is_refused():

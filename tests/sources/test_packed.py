@@ -337,9 +337,52 @@ def test_shards_that_are_absent_draw_a_warning(capsys):
     assert "has 1 of the split's 2 shards" in capsys.readouterr().err
 
 
-def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them():
+@pytest.mark.parametrize("suffix", ["tar", "parquet"])
+def test_shards_of_several_names_are_joined_with_a_note_and_split_takes_one(suffix, capsys):
+    for label, name in enumerate(["data/devset.", "data/holdout."]):
+        if suffix == "tar":
+            write_archive(name + suffix, {"0.jpg": JPEG, "0.cls": str(label)})
+        else:
+            write_parquet(name + suffix, [JPEG], label=[label])
+    assert list(labels("data").values()) == [0, 1]
+    assert "as one dataset: devset, holdout" in capsys.readouterr().err
+    assert [list(labels("data", split).values()) for split in ("devset", "holdout")] == [[0], [1]]
+    for number, path in enumerate(sorted(Path("data").iterdir())):
+        path.rename(f"data/fold{number}.{suffix}")
+    assert "Leave --split out" in refusal("data", "fold0")
+
+
+@pytest.mark.parametrize(
+    ("image", "label", "content"),
+    [
+        ("0.JPG", "0.CLS", "7"),
+        ("0.input.jpg", "0.output.cls", "7"),
+        ("0.jpg", "0.cls", "7\r\n".encode("utf-16")),
+        ("0.jpg", "0.cls", '"7"'),
+    ],
+)
+def test_a_cls_member_as_other_tools_write_it(image, label, content):
+    assert labels(write_archive("a.tar", {image: JPEG, label: content})) == {image: 7}
+
+
+def test_json_whose_keys_are_no_labels(capsys):
+    members = {"b/1.jpg": JPEG, "b/1.json": '{"set": "val"}', "a/1.jpg": JPEG, "a/1.json": '{"set": "val"}'}
+    assert labels(write_archive("a.tar", members)) == {"a/1.jpg": 0, "b/1.jpg": 1}
+    assert labels(write_archive("b.tar", {"1.jpg": JPEG, "1.json": '{"species": 3}'})) == {"1.jpg": None}
+    assert "species. --label-column names it" in capsys.readouterr().err
+
+
+def test_a_cut_tar_inside_a_tar_is_refused():
+    inner = write_archive("inner.tar", {"1.JPEG": JPEG, "2.JPEG": JPEG}).read_bytes()
+    second = inner.index(b"2.JPEG")
+    for cut in (inner[: second + 600], inner[: second - 1024]):
+        assert "1 file cannot be read" in refusal(write_archive("train.tar", {f"{ALP}.tar": cut}))
+
+
+def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them(capsys):
     Path(shards("cls", str), "1.jpg").write_bytes(JPEG)
     assert labels("data") == {"1.jpg": None}
+    assert "and not val-0.tar, val-1.tar" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -350,6 +393,8 @@ def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them():
         ([("notes.txt", "x")], "holds no images (only 1 other file)"),
         ([("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG)], "1.jpg  sample 2: has no label"),
         ([("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG), ("1.json", "{")], "1.jpg  sample 2: its .cls or"),
+        ([("0.jpg", JPEG), ("0.cls", b"\xff")], "0.jpg  sample 1: its .cls or"),
+        ([("0.jpg", JPEG), ("0.fine.cls", "1"), ("0.coarse.cls", "2")], "name it with --label-column"),
         ([("0.jpg", JPEG), ("0.seg.png", JPEG), ("0.cls", "1")], "--file-column one of jpg, seg.png"),
         ([("0.jpg", JPEG), ("0.json", '{"label": 1, "target": 2}')], "--label-column"),
     ],

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -96,6 +96,9 @@ def source_option_group(*flags: str, changes: Mapping[str, Mapping[str, Any]] | 
         given = {name: values.pop(name) for name in names}
         if "class_map" in given:
             gather_labelling(given)
+            asked = click.get_current_context().params
+            if asked.get("on_error", "stop") == "stop" and not asked.get("exclude_file"):
+                given["labelling"] = replace(given["labelling"], needs_every_file=True)
         values["source_options"] = SourceOptions(**given)
 
     return option_group(*(option(name, flag) for name, flag in names.items()), gather=gather)

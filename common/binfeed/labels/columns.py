@@ -14,7 +14,7 @@ from binfeed.labels.dataset import BAD_ENTRY, Fault
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.listing import Labelling
 from binfeed.labels.match import folded
-from binfeed.labels.table import Table, title_key, whole_number
+from binfeed.labels.table import Table, is_number, title_key, whole_number
 
 _NAME_TITLE = re.compile(
     r"(frames?(?=..))?(image|img|video|clip|file|rel|relative|full)*(path|name|file|id|dir|directory|folder)?s?"
@@ -256,10 +256,15 @@ def _with_marked_classes(path: Path, table: Table, entries: Entries, columns: Se
 def _numbered_label_columns(table: Table, name: int) -> list[int]:
     """Find the columns that are titled as labels, where there may be several: label1, label2.
 
-    `y` is a coordinate beside `x`, unless that names the files, and so is `y1` beside `x1`.
+    `y` is a coordinate beside `x` if both hold numbers, and so is `y1` beside `x1`.
     """
     titles = {c: _title(table, c) for c in range(table.width) if c != name}
-    coordinates = {f"y{title[1:]}" for title in titles.values() if title.startswith("x")}
+    numeric = {
+        title
+        for c, title in titles.items()
+        if title.startswith(("x", "y")) and any(map(is_number, table.column(c)))
+    }
+    coordinates = {f"y{title[1:]}" for title in numeric if title.startswith("x")} & numeric
     return [
         column
         for column, title in titles.items()

@@ -15,7 +15,7 @@ from binfeed.labels.folders import class_folders, label_by_folders, labels_from_
 from binfeed.labels.index import index_labels
 from binfeed.labels.listing import Labelling
 from binfeed.labels.match import SourceMatcher
-from binfeed.labels.read import read_entries, require_some_files
+from binfeed.labels.read import read_entries
 from binfeed.labels.text import read_lines
 from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree
 
@@ -67,7 +67,6 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
 
 def _read_list(path: Path, matcher: SourceMatcher, labelling: Labelling) -> Entries:
     lines = read_lines(path, not_comments=matcher.hash_names)
-    require_some_files(path, lines, matcher, IMAGE_SUFFIXES)
     return read_entries(path, lines, matcher, IMAGE_SUFFIXES, labelling)
 
 

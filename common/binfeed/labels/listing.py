@@ -1,7 +1,7 @@
 """The options that label a dataset, and a folder of images listed by them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,8 @@ class Labelling:
     """How a dataset is labelled, and which columns and rows of its list count.
 
     `class_map` is "auto", "folders" or a file. `label_offset` is added to every label. A column is a title,
-    or a number from 1. `where` holds COLUMN=VALUE words.
+    or a number from 1. `where` holds COLUMN=VALUE words. `needs_every_file` says that the caller will refuse
+    a missing file, so that a long list of them need not be read to its end.
     """
 
     labels: Path | None = option("--labels", None)
@@ -27,6 +28,7 @@ class Labelling:
     file_column: str | None = option("--file-column", None)
     label_column: str | None = option("--label-column", None)
     where: Sequence[str] = option("--where", ())
+    needs_every_file: bool = field(default=False, compare=False)
 
     @property
     def names_columns(self) -> bool:
@@ -54,6 +56,6 @@ def list_images(root: Path, labelling: Labelling = BY_FOLDERS) -> "Dataset":
     from binfeed.labels.listed import label_files
     from binfeed.labels.tree import walk_images
 
-    dataset = label_files(walk_images(root), labelling)
+    dataset = label_files(walk_images(root), replace(labelling, needs_every_file=True))
     refuse_faults(labelling.labels or root, dataset.faults)
     return dataset

@@ -17,7 +17,7 @@ from binfeed.labels.table import DELIMITERS, parse_table
 from binfeed.labels.text import Line
 
 _LAST_NUMBERS = re.compile(r"(?<![\s,;|])(?:[\s,;|]+-?\d+(?:\.0+)?){1,1000}[\s,;|]*$")
-_LONG_LIST, _NAMES_TRIED, _FEWEST_FOUND = 100_000, 10_000, 5
+_LONG_LIST, _NAMES_TRIED, _FEWEST_FOUND = 10_000, 1_000, 10
 _TITLE_LINES = 20
 _KINETICS_NAMES = r"""awk -F, 'NR>1 {printf "%s_%06d_%06d.mp4,%s\n", $2, $3, $4, $1}'"""
 
@@ -50,6 +50,7 @@ def read_entries(
         asked.refuse_columns(f"{printable(path)} has labels alone")
         names = [image_name(position) for position in range(1, len(bare) + 1)]
         return Entries([line for line, _ in bare], names, *wordnet_ids(path, matcher.root, bare))
+    require_some_files(path, lines, matcher, suffixes, asked)
     more_labels: dict[int, str] = {}
     if several_labels and not (asked.names_columns or _has_titles_for_all(lines)):
         cut = [(number, *_cut_after(line, len(counts) + 1)) for number, line in lines]
@@ -70,10 +71,14 @@ def read_entries(
 
 
 def require_some_files(
-    path: Path, lines: Sequence[Line], matcher: SourceMatcher, suffixes: tuple[str, ...]
+    path: Path,
+    lines: Sequence[Line],
+    matcher: SourceMatcher,
+    suffixes: tuple[str, ...],
+    asked: Labelling = BY_FOLDERS,
 ) -> None:
     """Refuse a long list of which next to no file is there, without the time that reading it would take."""
-    if len(lines) <= _LONG_LIST:
+    if len(lines) <= _LONG_LIST or asked.where or not asked.needs_every_file:
         return
     some = [*lines[:_TITLE_LINES], *lines[_TITLE_LINES :: len(lines) // _NAMES_TRIED]]
     if not (table := parse_table(path, some, lambda cell: matcher.rate(cell, suffixes))):
@@ -87,7 +92,7 @@ def require_some_files(
         raise UnmatchedListError(
             f"{printable(path)} has {len(lines):,} lines, and of {len(table.lines):,} that were tried, "
             f"{len(missing):,} name a file that is missing from {printable(matcher.root)}: "
-            f"{some_names(missing, 2)}.\n"
+            f"{some_names(missing, 2)}.\nTo go on without them, preprocess with --on-error skip. "
         )
 
 
@@ -103,7 +108,7 @@ def _what_it_is(path: Path, lines: Sequence[Line]) -> str:
     if re.sub(r'[" ]', "", lines[0][1]).startswith("label,youtube_id,time_start,time_end"):
         return (
             "It lists YouTube clips, as Kinetics does. If the files are called ID_000010_000020.mp4, this "
-            f"names them: {_KINETICS_NAMES} {shell_word(path)} > list.csv\n"
+            f"names them: {_KINETICS_NAMES} {shell_word(path)} > {shell_word(f'{path.stem}-files.csv')}\n"
             "--class-map then gives the model's order of classes. "
         )
     if all(re.fullmatch(r"\d+( [\d.]+)+", line.strip()) for _, line in lines[:20]):

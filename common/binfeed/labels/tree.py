@@ -51,8 +51,10 @@ IMAGE_FORMATS = {
 }
 """The formats that are decoded, by Pillow's names. Its EPS reader, for one, runs another program."""
 IMAGE_SUFFIXES = tuple(suffix for suffixes in IMAGE_FORMATS.values() for suffix in suffixes)
+ARCHIVE_SUFFIXES, PARQUET_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".zip"), (".parquet",)
 DEMO_MARKER = ".binfeed-demo.txt"
 
+_MOST_SHARD_RATIO = 2  # the archive that a folder was unpacked from may still lie in it
 _SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "lost+found", "$recycle.bin", "system volume information"}
 # What binfeed writes may lie inside the dataset, and a run holds a picture.
 _OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.jsonl"}}
@@ -117,6 +119,11 @@ def walk_images(root: Path) -> FileTree:
     if not walk.images:
         raise holds_no_images(root, walk.ignored)
     walk.warn_of_links("images")
+    if sum(walk.shards.values()) > _MOST_SHARD_RATIO * sum(image.size for image in walk.images):
+        warn(
+            f"Only the {counted(len(walk.images), 'loose image')} of {printable(root)} will be read, and not "
+            f"{some_names(sorted(walk.shards))}. To read those, give them a folder with no loose image."
+        )
     if walk.demo:
         note(
             "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
@@ -143,6 +150,7 @@ class _Walk:
         self.output_holders: set[str] = set()
         self.dead_links: list[str] = []
         self.repeats: list[str] = []
+        self.shards: dict[str, int] = {}  # their sizes
         self.demo = False
         self.root_output: str | None = None
         self._first_seen: dict[tuple[int, int], str] = {}
@@ -217,6 +225,8 @@ class _Walk:
                 self.top_folders.add(source)
         else:
             self.ignored["image" if name.endswith(IMAGE_SUFFIXES) and entry.is_file() else "other file"] += 1
+            if name.endswith(ARCHIVE_SUFFIXES + PARQUET_SUFFIXES):
+                self.shards[source] = status.st_size
 
     def _add_unreachable(self, source: str, error: OSError) -> None:
         if source.lower().endswith(self._suffixes):

@@ -63,6 +63,7 @@ class Report:
 
 def open_to_check(target: str, options: SourceOptions = NO_OPTIONS) -> Source:
     """The source for verify-dataset's TARGET, which may also be a config's path or shipped name."""
+    options = replace(options, labelling=replace(options.labelling, needs_every_file=False))  # it lists them
     if is_config(target):
         return open_source(None, replace(options, config=target), only_checking=True)
     return open_source(target, options, only_checking=True)

@@ -239,6 +239,8 @@ def _listed_samples(part: Mapping[str, Any], labelling: Labelling) -> Iterator[_
             f"{printable(part['prefix'])} is not a folder. ",
             "Give the one that the list's paths start from with --data-root.",
         )
+    if part["indices"] is not None:
+        labelling = replace(labelling, needs_every_file=False)
     entries, matcher = read_video_entries(part, labelling), DiskMatcher(part)
     rows = _chosen_rows(len(entries.names), part["indices"])
     shared = {key: part[key] for key in ("modality", "start_index", "filename_tmpl") if key in part}

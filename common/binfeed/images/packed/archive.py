@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import takewhile
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.core.progress import warn
+from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.images.packed.members import FOLDER, NOWHERE, Member, Tar, Zip
 from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
@@ -21,8 +21,16 @@ from binfeed.labels.dataset import BAD_ENTRY, Fault
 from binfeed.labels.folders import SPLIT, split_rank
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.listing import Labelling
-from binfeed.labels.table import cell_text, table_of_objects
-from binfeed.labels.tree import DEMO_MARKER, IMAGE_SUFFIXES, FileTree, holds_no_images, is_hidden, natural_key
+from binfeed.labels.table import cell_text, table_of_objects, unquoted
+from binfeed.labels.tree import (
+    ARCHIVE_SUFFIXES,
+    DEMO_MARKER,
+    IMAGE_SUFFIXES,
+    FileTree,
+    holds_no_images,
+    is_hidden,
+    natural_key,
+)
 
 _MOST_EMPTY_FILES = 10_000
 _MOST_LABEL_BYTES = 10_000_000
@@ -58,69 +66,84 @@ class _Scan:
 
     def __post_init__(self) -> None:
         self._may_matter = cache(partial(may_matter, position=None, asked=self.labelling))
-        self._is_hidden_folder = cache(lambda folder: any(map(is_hidden, folder.split("/"))))
         self._shared: dict[_Fields, _Fields] = {}
 
-    def add(self, archive: Tar | Zip, folder: str) -> None:
-        """Add an archive's members as if it were unpacked into `folder`. Raises BrokenSampleError."""
+    def add(self, archive: Tar | Zip, prefix: str) -> None:
+        """Add an archive's members as if it were unpacked into `prefix`. Raises BrokenSampleError."""
         images: list[Member] = []
         beside: dict[str, _Fields] = {}
-        empty = full = 0
         try:
-            for member in archive.members():
-                empty, full = empty + (not member.size and member.place != FOLDER), full + bool(member.size)
-                if empty > _MOST_EMPTY_FILES + 10 * full:
-                    raise BrokenSampleError(
-                        "damaged", f"has over {_MOST_EMPTY_FILES:,} empty files, and little else"
-                    )
-                self._sort(
-                    archive, member._replace(name=folder + member.name) if folder else member, images, beside
-                )
+            with archive.listing() as (members, read):
+                for path, size, place in self._samples_and_labels(members, prefix):
+                    key, _, suffix = path.rpartition(".")
+                    if (suffix := suffix.lower()) in ("cls", "json"):
+                        fields = beside.get(key, ()) + self._fields(suffix, partial(read, place, size), size)
+                        beside[key] = self._shared.setdefault(fields, fields)
+                        self.label_files += 1
+                    else:
+                        images.append((path, size, place))
         finally:
-            keys = [_key_of(member.name, beside) for member in images] if beside else [""] * len(images)
+            keys = [_key_of(name, beside) for name, _, _ in images] if beside else [""] * len(images)
+            known = set(keys)
+            for lone in sorted(beside.keys() - known):
+                if (key := _key_of(f"{lone}.", ())) not in known:
+                    self.lone_labels.append(lone)
+                else:  # as in 0.output.cls
+                    title = f"{lone[len(key) + 1 :]}.cls"
+                    more = ((title if each == "cls" else each, value) for each, value in beside[lone])
+                    beside[key] = (*more, *beside.get(key, ()))
             self.images += (
                 _Image(*member, archive, key, beside.get(key, ()))
                 for member, key in zip(images, keys, strict=True)
             )
-            self.lone_labels += sorted(beside.keys() - set(keys))
 
-    def _sort(
-        self, archive: Tar | Zip, member: Member, images: list[Member], beside: dict[str, _Fields]
-    ) -> None:
-        folder, _, name = (f"{member.name}/" if member.place == FOLDER else member.name).rpartition("/")
-        if self._is_hidden_folder(folder) or is_hidden(name):
-            self.demo |= name == DEMO_MARKER
-            self.ignored["hidden or system file"] += bool(name)
-            return
-        self.folders.add(folder)
-        if name.lower().endswith(IMAGE_SUFFIXES):
-            images.append(member)
-        elif name.endswith((".cls", ".json")) and not self.labelling.labels:
-            key = member.name.rpartition(".")[0]
-            fields = beside.get(key, ()) + self._fields(archive, member)
-            beside[key] = self._shared.setdefault(fields, fields)
-            self.label_files += 1
-        elif member.place == NOWHERE:
-            self.dead_links.append(member.name)
-        elif name:
-            self.ignored["other file"] += 1
+    def _samples_and_labels(self, members: Iterable[Member], prefix: str) -> Iterator[Member]:
+        """Yield the members that matter, and count the rest."""
+        suffixes = {suffix[1:] for suffix in IMAGE_SUFFIXES} | (
+            set() if self.labelling.labels else {"cls", "json"}
+        )
+        last_folder, is_in_hidden, others, empty_allowed = None, False, 0, _MOST_EMPTY_FILES
+        for path, size, place in members:
+            empty_allowed += 10 if size else -(place != FOLDER)
+            if empty_allowed < 0:
+                raise BrokenSampleError(
+                    "damaged", f"has over {_MOST_EMPTY_FILES:,} empty files, and little else"
+                )
+            path = f"{prefix}{path}/" if place == FOLDER else prefix + path
+            folder, _, name = path.rpartition("/")
+            if folder != last_folder:
+                last_folder, is_in_hidden = folder, any(map(is_hidden, folder.split("/")))
+                self.folders.add("" if is_in_hidden else folder)
+            stem, _, suffix = name.rpartition(".")
+            if is_in_hidden or is_hidden(name):
+                self.demo |= name == DEMO_MARKER
+                self.ignored["hidden or system file"] += bool(name)
+            elif stem and suffix.lower() in suffixes:
+                yield path, size, place
+            elif place == NOWHERE:
+                self.dead_links.append(path)
+            elif name:
+                others += 1
+        self.ignored["other file"] += others
 
-    def _fields(self, archive: Tar | Zip, member: Member) -> _Fields:
+    def _fields(self, suffix: str, read: Callable[[], bytes], size: int) -> _Fields:
         """Read a `.cls` or `.json` member. A value that cannot matter is left blank."""
         try:
-            data = archive.read(member.place, member.size) if member.size <= _MOST_LABEL_BYTES else b""
-            if member.name.endswith(".cls"):
-                return (("cls", data.decode("utf-8-sig").strip()),)
+            if size > _MOST_LABEL_BYTES:
+                raise ValueError(size)
+            data = read() if size else b""
+            if suffix == "cls":
+                return (("cls", unquoted(data.decode(json.detect_encoding(data)))),)
             values = json.loads(data)
         except (BrokenSampleError, ValueError, RecursionError):
-            return ((_UNREADABLE, ""),)
+            return ((_UNREADABLE, ""), *[("cls", "")] * (suffix == "cls"))
         pairs = values.items() if isinstance(values, dict) else [("label", values)]
         return tuple(
             (key, cell_text(value) if key == "cls" or self._may_matter(key) else "") for key, value in pairs
         )
 
 
-def _key_of(name: str, keys: Mapping[str, object]) -> str:
+def _key_of(name: str, keys: Container[str]) -> str:
     """Give the name up to its last dot if that has a label, and else, as WebDataset does, up to its first."""
     if (stem := name.rpartition(".")[0]) in keys:
         return stem
@@ -134,18 +157,23 @@ class ArchiveSource(PackedImages):
     """
 
     kind = "an archive of images"
-    shard_suffixes = (".tar", ".tar.gz", ".tgz", ".zip")
+    shard_suffixes = ARCHIVE_SUFFIXES
 
     def read_contents(self, shards: FileTree, split: str | None) -> Contents:
         labelling, several = self.options.labelling, len(shards.files) > 1
         base = shards.root if several else shards.root / shards.files[0].source
         scan = self._scan(shards)
         images = _in_split(base, scan, split) if split else scan.images
-        is_webdataset = any(value or labelling.names_columns for image in images for _, value in image.fields)
+        pairs = {pair for fields in {image.fields for image in images} for pair in fields}
+        is_webdataset = any(value or labelling.names_columns or _is_cls(title) for title, value in pairs)
         if is_webdataset:
             images = _one_for_each_key(base, scan, images)
         else:
             scan.ignored["other file"] += scan.label_files
+            if pairs:
+                titles = sorted({title for title, _ in pairs} - {_UNREADABLE})
+                found = f"{some_names(titles, 8)}. --label-column names it" if titles else "none can be read"
+                note(f"No key in the .json members of {printable(base)} is called a label: {found}.")
         around = _common_folder(images)
         start = len(around)
         tops = {name[start:].partition("/")[0] for name in scan.folders if name.startswith(around)} - {""}
@@ -176,10 +204,11 @@ class ArchiveSource(PackedImages):
         if not is_webdataset:
             files.sort(key=lambda file: natural_key(file.source))
         folders, ignored = sorted(tops, key=natural_key), dict(sorted((+scan.ignored).items()))
+        entries = _entries(base, names, images, labelling) if is_webdataset else None
+        if entries and entries.labels is None and not several:
+            in_shards = False  # class folders may give what the members do not
         tree = FileTree(root, files, folders, ignored, scan.demo, archive=base, in_shards=in_shards)
-        return Contents(
-            tree, Shards(places), _entries(base, names, images, labelling) if is_webdataset else None
-        )
+        return Contents(tree, Shards(places), entries)
 
     def _scan(self, shards: FileTree) -> _Scan:
         scan = _Scan(self.options.labelling, Counter(shards.ignored))
@@ -211,7 +240,8 @@ def _in_split(base: Path, scan: _Scan, split: str) -> list[_Image]:
     }
     least = min(depths.values(), default=0)
     chosen = [image for image in scan.images if depths.get(image.name.rpartition("/")[0]) == least]
-    if not (chosen or is_named(scan.images[0].archive.file.source, split)):
+    archives = {image.archive.file.source for image in scan.images}
+    if not (chosen or all(is_named(name, split) for name in archives)):
         start = len(_common_folder(scan.images))
         tops = sorted(
             {image.name[start:].partition("/")[0] for image in scan.images if "/" in image.name[start:]}
@@ -253,6 +283,10 @@ def _one_for_each_key(base: Path, scan: _Scan, images: list[_Image]) -> list[_Im
     return images
 
 
+def _is_cls(title: str) -> bool:
+    return title.rpartition(".")[2] == "cls"
+
+
 def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], labelling: Labelling) -> Entries:
     faults: dict[int, Fault] = {}
 
@@ -263,6 +297,7 @@ def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], labelli
         return number, {"__key__": names[number - 1], **fields}
 
     table = replace(table_of_objects(map(row, range(1, len(names) + 1))), unit="sample")
-    label_column = labelling.label_column or ("cls" if "cls" in table.header else None)
+    own = list(filter(_is_cls, table.header))
+    label_column = labelling.label_column or ("cls" if "cls" in own else own[0] if len(own) == 1 else None)
     entries = entries_of(base, table, replace(labelling, file_column="__key__", label_column=label_column))
     return replace(entries, faults={**entries.faults, **faults})

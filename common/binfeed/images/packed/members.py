@@ -10,10 +10,10 @@ import threading
 import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,21 +31,29 @@ _MOST_METADATA_BYTES = _MOST_PADDING_BYTES = 4 << 20
 _GZIP_MAGIC, _GZIP_WINDOW = b"\x1f\x8b", 31
 _UTF_8_FLAG = 0x800
 _ADLER_MODULUS = 65521
+_FILE, _HARD_LINK, _SOFT_LINK, _DIRECTORY = b"0125"
+_NEAR_BYTES, _NEAR_AHEAD, _FAR_AHEAD = 1 << 12, 1 << 16, 1 << 11
 
 _thread = threading.local()
 
 
-class Member(NamedTuple):
-    name: str
-    size: int
-    place: int
+Member = tuple[str, int, int]
+"""A name, a size and a place."""
+
+Read = Callable[[int, int], bytes]
+"""Gives the bytes at a place, of a size."""
 
 
 def tidy_name(name: str) -> str:
     """Give a member the relative name that unpacking would."""
-    if name.startswith((".", "/")) or "/." in name or "//" in name or name.endswith("/"):
+    if "/." in (framed := f"/{name}/") or "//" in framed:
         return posixpath.normpath(f"/{name.lstrip('/')}")[1:]
     return name
+
+
+@lru_cache(maxsize=200)  # a process may have only so many files open
+def _open_zip(root: Path, file: Record) -> zipfile.ZipFile:
+    return zipfile.ZipFile(root / file.source)
 
 
 @dataclass
@@ -55,17 +63,14 @@ class Zip:
     root: Path
     file: Record
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Zip, (self.root, self.file)
+    @contextmanager
+    def listing(self) -> Iterator[tuple[Iterator[Member], Read]]:
+        yield self._members(), self.read
 
-    @cached_property
-    def _zip(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(self.root / self.file.source)
-
-    def members(self) -> Iterator[Member]:
+    def _members(self) -> Iterator[Member]:
         with opened(self.root, self.file):
             try:
-                infos = self._zip.infolist()
+                infos = _open_zip(self.root.absolute(), self.file).infolist()
             except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
                 cause = f"cut short, damaged or no zip archive ({first_line(error)})"
                 raise BrokenSampleError("damaged", cause) from error
@@ -74,13 +79,14 @@ class Zip:
             if not info.flag_bits & _UTF_8_FLAG:
                 with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so
                     name = name.encode("cp437").decode()
-            yield Member(tidy_name(name), info.file_size, FOLDER if name.endswith("/") else index)
+            yield tidy_name(name), info.file_size, FOLDER if name.endswith("/") else index
 
     def read(self, place: int, size: int) -> bytes:
         require_small(size)
         with opened(self.root, self.file):
             try:
-                with self._zip.open(self._zip.infolist()[place]) as member:
+                archive = _open_zip(self.root.absolute(), self.file)
+                with archive.open(archive.infolist()[place]) as member:
                     return member.read(size)
             except MemoryError:
                 raise
@@ -110,7 +116,7 @@ class Tar:
         with opened(self.root, self.file) as descriptor:
             return _Gzip(self.spacing) if os.pread(descriptor, 2, 0) == _GZIP_MAGIC else None
 
-    def _bytes(self, descriptor: int, size: int, offset: int) -> bytes:
+    def _bytes(self, descriptor: int, offset: int, size: int) -> bytes:
         return (self._gzip.pread if self._gzip else os.pread)(descriptor, size, offset)
 
     def read(self, place: int, size: int) -> bytes:
@@ -118,82 +124,105 @@ class Tar:
             raise BrokenSampleError("missing", "missing: a link to nothing in its archive")
         require_small(size)
         with opened(self.root, self.file) as descriptor:
-            data = self._bytes(descriptor, size, place)
+            data = self._bytes(descriptor, place, size)
         if len(data) < size:
             raise truncated(len(data))
         return data
 
-    def members(self) -> Iterator[Member]:
-        """Yield the members, and then raise BrokenSampleError unless the archive ends as it should."""
+    @contextmanager
+    def listing(self) -> Iterator[tuple[Iterator[Member], Read]]:
+        """Give the members, which raise BrokenSampleError at damage, and a quick way to read the latest."""
         with opened(self.root, self.file) as descriptor:
-            end = yield from self._members(descriptor, 0, "")
-            rest = self._bytes(descriptor, _MOST_PADDING_BYTES, end)
-        if len(rest) == _MOST_PADDING_BYTES or rest.strip(b"\0"):
-            cause = "zeros stand where a member should begin, as in an unfinished download or joined archives"
-            raise BrokenSampleError("damaged", f"damaged at byte {end:,}: {cause}")
+            read = _reading_ahead(partial(self._bytes, descriptor))
+            yield _tar_members(read, 0), read
 
-    def _members(self, descriptor: int, offset: int, folder: str) -> Generator[Member, None, int]:
-        """Yield the members from `offset` on, and return where they end."""
-        files: dict[str, Member] = {}
-        links: list[tuple[str, str]] = []
-        extended: dict[bytes, bytes] = {}
-        name = ""
-        while (header := self._bytes(descriptor, _BLOCK, offset)) != _END:
-            try:
-                kind, size = header[156:157], _checked_size(header)
-                offset += _BLOCK
+
+def _reading_ahead(read: Read) -> Read:
+    """Serve the reads of small members and their headers from one larger read."""
+    start, data = 0, b""
+
+    def buffered(offset: int, size: int) -> bytes:
+        nonlocal start, data
+        at = offset - start
+        if at < 0 or at + size > len(data):
+            kept = data[at:] if at >= 0 else b""
+            ahead = _NEAR_AHEAD if at < len(data) + _NEAR_BYTES else _FAR_AHEAD
+            start, at, data = offset, 0, kept + read(offset + len(kept), size + ahead)
+        return data[at : at + size]
+
+    return buffered
+
+
+def _tar_members(read: Read, offset: int, folder: str = "", stop: int | None = None) -> Iterator[Member]:
+    """Yield the members from `offset` on. `folder` stands for an inner tar, which ends at `stop`."""
+    files: dict[str, Member] = {}
+    links: list[tuple[str, str]] = []
+    extended: dict[bytes, bytes] = {}
+    name = ""
+    while (header := read(offset, _BLOCK)) != _END:
+        try:
+            # Adler-32's lower half is the sum of the bytes, in a tenth of the time of sum().
+            if len(header) < _BLOCK or zlib.adler32(header, 0) & 0xFFFF != _sum_for(header[148:156]):
+                raise ValueError("checksum")
+            kind, size = header[156], _size(header[124:136])
+            offset += _BLOCK
+            if kind != _FILE or extended:
                 if kind in b"xgLK":
-                    data = self._bytes(descriptor, min(size, _MOST_METADATA_BYTES), offset)
-                    extended |= _extended_header(kind, data) if len(data) == size else {}
+                    data = read(offset, min(size, _MOST_METADATA_BYTES))
+                    extended |= _extended_header(header[156:157], data) if len(data) == size else {}
                     offset += size + -size % _BLOCK
                     continue
+                if kind in b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
+                    raise BrokenSampleError("unreadable", "has sparse files: pack it again without --sparse")
                 size = 0 if kind in b"123456" else int(extended.get(b"size", size))
-                if not 0 <= size < 1 << 50:
-                    raise ValueError(size)
-            except ValueError:
-                raise _bad_header(header, offset, name) from None
-            if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
-                raise BrokenSampleError("unreadable", "has sparse files: pack it again without --sparse")
-            name = folder + tidy_name(_text(extended.get(b"path") or _header_name(header)))
-            if kind in b"12":
-                target = _text(extended.get(b"linkpath") or header[157:257])
-                start = posixpath.dirname(name) if kind == b"2" else folder
-                target = tidy_name(posixpath.join(start, target))
-                if target in files:
-                    yield files.setdefault(name, files[target])._replace(name=name)
-                else:
-                    links.append((name, target))
-            elif kind == b"5":
-                yield Member(name, 0, FOLDER)
-            elif not folder and name.endswith(".tar") and is_wnid(posixpath.basename(name)[:-4]):
-                yield from self._members(descriptor, offset, f"{name[:-4]}/")  # ImageNet's training set
+            if not 0 <= size < 1 << 50:
+                raise ValueError(size)
+        except ValueError:
+            raise _bad_header(header, offset, name) from None
+        path = header[:100]
+        if header[345] and header[257:263] == b"ustar\0":
+            path = header[345:500].partition(b"\0")[0] + b"/" + path
+        name = folder + tidy_name(_text(extended.get(b"path") or path))
+        if kind in (_HARD_LINK, _SOFT_LINK):
+            start = posixpath.dirname(name) if kind == _SOFT_LINK else folder
+            target = tidy_name(posixpath.join(start, _text(extended.get(b"linkpath") or header[157:257])))
+            if target in files:
+                yield name, *files.setdefault(name, files[target])[1:]
             else:
-                files[name] = member = Member(name, size, offset)
-                yield member
-            offset += size + -size % _BLOCK
-            extended = {}
-        for name, target in links:
-            yield files.get(target, Member(name, 0, NOWHERE))._replace(name=name)
-        return offset
+                links.append((name, target))
+        elif kind == _DIRECTORY:
+            yield name, 0, FOLDER
+        elif name.endswith(".tar") and not folder and is_wnid(posixpath.basename(name)[:-4]):
+            # ImageNet's training set
+            yield from _tar_members(read, offset, f"{name[:-4]}/", offset + size)
+        else:
+            files[name] = member = name, size, offset
+            yield member
+        offset += size + -size % _BLOCK
+        extended = {}
+    for name, target in links:
+        yield name, *files.get(target, (name, 0, NOWHERE))[1:]
+    if stop is not None and offset + _BLOCK > stop:
+        raise BrokenSampleError("truncated", f"holds {folder[:-1]}.tar, which is cut short")
+    rest = read(offset, min(_MOST_PADDING_BYTES, stop - offset) if stop else _MOST_PADDING_BYTES)
+    if len(rest) == _MOST_PADDING_BYTES or rest.strip(b"\0"):
+        cause = "zeros stand where a member should begin, as in an unfinished download or joined archives"
+        raise BrokenSampleError("damaged", f"damaged at byte {offset:,}: {cause}")
 
 
-def _checked_size(header: bytes) -> int:
-    """Give a header's size field. Raises ValueError unless the header is whole and its checksum is right."""
-    # Adler-32's lower half is the sum of the bytes, in a tenth of the time of sum().
-    total = zlib.adler32(header[:148] + b" " * 8 + header[156:], 0) & 0xFFFF
-    if len(header) < _BLOCK or total != int(header[148:156].partition(b"\0")[0], 8) % _ADLER_MODULUS:
-        raise ValueError("checksum")
-    field = header[124:136]
+@lru_cache(maxsize=1 << 12)
+def _sum_for(checksum: bytes) -> int:
+    """Give the sum of a sound header's bytes. The checksum counts its own field as spaces."""
+    return (int(checksum.partition(b"\0")[0], 8) + sum(checksum) - sum(b" " * 8)) % _ADLER_MODULUS
+
+
+@lru_cache(maxsize=1 << 12)
+def _size(field: bytes) -> int:
     return int.from_bytes(field[1:]) if field[0] == 0x80 else abs(int(field.strip(b" \0") or b"0", 8))
 
 
-def _header_name(header: bytes) -> bytes:
-    has_prefix = header[345] and header[257:263] == b"ustar\0"
-    return header[345:500].partition(b"\0")[0] + b"/" + header[:100] if has_prefix else header[:100]
-
-
 def _text(field: bytes) -> str:
-    return field.partition(b"\0")[0].decode(errors="surrogateescape")
+    return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
 def _extended_header(kind: bytes, data: bytes) -> dict[bytes, bytes]:

@@ -21,7 +21,7 @@ from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, 
 from binfeed.labels.columns import entries_of, may_matter
 from binfeed.labels.listing import Labelling
 from binfeed.labels.table import Table, cell_text
-from binfeed.labels.tree import FileTree, holds_no_images
+from binfeed.labels.tree import PARQUET_SUFFIXES, FileTree, holds_no_images
 
 _BINARY = ("binary", "large_binary", "binary_view")
 
@@ -102,13 +102,13 @@ class ParquetSource(PackedImages):
     """A sample is named by its picture's path, if the file gives each another, and else by its row from 0."""
 
     kind = "a parquet dataset"
-    shard_suffixes = (".parquet",)
+    shard_suffixes = PARQUET_SUFFIXES
 
     def read_contents(self, shards: FileTree, split: str | None) -> Contents:
         require_extra("parquet", "Reading parquet")
         labelling, several = self.options.labelling, len(shards.files) > 1
         base = shards.root if several else shards.root / shards.files[0].source
-        if split and not is_named(shards.files[0].source, split):
+        if split and not all(is_named(file.source, split) for file in shards.files):
             raise UsageError(f"{printable(self.path)} has no split {printable(split)}. Leave --split out.")
         # With a list, the options are for its columns.
         asked = Labelling() if labelling.labels else labelling

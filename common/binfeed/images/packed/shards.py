@@ -99,10 +99,14 @@ class PackedImages(ImageFiles):
         series: dict[str, list[Record]] = {}
         for file in tree.files:
             series.setdefault(_series_name(_stem(file)), []).append(file)
-        if _are_splits(series):
+        if _are_splits(series) or (
+            split and len(series) > 1 and any(is_named(name, split) for name in series)
+        ):
             chosen = series[_choose_split(self.path, list(series), split)]
             ignored = {**tree.ignored, "unchosen shard": len(tree.files) - len(chosen)}
             tree, split = replace(tree, files=chosen, ignored=ignored), None
+        elif len(series) > 1:
+            note(f"These are read as one dataset: {some_names(list(series), 8)}. --split NAME takes one.")
         stems: dict[str, Record] = {}
         for file in tree.files:
             if (first := stems.setdefault(_stem(file), file)) is not file:
@@ -146,7 +150,7 @@ class PackedImages(ImageFiles):
     @gc_paused()
     def list_samples(self) -> Dataset:
         files, entries = self.files, self._contents.entries
-        if entries and entries.labels and set(entries.labels) <= {"", "-1"}:
+        if entries and entries.labels and not entries.faults and set(entries.labels) <= {"", "-1"}:
             note(f"The labels in {printable(self.path)} are withheld: each is empty or -1.")
             entries = replace(entries, labels=None)
         return label_files(files, self.options.labelling, entries)
