@@ -126,3 +126,10 @@ def test_an_attention_mask_is_no_overflow(mask):
     nodes = [make_node("Add", ["x", "mask"], ["scores"]), make_node("Softmax", ["scores"], ["y"])]
     write(nodes, mask=[0, mask])
     assert answer(X * -100, precision="fp16").tolist() == [[1, 0]]
+
+
+def test_an_output_without_a_batch_axis_gets_one_as_in_float32():
+    nodes = [make_node("Mul", ["x", "k"], ["a"]), make_node("Squeeze", ["a"], ["y"])]
+    inputs, outputs = {"x": ("float32", [1, 2])}, {"y": ("float32", [2])}
+    write_graph(Path("m.onnx"), nodes, inputs=inputs, outputs=outputs, weights={"k": np.float32([2])})
+    assert answer(precision="fp16").tolist() == answer().tolist() == [[2, 1]]

@@ -144,6 +144,13 @@ def test_an_older_layout_is_converted_by_timm(capsys):
     assert "timm converted it" in capsys.readouterr().err
 
 
+def test_timm_s_conversion_may_leave_no_layer_random():
+    """timm loads this one's weights without insisting on any."""
+    torch.save({"other.weight": torch.zeros(3)}, "other.pth")
+    with pytest.raises(BinfeedError, match="does not fit"):
+        loaded("other.pth", "convnextv2_atto.fcmae")
+
+
 @pytest.mark.parametrize("zipped", [True, False])
 def test_pickled_code_is_never_run(zipped, monkeypatch):
     class MakesAFolder:

@@ -13,7 +13,7 @@ from binfeed.evaluate.layers import spread_samples
 from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
 from binfeed.models.onnx import read_onnx_file
-from binfeed.tasks.compare_layers import compare_layers_command
+from binfeed.tasks.compare_layers import _for_set, compare_layers_command
 from tests.support.models import write_classifier, write_graph
 from tests.support.planted_faults import plant, write_quantised, write_residual_net
 
@@ -129,3 +129,5 @@ def test_the_command_for_a_failed_verdict(run):
     assert command(file, None) == f"{start} 'a b.onnx' --batches set --checkpoint c.pth"
     assert command(reference, "fp16") == f"{start} --batches set --precision fp16 --checkpoint c.pth"
     assert command(reference, None) is None
+    # The command has no --size, with which this set was made.
+    assert _for_set(reference, open_batches("set")).input.shape == (None, 3, 8, 8)

@@ -177,3 +177,9 @@ def test_the_originals_and_the_set_are_never_written_to(run, imported, like):
     for out in ("theirs", "theirs/new", "set"):
         assert "inside" in run("import-batches", "theirs", "-o", out, *like, "--overwrite", ok=False).stderr
     assert "either --like" in imported(ok=False)
+
+
+def test_padding_that_nothing_tells_from_samples_is_warned_of(run):
+    Path("theirs").mkdir()
+    write_batches(size=4, pad=True)
+    assert "ends in 1 row of zeros or repeats" in run("import-batches", "theirs", "-o", "new", *SHAPE).stderr

@@ -22,7 +22,7 @@ class EmulatedFloat16(Session):
         from binfeed.models.graph import load_model
 
         self._plain, self._rounding = plain, RoundingSession(load_model(file), plain.model_name)
-        self._outputs: dict[object, list[str]] = {}
+        self._outputs: dict[object, dict[str, int]] = {}  # each one's number of axes, for a kind of batch
         self.model_name, self.input, self.max_batch_size = plain.model_name, plain.input, plain.max_batch_size
         self.model_bytes = plain.model_bytes
         stored = file.quantised_type or file.weight_type
@@ -39,14 +39,17 @@ class EmulatedFloat16(Session):
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
         if (kind := (batch.shape, batch.dtype)) not in self._outputs:
-            self._outputs[kind] = list(self._plain.run(inputs))  # which checks the batch and the outputs
-        outputs, overflows = self._rounding.run(inputs, self._outputs[kind])
+            plain = self._plain.run(inputs)  # which checks the batch and the outputs
+            self._outputs[kind] = {name: output.ndim for name, output in plain.items()}
+        axes = self._outputs[kind]
+        outputs, overflows = self._rounding.run(inputs, list(axes))
         if overflows:
             raise Float16OverflowError(
                 f"{self.model_name}: {overflows[0]}. Run binfeed compare-layers on the float32 model, with "
                 "--precision fp16 and these batches, for the nodes to give to --keep-float."
             )
-        return outputs
+        # A batch axis that the model squeezes away is put back, as by every backend.
+        return {name: each[None] if each.ndim < axes[name] else each for name, each in outputs.items()}
 
     def for_timing(self) -> Session:
         return self._plain

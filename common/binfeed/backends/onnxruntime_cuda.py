@@ -49,22 +49,20 @@ def open_on_gpu(model: str | bytes, settings: Any, device: Device, *, tf32: bool
 
 def require_cuda(device: Device) -> None:
     """Run one convolution. An old driver, a missing cuDNN or a GPU without kernels shows no sooner."""
-    from onnx import TensorProto, helper
+    from onnx.parser import parse_model
 
     onnxruntime = import_onnxruntime()
     if CUDA not in onnxruntime.get_available_providers():
         raise DeviceUnavailableError(f"This build of ONNX Runtime has no CUDA support. Run: {_INSTALL}")
-    shape = (1, 1, 1, 1)
-    takes, gives = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name in "xz")
-    nodes = [helper.make_node("Neg", ["x"], ["y"]), helper.make_node("Conv", ["x", "y"], ["z"])]
-    graph = helper.make_graph(nodes, "probe", takes, gives)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    model = parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        probe (float[1, 1, 1, 1] x) => (float[1, 1, 1, 1] z) { y = Neg(x) z = Conv(x, y) }""")
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, ONLY_FATAL_LOGS
     try:
         session = open_on_gpu(model.SerializeToString(), settings, device, tf32=False)
         session.disable_fallback()
-        session.run(None, {"x": np.ones(shape, np.float32)})
+        session.run(None, {"x": np.ones((1, 1, 1, 1), np.float32)})
     except DeviceUnavailableError:
         raise
     except Exception as error:

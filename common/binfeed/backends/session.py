@@ -199,9 +199,7 @@ class OutputChoice:
     def pick(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
         """Give those to return, of a batch's outputs."""
         main = self.names[0]
-        if (
-            rows == 1 and outputs[main].ndim <= 1 and outputs[main].shape != (1,)
-        ):  # its batch axis is squeezed
+        if rows == 1 and outputs[main].ndim <= 1 and outputs[main].shape != (1,):  # a squeezed batch axis
             outputs = {**outputs, main: outputs[main][None]}
         self.check_shapes({name: outputs[name].shape for name in self.names}, rows)
         return {name: outputs[name] for name in self.names}

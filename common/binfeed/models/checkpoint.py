@@ -213,9 +213,8 @@ def _unreadable_form(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(2)
         with suppress(zipfile.BadZipFile, StopIteration), zipfile.ZipFile(file) as zipped:
-            start = zipped.open(next(name for name in zipped.namelist() if name.endswith("/data.pkl"))).read(
-                2
-            )
+            pickled = next(name for name in zipped.namelist() if name.endswith("/data.pkl"))
+            start = zipped.open(pickled).read(2)
     return f"pickle protocol {start[1]}" if start in (b"\x80\x03", b"\x80\x04", b"\x80\x05") else None
 
 

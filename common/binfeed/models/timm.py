@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,7 @@ class TimmModel(TorchModel):
 
     def _from_checkpoint(self) -> Any:
         from binfeed.models.checkpoint import load_weights, misshapen_weights, read_weights
+        from binfeed.models.torch_module import require_no_random_weights, seeded
 
         checkpoint, module = self.options.checkpoint, self._create()
         weights = read_weights(self.options, module)
@@ -86,10 +88,14 @@ class TimmModel(TorchModel):
             if misshapen_weights(module, weights)[0]:
                 raise
             try:
-                # timm knows the names that many models' first authors used. It still insists on every tensor.
+                # timm knows the names that many models' first authors used.
                 source = {"source": "", "state_dict": weights, "custom_load": False, "label_offset": 0}
                 source["num_classes"] = module.num_classes
-                module = self._create(pretrained=True, pretrained_cfg_overlay=source, **head)
+                convert = partial(self._create, pretrained=True, pretrained_cfg_overlay=source, **head)
+                module = seeded(self.name, convert)
+                require_no_random_weights(
+                    self.name, module, convert
+                )  # for some models it skips what is missing
             except Exception as error:
                 raise misfit from error
             note(f"{checkpoint} is not in timm's present layout, so timm converted it.")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from binfeed.backends.session import require_one_input
-from binfeed.batches.reader import open_batches
+from binfeed.batches.reader import BatchSet, open_batches
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import flag_words
 from binfeed.core.progress import note, warn
@@ -14,6 +14,7 @@ from binfeed.evaluate.layers import Ranking, rank_layers, spread_samples
 from binfeed.models.fp16 import cached_fp16
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
+from binfeed.recipes.recipe import ImageRecipe
 
 
 def compare_layers(
@@ -23,10 +24,9 @@ def compare_layers(
     if port is None and precision is None:
         raise UsageError("Give a second ONNX file to compare with the reference, or --precision fp16.")
     batch_set = open_batches(batches)
-    samples = str(batch_set.dtype), batch_set.sample_shape
-    models = [find_model(reference, options).for_input(*samples)]
+    models = [_for_set(find_model(reference, options), batch_set)]
     if port is not None:
-        models.append(find_model(port, ModelOptions()).for_input(*samples))
+        models.append(_for_set(find_model(port), batch_set))
     files = [model.onnx_file() for model in models]
     for model, file in zip(models, files, strict=True):
         require_one_input(model.name, [each.name for each in file.inputs])
@@ -47,6 +47,16 @@ def compare_layers(
             "in the port by name. Each of those answers for the unmatched layers before it too."
         )
     return ranking
+
+
+def _for_set(model: Model, batch_set: BatchSet) -> Model:
+    """Export a PyTorch model for the set's shape, as validate does with a recipe that --size has changed."""
+    made = ImageRecipe.from_json(batch_set.recipe)
+    own = model.recipe if "torch" in model.forms else None
+    if made and isinstance(own, ImageRecipe) and made.sample_shape != own.sample_shape:
+        note(f"{model.name} is given the recipe of {batch_set.path}, whose samples have another shape.")
+        model = model.with_recipe(made)
+    return model.for_input(str(batch_set.dtype), batch_set.sample_shape)
 
 
 def compare_layers_command(

@@ -162,11 +162,10 @@ def _ending(error: BrokenSampleError) -> str:
 def _version(package: str) -> str | None:
     """A backend's version. The module's own comes first, as several distributions may provide it."""
     try:
-        return str(getattr(sys.modules.get(package), "__version__", None) or version(package)).partition("-")[
-            0
-        ]
+        found = getattr(sys.modules.get(package), "__version__", None) or version(package)
     except PackageNotFoundError:
         return None
+    return str(found).partition("-")[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,8 +178,6 @@ class _TinyModel(TorchModel):
     recipe: ImageRecipe = ImageRecipe(name="doctor", size=_BATCH.shape[2:])  # noqa: RUF009
     untrained: bool = False
     library: str = "torch"
-    sample_shape: tuple[int, ...] = _BATCH.shape[1:]
-    checkpoint: Path | None = None
 
     description = "a tiny model"
 

@@ -34,7 +34,6 @@ def export_model(
     running: BackendOptions = DEFAULT_OPTIONS,
 ) -> Exported:
     """Export a model. Of `running`, the precision and the nodes to keep in float apply."""
-    kind = kind_of(name)
     if is_converted(name):
         if not os.path.exists(name) and not name.lower().endswith(FILE_SUFFIXES):
             find_model(name)  # says which prefix the name lacks
@@ -44,7 +43,7 @@ def export_model(
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
-    if input_dtype == "uint8" and "cfg_options" in kind.options:
+    if input_dtype == "uint8" and "cfg_options" in (kind := kind_of(name)).options:
         raise UsageError(
             f"--input {input_dtype} is for models with a recipe, and {name} is {kind.description}, "
             "whose sets are normalised float32. Leave it out."

@@ -198,6 +198,11 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
     if label_file is None:
         if not any(in_names.values()):
             note("The set has no labels. --labels gives it some.")
+            if tensors.padding:
+                warn(
+                    f"{tensors.files[-1].name} ends in {counted(tensors.padding, 'row')} of zeros or "
+                    "repeats, which will count as samples. If that is padding, pass --labels or --like."
+                )
             return [_Sample(tensors.title(row), None, row) for row in tensors.rows]
         listed = [(name, list(map(int, m[1].split("_")[1:]))) for name, m in in_names.items() if m]
         return _by_file(tensors, listed, "the files' names")
