@@ -139,7 +139,7 @@ def test_bad_options_are_raised_in_silence(batches, capfd, options, said):
 
 
 def test_a_fault_of_the_disk_is_raised_as_ours(batches, monkeypatch):
-    def full(*_):
+    def full(*_, **_options):
         raise OSError(28, "No space left on device", "run")
 
     monkeypatch.setattr("binfeed.tasks.bench.publish_run", full)

@@ -248,7 +248,7 @@ def test_a_save_pretrained_folder(passes, run):
     module = save_pretrained(transformers.ViTImageProcessor(size=16), names=("B", "A"))
     passes("tiny")
     assert_reference_gives(module(set_tensors()[0]).logits)
-    assert "a is 1, not 0" in " ".join(read_run(OUT / "deployed").run.warnings)
+    assert "a is 1 (not 0)" in " ".join(read_run(OUT / "deployed").run.warnings)
     assert find_model(str(find_model("tiny").onnx_file().path)).class_names == ("B", "A")
     run("preprocess-images", "photos", "-o", "set", *SMALL, "--class-map", "tiny/config.json")
     assert open_batches("set").labels.tolist() == [1, 1, 0, 0]

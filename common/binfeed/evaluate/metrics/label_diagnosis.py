@@ -158,7 +158,9 @@ def diagnose_names(
         return None
     renumbered = np.array([moved.get(column, column) for column in range(width)])[columns]
     top1, by_names = np.mean(predicted == columns), np.mean(predicted == renumbered)
-    listed = some_names([f"{names[ours - offset]} is {theirs}, not {ours}" for ours, theirs in moved.items()])
+    listed = some_names(
+        [f"{names[ours - offset]} is {theirs} (not {ours})" for ours, theirs in moved.items()]
+    )
     finding = (
         f"The model's own list of classes is in another order than the set's: {listed}. "
         f"Top-1 is {top1:.2%}, and {by_names:.2%} in the model's order."
