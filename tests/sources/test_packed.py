@@ -335,6 +335,10 @@ def test_shards_that_are_absent_draw_a_warning(capsys):
     Path(hub_parquet(), "validation-00000-of-00002.parquet").unlink()
     assert len(labels("data")) == 4
     assert "has 1 of the split's 2 shards" in capsys.readouterr().err
+    for number in (0, 1, 3):
+        write_archive(f"wds/val-00{number}.tar", {"0.jpg": JPEG, "0.cls": "1"})
+    assert len(labels("wds")) == 3
+    assert "a gap after val-001." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("suffix", ["tar", "parquet"])
@@ -392,8 +396,11 @@ def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them(capsys
         ([("a/1.jpg", JPEG), ("b/notes.txt", "x"), ("c/1.jpg", JPEG)], "1 folder without images: b"),
         ([("notes.txt", "x")], "holds no images (only 1 other file)"),
         ([("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG)], "1.jpg  sample 2: has no label"),
-        ([("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG), ("1.json", "{")], "1.jpg  sample 2: its .cls or"),
-        ([("0.jpg", JPEG), ("0.cls", b"\xff")], "0.jpg  sample 1: its .cls or"),
+        (
+            [("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG), ("1.json", "{")],
+            "1.jpg  sample 2: its .json member cannot be read: Expecting",
+        ),
+        ([("0.jpg", JPEG), ("0.cls", b"\xff")], "0.jpg  sample 1: its .cls member cannot be read"),
         ([("0.jpg", JPEG), ("0.fine.cls", "1"), ("0.coarse.cls", "2")], "name it with --label-column"),
         ([("0.jpg", JPEG), ("0.seg.png", JPEG), ("0.cls", "1")], "--file-column one of jpg, seg.png"),
         ([("0.jpg", JPEG), ("0.json", '{"label": 1, "target": 2}')], "--label-column"),

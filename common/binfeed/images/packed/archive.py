@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from binfeed.batches.format import Record, Skipped
-from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.errors import BinfeedError, BrokenSampleError, first_line
 from binfeed.core.progress import note, warn
-from binfeed.core.text import counted, printable, shell_word, some_names
+from binfeed.core.text import byte_size, counted, printable, shell_word, some_names
 from binfeed.images.packed.members import FOLDER, NOWHERE, Member, Tar, Zip
 from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
 from binfeed.labels.columns import Entries, entries_of, may_matter
@@ -130,13 +130,14 @@ class _Scan:
         """Read a `.cls` or `.json` member. A value that cannot matter is left blank."""
         try:
             if size > _MOST_LABEL_BYTES:
-                raise ValueError(size)
+                raise ValueError(f"over {byte_size(_MOST_LABEL_BYTES)}")
             data = read() if size else b""
             if suffix == "cls":
                 return (("cls", unquoted(data.decode(json.detect_encoding(data)))),)
             values = json.loads(data)
-        except (BrokenSampleError, ValueError, RecursionError):
-            return ((_UNREADABLE, ""), *[("cls", "")] * (suffix == "cls"))
+        except (BrokenSampleError, ValueError, RecursionError) as error:
+            cause = f"its .{suffix} member cannot be read: {first_line(error)}"
+            return ((_UNREADABLE, cause), *[("cls", "")] * (suffix == "cls"))
         pairs = values.items() if isinstance(values, dict) else [("label", values)]
         return tuple(
             (key, cell_text(value) if key == "cls" or self._may_matter(key) else "") for key, value in pairs
@@ -165,7 +166,10 @@ class ArchiveSource(PackedImages):
         scan = self._scan(shards)
         images = _in_split(base, scan, split) if split else scan.images
         pairs = {pair for fields in {image.fields for image in images} for pair in fields}
-        is_webdataset = any(value or labelling.names_columns or _is_cls(title) for title, value in pairs)
+        is_webdataset = any(
+            labelling.names_columns or _is_cls(title) or (value and title != _UNREADABLE)
+            for title, value in pairs
+        )
         if is_webdataset:
             images = _one_for_each_key(base, scan, images)
         else:
@@ -292,8 +296,8 @@ def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], labelli
 
     def row(number: int) -> tuple[int, dict[str, str]]:
         fields = dict(images[number - 1].fields)
-        if fields.pop(_UNREADABLE, None) is not None:
-            faults[number] = Fault(BAD_ENTRY, "its .cls or .json member is damaged")
+        if cause := fields.pop(_UNREADABLE, None):
+            faults[number] = Fault(BAD_ENTRY, cause)
         return number, {"__key__": names[number - 1], **fields}
 
     table = replace(table_of_objects(map(row, range(1, len(names) + 1))), unit="sample")

@@ -131,7 +131,7 @@ class _Page:
         # Version 2 keeps its levels in front of the compressed part.
         skip, is_packed = (own[5], own.get(7, True)) if self._kind == _DATA_V2 else (0, True)
         has_old_levels = self._kind == _DATA and chunk.level and own[3] != _RLE
-        if min(self.count, skip, size - skip, self._packed - skip) < 0 or has_old_levels:
+        if min(self.count, skip, size - skip, self._packed - skip) < 0 or size >> 31 or has_old_levels:
             raise ValueError("a page's header cannot be read")
         codec = chunk.codec if is_packed else "UNCOMPRESSED"
         self.content = _Content(start + skip, self._packed - skip, size - skip, codec)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -28,6 +29,7 @@ from binfeed.sources.source import Checks
 _DOWNLOAD_AGAIN = "Download or copy the broken files again."
 _GLANCE_FOLDERS = 2000
 _NUMBERING = re.compile(r"[-_./]?(\d{5,}[^/]*|\d+)$")
+_COUNTER = re.compile(r"(.*[-_./]|)(\d{1,6})")
 _HUB_NUMBERING = re.compile(r"-\d{5}-of-(\d{5})")
 
 
@@ -115,10 +117,7 @@ class PackedImages(ImageFiles):
                     f"{printable(file.source)}, so their samples may count twice. Move one away, or rename "
                     "it if they differ."
                 )
-        if (numbered := _HUB_NUMBERING.search(tree.files[0].source)) and int(numbered[1]) != len(tree.files):
-            warn(
-                f"{printable(self.path)} has {len(tree.files):,} of the split's {int(numbered[1]):,} shards."
-            )
+        _warn_of_absent_shards(self.path, list(stems))
         return tree, split
 
     @cached_property
@@ -164,6 +163,22 @@ class PackedImages(ImageFiles):
         faults = [shard._replace(source=str(place / shard.source)) for shard in self.damaged]
         dataset = replace(checks.dataset, faults=[*faults, *checks.dataset.faults])
         return replace(checks, dataset=dataset, way_out=_DOWNLOAD_AGAIN)
+
+
+def _warn_of_absent_shards(folder: Path, stems: Sequence[str]) -> None:
+    if (numbered := _HUB_NUMBERING.search(stems[0])) and int(numbered[1]) != len(stems):
+        warn(f"{printable(folder)} has {len(stems):,} of the split's {int(numbered[1]):,} shards.")
+    elif all(matches := [_COUNTER.fullmatch(stem) for stem in stems]):
+        counters = [(match[1], int(match[2])) for match in matches if match]
+        gaps = [
+            stem
+            for stem, ((name, number), (next_name, next_number)) in zip(
+                stems, pairwise(counters), strict=False
+            )
+            if name == next_name and next_number > number + 1
+        ]
+        if gaps:
+            warn(f"{printable(folder)} lacks shards: their numbers have a gap after {some_names(gaps)}.")
 
 
 def is_named(name: str, split: str) -> bool:
