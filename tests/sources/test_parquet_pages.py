@@ -1,5 +1,6 @@
 """Single rows from parquet's pages, against what pyarrow was given to write."""
 
+import os
 import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -103,12 +104,13 @@ def test_any_damaged_byte_gives_bytes_or_a_broken_sample(codec, version):
     data, chunk = path.read_bytes(), pyarrow.parquet.read_metadata(path).row_group(0).column(0)
     place_of_pages = pages.Chunk(4, 4, chunk.compression, 2)
     refused = 0
-    for place in range(4, 4 + chunk.total_compressed_size):
-        for byte in (0, 0xFF, data[place] ^ 1):
-            path.write_bytes(data[:place] + bytes([byte]) + data[place + 1 :])
-            refused += 1
-            with path.open("rb") as file, suppress(ValueError):
-                column = pages.ChunkReader(place_of_pages)
-                assert all(isinstance(column.value(file.fileno(), row), bytes) for row in range(4))
-                refused -= 1
+    with path.open("r+b") as file:
+        for place in range(4, 4 + chunk.total_compressed_size):
+            for byte in (0, 0xFF, data[place] ^ 1):
+                os.pwrite(file.fileno(), data[:place] + bytes([byte]), 0)
+                refused += 1
+                with suppress(ValueError):
+                    column = pages.ChunkReader(place_of_pages)
+                    assert all(isinstance(column.value(file.fileno(), row), bytes) for row in range(4))
+                    refused -= 1
     assert refused > 30
