@@ -193,7 +193,7 @@ def test_names_that_end_in_a_wordnet_id_give_their_labels():
 
 @pytest.mark.parametrize("read", [images, videos])
 def test_a_long_list_of_missing_files_is_refused_in_one_line(read):
-    text = "".join(f"{n}.X 0\n" for n in range(10_000)).replace("\n", "\na.X 0\n", 1)
+    text = "a.X 0\n" + "".join(f"{n}.X 0\n" for n in range(10_000))
     said = refusal(read, text, "a", needs_every_file=True)
     assert "10,001 lines, and of 1,019 that were tried, 1,018 name a file that is missing" in said
     assert "--on-error skip" in said

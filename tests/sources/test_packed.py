@@ -17,6 +17,7 @@ from binfeed import open_batches
 from binfeed.batches.format import Record
 from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.evaluate.run_folder import read_run
+from binfeed.images.packed import parquet
 from binfeed.images.packed.members import Tar
 from binfeed.labels.dataset import refuse_faults
 from binfeed.labels.imagenet import imagenet_wnids
@@ -305,6 +306,14 @@ def test_two_shards_of_one_stem_are_refused():
     assert "both 00000-val.tar and 00000-val.tar.gz" in refusal("data")
 
 
+@pytest.mark.parametrize(("rows", "is_warned"), [("012345678", False), ("036147258", True)])
+def test_a_list_that_jumps_between_row_groups_draws_a_warning(rows, is_warned, capsys):
+    write_parquet("a.parquet", PICTURES, paths=[f"{row}.jpg" for row in range(9)])
+    Path("list.txt").write_text("".join(f"{row}.jpg 0\n" for row in rows))
+    assert len(dataset("a.parquet", labels=Path("list.txt")).records) == 9
+    assert ("Sort the list" in capsys.readouterr().err) == is_warned
+
+
 def test_a_coordinate_in_parquet_is_no_label():
     assert "--label-column" in refusal(write_parquet("a.parquet", PICTURES[:2], x=[3, 4], y=[5, 6]))
 
@@ -476,3 +485,14 @@ def test_parquets_columns(capsys):
     assert labels("words.parquet") == {"0": 1, "1": 0}
     Path(hub_parquet(), "validation-00001-of-00002.parquet").write_bytes(Path("test.parquet").read_bytes())
     assert "has other columns or classes" in refusal("data")
+
+
+@pytest.mark.parametrize("room", [1, 1 << 20])
+def test_a_row_group_gives_its_rows_in_any_order(room, monkeypatch):
+    monkeypatch.setattr(parquet, "_WAITING_BYTES", room)
+    pictures = [b"%d" % row for row in range(90)]
+    source = open_source(write_parquet("a.parquet", pictures, rows_in_group=50))
+    rows = random.Random(0).choices(range(90), k=200)
+    with ThreadPoolExecutor(3) as pool:
+        read = pool.map(source.store.read, [source.files.files[row] for row in rows])
+    assert list(read) == [pictures[row] for row in rows]

@@ -70,7 +70,7 @@ def read_video_entries(dataset: Mapping[str, Any], asked: Labelling) -> Entries:
     matcher = DiskMatcher(dataset, text)
     lines = NumberedLines(path, text, not_comments=matcher.hash_names)
     try:
-        require_some_files(path, lines, matcher, VIDEO_SUFFIXES)
+        require_some_files(path, lines, matcher, VIDEO_SUFFIXES, asked)
         if not asked.names_columns and (entries := _as_mmaction_reads(lines, dataset, counts, matcher)):
             return entries
         return read_entries(

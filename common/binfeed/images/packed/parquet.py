@@ -2,33 +2,40 @@
 
 import json
 import os
+import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UsageError, first_line
 from binfeed.core.extras import require_extra
+from binfeed.core.progress import warn
 from binfeed.core.text import printable, some_names
 from binfeed.images.file import opened
-from binfeed.images.packed.pages import CODECS, ENCODINGS, Chunk, ChunkReader, Shared
 from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
 from binfeed.labels.columns import entries_of, may_matter
+from binfeed.labels.dataset import Dataset
 from binfeed.labels.listing import Labelling
 from binfeed.labels.table import Table, cell_text
 from binfeed.labels.tree import PARQUET_SUFFIXES, FileTree, holds_no_images
 
+_ROWS_AT_ONCE, _LAST_ROWS = 16, 64
+_WAITING_BYTES = 64 << 20
 _BINARY = ("binary", "large_binary", "binary_view")
+
+_thread = threading.local()
 
 
 @contextmanager
 def _parquet_file(root: Path, file: Record) -> Iterator[Any]:
-    """Open a file with pyarrow. Raises BrokenSampleError, for the block's errors too."""
+    """Open a file to be read a page at a time. Raises BrokenSampleError, for the block's errors too."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own keeps freed pages for each thread
     from pyarrow import ArrowException
     from pyarrow.parquet import ParquetFile
@@ -36,7 +43,9 @@ def _parquet_file(root: Path, file: Record) -> Iterator[Any]:
     with opened(root, file):
         try:
             path = os.path.abspath(root / file.source)  # a relative one could pass for a URL
-            with ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as parquet:
+            with ParquetFile(
+                path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+            ) as parquet:
                 yield parquet
         except MemoryError:
             raise
@@ -45,57 +54,84 @@ def _parquet_file(root: Path, file: Record) -> Iterator[Any]:
             raise BrokenSampleError("damaged", cause) from error
 
 
+class _RowGroup:
+    """One pass over a row group's pictures, which threads share, since parquet cannot be read by the row.
+
+    Rows wait until they are taken, up to a size that doubles whenever the pass has to begin again.
+    """
+
+    def __init__(self, begin: Callable[[], Iterator[bytes]], rows: int) -> None:
+        self._begin, self._rows = begin, rows
+        self._pictures = begin()
+        self._waiting: dict[int, bytes] = {}
+        self._waiting_bytes = self._next_row = 0
+        self._room = _WAITING_BYTES
+        self._fault = "damaged", "its row group ends early"
+        self._lock = threading.Lock()
+
+    def take(self, row: int) -> bytes:
+        with self._lock:
+            if row < self._next_row and row not in self._waiting:
+                self._room *= 2
+                self._pictures, self._waiting = self._begin(), {}
+                self._waiting_bytes = self._next_row = 0
+            # Reading the last rows ahead frees this group's pages before the next group's are read.
+            last = self._rows - 1 if self._rows - row <= _LAST_ROWS else row
+            self._read_to(last, keeping=row)
+            if row not in self._waiting:
+                raise BrokenSampleError(*self._fault)
+            return self._pop(row)
+
+    def _read_to(self, last: int, keeping: int) -> None:
+        try:
+            for picture in islice(self._pictures, max(0, last + 1 - self._next_row)):
+                while self._next_row <= keeping and self._waiting_bytes > self._room:
+                    self._pop(next(iter(self._waiting)))
+                self._waiting[self._next_row] = picture
+                self._waiting_bytes += len(picture)
+                self._next_row += 1
+            if self._next_row == self._rows:
+                self._pictures = iter(())
+        except BrokenSampleError as error:
+            self._fault = error.kind, error.reason
+
+    def _pop(self, row: int) -> bytes:
+        self._waiting_bytes -= len(picture := self._waiting.pop(row))
+        return picture
+
+
 @dataclass
 class _ParquetShard:
-    """The pictures in one `column` of a file. A place is a row, and `starts` bound the row groups.
-
-    `chunks` has None for a row group in a rare encoding, which pyarrow reads whole.
-    """
+    """The pictures in one `column` of a file. A place is a row, and `starts` bound the row groups."""
 
     root: Path
     file: Record
     column: str
     starts: Sequence[int]
-    chunks: Sequence[Chunk | None]
-
-    def __post_init__(self) -> None:
-        self._groups = [ChunkReader(chunk) if chunk else Shared() for chunk in self.chunks]
+    _groups: WeakValueDictionary[int, _RowGroup] = field(default_factory=WeakValueDictionary)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ParquetShard, (self.root, self.file, self.column, self.starts, self.chunks)
+        return _ParquetShard, (self.root, self.file, self.column, self.starts)
 
     def read(self, place: int, size: int) -> bytes:
         index = bisect_right(self.starts, place) - 1
-        group, row = self._groups[index], place - self.starts[index]
-        with opened(self.root, self.file) as descriptor:
-            try:
-                if isinstance(group, ChunkReader):
-                    picture = group.value(descriptor, row)
-                else:
-                    picture = group.get(partial(self._whole_group, index), self.file.size)[row].as_py()
-            except (ValueError, IndexError) as error:
-                raise BrokenSampleError("damaged", f"damaged in its parquet file: {error}") from error
-        if not picture:
+        first, stop = self.starts[index : index + 2]
+        if (group := self._groups.get(index)) is None:
+            group = self._groups.setdefault(index, _RowGroup(partial(self._pictures, index), stop - first))
+        _thread.group = group  # it lives for as long as it is the last that some thread has read from
+        if not (picture := group.take(place - first)):
             raise BrokenSampleError("missing", "missing: its row holds no bytes, at most a path")
         return picture
 
-    def _whole_group(self, index: int) -> Any:
+    def _pictures(self, index: int) -> Iterator[bytes]:
         with _parquet_file(self.root, self.file) as parquet:
-            return _leaf(parquet.read_row_group(index, [self.column], use_threads=False).column(0))
+            for batch in parquet.iter_batches(_ROWS_AT_ONCE, [index], [self.column], use_threads=False):
+                yield from (picture or b"" for picture in _leaf(batch.column(0)))
 
 
-def _chunk(metadata: Any, group: int, leaf: int) -> Chunk | None:
-    column, schema = metadata.row_group(group).column(leaf), metadata.schema.column(leaf)
-    is_common = column.compression in CODECS and set(column.encodings) <= ENCODINGS
-    if not is_common or schema.physical_type != "BYTE_ARRAY" or schema.max_repetition_level:
-        return None
-    start = min(filter(None, (column.dictionary_page_offset, column.data_page_offset)), default=0)
-    return Chunk(start, metadata.row_group(group).num_rows, column.compression, schema.max_definition_level)
-
-
-def _leaf(column: Any) -> Any:
-    """Of a struct, give the one field that was read."""
-    return column.flatten()[0] if str(column.type).startswith("struct") else column
+def _leaf(column: Any) -> list[Any]:
+    """Give a column's values. Of a struct, one field was read."""
+    return list((column.flatten()[0] if str(column.type).startswith("struct") else column).to_pylist())
 
 
 class ParquetSource(PackedImages):
@@ -143,12 +179,28 @@ class ParquetSource(PackedImages):
         tree = FileTree(base, files, (), shards.ignored, shards.demo, archive=base, in_shards=True)
         return Contents(tree, Shards(places), entries)
 
+    def list_samples(self) -> Dataset:
+        dataset = super().list_samples()
+        if labels := self.options.labelling.labels:
+            places = filter(None, (self.store.places.get(record.source) for record in dataset.records))
+            groups = (
+                (id(shard), bisect_right(cast(_ParquetShard, shard).starts, row)) for shard, row in places
+            )
+            visits = [group for group, _ in groupby(groups)]
+            if len(visits) > 2 * len(set(visits)):
+                warn(
+                    f"{printable(labels)} is in another order than the parquet rows, so each row group is "
+                    f"read about {len(visits) / len(set(visits)):,.0f} times, which is slow. Sort the list "
+                    "as the rows are stored, or leave --labels out to use their own labels."
+                )
+        return dataset
+
 
 def _read_table(root: Path, file: Record, asked: Labelling) -> tuple[_ParquetShard, Table]:
     """Read the columns that may matter, and leave the others blank. The pictures' column gets their names."""
     with _parquet_file(root, file) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
-        leaves = {metadata.schema.column(index).path: index for index in range(metadata.num_columns)}
+        leaves = {metadata.schema.column(index).path for index in range(metadata.num_columns)}
         titles, rows = schema.names, metadata.num_rows
         pictures = {
             column.name: f"{column.name}.bytes" if f"{column.name}.bytes" in leaves else column.name
@@ -160,7 +212,7 @@ def _read_table(root: Path, file: Record, asked: Labelling) -> tuple[_ParquetSha
 
         def read(path: str) -> list[Any]:
             column = parquet.read([path], use_threads=False).column(0)
-            return list((column if path in titles else _leaf(column)).to_pylist())
+            return list(column.to_pylist()) if path in titles else _leaf(column)
 
         columns = [
             list(map(cell_text, read(each)))
@@ -173,10 +225,8 @@ def _read_table(root: Path, file: Record, asked: Labelling) -> tuple[_ParquetSha
         columns[titles.index(title)] = (
             names if len(set(names) - {""}) == rows else list(map(str, range(rows)))
         )
-        groups = range(metadata.num_row_groups)
-        starts = [0, *accumulate(metadata.row_group(group).num_rows for group in groups)]
-        chunks = [_chunk(metadata, group, leaves[pictures[title]]) for group in groups]
-        shard = _ParquetShard(root, file, pictures[title], starts, chunks)
+        sizes = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
+        shard = _ParquetShard(root, file, pictures[title], [0, *accumulate(sizes)])
     return shard, Table(
         titles, (), columns, {}, [titles.index(title)], class_names=class_names, unit="sample"
     )
