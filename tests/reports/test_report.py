@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.backends.timing import GpuTimes, Spread
+from binfeed.reports import run_differences
 from binfeed.reports.figures import run_figure
 from binfeed.reports.run import markdown_report, run_summary
 from tests.evaluate.test_run_folder import RUN
@@ -41,6 +43,18 @@ def test_the_figure_draws_the_intervals_in_percent():
     *_, accuracy = run_figure(replace(RUN, results=[SCORED])).axes
     ends = [end for line in accuracy.lines for end in line.get_ydata()]
     assert ends == pytest.approx([9.45, 90.55, 34.24, 100])
+
+
+def test_a_gpu_that_is_timed_a_call_at_a_time_is_told_from_one_that_overlaps():
+    stages = dict.fromkeys(("h2d_ms", "compute_ms", "d2h_ms"), Spread(median=1, mean=1, min=1, max=1))
+    overlapped, serial = (
+        replace(RUN, results=[replace(SCORED, gpu=GpuTimes(enqueue_ms=None, overlapped=each, **stages))])
+        for each in (True, False)
+    )
+    said = next(
+        run_differences._speed_notes(overlapped, serial, run_differences.speed_ups(overlapped, serial))
+    )
+    assert said.endswith("compute overlapped, and the run host to host, one call at a time.")
 
 
 def test_what_was_not_timed_gets_no_columns_and_no_panels():

@@ -45,7 +45,7 @@ def test_an_onnx_file_is_built_scored_and_timed(gpu, bench):
         assert row.latency_ms.mean == pytest.approx(sum(stage.mean for stage in stages))
 
 
-def test_the_figures_follow_trtexec_and_say_so(one_fake_gpu, bench):
+def test_the_figures_follow_trtexec_and_say_so(one_fake_gpu, bench, run):
     shown = bench(fake_engine(one_fake_gpu, warnings=["Using an engine across different devices"])).stdout
     report = json.loads(Path("run/report.json").read_text())
     [row] = report["results"]
@@ -54,7 +54,9 @@ def test_the_figures_follow_trtexec_and_say_so(one_fake_gpu, bench):
     assert row["throughput"] == pytest.approx(5 * 4 / (1 + 5 * 3 + 0.5) * 1000)
     assert report["precision"] == "unknown precision (float32 input)"
     assert report["warnings"] == ["TensorRT: Using an engine across different devices"]
-    for text in (shown, Path("run/report.md").read_text()):
+    run("report", "run", "-o", "page.html")
+    for text in (shown, Path("run/report.md").read_text(), Path("page.html").read_text()):
+        assert row["gpu"]["trtexec"] in text
         assert all(name in text for name in ("H2D Latency", "GPU Compute Time", "D2H Latency", "Throughput"))
 
 

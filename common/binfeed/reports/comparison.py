@@ -9,18 +9,17 @@ from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, SHEET, WORST, 
 from binfeed.evaluate.metrics.statistics import Top1, verdict
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.reports.run import (
+    Table,
     aligned,
     class_title,
     figure_text,
     markdown_command,
-    markdown_table,
+    markdown_list,
+    markdown_section,
     model_title,
     record,
     runtime_title,
 )
-
-Table = list[Sequence[str]]
-"""The headings and the rows, or nothing."""
 
 _EXACT_BELOW = 1000
 _FEWEST_OF_A_CLASS = 3
@@ -247,19 +246,19 @@ def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterato
     yield f"- Run: {markdown_text(side_title(run))}\n"
     finding, *grounds = map(markdown_text, conclusion(comparison))
     yield f"**{finding}** {' '.join(grounds)}\n"
-    yield "".join(f"- {markdown_text(caution)}\n" for caution in cautions(comparison))
+    yield markdown_list(cautions(comparison))
     yield f"![The comparison at each batch size]({FIGURE})\n"
-    yield from _section("Predictions", accuracy_table(comparison))
+    yield from markdown_section("Predictions", accuracy_table(comparison))
     if comparison.worst.top1:
         yield f"{_METHOD}\n"
-    yield from _section("Classes that lost most", class_table(comparison))
-    yield from _section("Outputs", outputs_table(comparison))
-    yield "".join(f"- {markdown_text(line)}\n" for line in share_lines(comparison))
-    yield from _section("Speed", speed_table(comparison))
-    yield from _section("What differs", differences_table(comparison), "---")
+    yield from markdown_section("Classes that lost most", class_table(comparison))
+    yield from markdown_section("Outputs", outputs_table(comparison))
+    yield markdown_list(share_lines(comparison))
+    yield from markdown_section("Speed", speed_table(comparison))
+    yield from markdown_section("What differs", differences_table(comparison), "---")
     if remarks := [*legend(comparison), *comparison.notes]:
         yield "## Notes\n"
-        yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
+        yield markdown_list(remarks)
     if any(row.changed for row in comparison.rows):
         yield f"## Changed samples\n\n[{CHANGED}]({CHANGED}) lists them all.\n"
     if WORST in files:
@@ -272,18 +271,12 @@ def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterato
         for ours, theirs in zip(before, after, strict=True)
         for name in ours | theirs
     ]
-    yield from _section("Record", [["What", "Reference", "Run"], *rows], "---")
+    yield from markdown_section("Record", [["What", "Reference", "Run"], *rows], "---")
     versions = ", ".join(f"{name} {version}" for name, version in comparison.versions.items())
     yield f"Compared at {comparison.created} with {markdown_text(versions)}. To repeat the comparison:\n"
     yield markdown_command(comparison.command) + "\n"
     for name, side in (("reference", reference), ("run", run)):
         yield f"The {name} was made by:\n\n{markdown_command(side.record.command)}\n"
-
-
-def _section(heading: str, table: Table, rule: str = "--:") -> Iterator[str]:
-    if table:
-        yield f"## {heading}\n"
-        yield from markdown_table(table[0], rule, table[1:])
 
 
 def _record(side: Side) -> list[dict[str, str]]:

@@ -10,6 +10,9 @@ from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.recipes.recipe import VideoRecipe, recipe_title
 
+Table = list[Sequence[str]]
+"""The headings and the rows, or nothing."""
+
 GPU_HEADINGS = (
     ("batch", "H2D ms", "compute ms", "D2H ms", "enqueue ms", "CUDA graph", "peak memory"),
     ("in trtexec", "H2D Latency", "GPU Compute Time", "D2H Latency", "Enqueue Time", "", ""),
@@ -21,7 +24,7 @@ _OVERLAPPED_LEGEND = (
     "samples/s is with two batches in flight, from pinned memory: trtexec's Throughput times the batch size."
 )
 _SERIAL_LEGEND = "samples/s is for one batch at a time, from pageable memory, by the host's clock."
-_IN_TRTEXEC = "To measure the same in trtexec:"
+IN_TRTEXEC = "To measure the same in trtexec:"
 LOAD_LEGEND = "VALID means only that LoadGen's test met these settings. This is not an MLPerf result."
 _SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
 _INTERVAL = "95% interval"
@@ -67,7 +70,7 @@ def figure_text(value: float | None) -> str:
     return f"{value:,.{decimals}f}"
 
 
-def results_table(run: Run) -> list[Sequence[str]]:
+def results_table(run: Run) -> Table:
     """Give the table for a terminal: the headings, and a row for each batch size."""
     shown = ["batch", "top-1", "top-5", *["mean class"] * _is_video(run)]
     if any(result.top1_interval for result in run.results):
@@ -75,7 +78,7 @@ def results_table(run: Run) -> list[Sequence[str]]:
     return _columns(run, [*shown, *_SPEED_HEADINGS * _is_timed(run)])
 
 
-def _columns(run: Run, names: Sequence[str]) -> list[Sequence[str]]:
+def _columns(run: Run, names: Sequence[str]) -> Table:
     headings = [_INTERVAL if name.endswith(_INTERVAL) else name for name in names]
     return [headings, *([cells[name] for name in names] for cells in map(result_cells, run.results))]
 
@@ -109,7 +112,7 @@ def _is_timed(run: Run) -> bool:
     return any(result.throughput is not None or result.latency_ms for result in run.results)
 
 
-def gpu_table(run: Run) -> list[Sequence[str]]:
+def gpu_table(run: Run) -> Table:
     """Give two rows of headings and a row for each batch size, or nothing where no GPU was timed."""
     rows = [
         [
@@ -125,7 +128,7 @@ def gpu_table(run: Run) -> list[Sequence[str]]:
     return [*GPU_HEADINGS, *rows] if rows else []
 
 
-def load_table(run: Run) -> list[Sequence[str]]:
+def load_table(run: Run) -> Table:
     """Give LoadGen's figures: the headings and a row for each batch size, or nothing without a scenario."""
     rows = [
         {
@@ -151,7 +154,7 @@ def accuracy_legend(run: Run) -> list[str]:
     ]
 
 
-def worst_class_table(run: Run) -> list[Sequence[str]]:
+def worst_class_table(run: Run) -> Table:
     rows = [
         [class_title(each.label, each.name), f"{each.samples:,}", f"{each.right / each.samples:.2%}"]
         for each in run.results[0].worst_classes
@@ -206,38 +209,31 @@ def markdown_report(run: Run) -> Iterator[str]:
     if any(result.top1 is not None for result in run.results):
         yield "## Accuracy\n"
         names = ("batch", "top-1", f"top-1 {_INTERVAL}", "top-5", f"top-5 {_INTERVAL}", "mean class")
-        headings, *rows = _columns(run, names)
-        yield from markdown_table(headings, "--:", rows)
+        yield from markdown_table(_columns(run, names))
         yield markdown_text(" ".join([_ACCURACY_LEGEND, *accuracy_legend(run)])) + "\n"
-    if worst := worst_class_table(run):
-        yield "## Worst classes\n"
-        yield from markdown_table(worst[0], "--:", worst[1:])
+    yield from markdown_section("Worst classes", worst_class_table(run))
     yield "## Speed\n"
     if _is_timed(run):
-        headings, *rows = _columns(run, ("batch", *_SPEED_HEADINGS))
-        yield from markdown_table(headings, "--:", rows)
+        yield from markdown_table(_columns(run, ("batch", *_SPEED_HEADINGS)))
         yield markdown_text(" ".join([_SPEED_LEGEND, *table_legend(run)])) + "\n"
     else:
         yield "Not measured.\n"
     if table := gpu_table(run):
-        yield from markdown_table(table[0], "--:", table[1:])
+        yield from markdown_table(table)
         yield markdown_text(" ".join(gpu_legend(run))) + "\n"
     if commands := trtexec_commands(run):
-        yield f"{_IN_TRTEXEC}\n"
+        yield f"{IN_TRTEXEC}\n"
         yield from (markdown_command(command) + "\n" for command in commands)
     if table := load_table(run):
-        yield "## Under load\n"
-        yield from markdown_table(table[0], "--:", table[1:])
+        yield from markdown_section("Under load", table)
         yield f"{LOAD_LEGEND} Its logs are in `loadgen`.\n"
     yield f"![The results against batch size]({FIGURE})\n"
     for heading, remarks in (("Warnings", run.warnings), ("Notes", run.notes)):
         if remarks:
             yield f"## {heading}\n"
-            yield "".join(f"- {markdown_text(remark)}\n" for remark in remarks)
-    yield "## Record\n"
-    yield from markdown_table(
-        ("What", "Value"), "---", [item for group in record(run) for item in group.items()]
-    )
+            yield markdown_list(remarks)
+    facts = (item for group in record(run) for item in group.items())
+    yield from markdown_section("Record", [("What", "Value"), *facts], "---")
     yield f"To repeat it:\n\n{markdown_command(run.command)}"
 
 
@@ -263,7 +259,18 @@ def markdown_command(command: str) -> str:
     return f"{fence}sh\n{printable(command)}\n{fence}"
 
 
-def markdown_table(headings: Sequence[str], rule: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def markdown_list(lines: Sequence[str]) -> str:
+    return "".join(f"- {markdown_text(line)}\n" for line in lines)
+
+
+def markdown_section(heading: str, table: Table, rule: str = "--:") -> Iterator[str]:
+    if table:
+        yield f"## {heading}\n"
+        yield from markdown_table(table, rule)
+
+
+def markdown_table(table: Table, rule: str = "--:") -> Iterator[str]:
+    headings, *rows = table
     for cells in (headings, [rule] * len(headings), *rows):
         yield f"| {' | '.join(map(markdown_text, cells))} |"
     yield ""
@@ -278,7 +285,7 @@ def run_summary(run: Run, folder: Path) -> str:
         *results_summary(run),
         "",
         *gpu_legend(run),
-        *([_IN_TRTEXEC] if trtexec_commands(run) else []),
+        *([IN_TRTEXEC] if trtexec_commands(run) else []),
         *(f"  {command}" for command in trtexec_commands(run)),
         *([LOAD_LEGEND] if load_table(run) else []),
         *accuracy_legend(run),

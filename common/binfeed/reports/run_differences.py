@@ -149,6 +149,6 @@ def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterato
 def _timing_method(run: Run) -> str:
     if run.timed_by != "binfeed":
         return f"by {run.backend}'s own clock"
-    if any(result.gpu for result in run.results):
+    if any(result.gpu and result.gpu.overlapped for result in run.results):
         return "with copies and compute overlapped"
     return "host to host, one call at a time"
