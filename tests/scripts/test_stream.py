@@ -12,18 +12,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import binfeed
 from binfeed import BinfeedError
 from binfeed.batches import stream
 from binfeed.evaluate.run_folder import read_run
 from binfeed.images.producer import ImageProducer
+from binfeed.tasks import run_samples
 from binfeed.tasks.preprocess import preprocess, stream_set
 from binfeed.tasks.sources import open_source
 from tests.scripts import test_mmaction_models as video
-from tests.support.images import class_folders
+from tests.support.images import class_folders, encoded, picture
 from tests.support.models import write_classifier
 from tests.support.videos import keep_first_half, write_video
 
 MODEL = ("--model", "m.onnx", "--recipe", "resnet18", "--time-budget", 0)
+
+
+@pytest.fixture(autouse=True)
+def _no_charts(monkeypatch):
+    """Drawing takes most of a tiny run's time."""
+    monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _draw, file: file.touch())
+    monkeypatch.setattr("binfeed.reports.page.save_figure", lambda _draw, _file: None)
 
 
 @pytest.fixture
@@ -76,6 +85,49 @@ def test_workers_stay_a_few_files_ahead_and_end_with_the_reader(photos, decoded,
     assert len(decoded) <= 4
 
 
+def test_workers_have_started_before_the_first_batch_and_a_limit_leaves_none(photos, decoded):
+    streamed = stream_set(open_source(photos), batch_size=1)
+    next(streamed.read(1, limit=1))
+    next(streamed.read(3, limit=3))
+    assert len(decoded) == 3
+    batches = streamed.read()
+    next(batches)  # which was kept
+    assert len(decoded) > 3
+    batches.close()
+
+
+def test_a_side_that_fails_leaves_no_worker_and_no_run(photos, monkeypatch):
+    def failing(batch):
+        raise ValueError("no")
+
+    monkeypatch.setattr(stream, "usable_cores", lambda: 1)
+    class_folders(photos, {"dog": 50})
+    before = set(threading.enumerate())
+    with pytest.raises(BinfeedError, match="failing failed") as kept:  # as a notebook keeps its traceback
+        binfeed.validate(
+            photos, lambda batch: batch[:, :, 0, 0], reference=failing, recipe="resnet18", size=8, stream=True
+        )
+    for worker in set(threading.enumerate()) - before:
+        worker.join(30)
+        assert not worker.is_alive(), kept
+    assert not list(Path().rglob("report.json"))
+
+
+def test_two_torch_sides_keep_their_threads_and_put_the_callers_back(photos, monkeypatch):
+    torch, seen = pytest.importorskip("torch"), set()
+
+    class Corner(torch.nn.Module):
+        def forward(self, batch):
+            seen.add(torch.get_num_threads())
+            return batch[:, :, 0, 0]
+
+    before = torch.get_num_threads()
+    monkeypatch.setattr("binfeed.backends.torch.usable_cores", lambda: before + 1)
+    options = {"recipe": "resnet18", "size": 8, "backend": "torch", "device": "cpu", "time_budget": 0}
+    binfeed.validate(photos, Corner(), limit=3, stream=True, **options)
+    assert (seen, torch.get_num_threads()) == ({before + 1}, before)
+
+
 def test_a_sample_that_decodes_otherwise_in_a_second_pass_is_an_error(photos, monkeypatch):
     streamed = stream_set(open_source(photos))
     list(streamed.read())
@@ -107,6 +159,23 @@ def test_compare_makes_the_pictures_again_from_the_dataset(run, photos):
     assert "no longer at photos" in Path("later/report.md").read_text()
 
 
+def test_a_dataset_is_found_again_only_while_the_runs_samples_are_unchanged(run, photos, monkeypatch):
+    monkeypatch.chdir(photos)
+    run("bench", ".", "--model", "../m.onnx", *MODEL[2:], "--limit", 4, "--stream", "-o", "../runs/a")
+    stored = read_run(Path("../runs/a").resolve())
+    first, second = map(Path, stored.sources[:2])
+    opened = []
+    monkeypatch.setattr(run_samples, "open_source", lambda *all: opened.append(all) or open_source(*all))
+    shutil.copy(first, "ant/new.jpg")
+    assert run_samples.find_set(stored)
+    shutil.copytree("ant", "aardvark")  # which moves every label
+    assert not run_samples.find_set(stored)
+    shutil.rmtree("aardvark")
+    shutil.copy(first, second)
+    assert not run_samples.find_set(stored)
+    assert len(opened) == 3  # and no folder above it
+
+
 def test_validate_decodes_each_sample_once_for_both_sides(run, photos, decoded, monkeypatch):
     command = ["validate", photos, *MODEL, "--reference", "m.onnx", "--max-error", 0.01, "--batch-size", 6]
     with monkeypatch.context() as patch:
@@ -118,6 +187,8 @@ def test_validate_decodes_each_sample_once_for_both_sides(run, photos, decoded, 
     run(*command, "-o", "stored")
     for side in ("reference", "deployed"):
         assert_same_runs(f"streamed/{side}", f"stored/{side}")
+    run(*read_run(Path("streamed/deployed")).run.command.split()[1:], "-o", "again")
+    assert_same_runs("again", "stored/deployed")
 
 
 def test_a_broken_sample_stops_a_stream_and_validate_lists_them_all(run, photos):
@@ -131,6 +202,19 @@ def test_a_broken_sample_stops_a_stream_and_validate_lists_them_all(run, photos)
     run(*command, "--on-error", "skip")
     stored = json.loads(Path("out/validate/deployed/report.json").read_text())["batch_set"]
     assert (stored["samples"], stored["skipped"]) == (68, 2)
+    for mended in (cut, zeroed):
+        mended.unlink()
+    run(*command)
+    assert not Path("out/validate/brokenfiles.log").exists()
+
+
+def test_a_sample_that_only_the_recipe_refuses_is_not_sent_back_to_on_error(run, photos):
+    next(photos.glob("ant/*")).write_bytes(b"")
+    (photos / "ant/0.png").write_bytes(encoded(picture(1, 3000, 0), "PNG"))
+    command = ["validate", photos, *MODEL, "--crop-mode", "border", "--reference", "m.onnx", "--stream"]
+    said = run(*command, "--on-error", "skip", ok=False).stderr
+    assert "0.png cannot be read: too thin" in said
+    assert said.endswith("give that set, without --stream.\n")
 
 
 def test_equal_samples_with_different_labels_draw_a_warning(run, photos):

@@ -268,6 +268,7 @@ def test_data_is_the_sample_until_imagenet_is_there_even_as_a_broken_link():
         ("BS=1,4 BACKEND=torch", "out/volo-bs8 --work-dir out --backend torch --batch-size 1,4"),
         ("BATCHES=b DATA=d ARGS=--untrained", "b --work-dir out --untrained"),
         ("DATA=d", "d --work-dir out"),
+        ("ARGS=--stream", "out/sample-data --work-dir out --stream"),
         ("LABELS=l.txt", "out/sample-data --labels l.txt --work-dir out"),
         ("BATCHES=b LABELS=l.txt", "b --work-dir out"),
         ("MODEL=resnet18", "out/sample-data --work-dir out --model resnet18"),

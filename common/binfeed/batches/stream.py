@@ -6,8 +6,9 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from binfeed.batches.batch_file import BatchTask, FillError, produce_file, worker_bytes
 from binfeed.batches.format import BatchFile, Settings, new_checksum
 from binfeed.batches.manifest import Manifest, manifest_of
-from binfeed.batches.plan import Plan
+from binfeed.batches.plan import Plan, fingerprint_of
 from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
@@ -35,7 +36,7 @@ Rows = NDArray[Any]
 class StreamedSet(BatchSet):
     """The set that writing `plan` would give. `path` is its dataset, and `origin` is how that was read.
 
-    Each reading decodes the samples again, but for the first files, which a reading with a `limit` keeps.
+    Each reading decodes the samples again, but for the files of the first one with a `limit`, which are kept.
     The identity is known once they have all been read.
     """
 
@@ -51,6 +52,7 @@ class StreamedSet(BatchSet):
         self._made: dict[int, BatchFile] = {}
         self._kept: list[Rows] = []
         self._shared: list[Iterator[Rows]] = []
+        self._stopped = _shared_integer()
         producer.prepare(self.sample_count)
         self._thread_locals = () if run is run_in_threads else thread_local_objects()  # another thread forks
 
@@ -60,6 +62,15 @@ class StreamedSet(BatchSet):
             files = tuple(self._made[index] for index in range(len(self)))
             self._manifest = manifest_of(replace(self._plan.contents, files=files), self._plan.records)
         return self._manifest.identity
+
+    def fingerprint(self, sources: Iterable[str]) -> str:
+        """Hash these samples' labels, sizes and times, to tell without decoding whether one has changed."""
+        records = {record.source: record for record in self._plan.records}
+        return fingerprint_of([records[source] for source in sources if source in records])
+
+    def stop(self) -> None:
+        """End the workers for good. After a failure, its traceback would keep them waiting for a reader."""
+        self._stopped.value = True
 
     def share(self, readers: int) -> None:
         """Let the next `readers` whole readings have one decoding. They must keep in step, to save memory."""
@@ -89,8 +100,8 @@ class StreamedSet(BatchSet):
     def _regrouped(self, size: int, limit: int | None) -> Iterator[Rows]:
         total = self.sample_count if limit is None else min(limit, self.sample_count)
         stop = -(-total // self.batch_size)
-        if limit is not None:
-            self._kept += map(np.copy, self._make(range(len(self._kept), stop)))
+        if limit is not None and not self._kept:
+            self._kept = list(map(np.copy, self._make(range(stop))))
         files = self._shared.pop() if limit is None and self._shared else self._files_before(stop)
         rows = np.empty(0)
         for first in range(0, total, size):
@@ -104,8 +115,9 @@ class StreamedSet(BatchSet):
 
     def _files_before(self, stop: int) -> Iterator[Rows]:
         kept = self._kept[:stop]
-        yield from kept
-        yield from self._make(range(len(kept), stop))
+        made = self._make(range(len(kept), stop))
+        # Workers are forked while the reader waits, since a fork can hang a model that is running.
+        yield from chain(kept, list(islice(made, 1)), made)
 
     def _make(self, indices: range) -> Generator[Rows, None, None]:
         """Yield the real rows of these files, in order. Each array is overwritten after the next is taken."""
@@ -114,7 +126,7 @@ class StreamedSet(BatchSet):
         settings = self._settings
         each_bytes = worker_bytes(settings, self._producer) + settings.batch_size * settings.row_bytes
         workers = workers_that_fit(min(len(indices), usable_cores()), each_bytes)
-        ring = _Ring(settings, self._producer, min(len(indices), workers + _SPARE_SLOTS))
+        ring = _Ring(settings, self._producer, min(len(indices), workers + _SPARE_SLOTS), self._stopped)
         tasks = [
             BatchTask(place, self._files[index], self._plan.records_of(index))
             for place, index in enumerate(indices)
@@ -145,8 +157,8 @@ class StreamedSet(BatchSet):
                 ring.read_count.value = place + 1
         except FillError as error:
             raise UnusableSamplesError(
-                f"{error.sample.source} cannot be read: {error.sample.reason}. verify-dataset lists every "
-                "broken sample. Fix them, or preprocess with --on-error skip and bench that set."
+                f"{error.sample.source} cannot be read: {error.sample.reason}. verify-dataset checks every "
+                "sample. Fix them, or preprocess with --on-error skip and give that set, without --stream."
             ) from error
         finally:
             ring.read_count.value = _ABANDONED
@@ -156,15 +168,19 @@ class _AbandonedError(Exception):
     """Ends a worker whose files nobody will read."""
 
 
+def _shared_integer() -> ctypes.c_int64:
+    return ctypes.c_int64.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int64)))
+
+
 class _Ring:
     """Memory for a few files, which threads and forked processes share with the reader."""
 
-    def __init__(self, settings: Settings, producer: Producer, slots: int) -> None:
-        self._settings, self._producer = settings, producer
+    def __init__(self, settings: Settings, producer: Producer, slots: int, stopped: ctypes.c_int64) -> None:
+        self._settings, self._producer, self._stopped = settings, producer, stopped
         shape = (slots, settings.batch_size, *settings.sample_shape)
         memory = mmap.mmap(-1, slots * settings.batch_size * settings.row_bytes)
         self._slots = np.frombuffer(memory, settings.stored_dtype).reshape(shape)
-        self.read_count = ctypes.c_int64.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int64)))
+        self.read_count = _shared_integer()
 
     def rows(self, place: int) -> Rows:
         return np.asarray(self._slots[place % len(self._slots)])
@@ -188,6 +204,6 @@ class _Ring:
 
     def _read_so_far(self) -> int:
         stop_if_cancelled()
-        if (files := self.read_count.value) == _ABANDONED:
+        if (files := self.read_count.value) == _ABANDONED or self._stopped.value:
             raise _AbandonedError
         return files

@@ -233,6 +233,8 @@ def _bench(make: Make) -> None:
 
 def _set_to_bench(make: Make) -> Path | None:
     """CONFIG's newest set; or the newest VOLO set, unless a variable asks for other data or another model."""
+    if "--stream" in make.args:
+        return None
     if make["CONFIG"]:
         return _newest_set_named(make, _config_name(make["CONFIG"]))
     if make["MODEL"] or make["DATA"] or make["LABELS"]:

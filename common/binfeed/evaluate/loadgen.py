@@ -192,12 +192,11 @@ class _SystemUnderTest:
         self._options, self._budget_s = options, budget_s
         self._scenario = _SCENARIOS[str(options.scenario)]
         feed = feed_for(batch_set, session.input.shape)
-        self._views = (
-            feed.sample_count // batch_set.sample_count
-        )  # a video may be several of the model's rows
+        self._views = feed.sample_count // batch_set.sample_count  # a video may be several rows
         fitting = _SAMPLE_BYTES // (math.prod(batch_set.sample_shape) * batch_set.dtype.itemsize)
         self._sample_count = max(1, min(_MOST_SAMPLES, fitting, batch_set.sample_count))
-        self._rows = next(feed.read(self._sample_count * self._views)).data
+        rows = self._sample_count * self._views
+        self._rows = next(feed.read(rows, limit=rows)).data  # or a stream would decode on, during the test
         self._error: BaseException | None = None
 
     def expected_s(self, rate: float) -> float:

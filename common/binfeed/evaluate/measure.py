@@ -93,7 +93,12 @@ def measure(
     for size in batch_sizes:
         files = {draft.file(outputs_name(size, index)): plan for index, plan in enumerate(plans)}
         steps = timed(save_outputs(session, feed, size, files, see))
-        outputs, pass_s = finished(steps) if results else (yield from steps)
+        try:
+            outputs, pass_s = finished(steps) if results else (yield from steps)
+        except BaseException:
+            if isinstance(batch_set, StreamedSet):
+                batch_set.stop()
+            raise
         views = len(tensors) // batch_set.sample_count
         by_sample = [b"".join(tensors[first : first + views]) for first in range(0, len(tensors), views)]
         first_copy = first_copies(by_sample, batch_set.labels)

@@ -133,17 +133,18 @@ class Evidence:
         return list(map(printable, [change.outcome, *lines, change.source]))
 
     def _pictures(self, sources: Sequence[str]) -> list[Picture]:
-        paths = dict.fromkeys(
-            stored.run.batch_set.path for stored in (self._pairing.run, self._pairing.reference)
-        )
+        sets = [stored.run.batch_set for stored in (self._pairing.run, self._pairing.reference)]
+        paths, is_streamed = dict.fromkeys(each.path for each in sets), any(each.streamed for each in sets)
         fault = BinfeedError(
             f"the runs' samples are no longer at {' or '.join(paths)}. Put them back, or run compare from "
             "the folder where the runs were made."
+            + " A streamed dataset must be unchanged, and its config a shipped one."
+            * is_streamed
         )
         for batch_set, _ in self._sets:
             rows = {source: row for row, source in enumerate(batch_set.sources)}
             try:
-                if rows.keys() >= set(sources):  # a dataset may have changed since it was streamed
+                if rows.keys() >= set(sources):
                     return sample_pictures(batch_set, [rows[source] for source in sources])
             except BinfeedError as error:
                 fault = error

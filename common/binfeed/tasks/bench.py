@@ -24,7 +24,7 @@ from binfeed.evaluate.loadgen import LoadOptions, measure_under_load
 from binfeed.evaluate.measure import measure
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
-from binfeed.evaluate.steps import Steps, finished
+from binfeed.evaluate.steps import WAIT_FOR_OTHERS, Steps, finished
 from binfeed.evaluate.views import feed_for, is_video_set
 from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints, overlap_warning
 from binfeed.models.model import Model, ModelOptions, TensorSpec
@@ -84,7 +84,7 @@ def bench(
     batch_set = given_set(target, options.dataset_flags())
     model = choose_model(model_name, options.model_options, batch_set, remarks)
     data = batch_set or unprocessed(target, options.source_options, model, options.model_options)
-    if batch_set is None:
+    if batch_set is None and not options.stream:
         require_outside(target, work_dir, "--work-dir")
     folder = out or _default_folder(work_dir / "runs", target, model, options)
     require_outside(target, folder, "-o" if out else "--work-dir")
@@ -148,6 +148,7 @@ def running(
         results = [
             _under_load(each, session, batch_set, options, draft, remarks) for each in measured.results
         ]
+        yield WAIT_FOR_OTHERS
         info = session.info
         run = Run(
             model=ModelInfo(

@@ -19,6 +19,9 @@ from binfeed.sources.source import Production, Source, Wanted
 from binfeed.vendors.ck.layout import ck_recipe, write_ck_set
 from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
+FINGERPRINT = "fingerprint"
+"""The key in a streamed set's `origin` that is not one of its source's options."""
+
 _DEFAULT_OPTIONS = WriteOptions()
 
 
@@ -100,9 +103,13 @@ def plan_set(
 def stream_set(source: Source, **choices: Any) -> StreamedSet:
     """Give the set that `preprocess` would write, without writing it. `choices` are those of `plan_set`."""
     plan = plan_set(source, **choices)
-    made, records = plan.production, plan.records
-    request = Request(plan.settings, records, frozenset(plan.options.exclude), plan.file_name, source.unit)
-    return StreamedSet(source.path, make_plan(request), made.producer, made.run, source.options.to_json())
+    made = plan.production
+    request = Request(
+        plan.settings, plan.records, frozenset(plan.options.exclude), plan.file_name, source.unit
+    )
+    streamed = StreamedSet(source.path, make_plan(request), made.producer, made.run, source.options.to_json())
+    streamed.origin[FINGERPRINT] = streamed.fingerprint(streamed.sources)
+    return streamed
 
 
 def _recipe_for(source: Source, given: ImageRecipe | None) -> ImageRecipe | None:

@@ -1,6 +1,7 @@
 """validate: a dataset and a model to a verdict, by verify, preprocess, two runs and compare."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -36,7 +37,7 @@ from binfeed.reports.page import withdraw_page
 from binfeed.sources.options import NO_OPTIONS
 from binfeed.sources.source import Source
 from binfeed.tasks.bench import Benched, BenchOptions, calibration_samples, running
-from binfeed.tasks.broken_list import BROKEN_FILES
+from binfeed.tasks.broken_list import BROKEN_FILES, require_list_path, store_list
 from binfeed.tasks.compare import compare
 from binfeed.tasks.compare_layers import compare_layers_command
 from binfeed.tasks.inputs import Unprocessed, given_set, unprocessed
@@ -93,6 +94,11 @@ def validate(
     if isinstance(data, Unprocessed):
         # A stream checks each sample as it goes, but what is to be skipped must be known before.
         broken = set() if asked.stream and not skip else _verify(source, out, show, skip=skip)
+        if asked.stream and data.recipe and data.recipe != model.recipe:  # for the command that repeats it
+            steps = replace(
+                deployed.model_options, recipe=data.recipe.name, recipe_changes=data.recipe.changes
+            )
+            deployed = replace(deployed, model_options=steps)
         writing = WriteOptions(on_error=options.on_error, exclude=broken, subset=asked.subset)
         data = data.stream(writing) if asked.stream else data.preprocess(out / BATCHES, writing)
     else:
@@ -119,8 +125,13 @@ def validate(
             error.args = (f"{error}\nTo see every layer: {layers}",)
         raise
     except UnusableSamplesError:
-        _verify(source, out, show, skip=False)  # which lists them all
+        if not skip:
+            _verify(source, out, show, skip=False)  # which lists them all
         raise
+    if streamed and not (skip or streamed.subset) and (out / BROKEN_FILES).exists():
+        with suppress(BinfeedError):  # an earlier list goes, as after verify, unless it is someone else's
+            require_list_path(out / BROKEN_FILES, source.dataset, (), whole_root=False)
+            store_list(out / BROKEN_FILES, ())
     comparison = compare(
         out / REFERENCE,
         out / DEPLOYED,
