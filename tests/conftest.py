@@ -33,6 +33,15 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread_for_a_model():
+    """Keep models off the other test processes' cores. A backend takes all, whatever OMP_NUM_THREADS is."""
+    with pytest.MonkeyPatch.context() as patch:
+        for backend in ("onnxruntime", "torch"):
+            patch.setattr(f"binfeed.backends.{backend}.usable_cores", lambda: 1)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     """Some commands write to the current folder by default."""

@@ -11,7 +11,6 @@ from onnx import helper
 
 from binfeed.backends.choose import open_session
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.execution.resources import usable_cores
 from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
 from binfeed.models.onnx import RECIPE_KEY
@@ -31,7 +30,8 @@ def with_external_data(path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
-def test_a_file_without_metadata_runs(dtype):
+def test_a_file_without_metadata_runs(dtype, monkeypatch):
+    monkeypatch.setattr("binfeed.backends.onnxruntime.usable_cores", lambda: 3)
     path = write_classifier(Path("my modèle.onnx"), dtype=dtype)
     model = find_model(str(path))
     assert (model.recipe, model.untrained) == (None, False)
@@ -41,7 +41,7 @@ def test_a_file_without_metadata_runs(dtype):
         assert (backend.input.dtype, backend.input.shape) == (dtype, (None, 3, 8, 8))
         assert (backend.info.name, backend.info.device) == ("onnxruntime", "cpu")
         assert backend.info.precision == "float32"
-        assert backend._session.get_session_options().intra_op_num_threads == usable_cores()
+        assert backend._session.get_session_options().intra_op_num_threads == 3
         first, second = backend.main_output(batch), backend.main_output(batch[::-1])
     np.testing.assert_allclose(first, classifier_logits(batch), atol=1e-3)
     np.testing.assert_allclose(second, first[::-1], atol=1e-3)
