@@ -28,6 +28,7 @@ from binfeed.labels.listing import list_images
 _PHOTOS = 5_000
 _GROWTH = 10
 _SHARD_SAMPLES = 1_000
+_TINY_FILE_BYTES = 10_000  # quick to decode, and yet 500 MB if a source were to keep them all
 _GROUP_ROWS = 100  # as the Hub writes images
 _ENDS = {"folder": "", "tar": ".tar", "shards": "-shards", "parquet": "-parquet"}
 _MOST_TIMES_AS_LONG, _MOST_MB = 1.15, 400
@@ -40,14 +41,13 @@ def run(bench: Bench) -> None:
     )
     outputs: dict[str, Mapping[str, str]] = {}
     run_once(bench, Contender("compiling the kernel", [*photos[0].command, "--tuned", "--limit", 16]))
-    rounds = max(1, bench.rounds - 1)  # and no untimed one, as the files were just written
-    for each in photos * rounds:
+    for each in photos * bench.rounds:  # and no untimed one, as the files were just written
         shutil.rmtree(bench.out)
         timing = run_once(bench, each)
         each.times_s.append(timing.seconds)
         each.peak_mb = max(each.peak_mb, timing.peak_mb)
         outputs[each.name] = checksums(bench.out)
-    print_table(f"{_PHOTOS:,} photos to uint8 batches of 16, {rounds} rounds", photos)
+    print_table(f"{_PHOTOS:,} photos to uint8 batches of 16", photos)
     require_same_bytes(outputs)
     for each in photos[1:]:
         ratio = each.median_s / photos[0].median_s
@@ -62,7 +62,9 @@ def run(bench: Bench) -> None:
         ):
             peaks.setdefault(each.name, []).append(f"{run_once(bench, each).peak_mb:,.0f} MB")
     rows = [(name, " and ".join(figures)) for name, figures in peaks.items()]
-    click.echo(f"\nMemory for {_PHOTOS:,} and {_GROWTH * _PHOTOS:,} tiny pictures\n{reason_table(rows)}")
+    click.echo(
+        f"\nMemory for {_PHOTOS:,} and {_GROWTH * _PHOTOS:,} tiny pictures in files of 10 kB\n{reason_table(rows)}"
+    )
     shutil.rmtree(bench.out)
 
 
@@ -107,9 +109,10 @@ def _write_parquet(path: Path, folder: Path, records: Sequence[Record]) -> None:
 
 def _tiny_folder(bench: Bench, count: int) -> Path:
     folder = bench.folder / f"tiny-{count}"
-    pictures = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), np.uint8)
+    rng = np.random.default_rng(0)
+    pictures = rng.integers(0, 256, (count, 8, 8, 3), np.uint8)
     for index, pixels in enumerate(pictures):
         path = folder / f"class{index % 10}" / f"{index}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(simplejpeg.encode_jpeg(pixels))
+        path.write_bytes(simplejpeg.encode_jpeg(pixels) + rng.bytes(_TINY_FILE_BYTES))
     return folder
