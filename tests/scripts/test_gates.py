@@ -273,3 +273,5 @@ class TestWhatTop1Hides:
         [result] = read_run(Path("run")).run.results
         assert (result.top1, result.top1_among_classes, "alone is 75.00%" in said) == (0.25, 0.75, True)
         assert [(each.name, each.right) for each in result.worst_classes] == [("cock", 0), ("ostrich", 1)]
+        write_arrays(Path("own"), MAPS[:4], np.array([0, 0, 1, 1]), batch_size=4, class_names=("ant", "bee"))
+        assert "ImageNet-R" not in run("score", "scores.npy", "--batches", "own", "-o", "run").stdout

@@ -107,6 +107,8 @@ class ClassScorer(Scorer):
         used = np.unique(columns)
         if outputs.shape[1] - self.label_offset != IMAGENET_CLASSES or not 1 < len(used) < IMAGENET_CLASSES:
             return None
+        if len(self._scoring.batch_set.class_names) not in (0, IMAGENET_CLASSES):
+            return None  # the set has classes of its own
         if self._scoring.batch_set.subset and len(used) == len(columns):
             return None  # the classes may be those that --limit reached
         best = np.concatenate([outputs[rows][:, used].argmax(axis=1) for rows in row_chunks(outputs)])
