@@ -62,9 +62,8 @@ def run(bench: Bench) -> None:
         ):
             peaks.setdefault(each.name, []).append(f"{run_once(bench, each).peak_mb:,.0f} MB")
     rows = [(name, " and ".join(figures)) for name, figures in peaks.items()]
-    click.echo(
-        f"\nMemory for {_PHOTOS:,} and {_GROWTH * _PHOTOS:,} tiny pictures in files of 10 kB\n{reason_table(rows)}"
-    )
+    click.echo(f"\nMemory for {_PHOTOS:,} and {_GROWTH * _PHOTOS:,} tiny pictures in files of 10 kB")
+    click.echo(reason_table(rows))
     shutil.rmtree(bench.out)
 
 
