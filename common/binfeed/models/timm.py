@@ -93,9 +93,7 @@ class TimmModel(TorchModel):
                 source["num_classes"] = module.num_classes
                 convert = partial(self._create, pretrained=True, pretrained_cfg_overlay=source, **head)
                 module = seeded(self.name, convert)
-                require_no_random_weights(
-                    self.name, module, convert
-                )  # for some models it skips what is missing
+                require_no_random_weights(self.name, module, convert)  # timm may skip what is missing
             except Exception as error:
                 raise misfit from error
             note(f"{checkpoint} is not in timm's present layout, so timm converted it.")
