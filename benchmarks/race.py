@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 import xxhash
@@ -42,7 +41,7 @@ class Contender:
 
     `fresh_cache` gives each round an empty cache, so that its time includes compilation. One that `is_slow`
     runs only in every other round. `works_s` leave out start-up and exit: each runs from the moment that
-    `Bench.out` appears to the last change of a file in it.
+    `Bench.out` appears to the last change of a file in it. `synced_s` include a `sync` after the exit.
     """
 
     name: str
@@ -52,6 +51,7 @@ class Contender:
     exit_code: int = 0
     times_s: list[float] = field(default_factory=list)
     works_s: list[float] = field(default_factory=list)
+    synced_s: list[float] = field(default_factory=list)
     peak_mb: float = 0.0
 
     @property
@@ -63,11 +63,13 @@ class Contender:
         return statistics.median(self.works_s)
 
 
-class Timing(NamedTuple):
-    """Seconds from start to exit and of the work itself, and the peak of the largest process in MB."""
+@dataclass(frozen=True)
+class Timing:
+    """Seconds from start to exit, of the work itself and of a `sync` afterwards, and the peak in MB."""
 
     seconds: float
     work_s: float | None
+    sync_s: float
     peak_mb: float
 
 
@@ -100,6 +102,7 @@ def race(
                 continue
             timing = run_once(bench, contender, watch_out=True)
             contender.times_s.append(timing.seconds)
+            contender.synced_s.append(timing.seconds + timing.sync_s)
             if timing.work_s is not None:
                 contender.works_s.append(timing.work_s)
             contender.peak_mb = max(contender.peak_mb, timing.peak_mb)
@@ -129,8 +132,12 @@ def run_once(bench: Bench, contender: Contender, *, watch_out: bool = False) -> 
             log.seek(0)
             raise click.ClickException(f"{contender.name} ended with {process.returncode}:\n{log.read()}")
         seconds, peak_kb = map(float, figures.read_text().split())
+    exited = time.perf_counter()
+    os.sync()
+    sync_s = time.perf_counter() - exited
     ended = max((path.stat().st_mtime for path in bench.out.glob("*.bin")), default=None)
-    return Timing(seconds, ended - began if watch_out and ended else None, peak_kb * 1024 / 1e6)
+    work_s = ended - began if watch_out and ended else None
+    return Timing(seconds=seconds, work_s=work_s, sync_s=sync_s, peak_mb=peak_kb * 1024 / 1e6)
 
 
 def print_table(title: str, contenders: Sequence[Contender]) -> None:
@@ -147,16 +154,20 @@ def print_table(title: str, contenders: Sequence[Contender]) -> None:
 
 
 def print_ratios(ours: Contender, others: Sequence[Contender]) -> None:
-    """Compare `ours` with each of `others`, as whole processes and by the work itself."""
-
-    def ratio(ours_s: float, theirs_s: float) -> str:
-        return f"{theirs_s / ours_s:5.2f} x its speed, {ours_s / theirs_s:4.2f} x its time"
-
-    rows = [("", f"{'whole processes':35}the work itself ({ours.work_s:.2f} s)")]
-    for each in others:
-        work = f"{ratio(ours.work_s, each.work_s)} ({each.work_s:.2f} s)"
-        rows.append((each.name, f"{ratio(ours.median_s, each.median_s):35}{work}"))
-    click.echo(f"  {ours.name}, against\n{reason_table(rows)}")
+    """Compare `ours` with each of `others`, by each way of timing them."""
+    spans: dict[str, Callable[[Contender], float]] = {
+        "whole processes": lambda each: each.median_s,
+        "the work itself": lambda each: each.work_s,
+        "until all is on the disk": lambda each: statistics.median(each.synced_s),
+    }
+    for title, span in spans.items():
+        rows = []
+        for each in others:
+            ratio = span(ours) / span(each)
+            rows.append(
+                (each.name, f"{span(each):6.2f} s{1 / ratio:7.2f} x its speed{ratio:6.2f} x its time")
+            )
+        click.echo(f"{ours.name}, {title} ({span(ours):.2f} s), against\n{reason_table(rows)}")
 
 
 def checksums(folder: Path) -> Mapping[str, str]:

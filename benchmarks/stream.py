@@ -63,8 +63,9 @@ def run(bench: Bench) -> None:
         for photo in photos.glob("*/*"):
             (folder := many / photo.parent.name).mkdir(parents=True, exist_ok=True)
             os.link(photo, folder / f"{copy}-{photo.name}")
-    seconds, peak_mb, *_ = run_once(bench, Contender("bench", binfeed("bench", many, *words, "--stream")))
-    click.echo(f"\nbench --stream on {_GROWTH * _PHOTOS:,} photos, once: {seconds:.1f} s, {peak_mb:,.0f} MB")
+    once = run_once(bench, Contender("bench", binfeed("bench", many, *words, "--stream")))
+    click.echo(f"\nbench --stream on {_GROWTH * _PHOTOS:,} photos, once")
+    click.echo(f"  {once.seconds:.1f} s, {once.peak_mb:,.0f} MB")
     shutil.rmtree(bench.out)
 
 
