@@ -8,7 +8,8 @@ setup: $(test_needs) needs-lint needs-gpu ## Install everything, with the GPU's 
 
 test: $(test_needs) ## Run the tests
 	@$(call takes,ARGS)$(fetch_contracts)
-	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --max-worker-restart 0 -m "not slow" $(args)
+	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder \
+		--max-worker-restart 0 -m "not slow" $(args)
 
 test-gpu: $(test_needs) needs-gpu ## Run the GPU's tests on a real one. ARGS="-m cuda" leaves TensorRT out
 	$(call takes,ARGS)BINFEED_TEST_GPU=1 $(python) -m pytest -m "cuda or gpu" $(args)
