@@ -17,6 +17,7 @@ from benchmarks.race import (
     binfeed,
     checksums,
     print_table,
+    race,
     require_same_bytes,
     run_once,
 )
@@ -40,13 +41,7 @@ def run(bench: Bench) -> None:
         bench, photo_folder(bench, _PHOTOS), "--recipe", "volo", "--dtype", "uint8", "--batch-size", 16
     )
     outputs: dict[str, Mapping[str, str]] = {}
-    run_once(bench, Contender("compiling the kernel", [*photos[0].command, "--tuned", "--limit", 16]))
-    for each in photos * bench.rounds:  # and no untimed one, as the files were just written
-        shutil.rmtree(bench.out)
-        timing = run_once(bench, each)
-        each.times_s.append(timing.seconds)
-        each.peak_mb = max(each.peak_mb, timing.peak_mb)
-        outputs[each.name] = checksums(bench.out)
+    race(bench, photos, lambda each: outputs.update({each.name: checksums(bench.out)}))
     print_table(f"{_PHOTOS:,} photos to uint8 batches of 16", photos)
     require_same_bytes(outputs)
     for each in photos[1:]:
