@@ -71,11 +71,7 @@ def read_entries(
 
 
 def require_some_files(
-    path: Path,
-    lines: Sequence[Line],
-    matcher: SourceMatcher,
-    suffixes: tuple[str, ...],
-    asked: Labelling = BY_FOLDERS,
+    path: Path, lines: Sequence[Line], matcher: SourceMatcher, suffixes: tuple[str, ...], asked: Labelling
 ) -> None:
     """Refuse a long list of which next to no file is there, without the time that reading it would take."""
     if len(lines) <= _LONG_LIST or asked.where or not asked.needs_every_file:

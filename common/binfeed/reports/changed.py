@@ -134,12 +134,12 @@ class Evidence:
 
     def _pictures(self, sources: Sequence[str]) -> list[Picture]:
         sets = [stored.run.batch_set for stored in (self._pairing.run, self._pairing.reference)]
-        paths, is_streamed = dict.fromkeys(each.path for each in sets), any(each.streamed for each in sets)
+        paths, if_streamed = dict.fromkeys(each.path for each in sets), ""
+        if any(each.streamed for each in sets):
+            if_streamed = " A streamed dataset must be unchanged, and its config a shipped one."
         fault = BinfeedError(
             f"the runs' samples are no longer at {' or '.join(paths)}. Put them back, or run compare from "
-            "the folder where the runs were made."
-            + " A streamed dataset must be unchanged, and its config a shipped one."
-            * is_streamed
+            f"the folder where the runs were made.{if_streamed}"
         )
         for batch_set, _ in self._sets:
             rows = {source: row for row, source in enumerate(batch_set.sources)}
