@@ -7,7 +7,7 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import ANY_MODEL, backend_options, measure_options, model_options
-from binfeed.cli.options import PATH, subset_options
+from binfeed.cli.options import PATH, accept_option, subset_options
 from binfeed.cli.source_options import dataset_options
 
 
@@ -41,6 +41,7 @@ from binfeed.cli.source_options import dataset_options
 @click.option("--work-dir", type=PATH, default="out", help="Where runs and a dataset's batches go.")
 @dataset_options
 @subset_options
+@accept_option
 def main(source: Path, model: str | None, out: Path | None, work_dir: Path, **options: Any) -> None:
     from binfeed.evaluate.loadgen import LoadOptions
     from binfeed.reports.run import run_summary

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, PATH, tuned_option, write_options
+from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, tuned_option, write_options
 from binfeed.cli.source_options import DATASET_FLAGS, RecipeChoice, recipe_options, source_option_group
 from binfeed.cli.summary import set_summary
 from binfeed.core.text import printable
@@ -41,6 +41,7 @@ _CONFIG_HELP = (
 @recipe_options
 @tuned_option
 @write_options
+@accept_option
 def main(
     target: Path | None,
     out: Path,

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, PATH, write_options
+from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, write_options
 from binfeed.cli.source_options import source_option_group
 from binfeed.cli.summary import set_summary
 from binfeed.sources.options import SourceOptions
@@ -55,6 +55,7 @@ _CONFIG_HELP = "A 0.x or 1.x config: a file, or the name of one that mmaction2 s
     help="binfeed's fast path, or mmaction2's own transforms. The bytes are the same.",
 )
 @write_options
+@accept_option
 def main(out: Path, source_options: SourceOptions, **choices: Any) -> None:
     from binfeed.tasks.preprocess import preprocess
     from binfeed.video.source import VideoConfigSource

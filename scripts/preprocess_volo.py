@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, PATH, tuned_option, write_options
+from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, tuned_option, write_options
 from binfeed.cli.source_options import source_option_group
 from binfeed.cli.summary import set_summary
 from binfeed.sources.options import LABEL_FLAGS, SourceOptions
@@ -32,6 +32,7 @@ from binfeed.sources.options import LABEL_FLAGS, SourceOptions
 @source_option_group(*LABEL_FLAGS)
 @tuned_option
 @write_options
+@accept_option
 def main(source: Path, out: Path, source_options: SourceOptions, **choices: Any) -> None:
     from binfeed.tasks.preprocess import preprocess_volo
     from binfeed.tasks.sources import open_source

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import PATH
+from binfeed.cli.options import PATH, accept_option
 
 
 @click.command(
@@ -52,6 +52,7 @@ from binfeed.cli.options import PATH
 @click.option("--model", metavar="NAME|FILE", help="For the report. A file's hash is recorded too.")
 @click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
+@accept_option
 def main(outputs: Path, batches: Path, out: Path, **options: Any) -> None:
     from binfeed.reports.run import run_summary
     from binfeed.tasks.score import ScoreOptions, score

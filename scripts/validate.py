@@ -8,7 +8,7 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import ANY_MODEL, backend_options, gate_options, measure_options, model_options
-from binfeed.cli.options import PATH, on_error_option, subset_options
+from binfeed.cli.options import PATH, accept_option, on_error_option, subset_options
 from binfeed.cli.source_options import dataset_options
 from binfeed.cli.summary import verify_summary
 
@@ -34,6 +34,7 @@ from binfeed.cli.summary import verify_summary
 @on_error_option
 @dataset_options
 @subset_options
+@accept_option
 def main(source: Path, model: str, out: Path, **values: Any) -> None:
     from binfeed.reports.comparison import comparison_summary
     from binfeed.reports.run import results_summary

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import PATH, ray_option, workers_option
+from binfeed.cli.options import PATH, accept_option, ray_option, workers_option
 from binfeed.cli.source_options import DATASET_FLAGS, source_option_group
 from binfeed.cli.summary import verify_summary
 from binfeed.sources.options import SourceOptions
@@ -35,6 +35,7 @@ _LABELS_HELP = "A list of a folder's images or videos and their labels, such as 
 )
 @workers_option("--num-process")
 @ray_option
+@accept_option
 @click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
 @click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")
 def main(target: str, source_options: SourceOptions, as_json: bool, exit_zero: bool, **how: Any) -> None:

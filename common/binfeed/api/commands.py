@@ -17,6 +17,7 @@ from binfeed.api.results import ComparisonResult, RunResult, comparison_result, 
 from binfeed.batches.reader import BatchSet
 from binfeed.cli.command import say, system_errors_explained
 from binfeed.cli.summary import verify_summary
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import captured_warnings, silence, warn, without_repeats
 from binfeed.evaluate.loadgen import LoadOptions
@@ -52,8 +53,9 @@ def bench(
         found = None if model is None else _model(model, values)
         target, out, work_dir = values.pop("source"), values.pop("out"), values.pop("work_dir")
         load = LoadOptions(scenario=values.pop("scenario"), max_latency_ms=values.pop("max_latency_ms"))
-        asked = benching.BenchOptions(load=load, **values)
-        benched = benching.bench(target, found, asked, out=out, work_dir=work_dir)
+        with accepting(values.pop("accept")):
+            asked = benching.BenchOptions(load=load, **values)
+            benched = benching.bench(target, found, asked, out=out, work_dir=work_dir)
         result = run_result(benched.run, benched.folder, warnings)
     return _shown(result, verbose)
 
@@ -96,11 +98,12 @@ def validate(
         del values["model"], values["reference"]
         port = _model(model, values)
         original = None if reference is None else _model(reference, {})
-        target, out = values.pop("source"), values.pop("out")
+        target, out, accept = values.pop("source"), values.pop("out"), values.pop("accept")
         own = {name: values.pop(name) for name in ("on_error", "gates")}
         asked = validating.ValidateOptions(bench=benching.BenchOptions(**values), reference=original, **own)
         try:
-            validated = validating.validate(target, port, out, asked, reports.append)
+            with accepting(accept):
+                validated = validating.validate(target, port, out, asked, reports.append)
         except BinfeedError as error:
             error.args = ("\n".join([*_faults(reports), str(error)]),)  # the command prints them before it
             raise

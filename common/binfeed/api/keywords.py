@@ -32,6 +32,7 @@ Settings = Mapping[str, object] | Sequence[str]
 
 class _RunKeywords(TypedDict, total=False):
     out: AnyPath
+    accept: str | Sequence[str]
     # The model
     checkpoint: AnyPath
     checkpoint_key: str

@@ -15,6 +15,7 @@ import xxhash
 
 from binfeed.batches.subset import Subset
 from binfeed.core.checked_json import Positive, from_json, load_json, parsing
+from binfeed.core.doubts import Caveat
 
 FORMAT = 1
 METADATA = ".binfeed"
@@ -42,6 +43,7 @@ BATCH_SUFFIXES = (".bin", ".npy")
 DTYPES = ("float32", "float16", "uint8", "int8")
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|npy|rgb8|rgbf32)")
 _NPY_MAGIC, _NPY_ALIGNMENT = b"\x93NUMPY\x01\x00", 64
+_OPTIONAL = ("subset", "caveats")
 _WAY_OUT = "Copy the set again, or preprocess again with --overwrite."
 
 
@@ -88,6 +90,7 @@ class Settings:
     versions: Mapping[str, str] = field(default_factory=dict)
     demo: bool = False
     subset: Subset | None = None
+    caveats: tuple[Caveat, ...] = ()
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
@@ -114,16 +117,14 @@ class Settings:
         return len(self.header(file)) + self.stored_rows(file) * self.row_bytes
 
     def to_json(self) -> dict[str, Any]:
-        stored = dict(json.loads(json.dumps(asdict(self))))
-        if self.subset is None:
-            del stored["subset"]
-        return stored
+        stored = json.loads(json.dumps(asdict(self)))
+        return {key: value for key, value in stored.items() if value or key not in _OPTIONAL}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        # The defaults are for callers: a stored set states everything but its subset.
-        stated = {each.name: stored[each.name] for each in fields(cls) if each.name != "subset"}
-        settings = from_json(cls, stated | {"subset": stored.get("subset")})
+        # The other defaults are for callers: a stored set states those.
+        names = [each.name for each in fields(cls) if each.name in stored or each.name not in _OPTIONAL]
+        settings = from_json(cls, {name: stored[name] for name in names})
         if settings.dtype not in DTYPES:
             raise ValueError(f"dtype is {settings.dtype!r}")
         return settings

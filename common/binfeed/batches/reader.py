@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
 from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, read_manifest, read_samples, size_fault
 from binfeed.batches.subset import Subset
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.text import counted, reason_table, tensor_type
 
@@ -48,6 +49,7 @@ class BatchSet:
         self.class_names: tuple[str, ...] = settings.class_names
         self.demo: bool = settings.demo
         self.subset: Subset | None = settings.subset
+        self.caveats: tuple[Caveat, ...] = settings.caveats
         self.skipped: Mapping[str, str] = {left.source: left.reason for left in manifest.contents.skipped}
 
     def __repr__(self) -> str:

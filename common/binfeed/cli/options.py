@@ -12,6 +12,7 @@ from binfeed.batches.share import Shard, ShareWritten
 from binfeed.batches.subset import Subset
 from binfeed.cli.command import say
 from binfeed.cli.summary import share_summary
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import UsageError
 from binfeed.core.extras import require_extra
 from binfeed.labels.listing import Labelling
@@ -143,6 +144,22 @@ def shard_option(script: Script) -> Script:
         callback=_shard,
         help="Write only share I of N, from 0. The shard that ends last finishes the set.",
     )(until_share_is_written)
+
+
+def accept_option(script: Script) -> Script:
+    """Let the doubts that --accept names pass while the script runs. It gives the script nothing."""
+
+    @functools.wraps(script)
+    def accepting_doubts(accept: tuple[str, ...], **values: Any) -> None:
+        with accepting(accept):
+            script(**values)
+
+    return click.option(
+        "--accept",
+        multiple=True,
+        metavar="NAME",
+        help="Go on despite the doubt of this name, which an error gave. Results record it. May be repeated.",
+    )(accepting_doubts)
 
 
 def workers_option(*aliases: str) -> Decorator:

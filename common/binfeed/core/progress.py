@@ -27,7 +27,7 @@ def note(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    """Tell the user of something that may be wrong, but does not stop the command."""
+    """Tell the user of something that makes a timing less sure, or costs time. All else is a doubt."""
     if _captures:
         _captures[-1].append(message)
     else:

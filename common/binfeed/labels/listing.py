@@ -19,7 +19,8 @@ class Labelling:
 
     `class_map` is "auto", "folders" or a file. `label_offset` is added to every label. A column is a title,
     or a number from 1. `where` holds COLUMN=VALUE words. `needs_every_file` says that the caller will refuse
-    a missing file, so that a long list of them need not be read to its end.
+    a missing file, so that a long list of them need not be read to its end. `model_classes` are the
+    model's own names for its outputs, where a model is at hand that has them.
     """
 
     labels: Path | None = option("--labels", None)
@@ -29,6 +30,7 @@ class Labelling:
     label_column: str | None = option("--label-column", None)
     where: Sequence[str] = option("--where", ())
     needs_every_file: bool = field(default=False, compare=False)
+    model_classes: Sequence[str] = ()
 
     @property
     def names_columns(self) -> bool:

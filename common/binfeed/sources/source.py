@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from binfeed.batches.format import Record, Tail
 from binfeed.batches.plan import Naming
 from binfeed.batches.producer import Producer
+from binfeed.core.doubts import Caveat, gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
 from binfeed.execution.threads import Runner, run_in_threads
@@ -129,6 +130,7 @@ class Source(ABC):
         self.name = options.config or str(target)
         self.options = options
         self.only_checking = only_checking
+        self.caveats: list[Caveat] = []
 
     @abstractmethod
     def claims(self) -> bool:
@@ -152,8 +154,9 @@ class Source(ABC):
 
     @cached_property
     def dataset(self) -> Dataset:
-        """The samples, listed on first use."""
-        return self.list_samples()
+        """The samples, listed on first use. What that accepted or left out is then in `caveats`."""
+        with gathering_caveats() as self.caveats:
+            return self.list_samples()
 
     @property
     def path(self) -> Path:

@@ -11,6 +11,7 @@ from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Naming, Request, file_namer, make_plan
 from binfeed.batches.stream import StreamedSet
 from binfeed.batches.writer import write_set
+from binfeed.core.doubts import gathering_caveats
 from binfeed.core.errors import UsageError
 from binfeed.recipes.catalog import BUILT_IN, find_recipe
 from binfeed.recipes.recipe import ImageRecipe
@@ -72,9 +73,14 @@ def plan_set(
     recipe = _recipe_for(source, recipe)
     batch_size, tail = batch_size or source.default_batch_size, tail or source.default_tail
     dataset, file_name = source.dataset, file_namer(naming, batch_size)
-    records, options = select_samples(
-        dataset, options, label_file=source.label_file, exclude_file=exclude_file, suffixes=source.suffixes
-    )
+    with gathering_caveats() as of_selection:
+        records, options = select_samples(
+            dataset,
+            options,
+            label_file=source.label_file,
+            exclude_file=exclude_file,
+            suffixes=source.suffixes,
+        )
     known: dict[str, Any] = {
         "batch_size": batch_size,
         "tail": tail,
@@ -87,7 +93,8 @@ def plan_set(
         files = make_plan(request).contents.files
         if out:
             check_location(out, {file.name for file in files})
-    made = source.production(Wanted(records=request.wanted, recipe=recipe, tuned=tuned, naming=naming))
+    with gathering_caveats() as of_production:
+        made = source.production(Wanted(records=request.wanted, recipe=recipe, tuned=tuned, naming=naming))
     settings = Settings(
         sample_shape=made.sample_shape,
         dtype=made.dtype,
@@ -95,6 +102,7 @@ def plan_set(
         recipe=made.recipe,
         versions=made.versions,
         subset=options.subset,
+        caveats=tuple(dict.fromkeys([*source.caveats, *of_selection, *of_production])),
         **known,
     )
     return SetPlan(settings, records, options, file_name, made)
