@@ -76,7 +76,7 @@ def test_rounding_reaches_into_branches_and_past_operators_that_onnx_does_not_kn
 def test_the_report_says_that_it_is_emulated_and_the_plain_graph_is_timed(monkeypatch):
     write(UP_AND_DOWN, k=2)
     with opened(precision="fp16") as session:
-        assert session.info.precision == "float16 (emulated)"
+        assert (session.info.precision, session.info.emulated) == ("float16 (emulated)", True)
         assert "is not float16's" in session.warnings[0]
         monkeypatch.delattr(RoundingSession, "run")
         assert session.measure_speed([{"x": X}], 0).throughput > 0

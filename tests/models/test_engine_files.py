@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 from numpy.random import _common
 
@@ -13,7 +14,8 @@ from binfeed.backends.tensorrt.build import build_engine, cached_engine
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder
 from binfeed.models.engine import read_sidecar
-from binfeed.models.onnx import read_onnx_file
+from binfeed.models.kinds import find_model
+from binfeed.models.onnx import CLASSES_KEY, TASK_KEY, read_onnx_file
 from tests.support.fake_gpu import builder
 from tests.support.models import write_classifier
 
@@ -28,6 +30,18 @@ def _a_model_and_an_empty_cache(monkeypatch, tmp_path):
 
 def build():
     build_engine(read_onnx_file(Path("m.onnx")), ENGINE, Device(0), BackendOptions())
+
+
+def test_an_engine_keeps_the_task_and_the_classes_of_its_source(one_fake_gpu):
+    source = onnx.load("m.onnx")
+    onnx.helper.set_model_props(source, {TASK_KEY: "classification", CLASSES_KEY: '["dog", "cat"]'})
+    onnx.save(source, "m.onnx")
+    build()
+    model = find_model(str(ENGINE))
+    assert (model.task, model.class_names) == ("classification", ("dog", "cat"))
+    sidecar = Path("m.engine.json")
+    sidecar.write_text(json.dumps({k: v for k, v in json.loads(sidecar.read_text()).items() if k != "task"}))
+    assert find_model(str(ENGINE)).task is None
 
 
 def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):

@@ -13,8 +13,9 @@ from binfeed.backends.choose import open_session
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import RECIPE_KEY
+from binfeed.models.onnx import CLASSES_KEY, RECIPE_KEY, TASK_KEY
 from binfeed.recipes.recipe import ImageRecipe
+from tests.backends.test_openvino import write_ir
 from tests.support.models import classifier_logits, write_classifier, write_graph
 
 ROWS = ("float32", ["batch", 4])
@@ -59,6 +60,32 @@ def test_a_damaged_recipe_is_refused(stored):
     write_graph("m.onnx", nodes, inputs={"x": ROWS}, outputs={"y": ROWS}, metadata={RECIPE_KEY: stored})
     with pytest.raises(BinfeedError, match=r"recipe in m\.onnx is damaged"):
         find_model("m.onnx")
+
+
+def with_metadata(metadata):
+    nodes = [helper.make_node("Relu", ["x"], ["y"])]
+    return str(write_graph("m.onnx", nodes, inputs={"x": ROWS}, outputs={"y": ROWS}, metadata=metadata))
+
+
+@pytest.mark.parametrize(
+    ("metadata", "task", "names"),
+    [
+        ({}, None, ()),
+        ({TASK_KEY: "embedding", CLASSES_KEY: '["b", "a"]'}, "embedding", ("b", "a")),
+        ({"task": "classify", "names": str({1: "猫", 0: "Pete's"})}, "classification", ("Pete's", "猫")),
+        ({"task": "detect", "names": str({0: "cat"})}, None, ()),
+    ],
+)
+def test_a_file_and_its_ir_tell_their_task_and_classes(metadata, task, names):
+    write_ir(with_metadata(metadata), "m.xml")
+    for model in map(find_model, ["m.onnx", "m.xml"]):
+        assert (model.task, model.class_names) == (task, names)
+
+
+@pytest.mark.parametrize("names", ["{0: 'cat'", "{1: 'cat'}", "7", "cat"])
+def test_damaged_class_names_are_refused(names):
+    with pytest.raises(BinfeedError, match=r"class names in m\.onnx are damaged"):
+        find_model(with_metadata({"task": "classify", "names": names}))
 
 
 def test_precision_is_the_type_of_the_weights():

@@ -27,7 +27,7 @@ class EmulatedFloat16(Session):
         self.model_bytes = plain.model_bytes
         stored = file.quantised_type or file.weight_type
         others = "" if stored in (None, "float16") else f"{stored} and "
-        self.info = replace(plain.info, precision=f"{others}float16 (emulated)")
+        self.info = replace(plain.info, precision=f"{others}float16 (emulated)", emulated=True)
         warning = (
             f"{plain.info.name} does not compute in float16 on {plain.info.device}, so it is emulated: the "
             "outputs come from ONNX Runtime, with every tensor rounded between nodes. The speed "

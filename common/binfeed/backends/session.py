@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, cuda_or_cpu
 from binfeed.backends.timing import Speed, time_on_host
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.flags import option
 from binfeed.core.progress import note, warn
@@ -62,27 +63,33 @@ DEFAULT_OPTIONS = BackendOptions()
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """What ran, for reports. `device` is `cpu` or `cuda:N`, and `device_name` is the hardware's own name."""
+    """What ran, for reports. `device` is `cpu` or `cuda:N`, and `device_name` is the hardware's own name.
+
+    Where the arithmetic is `emulated`, the outputs are those of `precision`, and the speed is not.
+    """
 
     name: str
     device: str
     device_name: str
     precision: str
     versions: Mapping[str, str]
+    emulated: bool = False
 
 
 class Session(ABC):
     """One model, loaded on one device. It maps named arrays to named arrays, and times itself.
 
-    `warnings` are those shown so far that bear on the figures. `max_batch_size` is set where the session's
-    buffers have an end.
+    `notes`, `warnings` and `caveats` are those shown so far that belong in a report. `max_batch_size` is set
+    where the session's buffers have an end.
     """
 
     model_name: str
     model_bytes: int | None = None  # of the file or the weights that were loaded
     info: BackendInfo
     input: TensorSpec
+    notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    caveats: Sequence[Caveat] = ()
     max_batch_size: int | None = None
 
     @abstractmethod
@@ -114,6 +121,10 @@ class Session(ABC):
                 f"{', '.join(refused)}. Leave --batch-size out, or export the model with a dynamic batch."
             )
         return list(dict.fromkeys(asked)) or [fixed or default]
+
+    def note(self, message: str) -> None:
+        self.notes = [*self.notes, message]
+        note(message)
 
     def warn(self, message: str) -> None:
         self.warnings = [*self.warnings, message]

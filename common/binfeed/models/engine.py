@@ -50,6 +50,7 @@ class EngineMetadata:
     engine_bytes: int
     engine_sha256: str
     class_names: tuple[str, ...] = ()
+    task: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +100,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         recipe=metadata.recipe if metadata else None,
         untrained=bool(metadata and metadata.untrained),
         class_names=metadata.class_names if metadata else (),
+        task=metadata.task if metadata else None,
         path=path,
         metadata=metadata,
     )

@@ -137,7 +137,8 @@ class Model:
     """A model that has been found. Nothing is built or exported until a backend asks for one of its `forms`.
 
     `name` finds it again. `sha256` is that of its file or its weights, or of what decides untrained ones.
-    `class_names` are those of its outputs in their order, where it stores any.
+    `class_names` are those of its outputs in their order, where it stores any. `task` is what it says that
+    its outputs mean, such as `classification`.
     """
 
     name: str
@@ -145,6 +146,7 @@ class Model:
     recipe: Recipe | None
     untrained: bool
     class_names: tuple[str, ...] = ()
+    task: str | None = None
 
     forms: ClassVar[frozenset[Form]]
     description: ClassVar[str]

@@ -1,5 +1,6 @@
 """ONNX files: what one says about itself, and the kind of model that is one."""
 
+import ast
 import json
 import math
 import os
@@ -38,6 +39,7 @@ CLASSES_KEY = "binfeed.class_names"
 INT8_TARGET_KEY = "binfeed.int8_target"
 MODEL_KEY = "binfeed.model"
 RECIPE_KEY = "binfeed.recipe"
+TASK_KEY = "binfeed.task"
 UNTRAINED_KEY = "binfeed.untrained"
 WEIGHTS_KEY = "binfeed.weights_sha256"
 
@@ -51,7 +53,7 @@ _NARROWEST_FIRST = ("float4", "int4", "uint4", "float8", "int8", "uint8")
 
 @dataclass(frozen=True)
 class Metadata:
-    """What binfeed's export recorded in the file `path`. Converters carry it along."""
+    """What binfeed's export, or Ultralytics', recorded in the file `path`. Converters carry it along."""
 
     path: Path
     metadata: dict[str, str]
@@ -68,13 +70,34 @@ class Metadata:
             raise BinfeedError(f"The recipe in {self.path} is damaged. Export the model again.") from error
 
     @property
+    def task(self) -> str | None:
+        return self.metadata.get(TASK_KEY) or ("classification" if self._is_ultralytics_classifier else None)
+
+    @property
+    def _is_ultralytics_classifier(self) -> bool:
+        return self.metadata.get("task") == "classify"
+
+    @property
     def class_names(self) -> tuple[str, ...]:
+        if self._is_ultralytics_classifier and CLASSES_KEY not in self.metadata:
+            try:
+                names = ast.literal_eval(self.metadata.get("names", "{}"))  # {0: 'cat', 1: 'dog'}
+                return tuple(str(names[index]) for index in range(len(names)))
+            except (SyntaxError, ValueError, TypeError, LookupError) as error:
+                raise BinfeedError(
+                    f"The class names in {self.path} are damaged. Export the model again."
+                ) from error
         with parsing(self.path, "Export the model again."):
             return from_json(tuple[str, ...], json.loads(self.metadata.get(CLASSES_KEY, "[]")))
 
     def model_fields(self) -> dict[str, Any]:
         """Give the fields of a Model that the metadata decides."""
-        return {"recipe": self.recipe, "untrained": self.untrained, "class_names": self.class_names}
+        return {
+            "recipe": self.recipe,
+            "untrained": self.untrained,
+            "class_names": self.class_names,
+            "task": self.task,
+        }
 
     @property
     def origin(self) -> Origin | None:
