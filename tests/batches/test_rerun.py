@@ -8,11 +8,14 @@ from pathlib import Path
 import pytest
 
 from binfeed import BinfeedError, open_batches
+from binfeed.core.doubts import Caveat
 from tests.support.sets import Samples, records, snapshot, write
 
 OUT = Path("set")
 METADATA = OUT / ".binfeed"
 TEN = records(10)
+BENCH = {"existing": "refresh", "made_by": "bench"}
+STRAY = Caveat("left-out", "One file is no picture.")
 
 
 class Interrupted(Samples):
@@ -163,12 +166,66 @@ def test_a_change_is_refused_even_without_the_list_of_sources():
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [({}, {"existing": "overwrite"}), ({}, {"existing": "refresh"}), ({"demo": True}, {})]
+    ("old", "new"), [({}, {"existing": "overwrite"}), (BENCH, BENCH), ({"demo": True}, {})]
 )
 def test_replacing_leaves_nothing_of_the_old_set(old, new):
     write(OUT, 30, **old)
     write(OUT, 5, **new)
-    assert_as_if_fresh(5)
+    assert_as_if_fresh(5, **new)
+
+
+@pytest.mark.parametrize("made_by", [None, "validate"])
+@pytest.mark.parametrize("state", ["other", "a demonstration", "damaged", "unfinished", "lacking a file"])
+def test_a_refresh_leaves_another_commands_set_alone(state, made_by):
+    if state == "unfinished":
+        unfinished(made_by=made_by)
+    else:
+        count = 9 if state in ("other", "a demonstration") else 10
+        write(OUT, count, made_by=made_by, demo=state == "a demonstration")
+    if state == "damaged":
+        os.truncate(METADATA / "plan.json", 30)
+    if state == "lacking a file":
+        (OUT / "test_1.bin").unlink()
+    before = snapshot(OUT)
+    for choices in (BENCH, {"existing": "refresh"}):
+        with pytest.raises(BinfeedError, match=r"no record that this command made it.*-o.*--work-dir"):
+            write(OUT, **choices)
+    assert snapshot(OUT) == before
+
+
+def test_a_refresh_borrows_the_same_set_and_does_not_come_to_own_it():
+    write(OUT, 10, Samples([TEN[3].source]), on_error="skip")
+    before = snapshot(OUT)
+    borrowed = write(OUT, on_error="skip", caveats=(STRAY,), **BENCH)
+    assert (borrowed.files_written, borrowed.batch_set.caveats) == (0, (STRAY,))
+    assert snapshot(OUT) == before
+
+
+def test_a_set_that_the_user_asks_for_by_name_is_no_longer_a_commands_own():
+    identity = write(OUT, **BENCH).batch_set.identity
+    again = write(OUT)
+    assert (again.files_written, again.batch_set.identity) == (0, identity)
+    with pytest.raises(BinfeedError, match="left alone"):
+        write(OUT, 5, **BENCH)
+
+
+def test_only_its_own_kind_of_command_replaces_a_demonstration_unasked():
+    write(OUT, demo=True, made_by="import-batches")
+    with pytest.raises(BinfeedError, match="--overwrite"):
+        write(OUT, 5)
+
+
+@pytest.mark.parametrize(("old", "new"), [((), (STRAY,)), ((STRAY,), ())])
+@pytest.mark.parametrize("state", ["finished", "unfinished", "lacking a file"])
+def test_caveats_make_no_other_set_and_the_last_commands_are_kept(state, old, new):
+    if state == "unfinished":
+        unfinished(caveats=old)
+    else:
+        write(OUT, caveats=old)
+    if state == "lacking a file":
+        (OUT / "test_1.bin").unlink()
+    assert write(OUT, caveats=new).files_written == (0 if state == "finished" else 1)
+    assert open_batches(OUT).caveats == new
 
 
 def test_overwrite_starts_afresh_even_when_nothing_changed():
@@ -187,15 +244,21 @@ def test_the_old_set_outlasts_a_producer_that_cannot_start():
     assert_as_if_fresh()
 
 
-@pytest.mark.parametrize("existing", ["overwrite", "refresh"])
+def test_a_refresh_replaces_its_own_damaged_set():
+    write(OUT, **BENCH)
+    os.truncate(METADATA / "manifest.json", 30)
+    write(OUT, 5, **BENCH)
+    assert_as_if_fresh(5, **BENCH)
+
+
 @pytest.mark.parametrize("names", ["manifest.json", "plan.json", "samples.jsonl", "plan.json manifest.json"])
-def test_damaged_metadata_is_refused_and_can_be_replaced(names, existing):
+def test_damaged_metadata_is_refused_and_can_be_replaced(names):
     write(OUT)
     for name in names.split():
         os.truncate(METADATA / name, 30)
     with pytest.raises(BinfeedError, match=r"is damaged.*--overwrite"):
         write(OUT)
-    write(OUT, 5, existing=existing)
+    write(OUT, 5, existing="overwrite")
     assert_as_if_fresh(5)
 
 

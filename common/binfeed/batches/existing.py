@@ -64,6 +64,12 @@ class Existing:
     failed: bool = False
     batch_names: frozenset[str] = frozenset()
     listing_names: frozenset[str] = frozenset()
+    made_by: str | None = None
+
+    def is_disposable(self, made_by: str | None) -> bool:
+        """Whether the command `made_by` may replace it unasked: its own failed set, or demonstration."""
+        is_demo = self.plan is not None and self.plan.contents.settings.demo
+        return self.made_by == made_by and (self.failed or is_demo)
 
 
 @contextmanager
@@ -140,14 +146,16 @@ def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
     plan = attempt(read_plan) if finished or os.path.exists(folder / PLAN) else None
     if plan and manifest:
         attempt(lambda _: _require_agreement(folder, plan.contents, manifest))
-    ours = {file.name for stored in (plan, manifest) if stored for file in stored.contents.files}
+    ours = {file.name for each in (plan, manifest) if each for file in each.contents.files}
     if damage or not plan:
         ours.update(read_receipts(folder))
     listings = own_listings(folder)
     names = _our_names(folder, ours | listings, wanted) - listings
+    made_by = stored.contents.settings.made_by if (stored := manifest or plan) else None
     if damage:
-        return Existing(damage=damage[0], batch_names=names, listing_names=listings)
-    return Existing(plan, manifest, None, not finished and os.path.exists(folder / FAILED), names, listings)
+        return Existing(damage=damage[0], batch_names=names, listing_names=listings, made_by=made_by)
+    failed = not finished and os.path.exists(folder / FAILED)
+    return Existing(plan, manifest, None, failed, names, listings, made_by)
 
 
 def leftovers(folder: Path) -> list[Path]:

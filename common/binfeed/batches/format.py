@@ -32,6 +32,9 @@ PARTIAL = Path(METADATA, "partial")
 EXCLUDED = "excluded"
 DROPPED = "dropped"
 
+IMPORTER = "import-batches"
+"""The `made_by` of a set whose tensors were made elsewhere."""
+
 SampleExtras = Mapping[str, Any]
 """JSON that a producer learnt of one sample, for its line in samples.jsonl."""
 
@@ -43,7 +46,7 @@ BATCH_SUFFIXES = (".bin", ".npy")
 DTYPES = ("float32", "float16", "uint8", "int8")
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|npy|rgb8|rgbf32)")
 _NPY_MAGIC, _NPY_ALIGNMENT = b"\x93NUMPY\x01\x00", 64
-_OPTIONAL = ("subset", "caveats")
+_OPTIONAL = ("subset", "caveats", "made_by")
 _WAY_OUT = "Copy the set again, or preprocess again with --overwrite."
 
 
@@ -78,7 +81,10 @@ class BatchFile(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Everything but the samples that decides what a set holds. The mappings are JSON, and opaque here."""
+    """Everything but the samples that decides what a set holds. The mappings are JSON, and opaque here.
+
+    `caveats` and `made_by` decide nothing, so settings that differ only in them are equal.
+    """
 
     sample_shape: tuple[Positive, ...]
     dtype: str
@@ -90,7 +96,8 @@ class Settings:
     versions: Mapping[str, str] = field(default_factory=dict)
     demo: bool = False
     subset: Subset | None = None
-    caveats: tuple[Caveat, ...] = ()
+    caveats: tuple[Caveat, ...] = field(default=(), compare=False)
+    made_by: str | None = field(default=None, compare=False)
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:

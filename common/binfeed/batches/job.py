@@ -16,9 +16,9 @@ from binfeed.batches.existing import (
     write_listings,
 )
 from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Record, Skipped
-from binfeed.batches.manifest import Manifest, write_manifest
+from binfeed.batches.manifest import Manifest, store_manifest, write_manifest
 from binfeed.batches.options import WriteOptions, Written
-from binfeed.batches.plan import Plan, Request, StoredPlan, list_changes
+from binfeed.batches.plan import Plan, Request, StoredPlan, list_changes, write_plan
 from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
@@ -50,16 +50,31 @@ class Job:
         changes = reason_table(list_changes(self.folder, old, new, self.request))
         return f"{self.folder} holds a set that was made from something else:\n{changes}"
 
-    def up_to_date(self, plan: Plan) -> Written | None:
-        """The folder's set, which must be of this plan, if it is finished and lacks nothing."""
+    def whole_manifest(self, plan: Plan) -> Manifest | None:
+        """The manifest of the folder's set, which must be of this plan, if the set lacks nothing."""
         manifest = self.existing.manifest
         if (
             manifest
             and len(whole_by_size(self.folder, manifest.contents)) == len(plan.contents.files)
             and self.listings(plan).keys() == self.existing.listing_names
         ):
-            return self._written(plan, manifest, 0, False)
+            return manifest
         return None
+
+    def up_to_date(self, plan: Plan) -> Written | None:
+        """The folder's set, if it is whole already."""
+        manifest = self.whole_manifest(plan)
+        return self._written(plan, self._confirm(plan, manifest), 0, False) if manifest else None
+
+    def _confirm(self, plan: Plan, manifest: Manifest) -> Manifest:
+        """Make a finished set record this command and its caveats, in place of an earlier one's."""
+        stored, settings = manifest.contents.settings, plan.contents.settings
+        if (stored.caveats, stored.made_by) == (settings.caveats, settings.made_by):
+            return manifest
+        write_plan(self.folder, plan, self.request)
+        manifest = manifest.with_settings(settings)
+        store_manifest(self.folder, manifest)
+        return manifest
 
     def prepare(self, plan: Plan, indices: Sequence[int]) -> None:
         """Connect and prepare the producer, so that either can fail before anything is deleted."""
@@ -121,7 +136,9 @@ class Job:
         folder, finished_now = self.folder, manifest is None
         with suppress(OSError):
             (folder / PARTIAL).rmdir()
-        if not manifest:
+        if manifest:
+            manifest = self._confirm(plan, manifest)
+        else:
             contents = replace(plan.contents, files=tuple(whole[file.name] for file in plan.contents.files))
             delete(folder, [folder / FAILED])
             gather_receipts(folder, contents.files)

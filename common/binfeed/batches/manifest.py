@@ -4,7 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -39,6 +39,9 @@ class Manifest:
     samples_checksum: str
     identity: str
 
+    def with_settings(self, settings: Settings) -> "Manifest":
+        return replace(self, contents=replace(self.contents, settings=settings))
+
 
 def manifest_of(contents: Contents, records: Sequence[Record]) -> Manifest:
     """Give the manifest of a set whose files all have their checksums."""
@@ -59,13 +62,18 @@ def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) 
     write_lines(folder / SAMPLES, _sample_lines(contents, records))
     sync_folder(folder / METADATA)
     manifest = manifest_of(contents, records)
-    stored = contents.to_json() | {
+    store_manifest(folder, manifest)
+    return manifest
+
+
+def store_manifest(folder: Path, manifest: Manifest) -> None:
+    stored = manifest.contents.to_json() | {
         "samples_checksum": manifest.samples_checksum,
         "identity": manifest.identity,
         "written_by": f"binfeed {version('binfeed')}",
     }
     write_json(folder / MANIFEST, stored)
-    return manifest
+    sync_folder(folder / METADATA)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -18,6 +18,9 @@ class WriteOptions:
     `existing` is for a set that is in the folder already: "keep" resumes it and refuses if anything changed,
     "refresh" replaces it if anything changed, and "overwrite" always replaces it.
 
+    `made_by` names the command, and is recorded in the set. It is None for those that preprocess a dataset
+    into a folder of the user's choice. "refresh" needs it, and changes only a set that records the same.
+
     `subset` is applied to a dataset by sources/selection.py. The writer only records it.
     `ray` is the address of a cluster to do the work. With a `shard`, writing may end in `ShareWritten`.
     """
@@ -26,6 +29,7 @@ class WriteOptions:
     on_error: Literal["stop", "skip"] = "stop"
     exclude: Collection[str] = ()
     existing: Literal["keep", "refresh", "overwrite"] = "keep"
+    made_by: str | None = None
     subset: Subset | None = None
     ray: str | None = None
     shard: Shard | None = None

@@ -194,10 +194,10 @@ def is_same(old: StoredPlan, new: StoredPlan) -> bool:
 
 
 def _deciding(plan: StoredPlan) -> Contents:
-    """Leave out a recipe's record of what was changed, which decides nothing, and which older sets lack."""
+    """Leave out what decides nothing, and older sets lack, such as a recipe's record of what was changed."""
     settings = plan.contents.settings
     recipe = {key: value for key, value in settings.recipe.items() if key != "changed"}
-    return replace(plan.contents, settings=replace(settings, recipe=recipe))
+    return replace(plan.contents, settings=replace(settings, recipe=recipe, caveats=(), made_by=None))
 
 
 def list_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[_Change]:

@@ -80,7 +80,8 @@ def _agree_on_plan(job: Job, plan: Plan, locks: "ShareLocks") -> Job:
         raise BinfeedError(f"The metadata of the set in {folder} is damaged. {_START_AFRESH}")
     if (old := existing.plan) and is_same(old, plan):
         return job
-    is_disposable = not old or existing.failed or (old.contents.settings.demo and existing.manifest)
+    has_ended = existing.failed or existing.manifest is not None
+    is_disposable = has_ended and existing.is_disposable(job.options.made_by)
     if old and not (is_disposable and locks.leave()):
         raise BinfeedError(
             f"{job.describe_changes(old, plan)}\n"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from binfeed.batches.existing import (
+    Existing,
     Listings,
     check_location,
     delete,
@@ -20,10 +21,12 @@ from binfeed.batches.job import Job
 from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Plan, Request, index_name, is_same, make_plan, write_plan
 from binfeed.batches.producer import Producer
+from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import whole_by_receipt, whole_by_size
 from binfeed.batches.shards import ShareLocks, write_share
 from binfeed.core.errors import SetExistsError
 from binfeed.core.files import writing
+from binfeed.core.ownership import ForeignFileError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, some_names
 from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
@@ -49,7 +52,7 @@ def write_set(
 
     `noun` is what messages call a sample, and `needs` what the producer needs on a cluster's nodes.
     """
-    settings = replace(settings, subset=options.subset or settings.subset)
+    settings = replace(settings, subset=options.subset or settings.subset, made_by=options.made_by)
     request = Request(settings, records, frozenset(options.exclude), file_name, noun, left_out)
     unchecked = make_plan(request)
     if options.exclude and (unknown := set(options.exclude) - {record.source for record in records}):
@@ -74,7 +77,28 @@ def write_set(
                     (folder / LOCK).touch()  # by its time, a node tells this folder from a copy
 
         job = replace(job, existing=read_existing(folder, wanted))
+        if options.existing == "refresh" and _is_anothers(job.existing, options.made_by):
+            return _borrow(job, unchecked)
         return _execute(job, _choose_plan(job, unchecked, begin), begin)
+
+
+def _is_anothers(existing: Existing, made_by: str | None) -> bool:
+    holds_a_set = bool(existing.plan or existing.damage or existing.batch_names)
+    return holds_a_set and (made_by is None or existing.made_by != made_by)
+
+
+def _borrow(job: Job, plan: Plan) -> Written:
+    """Give another command's set if it is the one that was asked for. Only the result has our caveats."""
+    if old := job.existing.plan:
+        if job.options.on_error == "skip" and old.fingerprint == plan.fingerprint:
+            plan = make_plan(job.request, old.broken)
+        if is_same(old, plan) and (manifest := job.whole_manifest(plan)):
+            manifest = manifest.with_settings(plan.contents.settings)
+            return Written(BatchSet(job.folder, manifest), manifest.contents, 0)
+    raise ForeignFileError(
+        f"{job.folder} holds another set, with no record that this command made it, so it is left alone. "
+        "Delete it, or choose another folder with -o (for bench, with --work-dir)."
+    )
 
 
 def _choose_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
@@ -91,7 +115,7 @@ def _choose_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
         if reuse_check:
             plan = make_plan(job.request, old.broken)
         if not is_same(old, plan):
-            if options.existing == "keep" and not (existing.failed or old.contents.settings.demo):
+            if options.existing == "keep" and not existing.is_disposable(options.made_by):
                 way_out = "Pass --overwrite to replace it, or choose another output folder."
                 raise SetExistsError(f"{job.describe_changes(old, plan)}\n{way_out}")
         elif reuse_check:

@@ -36,7 +36,7 @@ from binfeed.vendors.ck.results import old_results
 from binfeed.vendors.ck.settings import CkSettings, read_settings
 from binfeed.vendors.ck.timer import TIMER_FILE, accuracy_keys, timing_keys, why_unscored
 
-_IMAGES_FOLDER = "bench-ck-images"  # replaced without asking, so a name that nobody gives a set of their own
+_IMAGES_FOLDER = "bench-ck-images"
 _DEFAULT_RESULTS = "predictions"
 
 
@@ -225,4 +225,6 @@ def _preprocess(photos: Path, recipe: ImageRecipe, options: CkOptions) -> BatchS
     require_outside(photos, out, "-o")
     data = Unprocessed(open_source(photos, SourceOptions(labelling=options.labelling)), recipe)
     way_out = "run that with --format ck, for --data."
-    return data.preprocess(out, WriteOptions(), way_out=way_out, batch_size=1, file_format="ck")
+    return data.preprocess(
+        out, WriteOptions(made_by="bench-ck"), way_out=way_out, batch_size=1, file_format="ck"
+    )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.format import Record, Settings, Skipped, Tail
+from binfeed.batches.format import IMPORTER, Record, Settings, Skipped, Tail
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, require_outside_sets
 from binfeed.batches.writer import write_set
@@ -80,6 +80,7 @@ def import_batches(
     ]
     records += [Record(each.source, None, 0, 0) for each in skipped]
     producer = _Rows(tensors, {each.source: each.row for each in samples})
+    options = replace(options, made_by=IMPORTER)
     written = write_set(out, settings, records, producer, options, noun="sample", left_out=skipped)
     return Preprocessed(written, {}, "sample")
 
