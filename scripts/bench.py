@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import ANY_MODEL, backend_options, measure_options, model_options
+from binfeed.cli.model_options import ANY_MODEL, backend_options, measure_options, model_options, task_option
 from binfeed.cli.options import PATH, accept_option, subset_options
 from binfeed.cli.source_options import dataset_options
 
@@ -21,6 +21,7 @@ from binfeed.cli.source_options import dataset_options
     help=ANY_MODEL,
 )
 @model_options(recipe=True)
+@task_option
 @backend_options
 @measure_options
 @click.option(

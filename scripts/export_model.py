@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import TORCH_MODELS, gather_backend_options, keep_float_option, model_options
+from binfeed.cli.model_options import (
+    TORCH_MODELS,
+    gather_backend_options,
+    keep_float_option,
+    model_options,
+    task_option,
+)
 from binfeed.cli.options import PATH, option_group
 from binfeed.core.text import byte_size, shell_word
 
@@ -23,6 +29,7 @@ if TYPE_CHECKING:
 @click.argument("name")
 @click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
 @model_options(recipe=True)
+@task_option
 @click.option(
     "--input",
     "input_dtype",
@@ -41,12 +48,19 @@ if TYPE_CHECKING:
     gather=gather_backend_options,
 )
 def main(
-    name: str, out: Path, model_options: "ModelOptions", input_dtype: str, backend_options: "BackendOptions"
+    name: str,
+    out: Path,
+    model_options: "ModelOptions",
+    task: str | None,
+    input_dtype: str,
+    backend_options: "BackendOptions",
 ) -> None:
     from binfeed.models.kinds import is_published
     from binfeed.tasks.export_model import export_model
 
-    result = export_model(name, out, model_options, input_dtype=input_dtype, running=backend_options)
+    result = export_model(
+        name, out, model_options, task=task, input_dtype=input_dtype, running=backend_options
+    )
     model, check = result.model, result.check
     source = model_options.checkpoint or ("the hub" if is_published(model.name) else model.name)
     weights = "UNTRAINED" if model.untrained else f"weights from {source}"
@@ -56,10 +70,13 @@ def main(
     outputs = ", ".join(
         f"{each.name} {each}" if len(check.outputs) > 1 else str(each) for each in check.outputs
     )
+    checked = "unproven: its outputs hardly change with noise, so only validate can judge it"
+    if check.difference is not None:
+        checked = f"within {check.difference:.1e} of PyTorch's largest output at {sizes}"
     data = "IMAGES" if model.recipe and not model.config_name else "SET"
     lines = [
         f"{model.short_name} ({weights}) -> {out} ({byte_size(result.file_bytes)})",
-        f"{check.input} -> {outputs}, within {check.difference:.1e} of PyTorch's largest output at {sizes}",
+        f"{check.input} -> {outputs}, {checked}",
         *([f"Recipe: {model.recipe.title}"] if model.recipe and model_options.recipe_flags() else []),
         f"Next: binfeed bench {data} --model {shell_word(out)}",
     ]

@@ -18,18 +18,22 @@ _PATH = click.Path(path_type=Path)
     cls=Command,
     example="binfeed report out/runs/torch out/runs/fp16 out/runs/int8 -o report.html",
     help=__doc__,
-    epilog="Exits with 0 once the page is written, whatever the verdicts. In CI, use compare or validate.",
+    epilog="With a gate named, exits as compare does, by the worst verdict. Otherwise exits with 0.",
 )
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=_PATH)
 @click.option("-o", "--out", type=_PATH, metavar="FILE.html", required=True, help="The page to write.")
 @gate_options
 def main(runs: tuple[Path, ...], out: Path, gates: "Gates") -> None:
+    from binfeed.evaluate.comparison.result import worst_exit_code
     from binfeed.reports.comparison import conclusion
     from binfeed.tasks.report import report
 
-    for comparison in report(runs, out, gates):
+    comparisons = report(runs, out, gates)
+    for comparison in comparisons:
         say(f"{comparison.run.path}: {conclusion(comparison)[0]}")
     say(f"Report: {out}")
+    if gates.are_named:
+        click.get_current_context().exit(worst_exit_code(comparisons))
 
 
 if __name__ == "__main__":

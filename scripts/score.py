@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.model_options import task_option
 from binfeed.cli.options import PATH, accept_option
 
 
@@ -49,7 +50,12 @@ from binfeed.cli.options import PATH, accept_option
     help="How many classes the model scores, if the files do not show it.",
 )
 @click.option("--output-name", metavar="NUMBER|NAME", help="Read only this one of several outputs.")
-@click.option("--model", metavar="NAME|FILE", help="For the report. A file's hash is recorded too.")
+@task_option
+@click.option(
+    "--model",
+    metavar="NAME|FILE",
+    help="For the report. A file's hash is recorded, and an ONNX file's task and classes count.",
+)
 @click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
 @accept_option

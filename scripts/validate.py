@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import ANY_MODEL, backend_options, gate_options, measure_options, model_options
+from binfeed.cli.model_options import (
+    ANY_MODEL,
+    backend_options,
+    gate_options,
+    json_option,
+    measure_options,
+    model_options,
+)
 from binfeed.cli.options import PATH, accept_option, on_error_option, subset_options
 from binfeed.cli.source_options import dataset_options
 from binfeed.cli.summary import verify_summary
@@ -35,20 +42,25 @@ from binfeed.cli.summary import verify_summary
 @dataset_options
 @subset_options
 @accept_option
-def main(source: Path, model: str, out: Path, **values: Any) -> None:
-    from binfeed.reports.comparison import comparison_summary
+@json_option
+def main(source: Path, model: str, out: Path, as_json: bool, **values: Any) -> None:
+    from binfeed.reports.comparison import comparison_json, comparison_summary
     from binfeed.reports.run import results_summary
     from binfeed.tasks.bench import BenchOptions
     from binfeed.tasks.validate import ValidateOptions, validate
 
     own = {name: values.pop(name) for name in ("reference", "on_error", "gates")}
     options = ValidateOptions(bench=BenchOptions(**values), **own)
-    validated = validate(source, model, out, options, lambda report: say(verify_summary(report)))
-    say(comparison_summary(validated.comparison, results=results_summary(validated.deployed.run)))
-    say(f"One page: {validated.page}")
-    if validated.comparison.verdict == "FAIL" and validated.layers_command:
-        say(f"To find the layers behind it: {validated.layers_command}")
-    sys.exit(validated.comparison.exit_code)
+    validated = validate(source, model, out, options, lambda report: say(verify_summary(report), err=as_json))
+    comparison = validated.comparison
+    if as_json:
+        say(comparison_json(comparison))
+    else:
+        say(comparison_summary(comparison, results=results_summary(validated.deployed.run)))
+    say(f"One page: {validated.page}", err=as_json)
+    if comparison.verdict == "FAIL" and validated.next_step:
+        say(validated.next_step, err=as_json)
+    sys.exit(comparison.exit_code)
 
 
 if __name__ == "__main__":

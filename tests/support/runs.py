@@ -1,14 +1,10 @@
 """Run folders with chosen outputs."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
-from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
-from binfeed.evaluate.metrics.metric import Scoring
-from binfeed.evaluate.metrics.table import choose_metric
 from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
 from binfeed.evaluate.run_folder import write_run as write_record
@@ -71,15 +67,12 @@ def write_run(
 
 
 def write_outputs(folder, arrays, labels=None, **fields):
-    """A run at batch size 8 with one output, or a dict of them, each with the metric that bench chooses."""
+    """A run at batch size 8 with one output, or a dict of them. A `task` among the fields is stated."""
     arrays = arrays if isinstance(arrays, dict) else {"y": arrays}
-    main = next(iter(arrays.values()))
-    batch_set = SimpleNamespace(labels=None, class_names=())
-    outputs = []
-    for name, array in arrays.items():
-        metric, _ = choose_metric(array[0], Scoring(batch_set, False, Remarks(), is_main=array is main))
-        outputs.append(
-            OutputInfo(name=name, shape=list(array.shape[1:]), dtype=array.dtype.name, metric=metric.name)
-        )
-    fields.setdefault("sources", list(map(str, range(len(main)))))
+    outputs = [
+        OutputInfo(name=name, shape=list(array.shape[1:]), dtype=array.dtype.name, metric="tensor")
+        for name, array in arrays.items()
+    ]
+    fields.setdefault("sources", list(map(str, range(len(next(iter(arrays.values())))))))
+    fields.setdefault("task_is_stated", bool(fields.get("task")))
     return write_run(folder, {8: list(arrays.values())}, labels, outputs=outputs, **fields)

@@ -27,6 +27,7 @@ from binfeed.sources.options import LabelKind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyPath = str | os.PathLike[str]
+Task = Literal["classification", "embedding", "segmentation", "tensor"]
 Settings = Mapping[str, object] | Sequence[str]
 
 
@@ -87,7 +88,9 @@ class _RunKeywords(TypedDict, total=False):
 
 
 class _GateKeywords(TypedDict, total=False):
+    task: Task
     max_drop: float
+    max_class_drop: float
     min_agreement: float
     max_error: float
     min_cosine: float
@@ -96,6 +99,7 @@ class _GateKeywords(TypedDict, total=False):
 
 
 class BenchKeywords(_RunKeywords, total=False):
+    task: Task
     untrained: bool
     scenario: Literal["single-stream", "multi-stream", "server", "offline"]
     max_latency: float
@@ -129,7 +133,7 @@ def parse(command: str, arguments: Sequence[object], keywords: Mapping[str, obje
         flag.removeprefix("--").replace("-", "_"): (flag, option)
         for option in script.params
         for flag in option.opts
-        if flag.startswith("--") and isinstance(option, click.Option)
+        if flag.startswith("--") and isinstance(option, click.Option) and flag != "--json"
     }
     words = []
     for name, value in keywords.items():
@@ -142,6 +146,7 @@ def parse(command: str, arguments: Sequence[object], keywords: Mapping[str, obje
     parser = click.Command(command, params=script.params, add_help_option=False)
     try:
         with parser.make_context(command, [*words, "--", *map(_text, arguments)]) as context:
+            context.params.pop("as_json", None)  # a function prints nothing
             return gathered_values(script, context.params)
     except click.ClickException as error:
         raise UsageError(error.format_message()) from None

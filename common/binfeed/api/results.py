@@ -1,5 +1,6 @@
 """What bench, compare and validate return: the main figures. The folders' JSON files hold the rest."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +33,7 @@ class RunResult(Figures):
     folder: Path
     by_batch_size: Mapping[int, Figures] = field(repr=False)
     warnings: tuple[str, ...]
+    _given_folder: Path = field(repr=False)
     _summary: str = field(repr=False)
     _report_sha256: str = field(repr=False)
 
@@ -47,7 +49,8 @@ class ComparisonResult:
     a percentage. Each is the worst of any batch size and output, or None where there is none.
     """
 
-    verdict: Verdict | None
+    verdict: Verdict
+    task: str
     drop: float | None
     agreement: float | None
     error: float | None
@@ -82,18 +85,20 @@ def run_result(run: Run, folder: Path, warnings: Sequence[str] = ()) -> RunResul
         samples=run.batch_set.samples,
         folder=folder.absolute(),
         by_batch_size={each.batch_size: each for each in figures},
-        warnings=tuple(dict.fromkeys([*warnings, *run.warnings])),
+        warnings=tuple(dict.fromkeys([*warnings, *run.warnings, *run.doubts, *map(str, run.caveats)])),
+        _given_folder=folder,
         _summary=run_summary(run, folder),
         _report_sha256=files_sha256([folder / REPORT]),
     )
 
 
 def folder_of(run: RunResult) -> Path:
-    """Give a result's folder, if that still holds the run."""
+    """Give a result's folder, if that still holds the run. It goes into reports, so it is as it was given."""
     report = run.folder / REPORT
     if report.is_file() and files_sha256([report]) != run._report_sha256:
         raise BinfeedError(f"A later run has replaced the one in {run.folder}. Give each its own out=.")
-    return run.folder
+    is_still_there = run._given_folder.absolute() == run.folder
+    return run._given_folder if is_still_there else Path(os.path.relpath(run.folder))
 
 
 def comparison_result(comparison: Comparison, summary: str, warnings: Sequence[str]) -> ComparisonResult:
@@ -104,6 +109,7 @@ def comparison_result(comparison: Comparison, summary: str, warnings: Sequence[s
     differences = [each.difference for each in outputs if each.difference]
     return ComparisonResult(
         verdict=comparison.verdict,
+        task=comparison.task,
         drop=max((0 - 100 * row.top1.difference for row in comparison.rows if row.top1), default=None),
         agreement=min((100 * each.agreement.share for each in outputs if each.agreement), default=None),
         error=max((each.worst_error for each in differences), default=None),

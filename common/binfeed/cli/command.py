@@ -105,9 +105,9 @@ def _sigterm_unwinds() -> Iterator[None]:
         yield
 
 
-def say(result: str) -> None:
-    """Print a result on standard output."""
-    click.echo(printable_lines(result))
+def say(result: str, *, err: bool = False) -> None:
+    """Print a result on standard output, or on standard error where JSON has that to itself."""
+    click.echo(printable_lines(result), err=err)
 
 
 _SETTINGS_FLAGS = ("--cfg-options", "--model-kwargs")

@@ -197,6 +197,17 @@ measure_options = option_group(
 """Gives `batch_sizes`, `time_budget_s`, `allow_mismatch` and `stream`."""
 
 
+task_option = click.option(
+    "--task",
+    type=click.Choice(["classification", "embedding", "segmentation", "tensor"]),
+    show_default="the model's own, else classification with labels, else tensor",
+    help="What the model's outputs mean, which decides how they are judged.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the comparison as JSON, not a summary."
+)
+
+
 def _gate(flag: str, name: str, metavar: str, low: float, high: float, example: str, help: str) -> Decorator:
     def check(_context: click.Context, _option: click.Parameter, limit: float | None) -> float | None:
         if limit is not None and not low <= limit < high:  # unlike click.FloatRange, this refuses "nan"
@@ -220,7 +231,8 @@ def max_drop_option(default: str) -> Decorator:
 
 
 gate_options = option_group(
-    max_drop_option("It is 1.0 unless one of the next three is given."),
+    task_option,
+    max_drop_option("This or one of the next three replaces the task's own gate."),
     _gate(
         "--min-agreement",
         "min_agreement",
@@ -247,6 +259,15 @@ gate_options = option_group(
         1,
         "0.999",
         "The lowest cosine of any output to the reference's.",
+    ),
+    _gate(
+        "--max-class-drop",
+        "max_class_drop",
+        "POINTS",
+        0,
+        100,
+        "20",
+        "FAIL if one class has certainly lost more than this, which is 50 by default.",
     ),
     _gate(
         "--max-slowdown",

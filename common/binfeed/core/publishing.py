@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from binfeed.core.checked_json import from_json
@@ -24,17 +24,23 @@ _SWAPPING = ".binfeed-swapping"  # lists the folder's own files while it has no 
 class ResultFolder:
     """A kind of folder, such as a run. `record` is the JSON file that says which other files are its own.
 
-    `listed` reads those names from a folder's record, or raises BinfeedError. `names` matches every file
-    that the kind can have, and `fixed_names` are those that it always has. A folder that is `exclusive` is
-    never begun among other files.
+    `listed` reads those names from a folder's record, with the command that made it if that is known, or
+    raises BinfeedError. No other command than `made_by` replaces a result. `names` matches every file that
+    the kind can have, and `fixed_names` are those that it always has. A folder that is `exclusive` is never
+    begun among other files.
     """
 
     noun: str
     record: str
-    listed: Callable[[Path], Collection[str]]
+    listed: Callable[[Path], tuple[str | None, Collection[str]]]
     names: re.Pattern[str]
     fixed_names: tuple[str, ...]
     exclusive: bool
+    made_by: str
+
+    def of(self, command: str) -> "ResultFolder":
+        """Give the same kind of folder, as another command makes it."""
+        return replace(self, made_by=command)
 
     def require_free(self, folder: Path, names: Collection[str] = ()) -> set[str]:
         """Refuse a folder where anything foreign is in the way, and name the earlier result's files."""
@@ -71,8 +77,15 @@ class ResultFolder:
             except ValueError:  # 0.1.0 left the marker empty
                 listed = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
         else:
+            made_by = None
             with suppress(BinfeedError):
-                listed = [self.record, *self.listed(folder)]
+                made_by, names = self.listed(folder)
+                listed = [self.record, *names]
+            if made_by not in (None, self.made_by):
+                raise ForeignFileError(
+                    f"{folder} holds a {self.noun} that {made_by} made, which {self.made_by} does not "
+                    "replace. Delete it, or give -o another folder."
+                )
         return set(filter(self.names.fullmatch, listed))
 
 
@@ -118,6 +131,22 @@ class Draft:
                 with suppress(OSError):
                     (self.folder / emptied).rmdir()
             (self.folder / _SWAPPING).unlink()
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other commands out of a folder that gets several results. One that gets none is not left."""
+    new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    with ExitStack() as stack:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(folder, folder.resolve(), os.O_RDONLY | os.O_DIRECTORY))
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                for each in new:
+                    each.rmdir()
 
 
 @contextmanager

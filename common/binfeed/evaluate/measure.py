@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,26 +45,30 @@ _ENQUEUE_SHARE = 0.8  # where trtexec warns too
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """A result for each batch size, their scorer, and each sample's first copy."""
+    """A timed result for each batch size, their scorer, and each sample's first copy.
+
+    `conflicting_samples` have an earlier one's tensor under another label.
+    """
 
     results: list[Result]
     scorer: RunScorer
     first_copy: NDArray[np.int64]
+    conflicting_samples: int
 
 
 def measure(
     session: Session,
     model: Model,
-    batch_set: BatchSet,
+    scoring: Scoring,
     batch_sizes: Sequence[int],
     time_budget_s: float,
     draft: Draft,
-    remarks: Remarks,
 ) -> Steps[Measured]:
     """Run every sample at each batch size, saving the outputs in `draft`, and time the model.
 
     Only the first pass over the samples goes in steps.
     """
+    batch_set, remarks = scoring.batch_set, scoring.remarks
     feed = feed_for(batch_set, session.input.shape)
     require_memory(feed, max(batch_sizes))
     if isinstance(feed, SingleViews):
@@ -72,7 +76,6 @@ def measure(
             f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
             "and samples/s counts videos."
         )
-    scoring = Scoring(batch_set, model.untrained, remarks, model_classes=model.class_names)
     plans = _plan_outputs(session, model, feed, max(batch_sizes), scoring)
     scorer = RunScorer({plan.name: plan.example for plan in plans}, scoring)
     require_space(
@@ -102,18 +105,23 @@ def measure(
         views = len(tensors) // batch_set.sample_count
         by_sample = [b"".join(tensors[first : first + views]) for first in range(0, len(tensors), views)]
         first_copy = first_copies(by_sample, batch_set.labels)
-        result = Result(batch_size=size, samples=batch_set.sample_count, throughput=None, latency_ms=None)
-        result = scorer.with_figures(replace(result, accuracy_pass_s=pass_s), outputs, first_copy)
+        scorer.add(size, outputs)
         speed = session.measure_speed([{session.input.name: batch} for batch in timing_inputs], time_budget_s)
         timing_inputs.clear()
         results.append(
-            replace(result, throughput=speed.throughput / views, latency_ms=speed.latency_ms, gpu=speed.gpu)
+            Result(
+                batch_size=size,
+                samples=batch_set.sample_count,
+                throughput=speed.throughput / views,
+                latency_ms=speed.latency_ms,
+                gpu=speed.gpu,
+                accuracy_pass_s=pass_s,
+            )
         )
-    if isinstance(batch_set, StreamedSet) and (extra := distinct(first_copy).sum() - len(set(by_sample))):
-        remarks.warn(f"Equal samples have different labels ({extra:,} such). verify-dataset names them.")
     _review_timings(results, time_budget_s, remarks)
-    remarks.warnings.extend(session.warnings)  # shown already
-    return Measured(results, scorer, first_copy)
+    remarks.notes.extend(session.notes)  # shown already
+    remarks.warnings.extend(session.warnings)
+    return Measured(results, scorer, first_copy, int(distinct(first_copy).sum()) - len(set(by_sample)))
 
 
 def _plan_outputs(

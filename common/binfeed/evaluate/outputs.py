@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -74,3 +75,24 @@ def are_probabilities(scores: NDArray[Any]) -> bool:
     """Whether the model has applied a softmax itself."""
     sums = scores.sum(axis=-1, dtype=np.float64)
     return bool((scores >= 0).all() and (abs(sums - 1) <= _SUM_TOLERANCE).all())
+
+
+class SingleValue(Enum):
+    """What one value for a sample or a pixel stands for, in words."""
+
+    NUMBER = "the class's number"
+    PROBABILITY = "the probability of class 1"
+    LOGIT = "the logit of class 1"
+
+    @classmethod
+    def of(cls, outputs: NDArray[Any]) -> "SingleValue":
+        if all((outputs[rows] % 1 == 0).all() for rows in row_chunks(outputs)):
+            return cls.NUMBER
+        if all(outputs[rows].min() >= 0 and outputs[rows].max() <= 1 for rows in row_chunks(outputs)):
+            return cls.PROBABILITY
+        return cls.LOGIT
+
+    def classes(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        if self is SingleValue.NUMBER:
+            return np.asarray(values, np.int64)
+        return np.asarray(values > (0.5 if self is SingleValue.PROBABILITY else 0), np.int64)

@@ -10,6 +10,7 @@ from binfeed.backends.devices import Device
 from binfeed.backends.timing import GpuTimes, Latency
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.stream import StreamedSet
+from binfeed.core.doubts import Caveat
 from binfeed.core.text import byte_size
 from binfeed.evaluate.loadgen import UnderLoad
 from binfeed.execution.resources import total_memory
@@ -46,7 +47,7 @@ class SetInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputInfo:
-    """A stored output. `shape` is one sample's, and `metric` is what it is judged by."""
+    """A stored output. `shape` is one sample's, and `metric` is the task that reads it."""
 
     name: str
     shape: list[int]
@@ -94,6 +95,11 @@ class Run:
     has the main one first. `label_fault` is a mistake in the labels that the predictions point to.
     Unless it was `timed_by` binfeed, `machine` is only where it was scored.
     `inputs_key` tells apart runs whose data and model have the same names in other folders.
+    The `task` is stated by --task or by the model, or else follows from the labels. `class_names` are the
+    model's, where the labels were renumbered by them. `doubts` withhold the accuracy, and `caveats` were
+    accepted or left out. `calibrated_samples` of the set's also calibrated the model, and
+    `conflicting_samples` have an earlier one's tensor under another label. `unstored_outputs` have no row of
+    a fixed shape for each sample. The speed of an `emulated` precision is not that precision's.
     """
 
     model: ModelInfo
@@ -117,6 +123,15 @@ class Run:
     timed_by: TimedBy = "binfeed"
     time_budget_s: float | None = None
     inputs_key: str | None = None
+    task: str | None = None
+    task_is_stated: bool = False
+    class_names: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
+    calibrated_samples: int = 0
+    conflicting_samples: int = 0
+    unstored_outputs: list[str] = field(default_factory=list)
+    emulated: bool = False
 
 
 def set_info(batch_set: BatchSet) -> SetInfo:

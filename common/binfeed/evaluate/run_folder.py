@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from binfeed.batches.manifest import file_checksum
 from binfeed.core.checked_json import from_json, load_json, parsing
+from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_json, write_lines
 from binfeed.core.publishing import Draft, ResultFolder
+from binfeed.core.text import counted
 from binfeed.evaluate.loadgen import LOG_NAMES
 from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
 
@@ -48,6 +50,11 @@ class StoredRun:
         """The main output at each batch size."""
         return {size: outputs[0] for size, outputs in self.every_output.items()}
 
+    @property
+    def channels_last(self) -> bool:
+        """Whether the model's input has its channels last, as a map among its outputs then has."""
+        return self.run.batch_set.recipe.get("layout") == "nhwc"
+
 
 def outputs_name(batch_size: int, index: int = 0) -> str:
     return f"outputs/bs{batch_size}-{index}.npy" if index else f"outputs/bs{batch_size}.npy"
@@ -60,7 +67,7 @@ def read_run(folder: Path) -> StoredRun:
         raise BinfeedError(f"{folder} is not a run: {cause}. Give a folder that bench or score wrote.")
     report = load_record(folder / REPORT, _WAY_OUT)
     with parsing(folder / REPORT, _WAY_OUT):
-        run = from_json(Run, _timing_of_first_release(report) | report)
+        run = from_json(Run, _upgrade(report))
         if not run.results:
             raise ValueError("it has no results")
         checksums = from_json(dict[str, str], report["checksums"])
@@ -111,12 +118,12 @@ def write_run(
     write_lines(draft.file(SAMPLES), map(json.dumps, samples))
     data = [SAMPLES, *(name for name in draft.names() if name.startswith(("outputs/", "loadgen/")))]
     checksums = {name: file_checksum(draft.path / name) for name in data}
-    write_json(draft.file(REPORT), record_header() | asdict(run) | {"checksums": checksums})
+    write_json(draft.file(REPORT), record_header(draft) | asdict(run) | {"checksums": checksums})
 
 
-def record_header() -> dict[str, Any]:
+def record_header(draft: Draft) -> dict[str, Any]:
     """Give the keys that begin the record of a run or a comparison."""
-    return {"format": FORMAT, "written_by": f"binfeed {version('binfeed')}"}
+    return {"format": FORMAT, "written_by": f"binfeed {version('binfeed')}", "made_by": draft.kind.made_by}
 
 
 def load_record(path: Path, way_out: str) -> dict[str, Any]:
@@ -128,10 +135,11 @@ def load_record(path: Path, way_out: str) -> dict[str, Any]:
     return record
 
 
-def _listed_files(folder: Path) -> list[str]:
+def _listed_files(folder: Path) -> tuple[str | None, list[str]]:
     report = load_record(folder / REPORT, _WAY_OUT)
     with parsing(folder / REPORT, _WAY_OUT):
-        return [MARKDOWN, FIGURE, *from_json(dict[str, str], report["checksums"])]
+        files = [MARKDOWN, FIGURE, *from_json(dict[str, str], report["checksums"])]
+        return _upgrade(report).get("made_by"), files
 
 
 RUN_FOLDER = ResultFolder(
@@ -141,14 +149,21 @@ RUN_FOLDER = ResultFolder(
     names=re.compile(rf"report\.(json|md|png)|samples\.jsonl|outputs/bs[0-9-]+\.npy|{LOG_NAMES}"),
     fixed_names=(REPORT, MARKDOWN, FIGURE, SAMPLES),
     exclusive=True,
+    made_by="bench",
 )
 
 
-def _timing_of_first_release(report: dict[str, Any]) -> dict[str, str]:
-    """Infer `timed_by`, which 0.1.0 did not record. Its only scored timings were ais_bench's."""
-    if not str(report.get("command")).startswith("binfeed score"):
-        return {}
-    return {"timed_by": "tool, compute only" if report.get("backend") == "ais_bench" else "tool"}
+def _upgrade(report: dict[str, Any]) -> dict[str, Any]:
+    """Add the keys that an older run lacks, as far as its other keys tell."""
+    inferred: dict[str, Any] = {"emulated": "(emulated)" in str(report.get("precision"))}
+    if str(report.get("command")).startswith("binfeed score"):
+        is_compute_only = report.get("backend") == "ais_bench"  # the only scored timings of 0.1.0
+        inferred |= {"made_by": "score", "timed_by": "tool, compute only" if is_compute_only else "tool"}
+    if skipped := report["batch_set"]["skipped"]:
+        inferred["caveats"] = [Caveat(LEFT_OUT, f"The set left out {counted(skipped, 'sample')}.")]
+    if overlap := re.search(r"The model was calibrated on ([0-9,]+) of", str(report.get("warnings"))):
+        inferred["calibrated_samples"] = int(overlap[1].replace(",", ""))
+    return inferred | report
 
 
 def _require_checksum(path: Path, expected: object) -> None:

@@ -18,7 +18,7 @@ from onnxscript import opset18 as op
 
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size, tensor_type
 from binfeed.models import onnx as onnx_file
@@ -39,11 +39,14 @@ _USE_TORCH = "To bench it all the same, pass --backend torch."
 
 @dataclass(frozen=True)
 class ExportCheck:
-    """An export's check. `difference` is the largest from torch, as a share of its output's peak."""
+    """An export's check. `difference` is the largest from torch, as a share of its output's peak.
+
+    It is None where the outputs hardly depend on the input, so that the check proves nothing.
+    """
 
     input: TensorSpec
     outputs: tuple[TensorSpec, ...]
-    difference: float
+    difference: float | None
     batch_sizes: tuple[int, ...]
 
 
@@ -56,6 +59,8 @@ def export_module(model: TorchModel, path: Path) -> ExportCheck:
         onnx_file.UNTRAINED_KEY: json.dumps(model.untrained),
         onnx_file.WEIGHTS_KEY: model.sha256,
     }
+    if model.task:
+        metadata[onnx_file.TASK_KEY] = model.task
     if model.class_names:
         metadata[onnx_file.CLASSES_KEY] = json.dumps(model.class_names)
     with replacing(path) as draft:
@@ -198,12 +203,11 @@ def check_export(
                 )
             worst = max(worst, difference)
         answers.append([np.atleast_1d(output)[-1:] for output in expected.values()])
-    if all(_difference(*pair) <= TOLERANCE for pair in zip(*answers, strict=True)):
-        warn(f"The outputs of {name} hardly depend on its input, so the export's check proves little.")
+    is_constant = all(_difference(*pair) <= TOLERANCE for pair in zip(*answers, strict=True))
     outputs = [
         TensorSpec(key, each.dtype, (fixed_batch_size, *each.shape[1:])) for key, each in expected.items()
     ]
-    return ExportCheck(takes, tuple(outputs), worst, tuple(sorted(set(batch_sizes))))
+    return ExportCheck(takes, tuple(outputs), None if is_constant else worst, tuple(sorted(set(batch_sizes))))
 
 
 def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:

@@ -86,13 +86,24 @@ def with_chosen_recipe(model: Model, options: ModelOptions) -> Model:
     recipe, changed = model.recipe, options.recipe_changes.keys()
     if options.recipe or not isinstance(recipe, ImageRecipe):
         if not options.recipe:
-            note(f"{model.name} has no recipe, so the flags change the recipe {_USUAL_RECIPE}.")
+            _require_normalisation(model, options)
+            note(f"{model.name} has no recipe, so it is resized and cropped as by {_USUAL_RECIPE}.")
         recipe = recipe_named(options.recipe or _USUAL_RECIPE)
     if changed & {"mean", "std"} and "scale" not in changed and recipe.scale == 1:
         note(f"In {recipe.name}, --mean and --std are on the 0 to 255 scale. For 0 to 1, pass --scale 255.")
     if changed & {"mean", "std", "scale"} and recipe.dtype == "uint8" and "torch" not in model.forms:
         raise UsageError(f"{model.name} has its normalisation built in. Change that when you export it.")
     return model.with_recipe(recipe.with_changes(options.recipe_changes))
+
+
+def _require_normalisation(model: Model, options: ModelOptions) -> None:
+    """Refuse flags that would leave a model without a recipe with another model's mean and deviation."""
+    changes = options.recipe_changes
+    if not (changes.keys() >= {"mean", "std"} or changes.get("dtype") == "uint8"):
+        raise UsageError(
+            f"{model.name} has no recipe, so its normalisation is unknown. Give both --mean and --std "
+            f"(0 and 1 for pixels / 255), or name a recipe to change, as in --recipe {_USUAL_RECIPE}."
+        )
 
 
 def recipe_named(name: str) -> ImageRecipe:

@@ -110,6 +110,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     return ConfigModel(
         name=name,
         recipe=recipe,
+        task="classification" if is_video or settings.get("head", kind == "TimmClassifier") else "embedding",
         library=library,
         sample_shape=shape,
         settings=settings,

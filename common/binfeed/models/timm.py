@@ -136,11 +136,11 @@ def _find(name: str, options: ModelOptions) -> Model:
     if on_the_hub := _ON_THE_HUB.fullmatch(name):
         name = HUB_PREFIX + on_the_hub[1]
         config = fetch_settings(name, on_the_hub[1], ["config.json"])
-        recipe, saved_arguments, class_names = _read_hub_config(name, config)
+        recipe, saved_arguments, class_names, classes = _read_hub_config(name, config)
         folder, hub_files = config.parent, _USUAL_HUB_FILES
         hub_id: str | None = same_revision(on_the_hub[1], config)
     else:
-        recipe, hub_id, hub_files = _look_up(name.removeprefix(TIMM_PREFIX))
+        recipe, hub_id, hub_files, classes = _look_up(name.removeprefix(TIMM_PREFIX))
         name = recipe.model or name
 
     def published() -> list[Path]:
@@ -152,10 +152,21 @@ def _find(name: str, options: ModelOptions) -> Model:
         name=name,
         recipe=_for_arguments(recipe, saved_arguments | options.arguments),
         class_names=class_names,
+        task=_task(saved_arguments | options.arguments, classes, options),
         library="timm",
         folder=folder,
         **weights_fields(name, options, published),
     )
+
+
+def _task(arguments: dict[str, Any], published_classes: int, options: ModelOptions) -> str | None:
+    """Tell a classifier from a model without a head. Only building it would tell of any other."""
+    if arguments.get("features_only") or arguments.get("global_pool") == "":
+        return None
+    if arguments.get("num_classes", published_classes):
+        return "classification"
+    may_get_a_head = options.checkpoint and "num_classes" not in arguments
+    return None if may_get_a_head else "embedding"
 
 
 def _claims(name: str) -> bool:
@@ -180,8 +191,8 @@ def _for_arguments(recipe: ImageRecipe, arguments: dict[str, Any]) -> ImageRecip
     return recipe.with_changes(changes)
 
 
-def _read_hub_config(name: str, path: Path) -> tuple[ImageRecipe, dict[str, Any], tuple[str, ...]]:
-    """Give the recipe in a repository's config.json, its model's arguments, and its classes' names."""
+def _read_hub_config(name: str, path: Path) -> tuple[ImageRecipe, dict[str, Any], tuple[str, ...], int]:
+    """Give the recipe in a repository's config.json, the model's arguments, class names and class count."""
     try:
         config = json.loads(path.read_bytes())
         if "architecture" not in config:
@@ -189,27 +200,27 @@ def _read_hub_config(name: str, path: Path) -> tuple[ImageRecipe, dict[str, Any]
         recipe = recipe_from_timm_config(name, config.get("pretrained_cfg", config))
         listed = config.get("label_names")
         class_names = tuple(map(str, listed)) if isinstance(listed, list) else ()
-        return recipe, dict(config.get("model_args") or {}), class_names
+        return recipe, dict(config.get("model_args") or {}), class_names, config.get("num_classes", 1000)
     except (ValueError, TypeError) as error:
         raise BinfeedError(f"{path.resolve()} is damaged. Delete it to have it downloaded again.") from error
 
 
-def _look_up(name: str) -> tuple[ImageRecipe, str | None, list[str]]:
-    """Give a model's recipe, hub repository and weights files. Cached, since asking timm imports torch."""
+def _look_up(name: str) -> tuple[ImageRecipe, str | None, list[str], int]:
+    """Give a model's recipe, hub repository, weights files and classes. Cached, as timm imports torch."""
     memo = cache_path("models", f"{name}.json", libraries_digest(name))
     with suppress(OSError, ValueError, TypeError, AttributeError, BinfeedError):
-        stored, hub_id, hub_files = json.loads(memo.read_bytes())
+        stored, hub_id, hub_files, classes = json.loads(memo.read_bytes())
         if recipe := ImageRecipe.from_json(stored):
-            return recipe, hub_id, hub_files
+            return recipe, hub_id, hub_files, classes
     recipe = timm_recipe(name)
     if recipe in BUILT_IN.values():
-        return recipe, f"timm/{recipe.model}", _USUAL_HUB_FILES
+        return recipe, f"timm/{recipe.model}", _USUAL_HUB_FILES, 1000
     import timm
 
     config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     hub_files = _hub_files(config.hf_hub_filename)
-    write_json(memo, [recipe.to_json(), config.hf_hub_id, hub_files])
-    return recipe, config.hf_hub_id, hub_files
+    write_json(memo, [recipe.to_json(), config.hf_hub_id, hub_files, config.num_classes])
+    return recipe, config.hf_hub_id, hub_files, config.num_classes
 
 
 def _hub_files(named: str | None) -> list[str]:

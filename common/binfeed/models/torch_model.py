@@ -82,7 +82,7 @@ class TorchModel(Model):
         export_module(self, path)
 
     def _export_path(self) -> Path:
-        decisive = [self.structure, self.recipe and self.recipe.to_json(), self.input.shape]
+        decisive = [self.structure, self.recipe and self.recipe.to_json(), self.input.shape, self.task]
         digest = libraries_digest(self.name, self.sha256, version(self.library), *self.options.model_kwargs)
         code = Path(__file__).parent.glob("*.py")
         return cache_path("models", f"{self.short_name}.onnx", [digest, *decisive], code)

@@ -52,6 +52,8 @@ class TorchvisionModel(TorchModel):
         builder = models.get_model_builder(self.architecture)
         if "weights_backbone" in inspect.signature(builder).parameters:
             arguments["weights_backbone"] = None  # or it would be downloaded
+        if self.architecture.startswith("vit_") and "weights" not in arguments:  # which would set it
+            arguments["image_size"] = self.published.transforms().crop_size[0]
         return builder(**arguments | self.options.arguments)
 
 
@@ -64,13 +66,15 @@ def _find(name: str, options: ModelOptions) -> Model:
     published = _published_weights(architecture, tag.upper() or "DEFAULT")
     name = f"{TORCHVISION_PREFIX}{architecture}.{published.name}"
     if options.checkpoint and architecture in _RENORMALISING and "transform_input" not in options.arguments:
-        note(
-            f"If {options.checkpoint} was tuned from the published weights, pass --model-kwargs "
-            "transform_input=True, which torchvision sets for those."
+        raise BinfeedError(
+            f"{options.checkpoint} does not say whether {architecture} normalises its input again. Pass "
+            "--model-kwargs transform_input=True if it was tuned from the published weights, for which "
+            "torchvision sets that, and otherwise transform_input=False."
         )
     return TorchvisionModel(
         name=name,
         recipe=_recipe(name, published.transforms()),
+        task="classification" if hasattr(published.transforms(), "crop_size") else "segmentation",
         library="torchvision",
         architecture=architecture,
         published=published,

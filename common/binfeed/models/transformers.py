@@ -14,7 +14,7 @@ import numpy as np
 
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.models.hub import fetch_settings, fetch_weights, same_revision
@@ -131,6 +131,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         name=name,
         recipe=_processor_recipe(name, folder) if has_recipe else None,
         class_names=_class_names(config),
+        task=_task(config.architectures[0]),
         library="transformers",
         folder=folder,
         config=config,
@@ -178,6 +179,17 @@ def _read_config(name: str, folder: Path, options: ModelOptions) -> Any:
     if getattr(config, "quantization_config", None):
         raise BinfeedError(f"{name} is quantised. Give the float model, and make INT8 with binfeed quantize.")
     return config
+
+
+def _task(architecture: str) -> str | None:
+    """Read the task from the model's head, as in ViTForImageClassification. ViTModel has none."""
+    if "ForImageClassification" in architecture:
+        return "classification"
+    if architecture.endswith("ForSemanticSegmentation"):
+        return "segmentation"
+    if "For" in architecture:
+        return "tensor"
+    return "embedding" if architecture.endswith(("Model", "ModelWithProjection")) else None
 
 
 def _class_names(config: Any) -> tuple[str, ...]:
@@ -259,7 +271,7 @@ def _processor_recipe(name: str, folder: Path) -> ImageRecipe | None:
             if error:
                 note(f"The tensors for {name} equal its processor's to float32 rounding, not bit for bit.")
             return replace(recipe, model=name if _is_repository(name) else None)
-    warn(f"No recipe gives the tensors of {name}'s {type(processor).__name__}.")
+    note(f"No recipe gives the tensors of {name}'s {type(processor).__name__}, so it has none.")
     return None
 
 

@@ -83,6 +83,8 @@ class Evidence:
         """Give a class's name, which is empty where no set has one."""
         if label is None:
             return ""
+        if own := self._pairing.reference.run.class_names or self._pairing.run.run.class_names:
+            return class_name(own, label)
         names = (class_name(batch_set.class_names, label + shift) for batch_set, shift in self._sets)
         return next(filter(None, names), "background" if label < 0 else "")
 
@@ -99,7 +101,7 @@ class Evidence:
         return [Shown(picture, self.caption(change)) for picture, change in zip(pictures, shown, strict=True)]
 
     def worst_samples(self, batch_size: int) -> list[Shown]:
-        """Choose the samples whose outputs differ most, each with its metric's pictures of the two."""
+        """Choose the samples whose outputs differ most, each with its task's pictures of the two."""
         _, findings, errors = self.judged[batch_size]
         rows = [row for row in np.argsort(-errors, kind="stable")[:_STRIPS_DRAWN].tolist() if errors[row]]
         sources = [self._pairing.reference.sources[row] for row in rows]

@@ -1,10 +1,10 @@
 """A comparison in words and tables, for the terminal and report.md."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 
 from binfeed.core.text import counted, markdown_text, printable, reason_table, some_names
-from binfeed.evaluate.comparison.gates import OTHER_GATES
 from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, SHEET, WORST, Comparison, Row, Side
 from binfeed.evaluate.metrics.statistics import Top1, verdict
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
@@ -32,22 +32,14 @@ def side_title(side: Side) -> str:
 def headline(comparison: Comparison) -> str:
     """The verdict, never without its qualifiers."""
     qualifiers = f" ({'; '.join(comparison.qualifiers)})" if comparison.qualifiers else ""
-    return (comparison.verdict or "No verdict") + qualifiers
+    return comparison.verdict + qualifiers
 
 
 def conclusion(comparison: Comparison) -> list[str]:
     """Give the verdict and its grounds, a sentence a line."""
-    row, samples = comparison.worst, counted(comparison.samples, "sample")
+    samples = counted(comparison.samples, "sample")
     rows = {each.batch_size: each for each in comparison.rows}
     several = len(rows) > 1
-    if not comparison.gates:
-        where = f" at batch size {row.batch_size}, the worst" if several else ""
-        agreeing = f"Predictions agree on {comparison.samples - row.changed:,} of {samples}{where}."
-        return [
-            f"{headline(comparison)}: {comparison.no_verdict_reason}.",
-            *([agreeing] if has_predictions(comparison) else []),
-            f"For a verdict, give {OTHER_GATES}.",
-        ]
     lines: list[str] = []
     for gate in comparison.deciding_gates:
         where = f" at batch size {gate.batch_size}, the worst" if several else ""
@@ -66,7 +58,7 @@ def conclusion(comparison: Comparison) -> list[str]:
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    """Say what the verdict's figures hide, at the batch size that decides."""
+    """Say what the figures hide at the batch size that decides, and what the runs accepted or left out."""
     row = comparison.worst
     lines = []
     if lost := [
@@ -86,7 +78,7 @@ def cautions(comparison: Comparison) -> list[str]:
                 f"The output {output.name} looks clipped: {counted(apart.clipped, 'value')} stop at the "
                 f"ends of its range, {own}, where the reference's runs from {theirs}."
             )
-    return [*lines, *row.cautions]
+    return [*lines, *row.cautions, *comparison.caveats]
 
 
 def has_predictions(comparison: Comparison) -> bool:
@@ -183,7 +175,7 @@ def outputs_table(comparison: Comparison) -> Table:
 
 
 def share_lines(comparison: Comparison) -> list[str]:
-    """Give each metric's own figures, at the batch size that decides."""
+    """Give the task's own figures, at the batch size that decides."""
     return [
         f"{output.name}: {', '.join(f'{share:.2%} {what}' for what, share in output.shares.items())}."
         for output in comparison.worst.each_output
@@ -243,7 +235,8 @@ def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterato
     reference, run = comparison.reference, comparison.run
     yield f"# {markdown_text(headline(comparison))}\n"
     yield f"- Reference: {markdown_text(side_title(reference))}"
-    yield f"- Run: {markdown_text(side_title(run))}\n"
+    yield f"- Run: {markdown_text(side_title(run))}"
+    yield f"- Task: {comparison.task}\n"
     finding, *grounds = map(markdown_text, conclusion(comparison))
     yield f"**{finding}** {' '.join(grounds)}\n"
     yield markdown_list(cautions(comparison))
@@ -291,6 +284,7 @@ def comparison_summary(comparison: Comparison, *, results: Sequence[str] = ()) -
         [
             f"Reference: {side_title(comparison.reference)}",
             f"Run:       {side_title(comparison.run)}",
+            f"Task:      {comparison.task}",
         ],
         list(results),
         *(aligned(table) for table in tables if table),
@@ -299,6 +293,10 @@ def comparison_summary(comparison: Comparison, *, results: Sequence[str] = ()) -
         [*conclusion(comparison), *cautions(comparison), *_next_step(comparison)],
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def comparison_json(comparison: Comparison) -> str:
+    return json.dumps(comparison.to_json(), indent=1)
 
 
 def _next_step(comparison: Comparison) -> list[str]:

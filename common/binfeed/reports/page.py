@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -26,7 +27,8 @@ from binfeed.reports.figures import save_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MARK = '<!DOCTYPE html>\n<html lang="en" data-written-by="binfeed">'
+_MARK = re.compile(rb'<!DOCTYPE html>\n<html lang="en" data-written-by="binfeed"(?: data-made-by="(\w+)")?>')
+_LONGEST_MARK = 100
 _COLOURS = ("#555555", "#1f5f99", "#c26a00", "#1b7837", "#8e44ad", "#b2182b", "#008b8b", "#7a5c00")
 _PICTURE_SIDE = 160
 _RESULT_COLUMNS = (
@@ -49,17 +51,20 @@ class Port(NamedTuple):
     evidence: Evidence
 
 
-def _earlier_page(path: Path) -> list[Path]:
-    """Give `path` if an earlier page is there, and refuse anything else."""
+def _earlier_page(path: Path, made_by: str) -> list[Path]:
+    """Give `path` if an earlier page of this command's is there, and refuse anything else."""
 
     def is_page(file: Path) -> bool:
         with file.open("rb") as stream:
-            return stream.read(len(_MARK)) == _MARK.encode()
+            mark = _MARK.match(stream.read(_LONGEST_MARK))
+        return mark is not None and mark[1] in (None, made_by.encode())
 
-    return require_replaceable([path], is_page, what="a report of binfeed's", way_out="Give another -o.")
+    return require_replaceable(
+        [path], is_page, what=f"a page that {made_by} wrote", way_out="Give another -o."
+    )
 
 
-def write_page(path: Path, reference: StoredRun, ports: Sequence[Port]) -> None:
+def write_page(path: Path, reference: StoredRun, ports: Sequence[Port], made_by: str) -> None:
     import jinja2
 
     runs = [reference.run, *(port.comparison.run.record for port in ports)]
@@ -76,6 +81,7 @@ def write_page(path: Path, reference: StoredRun, ports: Sequence[Port]) -> None:
         title=run_words.run_title(reference.run),
         data=run_words.set_title(reference.run),
         created=now(),
+        made_by=made_by,
         runs=[_run_section(*each) for each in zip(names, runs, [None, *ports], strict=True)],
         results=_results_table(names, runs),
         load_legend=run_words.LOAD_LEGEND,
@@ -83,7 +89,7 @@ def write_page(path: Path, reference: StoredRun, ports: Sequence[Port]) -> None:
         chart=points and _data_address("png", chart),
         worst_classes=run_words.worst_class_table(reference.run),
     )
-    _earlier_page(path)
+    _earlier_page(path, made_by)
     write_lines(path, [page])
 
 
@@ -93,7 +99,7 @@ def _without_controls(value: object) -> object:
 
 def _names(paths: Sequence[str]) -> list[str]:
     """Call runs by their folders' own names, where those differ."""
-    short = [Path(path).resolve().name for path in paths]
+    short = [Path(path).name or path for path in paths]
     return short if len(set(short)) == len(short) else list(paths)
 
 
@@ -136,6 +142,7 @@ def _run_section(name: str, run: Run, port: Port | None) -> dict[str, Any]:
         "port": {
             "verdict": comparison.verdict,
             "headline": words.headline(comparison),
+            "task": comparison.task,
             "conclusion": words.conclusion(comparison),
             "cautions": words.cautions(comparison),
             "speed_up": f"{run_words.figure_text(best.ratio)}x at batch {best.batch_size}" if best else "-",
@@ -231,7 +238,7 @@ def _data_address(kind: str, content: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def withdraw_page(path: Path) -> None:
+def withdraw_page(path: Path, made_by: str) -> None:
     """Delete an earlier page, so that a failure leaves no earlier PASS."""
-    for page in _earlier_page(path):
+    for page in _earlier_page(path, made_by):
         page.resolve().unlink()

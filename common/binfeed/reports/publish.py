@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines
 from binfeed.core.publishing import Draft
@@ -24,12 +23,18 @@ from binfeed.reports.run import markdown_report
 
 
 def publish_run(
-    draft: Draft, run: Run, batch_set: BatchSet, first_copy: NDArray[np.int64], *, figure: bool = True
+    draft: Draft,
+    run: Run,
+    sources: Sequence[str],
+    labels: NDArray[np.int64] | None,
+    first_copy: NDArray[np.int64],
+    *,
+    figure: bool = True,
 ) -> None:
     write_lines(draft.file(MARKDOWN), markdown_report(run))
     if figure:
         save_figure(lambda: run_figure(run), draft.file(FIGURE))
-    write_run(draft, run, batch_set.sources, batch_set.labels, first_copy)
+    write_run(draft, run, sources, labels, first_copy)
     draft.publish()
 
 

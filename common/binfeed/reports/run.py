@@ -191,6 +191,12 @@ def caveats(run: Run) -> list[str]:
     lines = [f"Mismatch allowed in {mismatch}." for mismatch in run.mismatches]
     if run.no_accuracy_reason:
         lines.append(f"No accuracy: {run.no_accuracy_reason}.")
+    lines += [*run.doubts, *map(str, run.caveats)]
+    if run.conflicting_samples:
+        samples = counted(run.conflicting_samples, "sample")
+        lines.append(f"Equal tensors have different labels ({samples}). verify-dataset names such files.")
+    if run.emulated:
+        lines.append("The precision is emulated, so the speed is not its own.")
     if subset := run.batch_set.subset:
         lines.append(f"The figures are for a {subset}. Do not quote them as the whole dataset's.")
     if run.batch_set.demo:
@@ -290,7 +296,7 @@ def run_summary(run: Run, folder: Path) -> str:
         *([LOAD_LEGEND] if load_table(run) else []),
         *accuracy_legend(run),
         *table_legend(run),
-        *caveats(run),
+        *(line for line in caveats(run) if line not in run.doubts),  # which were said as they arose
         f"Report: {folder / MARKDOWN}",
     ]
     return "\n".join(map(printable, lines))

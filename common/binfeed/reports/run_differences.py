@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from binfeed.core.doubts import LEFT_OUT
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.comparison.align import Pairing, width
 from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
@@ -14,7 +15,9 @@ _UNSTATED = "unstated"
 
 
 def speed_ups(reference: Run, run: Run) -> list[SpeedUp]:
-    """Compare the throughput at each batch size that both have timed."""
+    """Compare the throughput at each batch size that both have timed, and not by an emulation."""
+    if reference.emulated or run.emulated:
+        return []
     timed = {result.batch_size: result for result in reference.results}
     return [
         SpeedUp(
@@ -75,31 +78,38 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
 def notes(pairing: Pairing, rows: Sequence[Row], speeds: Sequence[SpeedUp]) -> list[str]:
     reference, run = pairing.reference.run, pairing.run.run
     return [
-        *_own_notes(reference, run),
+        *_by_side(reference.warnings, run.warnings),
         *_output_notes(pairing, rows[0]),
         *_speed_notes(reference, run, speeds),
     ]
 
 
-def _own_notes(reference: Run, run: Run) -> Iterator[str]:
-    """Repeat what each run said of itself, since a verdict on a doubtful accuracy is doubtful too."""
-    before, after = _own_doubts(reference), _own_doubts(run)
-    for line in dict.fromkeys(before + after):
-        whose = "Run" if line not in before else "Reference" if line not in after else "Both runs"
+def both_caveats(reference: Run, run: Run) -> list[str]:
+    """Repeat what each run said of itself, since it bears on the verdict too."""
+    return list(_by_side(caveats(reference), caveats(run)))
+
+
+def qualifiers(reference: Run, run: Run) -> list[str]:
+    """Give the few words that go wherever the verdict goes."""
+    words = []
+    for side in (reference, run):
+        words += ["only a demonstration"] if side.batch_set.demo else []
+        words += ["a mismatch allowed"] if side.mismatches else []
+        words += [f"accepted {each.name}" for each in side.caveats if each.name != LEFT_OUT]
+    return list(dict.fromkeys(words))
+
+
+def _by_side(of_reference: Sequence[str], of_run: Sequence[str]) -> Iterator[str]:
+    for line in dict.fromkeys([*of_reference, *of_run]):
+        whose = "Run" if line not in of_reference else "Reference" if line not in of_run else "Both runs"
         yield f"{whose}: {line}"
-
-
-def _own_doubts(run: Run) -> list[str]:
-    facts = run.batch_set
-    skipped = [f"The batch set left out {counted(facts.skipped, 'sample')}."] if facts.skipped else []
-    return [*caveats(run), *run.warnings, *skipped]
 
 
 def _output_notes(pairing: Pairing, row: Row) -> Iterator[str]:
     reference, run = pairing.reference, pairing.run
     widths = f"The reference has {width(reference):,} outputs a sample and the run {width(run):,}"
     for place, output in enumerate(row.each_output):
-        if output.fault and not place and width(reference) and width(run):
+        if output.fault and not place and output.agreement and width(reference) and width(run):
             yield f"{widths}, so only predictions are compared. Check that they number their classes alike."
         elif output.fault:
             yield f"The values of the output {output.name} are not compared: {output.fault}."
@@ -122,6 +132,9 @@ def _output_notes(pairing: Pairing, row: Row) -> Iterator[str]:
 
 
 def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterator[str]:
+    if reference.emulated or run.emulated:
+        yield "No speed-up: the precision is emulated."
+        return
     if not speeds:
         sides = {"the reference": reference, "the run": run}
         untimed = [name for name, side in sides.items() if not any(r.throughput for r in side.results)]

@@ -13,6 +13,7 @@ from binfeed.backends.session import DEFAULT_OPTIONS, BackendInfo, BackendOption
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, open_batches
 from binfeed.batches.subset import Subset
+from binfeed.core.doubts import accept_flags
 from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words
 from binfeed.core.ownership import require_outside
@@ -22,11 +23,12 @@ from binfeed.core.text import shell_command
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.loadgen import LoadOptions, measure_under_load
 from binfeed.evaluate.measure import measure
+from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
 from binfeed.evaluate.steps import WAIT_FOR_OTHERS, Steps, finished
 from binfeed.evaluate.views import feed_for, is_video_set
-from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints, overlap_warning
+from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints, shared_samples
 from binfeed.models.model import Model, ModelOptions, TensorSpec
 from binfeed.models.onnx import OnnxModel
 from binfeed.recipes.catalog import TIMM_PREFIX
@@ -43,6 +45,7 @@ class BenchOptions:
     """How to run and measure a model, and which of a dataset's samples to take."""
 
     model_options: ModelOptions = field(default_factory=ModelOptions)
+    task: str | None = None
     backend: str = AUTO
     device: str | None = None
     backend_options: BackendOptions = DEFAULT_OPTIONS
@@ -54,6 +57,7 @@ class BenchOptions:
     stream: bool = False
     load: LoadOptions = field(default_factory=LoadOptions)
     figure: bool = True  # drawing takes longer than a small trial run
+    made_by: str = "bench"
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
@@ -82,7 +86,7 @@ def bench(
     """Measure a model on the set or dataset at `target`. A dataset's batches go under `work_dir`."""
     remarks = Remarks()
     batch_set = given_set(target, options.dataset_flags())
-    model = choose_model(model_name, options.model_options, batch_set, remarks)
+    model = choose_model(model_name, options.model_options, batch_set)
     data = batch_set or unprocessed(target, options.source_options, model, options.model_options)
     if batch_set is None and not options.stream:
         require_outside(target, work_dir, "--work-dir")
@@ -129,7 +133,7 @@ def running(
         row_per_view=isinstance(samples, BatchSet) and is_video_set(samples),
     )
     with (
-        drafting(RUN_FOLDER, folder) as draft,
+        drafting(RUN_FOLDER.of(options.made_by), folder) as draft,
         open_session(model, backend=options.backend, device=options.device, options=planned) as session,
     ):
         require_tensor(target, made, model, session.input)
@@ -140,11 +144,16 @@ def running(
         fit = check_fit(batch_set, model, session.input, allow_mismatch=options.allow_mismatch)
         for line in fit.notes:
             remarks.note(line)
-        if warning := overlap_warning(calibrated_on, batch_set):
-            remarks.warn(warning)
-        measured = yield from measure(
-            session, model, batch_set, batch_sizes, options.time_budget_s, draft, remarks
+        scoring = Scoring(
+            batch_set,
+            model.untrained,
+            remarks,
+            task=options.task,
+            model_task=model.task,
+            model_classes=model.class_names,
+            calibrated_on=shared_samples(calibrated_on, batch_set),
         )
+        measured = yield from measure(session, model, scoring, batch_sizes, options.time_budget_s, draft)
         results = [
             _under_load(each, session, batch_set, options, draft, remarks) for each in measured.results
         ]
@@ -170,9 +179,13 @@ def running(
             machine=machine_info(),
             time_budget_s=options.time_budget_s,
             inputs_key=_inputs_key(target, model, options),
+            caveats=list(session.caveats),
+            conflicting_samples=measured.conflicting_samples,
+            emulated=info.emulated,
         )
         run = measured.scorer.finish(run, measured.first_copy)
-        publish_run(draft, run, batch_set, measured.first_copy, figure=options.figure)
+        labels = measured.scorer.labels
+        publish_run(draft, run, batch_set.sources, labels, measured.first_copy, figure=options.figure)
     return run
 
 
@@ -206,6 +219,16 @@ def calibration_samples(model: Model, options: BenchOptions) -> list[str]:
     return fingerprints(calibration)
 
 
+def require_not_replaced(options: BenchOptions, own_set: Path) -> None:
+    """Refuse a --calibration set that lies where the command is about to write its own."""
+    calibration = options.backend_options.calibration
+    if calibration and os.path.realpath(calibration) == os.path.realpath(own_set):
+        raise BinfeedError(
+            f"{calibration} is where this command puts the samples that it measures, so it cannot be "
+            "--calibration too. Preprocess other samples into a folder of their own."
+        )
+
+
 def _rows_for(
     takes: TensorSpec | None, samples: BatchSet | PendingSet, load: LoadOptions
 ) -> tuple[tuple[int, ...], int]:
@@ -232,7 +255,9 @@ def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Pat
         if options.stream:
             return data.stream(WriteOptions(subset=options.subset))
         way_out = "run that, then bench the set that it writes."
-        return data.preprocess(parent / name, WriteOptions(subset=options.subset), way_out=way_out)
+        require_not_replaced(options, parent / name)
+        writing = WriteOptions(subset=options.subset, made_by=options.made_by)
+        return data.preprocess(parent / name, writing, way_out=way_out)
 
     return PendingSet(recipe, data.source.default_batch_size, make) if recipe else make()
 
@@ -298,8 +323,10 @@ def _command(target: Path, model: Model, info: BackendInfo, sizes: list[int], op
         *options.dataset_flags(),
         *replace(options.model_options, untrained=untrained).flags(),
         *("--backend", info.name, "--device", info.device, "--batch-size", ",".join(map(str, sizes))),
+        *(["--task", options.task] if options.task else []),
         *flag_words(options.backend_options),
         *flag_words(options.load),
+        *accept_flags(),
         *("--time-budget", f"{options.time_budget_s:g}"),
     ]
     command = shell_command([*words, "--allow-mismatch"] if options.allow_mismatch else words)

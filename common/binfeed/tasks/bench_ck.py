@@ -13,7 +13,7 @@ from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import write_lines
 from binfeed.core.ownership import require_outside
-from binfeed.core.progress import Remarks, note, warn
+from binfeed.core.progress import note, warn
 from binfeed.core.text import counted, some_names
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.models.kinds import recipe_named
@@ -59,7 +59,7 @@ def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[
     given = given.filled({ck.MODEL: options.model, ck.BATCH_SIZE: options.batch_size})
     _require_variables(given, options)
     images = given_set(options.data, options.labelling.flags()) if options.data else None
-    model = choose_model(given.text(ck.MODEL), ModelOptions(), images, Remarks())
+    model = choose_model(given.text(ck.MODEL), ModelOptions(), images)
     if options.data:
         given = _with_images(given, images or options.data, model, options)
     settings = read_settings(given, whole_list=options.data is not None)

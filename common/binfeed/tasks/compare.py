@@ -8,17 +8,20 @@ from binfeed.batches.reader import require_outside_sets
 from binfeed.batches.stream import StreamedSet
 from binfeed.core.flags import flag_words
 from binfeed.core.publishing import drafting
-from binfeed.core.text import shell_command
-from binfeed.evaluate.comparison.align import Pairing, pair_runs
-from binfeed.evaluate.comparison.gates import DEFAULT_MAX_DROP, Gates, apply_gates
+from binfeed.core.text import shell_command, shell_word
+from binfeed.evaluate.comparison.align import pair_runs
+from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison, Side
-from binfeed.evaluate.run import now, software_versions
-from binfeed.evaluate.run_folder import read_run
+from binfeed.evaluate.comparison.verdict import apply_gates
+from binfeed.evaluate.metrics.classification import DEFAULT_MAX_DROP
+from binfeed.evaluate.run import CLASSIFICATION, now, software_versions
+from binfeed.evaluate.run_folder import StoredRun, read_run
 from binfeed.reports import run_differences
 from binfeed.reports.changed import Evidence
 from binfeed.reports.page import Port, write_page
 from binfeed.reports.publish import publish_comparison
+from binfeed.reports.run import class_title
 from binfeed.tasks.run_samples import find_set
 
 _NO_GATES = Gates()
@@ -30,56 +33,58 @@ def compare(
     gates: Gates = _NO_GATES,
     *,
     out: Path | None = None,
-    must_judge: bool = False,
+    made_by: str = "compare",
     page: Path | None = None,
     streamed: StreamedSet | None = None,
 ) -> Comparison:
     """Judge `run` against `reference`, with reports in the folder `out` and the HTML `page` if given.
 
-    `must_judge` gives a verdict by --max-error where no gate is named and there is no top-1.
-    `streamed` is the set of both runs, if it is at hand.
+    `made_by` is the command that those belong to. `streamed` is the set of both runs, if it is at hand.
     """
     if out:
         require_outside_sets(out, "-o")
-    with drafting(COMPARISON_FOLDER, out) if out else nullcontext() as draft:
+    kind = COMPARISON_FOLDER.of(made_by)
+    with drafting(kind, out) if out else nullcontext() as draft:
         if out:
-            COMPARISON_FOLDER.withdraw(out)  # so that a failure leaves no earlier PASS
-        pairing = pair_runs(read_run(reference), read_run(run))
-        comparison, evidence = judge_runs(
-            pairing, gates.with_default(pairing, must_judge=must_judge), out, streamed
-        )
+            kind.withdraw(out)  # so that a failure leaves no earlier PASS
+        stored = read_run(reference)
+        comparison, evidence = judge_runs(stored, read_run(run), gates, streamed)
+        if out and made_by == "compare":
+            comparison = replace(comparison, command=f"{comparison.command} -o {shell_word(out)}")
+        comparison = replace(comparison, folder=out)
         if page:
-            write_page(page, pairing.reference, [Port(comparison, evidence)])
+            write_page(page, stored, [Port(comparison, evidence)], made_by)
         return publish_comparison(draft, comparison, evidence) if draft else comparison
 
 
 def judge_runs(
-    pairing: Pairing, gates: Gates, out: Path | None = None, streamed: StreamedSet | None = None
+    reference: StoredRun, run: StoredRun, gates: Gates, streamed: StreamedSet | None = None
 ) -> tuple[Comparison, Evidence]:
-    """Apply `gates` at each batch size, and also give the samples behind the figures."""
+    """Give the verdict on each batch size, and also the samples behind the figures."""
+    pairing = pair_runs(reference, run, gates.task, by_agreement=gates.min_agreement is not None)
     before, after = (
         Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)
-        for stored in (pairing.reference, pairing.run)
+        for stored in (reference, run)
     )
     judged = {size: judge(pairing, size) for size in pairing.run.outputs}
     evidence = Evidence(pairing, judged, lambda stored: streamed or find_set(stored))
     speed_ups = run_differences.speed_ups(before.record, after.record)
+
+    def title(label: int) -> str:
+        is_a_label = pairing.metric.name == CLASSIFICATION
+        return class_title(label, evidence.class_name(label) if is_a_label else "")
+
     rows, results = [], []
-    for row, *_ in evidence.judged.values():
+    for row, findings, _ in judged.values():
         named = [replace(loss, name=evidence.class_name(loss.label)) for loss in row.class_losses]
-        row, row_results = apply_gates(gates, pairing, replace(row, class_losses=named), speed_ups)
+        row = replace(row, class_losses=named)
+        row, row_results = apply_gates(gates, pairing, row, findings, speed_ups, title)
         rows.append(row)
         results += row_results
-    is_itself = (before.record, before.checksums) == (after.record, after.checksums)  # a copy too
-    qualifiers = {
-        "a run compared with itself": is_itself,
-        "only a demonstration": before.record.batch_set.demo or after.record.batch_set.demo,
-        "speed alone": bool(results) and not gates.judge_outputs,
-    }
-    folders = pairing.reference.folder, pairing.run.folder
     comparison = Comparison(
         reference=before,
         run=after,
+        task=pairing.metric.name,
         samples=len(pairing.order),
         distinct_samples=int(pairing.distinct.sum()),
         max_drop=DEFAULT_MAX_DROP if gates.max_drop is None else gates.max_drop,
@@ -87,14 +92,11 @@ def judge_runs(
         rows=rows,
         speed_ups=speed_ups,
         differences=run_differences.differences(before.record, after.record),
-        no_verdict_reason=None if results else pairing.no_top1_reason,
-        qualifiers=list(filter(qualifiers.get, qualifiers)),
+        qualifiers=run_differences.qualifiers(before.record, after.record),
+        caveats=run_differences.both_caveats(before.record, after.record),
         notes=run_differences.notes(pairing, rows, speed_ups),
-        command=shell_command(
-            ["binfeed", "compare", *folders, *flag_words(gates), *(("-o", out) if out else ())]
-        ),
+        command=shell_command(["binfeed", "compare", reference.folder, run.folder, *flag_words(gates)]),
         created=now(),
         versions=software_versions("numpy"),
-        folder=out,
     )
     return comparison, evidence

@@ -1,7 +1,7 @@
 """export-model: a PyTorch model to a checked ONNX file."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
 from binfeed.models.kinds import find_model, is_converted, kind_of
 from binfeed.models.model import FILE_SUFFIXES, LOAD_A_PICKLE, NAME_A_RECIPE, Model, ModelOptions
-from binfeed.models.onnx import MODEL_KEY, read_onnx_file
+from binfeed.models.onnx import INT8_TARGET_KEY, MODEL_KEY, read_onnx_file
 from binfeed.models.torch_model import TorchModel
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def export_model(
     out: Path,
     options: ModelOptions,
     *,
+    task: str | None = None,
     input_dtype: str = "float32",
     running: BackendOptions = DEFAULT_OPTIONS,
 ) -> Exported:
@@ -50,12 +51,13 @@ def export_model(
         )
     require_replaceable(
         [out],
-        lambda path: MODEL_KEY in read_onnx_file(path).metadata,
+        lambda path: {MODEL_KEY, INT8_TARGET_KEY} & read_onnx_file(path).metadata.keys() == {MODEL_KEY},
         what="a model that binfeed exported",
         way_out="Move it, or choose another -o.",
     )
     model = find_model(name, options).for_input(input_dtype)
     assert isinstance(model, TorchModel)
+    model = replace(model, task=task or model.task)
     if input_dtype == "uint8" and model.recipe is None:
         raise UsageError(f"--input uint8 needs a normalisation, and {name} has no recipe. {NAME_A_RECIPE}.")
     from binfeed.models.export import export_module  # imports torch, so after the quick refusals

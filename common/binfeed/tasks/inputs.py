@@ -9,7 +9,7 @@ from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.batches.stream import StreamedSet
 from binfeed.core.errors import BinfeedError, NoSpaceError, SetExistsError, UnusableSamplesError, UsageError
-from binfeed.core.progress import Remarks, note
+from binfeed.core.progress import note
 from binfeed.core.text import counted
 from binfeed.models.hub import WeightsUnavailableError
 from binfeed.models.kinds import find_model, is_published
@@ -83,6 +83,7 @@ def unprocessed(
     target: Path, options: SourceOptions, model: Model, model_options: ModelOptions
 ) -> Unprocessed:
     """Open the dataset at `target`, to be preprocessed as `model` expects."""
+    options = replace(options, labelling=replace(options.labelling, model_classes=model.class_names))
     if model.config_name:
         options = replace(options, config=model.config_name, cfg_options=model_options.cfg_options)
         return Unprocessed(open_source(target, options), None)
@@ -101,9 +102,7 @@ def unprocessed(
     )
 
 
-def choose_model(
-    name: str | Model | None, options: ModelOptions, batch_set: BatchSet | None, remarks: Remarks
-) -> Model:
+def choose_model(name: str | Model | None, options: ModelOptions, batch_set: BatchSet | None) -> Model:
     """Find the model named, else the set's own or the default, which alone may go without its weights."""
     if name is not None:
         return find_model(name, options)
@@ -121,5 +120,5 @@ def choose_model(
     try:
         return find_model(name, options)
     except WeightsUnavailableError as error:
-        remarks.warn(f"{error}\nMeanwhile {name} is timed untrained, and no accuracy is reported.")
+        note(f"{error}\nMeanwhile {name} is timed untrained, and no accuracy is reported.")
         return find_model(name, replace(options, untrained=True))

@@ -16,11 +16,12 @@ from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import Remarks, captured_warnings, note, warn
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.comparison.align import pair_runs
-from binfeed.evaluate.comparison.gates import DEFAULT_MAX_DROP, Gates
+from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit
 from binfeed.evaluate.layers import rank_layers, spread_samples
+from binfeed.evaluate.metrics.classification import DEFAULT_MAX_DROP
 from binfeed.evaluate.metrics.statistics import Pairs, verdict
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from binfeed.batches.reader import require_outside_sets
 from binfeed.core.errors import UsageError
-from binfeed.evaluate.comparison.align import pair_runs
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.result import Comparison
 from binfeed.evaluate.run_folder import read_run
@@ -18,9 +17,10 @@ def report(runs: Sequence[Path], out: Path, gates: Gates) -> list[Comparison]:
     if out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The output is {out}. Give a file name that ends in .html.")
     require_outside_sets(out, "-o")
-    withdraw_page(out)
+    if gates.are_named and len(runs) < 2:
+        raise UsageError("A gate judges a run against the first. Give two runs or more.")
+    withdraw_page(out, "report")
     reference, *others = map(read_run, runs)
-    pairings = (pair_runs(reference, run) for run in others)
-    ports = [Port(*judge_runs(each, gates.with_default(each, must_judge=True))) for each in pairings]
-    write_page(out, reference, ports)
+    ports = [Port(*judge_runs(reference, run, gates)) for run in others]
+    write_page(out, reference, ports, "report")
     return [port.comparison for port in ports]

@@ -1,11 +1,12 @@
 """score: the files that another tool wrote for a batch set, to a run."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from binfeed.backends.timing import summarise
 from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.core.doubts import accept_flags, gathering_caveats
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
 from binfeed.core.flags import flag_words, option
@@ -18,6 +19,7 @@ from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name
 from binfeed.evaluate.scoring import RunScorer
+from binfeed.models.calibration_samples import SAMPLES_KEY, shared_samples
 from binfeed.models.onnx import read_onnx_file
 from binfeed.reports.publish import publish_run
 from binfeed.vendors.gather import gather_outputs
@@ -26,8 +28,9 @@ from binfeed.vendors.matching import ReadOptions, find_outputs
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(ReadOptions):
-    """`model`, `device` and `precision` are only for the report."""
+    """`device` and `precision` are only for the report, as is a `model` that is no ONNX file."""
 
+    task: str | None = option("--task", None)
     model: str | None = option("--model", None)
     device: str | None = option("--device", None)
     precision: str | None = option("--precision", None)
@@ -37,8 +40,11 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
     manifest = finished_manifest(batches)
     batch_set = BatchSet(batches, manifest)  # unchecked: its batch files may be gone
     require_outside(batches, out, "-o")
+    if Path(os.path.realpath(outputs)).is_relative_to(os.path.realpath(out)):
+        raise BinfeedError(f"{outputs} lies in {out}, which this run would replace. Give -o another folder.")
     remarks = Remarks()
-    found = find_outputs(outputs, batch_set, manifest.contents, options, remarks)
+    with gathering_caveats() as of_matching:
+        found = find_outputs(outputs, batch_set, manifest.contents, options, remarks)
     timings = found.timings(remarks)
     result = Result(
         batch_size=timings.batch_size if timings else found.batch_size,
@@ -46,17 +52,18 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         throughput=timings.throughput if timings else None,
         latency_ms=summarise(timings.call_ms / 1000) if timings else None,
     )
-    sha256, classes = _hash_and_classes(options.model)
-    with drafting(RUN_FOLDER, out) as draft:
-        input_files = [file.name for file in manifest.contents.files]
-        scoring = Scoring(batch_set, False, remarks, input_files, model_classes=classes)
-        stored = gather_outputs(
-            found, scoring, lambda place: draft.file(outputs_name(result.batch_size, place))
-        )
-        arrays = list(stored.values())
+    input_files = [file.name for file in manifest.contents.files]
+    sha256, scoring = _with_model(
+        Scoring(batch_set, False, remarks, input_files, options.task), options.model
+    )
+    with drafting(RUN_FOLDER.of("score"), out) as draft:
+        with gathering_caveats() as of_reading:
+            stored = gather_outputs(
+                found, scoring, lambda place: draft.file(outputs_name(result.batch_size, place))
+            )
         scorer = RunScorer({name: array[0] for name, array in stored.items()}, scoring)
+        scorer.add(result.batch_size, list(stored.values()))
         first_copy = find_copies(batch_set)
-        result = scorer.with_figures(result, arrays, first_copy)
         read = found.source  # later runs will add time-stamped folders
         run = Run(
             model=ModelInfo(name=options.model or "unnamed model", sha256=sha256, untrained=False),
@@ -67,24 +74,38 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
             versions=software_versions(),
             batch_set=set_info(batch_set),
             command=shell_command(
-                ["binfeed", "score", read, "--batches", batches, "-o", out, *flag_words(options)]
+                [
+                    "binfeed",
+                    "score",
+                    read,
+                    "--batches",
+                    batches,
+                    "-o",
+                    out,
+                    *flag_words(options),
+                    *accept_flags(),
+                ]
             ),
             created=now(),
             results=[result],
             machine={f"{name} (scoring only)": fact for name, fact in machine_info().items()},
             timed_by="tool, compute only" if timings and not timings.includes_copies else "tool",
+            caveats=[*of_matching, *of_reading],
         )
         run = scorer.finish(run, first_copy)
-        publish_run(draft, run, batch_set, first_copy)
+        publish_run(draft, run, batch_set.sources, scorer.labels, first_copy)
     return run
 
 
-def _hash_and_classes(model: str | None) -> tuple[str | None, tuple[str, ...]]:
-    """Hash a model's file as bench does, with any external data, and give the classes that it names."""
+def _with_model(scoring: Scoring, model: str | None) -> tuple[str | None, Scoring]:
+    """Hash a model's file as bench does, with any external data, and add what it says of itself."""
     if not (model and os.path.isfile(model)):
-        return None, ()
+        return None, scoring
     try:
         file = read_onnx_file(Path(model))
-        return file.sha256, file.class_names
     except BinfeedError:  # any device's own format
-        return files_sha256([Path(model)]), ()
+        return files_sha256([Path(model)]), scoring
+    shared = shared_samples(file.metadata.get(SAMPLES_KEY, "").split(), scoring.batch_set)
+    return file.sha256, replace(
+        scoring, model_task=file.task, model_classes=file.class_names, calibrated_on=shared
+    )

@@ -13,11 +13,12 @@ from binfeed.backends.session import Backend, BackendOptions
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.batches.stream import StreamedSet
+from binfeed.core.doubts import accept_flags
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
 from binfeed.core.flags import flag_words, given_flags
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
-from binfeed.core.publishing import drafting
+from binfeed.core.publishing import drafting, holding
 from binfeed.core.text import counted, shell_command
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
@@ -36,7 +37,7 @@ from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe
 from binfeed.reports.page import withdraw_page
 from binfeed.sources.options import NO_OPTIONS
 from binfeed.sources.source import Source
-from binfeed.tasks.bench import Benched, BenchOptions, calibration_samples, running
+from binfeed.tasks.bench import Benched, BenchOptions, calibration_samples, require_not_replaced, running
 from binfeed.tasks.broken_list import BROKEN_FILES, require_list_path, store_list
 from binfeed.tasks.compare import compare
 from binfeed.tasks.compare_layers import compare_layers_command
@@ -47,6 +48,7 @@ from binfeed.tasks.verify_dataset import Report, verify
 BATCHES, REFERENCE, DEPLOYED, COMPARISON = "batches", "reference", "deployed", "comparison"
 PAGE = "report.html"
 
+_COMMAND = "validate"
 _TORCH = "torch"
 _REFERENCE_BUDGET_S = 1.0
 _NAME_IT = "Give the PyTorch model or the ONNX file that it was made from as --reference"
@@ -64,22 +66,30 @@ class ValidateOptions:
 
 @dataclass(frozen=True)
 class Validated:
-    """`layers_command` looks for the layers behind a FAIL, where any command could."""
+    """`next_step` is a sentence with the command to try after a FAIL, where any could help."""
 
     deployed: Benched
     comparison: Comparison
     page: Path
-    layers_command: str | None = None
+    next_step: str | None = None
 
 
 def validate(
     target: Path, model: str | Model, out: Path, options: ValidateOptions, show: Callable[[Report], None]
 ) -> Validated:
     """Judge a model against its reference. `show` gets verify's findings as soon as there are any."""
-    remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
     require_outside_sets(out, "-o")
-    COMPARISON_FOLDER.withdraw(out / COMPARISON)  # so that a failure leaves no earlier PASS
-    withdraw_page(out / PAGE)
+    asked = replace(options.bench, task=options.gates.task, made_by=_COMMAND)
+    with holding(out):
+        COMPARISON_FOLDER.of(_COMMAND).withdraw(out / COMPARISON)  # so that a failure leaves no earlier PASS
+        withdraw_page(out / PAGE, _COMMAND)
+        return _validate(target, model, out, replace(options, bench=asked), show)
+
+
+def _validate(
+    target: Path, model: str | Model, out: Path, options: ValidateOptions, show: Callable[[Report], None]
+) -> Validated:
+    remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
     batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
     for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
@@ -87,11 +97,12 @@ def validate(
     data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)
     _require_fit(target, data, model, backend, reference, deployed)
     for name in (REFERENCE, DEPLOYED):
-        with drafting(RUN_FOLDER, out / name):
+        with drafting(RUN_FOLDER.of(_COMMAND), out / name):
             pass
 
     source = data.source if isinstance(data, Unprocessed) else open_source(target, only_checking=True)
     if isinstance(data, Unprocessed):
+        require_not_replaced(asked, out / BATCHES)
         # A stream checks each sample as it goes, but what is to be skipped must be known before.
         broken = set() if asked.stream and not skip else _verify(source, out, show, skip=skip)
         if asked.stream and data.recipe and data.recipe != model.recipe:  # for the command that repeats it
@@ -99,7 +110,9 @@ def validate(
                 deployed.model_options, recipe=data.recipe.name, recipe_changes=data.recipe.changes
             )
             deployed = replace(deployed, model_options=steps)
-        writing = WriteOptions(on_error=options.on_error, exclude=broken, subset=asked.subset)
+        writing = WriteOptions(
+            on_error=options.on_error, exclude=broken, subset=asked.subset, made_by=_COMMAND
+        )
         data = data.stream(writing) if asked.stream else data.preprocess(out / BATCHES, writing)
     else:
         _verify(source, out, show, skip=None)
@@ -128,6 +141,8 @@ def validate(
         if not skip:
             _verify(source, out, show, skip=False)  # which lists them all
         raise
+    if streamed and run.conflicting_samples and not skip:
+        _verify(source, out, show, skip=False)  # which refuses copies of a file under two labels
     if streamed and not (skip or streamed.subset) and (out / BROKEN_FILES).exists():
         with suppress(BinfeedError):  # an earlier list goes, as after verify, unless it is someone else's
             require_list_path(out / BROKEN_FILES, source.dataset, (), whole_root=False)
@@ -137,27 +152,24 @@ def validate(
         out / DEPLOYED,
         options.gates,
         out=out / COMPARISON,
-        must_judge=True,
+        made_by=_COMMAND,
         page=out / PAGE,
         streamed=streamed,
     )
-    if (calibration := deployed.backend_options.calibration) and not streamed:
-        target_flags = ["--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
-        weights = replace(deployed.model_options, recipe=None, recipe_changes={})
-        words: list[str | Path] = [
-            model.name,
-            *flag_words(weights),
-            "--calibration",
-            calibration,
-            *target_flags,
-        ]
-        judged: list[str | Path] = [
-            "--batches",
-            data.path,
-            *flag_words(Gates(max_drop=options.gates.max_drop)),
-        ]
-        layers = shell_command(["binfeed", "quantize", *words, *judged, "-o", out / "int8.onnx"])
-    return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE, layers)
+    next_step = layers and f"To find the layers behind it: {layers}"
+    if deployed.backend_options.calibration and not streamed and comparison.worst.top1:
+        next_step = f"To mend it: {_quantize_command(model, deployed, run, options.gates, out)}"
+    return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE, next_step)
+
+
+def _quantize_command(model: Model, options: BenchOptions, run: Run, gates: Gates, out: Path) -> str:
+    """Write the command that keeps the fewest layers in float with which an INT8 port should pass."""
+    choices = options.backend_options
+    kept = BackendOptions(calibration=choices.calibration, keep_float=choices.keep_float)
+    words: list[str | Path] = ["binfeed", "quantize", model.name, *options.model_options.flags()]
+    words += [*flag_words(kept), "--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
+    words += ["--batches", Path(run.batch_set.path), *flag_words(Gates(max_drop=gates.max_drop))]
+    return shell_command([*words, *accept_flags(), "-o", out / "int8.onnx"])
 
 
 def _find_sides(
@@ -196,6 +208,10 @@ def _find_sides(
         reference = reference.for_input(str(batch_set.dtype), batch_set.sample_shape)
     elif model.recipe:
         reference = reference.for_input(model.recipe.dtype)
+    # What either side says of its outputs holds for both, since a converter often drops it.
+    task = model.task or reference.task
+    model = replace(model, task=task, class_names=model.class_names or reference.class_names)
+    reference = replace(reference, task=task, class_names=reference.class_names or model.class_names)
     return (model, deployed), (reference, on_set), backend
 
 
@@ -206,7 +222,7 @@ def _deployed_backend(model: Model, options: BenchOptions, remarks: Remarks) -> 
         candidates = [each for each in candidates if each[0].name != _TORCH] or candidates
     backend, passed_over = first_usable(candidates, options.backend_options)
     if backend.name == _TORCH:
-        remarks.warn("The reference runs in PyTorch too, so the verdict says nothing of an export.")
+        remarks.note("The reference runs in PyTorch too, so the verdict says nothing of an export.")
     elif options.backend == AUTO:
         note(" ".join([f"The deployed backend is {backend.name}.", "\n".join(passed_over)]).rstrip())
     return backend
@@ -230,7 +246,7 @@ def _find_reference(
         if reference.untrained:
             raise BinfeedError(f"{reference.name} is untrained, so it has no accuracy to keep. Name another.")
         if origin and (other := reference.origin()) and other.weights_sha256 != origin.weights_sha256:
-            remarks.warn(f"{model.name} and {reference.name} were made from different weights.")
+            remarks.note(f"{model.name} and {reference.name} were made from different weights.")
         return reference
     used = (
         options.checkpoint
@@ -243,7 +259,7 @@ def _find_reference(
     elif origin.weights_sha256 == reference.sha256:
         remarks.note(f"The reference is {reference.name}, with the weights that {model.name} was made from.")
     elif named:
-        remarks.warn(f"{model.name} was not made from {used}, so the verdict covers a change of weights too.")
+        remarks.note(f"{model.name} was not made from {used}, so the verdict covers a change of weights too.")
     else:
         raise BinfeedError(
             f"{model.name} was made from weights with the SHA-256 {origin.weights_sha256}, and that of "
@@ -345,15 +361,18 @@ def _running_reference(
         options = replace(
             options, batch_sizes=(size,), time_budget_s=min(options.time_budget_s, _REFERENCE_BUDGET_S)
         )
-    options = replace(options, backend=_TORCH, backend_options=BackendOptions(tf32=False))
+    plain = BackendOptions(output_name=options.backend_options.output_name)
+    # Another runtime's device, such as OpenVINO's npu, is none of PyTorch's.
+    device = options.device if options.device is None or options.device.startswith("cuda") else "cpu"
+    options = replace(options, backend=_TORCH, device=device, backend_options=replace(plain, tf32=False))
     if reference.input and reference.input.shape[0]:
         options = replace(options, batch_sizes=())  # it has only one
     if isinstance(reference, TorchModel):
         note(f"Running the reference, {reference.name}, with PyTorch in float32.")
     elif isinstance(reference, FunctionModel):
-        options = replace(options, backend=AUTO, backend_options=BackendOptions())
+        options = replace(options, backend=AUTO, device=None, backend_options=plain)
     else:
-        options = replace(options, backend="onnxruntime", device="cpu", backend_options=BackendOptions())
+        options = replace(options, backend="onnxruntime", device="cpu", backend_options=plain)
         note(f"Running the reference, {reference.name}, with ONNX Runtime on the CPU.")
     try:
         return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))

@@ -9,14 +9,18 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, some_names
 from binfeed.evaluate.copies import distinct
+from binfeed.evaluate.metrics import classification, segmentation
 from binfeed.evaluate.metrics.classification import background_columns
+from binfeed.evaluate.metrics.metric import Metric
+from binfeed.evaluate.metrics.table import metric_of_labels, stated_metric
 from binfeed.evaluate.outputs import non_finite_fault
+from binfeed.evaluate.run import CLASSIFICATION
 from binfeed.evaluate.run_folder import StoredRun, outputs_name
 
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """Two runs, lined up.
+    """Two runs, lined up, and the task by which their main outputs are read.
 
     The reference's sample i is the run's `order[i]`, and its output n the run's `partners[n]`, if that has
     one. In the main output its column c is the run's c + `column_shift`. A sample's label in the run is its
@@ -25,6 +29,7 @@ class Pairing:
 
     reference: StoredRun
     run: StoredRun
+    metric: Metric
     order: NDArray[np.int64]
     partners: dict[int, int | None]
     label_shift: int
@@ -43,13 +48,19 @@ class Pairing:
 
     @property
     def no_top1_reason(self) -> str | None:
-        if self.reference.run.model.untrained:
+        reference, run = self.reference.run, self.run.run
+        if reference.model.untrained:
             return "the models are untrained"
         if self.reference.labels is None:
             return "the samples have no labels"
+        if self.metric.name != CLASSIFICATION:
+            return f"the task is {self.metric.name}"
         if self.partners[0]:
             return "the runs take different outputs for the class scores"
-        return self.reference.run.no_accuracy_reason or self.run.run.no_accuracy_reason
+        if reference.label_fault:
+            return f"the reference's predictions fit the labels far better if {reference.label_fault}"
+        # Labels that fit the reference are sound, so a run that they do not fit is at fault itself.
+        return reference.no_accuracy_reason or (None if run.label_fault else run.no_accuracy_reason)
 
 
 def width(stored: StoredRun) -> int:
@@ -58,7 +69,10 @@ def width(stored: StoredRun) -> int:
     return shape[0] if len(shape) == 1 else 0
 
 
-def pair_runs(reference: StoredRun, run: StoredRun) -> Pairing:
+def pair_runs(
+    reference: StoredRun, run: StoredRun, task: str | None = None, *, by_agreement: bool = False
+) -> Pairing:
+    """Line two runs up. `task` is what --task names, and `by_agreement` tells of --min-agreement."""
     for stored in (reference, run):
         _require_comparable(stored)
     names = str(reference.folder), str(run.folder)
@@ -74,6 +88,7 @@ def pair_runs(reference: StoredRun, run: StoredRun) -> Pairing:
             f"{names[reference.labels is None]} has labels and {names[run.labels is None]} has none. "
             "Make both batch sets with the same labels."
         )
+    metric = _metric(reference, run, task, by_agreement)
     label_shift, column_shift = 0, _presumed_shift(reference, run)
     if reference.labels is not None and run.labels is not None:
         labels = run.labels[order]
@@ -85,7 +100,29 @@ def pair_runs(reference: StoredRun, run: StoredRun) -> Pairing:
         if not is_constant or (label_shift and not is_explained):
             raise _different_labels(reference.sources, reference.labels, labels, names, is_constant)
         column_shift = column_shift if reference.run.model.untrained else by_labels
-    return Pairing(reference, run, order, _partners(reference, run), label_shift, column_shift)
+    if metric.name != CLASSIFICATION:
+        column_shift = 0
+    return Pairing(reference, run, metric, order, _partners(reference, run), label_shift, column_shift)
+
+
+def _metric(reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool) -> Metric:
+    """Find the task: the one named, else the one that either run states, else by the labels or the gate."""
+    stated = [side.run.task for side in (reference, run) if side.run.task_is_stated]
+    if named is None and len(set(stated)) > 1:
+        raise BinfeedError(
+            f"The task of {reference.folder} is {stated[0]}, and that of {run.folder} is {stated[1]}. "
+            "Choose one with --task."
+        )
+    ours, theirs = (next(iter(side.outputs.values()))[0] for side in (reference, run))
+    example = theirs if ours.ndim == 1 and ours.size == theirs.size else ours  # a raw file has no shape
+    if metric := stated_metric(named, next(iter(stated), None), example):
+        return metric
+    # Asking for agreement says that the outputs are classes, unless they may as well be a picture.
+    if by_agreement and classification.METRIC.reads(example):
+        return classification.METRIC
+    if by_agreement and segmentation.is_no_picture(example, reference.channels_last):
+        return segmentation.METRIC
+    return metric_of_labels(reference.labels, example)
 
 
 def _partners(reference: StoredRun, run: StoredRun) -> dict[int, int | None]:
@@ -160,5 +197,6 @@ def _different_labels(
     cause = f"Every label differs by {abs(run[0] - reference[0])}: check --label-offset. " * is_constant
     return BinfeedError(
         f"The runs give different labels to {len(rows):,} of {counted(len(sources), 'sample')}:\n"
-        f"{reason_table(table, limit=5)}\n{cause}Make both batch sets with the same labels."
+        f"{reason_table(table, limit=5)}\n{cause}Make both batch sets with the same labels, and where "
+        "only one model names its classes, with a --class-map FILE in that order."
     )

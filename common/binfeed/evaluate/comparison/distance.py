@@ -1,5 +1,6 @@
 """How far apart two runs' raw outputs are, read a few samples at a time."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ _Rows = NDArray[np.float64]
 
 _HUGE_ERROR = 1e30  # for any difference from a reference of zeros, since JSON has no infinity
 _DWARFED = 0.02  # of the largest value
+_FAINTEST = 0.01  # of the largest value: a smaller channel still carries the rounding of the large ones
 _BEYOND = 0.01  # of the reference's range: how far it must pass the run's extreme to show clipping
 
 
@@ -49,11 +51,14 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
             yield rows, ours[:, max(0, -pair.column_shift) :], theirs[:, max(0, pair.column_shift) :]
 
     errors, cosines = np.empty(len(pair.order)), np.empty(len(pair.order))
-    largest, lows, highs = 0.0, np.full(2, np.inf), np.full(2, -np.inf)
+    lows, highs = np.full(2, np.inf), np.full(2, -np.inf)
+    line = (*shape[1:-1], min(shape[-1], pair.run.shape[-1]))  # one sample's shape, without a background
     channels = _Channels(shape[1:]) if len(shape) == 3 and not pair.column_shift else None
+    tops, bottoms, gaps = (np.full(math.prod(line), start) for start in (-np.inf, np.inf, 0))
     for rows, ours, theirs in chunks():
         apart, lengths = ours - theirs, _norms(ours)
-        largest = max(largest, float(np.abs(apart).max()))
+        tops, bottoms = np.maximum(tops, ours.max(axis=0)), np.minimum(bottoms, ours.min(axis=0))
+        gaps = np.maximum(gaps, np.abs(apart).max(axis=0))
         errors[rows] = np.minimum(_norms(apart) / np.maximum(lengths, 1 / _HUGE_ERROR), _HUGE_ERROR)
         cosines[rows] = _cosine_differences(ours, theirs)
         lows = np.minimum(lows, (ours.min(), theirs.min()))
@@ -67,7 +72,7 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
             above = (theirs == highs[1]) & (ours > highs[1] + margin)
             clipped += int((above | ((theirs == lows[1]) & (ours < lows[1] - margin))).sum())
     difference = OutputDifference(
-        largest=largest,
+        largest=float(gaps.max()),
         worst_cosine=float(cosines.max()),
         mean_cosine=float(cosines.mean()),
         worst_error=float(errors.max()),
@@ -79,8 +84,22 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
         reference_range=(float(lows[0]), float(highs[0])),
         run_range=(float(lows[1]), float(highs[1])),
         small_error=channels.small_error() if channels else None,
+        channel_error=_channel_error(np.maximum(tops, -bottoms).reshape(line), gaps.reshape(line)),
+        varies=bool((tops > bottoms).any()),
     )
     return difference, errors
+
+
+def _channel_error(peaks: _Rows, gaps: _Rows) -> float:
+    """Give the largest difference in any channel, as a share of that channel's largest value.
+
+    Both arrays have a sample's shape. Nothing tells which axis has the channels, so each is tried.
+    """
+    faintest, worst = max(_FAINTEST * peaks.max(), 1 / _HUGE_ERROR), 0.0
+    for axis in range(peaks.ndim):
+        others = tuple(each for each in range(peaks.ndim) if each != axis)
+        worst = max(worst, (gaps.max(others) / np.maximum(peaks.max(others), faintest)).max())
+    return float(min(worst, _HUGE_ERROR))
 
 
 class _Channels:

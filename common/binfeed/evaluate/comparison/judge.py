@@ -10,7 +10,7 @@ from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.distance import measure_distance
 from binfeed.evaluate.comparison.result import OutputComparison, Row
 from binfeed.evaluate.metrics.metric import Findings, OutputPair
-from binfeed.evaluate.metrics.table import metric_named
+from binfeed.evaluate.metrics.table import TENSOR
 
 
 class Judged(NamedTuple):
@@ -36,13 +36,19 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
             # A raw file holds the values without their shape.
             info = info if before.ndim > 2 else run.run.outputs[theirs]
             before, after = (each.reshape(-1, *info.shape) for each in (before, after))
-        channels_last = reference.run.batch_set.recipe.get("layout") == "nhwc"
         pair = OutputPair(
-            reference.sources, before, after, pairing.order, pairing.distinct, channels_last=channels_last
+            reference.sources,
+            before,
+            after,
+            pairing.order,
+            pairing.distinct,
+            channels_last=reference.channels_last,
         )
-        if not ours:  # the main output
+        if ours:
+            findings = TENSOR.compare(pair)
+        else:  # the main output
             pair = _with_classes(pair, pairing)
-        findings = metric_named(info.metric).compare(pair)
+            findings = pairing.metric.compare(pair)
         distance = measure_distance(pair, findings.class_axis)
         errors = np.maximum(errors, distance[1]) if distance else errors
         shapes = f"it is {list(before.shape[1:])} in the reference and {list(after.shape[1:])} in the run"
@@ -54,11 +60,13 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
                 agreement=findings.agreement,
                 shares=dict(findings.shares),
                 fault=None if distance else shapes,
-                holds_class_numbers=before.dtype.kind in "iu"
-                and findings.agreement is not None
-                and (before[0].size == 1 or findings.class_axis is None),
+                holds_class_numbers=before.dtype.kind in "iu" and before[0].squeeze().ndim in (0, 2),
             )
         )
+    compared += [
+        OutputComparison(name=name, fault="it has no row of a fixed shape for each sample")
+        for name in reference.run.unstored_outputs
+    ]
     main = all_findings[0]
     row = Row(
         batch_size=batch_size,
@@ -78,4 +86,10 @@ def _with_classes(pair: OutputPair, pairing: Pairing) -> OutputPair:
     labels, offset = pairing.reference.labels, pairing.reference.run.label_offset
     if pairing.no_top1_reason:
         labels, offset = None, max(offset, pairing.label_shift - pairing.column_shift)
-    return replace(pair, labels=labels, label_offset=offset, column_shift=pairing.column_shift)
+    return replace(
+        pair,
+        labels=labels,
+        is_labelled=pairing.reference.labels is not None,
+        label_offset=offset,
+        column_shift=pairing.column_shift,
+    )

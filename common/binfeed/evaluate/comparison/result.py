@@ -1,8 +1,10 @@
 """What a comparison records. docs/formats.md describes it as comparison.json."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.files import write_json
@@ -19,7 +21,7 @@ SHEET = "changed.png"
 WORST = "worst.png"
 
 _BEST_FIRST = ("PASS", "INCONCLUSIVE", "FAIL")
-_EXIT_CODES = {None: 0, "PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
+_EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +40,9 @@ class OutputDifference:
     A sample's error is the norm of its difference over the norm of the reference's. `kinds` are the two
     sides' where they differ, such as logits and probabilities. `clipped` counts the values at an end of the
     run's range where the reference goes on. `small_error` is that of the channels that others dwarf, such as
-    a detector's scores beside its boxes, over all samples.
+    a detector's scores beside its boxes, over all samples. `channel_error` is the largest difference in any
+    channel, as a share of that channel's largest value. The reference `varies` unless all samples have one
+    output.
     """
 
     largest: float
@@ -51,12 +55,14 @@ class OutputDifference:
     clipped: int
     reference_range: tuple[float, float]
     run_range: tuple[float, float]
-    small_error: float | None = None
+    small_error: float | None
+    channel_error: float
+    varies: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutputComparison:
-    """One output of both runs. `shares` are its metric's figures, and `fault` is why it has no difference."""
+    """One output of both runs. `shares` are its task's figures, and `fault` is why it has no difference."""
 
     name: str
     difference: OutputDifference | None = None
@@ -111,10 +117,14 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Two runs, judged. `max_drop` is in points. `qualifiers` go wherever the verdict goes."""
+    """Two runs, judged. `max_drop` is in points.
+
+    `qualifiers` go wherever the verdict goes, and `caveats` spell out what the runs accepted or left out.
+    """
 
     reference: Side
     run: Side
+    task: str
     samples: int
     distinct_samples: int
     max_drop: float
@@ -122,8 +132,8 @@ class Comparison:
     rows: list[Row]
     speed_ups: list[SpeedUp]
     differences: list[Difference]
-    no_verdict_reason: str | None
     qualifiers: list[str]
+    caveats: list[str]
     notes: list[str]
     command: str
     created: str
@@ -143,16 +153,29 @@ class Comparison:
     @property
     def worst(self) -> Row:
         """The row that decides."""
-        sizes = [gate.batch_size for gate in self.deciding_gates[:1]]
-        return max((row for row in self.rows if not sizes or row.batch_size in sizes), key=_badness)
+        return next(row for row in self.rows if row.batch_size == self.deciding_gates[0].batch_size)
 
     @property
-    def verdict(self) -> Verdict | None:
-        return self.deciding_gates[0].verdict if self.gates else None
+    def verdict(self) -> Verdict:
+        return self.deciding_gates[0].verdict
 
     @property
     def exit_code(self) -> int:
         return _EXIT_CODES[self.verdict]
+
+    def to_json(self) -> dict[str, Any]:
+        is_open = self.verdict == "INCONCLUSIVE"
+        summary = {
+            "verdict": self.verdict,
+            "worst_batch_size": self.worst.batch_size,
+            "no_verdict_reason": self.deciding_gates[0].finding if is_open else None,
+        }
+        return summary | {name: value for name, value in asdict(self).items() if name != "folder"}
+
+
+def worst_exit_code(comparisons: Iterable[Comparison]) -> int:
+    verdicts = (comparison.verdict for comparison in comparisons)
+    return _EXIT_CODES[max(verdicts, key=_BEST_FIRST.index)]
 
 
 def _rank(gate: GateResult) -> int:
@@ -169,18 +192,14 @@ def _badness(row: Row) -> tuple[float, int, float]:
 
 def write_comparison(draft: Draft, comparison: Comparison) -> None:
     """Write the record, after the other files, which it lists."""
-    header = record_header() | {
-        "verdict": comparison.verdict,
-        "worst_batch_size": comparison.worst.batch_size,
-    }
-    body = {name: value for name, value in asdict(comparison).items() if name != "folder"}
-    write_json(draft.file(RECORD), header | body | {"files": sorted([RECORD, *draft.names()])})
+    files = sorted([RECORD, *draft.names()])
+    write_json(draft.file(RECORD), record_header(draft) | comparison.to_json() | {"files": files})
 
 
-def _listed_files(folder: Path) -> list[str]:
+def _listed_files(folder: Path) -> tuple[str | None, list[str]]:
     record = load_record(folder / RECORD, "")
     with parsing(folder / RECORD, ""):
-        return from_json(list[str], record["files"])
+        return record.get("made_by"), from_json(list[str], record["files"])
 
 
 _NAMES = (RECORD, CHANGED, SHEET, WORST, FIGURE, MARKDOWN)
@@ -192,4 +211,5 @@ COMPARISON_FOLDER = ResultFolder(
     names=re.compile("|".join(map(re.escape, _NAMES))),
     fixed_names=_NAMES,
     exclusive=False,
+    made_by="compare",
 )

@@ -1,1 +1,1 @@
-"""What a model's outputs are judged by, a module for each kind of output."""
+"""What a model's outputs mean and are judged by, a module for each task."""

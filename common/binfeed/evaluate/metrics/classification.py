@@ -1,4 +1,4 @@
-"""The metric for a classifier: top-1, top-5 and mean class accuracy, and the predictions that change.
+"""The task for classifiers: top-1, top-5 and mean class accuracy, and the predictions that change.
 
 A sample's output is a score for each class, or else one value: the class's number, or one score for two
 classes. Ties go to the lower class.
@@ -6,27 +6,51 @@ classes. Ties go to the lower class.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note
 from binfeed.core.text import counted, some_names
-from binfeed.evaluate.metrics.embedding import neighbours_kept
 from binfeed.evaluate.metrics.label_diagnosis import (
     IMAGENET_CLASSES,
+    Cause,
     diagnose,
-    diagnose_names,
+    diagnose_order,
     is_near_chance,
     usual_causes,
 )
-from binfeed.evaluate.metrics.metric import Change, ClassLoss, Findings, Metric, OutputPair, Scorer, Scoring
-from binfeed.evaluate.metrics.statistics import Top1, share_agreement, wilson_interval
-from binfeed.evaluate.outputs import are_probabilities, row_chunks, softmax
+from binfeed.evaluate.metrics.metric import (
+    Change,
+    ClassLoss,
+    Findings,
+    LostClass,
+    Metric,
+    OutputPair,
+    Scorer,
+    Scoring,
+)
+from binfeed.evaluate.metrics.statistics import (
+    Pairs,
+    Top1,
+    establishes_drop,
+    share_agreement,
+    wilson_interval,
+)
+from binfeed.evaluate.outputs import SingleValue, are_probabilities, row_chunks, softmax
 from binfeed.evaluate.run import CLASSIFICATION, ClassAccuracy, Result
+from binfeed.labels.classes import Classes
 from binfeed.labels.imagenet import readable_name
 
+DEFAULT_MAX_DROP = 1.0
+CALIBRATION_OVERLAP = "calibration-overlap"
+
+_DOUBTFUL_LABELS = "doubtful-labels"
+_CLASS_MAP = "Make the set again with a --class-map FILE that lists the model's classes"
+_IF_AN_EMBEDDING = "give --task embedding if it is no classifier"
 _ROUNDING = 0.01  # of the range of a sample's scores: float16 stays within it
 _LISTED_CLASSES = 10
 _MANY_TIES = 0.01
@@ -38,43 +62,86 @@ class ClassScorer(Scorer):
     """Scores outputs of `width` values a sample. Refuses at once labels that count from 1."""
 
     def __init__(self, width: int, scoring: Scoring) -> None:
-        super().__init__()
-        self._scoring, self._columns = scoring, None
-        labels, names, remarks = scoring.batch_set.labels, scoring.batch_set.class_names, scoring.remarks
-        if scoring.untrained or labels is None:
+        super().__init__(scoring)
+        self._scoring, self._names = scoring, scoring.batch_set.class_names
+        self._columns: NDArray[np.int64] | None = None
+        if scoring.untrained or self.labels is None:
             self.no_accuracy_reason = (
                 "the model is untrained" if scoring.untrained else "the set has no labels"
             )
-            return
-        lowest, highest = int(labels.min()), int(labels.max())
+        elif self._follow_own_names(width) and self._fit_classes(width) and self._is_held_out():
+            self._columns = self.labels + self.label_offset
+
+    def _follow_own_names(self, width: int) -> bool:
+        """Number the labels by the model's own names for its classes, and tell whether they can be scored."""
+        assert self.labels is not None
+        own, names = tuple(self._scoring.model_classes), self._names
+        if len(own) != width or not 0 <= self.labels.min() <= self.labels.max() < len(names):
+            return True
+        classes = Classes(own, {index: name.split(",") for index, name in enumerate(own)})
+        found = {label: classes.find(names[label]) for label in np.unique(self.labels).tolist()}
+        places = {label: [label] if label in each else each for label, each in found.items()}
+        moved = [
+            f"{names[label]} is {each[0]}" for label, each in places.items() if each not in ([], [label])
+        ]
+        if unknown := [names[label] for label, each in places.items() if len(each) != 1]:
+            return not moved or not self.withhold(
+                _DOUBTFUL_LABELS,
+                "the set's classes are not the model's",
+                f"In the model's own list of classes {some_names(moved)}, unlike in the set, and it has no "
+                f"one class for {some_names(unknown)}.",
+                _CLASS_MAP,
+            )
+        self._names = own
+        if moved:
+            self._scoring.remarks.note(f"Labels follow the model's own list of classes: {some_names(moved)}.")
+            self.labels = np.array([places[label][0] for label in self.labels.tolist()], np.int64)
+            self.class_names = own
+        return True
+
+    def _fit_classes(self, width: int) -> bool:
+        """Find the column of label 0, and tell whether the set's classes can be the model's."""
+        assert self.labels is not None
+        names, lowest, highest = self._names, int(self.labels.min()), int(self.labels.max())
         self._class_count = width if width > 1 else max(2, len(names), highest + 1)
+        scope = (
+            f"The set's labels run from {lowest:,} to {highest:,}, and the model scores only classes 0 to "
+            f"{width - 1:,}."
+        )
         if lowest >= 1 and highest == self._class_count:
             raise BinfeedError(
-                f"The set's labels run from {lowest:,} to {highest:,}, and the model scores only classes 0 "
-                f"to {width - 1:,}. If the labels count from 1, make the set again with --label-offset -1."
+                f"{scope} If the labels count from 1, make the set again with --label-offset -1."
             )
         if lowest < 0 or highest >= self._class_count:
             self.no_accuracy_reason = f"the model's {width:,} outputs are not scores of the set's classes"
-            remarks.warn(
-                f"The set's labels run from {lowest:,} to {highest:,}, and the model scores only classes "
-                f"0 to {width - 1:,}, so there is no accuracy. That is as it should be for an embedding. "
-                "For a classifier, label the set with its own classes (--class-map folders numbers them "
-                "from 0)."
-            )
-            return
+            self.doubts.append(f"{scope} {_CLASS_MAP}, or {_IF_AN_EMBEDDING}.")
+            note(f"There is no accuracy. {self.doubts[-1]}")
+            return False
         if highest < IMAGENET_CLASSES and background_columns(width, len(names)):
             self.label_offset = 1
-            remarks.note(
+            self._scoring.remarks.note(
                 "The model has 1,001 outputs for 1,000 classes: the first is taken to be a background class."
             )
-        self._columns = labels + self.label_offset
-        if len(names) not in (0, self._class_count - self.label_offset):
-            remarks.warn(
-                f"The set has {counted(len(names), 'class', 'classes')} ({some_names(names)}) and the model "
-                f"scores {self._class_count:,}, so their class numbers are unlikely to agree and the "
-                "accuracy may mean nothing. For an ImageNet model, name the folders by WordNet id, such as "
-                "n01440764."
-            )
+        are_numbers = all(name.isdecimal() and int(name) == label for label, name in enumerate(names))
+        if are_numbers or len(names) == self._class_count - self.label_offset:
+            return True
+        return not self.withhold(
+            _DOUBTFUL_LABELS,
+            "the set's classes are not the model's",
+            f"The set has {counted(len(names), 'class', 'classes')} ({some_names(names)}), and the model "
+            f"scores {self._class_count:,}.",
+            f"{_CLASS_MAP} (ImageNet's need only folders named by WordNet id), {_IF_AN_EMBEDDING}",
+        )
+
+    def _is_held_out(self) -> bool:
+        shared, total = self._scoring.calibrated_on, self._scoring.batch_set.sample_count
+        return not shared or not self.withhold(
+            CALIBRATION_OVERLAP,
+            "the model was calibrated on these samples",
+            f"The model was calibrated on {len(shared):,} of the {counted(total, 'sample')} "
+            f"({some_names(shared)}), which flatters its accuracy.",
+            "Calibrate on other samples",
+        )
 
     def with_figures(self, result: Result, outputs: NDArray[Any], distinct: NDArray[np.bool_]) -> Result:
         if (columns := self._columns) is None:
@@ -83,12 +150,6 @@ class ClassScorer(Scorer):
         right, in_top5 = predicted == columns, None
         if outputs.shape[1] > 1:
             in_top5 = np.concatenate([true_ranks(outputs[r], columns[r]) for r in row_chunks(outputs)]) < 5
-        elif not 0 <= predicted.min() <= predicted.max() <= self._class_count:
-            raise BinfeedError(
-                f"The model's one value a sample runs from {predicted.min():,} to {predicted.max():,}, so "
-                f"it is no number of the set's {self._class_count:,} classes. If it is a quantised score, "
-                "export the model with a float output."
-            )
         return replace(
             result,
             top1=float(right.mean()),
@@ -107,7 +168,7 @@ class ClassScorer(Scorer):
         used = np.unique(columns)
         if outputs.shape[1] - self.label_offset != IMAGENET_CLASSES or not 1 < len(used) < IMAGENET_CLASSES:
             return None
-        if len(self._scoring.batch_set.class_names) not in (0, IMAGENET_CLASSES):
+        if len(self._names) not in (0, IMAGENET_CLASSES):
             return None  # the set has classes of its own
         if self._scoring.batch_set.subset and len(used) == len(columns):
             return None  # the classes may be those that --limit reached
@@ -115,56 +176,70 @@ class ClassScorer(Scorer):
         return float(np.mean(used[best] == columns))
 
     def _worst_classes(self, right: NDArray[np.bool_]) -> list[ClassAccuracy]:
-        batch_set = self._scoring.batch_set
-        assert batch_set.labels is not None
-        sizes, hits = np.bincount(batch_set.labels), np.bincount(batch_set.labels, right)
+        assert self.labels is not None
+        sizes, hits = np.bincount(self.labels), np.bincount(self.labels, right)
         labels = sorted(np.flatnonzero(hits < sizes).tolist(), key=lambda n: (hits[n] / sizes[n], -sizes[n]))
         return [
-            ClassAccuracy(
-                label=n, name=class_name(batch_set.class_names, n), samples=int(sizes[n]), right=int(hits[n])
-            )
+            ClassAccuracy(label=n, name=class_name(self._names, n), samples=int(sizes[n]), right=int(hits[n]))
             for n in labels[:_LISTED_CLASSES]
         ]
 
     def review(self, outputs: Mapping[int, NDArray[Any]]) -> None:
-        scoring, first = self._scoring, next(iter(outputs.values()))
+        remarks, first = self._scoring.remarks, next(iter(outputs.values()))
         if (columns := self._columns) is not None:
             if first.shape[1] == 1:
-                scoring.remarks.note(f"The model's one value a sample is read as {_single_value(first)[0]}.")
+                for each in outputs.values():
+                    self._require_classes(predictions(each))
+                remarks.note(f"The model's one value a sample is read as {SingleValue.of(first).value}.")
             self._diagnose(predictions(first), columns)
             if ties := count_ties(first):
-                say = scoring.remarks.warn if ties >= _MANY_TIES * len(first) else scoring.remarks.note
-                say(
+                remarks.note(
                     f"Several classes tie for first place in {ties:,} of {counted(len(first), 'sample')}, "
                     "and the lowest counts as predicted. Outputs that are clipped or coarsely rounded do "
                     "that."
                 )
-        for warning in disagreements(outputs, scoring.batch_set.sources):
-            scoring.remarks.warn(warning)
+        for disagreement in disagreements(outputs, self._scoring.batch_set.sources):
+            remarks.note(disagreement)
+
+    def _require_classes(self, predicted: NDArray[np.int64]) -> None:
+        if not 0 <= predicted.min() <= predicted.max() <= self._class_count:
+            raise BinfeedError(
+                f"The model's one value a sample runs from {predicted.min():,} to {predicted.max():,}, so "
+                f"it is no number of the set's {self._class_count:,} classes. If it is a quantised score, "
+                "export the model with a float output."
+            )
 
     def _diagnose(self, predicted: NDArray[np.int64], columns: NDArray[np.int64]) -> None:
-        """Warn of labels that look wrong: by the model's names for its classes, or by its predictions."""
+        """Withhold the figures if the predictions show the labels to be wrong."""
         offset, width, scoring = self.label_offset, self._class_count, self._scoring
-        found = [diagnose_names(predicted, columns, offset, width, scoring)]
-        if not (found[0] and found[0].premise):
-            found.append(diagnose(predicted, columns, width, usual_causes(columns, offset, width, scoring)))
-        for diagnosis in filter(None, found):
-            scoring.remarks.warn(diagnosis.warning)
-            self.label_fault = diagnosis.premise
+        causes = list(usual_causes(columns, offset, self._names, width, scoring))
+        if self.class_names and (in_the_set := scoring.batch_set.labels) is not None:
+            premise = "the model's own list of classes is out of date, and the set's order is right"
+            causes.insert(0, Cause(premise, "Correct that list.", in_the_set))
+        names = {label + offset: class_name(self._names, label) for label in range(len(self._names))}
+        found = diagnose(predicted, columns, width, causes) or diagnose_order(
+            predicted, columns, max(width, int(predicted.max()) + 1), names
+        )
+        if found:
+            reason = f"the predictions fit the labels far better if {found.premise}"
+            if self.withhold(_DOUBTFUL_LABELS, reason, found.finding, found.remedy.removesuffix(".")):
+                self._columns, self.label_fault = None, found.premise
+        elif is_near_chance(wilson_interval(int((predicted == columns).sum()), len(columns))[1], width):
+            scoring.remarks.note(
+                f"Top-1 is near chance ({1 / width:.2%}), and no label offset, order of classes or order of "
+                "rows explains it. Check the weights, the labels, and the input's layout and normalisation."
+            )
 
 
-def _scorer(sample_output: NDArray[Any], scoring: Scoring) -> Scorer | None:
-    if not scoring.is_main or sample_output.ndim != 1 or not sample_output.size:
-        return None
-    labels = scoring.batch_set.labels
-    has_two_classes = labels is not None and len(scoring.batch_set.class_names) <= 2 and labels.max() <= 1
-    if sample_output.size > 1 or has_two_classes or float(sample_output[0]).is_integer():
-        return ClassScorer(sample_output.size, scoring)
-    return None
+def can_score(sample_output: NDArray[Any], labels: NDArray[np.int64]) -> bool:
+    """Whether an output can be held against these labels. One fraction tells only two classes apart."""
+    if sample_output.ndim != 1:
+        return False
+    return sample_output.size > 1 or labels.max() <= 1 or float(sample_output[0]).is_integer()
 
 
 def _compare(pair: OutputPair) -> Findings:
-    if pair.run.ndim != 2:
+    if pair.reference.ndim != 2 or pair.run.ndim != 2:
         return Findings()
     before = predictions(pair.reference) - pair.label_offset
     after = predictions(pair.run)[pair.order] - pair.label_offset - pair.column_shift
@@ -179,10 +254,15 @@ def _compare(pair: OutputPair) -> Findings:
     findings = Findings(
         changes=changes, agreement=share_agreement((before == after)[pair.distinct]), class_axis=1
     )
-    if labels is None:  # then nothing tells a classifier from an embedder
-        return replace(findings, shares=neighbours_kept(pair))
+    truth = labels if pair.is_labelled else before  # without labels, the reference's classes stand in
+    if truth is not None:
+        was_right, is_right = ((each == truth)[pair.distinct] for each in (before, after))
+        lost_classes = partial(_lost_classes, truth[pair.distinct], was_right, is_right)
+        findings = replace(findings, lost_classes=lost_classes)
+    if labels is None:
+        return findings
+
     top1 = Top1.of(before == labels, after == labels, pair.distinct)
-    is_weak = is_near_chance(top1.reference, max(2, pair.reference.shape[1]))
     cautions = []
     if len(rows) >= _MANY_CHANGES * len(labels) and top1.gained >= max(_FEWEST_CANCELLED, top1.lost / 2):
         cautions.append(
@@ -198,12 +278,19 @@ def _compare(pair: OutputPair) -> Findings:
         findings,
         top1=top1,
         class_losses=_class_losses(labels, before == labels, after == labels),
-        shares=neighbours_kept(pair) if is_weak else {},
         cautions=cautions,
     )
 
 
-METRIC = Metric(CLASSIFICATION, _scorer, _compare)
+METRIC = Metric(
+    name=CLASSIFICATION,
+    reads=lambda output: output.ndim == 1,
+    scorer=lambda output, scoring: ClassScorer(output.size, scoring),
+    compare=_compare,
+    default_gate=lambda is_labelled: (
+        {"max_drop": DEFAULT_MAX_DROP} if is_labelled else {"min_agreement": 99.0}
+    ),
+)
 
 
 def background_columns(width: int, class_count: int) -> int:
@@ -219,18 +306,8 @@ def class_name(names: Sequence[str], label: int) -> str:
 def predictions(outputs: NDArray[Any]) -> NDArray[np.int64]:
     """Give each sample's top-1 column."""
     if outputs.shape[1] == 1:
-        return _single_value(outputs)[1]
+        return SingleValue.of(outputs).classes(outputs[:, 0])
     return np.concatenate([outputs[rows].argmax(axis=1) for rows in row_chunks(outputs)], dtype=np.int64)
-
-
-def _single_value(outputs: NDArray[Any]) -> tuple[str, NDArray[np.int64]]:
-    """Say what one value a sample stands for, and give the classes that it means."""
-    values = np.asarray(outputs[:, 0], np.float64)
-    if (values == values.round()).all():
-        return "the class's number", values.astype(np.int64)
-    if ((values >= 0) & (values <= 1)).all():
-        return "the probability of class 1", (values > 0.5).astype(np.int64)
-    return "the logit of class 1", (values > 0).astype(np.int64)
 
 
 def true_ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -260,12 +337,12 @@ def count_ties(scores: NDArray[Any]) -> int:
 
 
 def disagreements(scores: Mapping[int, NDArray[Any]], sources: Sequence[str]) -> list[str]:
-    """Word a warning for each batch size whose predictions are not those of the first."""
+    """Word a note for each batch size whose predictions are not those of the first."""
     if len(scores) < 2:
         return []
     (first_size, first), *others = scores.items()
     expected = predictions(first)
-    warnings = []
+    notes = []
     for size, other in others:
         changed = np.flatnonzero(predictions(other) != expected).tolist()
         if not changed:
@@ -276,11 +353,11 @@ def disagreements(scores: Mapping[int, NDArray[Any]], sources: Sequence[str]) ->
             else "The outputs differ by more than rounding: look for a layer that mixes a batch's samples, "
             "such as batch norm in training mode or dynamic quantisation, or for dropout left on."
         )
-        warnings.append(
+        notes.append(
             f"Predictions at batch size {size} differ from those at {first_size} for {len(changed):,} of "
             f"{counted(len(sources), 'sample')} ({some_names([sources[row] for row in changed])}). {meaning}"
         )
-    return warnings
+    return notes
 
 
 def _are_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
@@ -294,6 +371,19 @@ def _confidences(scores: NDArray[Any], rows: NDArray[np.int64]) -> list[float | 
         return [None] * len(rows)
     each = (np.asarray(scores[row], np.float64) for row in rows)
     return [float((one if are_probabilities(one) else softmax(one)).max()) for one in each]
+
+
+def _lost_classes(
+    labels: NDArray[np.int64], was_right: NDArray[np.bool_], is_right: NDArray[np.bool_], margin: float
+) -> list[LostClass]:
+    """List the classes whose own top-1 has certainly dropped by more than `margin`."""
+    classes, places, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    lost, gained = np.bincount(places, was_right & ~is_right), np.bincount(places, is_right & ~was_right)
+    return [
+        LostClass(int(label), f"({pairs.lost:,} lost and {pairs.gained:,} gained, of {pairs.samples:,})")
+        for label, *counts in zip(classes, sizes, lost, gained, strict=True)
+        if establishes_drop(pairs := Pairs(*map(int, counts)), margin, tests=len(classes))
+    ]
 
 
 def _class_losses(

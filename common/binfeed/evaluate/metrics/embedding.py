@@ -1,11 +1,11 @@
-"""The metric for vectors of features: the share of each sample's nearest neighbours that a port keeps."""
+"""The task for vectors of features: the share of each sample's nearest neighbours that a port keeps."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.evaluate.metrics.metric import Findings, Metric, OutputPair, Scorer, Scoring
+from binfeed.evaluate.metrics.metric import Findings, Metric, OutputPair, Scorer
 from binfeed.evaluate.outputs import release_pages
 
 _NEIGHBOURS = 10
@@ -55,8 +55,10 @@ def _unit(vectors: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(wide / np.where(lengths, lengths, 1), np.float32)
 
 
-def _scorer(sample_output: NDArray[Any], scoring: Scoring) -> Scorer | None:
-    return Scorer() if sample_output.ndim == 1 and sample_output.size > 1 else None
-
-
-METRIC = Metric("embedding", _scorer, lambda pair: Findings(shares=neighbours_kept(pair)))
+METRIC = Metric(
+    name="embedding",
+    reads=lambda output: output.size > 1,
+    scorer=lambda output, scoring: Scorer(scoring, "the outputs are an embedding"),
+    compare=lambda pair: Findings(shares=neighbours_kept(pair)),
+    default_gate=lambda is_labelled: {"min_cosine": 0.99},
+)

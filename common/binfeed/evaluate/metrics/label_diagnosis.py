@@ -1,6 +1,6 @@
-"""Names the usual mistake, if there is one, under which the predictions fit the labels clearly better."""
+"""Names the mistake, if there is one, under which the predictions fit the labels clearly better."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.text import some_names
 from binfeed.evaluate.metrics.metric import Scoring
-from binfeed.evaluate.metrics.statistics import wilson_interval
-from binfeed.labels.classes import Classes
+from binfeed.evaluate.metrics.statistics import luck
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.labels.tree import natural_key
 
@@ -21,7 +20,10 @@ _ABOVE_CHANCE_BY_LUCK = 1e-6
 _CLASSES_BY_LUCK = 1e-4
 # Shares of the way from chance to 100%.
 _NEAR_CHANCE = 0.1
+_TRAINED = 0.5
 _PLAINLY_TRAINED = 0.8
+# Real models confuse alike classes, such as laptop and notebook, but not this much more often than not.
+_MOVED_GAIN = 3
 _PADDING = -(1 << 40)
 _AGAIN = "Make the set again with"
 
@@ -40,20 +42,23 @@ class Cause(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    """A warning, and the `premise` of the mistake that was found, if one was."""
+    """A mistake that the predictions point to. `finding` gives the top-1 with and without it."""
 
-    warning: str
-    premise: str | None = None
+    premise: str
+    finding: str
+    remedy: str
 
 
 def is_near_chance(top1: float, classes: int) -> bool:
     return top1 <= _above(1 / classes, _NEAR_CHANCE)
 
 
-def usual_causes(columns: NDArray[np.int64], offset: int, width: int, scoring: Scoring) -> Iterator[Cause]:
+def usual_causes(
+    columns: NDArray[np.int64], offset: int, class_names: Sequence[str], width: int, scoring: Scoring
+) -> Iterator[Cause]:
     """List the mistakes to try. Outputs that came in files can also be in the wrong order."""
     batch_set = scoring.batch_set
-    yield from label_causes(columns - offset, offset, batch_set.class_names, width)
+    yield from label_causes(columns - offset, offset, class_names, width)
     if not scoring.input_files:
         yield from shift_causes(columns, "Look in the label file for a line too many or too few.")
         return
@@ -141,59 +146,75 @@ def _string_order(names: Sequence[str]) -> list[int]:
     return sorted(range(len(names)), key=names.__getitem__)
 
 
-def diagnose_names(
-    predicted: NDArray[np.int64], columns: NDArray[np.int64], offset: int, width: int, scoring: Scoring
-) -> Diagnosis | None:
-    """Word a warning if the model's own list of classes gives one of the set's another number.
-
-    That takes no statistics. It is the labels' fault only if the predictions side with the list, since a
-    model may have been tuned since that was written.
-    """
-    own, names = tuple(scoring.model_classes), scoring.batch_set.class_names
-    if len(own) != width or len(names) <= columns.max() - offset:
-        return None
-    classes = Classes(own, {index: name.split(",") for index, name in enumerate(own)})
-    places = {column: classes.find(names[column - offset]) for column in np.unique(columns).tolist()}
-    if not (moved := {column: found[0] for column, found in places.items() if found and column not in found}):
-        return None
-    renumbered = np.array([moved.get(column, column) for column in range(width)])[columns]
-    top1, by_names = np.mean(predicted == columns), np.mean(predicted == renumbered)
-    listed = some_names(
-        [f"{names[ours - offset]} is {theirs} (not {ours})" for ours, theirs in moved.items()]
-    )
-    finding = (
-        f"The model's own list of classes is in another order than the set's: {listed}. "
-        f"Top-1 is {top1:.2%}, and {by_names:.2%} in the model's order."
-    )
-    if by_names < top1:
-        return Diagnosis(f"{finding} Correct that list, if the model was trained in the set's order.")
-    return Diagnosis(
-        f"{finding} {_AGAIN} a --class-map FILE in that order, such as a transformers model's config.json. "
-        "The figures here are for the labels as they are.",
-        "the labels follow the model's own list of classes" if by_names > top1 else None,
-    )
-
-
 def diagnose(
     predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int, causes: Iterable[Cause]
 ) -> Diagnosis | None:
-    """Word a warning for top-1 columns `predicted` of `width` outputs, if `columns` look wrong."""
+    """Find the best of `causes` that is evident, for top-1 columns `predicted` of `width` outputs."""
     right = predicted == columns
-    top1 = f"Top-1 is {right.mean():.2%}"
     fixes = [cause for cause in causes if _is_evident(cause, predicted, right, width)]
-    if fixes:
-        best = max(fixes, key=lambda cause: _top1(cause, predicted))
-        return Diagnosis(
-            f"{top1}, but {_top1(best, predicted):.2%} if {best.premise}. {best.remedy} "
-            "The figures here are for the labels as they are.",
-            best.premise,
+    best = max(fixes, key=lambda cause: _top1(cause, predicted), default=None)
+    return best and _diagnosis(best, predicted, right)
+
+
+def diagnose_order(
+    predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int, names: Mapping[int, str]
+) -> Diagnosis | None:
+    """Find any other order of classes, by the best matching on the confusion matrix. `names` are by column.
+
+    A matching always fits the samples that chose it, so each half of them is judged by the other's. The
+    model's columns that no sample has are tried only if they would mend the whole top-1: for a few classes
+    alone, they are as likely its real mistakes.
+    """
+    right, used = predicted == columns, np.unique(columns)
+    is_first_half = np.zeros(len(columns), bool)
+    is_first_half[np.argsort(columns, kind="stable")[::2]] = True
+    for allowed, least_gain in ((np.arange(width), _MOVED_GAIN), (used, 1)):
+        fitted = np.isin(predicted, allowed)
+        held_out = np.where(
+            is_first_half,
+            _best_matching(predicted, columns, fitted & ~is_first_half, width)[columns],
+            _best_matching(predicted, columns, fitted & is_first_half, width)[columns],
         )
-    if is_near_chance(wilson_interval(int(right.sum()), len(right))[1], width):
-        return Diagnosis(
-            f"{top1}, which is near chance ({1 / width:.2%}), and no label offset, order of classes or order "
-            "of rows explains it. Check the weights, the labels, and the input's layout and normalisation."
-        )
+        hits, moved = predicted == held_out, held_out != columns
+        if (
+            hits.sum() > least_gain * right.sum()
+            and _beats_luck(predicted, held_out, right, width)
+            and hits[moved].mean() >= _above(_chance(predicted, held_out, width), _TRAINED)
+        ):
+            places = _best_matching(predicted, columns, fitted, width)
+            moves = [f"{names.get(n) or f'class {n}'} is {places[n]}" for n in used if places[n] != n]
+            premise = f"the model has its classes in another order ({some_names(moves, 4)})"
+            remedy = f"{_AGAIN} a --class-map FILE that lists them in the model's order."
+            return _diagnosis(Cause(premise, remedy, places[columns]), predicted, right)
     return None
+
+
+def _best_matching(
+    predicted: NDArray[np.int64], columns: NDArray[np.int64], rows: NDArray[np.bool_], width: int
+) -> NDArray[np.int64]:
+    """Give each column the one that the model has for its class, judging by `rows`, with none given twice."""
+    places = np.arange(width)
+    pairs, counts = np.unique(np.stack([columns[rows], predicted[rows]]), axis=1, return_counts=True)
+    is_move = pairs[0] != pairs[1]
+    staying = _MOVED_GAIN * np.bincount(pairs[0, ~is_move], counts[~is_move], width) + 0.5
+    if not (counts > staying[pairs[0]])[is_move].any():
+        return places
+
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    used = np.unique(columns)
+    edges = np.hstack([pairs[:, is_move], [used, used]]).astype(np.int32)
+    weights = np.concatenate([counts[is_move], staying[used]])
+    edges[0] = np.searchsorted(used, edges[0])
+    graph = csr_array((weights, tuple(edges)), shape=(len(used), width))
+    places[used] = min_weight_full_bipartite_matching(graph, maximize=True)[1]
+    return places
+
+
+def _diagnosis(cause: Cause, predicted: NDArray[np.int64], right: NDArray[np.bool_]) -> Diagnosis:
+    finding = f"Top-1 would be {_top1(cause, predicted):.2%}, and not {right.mean():.2%}, if {cause.premise}."
+    return Diagnosis(cause.premise, finding, cause.remedy)
 
 
 def _top1(cause: Cause, predicted: NDArray[np.int64]) -> float:
@@ -201,16 +222,23 @@ def _top1(cause: Cause, predicted: NDArray[np.int64]) -> float:
 
 
 def _is_evident(cause: Cause, predicted: NDArray[np.int64], right: NDArray[np.bool_], width: int) -> bool:
-    hits = predicted == cause.columns
+    if not _beats_luck(predicted, cause.columns, right, width):
+        return False
+    plain = _above(_chance(predicted, cause.columns, width), _PLAINLY_TRAINED)
+    is_plainly_trained = bool(np.mean(predicted == cause.columns) >= plain)
+    return is_plainly_trained or _holds_across_classes(predicted, cause.columns, width)
+
+
+def _beats_luck(
+    predicted: NDArray[np.int64], columns: NDArray[np.int64], right: NDArray[np.bool_], width: int
+) -> bool:
+    """Whether `columns` fit more predictions than those that are `right` now, and than chance would."""
+    hits = predicted == columns
     gained, lost = int((hits & ~right).sum()), int((right & ~hits).sum())
-    if gained <= lost or _luck(gained, gained + lost, 0.5) > _BETTER_BY_LUCK:
+    if gained <= lost or luck(gained, gained + lost, 0.5) > _BETTER_BY_LUCK:
         return False
     # A model that favours one class hits whichever label is moved there, so chance comes from both sides.
-    chance = _chance(predicted, cause.columns, width)
-    if _luck(int(hits.sum()), len(hits), chance) > _ABOVE_CHANCE_BY_LUCK:
-        return False
-    plainly_trained = bool(hits.mean() >= _above(chance, _PLAINLY_TRAINED))
-    return plainly_trained or _holds_across_classes(predicted, cause.columns, width)
+    return luck(int(hits.sum()), len(hits), _chance(predicted, columns, width)) <= _ABOVE_CHANCE_BY_LUCK
 
 
 def _holds_across_classes(predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int) -> bool:
@@ -220,20 +248,13 @@ def _holds_across_classes(predicted: NDArray[np.int64], columns: NDArray[np.int6
     classes, firsts = np.unique(commonest_first[0], return_index=True)
     usual = commonest_first[1, firsts]
     chance = max(_chance(usual, classes, width), 1 / width)
-    return _luck(int((usual == classes).sum()), len(classes), chance) <= _CLASSES_BY_LUCK
+    return luck(int((usual == classes).sum()), len(classes), chance) <= _CLASSES_BY_LUCK
 
 
 def _chance(predicted: NDArray[np.int64], columns: NDArray[np.int64], width: int) -> float:
     """Give the top-1 to expect if the same predictions were dealt out at random."""
     shares = np.bincount(predicted, minlength=width) / len(predicted)
     return float(shares[columns[(columns >= 0) & (columns < width)]].sum() / len(columns))
-
-
-def _luck(successes: int, trials: int, chance: float) -> float:
-    """Give the probability of at least that many successes."""
-    from scipy.special import bdtrc
-
-    return float(bdtrc(successes - 1, trials, min(chance, 1.0)))
 
 
 def _above(chance: float, share: float) -> float:

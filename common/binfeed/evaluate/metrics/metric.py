@@ -1,4 +1,4 @@
-"""What every metric offers: which outputs it takes, figures for a run, and findings on two."""
+"""What every task offers: which outputs it reads, figures for a run, and findings on two."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
-from binfeed.core.progress import Remarks
+from binfeed.core.doubts import Caveat, DoubtError, doubt
+from binfeed.core.progress import Remarks, note
 from binfeed.evaluate.metrics.statistics import Agreement, Top1
 from binfeed.evaluate.run import Result
 
@@ -17,36 +18,56 @@ from binfeed.evaluate.run import Result
 class Scoring:
     """What an output is scored against. `input_files` name the set's files where another tool read them.
 
-    Only the main output is held against the labels. `model_classes` are the model's own names for its scores.
+    `task` is the one that was named, and `model_task` the one that the model gives itself. `model_classes`
+    are the model's own names for its scores, and `calibrated_on` the set's samples that calibrated it.
     """
 
     batch_set: BatchSet
     untrained: bool
     remarks: Remarks
     input_files: Sequence[str] = ()
-    is_main: bool = True
+    task: str | None = None
+    model_task: str | None = None
     model_classes: Sequence[str] = ()
+    calibrated_on: Sequence[str] = ()
 
 
 class Scorer:
-    """Turns one output of one run into figures. This base class has none to give.
+    """Turns the main output of one run into figures. This base class has none to give.
 
+    `labels` are the samples', and where they follow the model's own order of classes, `class_names` has that.
     `label_offset` is the column of label 0, and `no_accuracy_reason` says why there is no top-1.
-    `label_fault` is a mistake in the labels that `review` has found.
+    `doubts` are those that withhold it, and `caveats` those that were accepted. `label_fault` is a mistake in
+    the labels that `review` has found.
     """
 
     label_offset = 0
     label_fault: str | None = None
+    class_names: Sequence[str] = ()
 
-    def __init__(self, no_accuracy_reason: str | None = None) -> None:
+    def __init__(self, scoring: Scoring, no_accuracy_reason: str | None = None) -> None:
+        self.labels = scoring.batch_set.labels
         self.no_accuracy_reason = no_accuracy_reason
+        self.doubts: list[str] = []
+        self.caveats: list[Caveat] = []
+
+    def review(self, outputs: Mapping[int, NDArray[Any]]) -> None:
+        """Remark on what the outputs at all batch sizes show, and withhold figures that are in doubt."""
 
     def with_figures(self, result: Result, outputs: NDArray[Any], distinct: NDArray[np.bool_]) -> Result:
         """Add the figures for `outputs`, [samples, ...]. Only `distinct` samples count in an interval."""
         return result
 
-    def review(self, outputs: Mapping[int, NDArray[Any]]) -> None:
-        """Remark on whatever the outputs at all batch sizes show, beyond their figures."""
+    def withhold(self, name: str, reason: str, finding: str, way_out: str) -> bool:
+        """Withhold the accuracy for `reason`, and give True, unless the doubt `name` is accepted."""
+        try:
+            self.caveats.append(doubt(name, finding, way_out))
+        except DoubtError as error:
+            self.no_accuracy_reason = reason
+            self.doubts.append(str(error))
+            note(f"The accuracy is withheld. {error}")
+            return True
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +75,9 @@ class OutputPair:
     """One output of two runs. The reference's sample i is the run's `order[i]`.
 
     The reference's column c is the run's c + `column_shift`, and stands for the label c - `label_offset`.
-    `labels` are the reference's, where there is an accuracy to judge. `distinct` marks the first of the
-    samples that have one tensor. `channels_last` is the layout of the reference's input.
+    `labels` are the reference's, where there is an accuracy to judge, and `is_labelled` tells whether the
+    samples have any. `distinct` marks the first of the samples that have one tensor. `channels_last` is the
+    layout of the reference's input.
     """
 
     sources: Sequence[str]
@@ -64,6 +86,7 @@ class OutputPair:
     order: NDArray[np.int64]
     distinct: NDArray[np.bool_]
     labels: NDArray[np.int64] | None = None
+    is_labelled: bool = False
     label_offset: int = 0
     column_shift: int = 0
     channels_last: bool = False
@@ -102,13 +125,20 @@ class ClassLoss:
     run_right: int
 
 
+class LostClass(NamedTuple):
+    """A class that has certainly lost more than a margin. `evidence` follows its name in a sentence."""
+
+    label: int
+    evidence: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """What a metric found in a pair of outputs.
+    """What a task found in a pair of outputs.
 
     `shares` are its own figures, as fractions by their names. `cautions` say what the figures hide.
     `class_axis` is the axis of [samples, ...] that a softmax would run along. `draw` gives pictures of one
-    sample's two outputs.
+    sample's two outputs. `lost_classes` gives those that have lost more than a fraction, where it can tell.
     """
 
     changes: Sequence[Change] = ()
@@ -119,14 +149,18 @@ class Findings:
     cautions: Sequence[str] = ()
     class_axis: int | None = None
     draw: Callable[[int], Sequence[NDArray[np.uint8]]] | None = None
+    lost_classes: Callable[[float], Sequence[LostClass]] | None = None
 
 
 class Metric(NamedTuple):
-    """A way to judge one kind of output. table.py lists them.
+    """A task: what a model's main output means, and how it is judged. table.py lists them.
 
-    `scorer` is given one sample's output, and gives None unless it takes that kind.
+    `reads` tells whether one sample's output can have that meaning. `default_gate` gives fields of Gates, for
+    samples with or without labels. With none, only outputs that are equal to float32's rounding pass.
     """
 
     name: str
-    scorer: Callable[[NDArray[Any], Scoring], Scorer | None]
+    reads: Callable[[NDArray[Any]], bool]
+    scorer: Callable[[NDArray[Any], Scoring], Scorer]
     compare: Callable[[OutputPair], Findings]
+    default_gate: Callable[[bool], Mapping[str, Any]]

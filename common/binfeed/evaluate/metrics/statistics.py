@@ -15,7 +15,8 @@ Verdict = Literal["PASS", "INCONCLUSIVE", "FAIL"]
 
 MOST_PRACTICAL_SAMPLES = 1_000_000
 
-_Z = NormalDist().inv_cdf(0.975)
+_ONE_SIDE = 0.025
+_Z = NormalDist().inv_cdf(1 - _ONE_SIDE)
 _HALVINGS = 64
 _FEWEST_MAPS = 10
 
@@ -105,6 +106,29 @@ def tango_interval(pairs: Pairs) -> tuple[float, float]:
 def verdict(pairs: Pairs, margin: float) -> Verdict:
     low, high = tango_interval(pairs)
     return "PASS" if low >= -margin else "FAIL" if high < -margin else "INCONCLUSIVE"
+
+
+def establishes_drop(pairs: Pairs, margin: float, tests: int) -> bool:
+    """Whether one of `tests` small groups has certainly dropped by more than `margin`, by exact tests.
+
+    The sign test must show that it has dropped at all, and the binomial test that its net loss is too large.
+    """
+    samples, lost, gained = pairs
+    return exceeds_chance(lost - gained, samples, margin, tests) and exceeds_chance(
+        lost, lost + gained, 0.5, tests
+    )
+
+
+def exceeds_chance(successes: int, trials: int, chance: float, tests: int) -> bool:
+    """Whether the exact binomial test rules `chance` out, with Bonferroni's correction for `tests`."""
+    return successes > trials * chance and luck(successes, trials, chance) <= _ONE_SIDE / tests
+
+
+def luck(successes: int, trials: int, chance: float) -> float:
+    """Give the probability of at least that many successes."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(successes - 1, trials, min(chance, 1.0)))
 
 
 def samples_to_settle(pairs: Pairs, margin: float) -> int | None:
