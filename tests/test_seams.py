@@ -1,4 +1,4 @@
-"""A backend, a kind of model and a metric each take one module and one line in a table."""
+"""A backend, a kind of model and a task each take one module and one line in a table."""
 
 import sys
 from contextlib import nullcontext
@@ -86,7 +86,7 @@ def test_a_kind_of_model(run, monkeypatch):
     assert read_run(Path("run")).outputs[16].shape == (4, 2)
 
 
-def test_a_metric(batches, monkeypatch):
+def test_a_task(batches, monkeypatch):
     class SignScorer(Scorer):
         def with_figures(self, result, outputs, distinct):
             return replace(result, top1=float((outputs[:, 0] > 0).mean()))
@@ -94,11 +94,18 @@ def test_a_metric(batches, monkeypatch):
     def every_sample_changes(pair):
         return Findings(changes=[Change(source, None, 0, 1) for source in pair.sources])
 
-    metric = Metric("sign", lambda output, scoring: SignScorer(), every_sample_changes)
+    metric = Metric(
+        name="sign",
+        reads=lambda output: True,
+        scorer=lambda output, scoring: SignScorer(scoring),
+        compare=every_sample_changes,
+        default_gate=lambda is_labelled: {},
+    )
     monkeypatch.setattr(table, "METRICS", [metric, *table.METRICS])
-    run = benched(batches, "run")
+    run = benched(batches, "run", task="sign")
     assert (run.outputs[0].metric, run.results[0].top1) == (
         "sign",
         (classifier_logits(DATA)[:, 0] > 0).mean(),
     )
-    assert compare(Path("run"), Path("run")).rows[0].changed == 6
+    comparison = compare(Path("run"), Path("run"))
+    assert (comparison.rows[0].changed, comparison.task) == (6, "sign")

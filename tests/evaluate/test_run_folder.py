@@ -2,7 +2,6 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,7 +37,7 @@ def publish(folder, run=RUN):
     with drafting(RUN_FOLDER, folder) as draft:
         for result in run.results:
             np.save(draft.file(outputs_name(result.batch_size)), np.eye(2, 3))
-        publish_run(draft, run, SimpleNamespace(sources=SOURCES, labels=np.array([0, 2])), np.arange(2))
+        publish_run(draft, run, SOURCES, np.array([0, 2]), np.arange(2))
     return folder
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.evaluate.metrics.classification import ClassScorer
@@ -13,9 +14,19 @@ from binfeed.evaluate.outputs import non_finite_fault, score_vectors
 from binfeed.evaluate.run import Result
 
 
-def scorer(width, labels, classes=0):
-    batch_set = SimpleNamespace(labels=labels, class_names=tuple(map(str, range(classes))))
-    return ClassScorer(width, Scoring(batch_set, False, Remarks()))
+def scorer(width, labels, names=(), **facts):
+    sources = list(map(str, range(len(labels))))
+    batch_set = SimpleNamespace(
+        labels=labels, class_names=names, sources=sources, sample_count=len(labels), subset=None
+    )
+    return ClassScorer(width, Scoring(batch_set, False, Remarks(), **facts))
+
+
+def top1(scorer, predicted):
+    scores = np.eye(3)[predicted]
+    blank = Result(batch_size=1, samples=len(scores), throughput=None, latency_ms=None)
+    scorer.review({1: scores})
+    return scorer.with_figures(blank, scores, np.ones(len(scores), bool)).top1
 
 
 def accuracy(scores, labels):
@@ -64,7 +75,7 @@ def test_other_outputs_are_not_score_vectors(shape):
     [(1001, 999, 1000, 1), (1001, 5, 0, 1), (1001, 5, 1001, 0), (1001, 1000, 0, 0), (1000, 999, 1000, 0)],
 )
 def test_only_imagenet_gets_a_background_class(width, highest, classes, offset):
-    assert scorer(width, np.array([0, highest]), classes).label_offset == offset
+    assert scorer(width, np.array([0, highest]), tuple(map(str, range(classes)))).label_offset == offset
 
 
 def test_labels_that_count_from_one_are_refused():
@@ -72,25 +83,39 @@ def test_labels_that_count_from_one_are_refused():
         scorer(10, np.array([3, 10]))
 
 
+ANIMALS = ("cat", "sea_lion")
+
+
 @pytest.mark.parametrize(
-    ("own", "predicted", "warning", "is_fault"),
+    ("own", "predicted", "expected"),
     [
-        (
-            ["Sea lion, seal", "cat"],
-            [1, 1, 0],
-            "Top-1 is 0.00%, and 100.00% in the model's order. Make",
-            True,
-        ),
-        (["sea lion", "cat"], [0, 0, 1], "Correct that list", False),
-        (["cat", "sea lion"], [0, 0, 1], "", False),
-        (["kitten", "pup"], [0, 0, 1], "", False),
-        (["sea lion", "cat", "dog"], [0, 0, 1], "", False),  # of a head that has been replaced
+        (["dog", "Sea lion, seal", "cat"], [2, 2, 1], 1),
+        (["cat", "sea lion", "dog"], [0, 2, 1], 2 / 3),
+        (["pup", "dog", "cat"], [2, 2, 0], None),  # one class has moved, and the other is unknown
+        (["kitten", "pup", "dog"], [0, 0, 1], None),  # two classes cannot be those three
+        (["sea lion", "cat"], [0, 0, 1], None),  # the names of a head that has been replaced
+        ([], [0, 0, 1], None),
     ],
 )
-def test_a_model_s_own_order_of_classes_is_held_against_the_set_s(own, predicted, warning, is_fault):
-    batch_set = SimpleNamespace(labels=np.array([0, 0, 1]), class_names=("cat", "sea_lion"), sources="abc")
-    scoring = Scoring(batch_set, False, Remarks(), model_classes=own)
-    scorer = ClassScorer(2, scoring)
-    scorer.review({1: np.eye(2)[predicted]})
-    assert [warning in each for each in scoring.remarks.warnings] == [True] * bool(warning)
-    assert bool(scorer.label_fault) == is_fault
+def test_a_model_s_own_names_give_the_order_and_other_classes_get_no_top1(own, predicted, expected):
+    scored = scorer(3, np.array([0, 0, 1]), ANIMALS, model_classes=own)
+    assert (top1(scored, predicted), bool(scored.doubts)) == (expected, expected is None)
+
+
+def test_names_in_another_language_leave_the_set_s_order():
+    scored = scorer(3, np.array([0, 1, 2]), (*ANIMALS, "wolf"), model_classes=["chat", "otarie", "loup"])
+    assert top1(scored, [0, 1, 2]) == 1
+
+
+def test_a_model_s_own_names_that_the_predictions_refute_are_doubted():
+    labels = np.arange(90) % 3
+    scored = scorer(3, labels, (*ANIMALS, "wolf"), model_classes=["wolf", "sea lion", "cat"])
+    assert top1(scored, labels) is None
+    assert "own list of classes is out of date" in scored.doubts[0]
+
+
+def test_calibration_samples_get_no_top1_unless_that_is_accepted():
+    given = {"width": 3, "labels": np.array([0, 1, 2]), "calibrated_on": ["1"]}
+    assert top1(scorer(**given), [0, 1, 2]) is None
+    with accepting(["calibration-overlap"]):
+        assert top1(scorer(**given), [0, 1, 2]) == 1

@@ -102,27 +102,27 @@ def test_logits_against_probabilities_is_said(run, a):
     assert "The reference gives logits and the run probabilities" in result.stdout
 
 
-def test_without_labels_there_is_agreement_and_no_verdict(run):
+def test_without_labels_a_classifier_is_judged_by_agreement(run):
     write_run("a", {8: scores_for(LABELS, 1000)}, None)
     write_run("b", {8: scores_for(wrong([3]).argmax(axis=1) + 1, 1001)}, None)
-    result = run("compare", "a", "b", "-o", "report")
-    assert "No verdict: the samples have no labels.\nPredictions agree on 399 of 400" in result.stdout
-    assert json.loads(Path("report/comparison.json").read_text())["verdict"] is None
+    result = run("compare", "a", "b", "--task", "classification", "-o", "report", ok=False)
+    assert "INCONCLUSIVE: 99.75% of the predictions agree" in result.stdout
+    assert json.loads(Path("report/comparison.json").read_text())["verdict"] == "INCONCLUSIVE"
     assert Path("report/changed.csv").read_text("utf-8-sig").splitlines()[1] == "'3,8,changed,,3,4,,,"
 
 
-def test_untrained_models_never_pass(run, a, refusal):
+def test_untrained_models_never_pass_a_default_gate(run, a, refusal):
     for name in "bc":
         write_run(name, {8: RIGHT}, LABELS, untrained=True)
-    said = run("compare", "b", "c").stdout
-    assert "No verdict: the models are untrained" in said
+    said = run("compare", "b", "c", ok=False).stdout
+    assert "INCONCLUSIVE: the models are untrained" in said
     assert "PASS" not in said
     assert "The model of b is untrained" in refusal("a", "b")
     assert "The model of b is untrained" in refusal("b", "a")
 
 
 def test_a_reference_with_no_accuracy_to_lose_is_inconclusive(run):
-    chance = scores_for([0] * len(LABELS))
+    chance = scores_for(np.arange(400) // 40)
     a, b = (write_run(name, {8: chance}, LABELS) for name in "ab")
     said = run("compare", a, b, ok=False)
     assert (said.exit_code, "INCONCLUSIVE: the reference's top-1 is only 10.00%" in said.stdout) == (3, True)
@@ -130,7 +130,8 @@ def test_a_reference_with_no_accuracy_to_lose_is_inconclusive(run):
 
 def test_a_demonstration_or_a_run_with_itself_is_no_bare_pass(run, a):
     shutil.copytree(a, "copy")
-    assert "PASS (a run compared with itself):" in run("compare", a, "copy").stdout
+    said = run("compare", a, "copy", "--max-error", 1, ok=False).stdout
+    assert "INCONCLUSIVE: this is one run against itself" in said
     write_run("b", {8: RIGHT}, LABELS, facts={"demo": True})
     assert "PASS (only a demonstration):" in run("compare", a, "b").stdout
 

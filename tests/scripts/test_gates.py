@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.compare import compare
 from tests.support.models import classifier_logits, write_classifier
-from tests.support.runs import scores_for, write_outputs, write_run
+from tests.support.runs import judged, scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays
 
 LABELS = np.arange(400) % 10
@@ -25,12 +26,6 @@ RIGHT = scores_for(LABELS)
 RANDOM = np.random.default_rng(0)
 VECTORS = RANDOM.standard_normal((60, 32), np.float32)
 MAPS = RANDOM.standard_normal((12, 3, 8, 8), np.float32)
-
-
-def judged(before, after, labels=None, **gates):
-    """The comparison of two runs with these outputs, each an array or a dict of them."""
-    a, b = write_outputs("a", before, labels), write_outputs("b", after, labels)
-    return compare(a, b, Gates(**gates))
 
 
 def printed(run, *flags):
@@ -45,16 +40,6 @@ class TestInconclusive:
         assert (code, "because the samples have no labels" in text) == (3, True)
         assert printed(run, "--max-latency", 5)[0] == printed(run, "--max-slowdown", 5)[0] == 3
 
-    def test_a_bare_comparison_without_labels_names_the_gates(self, run):
-        judged(VECTORS, VECTORS)
-        code, text = printed(run)
-        assert (code, "For a verdict, give --max-error" in text) == (0, True)
-
-    def test_a_caller_that_needs_a_verdict_gets_one_by_error(self):
-        judged(VECTORS, VECTORS * 1.2)
-        [gate] = compare(Path("a"), Path("b"), must_judge=True).gates
-        assert (gate.gate, gate.limit, gate.verdict) == ("--max-error", 0.15, "FAIL")
-
     def test_labelled_runs_without_a_top1(self):
         a, b = (write_run(name, {8: RIGHT}, LABELS, no_accuracy_reason="it is narrow") for name in "ab")
         assert compare(a, b).verdict == "INCONCLUSIVE"
@@ -66,7 +51,7 @@ class TestInconclusive:
             np.save("scores.npy", scores_for(np.roll(labels, 1), 100))
             run("score", "scores.npy", "--batches", "set", "-o", name)
         code, text = printed(run)
-        assert (code, "fit far better if the rows are shifted" in text) == (3, True)
+        assert (code, "far better if the rows are shifted" in text) == (3, True)
 
     def test_an_output_that_the_run_lacks(self):
         assert judged({"x": VECTORS, "y": VECTORS}, {"x": VECTORS}, max_error=1).verdict == "INCONCLUSIVE"
@@ -163,17 +148,20 @@ class TestDistance:
     def test_naming_one_replaces_the_default_on_top1(self):
         assert [gate.gate for gate in judged(RIGHT, RIGHT, LABELS, max_error=1).gates] == ["--max-error"]
 
-    @pytest.mark.parametrize("logits", [VECTORS, MAPS])
-    def test_logits_meet_probabilities_as_probabilities(self, logits):
-        assert judged(logits, softmax(logits, axis=1), max_error=1e-5).verdict == "PASS"
-        assert judged(softmax(logits, axis=1), logits * 2, max_error=1e-2).verdict == "FAIL"
+    @pytest.mark.parametrize(("logits", "task"), [(VECTORS, "classification"), (MAPS, "segmentation")])
+    def test_logits_meet_probabilities_as_probabilities(self, logits, task):
+        assert judged(logits, softmax(logits, axis=1), max_error=1e-5, task=task).verdict == "PASS"
+        assert judged(softmax(logits, axis=1), logits * 2, max_error=1e-2, task=task).verdict == "FAIL"
+        assert judged(logits, softmax(logits, axis=1), max_error=1e-5).verdict == "FAIL"  # as a tensor
 
     def test_a_flat_output_takes_the_other_s_shape(self):
-        assert judged(MAPS, MAPS.reshape(12, -1), max_error=0, min_agreement=99).verdict == "PASS"
+        gates = {"max_error": 0, "min_agreement": 99, "task": "segmentation"}
+        assert judged(MAPS, MAPS.reshape(12, -1), **gates).verdict == "PASS"
 
     def test_anything_differs_from_a_reference_of_zeros(self, run):
         assert judged(VECTORS * 0, VECTORS * 1e-9, max_error=1000).verdict == "FAIL"
-        assert printed(run, "-o", "out")[0] == 0
+        assert printed(run, "-o", "out")[0] == 3
+        assert json.loads(Path("out/comparison.json").read_text())["rows"][0]["outputs"]["worst_error"] > 1000
 
 
 @pytest.mark.parametrize(("changed", "verdict"), [(0, "PASS"), (8, "INCONCLUSIVE"), (20, "FAIL")])
@@ -186,19 +174,20 @@ def test_a_map_agrees_by_its_pixels_with_the_sample_as_the_unit(run):
     port = MAPS + 0.3 * RANDOM.standard_normal(MAPS.shape, np.float32)
     before, after = MAPS.argmax(1), port.argmax(1)
     shares = (before == after).mean(axis=(1, 2))
-    [output] = judged(MAPS, port, min_agreement=50).worst.each_output
+    segmented = partial(judged, task="segmentation")
+    [output] = segmented(MAPS, port, min_agreement=50).worst.each_output
     assert output.agreement.interval == pytest.approx(
         t.interval(0.95, 11, shares.mean(), shares.std(ddof=1) / 12**0.5)
     )
     ious = [((before == n) & (after == n)).sum() / ((before == n) | (after == n)).sum() for n in range(3)]
     assert output.shares["mean IoU against the reference"] == pytest.approx(np.mean(ious))
-    assert judged(MAPS, before, min_agreement=99).verdict == "PASS"  # a port that gives the classes' numbers
-    assert judged(MAPS[:9], MAPS[:9], min_agreement=50).verdict == "INCONCLUSIVE"
+    assert segmented(MAPS, before, min_agreement=99).verdict == "PASS"  # a port that gives classes' numbers
+    assert segmented(MAPS[:9], MAPS[:9], min_agreement=50).verdict == "INCONCLUSIVE"
 
     made = write_arrays(Path("set"), MAPS, batch_size=4, recipe=BUILT_IN["resnet18"].to_json())
     for name, outputs in {"a": MAPS, "b": port}.items():
         write_outputs(name, outputs, sources=made.sources, facts={"path": "set", "identity": made.identity})
-    assert printed(run, "--min-agreement", 99, "-o", "out")[0] == 1
+    assert printed(run, "--task", "segmentation", "--min-agreement", 99, "-o", "out")[0] == 1
     assert "worst.png" in json.loads(Path("out/comparison.json").read_text())["files"]
 
 
@@ -241,7 +230,7 @@ def test_speed_gates(seconds, gates, verdict):
 
 
 class TestWhatTop1Hides:
-    def test_a_lost_class(self, run):
+    def test_a_lost_class_that_is_too_small_to_fail_on(self, run):
         labels = np.minimum(np.arange(2000) // 3, 1)
         assert judged(scores_for(labels), scores_for([1] * 2000), labels).verdict == "PASS"
         assert "lost every sample that the reference gets right of 0 (3 of 3)" in printed(run, "-o", "out")[1]

@@ -89,7 +89,7 @@ def test_features_before_the_logits_are_stored_and_the_logits_scored(bench):
     stored = read_run(Path("run"))
     assert [(each.name, each.metric) for each in stored.run.outputs] == [
         ("z", "classification"),
-        ("features", "embedding"),
+        ("features", "tensor"),
     ]
     assert stored.run.results[0].top1 == 0.8
     assert all(np.array_equal(features, DATA) for _, features in stored.every_output.values())

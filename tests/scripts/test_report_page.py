@@ -53,10 +53,9 @@ def test_a_classifier_s_page_is_whole_and_keeps_names_as_text(run, write):
     before, after = LABELS.copy(), LABELS.copy()
     before[1], after[LABELS == 0] = 3, 2
     runs = write("a", scores_for(before, 4)), write("b", scores_for(after, 4), backend=HOSTILE)
-    said = run(
-        "report", *runs, write("c", scores_for(before, 4) * 2), "--max-drop", 10, "-o", "page.html"
-    ).stdout
-    assert re.findall(r"^\w: (\w+)", said, re.MULTILINE) == ["INCONCLUSIVE", "PASS"]
+    good = write("c", scores_for(before, 4) * 2)
+    said = run("report", *runs, good, "--max-drop", 10, "-o", "page.html", ok=False).stdout
+    assert re.findall(r"^\w: (\w+)", said, re.MULTILINE) == ["FAIL", "PASS"]
     page = Page("page.html")
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
     assert all(source.startswith("data:image/") for source in page.values("img", "src"))
@@ -72,11 +71,25 @@ def test_a_classifier_s_page_is_whole_and_keeps_names_as_text(run, write):
         assert fact in page.text
 
 
-def test_an_embedder_s_page_has_a_verdict_by_error(run, write):
+def test_with_a_gate_named_it_exits_by_the_worst_verdict(run, write):
     vectors = PICTURES.reshape(40, -1)
-    run("report", write("a", vectors, None), write("b", vectors * 1.5, None), "-o", "page.html")
+    ports = {"good": vectors * 1.01, "narrow": vectors[:, :9], "bad": vectors * 2}
+    for name, outputs in {"a": vectors, **ports}.items():
+        write(name, outputs, None)
+
+    def exit_code(*words):
+        return run("report", "a", *words, "-o", "page.html", ok=None).exit_code
+
+    for count, code in enumerate([2, 0, 3, 1]):
+        assert exit_code(*list(ports)[:count], "--max-error", 0.1) == code
+    assert exit_code(*ports) == 0
+
+
+def test_an_embedder_s_page_has_a_verdict_by_cosine(run, write):
+    vectors = PICTURES.reshape(40, -1)
+    run("report", write("a", vectors, None, task="embedding"), write("b", -vectors, None), "-o", "page.html")
     page = Page("page.html")
-    assert "FAIL: the largest relative error is 0.5" in page.text
+    assert "FAIL: the lowest cosine is -1" in page.text
     assert "100.00% of 10 nearest neighbours kept" in page.text
     assert len(page.values("img", "src")) == 1 + 8  # the chart, and the worst samples
 
@@ -93,7 +106,7 @@ def test_one_run_has_its_model_s_size_and_no_verdict(run, write):
 def test_only_an_earlier_page_is_replaced_and_a_failure_leaves_none(run, write):
     write("a", scores_for(LABELS))
     Path("mine.html").write_text("<!DOCTYPE html>")
-    assert "is not a report of binfeed's" in run("report", "a", "-o", "mine.html", ok=False).stderr
+    assert "is not a page that report wrote" in run("report", "a", "-o", "mine.html", ok=False).stderr
     run("report", "a", "a", "-o", "page.html")
     run("report", "a", "missing", "-o", "page.html", ok=False)
     assert [path.name for path in Path().glob("*.html")] == ["mine.html"]

@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from binfeed.core.publishing import drafting
+from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
 from binfeed.evaluate.run_folder import write_run as write_record
+from binfeed.tasks.compare import compare
 
 
 def scores_for(classes, width=10):
@@ -76,3 +78,9 @@ def write_outputs(folder, arrays, labels=None, **fields):
     fields.setdefault("sources", list(map(str, range(len(next(iter(arrays.values())))))))
     fields.setdefault("task_is_stated", bool(fields.get("task")))
     return write_run(folder, {8: list(arrays.values())}, labels, outputs=outputs, **fields)
+
+
+def judged(before, after, labels=None, **gates):
+    """The comparison of the runs `a` and `b` with these outputs, each an array or a dict of them."""
+    a, b = write_outputs("a", before, labels), write_outputs("b", after, labels)
+    return compare(a, b, Gates(**gates))

@@ -99,7 +99,8 @@ def with_chosen_recipe(model: Model, options: ModelOptions) -> Model:
 def _require_normalisation(model: Model, options: ModelOptions) -> None:
     """Refuse flags that would leave a model without a recipe with another model's mean and deviation."""
     changes = options.recipe_changes
-    if not (changes.keys() >= {"mean", "std"} or changes.get("dtype") == "uint8"):
+    takes_pixels = changes.get("dtype") == "uint8" and "torch" not in model.forms  # an export would normalise
+    if not (changes.keys() >= {"mean", "std"} or takes_pixels):
         raise UsageError(
             f"{model.name} has no recipe, so its normalisation is unknown. Give both --mean and --std "
             f"(0 and 1 for pixels / 255), or name a recipe to change, as in --recipe {_USUAL_RECIPE}."

@@ -109,14 +109,14 @@ def verdict(pairs: Pairs, margin: float) -> Verdict:
 
 
 def establishes_drop(pairs: Pairs, margin: float, tests: int) -> bool:
-    """Whether one of `tests` small groups has certainly dropped by more than `margin`, by exact tests.
+    """Whether one of `tests` small groups has dropped by more than `margin`.
 
     The sign test must show that it has dropped at all, and the binomial test that its net loss is too large.
+    The second is exact only where nothing is gained. Tango's test would let a class of 8 be lost whole.
     """
     samples, lost, gained = pairs
-    return exceeds_chance(lost - gained, samples, margin, tests) and exceeds_chance(
-        lost, lost + gained, 0.5, tests
-    )
+    has_dropped = exceeds_chance(lost, lost + gained, 0.5, tests)
+    return has_dropped and exceeds_chance(lost - gained, samples, margin, tests)
 
 
 def exceeds_chance(successes: int, trials: int, chance: float, tests: int) -> bool:
