@@ -18,6 +18,7 @@ import binfeed
 from binfeed import BinfeedError
 from binfeed.api.keywords import parse
 from binfeed.cli.main import main
+from binfeed.core.progress import warn
 from tests.support.images import class_folders
 from tests.support.manual import CHECKOUT
 from tests.support.models import classifier_logits, write_classifier
@@ -77,6 +78,8 @@ def test_importing_binfeed_loads_no_library():
 def test_the_keywords_are_the_flags_with_their_choices(name):
     keywords = dict(inspect.signature(getattr(binfeed, name)).parameters)
     for each in main.get_command(click.Context(main), name).params:
+        if each.name == "as_json":  # a function prints nothing
+            continue
         keyword = keywords.pop(each.opts[-1].lstrip("-").replace("-", "_"))
         if isinstance(each.type, click.Choice):
             assert get_origin(keyword.annotation) is Literal
@@ -166,9 +169,34 @@ def test_bench_gives_the_reports_figures_and_prints_only_when_asked(batches, cap
 
 @pytest.mark.parametrize("verbose", [False, True])
 def test_warnings_are_kept_whether_or_not_they_are_shown(batches, capfd, verbose):
-    result = binfeed.validate(batches, network(), verbose=verbose, **ON_TORCH)
-    [warning] = [each for each in result.warnings if "says nothing of an export" in each]
-    assert capfd.readouterr().err.count(warning) == verbose
+    def device(batch):
+        warn("The board is hot.")
+        return classifier_logits(batch)
+
+    result = binfeed.validate(batches, device, reference="m.onnx", verbose=verbose, **QUICK)
+    assert result.warnings.count("The board is hot.") == 1
+    assert capfd.readouterr().err.count("The board is hot.") == verbose
+
+
+def test_a_withheld_top1_says_why_and_can_be_accepted():
+    write_classifier("m.onnx")
+    batches = write_arrays(Path("set"), DATA, np.arange(10) % 2, class_names=("cat", "dog"))
+    withheld = binfeed.bench(batches, "m.onnx", **QUICK)
+    assert (withheld.top1, "The set has 2 classes" in withheld.warnings[0]) == (None, True)
+    accepted = binfeed.bench(batches, "m.onnx", accept="doubtful-labels", **QUICK)
+    assert accepted.top1 == np.mean(LOGITS.argmax(1) == batches.labels)
+    assert accepted.warnings[0].startswith("Accepted doubtful-labels")
+
+
+def test_reports_hold_paths_as_they_were_given(batches, tmp_path):
+    runs = [binfeed.bench("set", "m.onnx", out=name, **QUICK) for name in "ab"]
+    binfeed.compare(*runs, out="verdict")
+    binfeed.validate("set", network(), out="validated", **QUICK)
+    reports = [path for suffix in ("json", "md", "html") for path in Path().rglob(f"*.{suffix}")]
+    assert len(reports) > 12
+    assert [
+        path for path in reports if re.search(f"{tmp_path.parent}|{Path.home()}/", path.read_text())
+    ] == []
 
 
 def test_compare_tells_two_functions_of_one_name_apart(batches):

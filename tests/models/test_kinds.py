@@ -209,6 +209,33 @@ def test_torchvision_s_own_bytes(name):
     assert_both_paths_give(expected.numpy(), path, recipe_named(f"torchvision:{name}"))
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments", "task"),
+    [
+        ("resnet18", [], "classification"),
+        ("resnet18", ["num_classes=0"], "embedding"),
+        ("vit_small_patch14_dinov2.lvd142m", [], "embedding"),
+        ("resnet18", ["features_only=True"], None),
+        ("torchvision:resnet18", [], "classification"),
+        ("torchvision:lraspp_mobilenet_v3_large", [], "segmentation"),
+        ("code/net.py:trained", [], None),
+    ],
+)
+def test_a_model_states_its_task(name, arguments, task):
+    assert find_model(name, ModelOptions(untrained=True, model_kwargs=arguments)).task == task
+
+
+def test_an_export_records_the_task_that_it_is_given(run):
+    run("export-model", "code/net.py:trained", *SMALL, "--task", "embedding", "-o", "m.onnx")
+    assert find_model("m.onnx").task == "embedding"
+
+
+def test_torchvision_s_vit_is_built_for_its_weights_size():
+    model = find_model("torchvision:vit_b_16.IMAGENET1K_SWAG_E2E_V1", ModelOptions(untrained=True))
+    with torch.device("meta"):
+        assert model.build().image_size == model.recipe.size[0] == 384
+
+
 def test_a_crop_gives_back_its_resized_side():
     assert (crop_for(224, 256), crop_for(224, 224), crop_for(224, 232)) == (0.875, 1, 0.963)
     assert all(int(side / crop_for(side, to)) == to for side in (7, 224, 518) for to in range(side, 2 * side))
@@ -248,8 +275,9 @@ def test_a_save_pretrained_folder(passes, run):
     module = save_pretrained(transformers.ViTImageProcessor(size=16), names=("B", "A"))
     passes("tiny")
     assert_reference_gives(module(set_tensors()[0]).logits)
-    assert "a is 1 (not 0)" in " ".join(read_run(OUT / "deployed").run.warnings)
-    assert find_model(str(find_model("tiny").onnx_file().path)).class_names == ("B", "A")
+    assert read_run(OUT / "deployed").labels.tolist() == [1, 1, 0, 0]
+    exported = find_model(str(find_model("tiny").onnx_file().path))
+    assert (exported.class_names, exported.task) == (("B", "A"), "classification")
     run("preprocess-images", "photos", "-o", "set", *SMALL, "--class-map", "tiny/config.json")
     assert open_batches("set").labels.tolist() == [1, 1, 0, 0]
 
@@ -313,8 +341,12 @@ def test_a_timm_repository(monkeypatch):
         ("code/net.py:half", "has torch.float16 weights"),
         ("code/net.py:trained", "Name a recipe"),
         ("code/net.py:trained --model-kwargs depth=2", "unexpected keyword argument 'depth'"),
-        ("code/net.py:trained --size 2", "on float32["),
-        ("code/net.py:trained --dtype float16", "takes float32 or uint8"),
+        ("code/net.py:trained --size 8", "its normalisation is unknown"),
+        ("code/net.py:trained --size 8 --mean 0.5", "its normalisation is unknown"),
+        ("code/net.py:trained --size 8 --dtype uint8", "its normalisation is unknown"),
+        ("code/net.py:trained --size 2 --mean 0 --std 1", "on float32["),
+        ("code/net.py:trained --recipe resnet50 --dtype float16", "takes float32 or uint8"),
+        ("torchvision:googlenet --checkpoint code/net.py", "transform_input=True"),
         ("resnet18 --checkpoint-key model", "Give that as --checkpoint"),
     ],
 )

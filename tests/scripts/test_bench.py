@@ -123,7 +123,7 @@ def test_labels_beyond_the_outputs_give_no_accuracy(bench):
 def test_a_map_is_timed_and_stored_but_not_scored(bench):
     make_set()
     make_echo(3, 8, 8)
-    assert "not class scores" in bench().stdout
+    assert "not read as class scores" in bench().stdout
     assert scores() == [(4, 10, None, None)]
     assert read_run(Path("run")).outputs[4].shape == (10, 3, 8, 8)
 
@@ -133,13 +133,14 @@ def test_a_background_class_is_allowed_for(bench):
     make_echo(1001)
     assert "background class" in bench().stderr
     assert (scores()[0][2], report()["label_offset"]) == (0.75, 1)
-    assert not any("class" in warning for warning in report()["warnings"])
+    assert report()["doubts"] == []
 
 
-def test_other_classes_than_the_models_get_a_warning(bench):
+def test_other_classes_than_the_models_get_no_accuracy(bench):
     make_set(labels=LABELS % 3, class_names=("cat", "dog", "eel"))
     make_model(classes=1000)
-    assert "Warning: The set has 3 classes (cat, dog, eel) and the model scores 1,000" in bench().stderr
+    assert "The set has 3 classes (cat, dog, eel), and the model scores 1,000" in bench().stderr
+    assert scores() == [(4, 10, None, None)]
 
 
 def test_skipped_samples_and_demonstrations_are_declared(bench):

@@ -217,9 +217,9 @@ def test_a_sample_that_only_the_recipe_refuses_is_not_sent_back_to_on_error(run,
     assert said.endswith("give that set, without --stream.\n")
 
 
-def test_equal_samples_with_different_labels_draw_a_warning(run, photos):
+def test_equal_samples_with_different_labels_are_reported(run, photos):
     shutil.copy(next(photos.glob("ant/*")), photos / "bee/copy.jpg")
-    assert "Equal samples have different labels" in run("bench", photos, *MODEL, "--stream").stderr
+    assert "Equal tensors have different labels" in run("bench", photos, *MODEL, "--stream").stdout
 
 
 def test_a_set_is_not_streamed_and_one_that_cannot_fit_is_told_of_streaming(run, photos, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 import timm
 import torch
 from onnx import numpy_helper
+from PIL import Image
 
 from binfeed.backends import devices
 from binfeed.backends.devices import Device
@@ -94,7 +95,7 @@ def test_the_reference_has_no_tf32_whatever_the_deployed_side_has(validate, monk
     monkeypatch.setattr(TorchSession, "_forward", watched)
     validate(*LENIENT, "--backend", "torch", model=NAME)
     assert (seen[0], seen[-1]) == (True, False)
-    assert "says nothing of an export" in " ".join(runs()[1].warnings)
+    assert "says nothing of an export" in " ".join(runs()[1].notes)
 
 
 def test_auto_never_deploys_on_torch(validate, monkeypatch):
@@ -150,7 +151,7 @@ def test_other_weights_need_to_be_asked_for(validate):
     assert "--checkpoint" in validate(weights="other.pth", code=1).stderr
     assert not OUT.exists()
     validate(*LENIENT, "--reference", NAME, weights="other.pth")
-    assert "net.onnx was not made from other.pth" in " ".join(runs()[1].warnings)
+    assert "net.onnx was not made from other.pth" in " ".join(runs()[1].notes)
 
 
 def test_an_engine_is_traced_to_its_weights(one_fake_gpu, run, validate):
@@ -191,10 +192,35 @@ def test_refusals_come_before_any_photo_is_read(validate, words, code, message):
     assert not OUT.exists()
 
 
-def test_int8_is_judged_and_a_fail_gives_the_command_that_mends_it(validate, run):
+def test_int8_is_judged_on_other_samples_and_a_fail_gives_the_command_that_mends_it(validate, run):
     run("preprocess-images", "photos", "--recipe", f"timm:{NAME}", "-o", "typical")
-    result = validate("--precision", "int8", "--calibration", "typical", "--max-error", 1e-6, code=1)
-    assert runs()[1].precision == "int8"
-    assert "calibrated on 6 of the 6 samples" in result.stderr
+    int8 = ("--precision", "int8", "--calibration", "typical")
+    assert "calibrated on 6 of these samples" in validate(*int8, "--max-error", 9, code=3).stdout
+    assert (runs()[1].precision, runs()[1].results[0].top1) == ("int8", None)
+
+    for path in Path("photos").rglob("*.jpg"):
+        Image.open(path).rotate(180).save(path)
+    result = validate(*int8, "--max-error", 1e-6, code=1)
     mend = "binfeed quantize net.onnx --calibration typical --target cpu --batches out/validate/batches -o"
     assert mend in result.stdout
+
+
+def test_json_is_all_that_goes_to_standard_output(validate):
+    result = validate("--json", code=3)
+    assert (json.loads(result.stdout)["task"], "Checked 6 images" in result.stderr) == (
+        "classification",
+        True,
+    )
+
+
+def test_the_reference_takes_the_cpu_where_the_device_is_another_runtime_s(validate, monkeypatch):
+    import openvino
+
+    compile_model = openvino.Core.compile_model
+    monkeypatch.setattr(openvino.Core, "available_devices", ["CPU", "NPU"], raising=False)
+    monkeypatch.setattr(openvino.Core, "get_property", lambda *_: "An NPU")
+    monkeypatch.setattr(
+        openvino.Core, "compile_model", lambda core, model, _, *rest: compile_model(core, model, "CPU", *rest)
+    )
+    validate(*LENIENT, "--backend", "openvino", "--device", "npu")
+    assert [run.device for run in runs()] == ["cpu", "npu"]

@@ -164,11 +164,12 @@ def _validate(
 
 def _quantize_command(model: Model, options: BenchOptions, run: Run, gates: Gates, out: Path) -> str:
     """Write the command that keeps the fewest layers in float with which an INT8 port should pass."""
-    choices = options.backend_options
-    kept = BackendOptions(calibration=choices.calibration, keep_float=choices.keep_float)
+    flags = given_flags(options.backend_options)
     words: list[str | Path] = ["binfeed", "quantize", model.name, *options.model_options.flags()]
-    words += [*flag_words(kept), "--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
+    words += [*flags["calibration"], *flags.get("keep_float", []), *flags.get("output_name", [])]
+    words += ["--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
     words += ["--batches", Path(run.batch_set.path), *flag_words(Gates(max_drop=gates.max_drop))]
+    words += ["--allow-mismatch"] if options.allow_mismatch else []
     return shell_command([*words, *accept_flags(), "-o", out / "int8.onnx"])
 
 
