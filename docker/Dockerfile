@@ -59,6 +59,12 @@ RUN pip install --no-cache-dir --no-index --no-deps --no-build-isolation --edita
     && chmod -R a+rX . \
     && chmod 1777 . out /home/binfeed/.cache
 
+# A base asks for a driver of its own minor version, but the wheels run on any of their major one. Given that
+# lower bound, the base's forward-compatible driver must go, since GeForce cards fail with it.
+ARG REQUIRE_CUDA
+RUN [ -z "$REQUIRE_CUDA" ] || rm -rf /usr/local/cuda/compat
+ENV NVIDIA_REQUIRE_CUDA=${REQUIRE_CUDA:-$NVIDIA_REQUIRE_CUDA}
+
 # A user given by number has no name or home of its own, and PyTorch asks for both.
 ENV HOME=/home/binfeed USER=binfeed LANG=C.UTF-8 PREINSTALLED=1
 # These tests need a C compiler and more downloads, and say nothing about the image.

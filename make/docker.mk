@@ -7,7 +7,7 @@ endif
 docker_image := $(call quote,$(or $(value DOCKER_IMAGE),binfeed))
 host_python := $(call shell_word,PYTHON,python3)
 engine = $(if $(shell command -v docker),docker,$(if $(shell command -v podman),podman,docker))
-# An older driver gets an image for its own CUDA.
+# An older driver or GPU gets an image for its own CUDA.
 docker_build = $(engine) build --file docker/Dockerfile --tag $(docker_image) $$($(host_python) -m tools.cuda_packages)
 
 # Whatever is on the command line goes in, and so do the targets' variables from the environment.

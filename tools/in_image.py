@@ -89,12 +89,12 @@ def _mounts(values: dict[str, str], inputs: list[str]) -> Mounts:
         path = word.partition("=")[2] if word.startswith("--") else word
         if "/" not in path or mounts.is_written(Path(path)):
             continue
-        if os.path.exists(path):
-            mounts.read(Path(path))
-        else:
-            print(
-                f"Warning: {path} is not mounted, so nothing written there is kept. Use OUT.", file=sys.stderr
+        if not os.path.exists(path):
+            raise ValueError(
+                f"{path} does not exist, so it cannot be mounted, and nothing written there would be kept. "
+                "Check an input's name, and put an output within OUT."
             )
+        mounts.read(Path(path))
     return mounts
 
 

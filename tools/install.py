@@ -26,6 +26,8 @@ from tools.cuda_packages import (
     ONNXRUNTIME_GPU,
     constraints,
     driver_cuda_major,
+    gpu_is_before_turing,
+    needs_older_cuda,
     package_name,
     tensorrt_build,
 )
@@ -49,7 +51,7 @@ class Environment:
         self.driver = driver_cuda_major()
         # The choice is kept, for a login node without a driver, and because newer drivers run it too.
         self._older_mark = folder / f".binfeed-cuda{OLDER_MAJOR}"
-        is_older = self.driver == OLDER_MAJOR or self._older_mark.exists()
+        is_older = self._older_mark.exists() or needs_older_cuda()
         self.cuda_major = OLDER_MAJOR if is_older else CUDA_MAJOR
 
     def install(self, extra: str) -> None:
@@ -73,7 +75,7 @@ class Environment:
                 return
             stamp.unlink(missing_ok=True)
             if self.cuda_major == OLDER_MAJOR and not self._older_mark.exists():
-                _say(f"This driver is for CUDA {OLDER_MAJOR}, so {self.folder} gets the packages for that.")
+                _say(f"This driver or GPU is for CUDA {OLDER_MAJOR}, so {self.folder} gets those packages.")
                 self._older_mark.touch()
             _say(f"Installing binfeed's {extra} packages, once. The log is {self._log_path(extra)}.")
             log = SetupLog(self._log_path(extra), self.python)
@@ -118,6 +120,10 @@ class Environment:
             builds["onnxruntime"] = None
         if extra == "tensorrt":
             builds["tensorrt"] = None if self._link_system_tensorrt() else tensorrt_build(self.cuda_major)
+            if builds["tensorrt"] and gpu_is_before_turing():
+                raise SetupError(
+                    "TensorRT needs a Turing GPU or later, and this one is older. Use BACKEND=onnxruntime."
+                )
         packages = [builds.get(package_name(each), each) for each in wanted]
         log.pip("install", "--constraint", pins, *filter(None, packages))
         if any(name.startswith("opencv") for name in wanted) and not _output(self.python, _SHOW_HEADLESS):

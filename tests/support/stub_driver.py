@@ -10,7 +10,11 @@ int cuInit(unsigned flags) { return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strncpy(name, "Stub GPU", size); return 0; }
-int cuDeviceGetAttribute(int *value, int which, int device) { *value = which == 75 ? 9 : 0; return 0; }
+int cuDeviceGetAttribute(int *value, int which, int device) {
+    int capability = atoi(getenv("STUB_CAPABILITY"));
+    *value = which == 75 ? capability / 10 : which == 76 ? capability % 10 : 0;
+    return 0;
+}
 """
 # ONNX Runtime's CUDA provider loads only where these exist.
 _UNSUPPORTED = (
@@ -20,8 +24,11 @@ _UNSUPPORTED = (
 )
 
 
-def stub_driver(folder, cuda_version):
-    """Build it in `folder`, and give the variables that load it. `cuda_version` is such as 13000."""
+def stub_driver(folder, cuda_version, capability=90):
+    """Build it in `folder`, and give the variables that load it. `cuda_version` is such as 13000.
+
+    `capability` is the GPU's compute capability, times ten.
+    """
     # Never the working folder itself, which importing cv2 puts on the path of libraries.
     library = folder / "stub-driver" / "libcuda.so.1"
     library.parent.mkdir(exist_ok=True)
@@ -29,4 +36,8 @@ def stub_driver(folder, cuda_version):
         command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
         rest = "".join(f"int {name}() {{ return 801; }}\n" for name in _UNSUPPORTED.split())
         subprocess.run(command, input=_SOURCE + rest, text=True, check=True)
-    return {"LD_LIBRARY_PATH": str(library.parent), "STUB_CUDA_VERSION": str(cuda_version)}
+    return {
+        "LD_LIBRARY_PATH": str(library.parent),
+        "STUB_CUDA_VERSION": str(cuda_version),
+        "STUB_CAPABILITY": str(capability),
+    }

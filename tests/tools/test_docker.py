@@ -136,9 +136,8 @@ def test_cks_paths_are_mounted(host, tmp_path):
     assert [mounts[path][1] for path in (images, engine.parent, results)] == ["ro", "ro", "rw"]
 
 
-def test_missing_inputs_are_not_made_and_outputs_that_would_vanish_are_named(host, tmp_path):
-    said = host.make("bench", "DOCKER=1", f"DATA={tmp_path}/typo", f"ARGS=-o {tmp_path}/run").stderr
-    assert f"{tmp_path}/run is not mounted" in said
+def test_missing_inputs_are_not_made(host, tmp_path):
+    host.make("bench", "DOCKER=1", f"DATA={tmp_path}/typo")
     assert tmp_path / "typo" not in host.containers()[0].mounts
     assert not (tmp_path / "typo").exists()
 
@@ -197,9 +196,14 @@ def test_the_same_gpus_are_visible_inside(host):
     assert command == ["make", "bench", "CUDA_VISIBLE_DEVICES=0"]
 
 
-@pytest.mark.parametrize(("driver", "arguments"), [(12040, ["--build-arg", "CUDA=12.8.1"]), (13000, [])])
-def test_the_image_is_built_for_the_hosts_driver(host, tmp_path, driver, arguments):
-    host.make("docker-build", **stub_driver(tmp_path, driver))
+CUDA_12 = ["--build-arg", "CUDA=12.8.1", "--build-arg", "REQUIRE_CUDA=cuda>=12.0"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "capability", "arguments"), [(12040, 86, CUDA_12), (13000, 70, CUDA_12), (13000, 75, [])]
+)
+def test_the_image_is_built_for_the_hosts_driver_and_gpu(host, tmp_path, driver, capability, arguments):
+    host.make("docker-build", **stub_driver(tmp_path, driver, capability))
     assert [words[4:] for words, _ in host.calls("build")] == [[*arguments, "."]]
 
 
@@ -229,6 +233,7 @@ def test_only_the_default_image_is_built_unasked(host):
         ("DOCKER=yes", "", "Give DOCKER=1"),
         ("DOCKER=1 OUT=out DATA=out", "", "both read-only and written to"),
         ("DOCKER=1 OUT=Makefile/out", "", "Not a directory"),
+        ("DOCKER=1 ARGS=--out=/absent/run", "", "nothing written there would be kept"),
         ("DOCKER=1 ARGS='", "", "No closing quotation"),
     ],
 )

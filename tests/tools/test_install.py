@@ -60,9 +60,9 @@ def install(tmp_path):
         "PIP_CONFIG_FILE": os.devnull,
     }
 
-    def run(extra, driver=None):
+    def run(extra, driver=None, capability=90):
         command = [sys.executable, "-m", "tools.install", "my env", extra]
-        variables = environment | (stub_driver(tmp_path, driver) if driver else {})
+        variables = environment | (stub_driver(tmp_path, driver, capability) if driver else {})
         result = subprocess.run(command, env=variables, capture_output=True, text=True)
         assert result.stdout == ""
         return result.returncode, result.stderr, sorted(path.stem for path in packages.glob("*.dist-info"))
@@ -159,6 +159,13 @@ def test_an_older_driver_gets_cuda_12_and_a_login_node_keeps_it(install, on_gpu_
     assert (code, installed) == (0, ["onnxruntime_gpu-1.26.0", "tensorrt_cu12-11"])
     assert "is for CUDA 12" in said.splitlines()[0]
     assert install("onnxruntime-gpu")[1] == install("gpu", 13000)[1] == ""
+
+
+def test_a_v100_on_a_new_driver_gets_cuda_12_without_tensorrt(install, on_gpu_server):
+    write_wheel("tensorrt_cu12", 11)
+    code, said, installed = install("gpu", 13000, capability=70)
+    assert (code, installed) == (0, ["onnxruntime_gpu-1.26.0"])
+    assert "TensorRT needs a Turing GPU" in said
 
 
 def test_a_driver_that_is_too_old_is_named_before_any_download(install, on_gpu_server):
