@@ -45,13 +45,13 @@ def logged(batch_size):
 @pytest.mark.parametrize(
     ("words", "batch_size", "name", "latency", "rate"),
     [
-        ("single-stream", 1, "SingleStream", "90.00_percentile_latency_ns", None),
-        ("multi-stream", 8, "MultiStream", "99.00_percentile_per_query_latency_ns", None),
+        ("single-stream", 1, "SingleStream", "early_stopping_latency_ss", None),
+        ("multi-stream", 8, "MultiStream", "early_stopping_latency_ms", None),
         (
             "server --max-latency 60000",
             1,
             "Server",
-            "99.00_percentile_latency_ns",
+            "result_99.00_percentile_latency_ns",
             "completed_samples_per_sec",
         ),
         ("offline", 4, "Offline", None, "samples_per_second"),
@@ -64,7 +64,7 @@ def test_the_figures_are_loadgens_own(bench, words, batch_size, name, latency, r
     [result], log = stored.results, logged(batch_size)
     found = result.under_load
     assert (log["effective_scenario"], log["result_validity"], found.valid) == (name, "VALID", True)
-    assert found.latency_ms == (latency and log[f"result_{latency}"] / 1e6)
+    assert found.latency_ms == (latency and log[latency] / 1e6)
     assert found.throughput == (rate and log[f"result_{rate}"])
     assert f"--scenario {words}" in stored.command
     for text in (said, Path("run/report.md").read_text()):

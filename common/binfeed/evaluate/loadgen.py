@@ -53,9 +53,10 @@ class _Scenario(NamedTuple):
     rate_key: str | None = None
 
 
+# A stream's result is the early-stopping estimate: a latency that the percentile is 99% sure to be within.
 _SCENARIOS = {
-    "single-stream": _Scenario("SingleStream", 1, 64, 90, "result_90.00_percentile_latency_ns"),
-    "multi-stream": _Scenario("MultiStream", 8, 662, 99, "result_99.00_percentile_per_query_latency_ns"),
+    "single-stream": _Scenario("SingleStream", 1, 64, 90, "early_stopping_latency_ss"),
+    "multi-stream": _Scenario("MultiStream", 8, 662, 99, "early_stopping_latency_ms"),
     "server": _Scenario(
         "Server", 1, 662, 99, "result_99.00_percentile_latency_ns", "result_completed_samples_per_sec"
     ),
@@ -143,12 +144,13 @@ def measure_under_load(
         with writing(draft.folder):
             draft.file(f"loadgen/mlperf_log_{kind}_bs{batch_size}.txt").write_bytes(text)
     values = {} if trial.was_stopped else trial.values  # its last queries were held back
+    latency_ns = values.get(scenario.latency_key or "")  # 0 where there were too few queries for an estimate
     return UnderLoad(
         scenario=options.scenario,
         valid=trial.valid,
         throughput=values.get(scenario.rate_key or ""),
         percentile=scenario.percentile,
-        latency_ms=values[scenario.latency_key] / 1e6 if values and scenario.latency_key else None,
+        latency_ms=latency_ns / 1e6 if latency_ns else None,
         max_latency_ms=options.max_latency_ms,
         samples=trial.samples,
         fault=None if trial.valid else _fault(trial, options),
