@@ -1,15 +1,17 @@
 """What a run on a GPU says of itself, and ONNX Runtime's CUDA provider."""
 
+import os
 import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pynvml
 import pytest
 from onnx import helper
 
 from binfeed.backends.choose import open_session
-from binfeed.backends.gpu_state import GpuState
+from binfeed.backends.gpu_state import GpuState, _sees_every_process
 from binfeed.backends.session import BackendOptions
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models.kinds import find_model
@@ -91,6 +93,29 @@ def test_onnx_runtime_s_q_dq_is_not_called_int8_arithmetic(cuda, bench):
     assert "the timings are not int8's" in " ".join(run.warnings)
 
 
+def test_onnx_runtime_keeps_a_float16_bias_among_q_dq_nodes(cuda):
+    """The bias is 2^20 times the product of the scales, which is beyond float16's range."""
+    scaled = ["scale", "zero"]
+    nodes = [
+        helper.make_node("QuantizeLinear", ["input", *scaled], ["q"]),
+        helper.make_node("DequantizeLinear", ["q", *scaled], ["x"]),
+        helper.make_node("DequantizeLinear", ["w", *scaled], ["k"]),
+        helper.make_node("Conv", ["x", "k", "bias"], ["y"]),
+        helper.make_node("QuantizeLinear", ["y", "one", "zero"], ["r"]),
+        helper.make_node("DequantizeLinear", ["r", "one", "zero"], ["maps"]),
+    ]
+    weights = {"scale": np.float16(2**-8), "one": np.float16(1), "zero": np.int8(0)}
+    weights |= {"w": np.ones((2, 2, 1, 1), "i1"), "bias": np.float16([16, -16])}
+    maps = ("float16", ["batch", 2, 1, 1])
+    model = onnx.load(
+        write_graph("m.onnx", nodes, inputs={"input": maps}, outputs={"maps": maps}, weights=weights)
+    )
+    model.opset_import[0].version = 19
+    onnx.save(model, "m.onnx")
+    with open_session(find_model("m.onnx"), backend="onnxruntime", device="cuda") as session:
+        assert session.main_output(np.zeros((1, 2, 1, 1), "f2")).ravel().tolist() == [16, -16]
+
+
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime", "torch"])
 def test_tf32_is_claimed_only_where_it_exists(fake_cuda, bench, monkeypatch, backend):
     model = model_of(Returning(abs)) if backend == "torch" else find_model(write_classifier("m.onnx"))
@@ -156,3 +181,24 @@ def test_what_the_driver_does_not_tell_is_unknown(fake_cuda, bench):
     run, shown = bench()
     assert run.results[0].gpu.state == GpuState(other_processes=0)
     assert "The driver does not tell whether the GPU was throttled or shared." in shown
+
+
+@pytest.mark.parametrize(
+    ("on_host", "listed", "others"), [(False, 1, None), (False, 3, 2), (True, 1, 0), (True, 0, None)]
+)
+def test_a_gpu_is_called_unshared_only_where_others_would_show(fake_cuda, bench, on_host, listed, others):
+    fake_cuda.nvml.on_host, fake_cuda.nvml.processes = on_host, ["a process"] * listed
+    assert bench()[0].results[0].gpu.state.other_processes == others
+
+
+@pytest.mark.parametrize(("namespace", "on_host"), [(0xEFFFFFFC, True), (4026532451, False)])
+def test_a_container_is_told_by_its_pid_namespace(monkeypatch, namespace, on_host):
+    monkeypatch.setattr(os, "readlink", {"/proc/self/ns/pid": f"pid:[{namespace}]"}.get)
+    assert _sees_every_process() == on_host
+
+
+def test_the_other_instances_of_a_partitioned_card_do_not_count(fake_cuda, bench):
+    fake_cuda.nvml.mig, fake_cuda.nvml.processes = [1, 1], ["a process"] * 7
+    run, shown = bench(budget=0.01)
+    assert run.results[0].gpu.state == GpuState(throttled_by=[])
+    assert "had the GPU too" not in shown

@@ -32,9 +32,9 @@ def bench(run):
     )
 
 
-def write_ir(source, path):
+def write_ir(source, path, compressed=False):
     library = openvino._import_openvino()
-    library.save_model(library.convert_model(source), path, compress_to_fp16=False)
+    library.save_model(library.convert_model(source), path, compress_to_fp16=compressed)
 
 
 @pytest.mark.parametrize("fixed_batch", [None, 3])
@@ -73,6 +73,20 @@ def test_a_damaged_ir_file_is_refused(bench, damage, cause):
     message = bench("m.xml", ok=False).stderr
     assert cause in message
     assert ".cpp" not in message
+
+
+def test_compressed_weights_are_computed_in_float32(bench):
+    write_ir("m.onnx", "m.xml", compressed=True)
+    assert 'element_type="f16"' in Path("m.xml").read_text()
+    bench("m.xml")
+    assert read_run(Path("run")).run.precision == "float32"
+
+
+def test_the_threads_are_those_that_openvino_took(bench, monkeypatch):
+    monkeypatch.setattr("binfeed.backends.openvino.usable_cores", lambda: 4096)
+    monkeypatch.setattr("binfeed.backends.devices.usable_cores", lambda: 4096)
+    with open_session(find_model("m.onnx"), backend="openvino") as session:
+        assert 1 <= int(session.info.device_name.split()[-2].replace(",", "")) <= os.cpu_count()
 
 
 def test_auto_leaves_openvino_out_for_a_model_that_another_backend_runs(bench):

@@ -54,16 +54,15 @@ def assert_rows_and_mask(session):
         np.testing.assert_equal(outputs, {"rows": rows, "mask": rows > 1})
 
 
-def test_onnx_runtime_leaves_out_what_cannot_be_had_with_one_note(capsys):
+def test_onnx_runtime_leaves_out_what_cannot_be_had_and_keeps_a_caveat(capsys):
     model = find_model(
         write_outputs("found", "mask", "total", "rows", "pair", text=("object", ["batch", 192]))
     )
     with on_cpu(model, "onnxruntime") as session:
         assert_rows_and_mask(session)
-    [said] = capsys.readouterr().err.splitlines()
-    assert (
-        "Using rows as the main one. Left out: found has a shape that depends on the data; text holds" in said
-    )
+    [said] = map(str, session.caveats)
+    assert f"Using rows as the main one.\nNote: {said}\n" in capsys.readouterr().err
+    assert "Outputs left out: found has a shape that depends on the data; text holds" in said
     assert "total is float32[] for a batch of 2, not a row for each sample; pair is float32[2]" in said
 
 
@@ -73,7 +72,7 @@ def test_tensorrt_leaves_out_the_same(one_fake_gpu, capsys):
     )
     with opened(one_fake_gpu, engine) as session:
         assert_rows_and_mask(session)
-    assert capsys.readouterr().err.count("Left out: total ") == 1
+    assert capsys.readouterr().err.count("left out: total ") == len(session.caveats) == 1
 
 
 @pytest.mark.parametrize("names", [["found"], ["mask", "found"]])
@@ -89,7 +88,7 @@ def test_a_module_s_outputs_are_named_by_one_rule():
     assert list(named_outputs({"out": one, "aux": {"a": (one,)}, "loss": 1.0})) == ["out", "aux.a.0"]
 
 
-def test_torch_returns_a_dict_s_tensors_or_the_one_named(capsys):
+def test_torch_returns_a_dict_s_tensors_or_the_one_named():
     def forward(batch):
         rows = batch.flatten(1)
         return {"total": rows.sum(), "mask": rows > 1, "rows": rows, "odd": rows.to(torch.complex64)}
@@ -98,9 +97,10 @@ def test_torch_returns_a_dict_s_tensors_or_the_one_named(capsys):
     with on_cpu(model, "torch") as session:
         assert_rows_and_mask(session)
         assert not np.shares_memory(session.main_output(batch), batch)
-    assert "Left out: odd holds neither floats nor integers; total is" in capsys.readouterr().err
+    assert "left out: odd holds neither floats nor integers; total is" in session.caveats[0].text
     with on_cpu(model, "torch", output_name="mask") as session:
         assert list(session.run({"input": batch})) == ["mask"]
+        assert not session.caveats
     with on_cpu(model, "torch", output_name="x") as session, pytest.raises(BinfeedError, match="own: total"):
         session.main_output(batch)
 

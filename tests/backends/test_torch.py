@@ -1,5 +1,7 @@
 """The torch backend's precisions and layouts on the CPU, and its use of a GPU."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,10 @@ import torch
 from binfeed.backends.choose import open_session
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.session import BackendOptions
+from binfeed.backends.torch import TorchSession
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
+from binfeed.models.kinds import find_model
 from binfeed.tasks.bench import BenchOptions
 from binfeed.tasks.validate import _deployed_backend
 from tests.support.engines import batches, named
@@ -48,7 +52,8 @@ def assert_computes_in(precision, device, dtype="float32"):
         expected = session.main_output(batch)
     with opened(network, device, dtype, precision=precision) as session:
         output = session.main_output(batch)
-        assert (session.info.precision, output.dtype) == (float_type, np.float32)
+        remark = " (emulated)" if session.info.emulated else ""
+        assert (session.info.precision, output.dtype) == (float_type + remark, np.float32)
     assert network.seen == (getattr(torch, float_type), True)
     assert rounding / 50 < np.linalg.norm(output - expected) / np.linalg.norm(expected) < rounding * 10
 
@@ -80,7 +85,7 @@ def test_a_model_that_refuses_channels_last_runs_without():
     network = Network(flatten=torch.Tensor.view)
     with opened(network, precision="bf16") as session:
         assert [session.main_output(batch).shape for batch in batches(2, 3)] == [(2, 5), (3, 5)]
-        [said] = session.warnings
+        [said] = session.warnings[session.info.emulated :]
     assert "fails with channels last, so it runs without" in said
     assert network.seen == (torch.bfloat16, False)
 
@@ -165,3 +170,110 @@ def test_bfloat16_before_ampere_is_called_an_emulation(fake_cuda):
     fake_cuda.device.compute_capability = (7, 5)
     with opened(Network(), "cuda", precision="bf16") as session:
         assert "no bfloat16 arithmetic" in session.warnings[0]
+        assert (session.info.precision, session.info.emulated) == ("bfloat16 (emulated)", True)
+    with opened(Network(), "cuda", precision="fp16") as session:
+        assert (session.info.precision, session.info.emulated) == ("float16", False)
+
+
+@pytest.mark.parametrize(("flags", "emulated"), [("avx2 f16c avx512f", True), ("avx2 avx512_bf16", False)])
+def test_bfloat16_on_a_cpu_without_it_is_called_an_emulation(monkeypatch, flags, emulated):
+    monkeypatch.setattr("binfeed.backends.devices._cpu_fact", lambda name: flags)
+    with opened(Network(), precision="bf16") as session:
+        assert session.info.emulated == bool(session.warnings) == emulated
+
+
+@pytest.mark.filterwarnings("ignore")  # torch.ao is deprecated
+def test_a_quantised_module_is_not_called_float32():
+    module = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(8, 5)))
+    with opened(module) as session:
+        assert session.info.precision == "int8 and float32"
+
+
+def test_another_gpu_leaves_the_first_alone(fake_cuda):
+    with opened(Network(), "cuda:1") as session:
+        session.measure_speed(named(session, batches(4)), 0)
+    assert fake_cuda.device.torch_contexts == {1}
+
+
+@pytest.fixture
+def own():
+    """Precisions that a model's own code has set, by operator."""
+    backends = torch.backends
+    own = {backends.cudnn.conv: "ieee", backends.cuda.matmul: "tf32", backends.mkldnn.matmul: "bf16"}
+    for operator, precision in own.items():
+        operator.fp32_precision = precision
+    yield own
+    backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = True, False
+    backends.mkldnn.matmul.fp32_precision = "none"
+
+
+@pytest.mark.parametrize("tf32", [True, False])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_model_may_have_set_fp32_precision(fake_cuda, own, device, tf32):
+    seen = []
+
+    def forward(batch):
+        seen.extend(operator.fp32_precision for operator in own)
+        return batch
+
+    with opened(Returning(forward), device, tf32=tf32) as session:
+        session.main_output(batches(2)[0])
+    assert {operator: operator.fp32_precision for operator in own} == own
+    with_tf32 = {"cuda": ["tf32", "tf32", "ieee"], "cpu": ["ieee", "tf32", "ieee"]}[device]
+    assert seen == (with_tf32 if tf32 else ["ieee"] * 3)
+
+
+class WithPositions(torch.nn.Module):
+    """It makes a tensor of its own, as XCiT does, whose device and type a saved program fixes."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = torch.nn.Linear(8, 5)
+
+    def forward(self, batch):
+        return self.head(batch + torch.arange(8, device=batch.device, dtype=torch.float32))
+
+
+class Meta(Device):
+    """PyTorch's device without data, which refuses a CPU's tensors as a GPU does."""
+
+    def __str__(self):
+        return "meta"
+
+
+def saved(module, form):
+    example = torch.zeros(2, 3, 8, 8)
+    if form == "pt2":
+        torch.export.save(torch.export.export(module.eval(), (example,)), "net.pt2")
+        return find_model("net.pt2")
+    traced = torch.jit.trace(module.eval(), example)
+    (torch.jit.freeze(traced) if form == "frozen" else traced).save("net.pt")
+    return find_model("net.pt").for_input("float32", (3, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("module", "form"), [(WithPositions(), "pt2"), (torch.nn.Linear(8, 5, bias=False), "frozen")]
+)
+def test_a_saved_program_is_loaded_for_its_device(module, form):
+    with ExitStack() as stack:
+        session = TorchSession(saved(module, form), Meta(), BackendOptions(), stack)
+        output = session._module(torch.zeros(2, 3, 8, 8, device="meta"))
+    assert (output.device.type, output.shape) == ("meta", (2, 3, 8, 5))
+
+
+def test_a_trace_that_is_tied_to_the_cpu_lets_another_device_be_chosen():
+    with ExitStack() as stack, pytest.raises(DeviceUnavailableError, match=r"not on meta.*--device cpu"):
+        TorchSession(saved(WithPositions(), "trace"), Meta(), BackendOptions(), stack)
+
+
+@pytest.mark.parametrize("form", ["pt2", "trace", "frozen"])
+def test_a_saved_program_is_cast_or_plainly_refused(form):
+    options, [batch] = BackendOptions(precision="bf16"), batches(2)
+    refusal = pytest.raises(BinfeedError, match=r"float32 fixed in it, .* Leave --precision out")
+    with refusal, open_session(saved(WithPositions(), form), backend="torch", device="cpu", options=options):
+        pass
+    if form != "frozen":
+        module = torch.nn.Linear(8, 5)
+        with open_session(saved(module, form), backend="torch", device="cpu", options=options) as session:
+            expected = module.bfloat16()(torch.from_numpy(batch).bfloat16()).float().detach()
+            np.testing.assert_allclose(session.main_output(batch), expected, atol=0.02)

@@ -59,8 +59,10 @@ def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):
     build()
     sidecar = Path("m.engine.json")
     sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"untrained": "no"}))
-    assert read_sidecar(ENGINE) is None
-    assert "is damaged" in capsys.readouterr().err
+    with pytest.raises(BinfeedError, match=r"m\.engine\.json is damaged.* or remove it"):
+        find_model(str(ENGINE))
+    sidecar.unlink()
+    assert find_model(str(ENGINE)).metadata is None
 
 
 def test_bench_builds_once_for_each_model_gpu_version_and_set_of_options(one_fake_gpu):

@@ -10,6 +10,7 @@ import pytest
 from onnx import helper
 
 from binfeed.backends.choose import open_session
+from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
@@ -98,6 +99,66 @@ def test_precision_is_the_type_of_the_weights():
         write_graph("m.onnx", nodes, inputs={"x": ROWS}, outputs=outputs, weights=weights)
     ) as backend:
         assert backend.info.precision == "float16 (emulated)"
+
+
+def test_weights_that_are_only_kept_in_float16_are_computed_in_float32():
+    nodes = [
+        helper.make_node("Cast", ["kept"], ["w"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    write_graph(
+        "m.onnx", nodes, inputs={"x": ROWS}, outputs={"y": ROWS}, weights={"kept": np.eye(4, dtype="f2")}
+    )
+    with opened("m.onnx") as session:
+        assert (session.info.precision, session.info.emulated) == ("float32", False)
+    with open_session(
+        find_model("m.onnx"), device="cpu", options=BackendOptions(precision="fp16")
+    ) as session:
+        assert session.main_output(np.full((1, 4), 2049, "f4")).tolist() == [[2048] * 4]
+
+
+@pytest.mark.parametrize(
+    ("backend", "operators", "precision"),
+    [
+        ("onnxruntime", ["MatMul"], "int8 and float32"),
+        ("onnxruntime", ["Conv", "MatMul"], "int8"),
+        ("openvino", ["MatMul"], "int8"),
+    ],
+)
+def test_integer_operators_are_named_in_the_precision(backend, operators, precision):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    nodes = [helper.make_node("Conv", ["x", "k"], ["maps"]), helper.make_node("MatMul", ["maps", "w"], ["y"])]
+    maps, weights = (
+        ("float32", ["batch", 8, 2, 2]),
+        {"k": np.ones((8, 8, 1, 1), "f4"), "w": np.eye(2, dtype="f4")},
+    )
+    write_graph("m.onnx", nodes, inputs={"x": maps}, outputs={"y": maps}, weights=weights)
+    quantize_dynamic("m.onnx", "q.onnx", operators, weight_type=QuantType.QUInt8)
+    with opened("q.onnx", backend) as session:
+        stated = session.info.precision
+    assert stated == precision or (backend == "openvino" and stated.startswith(precision))
+    with pytest.raises(BinfeedError, match="is stored in int8, so it cannot run in float32"):
+        find_model("q.onnx").file.require_float32("run")
+
+
+def test_four_bit_weights_are_named_in_the_precision():
+    sizes = {"K": 16, "N": 4, "bits": 4, "block_size": 16}
+    node = helper.make_node("MatMulNBits", ["x", "w", "scales"], ["y"], domain="com.microsoft", **sizes)
+    weights = {"w": np.zeros((4, 1, 8), "u1"), "scales": np.ones(4, "f4")}
+    write_graph(
+        "m.onnx", [node], inputs={"x": ("float32", ["batch", 16])}, outputs={"y": ROWS}, weights=weights
+    )
+    with opened("m.onnx") as session:
+        assert session.info.precision == "int4"
+
+
+@pytest.mark.parametrize("ir_version", [1, 2])
+def test_a_file_from_before_operator_sets_is_called_old(ir_version):
+    graph = onnx.load(write_classifier("m.onnx")).graph
+    onnx.save(onnx.ModelProto(ir_version=ir_version, graph=graph), "m.onnx")
+    with pytest.raises(BinfeedError, match=f"IR version {ir_version}, from before .* Export the model again"):
+        find_model("m.onnx")
 
 
 @pytest.mark.parametrize(

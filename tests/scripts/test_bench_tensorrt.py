@@ -46,14 +46,16 @@ def test_an_onnx_file_is_built_scored_and_timed(gpu, bench):
 
 
 def test_the_figures_follow_trtexec_and_say_so(one_fake_gpu, bench, run):
-    shown = bench(fake_engine(one_fake_gpu, warnings=["Using an engine across different devices"])).stdout
+    said = bench(fake_engine(one_fake_gpu, warnings=["Using an engine across different devices"]))
+    shown = said.stdout
     report = json.loads(Path("run/report.json").read_text())
     [row] = report["results"]
     assert [row["gpu"][stage]["median"] for stage in ("h2d_ms", "compute_ms", "d2h_ms")] == [1, 3, 0.5]
     assert (row["latency_ms"]["p50"], row["latency_ms"]["calls"]) == (4.5, 5)
     assert row["throughput"] == pytest.approx(5 * 4 / (1 + 5 * 3 + 0.5) * 1000)
     assert report["precision"] == "unknown precision (float32 input)"
-    assert report["warnings"] == ["TensorRT: Using an engine across different devices"]
+    assert report["warnings"] == []
+    assert "Note: TensorRT: Using an engine across different devices" in said.stderr
     run("report", "run", "-o", "page.html")
     for text in (shown, Path("run/report.md").read_text(), Path("page.html").read_text()):
         assert row["gpu"]["trtexec"] in text

@@ -105,7 +105,7 @@ def test_the_summary_and_the_facts(one_fake_gpu, build, workshop):
         "float32 (TF32 allowed); samples of [3,8,8] in batches of 1 to 64, tuned for 1, 8, 64",
         "Next: binfeed bench IMAGES --model m.engine --batch-size 1,8,64 --device cuda:1",
     ]
-    assert "Warning: TensorRT: Some weights are subnormal." in result.stderr
+    assert "Note: TensorRT: Some weights are subnormal." in result.stderr
     assert [[shape[0] for shape in each] for each in profiles()] == [[1, 1, 1], [1, 8, 8], [1, 64, 64]]
     facts = read_sidecar(ENGINE)
     assert (facts.recipe, facts.untrained, facts.model_sha256) == (SMALL, True, find_model("m.onnx").sha256)

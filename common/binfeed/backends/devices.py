@@ -16,6 +16,11 @@ _CUDA_DRIVER = "libcuda.so.1"
 _CUDA_SUCCESS, _CUDA_NO_DEVICE = 0, 100
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
 _FIRST_WITH_TF32 = (8, 0)  # Ampere
+_FIRST_GPU_WITH = {"float16": (5, 3), "bfloat16": (8, 0)}
+_CPU_FLAGS_FOR = {  # x86's, and then Arm's
+    "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
+}
 
 
 class DeviceUnavailableError(BinfeedError):
@@ -34,7 +39,7 @@ class Device:
     def hardware_name(self) -> str:
         """Fails where the device is not there."""
         if self.gpu is None:
-            return f"{_cpu_name()}, {counted(usable_cores(), 'thread')}"
+            return cpu_name(usable_cores())
         names = gpu_names()
         if self.gpu >= len(names):
             raise DeviceUnavailableError(
@@ -53,6 +58,12 @@ class Device:
     def has_tf32(self) -> bool:
         """Whether float32 convolutions and matrix products can use TF32 here."""
         return self.compute_capability() >= _FIRST_WITH_TF32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+
+    def has_arithmetic(self, float_type: str) -> bool:
+        """Whether the hardware has instructions for float16, or for bfloat16."""
+        if self.gpu is None:
+            return not _CPU_FLAGS_FOR[float_type].isdisjoint(_cpu_fact("flags|Features").split())
+        return self.compute_capability() >= _FIRST_GPU_WITH[float_type]
 
     def pci_bus_id(self) -> str:
         """Name the GPU for NVML, which numbers GPUs in another order and ignores CUDA_VISIBLE_DEVICES."""
@@ -136,8 +147,13 @@ def _load_driver() -> ctypes.CDLL | None:
         return None
 
 
-def _cpu_name() -> str:
+def cpu_name(threads: int) -> str:
+    """Name the CPU, with the number of threads that compute on it."""
+    return f"{_cpu_fact('model name') or platform.machine() or 'unknown CPU'}, {counted(threads, 'thread')}"
+
+
+def _cpu_fact(name: str) -> str:
     with suppress(OSError):
-        if match := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+        if match := re.search(rf"^(?:{name})\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return " ".join(match[1].split())
-    return platform.machine() or "unknown CPU"
+    return ""

@@ -6,7 +6,6 @@ from dataclasses import replace
 from binfeed.backends.session import Arrays, Session
 from binfeed.backends.timing import Speed
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import warn
 from binfeed.models.onnx import OnnxFile
 
 
@@ -25,16 +24,15 @@ class EmulatedFloat16(Session):
         self._outputs: dict[object, dict[str, int]] = {}  # each one's number of axes, for a kind of batch
         self.model_name, self.input, self.max_batch_size = plain.model_name, plain.input, plain.max_batch_size
         self.model_bytes = plain.model_bytes
-        stored = file.quantised_type or file.weight_type
+        stored = file.narrow_type or file.float_type
         others = "" if stored in (None, "float16") else f"{stored} and "
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)", emulated=True)
-        warning = (
+        self.notes, self.warnings, self.caveats = plain.notes, plain.warnings, plain.caveats
+        self.note(
             f"{plain.info.name} does not compute in float16 on {plain.info.device}, so it is emulated: the "
-            "outputs come from ONNX Runtime, with every tensor rounded between nodes. The speed "
-            "is not float16's."
+            "outputs come from ONNX Runtime, with every tensor rounded between nodes."
         )
-        self.warnings = [*plain.warnings, warning]
-        warn(warning)
+        self.warn("The speed is not float16's, since float16 is emulated here.")
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]

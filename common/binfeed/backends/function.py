@@ -57,6 +57,7 @@ class FunctionSession(Session):
                 for name, each in outputs.items()
             }
             self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
+            self.caveats = self._outputs.caveats
         if missing := [name for name in self._outputs.names if name not in outputs]:
             raise BinfeedError(
                 f"{self.model_name} returned {some_names(missing)} for one batch and not for another. "

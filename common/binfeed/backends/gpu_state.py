@@ -1,5 +1,6 @@
 """What NVIDIA's management library, NVML, tells of a GPU while it is timed."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +11,7 @@ from binfeed.backends.devices import Device
 from binfeed.core.text import counted
 
 _PERIOD_S = 0.1
+_HOSTS_PID_NAMESPACE = "pid:[4026531836]"  # a constant of Linux
 
 
 @dataclass(kw_only=True)
@@ -52,9 +54,15 @@ def watching(device: Device) -> Iterator[GpuState]:
     state, done = GpuState(), threading.Event()
 
     def watch(handle: object) -> None:
-        _sample(pynvml, handle, state)
-        while not done.wait(_PERIOD_S):
-            _sample(pynvml, handle, state)
+        # Under MIG the handle is the whole card's, whose other instances neither share nor slow this one.
+        is_whole = not _is_partitioned(pynvml, handle)
+        sees_all = _sees_every_process()
+        while True:
+            if is_whole:
+                _sample_use(pynvml, handle, state, sees_all)
+            _sample_clocks(pynvml, handle, state)
+            if done.wait(_PERIOD_S):
+                return
 
     with ExitStack() as stack:
         with suppress(pynvml.NVMLError):
@@ -77,13 +85,31 @@ def _started(nvml: Any) -> Iterator[None]:
             nvml.nvmlShutdown()
 
 
-def _sample(nvml: Any, handle: object, state: GpuState) -> None:
+def _is_partitioned(nvml: Any, handle: object) -> bool:
     with suppress(nvml.NVMLError):
-        state.peak_memory_bytes = max(state.peak_memory_bytes or 0, nvml.nvmlDeviceGetMemoryInfo(handle).used)
+        return bool(nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE)
+    return False
+
+
+def _sees_every_process() -> bool:
+    """Tell the host from a container, from which the driver hides the processes outside it."""
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid") == _HOSTS_PID_NAMESPACE
+    return False
+
+
+def _sample_use(nvml: Any, handle: object, state: GpuState, sees_all: bool) -> None:
     with suppress(nvml.NVMLError):
-        # Counted and not told apart, since NVML gives a container the host's process ids.
+        used = nvml.nvmlDeviceGetMemoryInfo(handle, nvml.nvmlMemory_v2).used  # without the driver's reserve
+        state.peak_memory_bytes = max(state.peak_memory_bytes or 0, used)
+    with suppress(nvml.NVMLError):
+        # Counted and not told apart, since some drivers give a container the host's process ids.
         others = len(nvml.nvmlDeviceGetComputeRunningProcesses(handle)) - 1
-        state.other_processes = max(state.other_processes or 0, others)
+        if others > 0 or (others == 0 and sees_all):
+            state.other_processes = max(state.other_processes or 0, others)
+
+
+def _sample_clocks(nvml: Any, handle: object, state: GpuState) -> None:
     with suppress(nvml.NVMLError):
         reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
         causes = {

@@ -47,13 +47,15 @@ class OnnxRuntimeSession(Session):
         self.model_name = str(file.path)
         self.model_bytes = total_bytes(file.files)
         sums = plan_sums(file) if device.gpu is None else Sums()
-        self.warnings = sums.warnings
+        if sums.note:
+            self.note(sums.note)
         self._session = _open_session(file.path, device, tf32=options.tf32, wide_sums=sums.widen)
         self.input = _only_input(file.path, self._session.get_inputs())
         self._outputs = OutputChoice(
             file.path, self.input, _outputs(file.path, self._session, options), options
         )
-        precision = (file.quantised_type or file.weight_type or str(self.input.dtype)) + sums.remark
+        self.caveats = self._outputs.caveats
+        precision = (file.precision or str(self.input.dtype)) + sums.remark
         versions, hardware = {"onnxruntime": import_onnxruntime().__version__}, device.hardware_name()
         if device.gpu is not None:
             placed = cuda.placement(self._session, file, device, tf32=options.tf32)
@@ -61,7 +63,7 @@ class OnnxRuntimeSession(Session):
             versions, hardware = versions | driver_version(), ", ".join([hardware, *placed.on_device])
             for message in placed.warnings:
                 self.warn(message)
-        self.info = BackendInfo(BACKEND.name, str(device), hardware, precision, versions)
+        self.info = BackendInfo(BACKEND.name, str(device), hardware, precision, versions, emulated=sums.widen)
         self._device = device
         self._checked: tuple[object, ...] = ()
 

@@ -30,6 +30,8 @@ def open_on_gpu(model: str | bytes, settings: Any, device: Device, *, tf32: bool
     onnxruntime = import_onnxruntime()
     onnxruntime.set_default_logger_severity(ONLY_FATAL_LOGS)  # providers speak through this one
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    # Or each bias among Q/DQ nodes is rounded to integers in the scales' type, which overflows in float16.
+    settings.add_session_config_entry("session.disable_quant_qdq", "1")
     provider = (CUDA, {"device_id": device.gpu, "use_tf32": int(tf32)})
     try:
         with library_logs_hidden(), redirect_stdout(io.StringIO()) as printed:
@@ -109,13 +111,13 @@ def placement(session: Any, file: OnnxFile, device: Device, *, tf32: bool) -> Pl
             f"({some_names(sorted(set(heavy)))}), so the timings are not the GPU's. It has no CUDA kernels "
             "for them. For INT8 on a GPU, run a model with Q/DQ nodes on --backend tensorrt."
         )
-    elif file.quantised_type:
+    elif file.quantised_type and not file.integer_type:
         found.on_precision.append(f"Q/DQ, computed in {float_type}")
         found.warnings.append(
             f"On a GPU, ONNX Runtime computes in {float_type} between Q/DQ nodes, so the timings are not "
             f"{file.quantised_type}'s. --backend tensorrt gives those."
         )
-    if tf32 and float_type == "float32" and device.has_tf32() and not (heavy and file.quantised_type):
+    if tf32 and float_type == "float32" and device.has_tf32() and not (heavy and file.narrow_type):
         found.on_precision.append("TF32 allowed")
     return found
 

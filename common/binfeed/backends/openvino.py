@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from binfeed.backends.devices import Device, DeviceUnavailableError
+from binfeed.backends.devices import Device, DeviceUnavailableError, cpu_name
 from binfeed.backends.emulated_fp16 import with_real_float16
-from binfeed.backends.saturation import Sums, can_saturate, needs_8_bits, plan_sums, saturating
+from binfeed.backends.saturation import SATURATING, Sums, can_saturate, needs_8_bits, plan_sums
 from binfeed.backends.session import (
     DATA_DEPENDENT,
     UNREADABLE,
@@ -34,6 +34,7 @@ from binfeed.models.onnx import OnnxFile
 from binfeed.models.openvino_ir import IrModel
 
 _PRECISION_HINT = "INFERENCE_PRECISION_HINT"
+_THREADS = "INFERENCE_NUM_THREADS"
 _HINTS = {"fp32": "f32", "fp16": "f16"}
 _TYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8", "u8": "int8"}
 _WEIGHTED = re.compile("convolution|fullyconnected|gemm|matmul", re.IGNORECASE)
@@ -83,13 +84,17 @@ class OpenVinoSession(Session):
         self._config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
         if _computes_in(device, precision):  # or a CPU would choose bfloat16, and a GPU float16
             self._config[_PRECISION_HINT] = _HINTS[precision]
+        is_quantised = any(step.get_type_name() == "FakeQuantize" for step in self._model.get_ops())
+        narrow_type = file.narrow_type if file else ("int8" if is_quantised else None)
         sums = Sums()
         if device.name == "CPU":
-            self._config["INFERENCE_NUM_THREADS"] = usable_cores()
+            self._config[_THREADS] = usable_cores()
+        if device.name == "CPU" and narrow_type:
             sums = self._sums_of_ir(source) if isinstance(source, IrModel) else plan_sums(source)
         if sums.widen:
             self._config["LP_TRANSFORMS_MODE"] = False  # values are rounded to 8 bits, and summed as floats
-        self.warnings = sums.warnings
+        if sums.note:
+            self.note(sums.note)
 
         self._request = lru_cache(_SHAPES_KEPT)(self._compile)
         planned = options.sample_shape if self.input.takes_samples(options.sample_shape or ()) else None
@@ -101,9 +106,18 @@ class OpenVinoSession(Session):
             varies = has_fixed_output and port.get_partial_shape().is_dynamic and options.output_name is None
             outputs[name] = DATA_DEPENDENT if varies else spec or UNREADABLE
         self._outputs = OutputChoice(model.name, self.input, outputs, options)
-        computed = ("int8" if sums.widen else _computed_precision(compiled)) + sums.remark
+        self.caveats = self._outputs.caveats
+        computed = "int8" if sums.widen else _computed_precision(compiled, device)
+        if narrow_type and "int" not in computed:  # its values are rounded all the same
+            computed = f"{narrow_type} (computed in {computed})"
         versions = {"openvino": _import_openvino().__version__.partition("-")[0]}
-        self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), computed, versions)
+        # OpenVINO may take fewer threads than it is offered, such as one for each physical core.
+        hardware = (
+            cpu_name(compiled.get_property(_THREADS)) if device.name == "CPU" else device.hardware_name()
+        )
+        self.info = BackendInfo(
+            BACKEND.name, str(device), hardware, computed + sums.remark, versions, emulated=sums.widen
+        )
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
@@ -137,15 +151,13 @@ class OpenVinoSession(Session):
         return spec
 
     def _sums_of_ir(self, model: IrModel) -> Sums:
-        steps = self._model.get_ops()
-        is_quantised = any(step.get_type_name() == "FakeQuantize" for step in steps)
-        if not (is_quantised and can_saturate(model.metadata)):
+        if not can_saturate(model.metadata):
             return Sums()
-        constants = (step for step in steps if step.get_type_name() == "Constant")
+        constants = (step for step in self._model.get_ops() if step.get_type_name() == "Constant")
         signed = [step.data for step in constants if step.get_element_type().get_type_name() == "i8"]
         # Without any, the graph quantises float weights itself.
         is_safe = any(each.ndim > 1 for each in signed) and not any(map(needs_8_bits, signed))
-        return Sums() if is_safe else saturating()
+        return Sums() if is_safe else SATURATING
 
     def _load_failure(self, error: RuntimeError) -> BinfeedError:
         return BinfeedError(
@@ -154,13 +166,16 @@ class OpenVinoSession(Session):
         )
 
 
-def _computed_precision(compiled: Any) -> str:
+def _computed_precision(compiled: Any, device: OpenVinoDevice) -> str:
     """Name the types that the weighted layers were compiled in, with their numbers if they differ."""
     types: Counter[str] = Counter()
     with suppress(RuntimeError):  # an NPU does not show its layers
-        for facts in (step.get_rt_info() for step in compiled.get_runtime_model().get_ops()):
+        for step in compiled.get_runtime_model().get_ops():
+            facts = step.get_rt_info()
             if _WEIGHTED.search(facts["layerType"].astype(str)):
                 name = facts["runtimePrecision"].astype(str).lower()
+                if device.name == "CPU":  # there that is the weights' type, if they are kept compressed
+                    name = step.get_input_element_type(0).get_type_name()
                 types[_TYPE_NAMES.get(name, name)] += 1
     if len(types) > 1:
         return " and ".join(

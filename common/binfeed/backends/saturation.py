@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.progress import note, warn
 from binfeed.models.onnx import INT8_TARGET_KEY, Metadata, OnnxFile, cpu_session, subgraphs
 
 _LARGEST_SAFE_WEIGHT = 64  # 2 x 255 x 64 fits in 16 bits
@@ -21,12 +20,25 @@ class Sums(NamedTuple):
 
     widen: bool = False
     remark: str = ""
-    warnings: tuple[str, ...] = ()
+    note: str | None = None
+
+
+WIDENED = Sums(
+    True,
+    " (sums without saturation)",
+    "The model's INT8 is meant for a GPU, so its sums are kept from saturating, which is slower.",
+)
+SATURATING = Sums(
+    False,
+    " (sums may saturate)",
+    "This CPU has no VNNI, so the sums of the model's 8-bit weights can saturate, and its accuracy may "
+    "be lower here than elsewhere. binfeed quantize --target cpu writes a file that avoids this.",
+)
 
 
 def plan_sums(file: OnnxFile) -> Sums:
     """Decide for a run of `file` on this CPU. One that is meant for a GPU gets a GPU's sums."""
-    if not (file.quantised_type or file.weight_type == "int8") or not can_saturate(file):
+    if not file.narrow_type or not can_saturate(file):
         return Sums()
     import onnx
 
@@ -42,10 +54,9 @@ def plan_sums(file: OnnxFile) -> Sums:
     steps = [node.input for node in nodes if node.op_type == "QuantizeLinear"]
     zero_points = [signed.get(inputs[2]) if len(inputs) > 2 else None for inputs in steps]
     if steps and all(zero is not None and not zero.any() for zero in zero_points):
-        note("The model's INT8 is meant for a GPU, so its sums are kept from saturating, which is slower.")
-        return Sums(True, " (sums without saturation)")
+        return WIDENED
     is_quantised_in_graph = any(inputs[0] in stored for inputs in steps)
-    return saturating() if is_quantised_in_graph or any(map(needs_8_bits, signed.values())) else Sums()
+    return SATURATING if is_quantised_in_graph or any(map(needs_8_bits, signed.values())) else Sums()
 
 
 def can_saturate(file: Metadata) -> bool:
@@ -56,16 +67,6 @@ def can_saturate(file: Metadata) -> bool:
 def needs_8_bits(weights: NDArray[Any]) -> bool:
     """Whether these are weights whose sums can saturate. Zero points have fewer axes."""
     return weights.ndim > 1 and bool((np.abs(weights, dtype=np.int16) > _LARGEST_SAFE_WEIGHT).any())
-
-
-def saturating() -> Sums:
-    """Warn that a model with 8-bit weights runs as it is."""
-    warning = (
-        "This CPU has no VNNI, so the sums of the model's 8-bit weights can saturate, and its accuracy may "
-        "be lower here than elsewhere. binfeed quantize --target cpu writes a file that avoids this."
-    )
-    warn(warning)
-    return Sums(False, " (sums may saturate)", (warning,))
 
 
 @cache

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, cuda_or_cpu
 from binfeed.backends.timing import Speed, time_on_host
-from binfeed.core.doubts import Caveat
+from binfeed.core.doubts import Caveat, left_out
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.flags import option
 from binfeed.core.progress import note, warn
@@ -180,6 +180,7 @@ class OutputChoice:
 
     `names` are those to fetch. The first batch shows which have such rows, and they stay the same after it.
     The main one comes first. It is the first float one, as TensorFlow's exports often put an index first.
+    `caveats` then gets one that names those left out, since no verdict can cover them.
     """
 
     def __init__(
@@ -205,6 +206,7 @@ class OutputChoice:
         self.specs = {name: each for name in asked if isinstance(each := outputs[name], TensorSpec)}
         self._faults = {name: each for name in asked if isinstance(each := outputs[name], OutputFault)}
         self._settled = False
+        self.caveats: list[Caveat] = []
         self._leave_out({})
 
     def pick(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
@@ -227,12 +229,12 @@ class OutputChoice:
         self._settled = True
         if len(self._all) > 1 and self._options.output_name is None:
             role = " as the main one" if len(self.names) > 1 else ""
-            left_out = [f"{name} {fault.cause}" for name, fault in self._faults.items()]
             note(
                 f"{self._model} has {len(self._all)} outputs ({some_names(self._all)}). "
                 f"Using {self.names[0]}{role}."
-                + (f" Left out: {'; '.join(left_out[:_LISTED_OUTPUTS])}." if left_out else "")
             )
+        if causes := [f"{name} {fault.cause}" for name, fault in self._faults.items()]:
+            self.caveats.append(left_out(f"Outputs left out: {'; '.join(causes[:_LISTED_OUTPUTS])}."))
 
     def _fault(self, name: str, shape: Sequence[int], rows: int) -> OutputFault | None:
         if -1 in shape:

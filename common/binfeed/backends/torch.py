@@ -4,6 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from itertools import cycle
@@ -30,11 +31,11 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model, TensorSpec
+from binfeed.models.saved_program import SavedProgram
 from binfeed.models.torch_model import TorchModel, named_outputs
 from binfeed.openmmlab.config import library_fault
 
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_FIRST_WITH_BF16 = (8, 0)  # Ampere
 _FAULTS = (RuntimeError, ImportError, AssertionError, ValueError)  # OpenMMLab raises all four
 
 
@@ -59,26 +60,38 @@ class TorchSession(Session):
 
         float_type = _FLOAT_TYPES[options.precision or "fp32"]
         uses_tf32 = float_type == "float32" and options.tf32 and device.has_tf32()
-        precision = float_type + (" (TF32 allowed)" if uses_tf32 else "")
+        emulated = float_type != "float32" and not device.has_arithmetic(float_type)
+        precision = float_type + (" (TF32 allowed)" if uses_tf32 else " (emulated)" if emulated else "")
         versions = {"torch": str(torch.__version__), model.library: version(model.library)}
         if device.gpu is not None:
             versions |= {"cuda": str(torch.version.cuda), **driver_version()}
-            if float_type == "bfloat16" and device.compute_capability() < _FIRST_WITH_BF16:
-                self.warn(f"{device} has no bfloat16 arithmetic, so its speed is that of an emulation.")
-        self.info = BackendInfo(BACKEND.name, str(device), device.hardware_name(), precision, versions)
+        if emulated:
+            self.warn(f"{device} has no {float_type} arithmetic, so its speed is that of an emulation.")
+        self.info = BackendInfo(
+            BACKEND.name, str(device), device.hardware_name(), precision, versions, emulated
+        )
         self.model_name, self.input = model.name, model.input
         self._torch, self._device, self._options = torch, device, options
         self._dtype = getattr(torch, float_type)
         self._outputs: OutputChoice | None = None
 
-        module = build_module(model)
+        is_program = isinstance(model, SavedProgram)
+        module = build_module(
+            replace(model, device=str(device)) if isinstance(model, SavedProgram) else model
+        )
+        if any(hasattr(each, "_packed_params") for each in module.modules()):  # torch.ao's quantised layers
+            self.info = replace(self.info, precision=f"int8 and {precision}")
         network = module.model if isinstance(module, OnPixels) else module  # pixels are normalised in float32
         # Channels-last is what tensor cores read. Plain float32 gains nothing by it.
         self._channels_last = (uses_tf32 or float_type != "float32") and len(model.sample_shape) == 3
         try:
             self._module = module.to(str(device))
+            if is_program and str(device) != "cpu":
+                self._require_moved(network)
             if float_type != "float32":
                 network.to(self._dtype)
+            if is_program and float_type != "float32":
+                self._require_cast(network)
             self._lay_out_weights()
         except RuntimeError as error:
             raise BinfeedError(
@@ -86,9 +99,8 @@ class TorchSession(Session):
             ) from error
         stack.callback(torch.cuda.empty_cache)
         stack.callback(delattr, self, "_module")
-        self.model_bytes = sum(
-            tensor.nbytes for tensor in (*self._module.parameters(), *self._module.buffers())
-        )
+        weights = (*self._module.parameters(), *self._module.buffers())
+        self.model_bytes = sum(tensor.nbytes for tensor in weights) or None  # a frozen program shows none
         stack.enter_context(network.register_forward_pre_hook(self._as_the_network_takes_it))
         self._change_settings(stack)
 
@@ -96,7 +108,7 @@ class TorchSession(Session):
         batch = inputs[self.input.name]
         self.input.check(batch)
         try:
-            with self._torch.inference_mode(), self._own_arithmetic():
+            with self._torch.inference_mode(), self._own_settings():
                 tensors = self._forward(self._tensor(batch).to(str(self._device)))
                 # The copy waits for the GPU. On the CPU it parts an output from the input and the weights.
                 outputs = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
@@ -118,29 +130,66 @@ class TorchSession(Session):
             return super().measure_speed(batches, budget_s)
         arrays = [inputs[self.input.name] for inputs in batches]
         try:
-            pinned = [self._tensor(array).pin_memory() for array in arrays]
-            with self._own_arithmetic():
+            with self._own_settings():
+                pinned = [self._tensor(array).pin_memory() for array in arrays]
                 return time_on_gpu(
                     partial(self._trace, pinned), len(arrays[0]), budget_s, self._device, self.warn
                 )
         except _FAULTS as error:
             raise self.failure(arrays[0], error) from error
 
+    def _require_moved(self, program: Any) -> None:
+        if cause := self._trial_fault(program, self._torch.float32):
+            raise DeviceUnavailableError(
+                f"{self.model_name} runs on the CPU and not on {self._device}, as when a trace has fixed its "
+                f"device: {cause}. Save it with torch.export, or pass --device cpu."
+            )
+
+    def _require_cast(self, program: Any) -> None:
+        is_frozen = not any(weight.is_floating_point() for weight in program.parameters())
+        if cause := "it has no parameters to cast" if is_frozen else self._trial_fault(program, self._dtype):
+            raise BinfeedError(
+                f"{self.model_name} has float32 fixed in it, so it cannot run in {self._options.precision}: "
+                f"{cause}. Leave --precision out, or give the module that it was saved from."
+            )
+
+    def _trial_fault(self, program: Any, dtype: Any) -> str | None:
+        """Run a saved program, which has run in float32 on the CPU, and say why it fails now."""
+        torch, rows = self._torch, self.input.shape[0] or 2
+        try:
+            with torch.inference_mode(), self._own_settings():
+                program(torch.zeros(rows, *self.input.shape[1:], dtype=dtype).to(str(self._device)))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # TorchScript puts the cause after a traceback
+            return first_line(Exception(str(error).rpartition("RuntimeError: ")[2]))
+        return None
+
     @contextmanager
-    def _own_arithmetic(self) -> Iterator[None]:
+    def _own_settings(self) -> Iterator[None]:
         """Set PyTorch's global switches for a call alone, since two sessions may take turns."""
-        torch = self._torch
-        settings = [(torch.backends.cudnn, "allow_tf32", self._options.tf32)]
-        if self._device.gpu is not None:
-            settings.append((torch.backends.cudnn, "benchmark", True))
-        # PyTorch's own default keeps matrix products from TF32, unlike the other backends'.
-        if self._device.gpu is not None or not self._options.tf32:
-            settings.append((torch.backends.cuda.matmul, "allow_tf32", self._options.tf32))
+        backends, gpu = self._torch.backends, self._device.gpu
         with ExitStack() as stack:
-            for owner, name, value in settings:
-                if getattr(owner, name) != value:
-                    setattr(owner, name, value)
-                    stack.callback(setattr, owner, name, not value)
+            if gpu is not None:
+                # Or leaving a stream would return to GPU 0, and take memory there.
+                stack.enter_context(self._torch.cuda.device(gpu))
+                stack.callback(setattr, backends.cudnn, "benchmark", backends.cudnn.benchmark)
+                backends.cudnn.benchmark = True
+            for operator in backends.mkldnn.conv, backends.mkldnn.matmul, backends.mkldnn.rnn:
+                if operator.fp32_precision not in ("none", "ieee"):  # or a CPU's float32 could be bfloat16
+                    stack.callback(setattr, operator, "fp32_precision", operator.fp32_precision)
+                    operator.fp32_precision = "ieee"
+            # PyTorch's own default keeps matrix products from TF32, unlike the other backends'.
+            if gpu is not None or not self._options.tf32:
+                wanted = "tf32" if self._options.tf32 else "ieee"
+                for library, operators in (
+                    (backends.cudnn, [backends.cudnn.conv, backends.cudnn.rnn]),
+                    (backends.cuda.matmul, [backends.cuda.matmul]),
+                ):
+                    stack.callback(
+                        _set_precisions, library, {each: each.fp32_precision for each in operators}
+                    )
+                    _set_precisions(library, dict.fromkeys(operators, wanted))
             yield
 
     def _change_settings(self, stack: ExitStack) -> None:
@@ -188,6 +237,7 @@ class TorchSession(Session):
                 )
             specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
             self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
+            self.caveats = self._outputs.caveats
         return {name: tensors[name] for name in self._outputs.names}
 
     def _trace(self, pinned: Sequence[Any]) -> Generator[Trace, None, None]:
@@ -232,6 +282,13 @@ class TorchSession(Session):
             with stage(d2h):
                 on_host = [output.to("cpu", non_blocking=True) for output in outputs.values()]  # pinned
         return _InFlight(events, enqueue_ms, (batch, outputs, on_host))
+
+
+def _set_precisions(library: Any, precisions: dict[Any, str]) -> None:
+    """Set operators' fp32_precision, and their older switch, which cannot be read unless it agrees."""
+    library.allow_tf32 = "tf32" in precisions.values()
+    for operator, precision in precisions.items():
+        operator.fp32_precision = precision
 
 
 def _spec(name: str, tensor: Any) -> TensorSpec | OutputFault:

@@ -14,7 +14,7 @@ from binfeed.core.checked_json import from_json, load_json
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
-from binfeed.core.progress import warn
+from binfeed.core.progress import note
 from binfeed.models.model import (
     ENGINE_SUFFIXES,
     Kind,
@@ -125,16 +125,20 @@ def write_sidecar(engine: Path, metadata: EngineMetadata, content: Path) -> None
 
 
 def read_sidecar(engine: Path) -> EngineMetadata | None:
-    """Read the sidecar, if it describes these very bytes. Fails where it shows them to be cut short."""
+    """Read the sidecar, if it describes these very bytes. Fails where either is damaged."""
     state, metadata = _examine(engine)
     if state == "truncated" and metadata:
         raise BinfeedError(
             f"The engine {engine} is truncated: it has {engine.stat().st_size:,} of its "
             f"{metadata.engine_bytes:,} bytes. Copy or build it again."
         )
-    if state in ("changed", "damaged"):
-        cause = "is damaged" if state == "damaged" else f"describes another engine than today's {engine.name}"
-        warn(f"{sidecar_of(engine)} {cause}, so the engine's recipe and precision are unknown.")
+    if state == "damaged":
+        raise BinfeedError(
+            f"{sidecar_of(engine)} is damaged, and it holds the engine's recipe and classes. Copy it again, "
+            "or remove it to run the engine without them."
+        )
+    if state == "changed":
+        note(f"{sidecar_of(engine)} describes another engine than today's {engine.name}, so it is not used.")
     return metadata if state == "whole" else None
 
 

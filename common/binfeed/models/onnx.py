@@ -49,6 +49,11 @@ LARGEST_FILE = 2_100_000_000  # a protobuf ends at 2 GiB
 _GIVE_A_MODEL = "Give an ONNX file or the name of a timm model."
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _NARROWEST_FIRST = ("float4", "int4", "uint4", "float8", "int8", "uint8")
+_FLOAT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_QUANTISED_OPERATOR = re.compile(
+    "Integer|NBits|^Q(Linear|Gemm|Attention|Ordered)|^DynamicQuantize(MatMul|LSTM)"
+)
+_FIRST_IR_WITH_OPSETS = 3
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,8 @@ class OnnxFile(Metadata):
     """What an ONNX file says about itself. An input has no shape where none is stated.
 
     `weight_type` is the type that takes up most of the weights, if there are any, and `float_type` is that
-    among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes, and `uses_float16` where
+    among the plain floats. `quantised_type` is set where the graph has Q/DQ nodes, and `integer_type` where
+    it has operators such as MatMulInteger, beside which it may have `float_layers`. `uses_float16` says that
     it has float16 weights, or casts something to float16 on its way.
     """
 
@@ -118,12 +124,26 @@ class OnnxFile(Metadata):
     weight_type: str | None
     float_type: str | None
     quantised_type: str | None
+    integer_type: str | None
+    float_layers: bool
     uses_float16: bool
     inputs: tuple[TensorSpec, ...]
 
     @property
     def files(self) -> tuple[Path, ...]:
         return self.path, *self.external_data
+
+    @property
+    def narrow_type(self) -> str | None:
+        """The type that the graph is quantised to, in either way."""
+        return self.quantised_type or self.integer_type
+
+    @property
+    def precision(self) -> str | None:
+        """What the graph computes in, for reports. None: it has no weights to tell by."""
+        if self.integer_type and self.float_layers and not self.quantised_type:
+            return f"{self.integer_type} and {self.float_type or 'float32'}"
+        return self.narrow_type or self.float_type or self.weight_type
 
     @cached_property
     def sha256(self) -> str:
@@ -143,8 +163,8 @@ class OnnxFile(Metadata):
 
     def require_float32(self, action: str) -> None:
         """Refuse --precision fp32 for a narrower file. `action` is `run` or `be built`."""
-        if self.quantised_type or self.float_type not in (None, "float32", "float64"):
-            cause = f"is stored in {self.quantised_type or self.float_type}"
+        if self.narrow_type or self.float_type not in (None, "float32", "float64"):
+            cause = f"is stored in {self.narrow_type or self.float_type}"
             raise BinfeedError(
                 f"{self.path} {cause}{', with Q/DQ nodes' if self.quantised_type else ''}, so it cannot "
                 f"{action} in float32. Leave --precision out, or give the float32 model."
@@ -232,6 +252,11 @@ def read_onnx_file(path: Path) -> OnnxFile:
 
     try:
         model = load_structure(path)
+        if model.graph.output and model.ir_version < _FIRST_IR_WITH_OPSETS and not model.opset_import:
+            raise BinfeedError(
+                f"{path} is of ONNX's IR version {model.ir_version}, from before a file named its operator "
+                "set, and no runtime takes it. Export the model again."
+            )
         if not model.HasField("graph") or not model.opset_import:
             raise ValueError("no graph or no operator set")
         return _describe(path, model)
@@ -264,9 +289,14 @@ def _describe(path: Path, model: Any) -> OnnxFile:
     nodes = [node for graph in graphs for node in graph.node]
     weights = [tensor for graph in graphs for tensor in graph.initializer]
     constants = [each.t for node in nodes for each in node.attribute if each.HasField("t")]
+    # Weights that are only kept in float16, and cast before any use, leave the arithmetic as it is.
+    read_as_stored = {name for node in nodes if _cast_type(node) != "float32" for name in node.input}
+    widened = {node.input[0] for node in nodes if _cast_type(node) == "float32"} - read_as_stored
     bytes_by_type: Counter[str] = Counter()
     for tensor in (*weights, *constants):
         dtype = _dtype(tensor.data_type)
+        if dtype == "float16" and tensor.name in widened:
+            dtype = np.dtype("float32")
         # float8_e4m3fn and its like are one type here.
         bytes_by_type[dtype.name.partition("_")[0]] += math.prod(tensor.dims) * dtype.itemsize
     by_size = [name for name, _ in bytes_by_type.most_common() if name in (*_FLOATS, *_NARROWEST_FIRST)]
@@ -274,8 +304,8 @@ def _describe(path: Path, model: Any) -> OnnxFile:
     narrowest = next((name for name in _NARROWEST_FIRST if name in by_size), "int8")
     is_quantised = any(node.op_type.endswith("DequantizeLinear") for node in nodes)
     outputs = {each.name for each in model.graph.output}
-    casts = [node for node in nodes if node.op_type == "Cast" and not outputs.issuperset(node.output)]
-    cast_to = {_dtype(each.i).name for node in casts for each in node.attribute if each.name == "to"}
+    cast_to = {_cast_type(node) for node in nodes if not outputs.issuperset(node.output)}
+    widths = [_integer_bits(node) for node in nodes if _QUANTISED_OPERATOR.search(node.op_type)]
     weight_names = {tensor.name for tensor in weights}  # before IR version 4, these were inputs too
     return OnnxFile(
         path,
@@ -284,9 +314,21 @@ def _describe(path: Path, model: Any) -> OnnxFile:
         weight_type=next(iter(by_size), None),
         float_type=next((name for name in by_size if name in _FLOATS), None),
         quantised_type=narrowest if is_quantised else None,
+        integer_type=f"int{min(widths)}" if widths else None,
+        float_layers=any(node.op_type in _FLOAT_LAYERS for node in nodes),
         uses_float16="float16" in {*by_size, *cast_to},
         inputs=tuple(_tensor_spec(each) for each in model.graph.input if each.name not in weight_names),
     )
+
+
+def _cast_type(node: Any) -> str | None:
+    casts = node.op_type == "Cast" and node.input
+    return next((_dtype(each.i).name for each in node.attribute if casts and each.name == "to"), None)
+
+
+def _integer_bits(node: Any) -> int:
+    default = 4 if "NBits" in node.op_type else 8
+    return next((each.i for each in node.attribute if each.name == "bits"), default)
 
 
 def _external_data(path: Path, tensors: list[Any]) -> tuple[Path, ...]:

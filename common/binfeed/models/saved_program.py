@@ -21,9 +21,10 @@ from binfeed.recipes.recipe import ImageRecipe
 
 @dataclass(frozen=True, kw_only=True)
 class SavedProgram(TorchModel):
-    """Only a `.pt2` file has a `stated` input."""
+    """Only a `.pt2` file has a `stated` input. It is loaded for `device`, since nodes name their own."""
 
     stated: TensorSpec | None
+    device: str = "cpu"
 
     description = "a .pt2 or TorchScript file"
 
@@ -51,6 +52,8 @@ class SavedProgram(TorchModel):
                 f"{self.name} was saved in training mode, so its outputs are not those of inference. "
                 "Call model.eval() before exporting or tracing it."
             )
+        if self.device != "cpu":
+            module.model = _load(Path(self.name), self.device)[0]
         return module
 
 
@@ -93,18 +96,22 @@ def _find(name: str, options: ModelOptions) -> Model:
 KIND = Kind(SavedProgram.description, _claims, _find)
 
 
-def _load(path: Path) -> tuple[Any, TensorSpec | None]:
+def _load(path: Path, device: str = "cpu") -> tuple[Any, TensorSpec | None]:
     import torch
     from torch.export.passes import move_to_device_pass
 
     try:
         with library_logs_hidden(), path.open("rb") as file:
             if "constants.pkl" in _members(str(path)):
-                return torch.jit.load(file, map_location="cpu").eval(), None
-            program = move_to_device_pass(torch.export.load(file), "cpu")
+                return torch.jit.load(file, map_location=device).eval(), None
+            program = move_to_device_pass(torch.export.load(file), device)
             module = program.module()
     except MemoryError:
         raise
+    except torch.OutOfMemoryError as error:
+        raise BinfeedError(
+            f"Cannot put {path} on {device}: {first_line(error)}. Free it, or pass --device cpu."
+        ) from error
     except Exception as error:
         raise BinfeedError(
             f"PyTorch {torch.__version__} cannot load {path}: {first_line(error)}. Copy it again, or save it "

@@ -9,7 +9,8 @@ import pytest
 from onnx import helper
 
 from binfeed.backends.devices import gpu_names
-from tests.support.engines import SAMPLE, batches, fake_engine, write_three_outputs
+from binfeed.core.doubts import DoubtError, accepting
+from tests.support.engines import SAMPLE, batches, fake_engine, opened, write_three_outputs
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.device import OUT_OF_MEMORY
 from tests.support.models import write_classifier, write_graph
@@ -141,9 +142,18 @@ def test_unused_outputs_may_be_of_any_kind(one_fake_gpu, run, batch_set):
     odd = {"dtypes": {"rows": "BF16"}, "formats": {"index": "CHW4"}, "data_dependent": ["index"]}
     engine = fake_engine(one_fake_gpu, write_three_outputs(), **odd)
     said = run("bench", batch_set, "--model", engine, "--time-budget", 0).stderr
-    assert (
-        "Using negated. Left out: index has the format CHW4; rows is BF16, a type that NumPy lacks." in said
-    )
+    assert "Using negated." in said
+    assert "Outputs left out: index has the format CHW4; rows is BF16, a type that NumPy lacks." in said
+
+
+def test_rows_that_a_dla_core_may_pad_are_a_doubt(one_fake_gpu):
+    one_fake_gpu.device.dla_cores = 2
+    source = write_classifier("m.onnx", dtype="int8")  # a row has 32 bytes
+    engine = fake_engine(one_fake_gpu, source, formats={"input": "CHW4"})
+    with pytest.raises(DoubtError, match="--accept dla-padding"), opened(one_fake_gpu, engine):
+        pass
+    with accepting(["dla-padding"]), opened(one_fake_gpu, engine) as session:
+        assert [each.name for each in session.caveats] == ["dla-padding"]
 
 
 def test_an_engine_with_two_inputs_or_no_batch_in_its_output(one_fake_gpu, refusal):

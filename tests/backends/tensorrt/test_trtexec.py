@@ -34,8 +34,9 @@ def test_bench_prints_a_command_for_each_batch_size(fake_gpu, run):
         assert expected in Path("run/report.md").read_text()
 
 
-def test_a_cached_engine_is_found_without_the_user_s_name(one_fake_gpu, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+@pytest.mark.parametrize("home", ["", "elsewhere"])
+def test_a_cached_engine_is_found_without_the_user_s_name(one_fake_gpu, tmp_path, monkeypatch, home):
+    monkeypatch.setenv("HOME", str(tmp_path / home))
     monkeypatch.setenv("BINFEED_CACHE", str(tmp_path / "my cache"))
     with opened(one_fake_gpu, write_classifier("m.onnx")) as session:
         shown = session.measure_speed(named(session, batches(4)), 0).gpu.trtexec

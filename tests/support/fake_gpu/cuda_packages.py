@@ -2,7 +2,9 @@
 
 import functools
 from enum import IntEnum
-from types import ModuleType, SimpleNamespace
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -25,7 +27,7 @@ CaptureMode = IntEnum("cudaStreamCaptureMode", {"cudaStreamCaptureModeThreadLoca
 
 
 def module_of(name, members):
-    module = ModuleType(name)
+    module = module_from_spec(ModuleSpec(name, None))  # importing timm asks for the spec of tensorrt
     vars(module).update(members)
     return module
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
+from binfeed.backends import gpu_state
 from binfeed.backends.devices import Device
 from binfeed.models.onnx import import_onnxruntime
 from tests.support.fake_gpu.fixtures import ON_HARDWARE, installed_double
@@ -31,7 +32,8 @@ class _Stream:
 def _torch_on(device, patch):
     import torch
 
-    current, order = [_Stream()], []
+    current, order, current_gpu = [_Stream()], [], [0]
+    device.torch_contexts = set()
 
     class Event:
         def __init__(self, *, enable_timing):
@@ -55,6 +57,13 @@ def _torch_on(device, patch):
         current.append(chosen)
         yield
         current.pop()
+        device.torch_contexts.add(current_gpu[-1])  # PyTorch sets the current GPU's stream again
+
+    @contextmanager
+    def on_gpu(index):
+        current_gpu.append(index)
+        yield
+        current_gpu.pop()
 
     def work(name):
         device.call(name)
@@ -78,7 +87,7 @@ def _torch_on(device, patch):
         current[0].time_ms = 0.0  # as new streams have it
 
     members = {"Stream": _Stream, "Event": Event, "stream": stream, "current_stream": lambda _: current[0]}
-    for name, member in (members | {"synchronize": synchronize}).items():
+    for name, member in (members | {"synchronize": synchronize, "device": on_gpu}).items():
         patch.setattr(torch.cuda, name, member)
     with OnTheCpu():
         yield
@@ -94,7 +103,8 @@ def _onnx_runtime_on(device, patch):
             self.on_gpu = providers[0][0] == _CUDA
             if self.on_gpu:
                 device.call("start provider")
-                options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+                # These rewrites come before any provider is asked, and the later ones are the CPU's own.
+                options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
             super().__init__(model, options, ["CPUExecutionProvider"], **more)
 
         def get_providers(self):
@@ -122,10 +132,13 @@ def _onnx_runtime_on(device, patch):
 def _nvml_on(device, patch):
     """Each answer is an attribute of the result: a value, or an error to raise."""
     told = SimpleNamespace(memory=SimpleNamespace(used=3 << 30), processes=["this one"], reasons=0)
+    told.mig, told.on_host = pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED), True
+    patch.setattr(gpu_state, "_sees_every_process", lambda: told.on_host)
 
-    def answer(name):
-        def query(handle):
-            assert handle == Device(0).pci_bus_id()
+    def answer(name, *expected):
+        def query(handle, *arguments):
+            assert handle in (Device(0).pci_bus_id(), Device(1).pci_bus_id())
+            assert arguments == expected
             if isinstance(value := getattr(told, name), Exception):
                 raise value
             return value
@@ -137,7 +150,8 @@ def _nvml_on(device, patch):
         "nvmlShutdown": lambda: None,
         "nvmlSystemGetDriverVersion": lambda: "580.95.05",
         "nvmlDeviceGetHandleByPciBusId": str,
-        "nvmlDeviceGetMemoryInfo": answer("memory"),
+        "nvmlDeviceGetMemoryInfo": answer("memory", pynvml.nvmlMemory_v2),
+        "nvmlDeviceGetMigMode": answer("mig"),
         "nvmlDeviceGetComputeRunningProcesses": answer("processes"),
         "nvmlDeviceGetCurrentClocksEventReasons": answer("reasons"),
     }.items():

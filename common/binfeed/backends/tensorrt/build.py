@@ -148,7 +148,7 @@ def serialize(trt: Any, logger: Any, file: OnnxFile, plan: BuildPlan, timing_fil
         raise _failure(trt, logger, file)
     out.write_bytes(engine)
     for message in list(dict.fromkeys(logger.warnings))[:_MOST_LINES]:
-        warn(f"TensorRT: {message[:_LONGEST_LINE]}")
+        note(f"TensorRT: {message[:_LONGEST_LINE]}")
     if timings is not None:
         _keep_timings(timings, timing_file)
 

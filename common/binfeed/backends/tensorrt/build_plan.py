@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from binfeed.backends.session import BackendOptions, require_one_input
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.text import shell_word, tensor_type
+from binfeed.core.text import tensor_type
 from binfeed.models.onnx import OnnxFile
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -73,7 +73,7 @@ def plan_build(file: OnnxFile, options: BackendOptions) -> BuildPlan:
         )
     return BuildPlan(
         input_name=name,
-        sample_shape=_sample_shape(file, options.sample_shape),
+        sample_shape=_sample_shape(file, options),
         batch_ranges=((shape[0], shape[0]),) if shape[0] else _batch_ranges(options),
         dynamic=None in shape,
         float_type=float_type,
@@ -95,8 +95,8 @@ def _batch_ranges(options: BackendOptions) -> tuple[tuple[int, int], ...]:
     return ((sizes[0], sizes[0]),)
 
 
-def _sample_shape(file: OnnxFile, given: tuple[int, ...] | None) -> tuple[int, ...]:
-    shape, fits = file.inputs[0].shape, file.inputs[0].takes_samples
+def _sample_shape(file: OnnxFile, options: BackendOptions) -> tuple[int, ...]:
+    given, shape, fits = options.sample_shape, file.inputs[0].shape, file.inputs[0].takes_samples
     takes = f"{file.path} takes {tensor_type('', [shape[0] or 'N', *(size or '?' for size in shape[1:])])}"
     if given is not None:
         if not fits(given):
@@ -111,6 +111,6 @@ def _sample_shape(file: OnnxFile, given: tuple[int, ...] | None) -> tuple[int, .
         return recipe.sample_shape
     example = ",".join(str(size or "SIZE") for size in shape[1:])
     raise BinfeedError(
-        f"{takes}, and an engine needs every size but the batch's. Give them: binfeed build-engine "
-        f"{shell_word(file.path)} -o {shell_word(file.path.with_suffix('.engine'))} --sample-shape {example}"
+        f"{takes}, and an engine needs every size but the batch's. Give them to binfeed build-engine, by "
+        f"adding --sample-shape {example}"
     )

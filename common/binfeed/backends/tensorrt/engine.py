@@ -17,8 +17,8 @@ import numpy as np
 from binfeed.backends.session import BackendOptions, OutputChoice, OutputFault, require_one_input
 from binfeed.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins, make_logger
 from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
-from binfeed.core.progress import warn
 from binfeed.core.text import counted, tensor_type
 from binfeed.models.engine import EngineMetadata
 from binfeed.models.model import TensorSpec
@@ -146,13 +146,15 @@ class Engine:
         self.input = TensorSpec(inputs[0], taken.dtype, self.profiles.common_shape())
         specs = {name: self._spec(name) for name in self.output_names}
         self.outputs = OutputChoice(self.path, self.input, specs, options)
+        self.caveats = self.outputs.caveats
         self.scratch_bytes: int = self._engine.device_memory_size_v2
         row_bytes = shape[-1] * _CHW4_CHANNELS * taken.dtype.itemsize
         if self._chw4_channels and row_bytes % _DLA_ROW_BYTES and self._runtime.num_DLA_cores:
-            warn(
-                f"A DLA core may read CHW4 rows as padded to {_DLA_ROW_BYTES} bytes. binfeed does not "
-                f"pad them. If {self.path} is for DLA, check its accuracy, or build it with a linear input."
+            finding = (
+                f"A DLA core may read the CHW4 rows of {self.path} as padded to {_DLA_ROW_BYTES} bytes, and "
+                "binfeed does not pad them. If the engine is for DLA, its outputs would be wrong."
             )
+            self.caveats.append(doubt("dla-padding", finding, "Build it with a linear input"))
 
     def _profile(self, name: str, index: int, shape: Shape) -> Profile:
         shapes = self._engine.get_tensor_profile_shape(name, index) if -1 in shape else [shape] * 3

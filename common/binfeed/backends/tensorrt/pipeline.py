@@ -246,7 +246,7 @@ class Pipeline:
             self._cuda.drain(self._compute)  # fails if the trouble is more than the capture
             self._use_graphs = False
             self._warn(
-                f"{self._engine.path} cannot be captured as a CUDA graph, as happens with loops, shapes that "
+                "The engine cannot be captured as a CUDA graph, as happens with loops, shapes that "
                 "depend on data, and some plugins. It runs without one, so launches take longer."
             )
 

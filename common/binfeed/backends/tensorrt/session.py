@@ -1,10 +1,10 @@
 """The `tensorrt` backend."""
 
+import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import cycle
-from pathlib import Path
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.gpu_state import driver_version
@@ -20,6 +20,8 @@ from binfeed.core.flags import given_flags
 from binfeed.core.text import shell_command, shell_word
 from binfeed.models.engine import EngineModel, read_sidecar
 from binfeed.models.model import Model
+
+_CACHE_VARIABLES = ("HOME", "BINFEED_CACHE", "XDG_CACHE_HOME")
 
 
 class TensorRTSession(Session):
@@ -40,8 +42,8 @@ class TensorRTSession(Session):
         self._engine.load(metadata, options)
         self._pipeline = Pipeline(cuda, self._engine, options, self.warn, stack)
         for message in dict.fromkeys(self._engine.logger.warnings):
-            self.warn(f"TensorRT: {message}")
-        self.input = self._engine.input
+            self.note(f"TensorRT: {message}")
+        self.input, self.caveats = self._engine.input, self._engine.caveats
         largest = max(profile.most[0] for profile in self._engine.profiles.all)
         self.max_batch_size = min(largest, max(options.batch_sizes, default=largest))
         precision = metadata.precision if metadata else f"unknown precision ({self.input.dtype} input)"
@@ -112,8 +114,10 @@ class TensorRTSession(Session):
         """Write the command that times what was just timed. Left to itself, trtexec would take batch 1."""
         engine, options, graph = self._engine, self._options, self.used_cuda_graph()
         path, words = shell_word(engine.path), []
-        if not self._is_prebuilt and engine.path.is_relative_to(Path.home()):  # a report names no user
-            path = f'"$HOME"/{shell_word(engine.path.relative_to(Path.home()))}'
+        for variable in () if self._is_prebuilt else _CACHE_VARIABLES:  # a report names no user or machine
+            if (folder := os.environ.get(variable)) and engine.path.is_relative_to(folder):
+                path = f'"${variable}"/{shell_word(engine.path.relative_to(folder))}'
+                break
         if engine.is_dynamic:
             name = f"'{self.input.name}'" if ":" in self.input.name else self.input.name
             words.append(f"--shapes={name}:{'x'.join(map(str, engine.dimensions(shape)))}")
