@@ -50,9 +50,11 @@ expand_home = $(subst <start>,,$(subst <start>~/,$(value HOME)/,<start>$(1)))
 shell_word = $(if $(value $(1)),$(call quote,$(call expand_home,$(value $(1)))),$(2))
 args := $(value ARGS)
 
-# $(call takes,VARIABLES) warns of any other variable on the command line, and expands to nothing.
-not_taken = $(sort $(filter-out $(1) $(place_variables) $(environment_variables) PIP_%,$(on_command_line)))
-takes = $(if $(not_taken),$(warning Warning: `make $@` does not take $(not_taken).$(if $(1), It takes $(1).)))
+# $(call takes,VARIABLES) refuses any other variable on the command line, unless another goal's recipe names it.
+taken_by = $(shell sed -n $(foreach goal,$(1),-e '/^$(goal):/{n;p;}') make/*.mk | tr -c A-Z_ ' ')
+of_goals = $(call taken_by,$(MAKECMDGOALS))
+not_taken = $(sort $(filter-out $(1) $(of_goals) $(place_variables) $(environment_variables) PIP_%,$(on_command_line)))
+takes = $(if $(not_taken),$(error `make $@` does not take $(not_taken). It takes $(or $(1),none of its own)))
 
 # $(call run,VARIABLES) runs the binfeed command that the target is named after, with those that are set.
 settings = $(foreach name,$(filter-out ARGS,$(1)),$(if $(value $(name)),--set=$(name)=$(call shell_word,$(name))))

@@ -10,12 +10,14 @@ engine = $(if $(shell command -v docker),docker,$(if $(shell command -v podman),
 # An older driver or GPU gets an image for its own CUDA.
 docker_build = $(engine) build --file docker/Dockerfile --tag $(docker_image) $$($(host_python) -m tools.cuda_packages)
 
-# Whatever is on the command line goes in, and so do the targets' variables from the environment.
+# Whatever is on the command line goes in, unless it is only another goal's. So do targets' variables
+# from the environment.
+for_this_goal = $(filter-out $(filter-out $(call taken_by,$@),$(of_goals)),$(on_command_line))
 from_environment := $(foreach name,$(target_variables),$(if $(filter environment,$(origin $(name))),$(name)))
 pass_as = $(foreach name,$(sort $(filter-out $(place_variables),$(2))),$(1)=$(call quote,$(name)=$(value $(name))))
 in_image = $(host_python) -m tools.in_image $@ --engine=$(engine) --image=$(docker_image) --inputs='$(input_paths)' \
 	--gpus=$(if $(filter $@,$(gpu_targets)),$(call quote,$(or $(value DOCKER_GPUS),auto)),none) \
-	--environment='$(subst %,*,$(environment_variables))' $(call pass_as,--set,$(on_command_line)) \
+	--environment='$(subst %,*,$(environment_variables))' $(call pass_as,--set,$(for_this_goal)) \
 	$(call pass_as,--inherit,$(from_environment)) -- $(value DOCKER_ARGS)
 
 .PHONY: needs-image

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -50,12 +51,12 @@ def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[
     for name in {*inputs, *_WRITTEN} & variables.keys():
         if variables[name].startswith("~/"):  # the image has another home
             variables[name] = os.path.expanduser(variables[name])
-    mounts = _mounts({"OUT": "out"} | environment | variables, inputs)
+    mounts = _mounts({"OUT": "out"} | environment | variables, inputs, docker_args)
 
     if options.target == "docker-shell":
         environment, command = environment | variables, ["bash"]
     else:
-        # Each stays where it was given, since Make warns only of unused ones on its command line.
+        # Each stays where it was given, since Make refuses unused ones only on its command line.
         environment |= {name: value for name, value in variables.items() if name not in given}
         command = ["make", options.target, *(f"{name}={variables[name]}" for name in given)]
     # By name alone, so that no token shows in the list of processes.
@@ -77,7 +78,7 @@ def docker_command(options: argparse.Namespace, docker_args: list[str]) -> list[
     ]
 
 
-def _mounts(values: dict[str, str], inputs: list[str]) -> Mounts:
+def _mounts(values: dict[str, str], inputs: list[str], docker_args: list[str]) -> Mounts:
     mounts = Mounts()
     mounts.write(Path.cwd())
     for name in _WRITTEN:
@@ -85,10 +86,16 @@ def _mounts(values: dict[str, str], inputs: list[str]) -> Mounts:
             mounts.write(Path(values[name]))
     for path in ["data", *filter(None, map(values.get, inputs))]:
         mounts.read(Path(path))
+    users_own = [
+        folder for word in docker_args for folder in re.findall("[:=](/[^:,]+)", word)
+    ]  # -v, --mount
     for word in shlex.split(values.get("ARGS", "")):
         path = word.partition("=")[2] if word.startswith("--") else word
         if "/" not in path or mounts.is_written(Path(path)):
             continue
+        if any(map(Path(path).is_relative_to, users_own)):
+            continue
+        path = re.sub(r"(?<=\.py):[\w.]+$", "", path)  # FILE.py:NAME
         if not os.path.exists(path):
             raise ValueError(
                 f"{path} does not exist, so it cannot be mounted, and nothing written there would be kept. "

@@ -136,6 +136,22 @@ def test_cks_paths_are_mounted(host, tmp_path):
     assert [mounts[path][1] for path in (images, engine.parent, results)] == ["ro", "ro", "rw"]
 
 
+def test_args_may_name_a_module_s_file_or_a_folder_that_the_user_mounts(host, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "net.py").touch()
+    words = f"ARGS=--reference {code}/net.py:Net -o /results/run"
+    host.make("validate", "DOCKER=1", words, f"DOCKER_ARGS=--volume={tmp_path}/kept:/results")
+    assert host.containers()[0].mounts[code][1] == "ro"
+
+
+def test_each_goal_is_spared_the_variables_of_the_others(host):
+    host.make("preprocess-volo", "bench", "DOCKER=1", "BS=2", "MODEL=m")
+    assert [each.command for each in host.containers()] == [
+        ["make", "preprocess-volo", "BS=2"],
+        ["make", "bench", "BS=2", "MODEL=m"],
+    ]
+
+
 def test_missing_inputs_are_not_made(host, tmp_path):
     host.make("bench", "DOCKER=1", f"DATA={tmp_path}/typo")
     assert tmp_path / "typo" not in host.containers()[0].mounts

@@ -187,13 +187,14 @@ def test_every_released_variable_reaches_a_command():
     assert found
 
 
-def test_an_unused_variable_draws_a_warning():
-    def warned(*words):
-        return re.findall(r"`make (\S+)` does not take (.*?)\.", make("-n", *words).stderr)
+def test_a_variable_that_no_goal_takes_is_refused():
+    def refused(*words):
+        return re.findall(r"`make (\S+)` does not take (.*?)\.", make("-n", *words, ok=False).stderr)
 
-    assert warned("bench", "RECIPE=volo", "MODLE=m", "BS=2") == [("bench", "MODLE RECIPE")]
-    assert warned("preprocess-volo", "test", "BS=2") == [("test", "BS")]
-    assert warned("compare", "A=a", "B=b", "VENV=v", "CUDA_VISIBLE_DEVICES=1", "HF_HOME=h") == []
+    assert refused("bench", "RECIPE=volo", "MODLE=m", "BS=2") == [("bench", "MODLE RECIPE")]
+    assert refused("preprocess-volo", "bench", "RECIPE=volo", "MODEL=m") == [("preprocess-volo", "RECIPE")]
+    make("-n", "preprocess-volo", "test", "BS=2")
+    make("-n", "compare", "A=a", "B=b", "VENV=v", "CUDA_VISIBLE_DEVICES=1", "HF_HOME=h")
 
 
 @pytest.mark.parametrize(
