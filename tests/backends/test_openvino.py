@@ -6,14 +6,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 
+from binfeed import open_batches
 from binfeed.backends import openvino
 from binfeed.backends.choose import backends_to_try, open_session
 from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.run_folder import read_run
+from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
 from binfeed.models.kinds import find_model
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.models import classifier_logits, write_classifier, write_graph
@@ -73,6 +76,16 @@ def test_a_damaged_ir_file_is_refused(bench, damage, cause):
     message = bench("m.xml", ok=False).stderr
     assert cause in message
     assert ".cpp" not in message
+
+
+def test_an_ir_file_knows_the_samples_that_calibrated_its_source(bench):
+    source = onnx.load("m.onnx")
+    samples = fingerprints(open_batches("set"))[:3]
+    source.metadata_props.add(key=SAMPLES_KEY, value=" ".join(samples))
+    onnx.save(source, "m.onnx")
+    write_ir("m.onnx", "m.xml")
+    bench("m.xml")
+    assert read_run(Path("run")).run.calibrated_samples == 3
 
 
 def test_compressed_weights_are_computed_in_float32(bench):

@@ -13,6 +13,7 @@ from binfeed.backends.session import BackendOptions
 from binfeed.backends.tensorrt.build import build_engine, cached_engine
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder
+from binfeed.models.calibration_samples import SAMPLES_KEY
 from binfeed.models.engine import read_sidecar
 from binfeed.models.kinds import find_model
 from binfeed.models.onnx import CLASSES_KEY, TASK_KEY, read_onnx_file
@@ -40,8 +41,19 @@ def test_an_engine_keeps_the_task_and_the_classes_of_its_source(one_fake_gpu):
     model = find_model(str(ENGINE))
     assert (model.task, model.class_names) == ("classification", ("dog", "cat"))
     sidecar = Path("m.engine.json")
-    sidecar.write_text(json.dumps({k: v for k, v in json.loads(sidecar.read_text()).items() if k != "task"}))
+    stored = json.loads(sidecar.read_text())
+    del stored["task"], stored["calibrated_on"]  # as the first release wrote it
+    sidecar.write_text(json.dumps(stored))
     assert find_model(str(ENGINE)).task is None
+
+
+def test_an_engine_keeps_its_calibration_samples_however_many(one_fake_gpu):
+    samples = tuple(f"{index:08x}:{index:016x}" for index in range(50_000))
+    source = onnx.load("m.onnx")
+    onnx.helper.set_model_props(source, {SAMPLES_KEY: " ".join(samples)})
+    onnx.save(source, "m.onnx")
+    build()
+    assert find_model(str(ENGINE)).calibrated_on == samples
 
 
 def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):

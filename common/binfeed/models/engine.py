@@ -30,7 +30,7 @@ from binfeed.recipes.recipe import ImageRecipe, Recipe
 
 _ENGINE_START = b"ftrt"
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
-_LARGEST_SIDECAR = 1 << 20
+_LARGEST_SIDECAR = 1 << 26  # room for the fingerprints of all ImageNet
 _LARGEST_READ = 1 << 24
 
 _State = Literal["unknown", "damaged", "whole", "truncated", "changed"]
@@ -51,6 +51,7 @@ class EngineMetadata:
     engine_sha256: str
     class_names: tuple[str, ...] = ()
     task: str | None = None
+    calibrated_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +102,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         untrained=bool(metadata and metadata.untrained),
         class_names=metadata.class_names if metadata else (),
         task=metadata.task if metadata else None,
+        calibrated_on=metadata.calibrated_on if metadata else (),
         path=path,
         metadata=metadata,
     )

@@ -138,7 +138,7 @@ class Model:
 
     `name` finds it again. `sha256` is that of its file or its weights, or of what decides untrained ones.
     `class_names` are those of its outputs in their order, where it stores any. `task` is what it says that
-    its outputs mean, such as `classification`.
+    its outputs mean, such as `classification`. `calibrated_on` are its calibration samples' fingerprints.
     """
 
     name: str
@@ -147,6 +147,7 @@ class Model:
     untrained: bool
     class_names: tuple[str, ...] = ()
     task: str | None = None
+    calibrated_on: tuple[str, ...] = ()
 
     forms: ClassVar[frozenset[Form]]
     description: ClassVar[str]

@@ -20,6 +20,7 @@ from binfeed.core.errors import BinfeedError, require_file
 from binfeed.core.files import files_sha256
 from binfeed.core.text import byte_size
 from binfeed.execution.resources import usable_cores
+from binfeed.models.calibration_samples import SAMPLES_KEY
 from binfeed.models.model import (
     FILE_SUFFIXES,
     LOAD_A_PICKLE,
@@ -102,6 +103,7 @@ class Metadata:
             "untrained": self.untrained,
             "class_names": self.class_names,
             "task": self.task,
+            "calibrated_on": tuple(self.metadata.get(SAMPLES_KEY, "").split()),
         }
 
     @property
