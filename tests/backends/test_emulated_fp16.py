@@ -133,3 +133,20 @@ def test_an_output_without_a_batch_axis_gets_one_as_in_float32():
     inputs, outputs = {"x": ("float32", [1, 2])}, {"y": ("float32", [2])}
     write_graph(Path("m.onnx"), nodes, inputs=inputs, outputs=outputs, weights={"k": np.float32([2])})
     assert answer(precision="fp16").tolist() == answer().tolist() == [[2, 1]]
+
+
+def test_q_dq_nodes_with_float16_scales_run_around_a_concat():
+    """ONNX Runtime would fuse them into an operator that takes only float32 scales."""
+    nodes = [
+        make_node("QuantizeLinear", ["x", "scale", "zero"], ["q"]),
+        make_node("DequantizeLinear", ["q", "scale", "zero"], ["half"]),
+        make_node("Concat", ["half", "half"], ["both"], axis=1),
+        make_node("QuantizeLinear", ["both", "scale", "zero"], ["r"]),
+        make_node("DequantizeLinear", ["r", "scale", "zero"], ["y"]),
+    ]
+    tensors = {"inputs": {"x": ("float16", ["N", 2])}, "outputs": {"y": ("float16", ["N", 4])}}
+    weights = {"scale": np.float16(0.5), "zero": np.uint8(0)}
+    model = onnx.load(write_graph("m.onnx", nodes, **tensors, weights=weights))
+    model.opset_import[0].version = 19
+    onnx.save(model, "m.onnx")
+    assert answer().tolist() == [[1, 0.5, 1, 0.5]]

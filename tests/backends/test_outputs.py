@@ -6,9 +6,10 @@ import torch
 from onnx import TensorProto, helper
 
 from binfeed.backends.choose import open_session
-from binfeed.backends.session import BackendOptions
+from binfeed.backends.session import BackendOptions, NoSuchOutputError
 from binfeed.core.errors import BinfeedError
 from binfeed.models.kinds import find_model
+from binfeed.models.live import live_model
 from binfeed.models.torch_model import named_outputs
 from tests.support.engines import SAMPLE, batches, fake_engine, opened
 from tests.support.models import write_graph
@@ -60,6 +61,7 @@ def test_onnx_runtime_leaves_out_what_cannot_be_had_and_keeps_a_caveat(capsys):
     )
     with on_cpu(model, "onnxruntime") as session:
         assert_rows_and_mask(session)
+    assert session.left_out_outputs == ["found", "total", "pair", "text"]
     [said] = map(str, session.caveats)
     assert f"Using rows as the main one.\nNote: {said}\n" in capsys.readouterr().err
     assert "Outputs left out: found has a shape that depends on the data; text holds" in said
@@ -73,6 +75,7 @@ def test_tensorrt_leaves_out_the_same(one_fake_gpu, capsys):
     with opened(one_fake_gpu, engine) as session:
         assert_rows_and_mask(session)
     assert capsys.readouterr().err.count("left out: total ") == len(session.caveats) == 1
+    assert session.left_out_outputs == ["total", "pair"]
 
 
 @pytest.mark.parametrize("names", [["found"], ["mask", "found"]])
@@ -97,12 +100,30 @@ def test_torch_returns_a_dict_s_tensors_or_the_one_named():
     with on_cpu(model, "torch") as session:
         assert_rows_and_mask(session)
         assert not np.shares_memory(session.main_output(batch), batch)
+    assert session.left_out_outputs == ["total", "odd"]
     assert "left out: odd holds neither floats nor integers; total is" in session.caveats[0].text
     with on_cpu(model, "torch", output_name="mask") as session:
         assert list(session.run({"input": batch})) == ["mask"]
         assert not session.caveats
-    with on_cpu(model, "torch", output_name="x") as session, pytest.raises(BinfeedError, match="own: total"):
-        session.main_output(batch)
+
+
+@pytest.mark.parametrize("kind", ["onnxruntime", "emulated", "openvino", "torch", "function"])
+def test_a_session_names_what_it_leaves_out_unless_the_user_chose(kind):
+    def both(batch):
+        return {"total": batch.sum(), "rows": batch.reshape(len(batch), -1)}
+
+    models = {"torch": model_of(Returning(both)), "function": live_model(both).for_input("float32", SAMPLE)}
+    model = models.get(kind) or find_model(write_outputs("total", "rows"))
+    backend, options = ("onnxruntime", {"precision": "fp16"}) if kind == "emulated" else (kind, {})
+
+    def left_out(output_name):
+        with on_cpu(model, backend, output_name=output_name, **options) as session:
+            assert list(session.run({"input": batches(2)[0]})) == ["rows"]
+            return session.left_out_outputs, len(session.caveats)
+
+    assert (left_out(None), left_out("rows")) == ((["total"], 1), ([], 0))
+    with pytest.raises(NoSuchOutputError, match=r"no output 'x'. Name one of its own: total, rows"):
+        left_out("x")
 
 
 def test_an_output_that_had_rows_only_by_chance_is_refused_with_a_way_out():

@@ -70,7 +70,7 @@ def test_validate_takes_torch_where_only_torch_has_the_precision():
         Remarks(),
     )
     assert _deployed_backend(model_of(Network()), options, remarks).name == "torch"
-    assert "says nothing of an export" in remarks.warnings[0]
+    assert "says nothing of an export" in remarks.notes[0]
 
 
 def test_float32_on_the_cpu_is_the_plain_module():

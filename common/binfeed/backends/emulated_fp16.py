@@ -27,7 +27,7 @@ class EmulatedFloat16(Session):
         stored = file.narrow_type or file.float_type
         others = "" if stored in (None, "float16") else f"{stored} and "
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)", emulated=True)
-        self.notes, self.warnings, self.caveats = plain.notes, plain.warnings, plain.caveats
+        self.notes, self.warnings, self.output_choice = plain.notes, plain.warnings, plain.output_choice
         self.note(
             f"{plain.info.name} does not compute in float16 on {plain.info.device}, so it is emulated: the "
             "outputs come from ONNX Runtime, with every tensor rounded between nodes."

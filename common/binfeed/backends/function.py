@@ -43,27 +43,25 @@ class FunctionSession(Session):
         self.input = replace(model.input, shape=(fixed, *model.input.shape[1:]))
         self.info = BackendInfo(BACKEND.name, model.device or "an unnamed device", "", _UNKNOWN, {})
         self.model_name, self._function, self._options = model.name, model.function, options
-        self._outputs: OutputChoice | None = None
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
         self.input.check(batch)
         outputs = self._call(np.array(batch, order="C"))
-        if self._outputs is None:  # only a call shows what it returns
+        if self.output_choice is None:  # only a call shows what it returns
             specs = {
                 name: TensorSpec(name, each.dtype, (None,) * each.ndim)
                 if each.dtype.kind in "fiub"
                 else UNREADABLE
                 for name, each in outputs.items()
             }
-            self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
-            self.caveats = self._outputs.caveats
-        if missing := [name for name in self._outputs.names if name not in outputs]:
+            self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
+        if missing := [name for name in self.output_choice.names if name not in outputs]:
             raise BinfeedError(
                 f"{self.model_name} returned {some_names(missing)} for one batch and not for another. "
                 "Have it return the same arrays each time, each with a row for each sample."
             )
-        return self._outputs.pick(outputs, len(batch))
+        return self.output_choice.pick(outputs, len(batch))
 
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
         """Copy the inputs once, and not within the time."""

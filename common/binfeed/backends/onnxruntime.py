@@ -49,12 +49,11 @@ class OnnxRuntimeSession(Session):
         sums = plan_sums(file) if device.gpu is None else Sums()
         if sums.note:
             self.note(sums.note)
-        self._session = _open_session(file.path, device, tf32=options.tf32, wide_sums=sums.widen)
+        self._session = _open_session(file, device, tf32=options.tf32, wide_sums=sums.widen)
         self.input = _only_input(file.path, self._session.get_inputs())
-        self._outputs = OutputChoice(
+        self.output_choice: OutputChoice = OutputChoice(
             file.path, self.input, _outputs(file.path, self._session, options), options
         )
-        self.caveats = self._outputs.caveats
         precision = (file.precision or str(self.input.dtype)) + sums.remark
         versions, hardware = {"onnxruntime": import_onnxruntime().__version__}, device.hardware_name()
         if device.gpu is not None:
@@ -72,14 +71,14 @@ class OnnxRuntimeSession(Session):
         if (batch.shape, batch.dtype) != self._checked:  # a timing loop repeats one shape
             self.input.check(batch)
             self._checked = (batch.shape, batch.dtype)
-        names = self._outputs.names
+        names = self.output_choice.names
         try:
             outputs = dict(zip(names, self._session.run(names, inputs), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise self.failure(batch, error) from error
         return {
             name: output if output.flags.owndata or not np.may_share_memory(output, batch) else output.copy()
-            for name, output in self._outputs.pick(outputs, len(batch)).items()
+            for name, output in self.output_choice.pick(outputs, len(batch)).items()
         }
 
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
@@ -87,7 +86,7 @@ class OnnxRuntimeSession(Session):
         if self._device.gpu is None:
             return super().measure_speed(batches, budget_s)
         first = batches[0][self.input.name]
-        trace = partial(cuda.trace, self._session, self._device, batches, self._outputs.names)
+        trace = partial(cuda.trace, self._session, self._device, batches, self.output_choice.names)
         try:
             speed = time_on_gpu(trace, len(first), budget_s, self._device, self.warn)
         except Exception as error:
@@ -128,13 +127,16 @@ BACKEND = Backend(
 )
 
 
-def _open_session(path: Path, device: Device, *, tf32: bool, wide_sums: bool = False) -> Any:
-    onnxruntime = import_onnxruntime()
+def _open_session(file: OnnxFile, device: Device, *, tf32: bool, wide_sums: bool = False) -> Any:
+    path, onnxruntime = file.path, import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     options.log_severity_level = cuda.ONLY_FATAL_LOGS
     if wide_sums:
         options.add_session_config_entry("session.x64quantprecision", "1")
+    if device.gpu is not None or file.float_type == "float16":
+        # Q/DQ rewrites assume float32 scales. In float16 a bias overflows, and a fused Concat is invalid.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     try:
         if device.gpu is not None:
             session = cuda.open_on_gpu(str(path), options, device, tf32=tf32)

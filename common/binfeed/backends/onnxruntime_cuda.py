@@ -30,8 +30,6 @@ def open_on_gpu(model: str | bytes, settings: Any, device: Device, *, tf32: bool
     onnxruntime = import_onnxruntime()
     onnxruntime.set_default_logger_severity(ONLY_FATAL_LOGS)  # providers speak through this one
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    # Or each bias among Q/DQ nodes is rounded to integers in the scales' type, which overflows in float16.
-    settings.add_session_config_entry("session.disable_quant_qdq", "1")
     provider = (CUDA, {"device_id": device.gpu, "use_tf32": int(tf32)})
     try:
         with library_logs_hidden(), redirect_stdout(io.StringIO()) as printed:

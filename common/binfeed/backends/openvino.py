@@ -105,8 +105,7 @@ class OpenVinoSession(Session):
         for name, spec, port in zip(self._output_names, specs, compiled.outputs, strict=True):
             varies = has_fixed_output and port.get_partial_shape().is_dynamic and options.output_name is None
             outputs[name] = DATA_DEPENDENT if varies else spec or UNREADABLE
-        self._outputs = OutputChoice(model.name, self.input, outputs, options)
-        self.caveats = self._outputs.caveats
+        self.output_choice: OutputChoice = OutputChoice(model.name, self.input, outputs, options)
         computed = "int8" if sums.widen else _computed_precision(compiled, device)
         if narrow_type and "int" not in computed:  # its values are rounded all the same
             computed = f"{narrow_type} (computed in {computed})"
@@ -126,7 +125,9 @@ class OpenVinoSession(Session):
             results = self._request(batch.shape).infer([batch], share_inputs=True)
         except RuntimeError as error:
             raise self.failure(batch, _cause(error)) from error
-        return self._outputs.pick(dict(zip(self._output_names, results.to_tuple(), strict=True)), len(batch))
+        return self.output_choice.pick(
+            dict(zip(self._output_names, results.to_tuple(), strict=True)), len(batch)
+        )
 
     def close(self) -> None:
         del self._request, self._model

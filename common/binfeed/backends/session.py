@@ -80,7 +80,7 @@ class Session(ABC):
     """One model, loaded on one device. It maps named arrays to named arrays, and times itself.
 
     `notes`, `warnings` and `caveats` are those shown so far that belong in a report. `max_batch_size` is set
-    where the session's buffers have an end.
+    where the session's buffers have an end. `output_choice` is settled by the first batch.
     """
 
     model_name: str
@@ -89,8 +89,17 @@ class Session(ABC):
     input: TensorSpec
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    caveats: Sequence[Caveat] = ()
     max_batch_size: int | None = None
+    output_choice: "OutputChoice | None" = None
+
+    @property
+    def left_out_outputs(self) -> list[str]:
+        """The model's outputs that `run` does not return, once it has run. Empty with --output-name."""
+        return self.output_choice.left_out if self.output_choice else []
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return self.output_choice.caveats if self.output_choice else []
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
@@ -161,6 +170,10 @@ class Backend:
     compiles: bool = False
 
 
+class NoSuchOutputError(BinfeedError):
+    """--output-name is none of the model's. A module or a function shows that only at its first batch."""
+
+
 class OutputFault(NamedTuple):
     """Why an output cannot be had. `cause` follows its name in a sentence."""
 
@@ -194,7 +207,7 @@ class OutputChoice:
         self._all = asked = list(outputs)
         if options.output_name is not None:
             if options.output_name not in outputs:
-                raise BinfeedError(
+                raise NoSuchOutputError(
                     f"{model} has no output {options.output_name!r}. "
                     f"Name one of its own: {some_names(asked, _LISTED_OUTPUTS)}."
                 )
@@ -208,6 +221,13 @@ class OutputChoice:
         self._settled = False
         self.caveats: list[Caveat] = []
         self._leave_out({})
+
+    @property
+    def left_out(self) -> list[str]:
+        """The model's other outputs, unless the user chose by name."""
+        if self._options.output_name is not None:
+            return []
+        return [name for name in self._all if name not in self.names]
 
     def pick(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
         """Give those to return, of a batch's outputs."""

@@ -73,7 +73,6 @@ class TorchSession(Session):
         self.model_name, self.input = model.name, model.input
         self._torch, self._device, self._options = torch, device, options
         self._dtype = getattr(torch, float_type)
-        self._outputs: OutputChoice | None = None
 
         is_program = isinstance(model, SavedProgram)
         module = build_module(
@@ -121,8 +120,8 @@ class TorchSession(Session):
                 f"{self.model_name} fails in its own code: {library_fault(error)}. "
                 "Check that it runs with one batch as its only argument."
             ) from error
-        assert self._outputs is not None
-        return self._outputs.pick(outputs, len(batch))
+        assert self.output_choice is not None
+        return self.output_choice.pick(outputs, len(batch))
 
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
         """On a GPU, time two batches in flight from pinned memory by device events, as for TensorRT."""
@@ -221,7 +220,7 @@ class TorchSession(Session):
         try:
             tensors = named_outputs(self._module(batch))
         except RuntimeError:
-            if not self._channels_last or self._outputs is not None:
+            if not self._channels_last or self.output_choice is not None:
                 raise
             self._channels_last = False  # Tensor.view refuses such tensors, in some models
             self._lay_out_weights()
@@ -230,15 +229,14 @@ class TorchSession(Session):
         tensors = {
             name: each.float() if each.dtype == self._dtype else each for name, each in tensors.items()
         }
-        if self._outputs is None:  # only a call shows what a module returns
+        if self.output_choice is None:  # only a call shows what a module returns
             if not tensors:
                 raise BinfeedError(
                     f"{self.model_name} returns no tensor. Have it return one, or a tuple or dict of them."
                 )
             specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
-            self._outputs = OutputChoice(self.model_name, self.input, specs, self._options)
-            self.caveats = self._outputs.caveats
-        return {name: tensors[name] for name in self._outputs.names}
+            self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
+        return {name: tensors[name] for name in self.output_choice.names}
 
     def _trace(self, pinned: Sequence[Any]) -> Generator[Trace, None, None]:
         cuda, device = self._torch.cuda, str(self._device)

@@ -1,5 +1,6 @@
 """The trtexec command that measures what bench did, and the plugin libraries in it."""
 
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -34,14 +35,18 @@ def test_bench_prints_a_command_for_each_batch_size(fake_gpu, run):
         assert expected in Path("run/report.md").read_text()
 
 
-@pytest.mark.parametrize("home", ["", "elsewhere"])
-def test_a_cached_engine_is_found_without_the_user_s_name(one_fake_gpu, tmp_path, monkeypatch, home):
-    monkeypatch.setenv("HOME", str(tmp_path / home))
-    monkeypatch.setenv("BINFEED_CACHE", str(tmp_path / "my cache"))
+@pytest.mark.parametrize("variable", ["BINFEED_CACHE", "XDG_CACHE_HOME", "HOME", "TMPDIR"])
+def test_a_cached_engine_is_found_without_the_user_s_name(one_fake_gpu, tmp_path, monkeypatch, variable):
+    monkeypatch.delenv("BINFEED_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", os.devnull)  # which can hold no cache
+    monkeypatch.setattr("tempfile.tempdir", None)
+    (tmp_path / "my folder").mkdir()
+    monkeypatch.setenv(variable, str(tmp_path / "my folder"))
     with opened(one_fake_gpu, write_classifier("m.onnx")) as session:
         shown = session.measure_speed(named(session, batches(4)), 0).gpu.trtexec
     words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {shown}"], text=True).splitlines()
-    assert str(tmp_path) not in shown
+    assert "my folder" not in shown
     assert Path(words[1].removeprefix("--loadEngine=")).is_file()
 
 

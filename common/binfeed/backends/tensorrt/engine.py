@@ -17,7 +17,7 @@ import numpy as np
 from binfeed.backends.session import BackendOptions, OutputChoice, OutputFault, require_one_input
 from binfeed.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins, make_logger
 from binfeed.backends.tensorrt.profiles import Profile, Profiles, Shape
-from binfeed.core.doubts import doubt
+from binfeed.core.doubts import Caveat, doubt
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.text import counted, tensor_type
 from binfeed.models.engine import EngineMetadata
@@ -146,7 +146,7 @@ class Engine:
         self.input = TensorSpec(inputs[0], taken.dtype, self.profiles.common_shape())
         specs = {name: self._spec(name) for name in self.output_names}
         self.outputs = OutputChoice(self.path, self.input, specs, options)
-        self.caveats = self.outputs.caveats
+        self.caveats: list[Caveat] = []
         self.scratch_bytes: int = self._engine.device_memory_size_v2
         row_bytes = shape[-1] * _CHW4_CHANNELS * taken.dtype.itemsize
         if self._chw4_channels and row_bytes % _DLA_ROW_BYTES and self._runtime.num_DLA_cores:

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 from binfeed.backends.devices import Device, DeviceUnavailableError
 from binfeed.backends.gpu_state import driver_version
@@ -15,13 +16,12 @@ from binfeed.backends.tensorrt.engine import Engine
 from binfeed.backends.tensorrt.library import import_tensorrt, is_dynamic_plugin, major_version, make_logger
 from binfeed.backends.tensorrt.pipeline import DEPTH, Pipeline
 from binfeed.backends.timing import Speed, Trace, time_on_gpu
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.flags import given_flags
 from binfeed.core.text import shell_command, shell_word
 from binfeed.models.engine import EngineModel, read_sidecar
 from binfeed.models.model import Model
-
-_CACHE_VARIABLES = ("HOME", "BINFEED_CACHE", "XDG_CACHE_HOME")
 
 
 class TensorRTSession(Session):
@@ -43,13 +43,17 @@ class TensorRTSession(Session):
         self._pipeline = Pipeline(cuda, self._engine, options, self.warn, stack)
         for message in dict.fromkeys(self._engine.logger.warnings):
             self.note(f"TensorRT: {message}")
-        self.input, self.caveats = self._engine.input, self._engine.caveats
+        self.input, self.output_choice = self._engine.input, self._engine.outputs
         largest = max(profile.most[0] for profile in self._engine.profiles.all)
         self.max_batch_size = min(largest, max(options.batch_sizes, default=largest))
         precision = metadata.precision if metadata else f"unknown precision ({self.input.dtype} input)"
         name = cuda.name + ("" if options.dla_core is None else f", DLA core {options.dla_core}")
         versions = {"tensorrt": trt.__version__, **cuda.versions, **driver_version()}
         self.info = BackendInfo(BACKEND.name, str(device), name, precision, versions)
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return [*self._engine.caveats, *super().caveats]
 
     def run(self, inputs: Arrays) -> Arrays:
         [outputs] = self.run_each([inputs])
@@ -113,11 +117,8 @@ class TensorRTSession(Session):
     def _trtexec_command(self, shape: tuple[int, ...]) -> str:
         """Write the command that times what was just timed. Left to itself, trtexec would take batch 1."""
         engine, options, graph = self._engine, self._options, self.used_cuda_graph()
-        path, words = shell_word(engine.path), []
-        for variable in () if self._is_prebuilt else _CACHE_VARIABLES:  # a report names no user or machine
-            if (folder := os.environ.get(variable)) and engine.path.is_relative_to(folder):
-                path = f'"${variable}"/{shell_word(engine.path.relative_to(folder))}'
-                break
+        path = shell_word(engine.path) if self._is_prebuilt else _in_cache(engine.path)
+        words = []
         if engine.is_dynamic:
             name = f"'{self.input.name}'" if ":" in self.input.name else self.input.name
             words.append(f"--shapes={name}:{'x'.join(map(str, engine.dimensions(shape)))}")
@@ -129,6 +130,16 @@ class TensorRTSession(Session):
         words += [f"--{'dynamic' if is_dynamic_plugin(p) else 'static'}Plugins={p}" for p in options.plugins]
         words += [f"--useDLACore={options.dla_core}"] * (options.dla_core is not None)
         return f"trtexec --loadEngine={path} {shell_command(words)} --device={self._device.gpu}"
+
+
+def _in_cache(path: Path) -> str:
+    """Spell a cached engine's path for the shell. A report must not name the user's own folders."""
+    within = shell_word(path.relative_to(path.parents[1]))
+    if os.environ.get("BINFEED_CACHE"):
+        return f'"$BINFEED_CACHE"/{within}'
+    if path.parents[1].name == "binfeed":
+        return f'"${{XDG_CACHE_HOME:-$HOME/.cache}}"/binfeed/{within}'
+    return f'"${{TMPDIR:-/tmp}}/binfeed-$(id -u)"/{within}'
 
 
 def _probe(device: Device, options: BackendOptions) -> None:
