@@ -109,13 +109,13 @@ def placement(session: Any, file: OnnxFile, device: Device, *, tf32: bool) -> Pl
             f"({some_names(sorted(set(heavy)))}), so the timings are not the GPU's. It has no CUDA kernels "
             "for them. For INT8 on a GPU, run a model with Q/DQ nodes on --backend tensorrt."
         )
-    elif file.quantised_type:
+    elif file.quantised_type and not file.integer_type:
         found.on_precision.append(f"Q/DQ, computed in {float_type}")
         found.warnings.append(
             f"On a GPU, ONNX Runtime computes in {float_type} between Q/DQ nodes, so the timings are not "
             f"{file.quantised_type}'s. --backend tensorrt gives those."
         )
-    if tf32 and float_type == "float32" and device.has_tf32() and not (heavy and file.quantised_type):
+    if tf32 and float_type == "float32" and device.has_tf32() and not (heavy and file.narrow_type):
         found.on_precision.append("TF32 allowed")
     return found
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device, cuda_or_cpu
 from binfeed.backends.timing import Speed, time_on_host
-from binfeed.core.doubts import Caveat
+from binfeed.core.doubts import Caveat, left_out
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.flags import option
 from binfeed.core.progress import note, warn
@@ -80,7 +80,7 @@ class Session(ABC):
     """One model, loaded on one device. It maps named arrays to named arrays, and times itself.
 
     `notes`, `warnings` and `caveats` are those shown so far that belong in a report. `max_batch_size` is set
-    where the session's buffers have an end.
+    where the session's buffers have an end. `output_choice` is settled by the first batch.
     """
 
     model_name: str
@@ -89,8 +89,17 @@ class Session(ABC):
     input: TensorSpec
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    caveats: Sequence[Caveat] = ()
     max_batch_size: int | None = None
+    output_choice: "OutputChoice | None" = None
+
+    @property
+    def left_out_outputs(self) -> list[str]:
+        """The model's outputs that `run` does not return, once it has run. Empty with --output-name."""
+        return self.output_choice.left_out if self.output_choice else []
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return self.output_choice.caveats if self.output_choice else []
 
     @abstractmethod
     def run(self, inputs: Arrays) -> Arrays:
@@ -161,6 +170,10 @@ class Backend:
     compiles: bool = False
 
 
+class NoSuchOutputError(BinfeedError):
+    """--output-name is none of the model's. A module or a function shows that only at its first batch."""
+
+
 class OutputFault(NamedTuple):
     """Why an output cannot be had. `cause` follows its name in a sentence."""
 
@@ -180,6 +193,7 @@ class OutputChoice:
 
     `names` are those to fetch. The first batch shows which have such rows, and they stay the same after it.
     The main one comes first. It is the first float one, as TensorFlow's exports often put an index first.
+    `caveats` then gets one that names those left out, since no verdict can cover them.
     """
 
     def __init__(
@@ -193,7 +207,7 @@ class OutputChoice:
         self._all = asked = list(outputs)
         if options.output_name is not None:
             if options.output_name not in outputs:
-                raise BinfeedError(
+                raise NoSuchOutputError(
                     f"{model} has no output {options.output_name!r}. "
                     f"Name one of its own: {some_names(asked, _LISTED_OUTPUTS)}."
                 )
@@ -205,7 +219,15 @@ class OutputChoice:
         self.specs = {name: each for name in asked if isinstance(each := outputs[name], TensorSpec)}
         self._faults = {name: each for name in asked if isinstance(each := outputs[name], OutputFault)}
         self._settled = False
+        self.caveats: list[Caveat] = []
         self._leave_out({})
+
+    @property
+    def left_out(self) -> list[str]:
+        """The model's other outputs, unless the user chose by name."""
+        if self._options.output_name is not None:
+            return []
+        return [name for name in self._all if name not in self.names]
 
     def pick(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
         """Give those to return, of a batch's outputs."""
@@ -227,12 +249,12 @@ class OutputChoice:
         self._settled = True
         if len(self._all) > 1 and self._options.output_name is None:
             role = " as the main one" if len(self.names) > 1 else ""
-            left_out = [f"{name} {fault.cause}" for name, fault in self._faults.items()]
             note(
                 f"{self._model} has {len(self._all)} outputs ({some_names(self._all)}). "
                 f"Using {self.names[0]}{role}."
-                + (f" Left out: {'; '.join(left_out[:_LISTED_OUTPUTS])}." if left_out else "")
             )
+        if causes := [f"{name} {fault.cause}" for name, fault in self._faults.items()]:
+            self.caveats.append(left_out(f"Outputs left out: {'; '.join(causes[:_LISTED_OUTPUTS])}."))
 
     def _fault(self, name: str, shape: Sequence[int], rows: int) -> OutputFault | None:
         if -1 in shape:
