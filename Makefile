@@ -54,7 +54,8 @@ args := $(value ARGS)
 taken_by = $(shell sed -n $(foreach goal,$(1),-e '/^$(goal):/{n;p;}') make/*.mk | tr -c A-Z_ ' ')
 of_goals = $(call taken_by,$(MAKECMDGOALS))
 not_taken = $(sort $(filter-out $(1) $(of_goals) $(place_variables) $(environment_variables) PIP_%,$(on_command_line)))
-takes = $(if $(not_taken),$(error `make $@` does not take $(not_taken). It takes $(or $(1),none of its own)))
+takes = $(if $(not_taken),$(error `make $@` does not take $(not_taken). It takes $(or $(1),none of its own)$(if \
+	$(filter-out 0,$(MAKELEVEL)),. To keep a calling Makefile's variables out: set MAKEOVERRIDES= in it)))
 
 # $(call run,VARIABLES) runs the binfeed command that the target is named after, with those that are set.
 settings = $(foreach name,$(filter-out ARGS,$(1)),$(if $(value $(name)),--set=$(name)=$(call shell_word,$(name))))

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import binfeed
 from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.comparison.gates import Gates
@@ -14,7 +15,8 @@ from binfeed.evaluate.metrics.statistics import Pairs, establishes_drop
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models.onnx import TASK_KEY
 from binfeed.tasks.compare import compare
-from tests.support.models import write_classifier
+from tests.support.images import class_folders
+from tests.support.models import write_classifier, write_graph
 from tests.support.runs import judged, scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays
 
@@ -206,3 +208,51 @@ def test_json_is_all_that_is_printed_and_is_the_stored_record(run):
     assert (result.exit_code, printed["verdict"], printed["task"]) == (3, "INCONCLUSIVE", "tensor")
     assert "--max-error" in printed["no_verdict_reason"]
     assert printed.items() <= stored.items()
+
+
+class TestValidateWithSeveralOutputs:
+    @pytest.fixture
+    def validate(self, run):
+        class_folders(Path("photos"), {"a": 2})
+
+        def verdict(reference, port, *flags):
+            for path, outputs in {"reference.onnx": reference, "port.onnx": port}.items():
+                nodes = [onnx.helper.make_node(op, ["x"], [name]) for name, op in outputs.items()]
+                types = {
+                    name: ("int64" if op == "NonZero" else "float32", None) for name, op in outputs.items()
+                }
+                write_graph(path, nodes, inputs={"x": ("float32", ["N", 3, 8, 8])}, outputs=types)
+            models = "--model port.onnx --reference reference.onnx --recipe resnet50 --size 8"
+            return run(
+                "validate", "photos", *models.split(), "--max-error", 0, "--time-budget", 0, *flags, ok=None
+            )
+
+        return verdict
+
+    def test_one_that_cannot_be_stored_is_not_passed_unseen(self, validate):
+        outputs = {"y": "Identity", "boxes": "NonZero"}
+        assert "INCONCLUSIVE: the output boxes cannot be compared" in validate(outputs, outputs).stdout
+        assert validate(outputs, outputs, "--output-name", "y").exit_code == 0
+
+    @pytest.mark.parametrize("stream", [[], ["--stream"]])
+    def test_a_name_chooses_on_both_sides_or_meets_the_reference_s_only_output(self, validate, stream):
+        port, flags = {"x2": "Neg", "y": "Identity"}, ["--output-name", "y", *stream]
+        assert validate({"x2": "Abs", "y": "Identity"}, port, *flags).exit_code == 0
+        assert validate({"logits": "Identity"}, port, *flags).exit_code == 0
+        assert (
+            "reference.onnx has no output 'y'" in validate({"a": "Identity", "b": "Abs"}, port, *flags).stderr
+        )
+
+    def test_so_does_a_streamed_function_s(self):
+        photos, sizes = class_folders(Path("photos"), {"a": 2}), {"recipe": "resnet50", "size": 8}
+        result = binfeed.validate(
+            photos,
+            lambda batch: {"x2": -batch, "y": batch},
+            reference=lambda batch: batch,
+            output_name="y",
+            stream=True,
+            max_error=0,
+            time_budget=0,
+            **sizes,
+        )
+        assert result.verdict == "PASS"

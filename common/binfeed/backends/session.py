@@ -173,6 +173,8 @@ class Backend:
 class NoSuchOutputError(BinfeedError):
     """--output-name is none of the model's. A module or a function shows that only at its first batch."""
 
+    has_only_one = False
+
 
 class OutputFault(NamedTuple):
     """Why an output cannot be had. `cause` follows its name in a sentence."""
@@ -207,10 +209,12 @@ class OutputChoice:
         self._all = asked = list(outputs)
         if options.output_name is not None:
             if options.output_name not in outputs:
-                raise NoSuchOutputError(
+                error = NoSuchOutputError(
                     f"{model} has no output {options.output_name!r}. "
                     f"Name one of its own: {some_names(asked, _LISTED_OUTPUTS)}."
                 )
+                error.has_only_one = len(outputs) == 1
+                raise error
             asked = [options.output_name]
         elif not asked:
             raise BinfeedError(f"{model} has no output. Export it to give class scores.")

@@ -47,13 +47,15 @@ _ENQUEUE_SHARE = 0.8  # where trtexec warns too
 class Measured:
     """A timed result for each batch size, their scorer, and each sample's first copy.
 
-    `conflicting_samples` have an earlier one's tensor under another label.
+    `conflicting_samples` have an earlier one's tensor under another label. `unstored_outputs` are the rest
+    of the model's.
     """
 
     results: list[Result]
     scorer: RunScorer
     first_copy: NDArray[np.int64]
     conflicting_samples: int
+    unstored_outputs: list[str]
 
 
 def measure(
@@ -76,7 +78,11 @@ def measure(
             f"The model takes single views, so a batch size counts views ({feed.views:,} a video), "
             "and samples/s counts videos."
         )
-    plans = _plan_outputs(session, model, feed, max(batch_sizes), scoring)
+    # One call shows the outputs before the long pass. Two rows tell a batch axis from others.
+    rows = session.input.shape[0] or min(2, max(batch_sizes))
+    answer = _first_answer(session, _filled(next(feed.read(rows, limit=rows)).data, rows))
+    plans = _plan_outputs(answer, rows, model, feed, scoring)
+    unstored = [name for name in answer if all(plan.name != name for plan in plans)]
     scorer = RunScorer({plan.name: plan.example for plan in plans}, scoring)
     require_space(
         draft.path, sum(plan.example.nbytes for plan in plans) * batch_set.sample_count * len(batch_sizes)
@@ -121,15 +127,12 @@ def measure(
     _review_timings(results, time_budget_s, remarks)
     remarks.notes.extend(session.notes)  # shown already
     remarks.warnings.extend(session.warnings)
-    return Measured(results, scorer, first_copy, int(distinct(first_copy).sum()) - len(set(by_sample)))
+    conflicting = int(distinct(first_copy).sum()) - len(set(by_sample))
+    return Measured(results, scorer, first_copy, conflicting, [*unstored, *session.left_out_outputs])
 
 
-def _plan_outputs(
-    session: Session, model: Model, feed: Feed, largest_batch: int, scoring: Scoring
-) -> list[OutputPlan]:
-    """Learn the outputs from one call, before the long pass. Two rows tell a batch axis from others."""
-    rows = session.input.shape[0] or min(2, largest_batch)
-    outputs = _first_answer(session, _filled(next(feed.read(rows, limit=rows)).data, rows))
+def _plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, scoring: Scoring) -> list[OutputPlan]:
+    """Decide how to store the outputs, from those for one batch of `rows`."""
     name, main = next(iter(outputs.items()))
     if (views := _views_of_first_video(main, rows, scoring.batch_set, feed)) is not None:
         averaging = plan_averaging(views, scoring.batch_set, model.recipe, scoring.remarks)

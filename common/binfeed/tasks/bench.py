@@ -180,6 +180,7 @@ def running(
             inputs_key=_inputs_key(target, model, options),
             caveats=list(session.caveats),
             conflicting_samples=measured.conflicting_samples,
+            unstored_outputs=measured.unstored_outputs,
             emulated=info.emulated,
         )
         run = measured.scorer.finish(run, measured.first_copy)

@@ -9,7 +9,7 @@ from typing import Literal
 from binfeed.backends.choose import AUTO, backends_to_try, first_usable, open_session
 from binfeed.backends.devices import DeviceUnavailableError
 from binfeed.backends.emulated_fp16 import Float16OverflowError
-from binfeed.backends.session import Backend, BackendOptions
+from binfeed.backends.session import Backend, BackendOptions, NoSuchOutputError
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.batches.stream import StreamedSet
@@ -375,9 +375,15 @@ def _running_reference(
     else:
         options = replace(options, backend="onnxruntime", device="cpu", backend_options=plain)
         note(f"Running the reference, {reference.name}, with ONNX Runtime on the CPU.")
-    try:
-        return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
-    except DeviceUnavailableError as error:  # TensorRT may have a GPU that this build of PyTorch cannot use
-        note(f"The reference runs on the CPU. {error}")
-        options = replace(options, device="cpu")
-        return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
+    while True:
+        try:
+            return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
+        except DeviceUnavailableError as error:  # TensorRT may have a GPU that this PyTorch cannot use
+            if options.device == "cpu":
+                raise
+            note(f"The reference runs on the CPU. {error}")
+            options = replace(options, device="cpu")
+        except NoSuchOutputError as error:
+            if not error.has_only_one:  # whose name a converter has changed
+                raise
+            options = replace(options, backend_options=replace(options.backend_options, output_name=None))

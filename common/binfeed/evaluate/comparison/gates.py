@@ -121,7 +121,7 @@ def _worst(
 def _unjudged(outputs: Sequence[OutputComparison]) -> Iterator[Outcome]:
     for each in outputs:
         if each.fault:
-            way_out = "Choose one with --output-name, or export both with the same outputs"
+            way_out = "Run both models with --output-name to judge one, or export both with the same outputs"
             yield "INCONCLUSIVE", f"the output {each.name} cannot be compared: {each.fault}. {way_out}"
 
 

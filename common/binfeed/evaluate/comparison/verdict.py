@@ -17,7 +17,9 @@ FEWEST_SAMPLES = 30
 
 _EQUAL = "float32's rounding"
 _FOR_A_TENSOR = "Say what it means with --task, or give --max-error or --min-cosine"
-_FOR_OTHER_OUTPUTS = "Choose one output with --output-name, or give --max-error or --min-cosine"
+_FOR_OTHER_OUTPUTS = (
+    "Give --max-error or --min-cosine, or run both models with --output-name to judge one output"
+)
 
 _Check = tuple[str, float, Outcome]
 """A gate's name, its limit, and what it found."""
