@@ -29,7 +29,7 @@ NOTES = {
     "turned.png": (encoded(picture(), "PNG", exif=TURNED), ["exif-rotation"]),
     "deep.png": (encoded(DEEP, "PNG"), ["16-bit"]),
     "deep.tif": (encoded(DEEP, "TIFF"), ["16-bit"]),
-    "float.tif": (encoded(Image.fromarray(RAMP.astype("f4")), "TIFF"), ["16-bit", "blank"]),
+    "float.tif": (encoded(Image.fromarray(RAMP.astype("f4")), "TIFF"), ["16-bit"]),
     "profile.png": (encoded(picture(), "PNG", icc_profile=bytes(1_500_000)), ["odd-metadata"]),
     "plain.jfif": (PHOTO, []),
     "thin.jpg": (encoded(picture(500, 1), "PNG"), ["misnamed", "tiny"]),

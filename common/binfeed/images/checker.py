@@ -8,8 +8,9 @@ from PIL import ExifTags, Image
 
 from binfeed.batches.format import Record, new_checksum
 from binfeed.core.errors import BrokenSampleError
-from binfeed.images.decode import decoded_size, loss_of, open_image, orientation
+from binfeed.images.decode import decoded_size, open_image, orientation
 from binfeed.images.file import Store, read_source
+from binfeed.images.loss import Inspect
 from binfeed.labels.tree import IMAGE_FORMATS
 from binfeed.sources.source import CheckResult, Notice
 
@@ -26,16 +27,12 @@ class ImageChecker:
     """Checks the image files in `store` for verify-dataset."""
 
     store: Store
+    inspect: Inspect | None = None
 
     def check(self, record: Record) -> CheckResult:
         data = read_source(self.store, record)
-        losses: list[Notice | None] = []
-        height, width = decoded_size(data, "ignore", lambda image: losses.append(loss_of(image)))
-        # That deep values are clipped is among the header's notices.
-        notices = [
-            *_header_notices(record.source, data),
-            *(one for one in losses if one and one.kind == "blank"),
-        ]
+        height, width = decoded_size(data, "ignore", self.inspect)
+        notices = list(_header_notices(record.source, data))
         if min(height, width) < TINY_BELOW:
             notices.append(Notice("tiny", f"tiny: {width:,} x {height:,}"))
         return CheckResult(new_checksum(data).digest(), notices)

@@ -2,32 +2,26 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
 from binfeed.core.errors import BrokenSampleError, first_line
-from binfeed.core.progress import warn
-from binfeed.core.text import printable
 from binfeed.images import jpeg
 from binfeed.images.file import require_allowed_size, too_many_pixels, truncated
+from binfeed.images.loss import Inspect, loss_check
 from binfeed.labels.tree import IMAGE_FORMATS
 from binfeed.recipes.recipe import Exif
-from binfeed.sources.source import Notice
 
-Inspect = Callable[[Image.Image], None]
-"""Is shown a picture before it becomes 8-bit RGB, unless it is grey or RGB already."""
+__all__ = ["Inspect"]
 
 _COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")  # Pillow loads these without all its other plugins
 _PNG_TEXT = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
-_MOST_WARNINGS = 10
 _PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
 # Pillow warns of large images and odd metadata without naming the file, and neither changes the pixels.
@@ -75,46 +69,14 @@ def decoded_size(data: bytes, exif: Exif, inspect: Inspect | None = None) -> tup
     return height, width
 
 
-def loss_of(image: Image.Image, *, scales_16_bit: bool = False) -> Notice | None:
-    """Say how a picture comes out blank or clipped as 8-bit RGB, if it does. OpenCV scales 16 bits to 8."""
-    if image.mode[0] in "IF":
-        values = np.asarray(image)
-        low, high = float(values.min()), float(values.max())
-        span = f"its {'floating-point' if image.mode == 'F' else 'deep'} values run from {low:g} to {high:g}"
-        step = 256 if scales_16_bit and image.mode != "F" else 1
-        if low < high < 2 * step or high > low >= 255 * step:
-            return Notice("blank", f"blank: {span}")
-        if not 0 <= low <= high < 256 * step:
-            return Notice("clipped", f"clipped to 0 to 255: {span}")
-    elif image.mode in ("RGBA", "LA"):
-        *colours, alpha = (darkest < brightest for darkest, brightest in map(_extremes, image.split()))
-        if alpha and not any(colours):
-            return Notice("blank", "blank: it is drawn in its alpha channel, which is dropped")
-    return None
-
-
-def _extremes(band: Image.Image) -> tuple[int, int]:
-    return cast(tuple[int, int], band.getextrema())
-
-
-@dataclass
 class LossWarnings:
-    """Names the first pictures that come out blank or clipped while a set is made."""
+    """`loss_check` under the name that openmmlab/pipeline.py imports."""
 
-    scales_16_bit: bool = False
-    count: int = 0
+    def __init__(self, *, scales_16_bit: bool) -> None:
+        self._inspect = loss_check(scales_16_bit=scales_16_bit)
 
-    def about(self, source: str) -> Inspect:
-        return partial(self._inspect, source)
-
-    def _inspect(self, source: str, image: Image.Image) -> None:
-        if self.count <= _MOST_WARNINGS and (loss := loss_of(image, scales_16_bit=self.scales_16_bit)):
-            self.count += 1
-            warn(
-                f"{printable(source)} comes out {loss.reason}. Convert it to 8-bit RGB as it should look."
-                if self.count <= _MOST_WARNINGS
-                else "More pictures come out blank or clipped. verify-dataset --json names them."
-            )
+    def about(self, source: str) -> Inspect | None:
+        return self._inspect
 
 
 def decoder_versions() -> dict[str, str]:

@@ -11,9 +11,10 @@ from binfeed.batches.format import Record
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.extras import import_cv2
 from binfeed.images import jpeg
-from binfeed.images.decode import Inspect, LossWarnings, decoded_size
+from binfeed.images.decode import decoded_size
 from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import Placement, place, require_resizable, to_resize
+from binfeed.images.loss import Inspect
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -30,10 +31,10 @@ _HUGE_PIXELS = 20_000_000
 class OpenCvProducer:
     """Turns the image files in `root` into tensors, for a recipe whose library is OpenCV."""
 
-    def __init__(self, root: Store, recipe: ImageRecipe) -> None:
+    def __init__(self, root: Store, recipe: ImageRecipe, inspect: Inspect | None = None) -> None:
         self._cv2 = cv2 = import_cv2(f"The recipe {recipe.name}")
         self._root = root
-        self._losses = LossWarnings(scales_16_bit=True)
+        self._inspect = inspect
         self._recipe = recipe
         self._tensor = TensorFormat(recipe)
         self._filter = getattr(cv2, _FILTERS[recipe.interpolation])
@@ -42,7 +43,7 @@ class OpenCvProducer:
         self._one_huge_at_a_time = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OpenCvProducer, (self._root, self._recipe)
+        return OpenCvProducer, (self._root, self._recipe, self._inspect)
 
     def prepare(self, sample_count: int) -> None:
         """There is nothing to load."""
@@ -51,7 +52,7 @@ class OpenCvProducer:
         self._decode(record)
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        self._store(*self._decode(record, self._losses.about(record.source)), row)
+        self._store(*self._decode(record), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise RGB `pixels` [height, width, 3] into `row`."""
@@ -68,10 +69,10 @@ class OpenCvProducer:
             crop = np.dstack([crop] * 3) if crop.ndim == 2 else crop[..., ::-1]
             self._tensor.store(crop, self._tensor.picture_area(row, placement))
 
-    def _decode(self, record: Record, inspect: Inspect | None = None) -> tuple[NDArray[np.uint8], Placement]:
+    def _decode(self, record: Record) -> tuple[NDArray[np.uint8], Placement]:
         data = read_source(self._root, record)
         # OpenCV passes half a JPEG, and has far higher limits.
-        decoded_size(data, "ignore", inspect)
+        decoded_size(data, "ignore", self._inspect)
         try:
             bgr = self._cv2.imdecode(np.frombuffer(jpeg.with_end_marker(data), np.uint8), self._flags)
         except self._cv2.error:

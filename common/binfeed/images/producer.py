@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from binfeed.batches.format import Record
 from binfeed.core.progress import warn
 from binfeed.images import jpeg
-from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
+from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import place, resize_and_crop, to_resize
+from binfeed.images.loss import Inspect
 from binfeed.images.tensor import KEPT_SIZES, TensorFormat
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 
@@ -33,9 +34,11 @@ class ImageProducer:
     of images decides.
     """
 
-    def __init__(self, root: Store, recipe: ImageRecipe, *, tuned: bool | None = None) -> None:
+    def __init__(
+        self, root: Store, recipe: ImageRecipe, inspect: Inspect | None = None, *, tuned: bool | None = None
+    ) -> None:
         self._root = root
-        self._losses = LossWarnings()
+        self._inspect = inspect
         self._recipe = recipe
         assert recipe.library == "pillow"
         self._interpolation = cast(Interpolation, recipe.interpolation)
@@ -49,7 +52,8 @@ class ImageProducer:
         self._prepared_for: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_producer, (self._root, self._recipe, self._wants_tuned, self._prepared_for)
+        state = self._root, self._recipe, self._inspect, self._wants_tuned, self._prepared_for
+        return _unpickle_producer, state
 
     @property
     def tuned(self) -> bool:
@@ -70,11 +74,11 @@ class ImageProducer:
             )
 
     def check(self, record: Record) -> None:
-        place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif))
+        place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif, self._inspect))
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        data, inspect = read_source(self._root, record), self._losses.about(record.source)
-        self.store(decode(data, self._recipe.exif, self._fast_buffer, inspect), row)
+        data = read_source(self._root, record)
+        self.store(decode(data, self._recipe.exif, self._fast_buffer, self._inspect), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
@@ -109,10 +113,10 @@ class ImageProducer:
 
 
 def _unpickle_producer(
-    root: Store, recipe: ImageRecipe, tuned: bool | None, prepared_for: int | None
+    root: Store, recipe: ImageRecipe, inspect: Inspect | None, tuned: bool | None, prepared_for: int | None
 ) -> ImageProducer:
     """Rebuild a producer in another process, which loads and checks the kernel for its own CPU and Pillow."""
-    producer = ImageProducer(root, recipe, tuned=tuned)
+    producer = ImageProducer(root, recipe, inspect, tuned=tuned)
     if prepared_for is not None:
         producer.prepare(prepared_for)
     return producer

@@ -9,12 +9,12 @@ from typing import ClassVar
 
 from binfeed.batches.producer import Producer
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.progress import warn
 from binfeed.execution.cluster.node_requirements import NodeRequirements
 from binfeed.execution.resources import gc_paused
 from binfeed.images.checker import ImageChecker
 from binfeed.images.decode import decoder_versions
 from binfeed.images.file import Store
+from binfeed.images.loss import Inspect, loss_check
 from binfeed.images.opencv import OpenCvProducer, opencv_versions
 from binfeed.images.producer import ImageProducer
 from binfeed.images.torchvision import TorchvisionProducer, torchvision_versions
@@ -59,11 +59,12 @@ class ImageFiles(Source):
 
     def production(self, wanted: Wanted) -> Production:
         assert wanted.recipe is not None
-        producer = image_producer(self.store, wanted.recipe, wanted.tuned)
+        inspect = loss_check(scales_16_bit=wanted.recipe.library == "opencv")
+        producer = image_producer(self.store, wanted.recipe, wanted.tuned, inspect)
         return recipe_production(wanted.recipe, producer, self.needs(library_versions(wanted.recipe)))
 
     def checks(self) -> Checks:
-        """Class folders that give no labels do not keep the files from being checked."""
+        """Unsure labels or absent shards do not keep the files from being checked."""
         labelling, files, layout_fault = self.options.labelling, self.files, None
         try:
             dataset = self.dataset
@@ -71,8 +72,7 @@ class ImageFiles(Source):
             if isinstance(error, UsageError) or labelling.labels or isinstance(labelling.class_map, Path):
                 raise
             dataset, layout_fault = files.unlabelled(), str(error)
-            warn("The labels are not sure, as the summary will explain. The files are checked all the same.")
-        checker, needs = ImageChecker(self.store), self.needs(decoder_versions)
+        checker, needs = ImageChecker(self.store, loss_check()), self.needs(decoder_versions)
         return Checks(dataset=dataset, checker=checker, layout_fault=layout_fault, needs=needs)
 
 
@@ -89,13 +89,15 @@ class ImageFolder(ImageFiles):
 RecipeProducer = ImageProducer | OpenCvProducer | TorchvisionProducer
 
 
-def image_producer(root: Store, recipe: ImageRecipe, tuned: bool | None) -> RecipeProducer:
-    """The producer that follows `recipe` with the library that it names."""
+def image_producer(
+    root: Store, recipe: ImageRecipe, tuned: bool | None, inspect: Inspect | None = None
+) -> RecipeProducer:
+    """The producer that follows `recipe` with the library that it names. `inspect` may refuse a picture."""
     if recipe.library == "opencv":
-        return OpenCvProducer(root, recipe)
+        return OpenCvProducer(root, recipe, inspect)
     if recipe.library == "torchvision":
-        return TorchvisionProducer(root, recipe)
-    return ImageProducer(root, recipe, tuned=tuned)
+        return TorchvisionProducer(root, recipe, inspect)
+    return ImageProducer(root, recipe, inspect, tuned=tuned)
 
 
 def library_versions(recipe: ImageRecipe) -> Callable[[], Mapping[str, str]]:
@@ -118,6 +120,7 @@ def recipe_production(recipe: ImageRecipe, producer: Producer, needs: NodeRequir
 
 
 def image_checks(dataset: Dataset) -> Checks:
-    """The checks of a dataset whose samples are image files."""
+    """The checks of a dataset whose samples are image files, which OpenCV will decode."""
     needs = requirements_of(dataset, decoder_versions)
-    return Checks(dataset=dataset, checker=ImageChecker(dataset.root), needs=needs)
+    checker = ImageChecker(dataset.root, loss_check(scales_16_bit=True))
+    return Checks(dataset=dataset, checker=checker, needs=needs)

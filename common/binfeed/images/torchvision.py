@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
 from binfeed.core.extras import require_extra
-from binfeed.images.decode import LossWarnings, decode, decoded_size, decoder_versions, to_grey
+from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
 from binfeed.images.geometry import Placement, place, require_resizable, to_resize
+from binfeed.images.loss import Inspect
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -21,10 +22,10 @@ from binfeed.recipes.recipe import ImageRecipe
 class TorchvisionProducer:
     """Turns the image files in `root` into tensors, for a recipe whose library is torchvision."""
 
-    def __init__(self, root: Store, recipe: ImageRecipe) -> None:
+    def __init__(self, root: Store, recipe: ImageRecipe, inspect: Inspect | None = None) -> None:
         require_extra("timm", f"The recipe {recipe.name}")
         self._root = root
-        self._losses = LossWarnings()
+        self._inspect = inspect
         self._recipe = recipe
         self._tensor = TensorFormat(recipe)
 
@@ -32,11 +33,11 @@ class TorchvisionProducer:
         import torchvision  # noqa: F401  # here, and not by several threads at once
 
     def check(self, record: Record) -> None:
-        self._place(*decoded_size(read_source(self._root, record), self._recipe.exif))
+        self._place(*decoded_size(read_source(self._root, record), self._recipe.exif, self._inspect))
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        data, inspect = read_source(self._root, record), self._losses.about(record.source)
-        self.store(decode(data, self._recipe.exif, None, inspect), row)
+        data = read_source(self._root, record)
+        self.store(decode(data, self._recipe.exif, None, self._inspect), row)
 
     def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
