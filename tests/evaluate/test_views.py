@@ -5,6 +5,7 @@ from scipy.special import softmax
 from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.metrics.classification import mean_class_accuracy
 from binfeed.evaluate.views import average_views, regroup
+from binfeed.openmmlab.config import import_mmaction_models
 
 LOGITS = np.random.default_rng(0).normal(0, 4, (5, 3, 7)).astype(np.float32)
 
@@ -27,6 +28,20 @@ def test_a_view_that_is_not_finite_shows_in_its_video_alone(value):
     logits = LOGITS.copy()
     logits[2, 1, 4] = value
     assert np.isfinite(average_views(logits, 5, "prob")).all(1).tolist() == [True, True, False, True, True]
+
+
+def test_frames_are_averaged_as_mmaction2_s_tsn_head_does():
+    pytest.importorskip("mmaction")
+    import torch
+
+    head = import_mmaction_models().TSNHead(7, 4, init_std=0.5, average_clips="prob").eval()
+    head.init_weights()
+    features = torch.from_numpy(LOGITS[:, :, :4].reshape(15, 4, 1, 1))
+    with torch.no_grad():
+        theirs = head.average_clip(head(features, num_segs=3)).numpy().reshape(5, 7)
+        frames = head(features, num_segs=1).numpy().astype(np.float64)
+    np.testing.assert_allclose(softmax(average_views(frames, 5, "logit"), 1), theirs, atol=1e-4)
+    np.testing.assert_allclose(average_views(softmax(frames, 1), 5, "logit"), theirs, atol=1e-4)
 
 
 def test_refusals():

@@ -18,6 +18,7 @@ from tests.support.packed import photo
 TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))
 ABC = ("a", "b", "c")
 TABLE = "file,copy,Fine Label,coarse,is_valid\na.X,c.X,5,0,True\nb.X,a.X,7,1,False\nc.X,b.X,6,0,True\n"
+BOTH = ["is_valid=True", "is_valid=False"]
 ONE_HOT = "filename, set, date, ant\na.X, 0, 0, 1\nb.X, 1, 0, 0\nc.X, 0, 0, 1\n"
 
 
@@ -35,8 +36,8 @@ def refusal(read, *given, **options):
 @pytest.mark.parametrize(
     ("text", "choices", "expected"),
     [
-        (TABLE, {"label_column": "fine_label"}, {"a": 5, "b": 7, "c": 6}),
-        (TABLE, {"label_column": "4", "file_column": "copy"}, {"c": 0, "a": 1, "b": 0}),
+        (TABLE, {"label_column": "fine_label", "where": BOTH}, {"a": 5, "b": 7, "c": 6}),
+        (TABLE, {"label_column": "4", "file_column": "copy", "where": BOTH}, {"c": 0, "a": 1, "b": 0}),
         (TABLE, {"label_column": "3", "where": ["is_valid=true"]}, {"a": 5, "c": 6}),
         (TABLE, {"label_column": "3", "where": ["5=1", "3=6.0", "3=6"]}, {"c": 6}),
         ("a.X 3 5\nb.X 4 0\n", {"label_column": "3"}, {"a": 5, "b": 0}),
@@ -93,7 +94,7 @@ def test_options_and_forms_give_the_right_labels(read, text, choices, expected):
         (TABLE, {"label_column": "1"}, "names the files"),
         (TABLE, {"label_column": "3", "where": ["is_valid=yes"]}, "one of its values: True, False"),
         (TABLE, {"label_column": "3", "where": ["is_valid=False", "coarse=0"]}, "No chosen row"),
-        ("f,n,set\na.X,1,val\nb.X,2,val\nc.X,1,2,val\n", {"where": ["set=val"]}, "line 4: has 4 fields"),
+        ("f,n,set\na.X,0,val\nb.X,2,val\nc.X,1,2,val\n", {"where": ["set=val"]}, "line 4: has 4 fields"),
         ("// made by us\n" + json_lines({"f": "a.X"}), {}, "line 1 is not one whole object"),
         ("f,x,x\na.X,1,2\n", {"label_column": "x"}, "several columns x"),
         (ONE_HOT + "d.X, 1, 1, 0\n", {}, "line 5: .*(several labels|multi_class)"),
@@ -127,9 +128,8 @@ def test_a_class_map_orders_the_columns_of_classes():
         ("a.X,0,train\nb.X,1,val\n", "3=VALUE"),
     ],
 )
-def test_mixed_splits_draw_a_warning_until_one_is_chosen(read, text, where, capsys):
-    read(text, "ab")
-    assert f"--where {where}" in capsys.readouterr().err
+def test_mixed_splits_are_refused_until_one_is_chosen(read, text, where, capsys):
+    assert f"--where {where}" in refusal(read, text, "ab")
     assert read(text, "ab", where=[f"3={text.split()[-1][6:]}"]) == {"b": 1}
     said = capsys.readouterr().err
     assert ("Warning" in said, "--where leaves out 1 of 2 rows" in said) == (False, True)
@@ -202,12 +202,12 @@ def test_a_long_list_of_missing_files_is_refused_in_one_line(read):
 def test_a_long_list_of_missing_files_serves_where_they_may_be_missing(run, monkeypatch):
     monkeypatch.setattr("binfeed.labels.read._LONG_LIST", 20)
     monkeypatch.setattr("binfeed.labels.read._NAMES_TRIED", 20)
-    write("f,label,split\na.X,7,val\n" + "".join(f"{n}.X,0,train\n" for n in range(30)), ".jpg", "a")
+    write("f,label\na.X,7\n" + "".join(f"{n}.X,0\n" for n in range(30)), ".jpg", "a")
     (ROOT / "a.jpg").write_bytes(photo(0))
     command = ("preprocess-images", ROOT, "--labels", LIST, "-o", "set", "--size", 8, "--overwrite")
     assert "that were tried" in run(*command, ok=False).stderr
     run("verify-dataset", ROOT, "--labels", LIST, ok=False)
-    for words in (("--on-error", "skip"), ("--exclude", "brokenfiles.log"), ("--where", "split=val")):
+    for words in (("--on-error", "skip"), ("--exclude", "brokenfiles.log"), ("--where", "label=7")):
         run(*command, *words)
         assert list(open_batches("set").labels) == [7]
 

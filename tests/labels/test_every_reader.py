@@ -63,7 +63,7 @@ def _quick_mmengine(monkeypatch):
 PLAIN = "b.X 65\na 1.X 970\né.X 0\n"
 FOR_ALL = [(PLAIN, "utf-8"), (PLAIN.replace("\n", "\r\n").strip(), "utf-8")]
 NOT_FOR_MMPRETRAIN = [
-    *((PLAIN, encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")),
+    *((PLAIN, encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
     ('b.X\t65 # odd\n\n  "a 1.X"   970\n# more\né.X 0\n', "utf-8"),
     ("65 b.X\n970 a 1.X\n0 é.X\n", "utf-8"),
     ("sep=;\nMy labels;;\n;;\nDatei;Klasse;\nb.X;65,0;\na 1.X;970,0;\né.X;0,0;\n;;\n", "utf-8"),
@@ -111,7 +111,7 @@ def test_a_missing_file_is_refused_with_its_line(read):
 
 @pytest.mark.parametrize("read", [images, videos, ck, mmpretrain])
 def test_another_encoding_is_refused(read):
-    with pytest.raises(BinfeedError, match="as UTF-8"):
+    with pytest.raises(BinfeedError, match="not a number" if read is ck else "as UTF-8"):
         read("b.X,кошка\nc.X,собака\nd.X,птица\n", encoding="cp1251")
 
 
@@ -119,7 +119,7 @@ def test_another_encoding_is_refused(read):
 @pytest.mark.parametrize(("encoding", "said"), [("cp1252", True), ("utf-8", False), ("utf-16", False)])
 def test_an_encoding_that_is_not_unicode_is_named(read, encoding, said, capsys):
     read(PLAIN, encoding=encoding)
-    assert ("read as Windows-1252" in capsys.readouterr().err) == said
+    assert ("read as windows-1252" in capsys.readouterr().err) == said
 
 
 SPORTS = ("Archery/1", "Biking/2", "Diving/3")
@@ -137,7 +137,8 @@ FROM_1 = "Archery/1.X 1\nBiking/2.X 2\nDiving/3.X 3\n"
         ("Diving/3.X,wet\nBiking/2.X,dry\n", {"class_map": "wet\ndry\n"}, [0, 1]),
         (FROM_1, {"label_offset": -1}, [0, 1, 2]),
         (FROM_1, {"class_map": "1 Archery\n2 Biking\n3 Diving\n"}, [0, 1, 2]),
-        (FROM_1, {"class_map": "folders"}, [1, 2, 3]),
+        (FROM_1, {"label_offset": 0}, [1, 2, 3]),
+        (FROM_1, {"class_map": "folders"}, "Pass --label-offset -1"),
         (FROM_1, {}, "Pass --label-offset -1"),
         ("Archery/1.X 0\nBiking/2.X 5\n", {"label_offset": -1}, "label -1 (0 with --label-offset -1)"),
         ("Archery/1.X 0\nBiking/2.X 0\n", {"class_map": "Archery\nBiking\n"}, "contradicts its folder"),

@@ -44,7 +44,7 @@ def test_order_and_labels_are_timms():
     classes = ["1", "2", "10", "apple", "Zebra", "a b", "a", "a-b", "a_2", "a_10", "café", "x.jpg"]
     files = ["9.jpg", "10.JPEG", "B.png", "a.PNG", "img_2.jpeg", "img_011.jpg", "img.jpg"]
     root = tree(*(f"{name}/{file}" for name in classes for file in files))
-    assert_same_as_timm(root, list_images(root))
+    assert_same_as_timm(root, list_images(root, Labelling(class_map="folders")))
 
 
 def test_real_photos_are_listed_as_timm_lists_them(photos):
@@ -135,7 +135,7 @@ def test_imagenet_labels_depend_on_neither_strays_nor_empty_folders(capsys):
     said = capsys.readouterr().err
     assert "cover.jpg" in said
     assert TENCH in said
-    assert "cover.jpg" in refusal(root, Labelling(class_map="folders"))
+    assert labels(list_images(root, Labelling(class_map="folders"))) == {f"{SPRINGER}/a.jpg": 0}
 
 
 @pytest.mark.parametrize(
@@ -169,28 +169,49 @@ def test_a_class_may_be_named_like_a_split(folders):
 
 
 @pytest.mark.parametrize(
-    ("folders", "warning"),
+    ("folders", "doubt"),
     [
-        ("images", "every label is 0"),
-        ("1 2 3", "1 is 0, 2 is 1, 3 is 2"),
-        ("apple Zebra", "0 is apple. In torchvision's it is Zebra"),
-        ("pets/cat pets/dog trees/oak", "hold several: pets."),
+        ("1 2 3", "1 would be 0, 2 would be 1"),
+        ("00 01 05", "05 would be 2"),
+        ("apple Zebra", "0 is apple to timm, and Zebra to torchvision"),
+        ("c2 c10", "0 is c2 to timm"),
+        ("pets/cat pets/dog trees/oak", "the folders inside pets."),
+        ("ant ant\u2060 bee", "invisible characters: ant."),
     ],
 )
-def test_labels_that_may_surprise_draw_one_warning(folders, warning, capsys):
-    list_images(tree(*(f"{folder}/a.jpg" for folder in folders.split())))
-    [line] = capsys.readouterr().err.splitlines()
-    assert line.startswith("Warning: ")
-    assert warning in line
+def test_an_unsure_order_is_refused_until_a_class_map_gives_it(folders, doubt):
+    root = tree(*(f"{folder}/a.jpg" for folder in folders.split()))
+    assert doubt in refusal(root)
+    outermost = tuple(dict.fromkeys(folder.partition("/")[0] for folder in folders.split()))
+    assert list_images(root, Labelling(class_map="folders")).class_names == outermost
 
 
-def test_links_are_followed_and_a_folder_reached_twice_is_named(tmp_path, capsys):
+def test_numbered_folders_that_are_their_labels_need_no_option():
+    assert list(labels(list_images(tree(*(f"{n}/a.jpg" for n in range(12))))).values()) == list(range(12))
+
+
+def test_numbered_folders_keep_their_numbers_by_an_offset_or_a_map():
+    root = tree("1/a.jpg", "2/a.jpg")
+    assert list(labels(list_images(root, Labelling(label_offset=1))).values()) == [1, 2]
+    Path("map.txt").write_text("0\n1\n2\n3\n4\n")
+    by_map = list_images(tree("4/a.jpg"), Labelling(class_map=Path("map.txt")))
+    assert list(labels(by_map).values()) == [1, 2, 4]
+
+
+def test_a_lone_folder_is_no_class_unless_it_is_named_as_one(capsys):
+    root = tree("images/a.jpg", "annotations/a.txt")
+    assert labels(list_images(root)) == {"images/a.jpg": None}
+    assert "has no labels" in capsys.readouterr().err
+    assert labels(list_images(root, Labelling(class_map="folders"))) == {"images/a.jpg": 0}
+
+
+def test_links_are_followed_and_none_makes_a_class(tmp_path, capsys):
     root = tree(*PETS)
     (root / "kitten").symlink_to("cat")
     (root / "dog/2.jpg").symlink_to("1.jpg")
     (tmp_path / "link").symlink_to(root)
-    assert_same_as_timm(tmp_path / "link", list_images(tmp_path / "link"))
-    assert "cat/ = kitten/" in capsys.readouterr().err
+    assert labels(list_images(tmp_path / "link")) == {**PETS, "dog/2.jpg": 1}
+    assert "under its own name: kitten." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("target", [".", "..", "../..", "again"])

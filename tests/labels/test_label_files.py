@@ -7,6 +7,7 @@ import pytest
 from scipy.io import savemat
 from timm.data.readers.class_map import load_class_map
 
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.classes import read_class_map
 from binfeed.labels.imagenet import imagenet_wnids
@@ -66,7 +67,6 @@ def lines(names, values):
         'Unnamed: 0,width,class_id,image,note\n0,5,65,b,"two\nlines"\n1,5,970,a 1\n2,5,0,é,"""x"""\n',
         "path,label,class_name\nb.jpg,65,snake\na 1.jpg,970,alp\né.jpg,0,tench\n",
         "path,label_id,label\nb.jpg,65,snake\na 1.jpg,970,alp\né.jpg,0,tench\n",
-        "b.jpg,65,train\na 1.jpg,970,val\né.jpg,0,val\n",
         f"b.jpg\t{SNAKE}\t0\t1\t8\t9\na 1.jpg\t{ALP}\t0\t1\t8\t9\né.jpg\t{TENCH}\t0\t1\t8\t9\n",
         f"b.jpg {SNAKE}\na 1.jpg {ALP} alp\né.jpg {TENCH.upper()}\n",
     ],
@@ -116,13 +116,17 @@ def test_ucf101s_lists():
     assert labels(UCF, f"{UCF[2]}\n", classes="1 Diving\n2 Biking\n3 Archery\n") == [0]
 
 
-def test_labels_from_1_are_never_silent(capsys):
-    assert labels(FLAT, lines(FLAT, [1, 2, 3])) == [1, 2, 3]
-    assert "pass --label-offset -1" in capsys.readouterr().err
+def test_labels_from_1_are_never_silent():
+    for numbers in ([1, 2, 3], [1, 2, 4]):
+        assert "or --label-offset 0" in refusal(FLAT, lines(FLAT, numbers))
+        assert labels(FLAT, lines(FLAT, numbers), label_offset=0) == numbers
+    assert labels(FLAT, lines(FLAT, [1, 40, 7])) == [1, 40, 7]
     assert "label 3 is outside 0 to 2; if the list counts from 1" in refusal(
-        FLAT, lines(FLAT, [1, 2, 3]), classes="x\ny\nz\n"
+        FLAT, lines(FLAT, [1, 2, 3]), classes="x\ny\nz\n", label_offset=0
     )
     assert "Pass --label-offset -1" in refusal(SORTED, lines(VAL, [66, 971, 1]))
+    confirmed = listed(SORTED, lines(VAL, [66, 971, 1]), label_offset=0)
+    assert [confirmed.class_names[record.label] for record in confirmed.records] == [SNAKE, ALP, TENCH]
 
 
 def test_a_list_may_not_contradict_wordnet_folders_unless_trusted():
@@ -134,7 +138,8 @@ def test_a_list_may_not_contradict_wordnet_folders_unless_trusted():
 
 def test_class_names_take_the_order_of_a_map_or_the_folders_or_are_sorted():
     text = lines(FLAT, ["sea snake", "alp", "Tench"])
-    assert labels(FLAT, text) == [1, 0, 2]
+    assert "Tench to torchvision" in refusal(FLAT, text)
+    assert labels(FLAT, text, class_map="folders") == [1, 0, 2]
     words = f"{TENCH} tench, Tinca tinca\n{SNAKE} sea snake\n{ALP} alp\n"
     assert labels(FLAT, text, classes=words) == [1, 2, 0]
     assert labels(UCF, f"{UCF[2]},diving\n") == [2]
@@ -158,7 +163,7 @@ def test_files_named_by_number_are_not_taken_for_row_numbers_or_labels():
         "path,width\ndog/1.jpg,500\ncat/1.jpg,375\n",
         "path,id\ndog/1.jpg,0\ncat/1.jpg,1\n",
         "image,caption\ndog/1.jpg,a dog\ncat/1.jpg,some cat\n",
-        "dog/1.jpg train\ncat/1.jpg val\n",
+        "path,split\ndog/1.jpg,val\ncat/1.jpg,val\n",
     ],
 )
 def test_a_column_that_is_no_label_leaves_the_labels_to_the_folders(text, capsys):
@@ -281,9 +286,28 @@ def test_folders_that_share_a_label_draw_a_warning(capsys):
     assert "several folders one label: cat and dog" in capsys.readouterr().err
 
 
-def test_a_title_that_passes_for_a_class_draws_a_warning(capsys):
-    assert labels(["cat/1.jpg", "dog/1.jpg"], None, classes="My pets\ncat\ndog\n") == [1, 2]
-    assert "If it is a title" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("classes", "doubt", "accepted"),
+    [
+        ("My pets\ncat\ndog\n", "begins with My pets", [1, 2]),
+        ("1 cat\n5 dog\n", "in quotes", [1, 5]),
+        ("cat\n\ndog\n", "Line 2 ", [0, 1]),
+        ("\ncat\ndog\n", "Line 1 ", [0, 1]),
+        ("cat\n#\ndog\n", "Line 2 ", [0, 1]),
+    ],
+)
+def test_an_unsure_class_map_is_a_doubt(classes, doubt, accepted):
+    assert doubt in refusal(["cat/1.jpg", "dog/1.jpg"], None, classes=classes)
+    with accepting(["unsure-class-map"]):
+        assert labels([], None, classes=classes) == accepted
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [("# pets\n\ndog\n# more\ncat\n\n", [1, 0]), ("0,ant\n1,cat\n2,dog\n", [1, 2]), ("1,cat\n5,dog", [1, 5])],
+)
+def test_comments_and_numbers_leave_no_doubt_of_a_class_map(classes, expected):
+    assert labels(["cat/1.jpg", "dog/1.jpg"], None, classes=classes) == expected
 
 
 def test_an_offset_moves_labels_and_names_once():
@@ -318,8 +342,6 @@ def test_a_number_may_be_part_of_a_class_name(names):
     assert len(dataset.class_names) == len(names)
 
 
-def test_class_numbers_with_gaps_draw_a_note_and_quotes_make_them_names(capsys):
-    assert labels(["cent/1.jpg", "euro/1.jpg"], None, classes="1 cent\n5 euro\n") == [1, 5]
-    assert "put each name in quotes" in capsys.readouterr().err
+def test_quotes_make_numbers_part_of_the_names():
     Path("classes.txt").write_text('"1 cent"\n"5 euro"\n')
     assert read_class_map(Path("classes.txt")).names == ("1 cent", "5 euro")

@@ -1,6 +1,5 @@
 """The reader of list files, with sources that are not images."""
 
-import contextlib
 import os
 import tracemalloc
 import unicodedata
@@ -18,9 +17,7 @@ LIST = Path("list.txt")
 SOURCES = ["cat/Café 1.avi", "cat/1.avi", "dog/1.avi", "dog/x.avi", "dog/X.avi", "dog/v1.2.avi", "#1.avi"]
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
 def test_lines_keep_their_numbers_in_any_encoding(encoding, end):
     LIST.write_bytes(end.join(["# note", "café 1", " ", "b 2", "\x1a"]).encode(encoding))
@@ -33,7 +30,7 @@ def test_lines_keep_their_numbers_in_any_encoding(encoding, end):
         (b"PK\x03\x04..", "spreadsheet"),
         (bytes(64), "not text"),
         ("ab".encode("utf-16")[:-1], "Save it as UTF-8"),
-        ("0.png,кошка\n1.png,собака\n2.png,птица\n".encode("cp1251"), "Save it as UTF-8"),
+        ("a.png 1".encode("utf-16-le"), "byte order mark"),
     ],
 )
 def test_what_is_not_text_is_refused(data, cause):
@@ -42,11 +39,10 @@ def test_what_is_not_text_is_refused(data, cause):
         read_lines(LIST)
 
 
-@pytest.mark.parametrize("text", ["é\nè\n", "0,é\r\n1,é\r\n", "“x”\n“x”\n“x”\n", "0\tÉTÉ\n1\tångström\n"])
-def test_a_short_list_is_never_garbled_and_the_way_out_works(text):
-    with contextlib.suppress(BinfeedError):
-        assert decode_text(text.encode(), LIST) == text
-    assert decode_text(text.encode("utf-16"), LIST) == text
+@pytest.mark.parametrize("text", ["", "é\nè\n", "0,鸟\r\n", "“x”\n", '<?xml encoding="koi8-r"?>\nÉTÉ\n'])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-32"])
+def test_unicode_is_never_read_as_anything_else(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
 
 
 def test_a_list_over_the_limit_is_refused():

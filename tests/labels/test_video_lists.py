@@ -19,6 +19,7 @@ pytestmark = pytest.mark.skipif(not HAS_MMACTION, reason="mmaction2 needs x86-64
 TSN = "tsn_imagenet-pretrained-r50_8xb32-1x1x3-100e_kinetics400-rgb"
 JOINED = "slowonly_imagenet-pretrained-r50_32xb8-8x8x1-steplr-150e_kinetics710-rgb"
 FRAMES = {"type": "RawframeDataset"}
+AS_LISTED = Labelling(label_offset=0)
 SEVERAL = {"multi_class": True, "num_classes": 9}
 
 
@@ -41,8 +42,8 @@ def config_for(text, more="", **settings):
     return load_config("config.py")
 
 
-def listed(text, **settings):
-    return list_videos(video_config(config_for(text, **settings)))
+def listed(text, labelling=AS_LISTED, **settings):
+    return list_videos(video_config(config_for(text, **settings)), labelling)
 
 
 def samples(videos):
@@ -75,7 +76,7 @@ def test_same_infos_as_mmaction2(text, settings):
     expected = [theirs.get_data_info(index) for index in range(len(theirs))]
     if settings.get("multi_class"):
         expected = [{**info, "label": info["label"].nonzero().ravel().tolist()} for info in expected]
-    videos = list_videos(video_config(config))
+    videos = list_videos(video_config(config), AS_LISTED)
     assert not videos.dataset.faults
     assert list(videos.infos.values()) == expected
     labels = [
@@ -193,6 +194,7 @@ def test_a_shipped_config_with_overrides():
     assert is_video_config(loaded)
     assert not is_video_config(load_config("resnet18_8xb32_in1k"))
     assert (config.generation, config.average_clips, config.num_classes) == ("1.x", "prob", 400)
+    assert video_recipe(config)["averages_frames"]
     assert pickle.loads(pickle.dumps(config)) == config
     assert samples(list_videos(config)) == [("a.mp4", 399)]
     recipe = video_recipe(config)
@@ -243,7 +245,7 @@ def test_a_dataset_type_of_ones_own(monkeypatch):
     config = config_for(
         "a.mp4 1\nb.mp4 2", "custom_imports = dict(imports=['reversed_videos'])", type="Reversed"
     )
-    assert samples(list_videos(video_config(config))) == [("b.mp4", 2), ("a.mp4", 1)]
+    assert samples(list_videos(video_config(config), AS_LISTED)) == [("b.mp4", 2), ("a.mp4", 1)]
 
 
 def test_the_walk_takes_videos_and_counts_images(tmp_path):
@@ -262,15 +264,21 @@ def add(*names):
         Path("sports", name).write_text("x")
 
 
-def test_names_alone_take_their_labels_from_class_folders(capsys):
+def test_names_alone_take_their_labels_from_class_folders():
     add("a/1.avi", "b/2.avi", "c/3.avi", "a/x/img_00001.jpg", "b/y/img_00001.jpg", "c/z/img_00001.jpg")
-    videos = listed("c/3.avi\na/1.avi\n", data_prefix={"video": "sports"})
+    with pytest.raises(BinfeedError, match="3 classes from 0, and the model has 9"):
+        listed("c/3.avi\na/1.avi\n", data_prefix={"video": "sports"})
+    in_order = Labelling(class_map="folders")
+    videos = listed("c/3.avi\na/1.avi\n", in_order, data_prefix={"video": "sports"})
     assert (samples(videos), videos.dataset.class_names) == (
         [("c/3.avi", 2), ("a/1.avi", 0)],
         ("a", "b", "c"),
     )
-    assert "3 classes from 0, and the model has 9" in capsys.readouterr().err
-    assert samples(listed("c/z 1\n", **FRAMES, data_prefix={"img": "sports"})) == [("c/z", 1, 2)]
+    by_model = listed(
+        "c/3.avi\n", Labelling(model_classes=tuple("zyxwvucba")), data_prefix={"video": "sports"}
+    )
+    assert samples(by_model) == [("c/3.avi", 6)]
+    assert samples(listed("c/z 1\n", in_order, **FRAMES, data_prefix={"img": "sports"})) == [("c/z", 1, 2)]
     assert [record.label for record in list_video_folder(Path("sports")).dataset.records] == [0, 1, 2]
 
 
@@ -282,10 +290,11 @@ def test_folders_that_are_not_the_models_classes_give_no_labels(folders, capsys)
     assert "no labels from their folders" in capsys.readouterr().err
 
 
-def test_an_offset_moves_every_label_but_the_mark_for_none(capsys):
+def test_an_offset_moves_every_label_but_the_mark_for_none():
     text, lower = "a.mp4 1\nb.mp4 2\nrun/c.avi -1\n", Labelling(label_offset=-1)
     assert [label for _, label in samples(listed(text))] == [1, 2, -1]
-    assert "pass --label-offset -1" in capsys.readouterr().err
+    with pytest.raises(BinfeedError, match="Pass --label-offset -1"):
+        listed(text, Labelling())
     videos = list_videos(video_config(config_for(text)), lower)
     assert [label for _, label in samples(videos)] == [0, 1, -1]
     assert videos.dataset.class_names == tuple("012345678")

@@ -107,9 +107,13 @@ def test_a_bad_option_is_wrong_usage(option):
         load("a = 1\nsteps = [dict(size=1)]", option)
 
 
-@pytest.mark.parametrize(
-    ("option", "said"), [("loader.root=my data", "root is mydata"), ("laoder.root=d", "Did you mean loader")]
-)
-def test_an_option_that_does_something_else_gets_a_warning(capsys, option, said):
-    load("loader = dict(root='')", option)
-    assert said in capsys.readouterr().err
+def test_an_option_keeps_its_spaces_or_is_refused():
+    config = load("model = dict()", "model.root=my data (1)/a", "model.mean=[1, 2]", "val_dataloader.n=2")
+    assert (config.model, config.val_dataloader.n) == ({"root": "my data (1)/a", "mean": [1, 2]}, 2)
+    with pytest.raises(UsageError, match="drop the spaces"):
+        load("model = dict()", "model.classes=[sea lion,seal]")
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(UsageError, match="Did you mean test_dataloader"):
+        load("test_dataloader = dict()", "test_dataloder.dataset.ann_file=a.txt")

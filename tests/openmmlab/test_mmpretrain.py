@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.openmmlab.config import load_config
@@ -105,10 +106,14 @@ def test_a_wrappers_repeats_are_no_fault_but_a_lists_are(settings):
     ]
 
 
-def test_an_empty_folder_is_a_class_and_gets_a_warning(capsys):
+def test_an_empty_folder_is_a_doubt_if_it_shifts_labels():
+    Path("data/val/scripts").mkdir()
+    assert labels(listed(FOLDERS)) == LABELS
     Path("data/val/.ipynb_checkpoints").mkdir()
-    assert labels(listed(FOLDERS)) == [(source, label + 1) for source, label in LABELS]
-    assert "shifts the later ones: .ipynb_checkpoints." in capsys.readouterr().err
+    with pytest.raises(BinfeedError, match=r"shifts the later ones: \.ipynb_checkpoints\."):
+        listed(FOLDERS)
+    with accepting(["empty-class-folder"]):
+        assert labels(listed(FOLDERS)) == [(source, label + 1) for source, label in LABELS]
 
 
 def test_k_fold_gives_its_fold():

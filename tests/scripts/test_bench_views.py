@@ -119,6 +119,19 @@ def test_the_set_s_normalisation_is_held_against_the_model_s(bench, change, mess
     assert "Mismatch allowed" in bench(model, "--allow-mismatch").stdout
 
 
+def test_scores_of_single_frames_follow_tsn_or_are_a_doubt(run):
+    np.save("frames.npy", LOGITS)
+    frames = DATA.reshape(7, 3, 3, 8, 4)
+    write_arrays(Path("tsn"), frames, EXPECTED["score"].argmax(1), recipe=RECIPE | {"averages_frames": True})
+    run("score", "frames.npy", "--batches", "tsn", "-o", "run")
+    assert_outputs(EXPECTED["score"])
+    write_arrays(Path("other"), frames, EXPECTED["prob"].argmax(1), recipe=RECIPE)
+    command = ("score", "frames.npy", "--batches", "other", "-o", "run")
+    assert "--accept frame-averaging" in run(*command, ok=False).stderr
+    run(*command, "--accept", "frame-averaging")
+    assert_outputs(EXPECTED["prob"])
+
+
 def test_a_video_set_has_no_default_model(run):
     write_arrays(Path("set"), DATA, recipe=RECIPE)
     assert "made from the config tiny" in run("bench", "set", ok=False).stderr

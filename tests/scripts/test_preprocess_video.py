@@ -263,12 +263,27 @@ def test_verify_advises_only_flags_that_it_has(run, broken):
 @pytest.mark.usefixtures("_clips")
 def test_verify_takes_a_config_s_list_and_folder(run):
     Path("clips").rename("moved")
-    Path("two.txt").write_text("a.mp4 1\nd.mp4 2\n")
+    Path("two.txt").write_text("a.mp4 0\nd.mp4 2\n")
     words = ["--ann-file", "two.txt", "--data-root", "moved"]
     assert "Checked 2 videos" in run("verify-dataset", "config.py", "--phase", "test", *words).stdout
     assert "no effect" in run("verify-dataset", "moved", *words, ok=False).stderr
     error = run("verify-dataset", "resnet18_8xb32_in1k", *words, ok=False).stderr
     assert "--ann-file and --data-root would have no effect. Change its dataset with --cfg-options" in error
+
+
+@pytest.mark.usefixtures("_clips")
+def test_random_steps_and_missing_labels_are_doubts_that_the_set_records(run):
+    write_config(steps=[{"type": "RandomCrop", "size": 16}])
+    write_list({"a.mp4": 3, "d.mp4": -1})
+    command = ["preprocess-video", "--config", "config.py", "--bts", 1, "-o", "set"]
+    for name in ("random-pipeline", "missing-labels"):
+        assert f"--accept {name} " in run(*command, ok=False).stderr
+        command += ["--accept", name]
+    run(*command)
+    assert [each.name for each in binfeed.open_batches("set").caveats] == [
+        "random-pipeline",
+        "missing-labels",
+    ]
 
 
 @pytest.mark.usefixtures("_clips")

@@ -52,6 +52,22 @@ def test_a_sound_folder_passes_and_the_earlier_list_goes(run, pets):
     assert not LOG.exists()
 
 
+def test_each_doubt_is_a_fault_and_the_files_are_still_checked(run, report, pets):
+    (pets / "cat/cut.jpg").write_bytes(PHOTO[:4096])
+    (pets / "all.zip").write_bytes(bytes(1_000_000))
+    Path("list.csv").write_text(f"file,label,split\ncat/cut.jpg,0,val\n{min(pets.glob('dog/*'))},1,test\n")
+    found = report(pets, "--labels", "list.csv")
+    assert "--accept unread-archives" in found["layout_fault"]
+    assert "--where split=VALUE" in found["layout_fault"]
+    assert (found["ok"], kinds(found["broken"])) == (False, {"cat/cut.jpg": "truncated"})
+    assert [caveat["name"] for caveat in found["caveats"]] == ["left-out"]
+    settled = ("--labels", "list.csv", "--where", "split=test")
+    run("verify-dataset", pets, *settled, ok=False)
+    found = report(pets, *settled, "--accept", "unread-archives")
+    assert found["ok"]
+    assert {caveat["name"] for caveat in found["caveats"]} == {"left-out", "unread-archives"}
+
+
 def test_batches_copied_without_their_hidden_folder_are_explained(run):
     Path("copy").mkdir()
     Path("copy/test_0.bin").write_bytes(bytes(8))

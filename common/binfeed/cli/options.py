@@ -253,15 +253,14 @@ LABEL_OPTIONS: dict[str, dict[str, Any]] = {
     "--class-map": {
         "metavar": "auto|folders|FILE",
         "default": "auto",
-        "help": "auto gives WordNet ids their ImageNet-1k indices; folders numbers the classes from 0; "
-        "a file lists them in the model's order.",
+        "help": "auto follows the model's own names, and gives WordNet ids their ImageNet-1k indices; "
+        "folders numbers the classes from 0 as timm does; a file lists them in the model's order.",
     },
     "--label-offset": {
         "type": click.IntRange(-_MAX_LABEL_OFFSET, _MAX_LABEL_OFFSET),
-        "default": 0,
         "metavar": "N",
-        "help": "Added to every label: -1 for a list that counts from 1, 1 for a model with a "
-        "background class.",
+        "help": "Added to every label: -1 for a list that counts from 1, 0 to confirm its numbers, 1 for a "
+        "model with a background class.",
     },
     "--file-column": {"metavar": "COLUMN", "help": "The column of files: its title, or its number from 1."},
     "--label-column": {"metavar": "COLUMN", "help": "The column of labels: its title, or its number from 1."},

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import Batch, BatchSet
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, tensor_type
@@ -38,15 +39,21 @@ def plan_averaging(
     views: NDArray[Any], batch_set: BatchSet, model_recipe: Recipe | None, remarks: Remarks
 ) -> Averaging:
     """Decide how to average one video's `views`: as the model's config says, else as the set's does."""
-    recipes = (model_recipe, Recipe.from_json(batch_set.recipe))
-    method = next(
-        (
-            recipe.average_clips
-            for recipe in recipes
-            if isinstance(recipe, VideoRecipe) and recipe.average_clips
-        ),
-        None,
-    )
+    given = (model_recipe, Recipe.from_json(batch_set.recipe))
+    recipes = [recipe for recipe in given if isinstance(recipe, VideoRecipe)]
+    method = next((recipe.average_clips for recipe in recipes if recipe.average_clips), None)
+    shape = batch_set.sample_shape
+    are_frames = len(shape) == _FRAME_SET_AXES and len(views) == shape[0] > 1
+    if are_frames and any(recipe.stored.get("averages_frames") for recipe in recipes):
+        remarks.note(f"A video's scores are the mean of the logits of its {len(views):,} frames, as in TSN.")
+        return Averaging(len(views), "logit")
+    if are_frames and method == "prob":
+        doubt(
+            "frame-averaging",
+            "The model scores single frames, whose softmax is averaged. mmaction2's heads join a clip's "
+            "frames before the softmax, which gives other figures.",
+            "Export the model with its head's consensus, or make a TSN's set again",
+        )
     if len(views) == 1 or method is None:
         return Averaging(len(views), method)
     softmax = method == "prob" and not are_probabilities(views)
@@ -54,11 +61,6 @@ def plan_averaging(
     remarks.note(
         f"A video's scores are the mean of the {what} of its {len(views):,} views (average_clips={method})."
     )
-    if softmax and len(batch_set.sample_shape) == _FRAME_SET_AXES and len(views) == batch_set.sample_shape[0]:
-        remarks.warn(
-            "The model scores single frames. mmaction2's TSN averages those before its softmax, so for its "
-            "figures make the set with --cfg-options model.cls_head.average_clips=score."
-        )
     return Averaging(len(views), method)
 
 
@@ -66,7 +68,8 @@ def average_views(output: NDArray[Any], videos: int, method: str | None) -> NDAr
     """Average views into [videos, classes], from any shape that `view_scores` takes.
 
     `method` is the config's average_clips: "prob" is the mean of the views' softmax, and "score" the mean of
-    their scores. An output of [videos, classes] is averaged already, and is returned as it is.
+    their scores. "logit" is TSN's: the mean of the logits, even of a model that ends in a softmax. An output
+    of [videos, classes] is averaged already, and is returned as it is.
     """
     scores = view_scores(output, videos)
     if scores is None:
@@ -84,6 +87,9 @@ def average_views(output: NDArray[Any], videos: int, method: str | None) -> NDAr
         )
     wide = scores.astype(np.float64)
     wide[~np.isfinite(wide)] = np.nan  # a softmax would hide minus infinity
+    if method == "logit" and are_probabilities(wide):
+        logits = np.log(np.maximum(wide, np.finfo(np.float32).smallest_subnormal))
+        return np.asarray(softmax(logits.mean(axis=1)), np.float32)
     if method == "prob" and not are_probabilities(wide):
         wide = softmax(wide)
     return np.asarray(wide.mean(axis=1), np.float32)

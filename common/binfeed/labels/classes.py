@@ -3,51 +3,58 @@
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import printable, reason_table, some_names
 from binfeed.core.unpickling import UnreadablePickleError, load_plain_data
 from binfeed.labels.dataset import MAX_CLASSES
 from binfeed.labels.imagenet import is_wnid
+from binfeed.labels.listing import Labelling
 from binfeed.labels.match import folded
 from binfeed.labels.table import DELIMITERS, Row, is_number, split_rows, title_key, unquoted, whole_number
-from binfeed.labels.text import Line, NumberedLines, read_text
+from binfeed.labels.text import Line, NumberedLines, read_text, visible
+from binfeed.labels.unsettled import unsettled
 
 BACKGROUND = "background"
 
 _BACKGROUND_NAMES = {BACKGROUND, "dummy", "unused", ""}
+_UNSURE_MAP = "unsure-class-map"
+_NUMBER_THE_LINES = "give each class its number, as in 0,cat"
 
 
 @dataclass(frozen=True)
 class Classes:
     """A model's class names, in the order of its outputs.
 
-    `aliases` are further names, by index. `first_id` is what the class map `file` calls class 0.
+    `aliases` are further names, by index. `origin` is the class map or the model that gives the order, in
+    words, and `first_id` is what it calls class 0. `by_line` says that only the order of lines numbers them.
     """
 
     names: tuple[str, ...]
     aliases: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    file: Path | None = None
+    origin: str = ""
     first_id: int = 0
+    by_line: bool = False
 
     def find(self, name: str) -> list[int]:
         """Find the indices that go by this name. ImageNet has two classes called crane."""
-        return self._exact.get(name) or self._loose.get(_loose(name), [])
+        return self._exact.get(name) or self._loose.get(loose_name(name), [])
 
     @property
     def has_background(self) -> bool:
-        return self.file is not None and title_key(self.names[0]) in _BACKGROUND_NAMES
+        return bool(self.origin) and title_key(self.names[0]) in _BACKGROUND_NAMES
 
     def shifted_names(self, offset: int) -> tuple[str, ...]:
         """Give the names after --label-offset. bench tells by their number that it must not shift again."""
         if offset > 0 and self.has_background:
             raise BinfeedError(
-                f"{printable(self.file)} begins with a background class, so --label-offset {offset} would "
+                f"{self.origin} begins with a background class, so --label-offset {offset} would "
                 "shift the labels twice. Leave it out."
             )
         return (BACKGROUND,) * offset + self.names[max(-offset, 0) :]
@@ -63,33 +70,76 @@ class Classes:
     def _loose(self) -> dict[str, list[int]]:
         indices: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
-            for key in {_loose(alias) for alias in (name, *self.aliases.get(index, ()))}:
+            for key in {loose_name(alias) for alias in (name, *self.aliases.get(index, ()))}:
                 indices.setdefault(key, []).append(index)
         return indices
 
 
-def warn_of_torchvision_order(names: Sequence[str]) -> None:
+@dataclass(frozen=True)
+class Numbering:
+    """What a `Labelling` says of the classes' numbers. `class_map` is "auto", "folders" or what was read."""
+
+    class_map: Classes | str
+    given_offset: int | None
+    model_classes: Sequence[str]
+
+    @classmethod
+    def of(cls, labelling: Labelling) -> "Numbering":
+        given = labelling.class_map
+        class_map = str(given) if given in ("auto", "folders") else read_class_map(Path(given))
+        return cls(class_map, labelling.label_offset, labelling.model_classes)
+
+    @property
+    def offset(self) -> int:
+        return self.given_offset or 0
+
+    @property
+    def is_auto(self) -> bool:
+        return self.class_map == "auto"
+
+    def for_names(self, names: Collection[str]) -> "Numbering":
+        """Take the model's own classes as the class map, if each of a dataset's `names` is one of its own."""
+        if not (self.is_auto and self.model_classes and names):
+            return self
+        aliases = {index: _spellings([name]) for index, name in enumerate(self.model_classes)}
+        classes = Classes(tuple(self.model_classes), aliases, "the model's list of classes")
+        if len({found[0] for name in names if len(found := classes.find(name)) == 1}) < len(names):
+            return self
+        note("The labels follow the model's own order of classes.")
+        return replace(self, class_map=classes)
+
+
+def require_one_order(names: Sequence[str]) -> None:
+    """Doubt names in timm's order, unless torchvision sorts them alike."""
     for label, (ours, theirs) in enumerate(zip(names, sorted(names), strict=True)):
         if ours != theirs:
-            warn(
-                f"Labels follow timm's order of classes, where {label} is {printable(ours)}. In "
-                f"torchvision's it is {printable(theirs)}: a model trained in that order scores wrongly. "
-                "--class-map FILE sets the order."
+            unsettled(
+                f"The order of the classes is not sure: {label} is {printable(ours)} to timm, and "
+                f"{printable(theirs)} to torchvision. Pass --class-map folders for timm's order, or "
+                "--class-map FILE with a class a line, in the model's order."
             )
             return
 
 
-def warn_of_unused_first_class(classes: Classes, used: Collection[int]) -> None:
-    """Warn if only a class map's first lines are unused, which is how a title above the names shows."""
+def require_first_class(classes: Classes, used: Collection[int]) -> None:
+    """Doubt a class map of which only the first lines are unused, as a title above the names would be."""
     first = min(used, default=0)
-    if classes.file and first and len(used) == len(classes.names) - first > 1 and not classes.has_background:
-        warn(
-            f"{printable(classes.file)} begins with {some_names(classes.names[:first])}, and no sample is in "
-            "that class. If it is a title, remove it: it shifts every label."
+    if (
+        classes.by_line
+        and first
+        and len(used) == len(classes.names) - first > 1
+        and not classes.has_background
+    ):
+        doubt(
+            _UNSURE_MAP,
+            f"The class map begins with {some_names(classes.names[:first])}, and no sample is in that class. "
+            "A title there would shift every label.",
+            f"Remove it from {classes.origin} if it is a title, or else {_NUMBER_THE_LINES}",
         )
 
 
-def _loose(name: str) -> str:
+def loose_name(name: str) -> str:
+    """Give a class's name as it is compared: `folded`, and with underscores as spaces."""
     return " ".join(folded(name).replace("_", " ").split())
 
 
@@ -106,17 +156,12 @@ class _Class(NamedTuple):
     names: Sequence[str]
 
 
-def chosen_classes(class_map: str | Path) -> Classes | str:
-    """Read the file that --class-map names. "auto" and "folders" stay as they are."""
-    return str(class_map) if class_map in ("auto", "folders") else read_class_map(Path(class_map))
-
-
 def read_class_names(path: Path) -> list[str]:
     """Read a file in which every line up to the last name is a class, whatever it holds, as CK does."""
     text = read_text(path).rstrip()
     if not text:
         _refuse(path, "is empty")
-    return [line.strip() for line in text.split("\n")]
+    return [visible(line) for line in text.split("\n")]
 
 
 def read_class_map(path: Path) -> Classes:
@@ -133,12 +178,13 @@ def read_class_map(path: Path) -> Classes:
             )
         except (ValueError, RecursionError) as error:
             _refuse(path, f"is not valid JSON: {error}")
+    text = "\n".join(map(visible, text.split("\n")))
     lines = [(number, line) for number, line in NumberedLines(path, text) if line.strip(DELIMITERS + " ")]
     if len(lines) == 1 and (names := _names_in_a_row(lines[0])):
         return _from_data(path, names)
     if numbered := _numbered(path, lines):
         return _classes(path, numbered, may_count_from_1=True)
-    return _classes(path, _in_order(path, lines), may_count_from_1=False)
+    return replace(_classes(path, _in_order(path, lines, text), may_count_from_1=False), by_line=True)
 
 
 def _names_in_a_row(line: Line) -> list[str]:
@@ -171,9 +217,11 @@ def _numbered(path: Path, lines: Sequence[Line]) -> list[_Class]:
         if sorted(numbers) == gapless:
             return found
         if len(names) == len(found):
-            note(
-                f"The numbers in {printable(path)} are taken as class indices, though some are missing. "
-                "If they are part of the names, put each name in quotes."
+            doubt(
+                _UNSURE_MAP,
+                "The numbers in the class map have gaps, so they may be part of the names, as in 5 cents. "
+                "They are read as class indices.",
+                f"Put each name of {printable(path)} in quotes, or a comma between number and name",
             )
             return found
     return []
@@ -197,7 +245,7 @@ def _with_number_column(rows: Sequence[Row]) -> list[_Class]:
     return candidates[0] if candidates else []
 
 
-def _in_order(path: Path, lines: Sequence[Line]) -> list[_Class]:
+def _in_order(path: Path, lines: Sequence[Line], whole_text: str) -> list[_Class]:
     """Read a name a line, as timm reads it, or a WordNet id and its words."""
     texts = [(number, unquoted(line.strip(DELIMITERS + " "))) for number, line in lines]
     with_id = [bool(_WNID_FIRST.fullmatch(text)) for _, text in texts]
@@ -210,9 +258,22 @@ def _in_order(path: Path, lines: Sequence[Line]) -> list[_Class]:
     ]
     if titles and (texts := texts[titles[-1] :]):
         note(f"The classes of {printable(path)} begin at line {texts[0][0]:,}, below a header.")
-    if texts and not by_id and texts[-1][0] != len(texts) + max(titles, default=0):
-        warn(f"Blank lines and comments in {printable(path)} are not counted as classes. timm counts them.")
+    if texts and not by_id:
+        _require_no_gaps(path, whole_text.split("\n"), [number for number, _ in texts])
     return [_Class(f"line {number:,}", index, [text]) for index, (number, text) in enumerate(texts)]
+
+
+def _require_no_gaps(path: Path, all_lines: Sequence[str], class_lines: Sequence[int]) -> None:
+    """Doubt a line that timm counts as a class and binfeed does not, unless it is clearly a heading."""
+    has_heading = any(re.search(r"\w", line) for line in all_lines[: class_lines[0] - 1])
+    passed_over = set(range(class_lines[0] if has_heading else 1, class_lines[-1])) - set(class_lines)
+    if gaps := sorted(number for number in passed_over if not all_lines[number - 1].startswith("# ")):
+        doubt(
+            _UNSURE_MAP,
+            f"Line {gaps[0]:,} of the class map is not read as a class. timm counts it, which shifts the "
+            "later labels.",
+            f"Remove it from {printable(path)}, or {_NUMBER_THE_LINES}",
+        )
 
 
 def _is_title(text: str) -> bool:
@@ -263,7 +324,7 @@ def _classes(
         note(f"{printable(path)} counts from 1, so its class 1 gets the label 0.")
     aliases = {number - first_id: spellings for number, spellings in names.items()}
     ordered = tuple(aliases.get(index, [f"class {index}"])[0] for index in range(max(aliases) + 1))
-    return Classes(ordered, aliases, path, first_id)
+    return Classes(ordered, aliases, printable(path), first_id)
 
 
 def _spellings(given: Sequence[str]) -> list[str]:

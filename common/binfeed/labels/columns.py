@@ -7,14 +7,16 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
+from binfeed.core.doubts import left_out
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.labels.dataset import BAD_ENTRY, Fault
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.listing import Labelling
 from binfeed.labels.match import folded
 from binfeed.labels.table import Table, is_number, title_key, whole_number
+from binfeed.labels.unsettled import unsettled
 
 _NAME_TITLE = re.compile(
     r"(frames?(?=..))?(image|img|video|clip|file|rel|relative|full)*(path|name|file|id|dir|directory|folder)?s?"
@@ -47,6 +49,7 @@ class Entries:
 
     `counts` are the columns between a name and its label, such as "total_frames". `own_classes` name the
     labels' numbers. `unchosen` are the labels in rows that --where left out. `unit` is what `lines` count.
+    Unless the list `is_unicode`, its characters beyond ASCII are a guess.
     """
 
     lines: Sequence[int]
@@ -57,6 +60,7 @@ class Entries:
     own_classes: Sequence[str] = ()
     unchosen: Collection[str] = ()
     unit: str = "line"
+    is_unicode: bool = True
 
 
 def entries_of(
@@ -109,7 +113,7 @@ def entries_of(
 
     rows = _chosen_rows(path, table, conditions)
     for column in set(free) - set(labels):
-        _warn_of_splits(path, table, column, rows)
+        _require_one_split(path, table, column, rows)
     entries = _with_rows(entries, rows) if conditions else entries
     has_boxes = any(_BOX_TITLE.fullmatch(_title(table, column)) for column in free)
     if has_boxes and len(set(entries.names)) < len(entries.names):
@@ -163,7 +167,7 @@ def _chosen_rows(path: Path, table: Table, conditions: Mapping[int, Sequence[str
         # A row with too many fields stays, to be refused: its value may be in another column.
         rows = [row for row in rows if present[cells[row]] in wanted or table.lines[row] in table.overlong]
         if others := [cell or '""' for cell, value in present.items() if value not in wanted]:
-            note(
+            left_out(
                 f"--where leaves out {before - len(rows):,} of {counted(before, 'row')}, whose "
                 f"{'' if table.header else 'column '}{_option_word(table, column)} is "
                 f"{some_names(others, 8)}."
@@ -195,13 +199,16 @@ def _is_split(table: Table, column: int) -> bool:
     return is_titled or all(cell.lower() in _SPLITS for cell in table.column(column))
 
 
-def _warn_of_splits(path: Path, table: Table, column: int, rows: Sequence[int]) -> None:
+def _require_one_split(path: Path, table: Table, column: int, rows: Sequence[int]) -> None:
     cells = table.column(column)
-    if _is_split(table, column) and len(values := sorted({cells[row] for row in rows})) > 1:
+    if not _is_split(table, column):
+        return
+    values = sorted({_comparable(cell): cell for cell in sorted({cells[row] for row in rows})}.values())
+    if len(values) > 1:
         word = _option_word(table, column)
-        warn(
-            f"{printable(path)} mixes splits, and all are used: {'' if table.header else 'column '}{word} is "
-            f"{some_names(values, 8)}. --where {word}=VALUE chooses one."
+        unsettled(
+            f"{printable(path)} mixes splits: {'' if table.header else 'column '}{word} is "
+            f"{some_names(values, 8)}. Choose one with --where {word}=VALUE, and repeat that to take several."
         )
 
 

@@ -1,18 +1,23 @@
 """Labels samples by the folders that they are in, and recognises a root whose folders are not classes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from binfeed.batches.format import Record, Skipped
+from binfeed.core.doubts import doubt, left_out
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
-from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
-from binfeed.labels.classes import Classes, warn_of_torchvision_order, warn_of_unused_first_class
+from binfeed.core.progress import note
+from binfeed.core.text import counted, printable, reason_table, some_names
+from binfeed.labels.classes import Classes, Numbering, require_first_class, require_one_order
 from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.labels.imagenet import imagenet_wnids, is_wnid
 from binfeed.labels.index import Labels, index_labels
+from binfeed.labels.text import visible
 from binfeed.labels.tree import FileTree, natural_key
+from binfeed.labels.unsettled import unsettled
 
 # The folders that hold images, at any depth, each with its own such folders.
 Outline = dict[str, "Outline"]
@@ -20,6 +25,10 @@ Outline = dict[str, "Outline"]
 SPLIT = re.compile(r"(val|valid|validation|eval|evaluation|test|testing|train|training)([\d_.-].*)?", re.I)
 _SPLIT_PREFERENCE = ("val", "eva", "tes", "tra")
 _WNID_LAST = re.compile(r"(?:^|[\W_])(n[0-9]{8})\.\w+$")
+_GIVE_THE_ORDER = (
+    "Pass --class-map FILE with each of the model's classes on a line, or --class-map folders to number "
+    "the folders that hold samples from 0."
+)
 
 
 def class_folders(sources: Iterable[str]) -> list[str]:
@@ -44,6 +53,14 @@ def _refuse_splits(tree: FileTree, outline: Outline) -> None:
             f"{printable(root)} holds splits, not classes: {some_names(splits)}. "
             f"Give one split, such as {tree.way_to(_class_root(root, outline))}"
         )
+
+
+def require_one_split(sources: Iterable[str], class_names: Sequence[str]) -> None:
+    """Doubt a list that names files in the folders of several splits."""
+    splits = [name for name in class_folders(sources) if SPLIT.fullmatch(name) and name not in class_names]
+    if len(set(map(split_rank, splits))) > 1:
+        finding = f"The list names files of several splits: {some_names(splits)}."
+        doubt("mixed-splits", finding, "Give a list of one split")
 
 
 def _refuse_wrapper(tree: FileTree, outline: Outline) -> None:
@@ -94,16 +111,18 @@ def _class_root(root: Path, outline: Outline) -> Path:
     return root
 
 
-def label_by_folders(tree: FileTree, class_map: Classes | str, offset: int = 0) -> Dataset:
+def label_by_folders(tree: FileTree, numbering: Numbering) -> Dataset:
     """Label each record by its outermost folder.
 
-    With "auto", WordNet ids get their ImageNet-1k indices. Other folders count from 0, unless there is a map.
+    The order is the class map's, the model's own, ImageNet-1k's for WordNet ids, or else timm's.
     """
     root = tree.root
     outline = _outline_of({image.source.rpartition("/")[0] for image in tree.files})
     if tree.in_shards or not outline:
-        return _label_by_file_names(tree, class_map, offset)
+        return _label_by_file_names(tree, numbering)
 
+    numbering = numbering.for_names(outline)
+    class_map, offset = numbering.class_map, numbering.offset
     if not (isinstance(class_map, Classes) and all(map(class_map.find, outline))):
         _refuse_splits(tree, outline)
     strays = [image.source for image in tree.files if "/" not in image.source]
@@ -116,7 +135,18 @@ def label_by_folders(tree: FileTree, class_map: Classes | str, offset: int = 0) 
         labels = _imagenet_labels(root, list(outline))
     else:
         classes = Classes(tuple(outline))
-        labels = _labels_in_order(tree, outline, strays, empty)
+        labels = {name: index for index, name in enumerate(outline)}
+        if numbering.is_auto and strays:
+            _refuse_strays(tree, strays)
+        _refuse_wrapper(tree, outline)
+        if numbering.is_auto and len(outline) == 1 and classes.names != ("0",):
+            note(
+                f"{printable(root)} has only the folder {some_names(classes.names)}, so the set has no "
+                "labels and gives no accuracy. If that is a class, --class-map gives it its number."
+            )
+            return tree.unlabelled()
+        if numbering.is_auto:
+            _require_sure_order(tree, outline, empty, offset)
     class_names = classes.shifted_names(offset)
     if negative := [name for name, label in labels.items() if label + offset < 0]:
         raise BinfeedError(
@@ -124,9 +154,11 @@ def label_by_folders(tree: FileTree, class_map: Classes | str, offset: int = 0) 
             "from 0 already: leave it out."
         )
     if strays:
-        warn(f"Left out {counted(len(strays), tree.noun)} outside the class folders: {some_names(strays)}.")
+        left_out(
+            f"Left out {counted(len(strays), tree.noun)} outside the class folders: {some_names(strays)}."
+        )
     if empty:
-        warn(f"Left out {counted(len(empty), 'folder')} without {tree.noun}s: {some_names(empty)}.")
+        note(f"Left out {counted(len(empty), 'folder')} without {tree.noun}s: {some_names(empty)}.")
 
     records = [
         Record(source, labels[source.partition("/")[0]] + offset, size, mtime_ns)
@@ -137,11 +169,9 @@ def label_by_folders(tree: FileTree, class_map: Classes | str, offset: int = 0) 
     return Dataset(root, records, class_names, {what: n for what, n in ignored.items() if n}, tree.demo)
 
 
-def labels_from_folders(
-    tree: FileTree, sources: Sequence[str], class_map: Classes | str, offset: int
-) -> Labels:
+def labels_from_folders(tree: FileTree, sources: Sequence[str], numbering: Numbering) -> Labels:
     """Label a list of names alone. Every folder counts, so a class that the list lacks shifts no label."""
-    dataset = label_by_folders(tree, class_map, offset)
+    dataset = label_by_folders(tree, numbering)
     if not dataset.class_names:
         return (), [None] * len(sources)
     labels: dict[str, int | Fault | None]
@@ -151,7 +181,7 @@ def labels_from_folders(
     return dataset.class_names, [labels.get(tree.folder_of(each) or each, unlabelled) for each in sources]
 
 
-def _label_by_file_names(tree: FileTree, class_map: Classes | str, offset: int) -> Dataset:
+def _label_by_file_names(tree: FileTree, numbering: Numbering) -> Dataset:
     """Label files by the WordNet id that ends each name, as in the Hub's ImageNet, or else not at all."""
     if not all(_WNID_LAST.search(file.source) for file in tree.files):
         note(
@@ -161,7 +191,7 @@ def _label_by_file_names(tree: FileTree, class_map: Classes | str, offset: int) 
         return tree.unlabelled()
     note(f"The labels are the WordNet ids that end the files' names, as in {tree.files[0].source}.")
     wnids = [_WNID_LAST.findall(file.source)[0] for file in tree.files]
-    class_names, labels = index_labels(tree.root, wnids, [""] * len(wnids), (), class_map, offset)
+    class_names, labels = index_labels(tree.root, wnids, [""] * len(wnids), (), numbering)
     pairs = list(zip(tree.files, labels, strict=True))
     records = [file._replace(label=label) if isinstance(label, int) else file for file, label in pairs]
     faults = [Skipped(file.source, *label) for file, label in pairs if isinstance(label, Fault)]
@@ -179,14 +209,14 @@ def _mapped_labels(tree: FileTree, outline: Outline, classes: Classes) -> dict[s
     ]
     if faults:
         raise BinfeedError(
-            f"{printable(classes.file)} gives no label to {counted(len(faults), 'folder')} of "
+            f"{classes.origin} gives no label to {counted(len(faults), 'folder')} of "
             f"{printable(tree.root)}:\n{reason_table(faults)}\nName each once in it, or move the folder out."
         )
     labels = {name: index for name, [index] in found.items()}
-    warn_of_unused_first_class(classes, set(labels.values()))
+    require_first_class(classes, set(labels.values()))
     firsts = {index: name for name, index in reversed(labels.items())}
     if merged := [f"{firsts[index]} and {name}" for name, index in labels.items() if firsts[index] != name]:
-        warn(f"{printable(classes.file)} gives several folders one label: {some_names(merged)}.")
+        note(f"{classes.origin} gives several folders one label: {some_names(merged)}.")
     return labels
 
 
@@ -206,40 +236,43 @@ def _imagenet_labels(root: Path, classes: Sequence[str]) -> dict[str, int]:
     return labels
 
 
-def _labels_in_order(
-    tree: FileTree, outline: Outline, strays: Sequence[str], empty: Sequence[str]
-) -> dict[str, int]:
-    """Number the folders from 0. Each shifts the labels after it, so doubt is refused."""
-    root = printable(tree.root)
-    if strays:
-        raise BinfeedError(
-            f"{root} has {counted(len(strays), tree.noun)} outside its class folders: {some_names(strays)}. "
-            "As a class, that would shift every label. Move each into a class folder, or out of the dataset."
-        )
-    _refuse_wrapper(tree, outline)
-    before_last_class = set(tree.folders[: tree.folders.index(next(reversed(outline)))])
+def _refuse_strays(tree: FileTree, strays: Sequence[str]) -> NoReturn:
+    raise BinfeedError(
+        f"{printable(tree.root)} has {counted(len(strays), tree.noun)} outside its class folders: "
+        f"{some_names(strays)}. As a class, that would shift every label. Move each into a class folder or "
+        "out of the dataset, or pass --class-map folders to leave them out."
+    )
+
+
+def _require_sure_order(tree: FileTree, outline: Outline, empty: Sequence[str], offset: int) -> None:
+    """Doubt numbering the folders from 0, where the model's training may have numbered them otherwise."""
+    root, names = printable(tree.root), list(outline)
+    before_last_class = set(tree.folders[: tree.folders.index(names[-1])])
+    are_numbers = all(name.isdecimal() for name in names)
+    renumbered = [
+        f"{name} would be {label}"
+        for label, name in enumerate(names, offset)
+        if are_numbers and int(name) != label
+    ]
     if shifting := [name for name in empty if name in before_last_class]:
-        raise BinfeedError(
+        unsettled(
             f"{root} has {counted(len(shifting), 'folder')} without {tree.noun}s: {some_names(shifting)}. "
-            f"Later labels depend on whether that is a class. Add its {tree.noun}s, or move it "
-            "out of the dataset."
+            f"Later labels depend on whether that is a class. {_GIVE_THE_ORDER}"
         )
-    labels = {name: index for index, name in enumerate(outline)}
-    _warn_of_surprises(tree.root, outline, labels)
-    return labels
-
-
-def _warn_of_surprises(root: Path, outline: Outline, labels: dict[str, int]) -> None:
-    classes = list(labels)
-    if len(classes) == 1:
-        warn(
-            f"There is one class, so every label is 0. If {printable(classes[0])} is not a class, "
-            f"give {shell_word(root / classes[0])} instead."
+    elif renumbered:
+        unsettled(
+            f"The folders of {root} are numbers, but not their labels: {some_names(renumbered)}. "
+            f"{_GIVE_THE_ORDER}"
         )
-    if all(name.isdecimal() for name in classes) and (
-        renumbered := [f"{name} is {label}" for name, label in labels.items() if int(name) != label]
-    ):
-        warn(f"Labels count the folders from 0, and differ from their names: {some_names(renumbered)}.")
-    warn_of_torchvision_order(classes)
-    if divided := [name for name, inside in outline.items() if len(inside) > 1]:
-        warn(f"Labels come from the outermost folders, and these hold several: {some_names(divided)}.")
+    elif divided := [name for name, inside in outline.items() if len(inside) > 1]:
+        unsettled(
+            f"The classes of {root} are its outermost folders, and timm would take the folders inside "
+            f"{some_names(divided)}. {_GIVE_THE_ORDER}"
+        )
+    elif alike := [name for name, count in Counter(map(visible, names)).items() if count > 1]:
+        unsettled(
+            f"{root} has folders that differ only in invisible characters: {some_names(alike)}. Join them "
+            "if they are one class, or else pass --class-map folders."
+        )
+    elif not are_numbers:  # otherwise the names state the labels
+        require_one_order(names)

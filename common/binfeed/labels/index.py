@@ -4,23 +4,26 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, some_names
 from binfeed.labels.classes import (
     BACKGROUND,
     Classes,
-    warn_of_torchvision_order,
-    warn_of_unused_first_class,
+    Numbering,
+    loose_name,
+    require_first_class,
+    require_one_order,
 )
 from binfeed.labels.dataset import BAD_ENTRY, MAX_CLASSES, OUT_OF_RANGE, Fault, LabelRange
 from binfeed.labels.imagenet import imagenet_wnids, is_wnid
-from binfeed.labels.match import folded
 from binfeed.labels.table import THOUSANDS, is_number, whole_number
+from binfeed.labels.text import visible
 from binfeed.labels.tree import natural_key
+from binfeed.labels.unsettled import unsettled
 
 Labels = tuple[tuple[str, ...], Sequence[int | Fault | None]]
 """The names of the classes, and each entry's label or why it has none."""
@@ -32,6 +35,8 @@ _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "?", "#ref!", 
 _WNID = re.compile(r"\bn[0-9]{8}\b", re.IGNORECASE)
 _SEVERAL_NUMBERS = re.compile(r"[\[(]?[0-9]+([\s,;|]+[0-9]+)+[\])]?")
 _IMAGENET_CLASSES = 1000
+_NEARLY_ALL = 0.75  # a sample of fewer classes may well lack class 0 by chance
+_FROM_0_OR_1 = "Pass --label-offset -1 if the list counts from 1, or --label-offset 0 if it counts from 0."
 
 
 def index_labels(
@@ -39,24 +44,22 @@ def index_labels(
     labels: Iterable[str],
     sources: Iterable[str],
     folders: Sequence[str],
-    class_map: Classes | str,
-    offset: int,
+    numbering: Numbering,
     *,
     own_classes: Sequence[str] = (),
     unchosen: Collection[str] = (),
+    is_unicode: bool = True,
 ) -> Labels:
     """Give a class index to each label of the list `path`. `folders` are the dataset's class folders.
 
     `own_classes` are the list's names for its numbers. `unchosen` are the labels in rows that --where left
-    out, which count as classes, so that a split which lacks one shifts no label.
+    out, which count as classes, so that a split which lacks one shifts no label. `is_unicode` is the list's.
     """
     if own_classes:
-        return _by_own_classes(path, list(labels), own_classes, class_map, offset)
+        return _by_own_classes(path, list(labels), own_classes, numbering.for_names(own_classes))
     outermost = (source.partition("/")[0] if "/" in source else "" for source in sources)
     shared: dict[_Placed, _Placed] = {}  # a million pairs are a thousand distinct ones
-    pairs = [
-        shared.setdefault(pair, pair) for pair in zip(map(_without_boxes, labels), outermost, strict=True)
-    ]
+    pairs = [shared.setdefault(pair, pair) for pair in zip(map(_bare_label, labels), outermost, strict=True)]
     given = Counter(pairs)
     texts: Counter[str] = Counter()
     for (text, _), count in given.items():
@@ -64,31 +67,35 @@ def index_labels(
     faults = unusable_labels(texts)
     usable = [text for text in texts if text not in faults]
     numbers = {text: number for text in usable if (number := whole_number(text)) is not None}
-    known = class_map if isinstance(class_map, Classes) else Classes(tuple(folders))
+    others = set(map(_bare_label, unchosen)) - texts.keys()
+    numbering = numbering.for_names(usable)
+    if len(numbers) == len(usable):
+        numbering = numbering.for_names(folders)
+    known = numbering.class_map if isinstance(numbering.class_map, Classes) else Classes(tuple(folders))
     numbers_are_names = all(known.find(text) for text in usable) and (
-        known.file is not None or len(numbers) < len(usable)
+        bool(known.origin) or len(numbers) < len(usable)
     )
     if numbers_are_names or 2 * sum(texts[text] for text in numbers) < sum(texts[text] for text in usable):
-        if not numbers_are_names and known.file is None:
+        if not (numbers_are_names or known.origin):
             cause = "is a number, where the other labels are names; --class-map FILE can list it as a class"
             faults |= {text: Fault(BAD_ENTRY, f"{text} {cause}") for text in numbers}
         names = [text for text in usable if text not in faults]
-        others = {_without_boxes(text) for text in unchosen} - texts.keys()
         names += sorted(text for text in others if not (is_number(text) or _why_unusable(text, False)))
-        class_names, indices = _by_name(path, given, _classes_of(path, names, folders, class_map), offset)
+        classes = _classes_of(path, names, folders, numbering.class_map, is_unicode)
+        class_names, indices = _by_name(path, given, classes, numbering.offset)
     else:
         cause = "is not a number, as the other labels are"
         faults |= {text: Fault(BAD_ENTRY, f"{text} {cause}") for text in usable if text not in numbers}
         numbered = {pair: numbers[pair[0]] for pair in given if pair[0] in numbers}
-        class_names, indices = _by_number(path, numbered, folders, class_map, offset)
+        in_any_row = {number for text in (*numbers, *others) if (number := whole_number(text)) is not None}
+        class_names, indices = _by_number(path, numbered, in_any_row, folders, numbering)
     outcomes = {pair: faults.get(pair[0]) or indices[pair] for pair in given}
     return class_names, [outcomes[pair] for pair in pairs]
 
 
-def _by_own_classes(
-    path: Path, labels: Sequence[str], own: Sequence[str], class_map: Classes | str, offset: int
-) -> Labels:
+def _by_own_classes(path: Path, labels: Sequence[str], own: Sequence[str], numbering: Numbering) -> Labels:
     """Keep the numbers of a list that names its classes, unless a class map or WordNet ids reorder them."""
+    class_map, offset = numbering.class_map, numbering.offset
     if isinstance(class_map, Classes):
         classes = class_map
     else:
@@ -115,10 +122,10 @@ def _one_class(path: Path, name: str, found: Sequence[int], classes: Classes) ->
     if len(found) == 1:
         return found[0]
     if found:
-        where = printable(classes.file or path)
+        where = classes.origin or printable(path)
         return Fault(BAD_ENTRY, f"{name} fits the classes {some_names(found)} of {where}")
-    where = printable(classes.file) if classes.file else "the class folders; --class-map FILE lists others"
-    if classes.file is None and classes.names == imagenet_wnids():
+    where = classes.origin or "the class folders; --class-map FILE lists others"
+    if not classes.origin and classes.names == imagenet_wnids():
         where = "ImageNet-1k; --class-map folders numbers other ids from 0"
     return Fault(OUT_OF_RANGE, f"{name} is not a class of {where}")
 
@@ -129,8 +136,9 @@ def unusable_labels(texts: Collection[str]) -> dict[str, Fault]:
     return {text: Fault(BAD_ENTRY, cause) for text in texts if (cause := _why_unusable(text, has_integers))}
 
 
-def _without_boxes(label: str) -> str:
-    """Reduce `n01440764 85 1 499 272 n01440764 ...`, a WordNet id with boxes or words, to the id."""
+def _bare_label(label: str) -> str:
+    """Remove invisible characters, and reduce `n01440764 85 1 499 272 n01440764 ...` to its WordNet id."""
+    label = visible(label)
     if len(label) < 9 or not _WNID.match(label):
         return label
     return " ".join(dict.fromkeys(_WNID.findall(label.lower())))
@@ -151,7 +159,7 @@ def _why_unusable(text: str, has_integers: bool) -> str | None:
 
 
 def _classes_of(
-    path: Path, names: Sequence[str], folders: Sequence[str], class_map: Classes | str
+    path: Path, names: Sequence[str], folders: Sequence[str], class_map: Classes | str, is_unicode: bool
 ) -> Classes:
     """Choose the order of named classes: the class map's, ImageNet's, the folders', or sorted."""
     if isinstance(class_map, Classes):
@@ -165,11 +173,18 @@ def _classes_of(
         )
     classes = Classes(tuple(folders))
     if 2 * sum(bool(classes.find(name)) for name in names) <= len(names):
+        if not is_unicode and (guessed := [name for name in names if not name.isascii()]):
+            unsettled(
+                f"{printable(path)} is not Unicode, so the names of its classes, and their order, are not "
+                f"sure: {some_names(guessed)}. Save it as UTF-8, or give the order as --class-map FILE."
+            )
         names = list({unicodedata.normalize("NFC", name): name for name in names}.values())
-        spellings = {folded(name): name for name in reversed(names)}
+        spellings = {loose_name(name): name for name in reversed(names)}
         if len(spellings) < len(names):
             twins = [
-                f"{spellings[folded(name)]} and {name}" for name in names if spellings[folded(name)] != name
+                f"{spellings[loose_name(name)]} and {name}"
+                for name in names
+                if spellings[loose_name(name)] != name
             ]
             raise BinfeedError(
                 f"{printable(path)} spells classes in several ways: {some_names(twins)}. Use one spelling, "
@@ -180,7 +195,8 @@ def _classes_of(
             f"The {counted(len(names), 'class', 'classes')} that {printable(path)} names are numbered from 0 "
             f"in sorted order: {some_names(classes.names)}. --class-map FILE gives the model's own order."
         )
-    warn_of_torchvision_order(classes.names)
+    if class_map == "auto":
+        require_one_order(classes.names)
     return classes
 
 
@@ -199,55 +215,71 @@ def _by_name(path: Path, given: Collection[_Placed], classes: Classes, offset: i
         return LabelRange(len(names)).check(index, offset)
 
     outcomes = {pair: outcome(*pair) for pair in given}
-    warn_of_unused_first_class(classes, {n - offset for n in outcomes.values() if isinstance(n, int)})
+    require_first_class(classes, {n - offset for n in outcomes.values() if isinstance(n, int)})
     elsewhere = [
         f"{text} in {folder}/"
         for (text, folder), label in outcomes.items()
         if isinstance(label, int) and folder and classes.find(folder) not in ([], [label - offset])
     ]
     if elsewhere:
-        warn(f"{printable(path)} is followed where it differs from the folders: {some_names(elsewhere)}.")
+        doubt(
+            "contradicted-folders",
+            f"The list's labels are followed, and differ from the class folders: {some_names(elsewhere)}.",
+            f"Move those files or correct {printable(path)}",
+        )
     return names, outcomes
 
 
 def _by_number(
-    path: Path, numbers: Mapping[_Placed, int], folders: Sequence[str], class_map: Classes | str, offset: int
+    path: Path,
+    numbers: Mapping[_Placed, int],
+    in_any_row: set[int],
+    folders: Sequence[str],
+    numbering: Numbering,
 ) -> _Indexed:
     """Check numeric labels against the class map and the class folders, and add the offset.
 
     A negative offset corrects a list that counts from 1, so the class names stay where they are. A positive
-    one makes room for a background class, so the names move with the labels.
+    one makes room for a background class, so the names move with the labels. `in_any_row` are the numbers
+    of the whole list, whichever rows --where chose.
     """
+    class_map, offset = numbering.class_map, numbering.offset
     classes = class_map if isinstance(class_map, Classes) else None
     if class_map == "auto" and folders and all(map(is_wnid, folders)):
         classes = Classes(imagenet_wnids())
     guide = classes or Classes(tuple(folders))
     expected = {pair: found[0] for pair in numbers if pair[1] and len(found := guide.find(pair[1])) == 1}
     gaps = {numbers[pair] - index for pair, index in expected.items()}
-    distinct = set(numbers.values())
-    if guide.first_id and offset >= 0 and 0 not in distinct and gaps != {0}:
-        note(f"The labels in {printable(path)} count from 1, as the class map does, and are lowered by 1.")
-        lowered = {pair: number - 1 for pair, number in numbers.items()}
-        return _by_number(path, lowered, folders, replace(guide, first_id=0), offset)
-    moved = min(offset, 0) if guide.has_background else max(offset, 0)
-    wanted_gap = moved - offset
-    counts_from_1 = len(distinct) > 1 and distinct == set(range(1, len(distinct) + 1)) and not offset
-    if len(gaps) == 1 and gaps != {wanted_gap}:
-        [gap] = gaps
-        if (classes and abs(gap - wanted_gap) == 1) or (class_map == "auto" and gap == 1 and counts_from_1):
-            raise BinfeedError(
-                f"The labels in {printable(path)} count from {gap}: each is its class folder's index "
-                f"{gap:+}. Pass --label-offset {-gap}. Only if the model was trained on these very numbers, "
-                "pass --class-map folders instead."
+    is_unsure = numbering.given_offset is None and 0 not in in_any_row and gaps != {0}
+    if guide.first_id and offset >= 0 and 0 not in in_any_row and gaps != {0}:
+        if gaps == {1} or len(guide.names) in in_any_row or offset:
+            note(
+                f"The labels in {printable(path)} count from 1, as the class map does, and are lowered by 1."
             )
-    if counts_from_1 and not guide.has_background and gaps != {0}:
-        warn(
-            f"The labels in {printable(path)} run from 1 to {len(distinct):,}, and a model's classes count "
-            "from 0. If the list counts from 1, pass --label-offset -1."
+            numbers, gaps = {pair: number - 1 for pair, number in numbers.items()}, {gap - 1 for gap in gaps}
+        elif is_unsure:
+            unsettled(f"{guide.origin} counts from 1, and {printable(path)} has no label 0. {_FROM_0_OR_1}")
+        is_unsure = False
+    moved = min(offset, 0) if guide.has_background else max(offset, 0)
+    if numbering.given_offset == 0 and gaps == {1} and not guide.origin:
+        moved = 1  # the numbers are confirmed, so a class comes before the folders'
+    wanted_gap = moved - offset
+    if classes and gaps in ({wanted_gap - 1}, {wanted_gap + 1}):
+        [gap] = gaps
+        unsettled(
+            f"The labels in {printable(path)} count from {gap}: each is its class folder's index {gap:+}. "
+            f"Pass --label-offset {-gap}. Only if the model was trained on these very numbers, pass "
+            "--class-map folders --label-offset 0 instead."
         )
+        return (), dict(numbers)
+    highest = max(in_any_row, default=0)
+    runs_from_1 = 1 in in_any_row and highest > 1 and len(in_any_row) >= _NEARLY_ALL * highest
+    if is_unsure and not guide.has_background and (runs_from_1 or gaps == {1}):
+        span = f"from {min(in_any_row):,} to {highest:,}"
+        unsettled(f"The labels in {printable(path)} run {span}, with no 0. {_FROM_0_OR_1}")
     if classes is None and not (gaps == {wanted_gap} and len(expected) == len(numbers) and len(folders) > 1):
         unnamed = {pair: LabelRange().check(number, offset) for pair, number in numbers.items()}
-        return _numbered_classes(distinct, offset), unnamed
+        return _numbered_classes(set(numbers.values()), offset), unnamed
     names = guide.shifted_names(moved)
     outcomes = {pair: LabelRange(len(names)).check(number, offset) for pair, number in numbers.items()}
     for pair, index in expected.items():

@@ -3,20 +3,21 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from binfeed.batches.format import Record
-from binfeed.core.progress import warn
-from binfeed.core.text import counted, printable, some_names
-from binfeed.labels.classes import chosen_classes
+from binfeed.core.doubts import left_out
+from binfeed.core.text import counted, some_names
+from binfeed.labels.classes import Numbering
 from binfeed.labels.columns import Entries
 from binfeed.labels.dataset import BAD_ENTRY, MISSING, Dataset, Fault, RecordCollector, stat_record
-from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders
+from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders, require_one_split
 from binfeed.labels.index import index_labels
 from binfeed.labels.listing import Labelling
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.read import read_entries
-from binfeed.labels.text import read_lines
+from binfeed.labels.text import NumberedLines, read_list_text
 from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree
 
 
@@ -25,28 +26,30 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
 
     Faults of single entries are in the result. Those of a whole list are raised.
     """
-    class_map, offset = chosen_classes(labelling.class_map), labelling.label_offset
+    numbering = Numbering.of(labelling)
     if labelling.labels is None and own is None:
         labelling.refuse_columns()
-        return label_by_folders(tree, class_map, offset)
+        return label_by_folders(tree, numbering)
     path, known = labelling.labels or tree.root, {image.source: image for image in tree.files}
     matcher = SourceMatcher(tree.root, known)
     entries = own or _read_list(path, matcher, labelling)
     sources, files = _find_files(entries.names, matcher, known)
     del matcher  # its indices are as large as the list
     if entries.labels is None:
-        class_names, labels = labels_from_folders(tree, sources, class_map, offset)
+        class_names, labels = labels_from_folders(tree, sources, numbering)
     else:
         class_names, labels = index_labels(
             path,
             entries.labels,
             [""] * len(sources) if tree.in_shards else sources,
             () if tree.in_shards else class_folders(known),
-            class_map,
-            offset,
+            numbering,
             own_classes=entries.own_classes,
             unchosen=entries.unchosen,
+            is_unicode=entries.is_unicode,
         )
+        if not (tree.in_shards or labelling.where):
+            require_one_split(sources, class_names)
 
     listed = RecordCollector(entries.unit)
     for line, source, file, label in zip(entries.lines, sources, files, labels, strict=True):
@@ -58,16 +61,15 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
         ignored[f"unchosen {tree.noun}"] += len(unlisted)
     elif unlisted:
         ignored[f"unlisted {tree.noun}"] = len(unlisted)
-        warn(
-            f"Left out {counted(len(unlisted), tree.noun)} that {printable(path)} does not name: "
-            f"{some_names(unlisted)}."
-        )
+        count = counted(len(unlisted), tree.noun)
+        left_out(f"Left out {count} that the list does not name: {some_names(unlisted)}.")
     return Dataset(tree.root, listed.records, class_names, dict(+ignored), tree.demo, listed.faults)
 
 
 def _read_list(path: Path, matcher: SourceMatcher, labelling: Labelling) -> Entries:
-    lines = read_lines(path, not_comments=matcher.hash_names)
-    return read_entries(path, lines, matcher, IMAGE_SUFFIXES, labelling)
+    text, is_unicode = read_list_text(path)
+    lines = NumberedLines(path, text, not_comments=matcher.hash_names)
+    return replace(read_entries(path, lines, matcher, IMAGE_SUFFIXES, labelling), is_unicode=is_unicode)
 
 
 def _find_files(

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 class Labelling:
     """How a dataset is labelled, and which columns and rows of its list count.
 
-    `class_map` is "auto", "folders" or a file. `label_offset` is added to every label. A column is a title,
-    or a number from 1. `where` holds COLUMN=VALUE words. `needs_every_file` says that the caller will refuse
-    a missing file, so that a long list of them need not be read to its end. `model_classes` are the
-    model's own names for its outputs, where a model is at hand that has them.
+    `class_map` is "auto", "folders" or a file. `label_offset` is added to every label, and 0 confirms a
+    list's numbers. A column is a title, or a number from 1. `where` holds COLUMN=VALUE words.
+    `needs_every_file` says that the caller will refuse a missing file, so that a long list of them need not
+    be read to its end. `model_classes` are the model's own names for its outputs, if it has any.
     """
 
     labels: Path | None = option("--labels", None)
     class_map: str | Path = option("--class-map", "auto")
-    label_offset: int = option("--label-offset", 0)
+    label_offset: int | None = option("--label-offset", None)
     file_column: str | None = option("--file-column", None)
     label_column: str | None = option("--label-column", None)
     where: Sequence[str] = option("--where", ())
@@ -43,7 +43,7 @@ class Labelling:
 
     def refuse_columns(self, cause: str = "no list is given as --labels") -> None:
         """Refuse the options that choose from a table, where there is none."""
-        if flags := replace(self, labels=None, class_map="auto", label_offset=0).flags():
+        if flags := replace(self, labels=None, class_map="auto", label_offset=None).flags():
             raise UsageError(f"{flags[0]} would have no effect, since {cause}.")
 
 

@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-_UNDECODED = re.compile(r"[\udc80-\udcff]")
+from binfeed.labels.text import decode_text, visible
+
+_UNDECODED = re.compile(r"[\udc80-\udcff]+")
 
 
 def folded(text: str) -> str:
-    """Give a name without letter case and Unicode normal form, to compare it.
+    """Give a name without letter case, Unicode normal form and invisible characters, to compare it.
 
-    A file name's bytes that are not UTF-8 count as Windows-1252, as a list written beside it would.
+    A file name's bytes that are not UTF-8 are decoded as they would be in a list, such as verify-dataset's.
     """
     if text.isascii():
         return text.lower()
-    text = _UNDECODED.sub(lambda byte: os.fsencode(byte[0]).decode("cp1252", "replace"), text)
-    return unicodedata.normalize("NFKC", text).casefold()
+    text = _UNDECODED.sub(lambda run: decode_text(os.fsencode(run[0])), text)
+    return unicodedata.normalize("NFKC", visible(text)).casefold()
 
 
 class _Index:

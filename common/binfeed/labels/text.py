@@ -1,13 +1,18 @@
 """A list file's text, and its lines with their numbers."""
 
+import logging
+import re
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import overload
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.progress import note
 from binfeed.core.text import byte_size, printable
+
+if TYPE_CHECKING:
+    from bs4 import UnicodeDammit
 
 MAX_LIST_BYTES = 1_000_000_000
 MAX_LINE_CHARACTERS = 500_000
@@ -15,8 +20,26 @@ MAX_LINE_CHARACTERS = 500_000
 Line = tuple[int, str]
 """A line's number, from 1, and its text."""
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Control characters that are no white space, and Unicode's default-ignorable ones.
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0e-\x1b\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    r"\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0]"
+)
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # it logs an empty file as undecodable
+
+
+class ListText(NamedTuple):
+    """A list's text. Unless the file `is_unicode`, its characters beyond ASCII are a guess."""
+
+    text: str
+    is_unicode: bool
+
+
+def visible(text: str) -> str:
+    """Remove the characters that show as nothing, such as a zero-width space, and white space at the ends."""
+    return _INVISIBLE.sub("", text).strip()
 
 
 class NumberedLines(Sequence[Line]):
@@ -33,7 +56,10 @@ class NumberedLines(Sequence[Line]):
             if end - start > MAX_LINE_CHARACTERS:
                 cause = f"has over {MAX_LINE_CHARACTERS:,} characters in line {number:,}"
                 raise BinfeedError(f"{printable(path)} {cause}. Give a text file with a line for each entry.")
-            if (bare := text[start:end].lstrip()) and (bare[0] != "#" or bare.startswith(not_comments)):
+            bare = text[start:end].lstrip()
+            if not bare[:1].isalnum():
+                bare = visible(bare)
+            if bare and (bare[0] != "#" or bare.startswith(not_comments)):
                 self._numbers.append(number)
                 self._starts.append(start)
             start, number = end + 1, number + 1
@@ -76,29 +102,33 @@ def read_list_bytes(path: Path, what: str = "") -> bytes:
 
 
 def read_text(path: Path) -> str:
+    return read_list_text(path).text
+
+
+def read_list_text(path: Path) -> ListText:
     """Read a list or a class map, with every kind of line end as a line feed."""
-    # Joined files have byte order marks in the middle, and DOS ended a file with Ctrl-Z.
-    text = decode_text(read_list_bytes(path), path).replace("\ufeff", "").rstrip("\x1a")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def decode_text(data: bytes, path: Path) -> str:
-    """Decode the bytes of the file `path`, which are Unicode or Windows-1252. Other encodings are refused."""
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if match is None or "\0" in (text := str(match)):
+    decoded = _decoded(read_list_bytes(path))
+    text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
+    if "\0" in text or (text and decoded.contains_replacement_characters):
         raise BinfeedError(
-            f"{printable(path)} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8."
+            f"{printable(path)} is not text in UTF-8, in Windows-1252, or with a byte order mark. "
+            "Save it as UTF-8."
         )
-    # A few lines that are dense with accents or symbols can pass for Chinese in UTF-16, with no line end.
-    if match.encoding in ("utf_16_le", "utf_16_be") and b"\0" not in data:
-        raise BinfeedError(
-            f"Cannot tell the encoding of {printable(path)}. Save it as UTF-16 with a byte order mark."
-        )
-    if match.encoding == "cp1252":
-        note(f"{printable(path)} is read as Windows-1252. If its names look wrong, save it as UTF-8.")
-    return text
+    if not (is_unicode := encoding.startswith("utf")):
+        note(f"{printable(path)} is not Unicode, and is read as {encoding}.")
+    text = text.replace("\ufeff", "")  # files that were joined have byte order marks in the middle
+    return ListText(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), is_unicode)
+
+
+def decode_text(data: bytes) -> str:
+    """Decode bytes as their byte order mark says, else as UTF-8, else as Windows-1252. It never fails."""
+    return _decoded(data).unicode_markup or ""
+
+
+def _decoded(data: bytes) -> "UnicodeDammit":
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
 
 
 def _not_a_list(path: Path, cause: str) -> BinfeedError:

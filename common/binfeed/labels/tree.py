@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from binfeed.batches.format import METADATA, Record
+from binfeed.core.doubts import doubt, left_out
 from binfeed.core.errors import BinfeedError, describe_os_error
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.labels.dataset import Dataset
 
@@ -55,6 +56,7 @@ ARCHIVE_SUFFIXES, PARQUET_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".zip"), (".par
 DEMO_MARKER = ".binfeed-demo.txt"
 
 _MOST_SHARD_RATIO = 2  # the archive that a folder was unpacked from may still lie in it
+_MEMBER_BYTES = 2048  # a tar's headers and padding outweigh a small picture
 _SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "lost+found", "$recycle.bin", "system volume information"}
 # What binfeed writes may lie inside the dataset, and a run holds a picture.
 _OWN_OUTPUTS = {"batch set": {METADATA}, "bench run": {"report.json", "samples.jsonl"}}
@@ -118,11 +120,13 @@ def walk_images(root: Path) -> FileTree:
         raise BinfeedError(f"{printable(root)} is a {walk.root_output}. Give a folder of images.")
     if not walk.images:
         raise holds_no_images(root, walk.ignored)
-    walk.warn_of_links("images")
-    if sum(walk.shards.values()) > _MOST_SHARD_RATIO * sum(image.size for image in walk.images):
-        warn(
-            f"Only the {counted(len(walk.images), 'loose image')} of {printable(root)} will be read, and not "
-            f"{some_names(sorted(walk.shards))}. To read those, give them a folder with no loose image."
+    walk.account_for_links("images")
+    if walk.hides_shards():
+        doubt(
+            "unread-archives",
+            f"Only the dataset's {counted(len(walk.images), 'loose image')} can be read, and not "
+            f"{some_names(sorted(walk.shards))}.",
+            "To read those, name one or give them a folder with no loose image",
         )
     if walk.demo:
         note(
@@ -132,10 +136,15 @@ def walk_images(root: Path) -> FileTree:
     return walk.tree()
 
 
+def has_images(root: Path) -> bool:
+    """Whether there is an image file under `root`. It says nothing."""
+    return bool(_Walk(root, IMAGE_SUFFIXES).images)
+
+
 def walk_files(root: Path, suffixes: tuple[str, ...], noun: str = "file") -> FileTree:
     """Find the files with these suffixes under `root`, as `walk_images` does. There may be none."""
     walk = _Walk(root, suffixes)
-    walk.warn_of_links(f"{noun}s")
+    walk.account_for_links(f"{noun}s")
     return walk.tree(noun)
 
 
@@ -149,6 +158,7 @@ class _Walk:
         self.image_holders: set[str] = set()
         self.output_holders: set[str] = set()
         self.dead_links: list[str] = []
+        self.inner_links: list[str] = []
         self.repeats: list[str] = []
         self.shards: dict[str, int] = {}  # their sizes
         self.demo = False
@@ -165,11 +175,21 @@ class _Walk:
         folders = sorted(self.top_folders - (self.output_holders - self.image_holders), key=natural_key)
         return FileTree(self.root, images, folders, dict(sorted(self.ignored.items())), self.demo, noun)
 
-    def warn_of_links(self, things: str) -> None:
+    def hides_shards(self) -> bool:
+        """Whether the archives hold far more than the loose images, which may then be only previews."""
+        packed_bytes = sum(image.size + _MEMBER_BYTES for image in self.images)
+        outweigh = sum(self.shards.values()) > _MOST_SHARD_RATIO * packed_bytes
+        return outweigh or len(self.shards) >= len(self.images)
+
+    def account_for_links(self, things: str) -> None:
         if dead := sorted(self.dead_links):
-            warn(f"Left out {counted(len(dead), 'broken link')}: {some_names(dead)}.")
+            left_out(f"Left out {counted(len(dead), 'broken link')}: {some_names(dead)}.")
+        if inner := sorted(self.inner_links):
+            links = counted(len(inner), "link")
+            left_out(f"Left out {links} to a folder that is read under its own name: {some_names(inner)}.")
         if repeats := sorted(self.repeats):
-            warn(f"Links lead to one folder twice, so its {things} count twice: {some_names(repeats)}.")
+            finding = f"Links lead to one folder twice, so its {things} count twice: {some_names(repeats)}."
+            doubt("repeated-folder", finding, "Remove one of the links")
 
     def _visit(self, folder: _Folder) -> None:
         path = self.root / folder.prefix
@@ -219,6 +239,8 @@ class _Walk:
             return
         if stat.S_ISREG(status.st_mode) and name.endswith(self._suffixes):
             self.images.append(Record(source, None, status.st_size, status.st_mtime_ns))
+        elif entry.is_symlink() and self._is_walked(entry, ancestors):
+            self.inner_links.append(source)
         elif stat.S_ISDIR(status.st_mode):
             self._waiting.append(_Folder(f"{source}/", ancestors))
             if not prefix:
@@ -227,6 +249,13 @@ class _Walk:
             self.ignored["image" if name.endswith(IMAGE_SUFFIXES) and entry.is_file() else "other file"] += 1
             if name.endswith(ARCHIVE_SUFFIXES + PARQUET_SUFFIXES):
                 self.shards[source] = status.st_size
+
+    def _is_walked(self, link: os.DirEntry[str], ancestors: frozenset[tuple[int, int]]) -> bool:
+        """Whether a link leads to a folder that the walk reaches without it. A loop is refused later."""
+        if not link.is_dir() or _identity(target := Path(link.path).resolve()) in ancestors:
+            return False
+        root = self.root.resolve()
+        return target.is_relative_to(root) and not any(map(is_hidden, target.relative_to(root).parts))
 
     def _add_unreachable(self, source: str, error: OSError) -> None:
         if source.lower().endswith(self._suffixes):

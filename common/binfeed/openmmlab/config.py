@@ -6,6 +6,7 @@ A config is Python, and loading it runs it.
 import argparse
 import difflib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,6 @@ from typing import TYPE_CHECKING, Any
 
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import import_cv2, require_extra
-from binfeed.core.progress import warn
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable, shell_word, some_names
 
@@ -30,6 +30,11 @@ _PACKAGES = ("mmpretrain", "mmaction")
 _PURPOSE = "An OpenMMLab config"
 _VIDEO_DATASETS = ("VideoDataset", "RawframeDataset")
 _WRAPPERS = ("ConcatDataset", "RepeatDataset")
+_KEYS_READ = (
+    *(f"{phase}_dataloader" for phase in PHASES),
+    *("custom_imports", "data", "data_preprocessor", "default_scope", "model", "test_cfg"),
+)
+_SPACE_IN_AN_ITEM = re.compile(r"[^\s,\[(] +[^\s,\])]")
 _DRN = "mmaction.models.localizers.drn"
 
 
@@ -253,20 +258,29 @@ def _merge_options(config: "Config", options: Sequence[str]) -> None:
         key, equals, value = word.partition("=")
         if not (key and equals):
             raise UsageError(f"--cfg-options takes KEY=VALUE words, and {shell_word(word)} is not one.")
-        parsed = argparse.Namespace()
         top = key.partition(".")[0]
-        is_new = top not in config
+        if top not in (*config, *_KEYS_READ) and (
+            close := difflib.get_close_matches(top, _KEYS_READ, 1, 0.8)
+        ):
+            raise UsageError(
+                f"The config has no {printable(top)}, so --cfg-options {shell_word(word)} would have no "
+                f"effect. Did you mean {close[0]}?"
+            )
+        parsed = argparse.Namespace()
         try:
             DictAction([], "options")(None, parsed, [word])
-            config.merge_from_dict(parsed.options)
+            # mmengine drops every space, even from a path.
+            is_text = isinstance(parsed.options[key], str)
+            config.merge_from_dict({key: value.strip("'\" ")} if is_text else parsed.options)
         except Exception as error:
             raise UsageError(
                 f"Cannot apply --cfg-options {shell_word(word)}: {library_fault(error)}."
             ) from error
-        if " " in value and isinstance(read := parsed.options[key], str):
-            warn(f"mmengine drops spaces from an option, so {key} is {read}. Set it in the config instead.")
-        if is_new and (close := difflib.get_close_matches(top, list(config.keys() - {top}), n=1)):
-            warn(f"The config had no {top}, so --cfg-options added it. Did you mean {close[0]}?")
+        if not is_text and _SPACE_IN_AN_ITEM.search(value):
+            raise UsageError(
+                f"mmengine would drop the spaces from the items of --cfg-options {shell_word(word)}. "
+                "Set it in the config instead."
+            )
 
 
 def _supply_missing_drn() -> None:

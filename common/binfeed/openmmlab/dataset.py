@@ -6,14 +6,15 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from binfeed.batches.format import Skipped
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import warn
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable, some_names
 from binfeed.labels.dataset import (
@@ -151,7 +152,7 @@ class _Builder:
         self._lists[given] = (str(unread.ann_file), lines)
 
     def part(self, dataset: Any) -> Part:
-        _warn_of_empty_classes(dataset)
+        _require_no_empty_class(dataset)
         # With no pipeline an item is its description, and MultiTaskDataset has no other way to ask.
         describe = getattr(dataset, "get_data_info", None) or dataset.__getitem__
         samples = [describe(index) for index in range(len(dataset))]
@@ -167,17 +168,21 @@ class _Builder:
         )
 
 
-def _warn_of_empty_classes(dataset: Any) -> None:
-    """Warn of folders without images. mmpretrain numbers every folder, even `.ipynb_checkpoints`."""
+def _require_no_empty_class(dataset: Any) -> None:
+    """Doubt an empty folder before a class. mmpretrain numbers every folder, even `.ipynb_checkpoints`."""
 
     def has_images(folder: str) -> bool:
         walk = os.walk(os.path.join(dataset.img_prefix, folder), followlinks=True)
         return any(dataset.is_valid_file(name) for _, _, names in walk for name in names)
 
-    if empty := [folder for folder in getattr(dataset, "folder_to_idx", ()) if not has_images(folder)]:
-        warn(
+    filled = {folder: has_images(folder) for folder in getattr(dataset, "folder_to_idx", ())}
+    up_to_last_class = dropwhile(lambda folder: not filled[folder], reversed(filled))
+    if empty := sorted(folder for folder in up_to_last_class if not filled[folder]):
+        doubt(
+            "empty-class-folder",
             f"mmpretrain finds no images in {counted(len(empty), 'folder')}, yet gives each a label, which "
-            f"shifts the later ones: {some_names(empty)}."
+            f"shifts the later ones: {some_names(empty)}.",
+            "Move out those that are no class",
         )
 
 

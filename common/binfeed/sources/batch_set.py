@@ -14,7 +14,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import shell_word
 from binfeed.labels.dataset import Dataset
-from binfeed.labels.tree import walk_images
+from binfeed.labels.tree import has_images
 from binfeed.sources.selection import requirements_of
 from binfeed.sources.source import CheckResult, Checks, Finding, Source
 
@@ -41,7 +41,7 @@ class BatchSetSource(Source):
         if not (os.path.isdir(path) and (is_batch_set(path) or any(path.glob("*.bin")))):
             return False
         try:
-            return not walk_images(path).files
+            return not has_images(path)
         except BinfeedError:
             return True
 

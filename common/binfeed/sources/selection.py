@@ -10,7 +10,7 @@ from binfeed.batches.format import Record
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.subset import Subset
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, reason_table, some_names
 from binfeed.execution.cluster.node_requirements import NodeRequirements, spot_checks
 from binfeed.labels.dataset import MISSING, Dataset, refuse_faults
@@ -139,9 +139,9 @@ def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str
             for label in labels
             if sizes[label] < subset.per_class
         ]:
-            warn(
+            note(
                 f"Too few samples for --per-class {subset.per_class} in "
-                f"{counted(len(short), 'class', 'classes')}: {some_names(short)}."
+                f"{counted(len(short), 'class', 'classes')}: {some_names(short)}. All of those are taken."
             )
     chosen = select(pool, subset)
     if len(chosen) == len(pool):

@@ -10,7 +10,7 @@ from binfeed.batches.manifest import file_checksum
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder, write_lines, writing
 from binfeed.core.ownership import require_replaceable
-from binfeed.core.progress import warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, some_names
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.tree import IMAGE_SUFFIXES
@@ -51,7 +51,7 @@ def store_list(path: Path, broken: Sequence[str]) -> Path | None:
     real = Path(os.path.realpath(path))
     if unfit := [name for name in broken if not _fits_a_line(name)]:
         names = f"{counted(len(unfit), 'name')} with a line break: {some_names(unfit)}"
-        warn(f"{path} cannot hold {names}. --json gives every name.")
+        note(f"{path} cannot hold {names}. --json gives every name.")
     if not (lines := list(filter(_fits_a_line, broken))):
         with writing(path):
             real.unlink(missing_ok=True)

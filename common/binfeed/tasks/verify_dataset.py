@@ -1,22 +1,26 @@
 """Checks every sample of a source, reports what is broken, and stores the list of broken files."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from binfeed.batches.format import MANIFEST
 from binfeed.batches.reader import is_batch_set
+from binfeed.core.doubts import Caveat, DoubtError, accepting, gathering_caveats
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note, silence, warn
 from binfeed.execution.executor import Executor
 from binfeed.labels.tree import natural_key
+from binfeed.labels.unsettled import collecting_unsettled
 from binfeed.openmmlab.config import is_config
 from binfeed.sources.batch_set import BatchSetSource
 from binfeed.sources.checking import Findings, run_checks
 from binfeed.sources.options import NO_OPTIONS, SourceOptions
-from binfeed.sources.source import Finding, Source
+from binfeed.sources.source import Checks, Finding, Source
 from binfeed.tasks.broken_list import BROKEN_FILES, require_list_path, store_list
 from binfeed.tasks.sources import open_source
 
@@ -27,7 +31,8 @@ _FORMAT = 1
 class Report:
     """What verify-dataset found. A finding's source lies under `root`.
 
-    `checked` and `ignored` count by singular phrases, for `text.counted`.
+    `checked` and `ignored` count by singular phrases, for `text.counted`. `layout_fault` tells what is wrong
+    with the dataset as a whole, which includes each doubt. `caveats` are what was accepted or left out.
     """
 
     target: str
@@ -39,6 +44,7 @@ class Report:
     notes: Sequence[Finding]
     ways_out: Sequence[str]
     out_path: Path | None = None
+    caveats: Sequence[Caveat] = ()
 
     @property
     def ok(self) -> bool:
@@ -55,6 +61,7 @@ class Report:
             "checked": dict(self.checked),
             "ignored": dict(self.ignored),
             "layout_fault": self.layout_fault,
+            "caveats": [asdict(each) for each in self.caveats],
             "broken": [{"path": self.path_of(each), **each._asdict()} for each in self.broken],
             "notes": [{"path": self.path_of(each), **each._asdict()} for each in self.notes],
             "out_path": self.out_path and str(self.out_path),
@@ -76,7 +83,7 @@ def verify(
 
     `ray` is the address of a cluster to do the work.
     """
-    main = source.checks()
+    main = _checks_despite_doubts(source)
     folder = source.target if not source.options.config and os.path.isdir(source.path) else None
     parts = {source.unit: main}
     if folder and not isinstance(source, BatchSetSource):  # a set may have been written among its samples
@@ -113,13 +120,34 @@ def verify(
         broken=_in_order(found.broken),
         notes=_in_order(found.notes),
         ways_out=ways_out,
+        caveats=source.caveats,
     )
     paths = [path for each in report.broken if _names_a_file(each, path := report.path_of(each))]
     if obstacle and paths:
-        warn(f"The list of broken files was not written. {obstacle}")
+        note(f"The list of broken files was not written. {obstacle}")
     if obstacle or not is_list_wanted:
         return report
     return replace(report, out_path=store_list(list_path, list(dict.fromkeys(paths))))
+
+
+def _checks_despite_doubts(source: Source) -> Checks:
+    """List the samples, going past each doubt, which becomes part of the `layout_fault`."""
+    refused: dict[str, str] = {}  # the messages, by the name that would accept each
+    with collecting_unsettled() as messages, gathering_caveats() as caveats:
+        while True:
+            try:
+                with accepting(refused), silence() if refused else nullcontext():
+                    checks = source.checks()
+                break
+            except DoubtError as error:
+                named = re.search(r"--accept (\S+) to go on\.$", str(error))
+                if not named or named[1] in refused:
+                    raise
+                refused[named[1]] = str(error)
+    # A source may list its files before its samples, and so outside its own gathering.
+    source.caveats = [each for each in dict.fromkeys([*source.caveats, *caveats]) if each.name not in refused]
+    faults = dict.fromkeys(filter(None, [*refused.values(), *messages, checks.layout_fault]))
+    return replace(checks, layout_fault="\n".join(faults) or None)
 
 
 def _input_files(source: Source) -> list[Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import printable, some_names
 from binfeed.openmmlab.config import (
     PHASES,
@@ -50,7 +50,8 @@ class VideoConfig:
     `dataset` has type, ann_file, prefix, modality, start_index and the like, with defaults filled in.
 
     A ConcatDataset has type, modality and its `datasets`. A user's own type keeps its `settings` too.
-    `preprocessor` is None for 0.x, whose pipeline normalises.
+    `preprocessor` is None for 0.x, whose pipeline normalises. `averages_frames` says that the head takes the
+    mean of the logits of all of a video's frames, whatever `average_clips` is.
     """
 
     name: str
@@ -61,6 +62,7 @@ class VideoConfig:
     average_clips: str | None
     num_classes: int | None
     custom_imports: dict[str, Any] | None = None
+    averages_frames: bool = False
 
     @property
     def parts(self) -> list[dict[str, Any]]:
@@ -114,11 +116,12 @@ def video_config(
         name=Path(config.filename or "config").stem,
         generation=generation,
         dataset=joined if len(datasets) > 1 else datasets[0],
-        pipeline=_read_pipeline(parts, key, phase),
+        pipeline=_read_pipeline(parts, key),
         preprocessor={"type": "ActionDataPreprocessor", **preprocessor} if generation == "1.x" else None,
         average_clips=averaging.get("average_clips"),
         num_classes=head.get("num_classes") or head.get("video_classes") or datasets[0]["num_classes"],
         custom_imports=custom,
+        averages_frames=head.get("type") == "TSNHead",
     )
 
 
@@ -145,6 +148,8 @@ def video_recipe(config: VideoConfig) -> dict[str, Any]:
         "channel_order": "flow" if is_flow else "BGR" if is_swapped else "RGB",
         "format": steps.get("FormatShape", {}).get("input_format"),
     }
+    if config.averages_frames:
+        recipe["averages_frames"] = True
     return {key: _as_json(value) for key, value in recipe.items()}
 
 
@@ -219,7 +224,7 @@ def _local_path(root: object, path: object, key: str) -> str:
     return os.path.join(root, path)
 
 
-def _read_pipeline(parts: list[dict[str, Any]], key: str, phase: str) -> list[dict[str, Any]]:
+def _read_pipeline(parts: list[dict[str, Any]], key: str) -> list[dict[str, Any]]:
     steps = parts[0].get("pipeline")
     is_list = isinstance(steps, list | tuple) and all(isinstance(s, dict) and "type" in s for s in steps)
     if not (steps and is_list):
@@ -232,11 +237,6 @@ def _read_pipeline(parts: list[dict[str, Any]], key: str, phase: str) -> list[di
             "binfeed reads the same paths from disk."
         )
         steps = [{**step, "io_backend": "disk"} if step in remote else step for step in steps]
-    if phase != "train" and (names := random_steps(steps)):
-        warn(
-            f"{key}.pipeline draws random numbers, in {some_names(names)}. binfeed seeds them by each "
-            "video's name, so its own runs agree, but mmaction2 draws others. A sampler needs test_mode=True."
-        )
     return list(steps)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from binfeed.labels.listing import Labelling
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.read import UnmatchedListError, read_entries, require_some_files
 from binfeed.labels.table import is_number
-from binfeed.labels.text import Line, NumberedLines, read_text
+from binfeed.labels.text import Line, NumberedLines, read_list_text
 from binfeed.video.config import FRAMES, MisplacedError
 
 VIDEO_SUFFIXES = (
@@ -60,7 +61,11 @@ class DiskMatcher(SourceMatcher):
 def read_video_entries(dataset: Mapping[str, Any], asked: Labelling) -> Entries:
     """Read the ann_file of one of `VideoConfig.parts`."""
     path = Path(dataset["ann_file"])
-    text = read_text(path)
+    text, is_unicode = read_list_text(path)
+    return replace(_entries_in(path, text, dataset, asked), is_unicode=is_unicode)
+
+
+def _entries_in(path: Path, text: str, dataset: Mapping[str, Any], asked: Labelling) -> Entries:
     counts: tuple[str, ...] = ()
     if dataset["type"] == FRAMES:
         counts = ("offset", "total_frames") if dataset["with_offset"] else ("total_frames",)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from binfeed.batches.format import Record
+from binfeed.core.doubts import DoubtError
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable
-from binfeed.labels.classes import Classes, chosen_classes
+from binfeed.labels.classes import Classes, Numbering
 from binfeed.labels.columns import Entries
 from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault, LabelRange, RecordCollector, stat_record
 from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders
@@ -23,6 +24,7 @@ from binfeed.labels.index import index_labels
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.labels.table import THOUSANDS, is_number, whole_number
 from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
+from binfeed.labels.unsettled import unsettled
 from binfeed.openmmlab.config import import_custom_modules, library_fault, require_mmaction
 from binfeed.video.config import FRAMES, VIDEOS, MisplacedError, VideoConfig
 from binfeed.video.entries import VIDEO_SUFFIXES, DiskMatcher, read_video_entries
@@ -60,17 +62,17 @@ class _Sample(NamedTuple):
 
 def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
     """List a folder of videos. `labelling.labels` is read as a config's ann_file is."""
-    class_map, offset = chosen_classes(labelling.class_map), labelling.label_offset
+    numbering = Numbering.of(labelling)
     if labelling.labels is not None:
         part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
         plain = {**part, "start_index": 0, "multi_class": False, "indices": None}
-        return _listed([plain], list(_listed_samples(plain, labelling)), class_map, offset, None)
+        return _listed([plain], list(_listed_samples(plain, labelling)), numbering, None)
     labelling.refuse_columns()
     tree = walk_files(root, VIDEO_SUFFIXES, "video")
     dataset = tree.unlabelled()
-    if _has_class_folders([video.source for video in tree.files], class_map):
-        with _labels_optional(class_map, offset):
-            dataset = label_by_folders(_with_classes(tree, class_map, None), class_map, offset)
+    if _has_class_folders([video.source for video in tree.files], numbering):
+        with _labels_optional(numbering):
+            dataset = label_by_folders(tree, _for_folders(tree, numbering, None))
     return VideoDataset(dataset, {})
 
 
@@ -79,7 +81,7 @@ def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> Video
 
     Faults of single entries are in the result. Those of a whole list are raised.
     """
-    class_map = chosen_classes(labelling.class_map)
+    numbering = Numbering.of(labelling)
     samples = []
     for part in config.parts:
         within = f" of {os.path.basename(part['ann_file'])}" if len(config.parts) > 1 else ""
@@ -90,21 +92,20 @@ def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> Video
             if config.generation == "1.x":
                 sample.info.setdefault("sample_idx", index)
             samples.append(sample._replace(place=sample.place + within))
-    return _listed(config.parts, samples, class_map, labelling.label_offset, config.num_classes)
+    return _listed(config.parts, samples, numbering, config.num_classes)
 
 
 def _listed(
     parts: Sequence[Mapping[str, Any]],
     samples: Sequence[_Sample],
-    class_map: Classes | str,
-    offset: int,
+    numbering: Numbering,
     num_classes: int | None,
 ) -> VideoDataset:
     if not samples:
         raise BinfeedError(f"{printable(parts[0]['ann_file'])} gives no samples. Check the list.")
     prefixes = [os.path.abspath(part["prefix"]) for part in parts]
     root = parts[0]["prefix"] if len(set(prefixes)) == 1 else os.path.commonpath(prefixes)
-    class_names, labels = _sample_labels(parts, samples, class_map, offset, num_classes)
+    class_names, labels = _sample_labels(parts, samples, numbering, num_classes)
     stat_once = cache(stat_record)  # clips share a folder
     listed = RecordCollector()
     infos: dict[str, dict[str, Any]] = {}
@@ -125,10 +126,11 @@ def _listed(
         class_names = ()
     elif not class_names:
         class_names = tuple(map(str, range(num_classes or 1 + max(used))))
-    elif num_classes and len(class_names) < num_classes and not isinstance(class_map, Classes):
-        warn(
+    elif num_classes and len(class_names) < num_classes and numbering.is_auto:
+        unsettled(
             f"The labels number {counted(len(class_names), 'class', 'classes')} from 0, and the model has "
-            f"{num_classes:,}. --class-map FILE gives the model's own order."
+            f"{num_classes:,}. Give the model's order as --class-map FILE, or pass --class-map folders if "
+            "these are its first classes."
         )
     dataset = Dataset(Path(root), listed.records, class_names, {}, demo=False, faults=listed.faults)
     return VideoDataset(dataset, infos)
@@ -137,8 +139,7 @@ def _listed(
 def _sample_labels(
     parts: Sequence[Mapping[str, Any]],
     samples: Sequence[_Sample],
-    class_map: Classes | str,
-    offset: int,
+    numbering: Numbering,
     num_classes: int | None,
 ) -> tuple[tuple[str, ...], list[list[int | Fault | None]]]:
     """Give the names of the classes, unless they are only numbers, and the labels of each sample."""
@@ -146,7 +147,7 @@ def _sample_labels(
     given = [[text for text in sample.labels if whole_number(text) != NO_LABEL] for sample in samples]
     texts = [text for its_texts in given for text in its_texts]
     # Lists that are joined have a root each, and a custom type keeps its files as it likes.
-    may_walk = len(parts) == 1 and "settings" not in parts[0] and _has_class_folders(names, class_map)
+    may_walk = len(parts) == 1 and "settings" not in parts[0] and _has_class_folders(names, numbering)
     counts = list(map(len, given))
     if any(sample.labels for sample in samples):
         by_number = all(is_number(text) or not text for text in set(texts))
@@ -163,48 +164,53 @@ def _sample_labels(
             texts,
             sources,
             class_folders(everything),
-            class_map,
-            offset,
+            numbering,
             own_classes=own,
             unchosen=unchosen,
+            is_unicode=all(each.is_unicode for each in lists),
         )
-        class_names = () if by_number and not (own or isinstance(class_map, Classes)) else class_names
+        class_names = (
+            () if by_number and not (own or isinstance(numbering.class_map, Classes)) else class_names
+        )
     else:
         class_names, labels, counts = (), [None] * len(samples), [1] * len(samples)
         if may_walk and not parts[0]["multi_class"]:
-            with _labels_optional(class_map, offset):
-                tree = _with_classes(_walk(parts[0]), class_map, num_classes)
-                class_names, labels = labels_from_folders(tree, names, class_map, offset)
+            with _labels_optional(numbering):
+                tree = _walk(parts[0])
+                numbering = _for_folders(tree, numbering, num_classes)
+                class_names, labels = labels_from_folders(tree, names, numbering)
     allowed = LabelRange(num_classes, f"num_classes is {num_classes:,}") if num_classes else LabelRange()
+    offset = numbering.offset
     checked = (allowed.check(one - offset, offset) if isinstance(one, int) else one for one in labels)
     return class_names, [list(islice(checked, count)) for count in counts]
 
 
-def _has_class_folders(names: Sequence[str], class_map: Classes | str) -> bool:
+def _has_class_folders(names: Sequence[str], numbering: Numbering) -> bool:
     """Whether folders may give the labels: they were asked for, or every video is in one."""
     in_folder = ["/" in name and not name.startswith(("/", "../")) for name in names]
-    return all(in_folder) and bool(names) if class_map == "auto" else any(in_folder)
+    return all(in_folder) and bool(names) if numbering.is_auto else any(in_folder)
 
 
-def _with_classes(tree: FileTree, class_map: Classes | str, num_classes: int | None) -> FileTree:
-    """Refuse folders that are too few or too many to be the model's classes, unless they were asked for."""
-    count = len(class_folders(video.source for video in tree.files))
-    if class_map == "auto" and not 1 < count <= (num_classes or count):
+def _for_folders(tree: FileTree, numbering: Numbering, num_classes: int | None) -> Numbering:
+    """Give the folders' numbering. Too few or too many to be classes are refused, unless they are named."""
+    folders = class_folders(video.source for video in tree.files)
+    numbering, count = numbering.for_names(folders), len(folders)
+    if numbering.is_auto and not 1 < count <= (num_classes or count):
         model = f", and the model has {num_classes:,} classes" if num_classes else ""
         raise BinfeedError(
             f"{printable(tree.root)} has videos in {counted(count, 'folder')}{model}. "
             "If folders are classes here, pass --class-map."
         )
-    return tree
+    return numbering
 
 
 @contextmanager
-def _labels_optional(class_map: Classes | str, offset: int) -> Iterator[None]:
+def _labels_optional(numbering: Numbering) -> Iterator[None]:
     """Go on without labels if the folders are not classes, unless an option asked for labels."""
     try:
         yield
     except BinfeedError as error:
-        if class_map != "auto" or offset:
+        if isinstance(error, DoubtError) or not numbering.is_auto or numbering.offset:
             raise
         note(f"The videos get no labels from their folders. {error}")
 

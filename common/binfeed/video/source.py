@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.extras import require_extra
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, some_names
 from binfeed.execution.processes import Processes
 from binfeed.labels.dataset import Dataset
@@ -20,7 +21,7 @@ from binfeed.openmmlab.config import is_video_config, load_config
 from binfeed.sources.options import CHECKED_PHASE, CONFIG_FLAGS, LABEL_FLAGS
 from binfeed.sources.selection import requirements_of
 from binfeed.sources.source import Checks, Production, Source, Wanted
-from binfeed.video.config import MisplacedError, VideoConfig, video_config, video_recipe
+from binfeed.video.config import MisplacedError, VideoConfig, random_steps, video_config, video_recipe
 from binfeed.video.entries import VIDEO_SUFFIXES
 from binfeed.video.listing import VideoDataset, list_video_folder, list_videos
 
@@ -153,6 +154,7 @@ class VideoConfigSource(_VideoSource):
 
     def _list_videos(self) -> VideoDataset:
         try:
+            self._require_fixed_steps()
             return list_videos(self._config, replace(self.options.labelling, labels=None))
         except MisplacedError as error:
             if self.target:
@@ -165,6 +167,15 @@ class VideoConfigSource(_VideoSource):
             else:
                 raise
             raise BinfeedError(error.fault + remedy) from error
+
+    def _require_fixed_steps(self) -> None:
+        if self._phase != "train" and (names := random_steps(self._config.pipeline)):
+            doubt(
+                "random-pipeline",
+                f"The {self._phase} pipeline draws random numbers, in {some_names(names)}. binfeed seeds "
+                "them by each video's name, so its own runs agree, but mmaction2 draws others.",
+                "Give a sampler test_mode=True and take other such steps out",
+            )
 
     @property
     def label_file(self) -> Path:
@@ -199,12 +210,14 @@ class VideoConfigSource(_VideoSource):
                 "This is only a demonstration, on a few generated clips. "
                 "Give a config and a list of your own."
             )
-        present = self._videos.infos
-        if unlabelled := [
-            one.source for one in wanted.records if one.label is None and one.source in present
-        ]:
+        present = [one for one in wanted.records if one.source in self._videos.infos]
+        if unlabelled := [one.source for one in present if one.label is None]:
             names = ", and the file names leave those labels out" if wanted.naming == "labels" else ""
-            warn(f"No single label for {some_names(unlabelled)}, so the set gives no accuracy{names}.")
+            finding = f"No single label for {some_names(unlabelled)}, so the set gives no accuracy{names}."
+            if len(unlabelled) == len(present):
+                note(finding)
+            else:
+                doubt("missing-labels", finding, "Label them or name them in --exclude FILE")
 
     def _config_to_run(self) -> VideoConfig | None:
         return self._config if self._phase == _EVALUATED_PHASE else None

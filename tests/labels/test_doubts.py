@@ -1,0 +1,141 @@
+"""Labels that could be wrong: the right answer where it is known, and else a doubt that can be settled."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from binfeed.core.doubts import DoubtError, accepting, gathering_caveats
+from binfeed.core.errors import BinfeedError
+from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.labels.listing import Labelling, list_images
+from tests.labels.test_every_reader import images, videos
+from tests.labels.test_folders import PETS, labels, tree
+
+ABC = ("a", "b", "c")
+MODEL = ("Zebra", "tabby, tabby cat", "sea_lion", "crane, bird", "crane, hoist")
+READERS = pytest.mark.parametrize("read", [images, videos])
+
+
+@READERS
+@pytest.mark.parametrize(
+    ("text", "stems", "expected"),
+    [
+        ("a.X,tabby cat\nb.X,zebra\nc.X,Sea lion\n", ABC, [1, 0, 2]),
+        ("tabby/1.X\nZebra/2.X\n", ("tabby/1", "Zebra/2"), [1, 0]),
+        ("sea lion/1.X\n", ("sea lion/1",), [2]),
+        ("tabby/1.X,1\nsea_lion/2.X,2\n", ("tabby/1", "sea_lion/2"), [1, 2]),
+        ("f,sea lion,zebra\na.X,1,0\nb.X,0,1\n", "ab", [2, 0]),
+    ],
+)
+def test_a_model_s_own_names_give_the_order(read, text, stems, expected, capsys):
+    assert list(read(text, stems, model_classes=MODEL).values()) == expected
+    assert "the model's own order" in capsys.readouterr().err
+
+
+@READERS
+@pytest.mark.parametrize("other", ["ant", "crane", "tabby cat"])
+def test_they_give_none_where_a_class_is_unknown_ambiguous_or_named_twice(read, other, capsys):
+    read(f"a.X,tabby\nb.X,{other}\n", "ab", model_classes=MODEL)
+    assert "sorted order" in capsys.readouterr().err
+
+
+def test_a_class_map_outranks_the_model_and_the_model_outranks_imagenet():
+    wnids = imagenet_wnids()[7:9]
+    root = tree(*(f"{wnid}/1.jpg" for wnid in wnids))
+    for class_map, model, expected in [
+        ("auto", wnids[::-1], [1, 0]),
+        ("folders", wnids[::-1], [0, 1]),
+        ("auto", MODEL, [7, 8]),
+    ]:
+        dataset = list_images(root, Labelling(class_map=class_map, model_classes=model))
+        assert list(labels(dataset).values()) == expected
+
+
+@READERS
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "big5"])
+def test_names_that_may_be_garbled_are_never_sorted(read, encoding):
+    text = "a.X,牛\nb.X,羊\n"
+    for class_map in ("auto", "folders"):
+        with pytest.raises(BinfeedError, match="as UTF-8"):
+            read(text, "ab", encoding, class_map=class_map)
+    assert read(text, "ab") == {"a": 0, "b": 1}
+
+
+@READERS
+def test_folders_or_a_class_map_prove_names_in_windows_1252(read):
+    stems = ("pâté/1", "thé/2")
+    assert list(read("thé/2.X;thé\npâté/1.X;pâté\n", stems, "cp1252").values()) == [1, 0]
+    Path("map.txt").write_text("thé\npâté\n", "utf-8")
+    assert read("a.X;pâté\nb.X;thé\n", "ab", "cp1252", class_map=Path("map.txt")) == {"a": 1, "b": 0}
+
+
+@READERS
+@pytest.mark.parametrize("mark", ["\u200b", "\u200e", "\xad", "\ufe0f", "\x1a"])
+def test_an_invisible_character_changes_no_label(read, mark):
+    assert read(f"a.X,{mark}bee\nb.X,ant\nc.X,be{mark}e\n{mark}", ABC) == {"a": 1, "b": 0, "c": 1}
+    assert read(f"a.X,7{mark}\nb.X,0\n", "ab") == {"a": 7, "b": 0}
+    Path("map.txt").write_text(f"bee{mark}\n{mark}ant\n{mark}", "utf-8")
+    assert read("a.X,ant\nb.X,bee\n", "ab", class_map=Path("map.txt")) == {"a": 1, "b": 0}
+
+
+@READERS
+def test_rows_that_are_not_chosen_show_where_a_list_begins_to_count(read):
+    text = "f,label,split\na.X,{},train\nb.X,1,val\nc.X,2,val\n"
+    assert read(text.format(0), ABC, where=["split=val"]) == {"b": 1, "c": 2}
+    with pytest.raises(DoubtError, match="from 1 to 3"):
+        read(text.format(3), ABC, where=["split=train"])
+
+
+@READERS
+def test_a_class_map_from_1_lowers_a_list_only_where_that_is_sure(read):
+    Path("map.txt").write_text("1 ant\n2 bee\n3 cow\n4 doe\n")
+    by_map = {"class_map": Path("map.txt")}
+    assert read("a.X 4\nb.X 2\n", "ab", **by_map) == {"a": 3, "b": 1}
+    with pytest.raises(DoubtError, match="has no label 0"):
+        read("a.X 3\nb.X 2\n", "ab", **by_map)
+    for offset in (0, -1):
+        assert read("a.X 3\nb.X 2\n", "ab", label_offset=offset, **by_map)["a"] == 3 + offset
+
+
+def accepted_labels(name, read):
+    """Give what `read` gives once its doubt is accepted, having seen it stop before."""
+    with pytest.raises(DoubtError, match=f"--accept {name} "):
+        read()
+    with accepting([name]), gathering_caveats() as caveats:
+        found = read()
+    assert [caveat.name for caveat in caveats] == [name]
+    return list(found.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "stems"),
+    [
+        ("contradicted-folders", "ant/1.X,bee\nbee/2.X,ant\n", ("ant/1", "bee/2")),
+        ("mixed-splits", "train/1.X,1\nval/2.X,0\n", ("train/1", "val/2")),
+    ],
+)
+def test_a_list_at_odds_with_its_folders_is_a_doubt(name, text, stems):
+    assert accepted_labels(name, lambda: images(text, stems)) == [1, 0]
+
+
+def test_two_links_to_one_folder_elsewhere_are_a_doubt(tmp_path):
+    target, root = tree(*PETS).absolute() / "cat", tmp_path / "links"
+    root.mkdir()
+    (root / "a").symlink_to(target)
+    (root / "b").symlink_to(target)
+    assert accepted_labels("repeated-folder", lambda: labels(list_images(root))) == [0, 1]
+
+
+def test_an_archive_is_a_doubt_unless_the_pictures_could_be_its_own():
+    root = tree(*PETS, "pets.tar")
+    os.truncate(root / "pets.tar", 4096)
+    assert labels(list_images(root)) == PETS
+    os.truncate(root / "pets.tar", 100_000)
+    assert accepted_labels("unread-archives", lambda: labels(list_images(root))) == [0, 1]
+
+
+def test_what_a_list_leaves_out_is_kept_without_a_path():
+    with gathering_caveats() as caveats:
+        images("a.X 0\n", ABC)
+    assert list(map(str, caveats)) == ["Left out 2 images that the list does not name: b.jpg, c.jpg."]
