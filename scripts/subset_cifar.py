@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import PATH, SEED
+from binfeed.cli.options import PATH, SEED, accept_option
 from binfeed.cli.source_options import source_option_group
 from binfeed.core.text import counted, printable, shell_word
 from binfeed.sources.options import SourceOptions
@@ -48,6 +48,7 @@ from binfeed.sources.options import SourceOptions
     "--cifar-labels",
     changes={"--split": {"show_default": "train", "metavar": "train|test", "help": "Which images to take."}},
 )
+@accept_option
 def main(source: Path, out: Path, chunk_size: int, seed: int, source_options: SourceOptions) -> None:
     from binfeed.images.cifar.archive import cifar_split
     from binfeed.recipes.catalog import cifar_recipe_name
@@ -62,6 +63,9 @@ def main(source: Path, out: Path, chunk_size: int, seed: int, source_options: So
     )
     if subset.removed:
         say(f"Removed {counted(subset.removed, 'file')} of an earlier subset.")
+    if subset.is_beside_source:
+        say("That folder is still read as the whole dataset. To use the subset, give -o another.")
+        return
     recipe = cifar_recipe_name(subset.stamp.dataset)
     flags = f"-o out/{recipe} --recipe {recipe} --batch-size 100"
     say(f"Next: binfeed preprocess-images {shell_word(out)} {flags}")

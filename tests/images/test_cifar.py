@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from binfeed import open_batches
+from binfeed.core.doubts import DoubtError, accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.images.cifar import archive
 from binfeed.images.cifar.reader import read_cifar
@@ -104,14 +106,20 @@ def test_a_bad_file_is_named_with_its_cause(contents, words):
     assert_holds(read("ten", "test"), *split_of(TEN, "test"))
 
 
-def test_cut_binary_files_and_absent_last_files_do_not_pass_in_silence(capsys):
+def test_cut_binary_files_and_absent_last_files_are_doubts(run):
     path = write_binary(Path("ten"), TEN) / "data_batch_2.bin"
     Path("ten/data_batch_5.bin").unlink()
     path.write_bytes(path.read_bytes()[:-3073])
-    read("ten")
-    warnings = capsys.readouterr().err
-    assert "29 images, not 30" in warnings
-    assert "Only 4 of the usual 5" in warnings
+    with pytest.raises(DoubtError, match="only 4 of the usual 5"):
+        read("ten").require_whole()
+    with accepting(["missing-shards"]):
+        assert "29 images in data_batch_2.bin, not 30" in read("ten").require_whole()[1].text
+    assert "Checked 1" in run("verify-dataset", "ten", ok=False).stdout
+    command = ("preprocess-images", "ten", "--overwrite", "-o", "set")
+    run(*command)  # the test split is whole
+    assert "--accept missing-shards" in run(*command, "--split", "train", ok=False).stderr
+    run(*command, "--split", "train", "--accept", "missing-shards")
+    assert [caveat.name for caveat in open_batches("set").caveats] == ["missing-shards"] * 2
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(BinfeedError, match=r"data_batch_2\.bin .*truncated"):
         read("ten")
@@ -123,7 +131,7 @@ def test_a_damaged_archive_is_refused():
     flipped = whole[:50_000] + bytes([whole[50_000] ^ 1]) + whole[50_001:]
     for data in (whole[:50_000], whole[:-4], flipped, b"<html>", b""):
         path.write_bytes(data)
-        with pytest.raises(BinfeedError, match=r"a\.tar\.gz is truncated"):
+        with pytest.raises(BinfeedError, match=r"a\.tar\.gz cannot be read: (cut short|damaged|not a plain)"):
             read(path)
 
 

@@ -79,6 +79,16 @@ def test_the_bytes_are_mmpretrain_s(run, photos, images, name):
     assert made.data.tobytes() == expected.tobytes()
 
 
+def test_a_picture_that_comes_out_blank_is_broken_unless_accepted(run, images):
+    Image.fromarray(picture(0, (60, 70), 0)[..., 0].astype("u2")).save(images / "dark.png")
+    write_list(["0.jpg", "dark.png"])
+    assert "--accept blank-pictures" in preprocess(run, ok=False).stderr
+    preprocess(run, "--on-error", "skip", "--overwrite")
+    assert list(open_batches("set").skipped) == ["dark.png"]
+    preprocess(run, "--accept", "blank-pictures", "--overwrite")
+    assert [caveat.name for caveat in open_batches("set").caveats] == ["blank-pictures"]
+
+
 def test_damage_is_refused_skipped_or_excluded(run, images):
     keep_first_half(images / "1.jpg")
     assert "truncated" in preprocess(run, ok=False).stderr

@@ -1,4 +1,5 @@
 import errno
+import os
 import pickle
 import pickletools
 import shutil
@@ -7,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from binfeed import open_batches
+from binfeed.core.locks import locked
 from tests.support import cifar
 
 TEN, HUNDRED = cifar.cifar10_files(), cifar.cifar100_files()
@@ -114,6 +117,27 @@ def test_errors_name_the_cause_and_write_nothing(run, flags, words):
     Path("notes.txt").touch()
     assert words in run("subset-cifar", *flags, ok=False).stderr
     assert not OUT.exists()
+
+
+def test_what_was_accepted_of_the_source_reaches_the_subsets_sets(run, source):
+    (source / "data_batch_5").unlink()
+    assert "--accept missing-shards" in run("subset-cifar", "--chunk_size", 2, ok=False).stderr
+    advice = run("subset-cifar", "--chunk_size", 2, "--accept", "missing-shards").stdout.split(
+        "Next: binfeed"
+    )
+    run(*advice[1].split())
+    assert "only 4 of the usual 5" in open_batches("out/cifar10").caveats[0].text
+
+
+def test_no_command_is_advised_that_would_read_the_whole_dataset(run, source):
+    assert "Next" not in run("subset-cifar", "--chunk_size", 2, "-o", source).stdout
+
+
+def test_two_runs_do_not_write_to_one_folder(run):
+    OUT.mkdir()
+    with locked(OUT, OUT, os.O_RDONLY):
+        assert "Another run" in run("subset-cifar", "--chunk_size", 2, ok=False).stderr
+    assert not contents()
 
 
 def test_files_of_others_are_never_replaced(run):

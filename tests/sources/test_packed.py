@@ -15,6 +15,7 @@ import pytest
 
 from binfeed import open_batches
 from binfeed.batches.format import Record
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.evaluate.run_folder import read_run
 from binfeed.images.packed import parquet
@@ -160,7 +161,7 @@ def test_imagenets_own_archives():
 
 
 @pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT])
-def test_long_names_links_and_each_kind_of_tar(format, capsys):
+def test_long_names_links_and_each_kind_of_tar(format):
     def link(kind, target):
         info = tarfile.TarInfo()
         info.type, info.linkname = kind, target
@@ -175,7 +176,9 @@ def test_long_names_links_and_each_kind_of_tar(format, capsys):
     out = {"1.jpg": link(tarfile.SYMTYPE, "outside.jpg"), "c": link(tarfile.SYMTYPE, "/"), "2.jpg": JPEG}
     with pytest.raises(BrokenSampleError, match="a link to nothing in its archive"):
         contents(write_archive("out.tar", out, format=format))
-    assert "1 link to no file in the archive: c" in capsys.readouterr().err
+    assert "1 link to no file in it: c. " in refusal("out.tar")
+    write_archive("notes.tar", {"README.md": link(tarfile.SYMTYPE, "../README.md"), "2.jpg": JPEG})
+    assert labels("notes.tar") == {"2.jpg": None}
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.zip"])
@@ -184,12 +187,6 @@ def test_a_members_name_is_never_a_path(name, preprocess):
     preprocess(f"deep/{name}", "--format", "ck", "--recipe", "ck-resnet", "--batch-size", 1)
     assert list(open_source(f"deep/{name}").store.places) == ["up.jpg", "abs.jpg"]
     assert sorted(path.name for path in Path().iterdir()) == ["deep", "set"]
-
-
-def test_a_zip_from_macos_has_utf_8_names_without_saying_so():
-    data = write_archive("a.zip", {"XXa/1.jpg": JPEG, "b\\1.jpg": JPEG}).read_bytes()
-    Path("a.zip").write_bytes(data.replace(b"XXa", "éa".encode()))
-    assert dataset("a.zip").class_names == ("b", "éa")
 
 
 def test_gzip_is_read_at_any_offset_by_several_threads():
@@ -340,14 +337,35 @@ def test_splits_inside_an_archive():
     assert labels("b.tar", "val") == {"0.jpg": 1}
 
 
-def test_shards_that_are_absent_draw_a_warning(capsys):
-    Path(hub_parquet(), "validation-00000-of-00002.parquet").unlink()
-    assert len(labels("data")) == 4
-    assert "has 1 of the split's 2 shards" in capsys.readouterr().err
-    for number in (0, 1, 3):
-        write_archive(f"wds/val-00{number}.tar", {"0.jpg": JPEG, "0.cls": "1"})
-    assert len(labels("wds")) == 3
-    assert "a gap after val-001." in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["val-00001-of-00002.parquet"], "1 shard of val, whose names count 2"),
+        (["val-000.tar", "val-001.tar", "val-003.tar"], "lacks 1 shard: val-002."),
+        (["val-002.tar", "val-003.tar"], "lacks 1 shard: val-001."),
+        (["part1.zip", "part4.zip"], "lacks 2 shards: part2, part3."),
+        (["00000-val.tar", "00002-val.tar"], "lacks 1 shard: 00001-val."),
+        (["val-10.tar", "val-11.tar", "val-13.tar"], "lacks 1 shard: val-12."),
+        (["val-001.tar", "val-002.tar"], None),
+        (["voc07.zip"], None),
+        (["data_v2.zip"], None),
+        (["photos-2019.tar", "photos-2024.tar"], None),
+    ],
+)
+def test_absent_shards_are_a_doubt_that_the_set_records(names, words, run, preprocess):
+    for number, name in enumerate(names):
+        if name.endswith(".parquet"):
+            write_parquet(f"data/{name}", [photo(number)], label=[0])
+        else:
+            write_archive(f"data/{name}", {"0.jpg": photo(number), "0.cls": "0"})
+    report = json.loads(run("verify-dataset", "data", "--json", ok=not words).stdout)
+    assert report["checked"] == {"image": len(names)}
+    if words:
+        assert words in report["layout_fault"]
+        assert "--accept missing-shards" in preprocess("data", "--on-error", "skip", ok=False).stderr
+        preprocess("data", "--accept", "missing-shards")
+        assert words in open_batches("set").caveats[0].text
+        assert len(labels(f"data/{names[-1]}")) == 1  # to name a file is to choose it
 
 
 @pytest.mark.parametrize("suffix", ["tar", "parquet"])
@@ -392,10 +410,11 @@ def test_a_cut_tar_inside_a_tar_is_refused():
         assert "1 file cannot be read" in refusal(write_archive("train.tar", {f"{ALP}.tar": cut}))
 
 
-def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them(capsys):
+def test_a_loose_image_that_hides_shards_is_a_doubt():
     Path(shards("cls", str), "1.jpg").write_bytes(JPEG)
-    assert labels("data") == {"1.jpg": None}
-    assert "and not val-0.tar, val-1.tar" in capsys.readouterr().err
+    assert "and not val-0.tar, val-1.tar" in refusal("data")
+    with accepting(["unread-archives"]):
+        assert labels("data") == {"1.jpg": None}
 
 
 @pytest.mark.parametrize(
@@ -409,7 +428,7 @@ def test_a_folder_with_loose_images_is_a_folder_whatever_lies_beside_them(capsys
             [("0.jpg", JPEG), ("0.cls", "1"), ("1.jpg", JPEG), ("1.json", "{")],
             "1.jpg  sample 2: its .json member cannot be read: Expecting",
         ),
-        ([("0.jpg", JPEG), ("0.cls", b"\xff")], "0.jpg  sample 1: its .cls member cannot be read"),
+        ([("0.jpg", JPEG), ("0.cls", "1" * 10_001)], "0.jpg  sample 1: its .cls member cannot be read"),
         ([("0.jpg", JPEG), ("0.fine.cls", "1"), ("0.coarse.cls", "2")], "name it with --label-column"),
         ([("0.jpg", JPEG), ("0.seg.png", JPEG), ("0.cls", "1")], "--file-column one of jpg, seg.png"),
         ([("0.jpg", JPEG), ("0.json", '{"label": 1, "target": 2}')], "--label-column"),
@@ -425,18 +444,71 @@ def test_an_archive_of_empty_files_is_refused_before_its_end():
     assert "over 10,000 empty files" in refusal("a.tar")
 
 
-def test_webdatasets_columns_can_be_chosen(capsys):
-    members = {"lost.json": "{}"}
+def test_webdatasets_columns_can_be_chosen():
+    members = {"about.json": '{"split": "val"}', "v2.json": '{"version": 2}'}
     for n in range(3):
         fields = {"fine": n + 4, "split": ("val", "train", "val")[n]}
         members |= {f"{n}.jpg": JPEG, f"{n}.seg.png": JPEG, f"{n}.json": json.dumps(fields)}
     write_archive("a.tar", members)
     chosen = {"file_column": "jpg", "label_column": "fine"}
     assert labels("a.tar", **chosen, where=["split=val"]) == {"0.jpg": 4, "2.jpg": 6}
-    assert "1 label without an image: lost" in capsys.readouterr().err
-    assert len(labels("a.tar", **chosen)) == 3
-    assert "--where split=VALUE" in capsys.readouterr().err
+    assert "--where split=VALUE" in refusal("a.tar", **chosen)
     assert "fine, split" in refusal("a.tar", file_column="jpg", label_column="coarse")
+
+
+@pytest.mark.parametrize("lost", [{"1.cls": "1"}, {"1.json": '{"label": 1}'}, {"1.seg.png": JPEG}])
+def test_a_sample_without_its_image_is_a_doubt(lost):
+    write_archive(
+        "a.tar", {"val/0.jpg": JPEG, "val/0.cls": "0"} | {f"val/{name}": lost[name] for name in lost}
+    )
+    assert "without an image: val/1. " in refusal("a.tar", file_column="jpg")
+    with accepting(["missing-samples"]):
+        assert labels("a.tar", file_column="jpg") == {"0.jpg": 0}
+    write_archive(
+        "b.tar", {"val/0.jpg": JPEG, "val/0.cls": "0"} | {f"train/{name}": lost[name] for name in lost}
+    )
+    assert labels("b.tar", "val") == {"0.jpg": 0}
+
+
+def test_samples_without_labels_may_have_several_images_too():
+    write_archive("a.tar", {f"{n}.{kind}": JPEG for n in range(3) for kind in ("input.png", "depth.png")})
+    assert "--file-column one of input.png, depth.png" in refusal("a.tar")
+    assert list(labels("a.tar", file_column="depth.png")) == [f"{n}.depth.png" for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["cat.0.jpg", "cat.1.jpg", "dog.0.jpg", "dog.1.jpg", "owl.0.jpg", "owl.1.jpg"],
+        ["a_jpg.rf.f1.jpg", "a_jpg.rf.e2.jpg", "b_jpg.rf.d3.jpg", "b_jpg.rf.c4.jpg"],
+        ["1.jpg", "1.png", "2.jpg", "2.png", "3.jpg", "4.png", "5.jpg"],
+    ],
+)
+def test_pictures_whose_names_only_begin_alike_are_each_a_sample(names):
+    assert set(labels(write_archive("a.tar", dict.fromkeys(names, JPEG)))) == set(names)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "class.txt"])
+def test_any_suffix_can_be_named_as_a_column(suffix):
+    members = {}
+    for n, (name, part) in enumerate([("狗", "val"), ("owl", "val"), ("owl", "train")]):
+        members |= {f"{n}.jpg": JPEG, f"{n}.{suffix}": f"{name}\n", f"{n}.part": part}
+    found = dataset(write_archive("a.tar", members), label_column=suffix, where=["part=val"])
+    assert [found.class_names[record.label] for record in found.records] == ["狗", "owl"]
+
+
+@pytest.mark.parametrize("suffix", ["cls", "json"])
+def test_members_are_decoded_as_lists_are(suffix):
+    def write(encoding, names):
+        texts = names if suffix == "cls" else [f'{{"label": "{name}"}}' for name in names]
+        members = {f"{n}.{suffix}": text.encode(encoding) for n, text in enumerate(texts)}
+        return write_archive("a.tar", members | {"0.jpg": JPEG, "1.jpg": JPEG})
+
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert dataset(write(encoding, ["猫", "狗"])).class_names == ("狗", "猫")
+    assert "is not Unicode" in refusal(write("gbk", ["猫", "狗"]))
+    Path("map.txt").write_text("owl\nmöwe\n")
+    assert labels(write("cp1252", ["möwe", "owl"]), class_map=Path("map.txt")) == {"0.jpg": 1, "1.jpg": 0}
 
 
 def test_json_without_labels_leaves_them_to_the_folders_and_a_list_comes_first():
@@ -474,7 +546,9 @@ def test_parquets_columns(capsys):
     write_parquet("a.parquet", [photo(1), photo(2)], paths=["/x/b.jpg", "a.jpg"], names=names, **columns)
     assert "--file-column one of image, mask" in refusal("a.parquet")
     assert "name it with --label-column" in refusal("a.parquet", file_column="image")
-    assert labels("a.parquet", file_column="1", label_column="2") == {"b.jpg": 2, "a.jpg": 1}
+    by_number = {"file_column": "1", "label_column": "2"}
+    assert "--where fold=VALUE" in refusal("a.parquet", **by_number)
+    assert labels("a.parquet", **by_number, where=["fold=3", "fold=4"]) == {"b.jpg": 2, "a.jpg": 1}
     assert labels("a.parquet", file_column="mask", label_column="coarse_label", where=["fold=4"]) == {"1": 1}
     write_parquet(
         "test.parquet", [JPEG, photo(1)], paths=["a.jpg"] * 2, label=[-1, -1], names={"label": "ab"}
@@ -485,6 +559,30 @@ def test_parquets_columns(capsys):
     assert labels("words.parquet") == {"0": 1, "1": 0}
     Path(hub_parquet(), "validation-00001-of-00002.parquet").write_bytes(Path("test.parquet").read_bytes())
     assert "has other columns or classes" in refusal("data")
+
+
+def test_a_parquet_column_cls_is_the_label_unless_another_is_called_so():
+    assert labels(write_parquet("a.parquet", PICTURES[:2], cls=[5, 3], width=[7, 8])) == {"0": 5, "1": 3}
+    assert labels(write_parquet("b.parquet", PICTURES[:2], cls=[5, 3], label=[1, 0])) == {"0": 1, "1": 0}
+
+
+@pytest.mark.parametrize("wrap", [bytes, lambda data: {"bytes": data, "path": None}])
+def test_parquet_with_lists_of_pictures(wrap):
+    import pyarrow.parquet
+
+    def write(counts):
+        pictures = [[wrap(PICTURES[row])] * count for row, count in enumerate(counts)]
+        pyarrow.parquet.write_table(
+            pyarrow.table({"pictures": pictures, "tags": [["a"], ["b"]]}), "a.parquet"
+        )
+        return "a.parquet"
+
+    assert contents(write([1, 1])) == {"0": PICTURES[0], "1": PICTURES[1]}
+    assert "rows with several pictures" in refusal(write([1, 2]))
+    with pytest.raises(BrokenSampleError, match="holds no bytes"):
+        contents(write([1, 0]))
+    write_parquet("b.parquet", PICTURES[:1], masks=[[wrap(JPEG)] * 2])
+    assert contents("b.parquet") == {"0": PICTURES[0]}
 
 
 @pytest.mark.parametrize("room", [1, 1 << 20])

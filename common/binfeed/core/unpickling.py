@@ -20,6 +20,8 @@ _OPCODES = """
     SHORT_BINUNICODE BINUNICODE8 TUPLE EMPTY_TUPLE TUPLE1 TUPLE2 TUPLE3 LIST EMPTY_LIST APPEND APPENDS
     EMPTY_DICT GET BINGET LONG_BINGET PUT BINPUT LONG_BINPUT MEMOIZE GLOBAL STACK_GLOBAL REDUCE
 """
+# A step may make an object of 70 bytes out of one byte. Files of arrays take a step for 100 bytes or more.
+_FREE_STEPS, _BYTES_FOR_A_STEP = 200_000, 50
 
 
 class UnreadablePickleError(Exception):
@@ -33,7 +35,8 @@ class TruncatedPickleError(UnreadablePickleError):
 def load_plain_data(file: IO[bytes], size: int, *, arrays: bool = False) -> object:
     """Load a pickle of plain data from a file of `size` bytes.
 
-    With `arrays`, numpy's arrays arrive as PickledArray, and Python 2's strings as bytes.
+    With `arrays`, numpy's arrays arrive as PickledArray, and Python 2's strings as bytes. A large file must
+    then be mostly arrays, which keeps its memory near its size.
     """
     try:
         return _Unpickler(file, size, arrays).load()
@@ -97,17 +100,10 @@ def _from_buffer(data: object, kind: object, shape: object, order: object) -> Pi
     return array
 
 
-def _scalar(kind: _Dtype, data: bytes) -> object:
-    if kind.dtype.kind not in "iufb":
-        return data.decode("utf-32-le") if kind.dtype.kind == "U" else data
-    return np.frombuffer(data, kind.dtype).item()
-
-
 _STAND_INS: dict[str, Callable[..., object]] = {
     "numpy.ndarray": PickledArray,
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray._reconstruct": PickledArray,
-    "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "__builtin__.bytes": lambda: b"",
 }
@@ -138,6 +134,16 @@ class _Opcodes(dict[int, Callable[[Any], None]]):
         raise _not_plain("is damaged, or is no pickle, or builds objects")
 
 
+class _CountedOpcodes(_Opcodes):
+    steps_left = 0
+
+    def __getitem__(self, code: int) -> Callable[[Any], None]:
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise UnreadablePickleError("it holds too many small objects, where arrays belong")
+        return super().__getitem__(code)
+
+
 class _Unpickler(pickle._Unpickler):
     """An unpickler that knows only the opcodes of plain data.
 
@@ -150,8 +156,15 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, file: IO[bytes], size: int, arrays: bool) -> None:
         super().__init__(_Bounded(file, size), encoding="bytes" if arrays else "utf-8")
-        self._bytes_left = size
-        self._allowed = _STAND_INS | {"_codecs.encode": self._encode} if arrays else {}
+        self._bytes_left = self._text_left = size
+        self._allowed: dict[str, Callable[..., object]] = {}
+        if arrays:
+            self._allowed = _STAND_INS | {
+                "_codecs.encode": self._encode,
+                "numpy.core.multiarray.scalar": self._scalar,
+            }
+            self.dispatch = counted = _CountedOpcodes(self.dispatch)  # type: ignore[misc]
+            counted.steps_left = _FREE_STEPS + size // _BYTES_FOR_A_STEP
 
     def find_class(self, module: str, name: str) -> Callable[..., object]:
         if not (isinstance(module, str) and isinstance(name, str)):
@@ -166,6 +179,15 @@ class _Unpickler(pickle._Unpickler):
         if encoding != "latin1" or self._bytes_left < 0:
             raise ValueError("not bytes")
         return text.encode("latin1")
+
+    def _scalar(self, kind: _Dtype, data: bytes) -> object:
+        """Stand in for numpy's `scalar`. The memo must not multiply a text either."""
+        if kind.dtype.kind != "U":
+            return np.frombuffer(data, kind.dtype).item() if kind.dtype.kind in "iufb" else data
+        self._text_left -= len(data)
+        if self._text_left < 0:
+            raise ValueError("not text")
+        return data.decode("utf-32-le")
 
     def _build(self) -> None:
         state = self.stack.pop()

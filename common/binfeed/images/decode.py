@@ -14,11 +14,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 from binfeed.core.errors import BrokenSampleError, first_line
 from binfeed.images import jpeg
 from binfeed.images.file import require_allowed_size, too_many_pixels, truncated
-from binfeed.images.loss import Inspect, loss_check
+from binfeed.images.loss import Inspect
 from binfeed.labels.tree import IMAGE_FORMATS
 from binfeed.recipes.recipe import Exif
-
-__all__ = ["Inspect"]
 
 _COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")  # Pillow loads these without all its other plugins
 _PNG_TEXT = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
@@ -67,16 +65,6 @@ def decoded_size(data: bytes, exif: Exif, inspect: Inspect | None = None) -> tup
         return size
     height, width, _ = decode(data, exif, None, inspect).shape
     return height, width
-
-
-class LossWarnings:
-    """`loss_check` under the name that openmmlab/pipeline.py imports."""
-
-    def __init__(self, *, scales_16_bit: bool) -> None:
-        self._inspect = loss_check(scales_16_bit=scales_16_bit)
-
-    def about(self, source: str) -> Inspect | None:
-        return self._inspect
 
 
 def decoder_versions() -> dict[str, str]:

@@ -16,9 +16,10 @@ from binfeed.core.extras import import_cv2
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
 from binfeed.images import jpeg
-from binfeed.images.decode import Inspect, LossWarnings, decoded_size
+from binfeed.images.decode import decoded_size
 from binfeed.images.file import read_source
 from binfeed.images.geometry import place, require_resizable
+from binfeed.images.loss import Inspect, loss_check
 from binfeed.openmmlab.config import custom_modules, import_custom_modules, library_fault, type_name
 from binfeed.recipes.recipe import MMPRETRAIN, ImageRecipe
 
@@ -150,7 +151,7 @@ class MmpretrainProducer:
     def __init__(self, root: Path, pipeline: MmpretrainPipeline) -> None:
         self._root = root
         self._pipeline = pipeline
-        self._losses = LossWarnings(scales_16_bit=pipeline.decodes_with_opencv)
+        self._inspect = loss_check(scales_16_bit=pipeline.decodes_with_opencv)
 
     def prepare(self, sample_count: int) -> None:
         """There is nothing to load."""
@@ -159,10 +160,10 @@ class MmpretrainProducer:
         self._render(record)
 
     def fill(self, record: Record, row: NDArray[Any]) -> None:
-        row[...] = self._render(record, self._losses.about(record.source))
+        row[...] = self._render(record)
 
-    def _render(self, record: Record, inspect: Inspect | None = None) -> NDArray[np.float32]:
-        pixels = self._pipeline.decode(read_source(self._root, record), inspect)
+    def _render(self, record: Record) -> NDArray[np.float32]:
+        pixels = self._pipeline.decode(read_source(self._root, record), self._inspect)
         tensor = self._pipeline.render(pixels, str(self._root / record.source))
         if tensor.shape != (wanted := self._pipeline.sample_shape):
             shapes = f"{tensor_type('', tensor.shape)}, not {tensor_type('', wanted)}"

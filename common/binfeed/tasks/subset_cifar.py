@@ -13,6 +13,7 @@ from binfeed.batches.format import new_checksum
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing, sync_folder, writing
 from binfeed.core.ownership import require_replaceable
+from binfeed.core.publishing import holding
 from binfeed.core.text import counted, printable, reason_table
 from binfeed.images.cifar.contents import SubsetStamp, read_stamp, subset_bytes, subset_name
 from binfeed.images.cifar.reader import Cifar, read_cifar
@@ -28,6 +29,7 @@ class CifarSubset:
     stamp: SubsetStamp
     noun: str
     removed: int
+    is_beside_source: bool
 
 
 def subset_cifar(
@@ -40,41 +42,53 @@ def subset_cifar(
     kind: LabelKind | None = None,
 ) -> CifarSubset:
     """Write the first `chunk_size` images of each class to `out`. `seed` decides only their order."""
-    earlier = _earlier_files(out)
-    data = read_cifar(source, split, kind, prefer="train")
-    if earlier and out.samefile(data.archive.root) and data.archive.data[0].name.endswith(".pkl"):
-        raise BinfeedError(f"The subset would replace its own source, {printable(out)}. Give another folder.")
-    labels = np.concatenate([rows.labels for _, rows in data.files])
-    chosen = _shuffle_into_files(_first_of_each_class(data, labels, chunk_size), seed)
-    images = _gather(data, chosen)
-    assert data.split
-    stamp = SubsetStamp(
-        dataset=data.name,
-        split=data.split,
-        labels=data.labels,
-        class_names=data.class_names,
-        seed=seed,
-        checksum=new_checksum(images.data).hexdigest(),
-    )
-    paths = [out / subset_name(index) for index in range(len(chosen))]
+    if os.path.lexists(out) and not out.is_dir():
+        raise BinfeedError(f"{printable(out)} is not a folder. Give another --output_dir.")
+    with holding(out):
+        earlier = _earlier_files(out)
+        data = read_cifar(source, split, kind, prefer="train")
+        is_beside_source = out.samefile(data.archive.root)
+        if earlier and is_beside_source and data.archive.data[0].name.endswith(".pkl"):
+            raise BinfeedError(
+                f"The subset would replace its own source, {printable(out)}. Give another folder."
+            )
+        caveats = data.require_whole()
+        labels = np.concatenate([rows.labels for _, rows in data.files])
+        chosen = _shuffle_into_files(_first_of_each_class(data, labels, chunk_size), seed)
+        images = _gather(data, chosen)
+        assert data.split
+        stamp = SubsetStamp(
+            dataset=data.name,
+            split=data.split,
+            labels=data.labels,
+            class_names=data.class_names,
+            seed=seed,
+            checksum=new_checksum(images.data).hexdigest(),
+            caveats=tuple(caveat.text for caveat in caveats),
+        )
+        removed = _replace_files(out, earlier, stamp, images, labels[chosen])
+    return CifarSubset(stamp, data.noun, removed, is_beside_source)
+
+
+def _replace_files(
+    out: Path, earlier: list[Path], stamp: SubsetStamp, images: NDArray[np.uint8], labels: NDArray[np.int64]
+) -> int:
+    """Write `images` [file, row, 3072] over the earlier subset, and count the files that only that had."""
+    paths = [out / subset_name(index) for index in range(len(images))]
     stale = set(earlier) - set(paths)
     with ExitStack() as drafts:  # no file takes its name until all are written
-        for path, file_images, positions in zip(paths, images, chosen, strict=True):
+        for path, file_images, file_labels in zip(paths, images, labels, strict=True):
             draft = drafts.enter_context(replacing(path))
-            draft.write_bytes(subset_bytes(stamp, file_images, labels[positions].tolist()))
+            draft.write_bytes(subset_bytes(stamp, file_images, file_labels.tolist()))
     for path in stale:
         with writing(path):
             path.unlink()
     sync_folder(out)
-    return CifarSubset(stamp, data.noun, len(stale))
+    return len(stale)
 
 
 def _earlier_files(out: Path) -> list[Path]:
     """List the files of an earlier subset in `out`, and refuse any that binfeed did not write."""
-    if not out.is_dir():
-        if os.path.lexists(out):
-            raise BinfeedError(f"{printable(out)} is not a folder. Give another --output_dir.")
-        return []
     paths = sorted(path for path in out.iterdir() if _SUBSET_NAME.fullmatch(path.name))
     way_out = "Give another --output_dir."
     return require_replaceable(paths, _has_stamp, what="part of a subset that binfeed wrote", way_out=way_out)

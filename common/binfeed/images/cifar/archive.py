@@ -11,8 +11,11 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, cast, get_args
 
-from binfeed.core.errors import BinfeedError, UsageError, require_file
+from binfeed.batches.format import Record
+from binfeed.core.errors import BinfeedError, BrokenSampleError, UsageError, require_file
 from binfeed.core.text import byte_size, printable, some_names
+from binfeed.images.packed.members import FOLDER, Tar
+from binfeed.images.packed.room import Room
 from binfeed.labels.tree import IMAGE_SUFFIXES
 from binfeed.sources.options import Split
 
@@ -22,6 +25,7 @@ MAX_BYTES = 2_000_000_000
 DOWNLOAD_AGAIN = "Download or copy it again."
 
 _MOST_MEMBERS = 1000
+_GZIP_SPACING = 1 << 22
 _DATA = re.compile(r"(data_batch_(?:0|[1-9][0-9]{0,5})|test_batch|train|test)(\.bin|\.pkl|)")
 _NAMES = re.compile(r"batches\.meta(\.txt)?|meta|(fine|coarse)_label_names\.txt")
 _SUFFIXES_BY_RANK = ("", ".bin", ".pkl")
@@ -94,15 +98,19 @@ def is_cifar(path: Path) -> bool:
     return bool(stems) and (any(known) or not (known or any(entry.is_dir() for entry in entries)))
 
 
-def _begins_as_cifar(path: Path) -> bool:
-    import tarfile
+def _tar_with_room(path: Path) -> tuple[Tar, Room]:
+    status = path.stat()
+    file = Record(path.name, None, status.st_size, status.st_mtime_ns)
+    return Tar(path.parent, file, _GZIP_SPACING), Room(path, file.size)
 
-    with suppress(Exception), tarfile.open(path) as tar:  # the source of archives reports damage
-        for entry in islice(tar, _MOST_MEMBERS):
-            name = entry.name.rpartition("/")[2]
-            if entry.isfile() and name.lower().endswith((*IMAGE_SUFFIXES, ".tar")):
+
+def _begins_as_cifar(path: Path) -> bool:
+    tar, room = _tar_with_room(path)
+    with suppress(BinfeedError), tar.listing(room) as (members, _):  # the source of archives reports damage
+        for name, _, place in islice(members, _MOST_MEMBERS):
+            if place != FOLDER and name.lower().endswith((*IMAGE_SUFFIXES, ".tar")):
                 return False
-            if not entry.isdir() and _is_wanted(name):
+            if place != FOLDER and _is_wanted(name.rpartition("/")[2]):
                 return True
     return False
 
@@ -168,40 +176,31 @@ def _folder_members(folder: Path) -> tuple[list[CifarFile], int]:
 
 def _tar_members(path: Path) -> tuple[list[CifarFile], int]:
     """Read the archive's CIFAR files into memory. Gives them, and the count of all its files."""
-    import gzip
-    import tarfile
-    import zlib
-
     if not path.name.lower().endswith(_ARCHIVE_SUFFIXES):
         raise BinfeedError(
             f"{printable(path)} is no folder or .tar.gz. Give CIFAR's whole folder or archive."
         )
     found: dict[PurePosixPath, CifarFile] = {}
-    sizes, mtime_ns = [], path.stat().st_mtime_ns
+    tar, room = _tar_with_room(path)
+    sizes = []
     try:
-        with tarfile.open(path) as tar:
-            for count, entry in enumerate(tar):
+        with tar.listing(room) as (members, _):
+            for count, (member, size, place) in enumerate(members):
                 if count == _MOST_MEMBERS:
                     raise BinfeedError(
                         f"{printable(path)} has over {count:,} files. Give CIFAR's own archive."
                     )
-                name = PurePosixPath(entry.name)
-                if entry.isdir() or name.name.startswith("."):
+                name = PurePosixPath(member)
+                if place == FOLDER or name.name.startswith("."):
                     continue
-                sizes.append(entry.size)
-                if not _is_wanted(name.name):
-                    continue
-                _require_small(path, sizes)
-                if not entry.isfile() or (file := tar.extractfile(entry)) is None:
-                    raise BinfeedError(
-                        f"{printable(name)} in {printable(path)} is a link. Pack the file itself."
-                    )
-                found[name] = CifarFile(name.name, entry.size, mtime_ns, partial(io.BytesIO, file.read()))
-            while tar.fileobj.read(1 << 20):  # gzip's checksum is at the very end
-                pass
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        cause = "truncated" if isinstance(error, EOFError) else "truncated, damaged or no tar archive"
-        raise BinfeedError(f"{printable(path)} is {cause}. {DOWNLOAD_AGAIN}") from error
+                sizes.append(size)
+                if _is_wanted(name.name):
+                    _require_small(path, sizes)
+                    room.take(size)
+                    opener = partial(io.BytesIO, tar.read(place, size))
+                    found[name] = CifarFile(name.name, size, tar.file.mtime_ns, opener)
+    except BrokenSampleError as error:
+        raise BinfeedError(f"{printable(path)} cannot be read: {error}. {DOWNLOAD_AGAIN}") from error
     folders = sorted({name.parent for name in found if _DATA.fullmatch(name.name)})
     if len(folders) > 1:
         raise BinfeedError(

@@ -6,15 +6,14 @@ import pickle
 import struct
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.checked_json import from_json
-from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.core.text import counted
+from binfeed.core.errors import BrokenSampleError
+from binfeed.core.text import byte_size, counted
 from binfeed.core.unpickling import (
     PickledArray,
     TruncatedPickleError,
@@ -34,6 +33,8 @@ _START = pickle.PROTO + bytes([_PROTOCOL])
 _SIGNATURE = b"binfeed subset "
 _STAMP_HEADER = struct.Struct(f"<3sI{len(_SIGNATURE)}s")
 _LONGEST_STAMP = 1 << 24
+_MOST_NAMES_BYTES = 1_000_000
+_MOST_LABELS = 1_000_000  # a file of MAX_BYTES has fewer images
 
 
 class CifarRows(NamedTuple):
@@ -52,7 +53,7 @@ class SubsetStamp:
     """The mark in each file of a subset: proof that binfeed wrote it, and the facts that arrays cannot hold.
 
     It is stored as a string that unpickling drops, so no consumer sees it. All files of a subset have the
-    same stamp, and there are as many files as classes.
+    same stamp, and there are as many files as classes. `caveats` are the doubts that were accepted.
     """
 
     dataset: str
@@ -61,6 +62,7 @@ class SubsetStamp:
     class_names: tuple[str, ...]
     seed: int
     checksum: str
+    caveats: tuple[str, ...] = ()
 
 
 def read_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
@@ -81,16 +83,18 @@ def read_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
 
 def read_class_names(member: CifarFile, kind: LabelKind | None) -> tuple[str, ...]:
     """Read a text or pickled file of class names. Raises BrokenSampleError."""
+    if member.size > _MOST_NAMES_BYTES:
+        raise _damaged(f"it is too large for a list of class names: {byte_size(member.size)}")
     if member.name.endswith(".txt"):
         with member.open() as file:
-            try:
-                text = decode_text(file.read(), Path(member.name))
-            except BinfeedError as error:
-                raise _damaged("it is not text in Unicode or Windows-1252") from error
-        names = list(filter(None, map(str.strip, text.replace("\ufeff", "").splitlines())))
+            text = decode_text(file.read())
+        names = list(filter(None, map(str.strip, text.splitlines())))
     else:
         stored = _by_text_keys(_unpickled(member)).get(f"{kind}_label_names" if kind else "label_names")
-        names = list(map(as_text, _items(stored)))
+        texts = [text if isinstance(text, str | bytes) else "" for text in _items(stored)]
+        if sum(map(len, texts)) > member.size:  # one name, given over and over
+            raise _damaged("it claims longer names than it can hold")
+        names = [decode_text(text) if isinstance(text, bytes) else text for text in texts]
     if not names or not all(names):
         raise _damaged("it has no list of class names")
     return tuple(names)
@@ -187,7 +191,8 @@ def _pixels(stored: object, dimensions: int) -> NDArray[np.uint8]:
 def _items(stored: object) -> list[Any]:
     values = stored.values if isinstance(stored, PickledArray) else stored
     if isinstance(values, np.ndarray):
-        return list(values.ravel().tolist()) if values.shape[1:] in ((), (1,)) else []
+        is_list = values.shape[1:] in ((), (1,)) and values.size <= _MOST_LABELS
+        return list(values.ravel().tolist()) if is_list else []
     return list(values) if isinstance(values, list | tuple) else []
 
 

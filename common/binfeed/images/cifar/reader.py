@@ -1,6 +1,6 @@
 """Reads a split of CIFAR from any of its forms: pickled, binary, archived, or a subset of binfeed's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, Skipped
+from binfeed.core.doubts import Caveat, doubt, left_out
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.core.progress import warn
 from binfeed.core.text import counted, printable, reason_table
 from binfeed.images.cifar.archive import DOWNLOAD_AGAIN, CifarArchive, CifarFile, open_archive
 from binfeed.images.cifar.contents import (
@@ -39,6 +39,7 @@ class Cifar:
     """A split of CIFAR, read into memory.
 
     `files` are the sound ones, in order, and `faults` name the others. `split` is None for both.
+    `stamp` is a subset's.
     """
 
     archive: CifarArchive
@@ -48,11 +49,21 @@ class Cifar:
     class_names: tuple[str, ...]
     files: Sequence[tuple[CifarFile, CifarRows]]
     faults: Sequence[Skipped]
+    stamp: SubsetStamp | None
 
     @property
     def noun(self) -> str:
         """What one sample is called in messages, such as "CIFAR-10 test image"."""
         return " ".join(filter(None, (self.name, self.split, "image")))
+
+    def require_whole(self) -> list[Caveat]:
+        """Raise a doubt if the last files seem absent, or one seems cut. Gives what was accepted."""
+        if self.stamp:
+            return [left_out(f"In the source of this subset: {text}") for text in self.stamp.caveats]
+        return [
+            doubt("missing-shards", f"The dataset {finding}.", "Download or copy it again")
+            for finding in _signs_of_loss(self.archive, self.files)
+        ]
 
     def dataset(self) -> Dataset:
         """List the images. Each is named `file#row`, with no suffix, so every form gives the same names."""
@@ -127,9 +138,8 @@ def read_cifar(
         way_out = "Run subset-cifar again." if stamp else DOWNLOAD_AGAIN
         count = counted(len(faults), "file")
         raise BinfeedError(f"{printable(archive.root)} has {count} that cannot be used:\n{table}\n{way_out}")
-    _warn_of_short_files(archive, sound)
     name = stamp.dataset if stamp else CIFAR_100 if kind or archive.named_as_cifar_100 else CIFAR_10
-    return Cifar(archive, name, split, kind, class_names, sound, faults)
+    return Cifar(archive, name, split, kind, class_names, sound, faults, stamp)
 
 
 def dataset_name(path: Path) -> str:
@@ -161,7 +171,7 @@ def _choose_split(
 
 
 def _missing(members: Sequence[CifarFile], stamp: SubsetStamp | None) -> list[Skipped]:
-    """List the files missing from the numbering. Too few without a gap only draw a warning."""
+    """List the files missing from the numbering."""
     numbered = {member.number: member for member in members if member.number is not None}
     if stamp:
         names = [subset_name(index) for index in range(len(stamp.class_names)) if index not in numbered]
@@ -169,9 +179,6 @@ def _missing(members: Sequence[CifarFile], stamp: SubsetStamp | None) -> list[Sk
         last = max(numbered)
         suffix = numbered[last].name.removeprefix(numbered[last].stem)
         names = [f"data_batch_{index}{suffix}" for index in range(1, last) if index not in numbered]
-        usual = _SCRIPT_SUBSET_FILES if 0 in numbered or last > _TRAINING_FILES else _TRAINING_FILES
-        if not names and len(numbered) < usual:
-            warn(f"Only {len(numbered)} of the usual {usual} data_batch files are there.")
     else:
         names = []
     return [Skipped(name, MISSING, "it is missing") for name in names]
@@ -196,9 +203,16 @@ def _label_fault(member: CifarFile, rows: CifarRows, classes: int) -> Skipped | 
     return Skipped(member.name, "label-out-of-range", reason)
 
 
-def _warn_of_short_files(archive: CifarArchive, files: Sequence[tuple[CifarFile, CifarRows]]) -> None:
-    """Warn of a binary file shorter than the rest: the only sign that it was cut between two records."""
+def _signs_of_loss(archive: CifarArchive, files: Sequence[tuple[CifarFile, CifarRows]]) -> Iterator[str]:
+    """Find too few numbered files, and binary ones that are short, as if cut between two records."""
     counts = {member.name: len(rows.labels) for member, rows in files if member.number is not None}
+    if not counts:
+        return
+    numbers = [member.number for member in archive.data if member.number is not None]
+    usual = _SCRIPT_SUBSET_FILES if 0 in numbers or max(numbers) > _TRAINING_FILES else _TRAINING_FILES
+    if len(numbers) < usual:
+        yield f"has only {len(numbers)} of the usual {usual} data_batch files"
+    most = max(counts.values())
     for name, count in counts.items():
-        if name.endswith(".bin") and count < (most := max(counts.values())):
-            warn(f"{printable(archive.root / name)} has {count:,} images, not {most:,}. It may be truncated.")
+        if name.endswith(".bin") and count < most:
+            yield f"has {count:,} images in {name}, not {most:,}, so that may be cut short"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, new_checksum
+from binfeed.core.doubts import DoubtError
 from binfeed.core.progress import note
 from binfeed.execution.cluster.node_requirements import NodeRequirements
 from binfeed.images.cifar.archive import cifar_split, is_cifar
@@ -50,6 +51,7 @@ class CifarSource(Source):
         return self._cifar.noun
 
     def list_samples(self) -> Dataset:
+        self._cifar.require_whole()
         return self._cifar.dataset()
 
     def default_recipe(self) -> str:
@@ -65,8 +67,13 @@ class CifarSource(Source):
         return recipe_production(recipe, producer, NodeRequirements(versions=library_versions(recipe)))
 
     def checks(self) -> Checks:
+        try:
+            dataset, layout_fault = self.dataset, None
+        except DoubtError as error:
+            dataset, layout_fault = self._cifar.dataset(), str(error)
         return Checks(
-            dataset=self.dataset,
+            dataset=dataset,
+            layout_fault=layout_fault,
             checker=CifarChecker(self._cifar.images()),
             way_out="Download, copy or write the broken files again." if self._cifar.faults else EXCLUDE_THEM,
             chunk_records=1024,

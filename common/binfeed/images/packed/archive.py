@@ -1,27 +1,32 @@
 """Tar and zip archives of images as a source: one file, several, or WebDataset's shards."""
 
+import codecs
 import json
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from binfeed.batches.format import Record, Skipped
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, BrokenSampleError, first_line
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import byte_size, counted, printable, shell_word, some_names
-from binfeed.images.packed.members import FOLDER, NOWHERE, Member, Tar, Zip
+from binfeed.images.packed.members import FOLDER, NOWHERE, Member, Tar
+from binfeed.images.packed.room import ENTRY_BYTES, Room
 from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
+from binfeed.images.packed.zip import Zip
 from binfeed.labels.columns import Entries, entries_of, may_matter
-from binfeed.labels.dataset import BAD_ENTRY, Fault
+from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.labels.folders import SPLIT, split_rank
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.listing import Labelling
 from binfeed.labels.table import cell_text, table_of_objects, unquoted
+from binfeed.labels.text import decode_text
 from binfeed.labels.tree import (
     ARCHIVE_SUFFIXES,
     DEMO_MARKER,
@@ -31,13 +36,17 @@ from binfeed.labels.tree import (
     is_hidden,
     natural_key,
 )
+from binfeed.labels.unsettled import unsettled
 
 _MOST_EMPTY_FILES = 10_000
-_MOST_LABEL_BYTES = 10_000_000
+_MOST_JSON_BYTES, _MOST_TEXT_BYTES = 10_000_000, 10_000
+_CELL_BYTES = 8
 _GZIP_STATES, _LEAST_GZIP_SPACING = 1500, 1 << 17  # each state takes about 50 kB
 _UNREADABLE = "its label cannot be read"
 
 _Fields = tuple[tuple[str, str], ...]
+
+_short_text = lru_cache(maxsize=1 << 10)(decode_text)  # a class recurs in many samples
 
 
 class _Image(NamedTuple):
@@ -53,31 +62,49 @@ class _Image(NamedTuple):
 
 @dataclass
 class _Scan:
-    """What the archives hold. The `.cls` and `.json` members are read unless a list gives the labels."""
+    """What the archives hold.
+
+    Unless a list gives the labels, the `.json` members are read, and as text those with the `text_suffixes`:
+    `.cls`, and any that an option names as a column. `lone_labels` are those that have no image.
+    """
 
     labelling: Labelling
     ignored: Counter[str]
+    room: Room
     images: list[_Image] = field(default_factory=list)
     folders: set[str] = field(default_factory=set)
     dead_links: list[str] = field(default_factory=list)
     lone_labels: list[str] = field(default_factory=list)
+    dos_names: set[str] = field(default_factory=set)
     label_files: int = 0
+    is_unicode: bool = True
     demo: bool = False
 
     def __post_init__(self) -> None:
         self._may_matter = cache(partial(may_matter, position=None, asked=self.labelling))
         self._shared: dict[_Fields, _Fields] = {}
+        named = [
+            "cls",
+            self.labelling.label_column,
+            *(word.partition("=")[0] for word in self.labelling.where),
+        ]
+        suffixes = {title.rpartition(".")[2].lower() for title in named if title}
+        self.text_suffixes = suffixes - {"json", *(suffix[1:] for suffix in IMAGE_SUFFIXES)}
 
     def add(self, archive: Tar | Zip, prefix: str) -> None:
         """Add an archive's members as if it were unpacked into `prefix`. Raises BrokenSampleError."""
         images: list[Member] = []
         beside: dict[str, _Fields] = {}
         try:
-            with archive.listing() as (members, read):
+            with archive.listing(self.room) as (members, read):
                 for path, size, place in self._samples_and_labels(members, prefix):
                     key, _, suffix = path.rpartition(".")
-                    if (suffix := suffix.lower()) in ("cls", "json"):
+                    if (suffix := suffix.lower()) in self.text_suffixes or suffix == "json":
                         fields = beside.get(key, ()) + self._fields(suffix, partial(read, place, size), size)
+                        if fields not in self._shared:
+                            self.room.take(
+                                sum(ENTRY_BYTES + len(title) + len(text) for title, text in fields)
+                            )
                         beside[key] = self._shared.setdefault(fields, fields)
                         self.label_files += 1
                     else:
@@ -87,10 +114,14 @@ class _Scan:
             known = set(keys)
             for lone in sorted(beside.keys() - known):
                 if (key := _key_of(f"{lone}.", ())) not in known:
-                    self.lone_labels.append(lone)
+                    if _is_of_a_sample(lone, beside[lone]):
+                        self.lone_labels.append(lone)
                 else:  # as in 0.output.cls
-                    title = f"{lone[len(key) + 1 :]}.cls"
-                    more = ((title if each == "cls" else each, value) for each, value in beside[lone])
+                    start = lone[len(key) + 1 :]
+                    more = (
+                        (f"{start}.{title}" if title in self.text_suffixes else title, text)
+                        for title, text in beside[lone]
+                    )
                     beside[key] = (*more, *beside.get(key, ()))
             self.images += (
                 _Image(*member, archive, key, beside.get(key, ()))
@@ -100,7 +131,7 @@ class _Scan:
     def _samples_and_labels(self, members: Iterable[Member], prefix: str) -> Iterator[Member]:
         """Yield the members that matter, and count the rest."""
         suffixes = {suffix[1:] for suffix in IMAGE_SUFFIXES} | (
-            set() if self.labelling.labels else {"cls", "json"}
+            set() if self.labelling.labels else {"json", *self.text_suffixes}
         )
         last_folder, is_in_hidden, others, empty_allowed = None, False, 0, _MOST_EMPTY_FILES
         for path, size, place in members:
@@ -120,28 +151,42 @@ class _Scan:
                 self.ignored["hidden or system file"] += bool(name)
             elif stem and suffix.lower() in suffixes:
                 yield path, size, place
-            elif place == NOWHERE:
+            elif place == NOWHERE and not stem:  # it may have been a folder of images
                 self.dead_links.append(path)
             elif name:
                 others += 1
         self.ignored["other file"] += others
 
     def _fields(self, suffix: str, read: Callable[[], bytes], size: int) -> _Fields:
-        """Read a `.cls` or `.json` member. A value that cannot matter is left blank."""
+        """Read a text or `.json` member. A value that cannot matter is left blank."""
+        is_text = suffix != "json"
         try:
-            if size > _MOST_LABEL_BYTES:
-                raise ValueError(f"over {byte_size(_MOST_LABEL_BYTES)}")
+            if size > (most := _MOST_TEXT_BYTES if is_text else _MOST_JSON_BYTES):
+                raise ValueError(f"over {byte_size(most)}")
             data = read() if size else b""
-            if suffix == "cls":
-                return (("cls", unquoted(data.decode(json.detect_encoding(data)))),)
-            values = json.loads(data)
+            text = _short_text(data) if is_text else decode_text(data)
+            self.is_unicode &= _is_unicode(data, text)
+            if is_text:
+                return ((suffix, unquoted(text)),)
+            values = json.loads(text)
         except (BrokenSampleError, ValueError, RecursionError) as error:
-            cause = f"its .{suffix} member cannot be read: {first_line(error)}"
-            return ((_UNREADABLE, cause), *[("cls", "")] * (suffix == "cls"))
+            fault = _UNREADABLE, f"its .{suffix} member cannot be read: {first_line(error)}"
+            return (fault, (suffix, "")) if is_text else (fault,)
         pairs = values.items() if isinstance(values, dict) else [("label", values)]
         return tuple(
             (key, cell_text(value) if key == "cls" or self._may_matter(key) else "") for key, value in pairs
         )
+
+
+def _is_unicode(data: bytes, text: str) -> bool:
+    """Whether `text` is sure to be what `data` means, and no guess at a code page."""
+    return data.endswith(text.encode()) or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def _is_of_a_sample(key: str, fields: _Fields) -> bool:
+    """Whether members without an image label one that is absent, unlike README.txt or classes.json."""
+    is_numbered = any(map(str.isdigit, posixpath.basename(key)))
+    return any(_is_cls(title) or (is_numbered and text and title != _UNREADABLE) for title, text in fields)
 
 
 def _key_of(name: str, keys: Container[str]) -> str:
@@ -163,16 +208,19 @@ class ArchiveSource(PackedImages):
     def read_contents(self, shards: FileTree, split: str | None) -> Contents:
         labelling, several = self.options.labelling, len(shards.files) > 1
         base = shards.root if several else shards.root / shards.files[0].source
-        scan = self._scan(shards)
+        scan = self._scanned
         images = _in_split(base, scan, split) if split else scan.images
         pairs = {pair for fields in {image.fields for image in images} for pair in fields}
         is_webdataset = any(
-            labelling.names_columns or _is_cls(title) or (value and title != _UNREADABLE)
+            labelling.label_column or labelling.where or _is_cls(title) or (value and title != _UNREADABLE)
             for title, value in pairs
         )
+        if not labelling.labels:  # with a list, the options are for its columns
+            images = _one_for_each_key(base, scan, images, is_labelled=is_webdataset)
         if is_webdataset:
-            images = _one_for_each_key(base, scan, images)
+            scan.room.take(_CELL_BYTES * len(images) * len({title for title, _ in pairs}))
         else:
+            scan.lone_labels.clear()
             scan.ignored["other file"] += scan.label_files
             if pairs:
                 titles = sorted({title for title, _ in pairs} - {_UNREADABLE})
@@ -208,31 +256,51 @@ class ArchiveSource(PackedImages):
         if not is_webdataset:
             files.sort(key=lambda file: natural_key(file.source))
         folders, ignored = sorted(tops, key=natural_key), dict(sorted((+scan.ignored).items()))
-        entries = _entries(base, names, images, labelling) if is_webdataset else None
+        entries = _entries(base, names, images, scan) if is_webdataset else None
         if entries and entries.labels is None and not several:
             in_shards = False  # class folders may give what the members do not
         tree = FileTree(root, files, folders, ignored, scan.demo, archive=base, in_shards=in_shards)
         return Contents(tree, Shards(places), entries)
 
-    def _scan(self, shards: FileTree) -> _Scan:
-        scan = _Scan(self.options.labelling, Counter(shards.ignored))
-        spacing = max(_LEAST_GZIP_SPACING, sum(file.size for file in shards.files) // _GZIP_STATES)
+    def list_samples(self) -> Dataset:
+        labelling, scan = self.options.labelling, self._scanned
+        dataset = super().list_samples()
+        if links := scan.dead_links:
+            found = f"The dataset has {counted(len(links), 'link')} to no file in it: {some_names(links)}."
+            doubt("missing-samples", found, "Pack the files themselves")
+        if lone := scan.lone_labels:
+            found = f"The dataset has {counted(len(lone), 'label')} without an image: {some_names(lone)}."
+            doubt("missing-samples", found, "Pack the images too")
+        unsure = sorted(scan.dos_names.intersection(dataset.class_names))
+        is_sorted = labelling.class_map == "auto" and dataset.class_names != tuple(labelling.model_classes)
+        if unsure and is_sorted and not labelling.labels:
+            unsettled(
+                f"{printable(self.path)} does not store these classes' names as Unicode, so they may be "
+                f"misread, and sort in another order: {some_names(unsure)}. Pack it again with names in "
+                "UTF-8, or pass --class-map folders if they are right."
+            )
+        return dataset
+
+    @cached_property
+    def _scanned(self) -> _Scan:
+        shards = self._shards[0]
+        packed_bytes = sum(file.size for file in shards.files)
+        scan = _Scan(self.options.labelling, Counter(shards.ignored), Room(self.path, packed_bytes))
+        spacing = max(_LEAST_GZIP_SPACING, packed_bytes // _GZIP_STATES)
         for file in shards.files:
             is_zip = file.source.lower().endswith(".zip")
             stem = posixpath.basename(file.source).partition(".")[0]
             try:
                 archive = Zip(shards.root, file) if is_zip else Tar(shards.root, file, spacing)
                 scan.add(archive, f"{stem}/" if is_wnid(stem) else "")
+                if isinstance(archive, Zip):
+                    scan.dos_names |= archive.dos_names
             except BrokenSampleError as error:
                 self.damaged.append(Skipped(file.source, error.kind, error.reason))
         self.refuse_damaged(found_images=any(image.size for image in scan.images))
         if not scan.images:
             scan.ignored["other file"] += scan.label_files
             raise holds_no_images(self.path, +scan.ignored)
-        if scan.dead_links:
-            scan.ignored["broken link"] += len(scan.dead_links)
-            links = counted(len(scan.dead_links), "link")
-            warn(f"Left out {links} to no file in the archive: {some_names(scan.dead_links)}.")
         return scan
 
 
@@ -258,6 +326,9 @@ def _in_split(base: Path, scan: _Scan, split: str) -> list[_Image]:
                 else "Leave --split out."
             )
         )
+    if chosen:
+        scan.lone_labels = [name for name in scan.lone_labels if folder in f"/{name}"]
+        scan.dead_links = [name for name in scan.dead_links if folder in f"/{name}/"]
     scan.ignored["unchosen image"] += len(scan.images) - len(chosen or scan.images)
     return chosen or scan.images
 
@@ -268,30 +339,40 @@ def _common_folder(images: Sequence[_Image]) -> str:
     return "".join(f"{name}/" for name in takewhile(lambda name: not is_wnid(name), shared))
 
 
-def _one_for_each_key(base: Path, scan: _Scan, images: list[_Image]) -> list[_Image]:
-    """Keep the images of --file-column, and refuse samples that still have several."""
-    kinds = Counter(image.name[len(image.key) + 1 :] for image in images)
+def _one_for_each_key(base: Path, scan: _Scan, images: list[_Image], *, is_labelled: bool) -> list[_Image]:
+    """Keep the images of --file-column, and refuse samples that have several, as 0.jpg and 0.mask.png."""
+    keys = [image.key or _key_of(image.name, ()) for image in images]
+    kinds = [image.name[len(key) + 1 :] for image, key in zip(images, keys, strict=True)]
+    samples = [(image.archive.file.source, key) for image, key in zip(images, keys, strict=True)]
+    choices = list(dict.fromkeys(kinds))
     if wanted := scan.labelling.file_column:
-        scan.ignored["unchosen image"] += len(images) - kinds[wanted]
-        images = [image for image in images if image.name == f"{image.key}.{wanted}"]
-    labelled = [image for image in images if image.fields]
-    keys = {(image.archive.file.source, image.key) for image in labelled}
-    if not images or (len(keys) < len(labelled) and len(kinds) > 1 and not wanted):
-        fault = f"no .{printable(wanted)} images" if wanted else "several images in a sample"
-        raise BinfeedError(
-            f"{printable(base)} has {fault}. Give --file-column one of {some_names(list(kinds), 8)}."
-        )
-    if lone := scan.lone_labels:
-        scan.ignored["lone label"] += len(lone)
-        warn(f"Left out {counted(len(lone), 'label')} without an image: {some_names(lone)}.")
-    return images
+        if wanted in choices:
+            kept = {sample for sample, kind in zip(samples, kinds, strict=True) if kind == wanted}
+            scan.lone_labels += (key for file, key in dict.fromkeys(samples) if (file, key) not in kept)
+            scan.ignored["unchosen image"] += len(images) - len(kept)
+            return [image for image, kind in zip(images, kinds, strict=True) if kind == wanted]
+        fault = f"no .{printable(wanted)} images"
+    else:
+        if is_labelled:
+            labelled = [sample for sample, image in zip(samples, images, strict=True) if image.fields]
+            has_several = len(set(labelled)) < len(labelled)
+        else:
+            # A few kinds that recur in most samples, unlike cat.1.jpg and cat.2.jpg, or a chance namesake.
+            repeated = sum(count > 1 for count in Counter(samples).values())
+            is_numbered = any(kind[0].isdigit() for kind in choices)
+            has_several = 2 * repeated > max(len(set(samples)), len(choices)) and not is_numbered
+        if not has_several or len(choices) == 1:
+            return images
+        fault = "several images in a sample"
+    raise BinfeedError(f"{printable(base)} has {fault}. Give --file-column one of {some_names(choices, 8)}.")
 
 
 def _is_cls(title: str) -> bool:
     return title.rpartition(".")[2] == "cls"
 
 
-def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], labelling: Labelling) -> Entries:
+def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], scan: _Scan) -> Entries:
+    labelling = scan.labelling
     faults: dict[int, Fault] = {}
 
     def row(number: int) -> tuple[int, dict[str, str]]:
@@ -304,4 +385,4 @@ def _entries(base: Path, names: Sequence[str], images: Sequence[_Image], labelli
     own = list(filter(_is_cls, table.header))
     label_column = labelling.label_column or ("cls" if "cls" in own else own[0] if len(own) == 1 else None)
     entries = entries_of(base, table, replace(labelling, file_column="__key__", label_column=label_column))
-    return replace(entries, faults={**entries.faults, **faults})
+    return replace(entries, faults={**entries.faults, **faults}, is_unicode=scan.is_unicode)

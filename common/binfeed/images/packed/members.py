@@ -1,4 +1,4 @@
-"""Lists and reads the members of a tar or zip archive in place.
+"""Lists and reads the members of a tar archive in place, and holds what zip archives share with it.
 
 Tar headers are parsed here. `tarfile` takes as long for one as it takes to decode a small picture, and it
 stops without a word at a damaged header, or where an archive is cut between two members.
@@ -7,19 +7,19 @@ stops without a word at a damaged header, or where an archive is cut between two
 import os
 import posixpath
 import threading
-import zipfile
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from binfeed.batches.format import Record
-from binfeed.core.errors import BrokenSampleError, first_line
+from binfeed.core.errors import BrokenSampleError
 from binfeed.images.file import opened, require_small, truncated
+from binfeed.images.packed.room import ENTRY_BYTES, Room, require_room
 from binfeed.labels.imagenet import is_wnid
 
 FOLDER, NOWHERE = -1, -2
@@ -29,7 +29,8 @@ _BLOCK = 512
 _END = bytes(_BLOCK)
 _MOST_METADATA_BYTES = _MOST_PADDING_BYTES = 4 << 20
 _GZIP_MAGIC, _GZIP_WINDOW = b"\x1f\x8b", 31
-_UTF_8_FLAG = 0x800
+_MOST_LINK_HOPS = 8
+_PAX_KEYS = (b"path", b"linkpath", b"size", b"GNU.sparse.major", b"GNU.sparse.size")
 _ADLER_MODULUS = 65521
 _FILE, _HARD_LINK, _SOFT_LINK, _DIRECTORY = b"0125"
 _NEAR_BYTES, _NEAR_AHEAD, _FAR_AHEAD = 1 << 12, 1 << 16, 1 << 11
@@ -51,50 +52,26 @@ def tidy_name(name: str) -> str:
     return name
 
 
-@lru_cache(maxsize=200)  # a process may have only so many files open
-def _open_zip(root: Path, file: Record) -> zipfile.ZipFile:
-    return zipfile.ZipFile(root / file.source)
+def member_text(field: bytes) -> str:
+    """Read a name as the file system would after unpacking."""
+    return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
-@dataclass
-class Zip:
-    """The zip archive `file` under `root`. A member's place is its index."""
+def linked_members(links: Mapping[str, str], files: Mapping[str, Member]) -> Iterator[Member]:
+    """Yield each link as the file that it leads to, or as one that is `NOWHERE`."""
+    for name in links:
+        target = name
+        for _ in range(_MOST_LINK_HOPS):
+            target = links.get(target, target)
+        yield name, *files.get(target, (name, 0, NOWHERE))[1:]
 
-    root: Path
-    file: Record
 
-    @contextmanager
-    def listing(self) -> Iterator[tuple[Iterator[Member], Read]]:
-        yield self._members(), self.read
-
-    def _members(self) -> Iterator[Member]:
-        with opened(self.root, self.file):
-            try:
-                infos = _open_zip(self.root.absolute(), self.file).infolist()
-            except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-                cause = f"cut short, damaged or no zip archive ({first_line(error)})"
-                raise BrokenSampleError("damaged", cause) from error
-        for index, info in enumerate(infos):
-            name = info.filename.replace("\\", "/")
-            if not info.flag_bits & _UTF_8_FLAG:
-                with suppress(UnicodeError):  # macOS and Linux write UTF-8 without saying so
-                    name = name.encode("cp437").decode()
-            yield tidy_name(name), info.file_size, FOLDER if name.endswith("/") else index
-
-    def read(self, place: int, size: int) -> bytes:
-        require_small(size)
-        with opened(self.root, self.file):
-            try:
-                archive = _open_zip(self.root.absolute(), self.file)
-                with archive.open(archive.infolist()[place]) as member:
-                    return member.read(size)
-            except MemoryError:
-                raise
-            except RuntimeError as error:
-                cause = "is encrypted, or compressed in a way that Python cannot read: unpack the archive"
-                raise BrokenSampleError("unreadable", cause) from error
-            except Exception as error:  # each method of compression has errors of its own
-                raise BrokenSampleError("damaged", f"damaged in its archive: {first_line(error)}") from error
+def require_readable(place: int, size: int, archive: Record) -> None:
+    """Refuse a dead link, and a member that would take too much memory."""
+    if place == NOWHERE:
+        raise BrokenSampleError("missing", "missing: a link to nothing in its archive")
+    require_small(size)
+    require_room("it", size, archive.size, "If you trust the archive, unpack it")
 
 
 @dataclass
@@ -120,9 +97,7 @@ class Tar:
         return (self._gzip.pread if self._gzip else os.pread)(descriptor, size, offset)
 
     def read(self, place: int, size: int) -> bytes:
-        if place == NOWHERE:
-            raise BrokenSampleError("missing", "missing: a link to nothing in its archive")
-        require_small(size)
+        require_readable(place, size, self.file)
         with opened(self.root, self.file) as descriptor:
             data = self._bytes(descriptor, place, size)
         if len(data) < size:
@@ -130,11 +105,11 @@ class Tar:
         return data
 
     @contextmanager
-    def listing(self) -> Iterator[tuple[Iterator[Member], Read]]:
+    def listing(self, room: Room) -> Iterator[tuple[Iterator[Member], Read]]:
         """Give the members, which raise BrokenSampleError at damage, and a quick way to read the latest."""
         with opened(self.root, self.file) as descriptor:
             read = _reading_ahead(partial(self._bytes, descriptor))
-            yield _tar_members(read, 0), read
+            yield _tar_members(read, room), read
 
 
 def _reading_ahead(read: Read) -> Read:
@@ -153,10 +128,12 @@ def _reading_ahead(read: Read) -> Read:
     return buffered
 
 
-def _tar_members(read: Read, offset: int, folder: str = "", stop: int | None = None) -> Iterator[Member]:
+def _tar_members(
+    read: Read, room: Room, offset: int = 0, folder: str = "", stop: int | None = None
+) -> Iterator[Member]:
     """Yield the members from `offset` on. `folder` stands for an inner tar, which ends at `stop`."""
     files: dict[str, Member] = {}
-    links: list[tuple[str, str]] = []
+    links: dict[str, str] = {}
     extended: dict[bytes, bytes] = {}
     name = ""
     while (header := read(offset, _BLOCK)) != _END:
@@ -182,26 +159,28 @@ def _tar_members(read: Read, offset: int, folder: str = "", stop: int | None = N
         path = header[:100]
         if header[345] and header[257:263] == b"ustar\0":
             path = header[345:500].partition(b"\0")[0] + b"/" + path
-        name = folder + tidy_name(_text(extended.get(b"path") or path))
+        name = folder + tidy_name(member_text(extended.get(b"path") or path))
+        room.take(ENTRY_BYTES + len(name))
         if kind in (_HARD_LINK, _SOFT_LINK):
             start = posixpath.dirname(name) if kind == _SOFT_LINK else folder
-            target = tidy_name(posixpath.join(start, _text(extended.get(b"linkpath") or header[157:257])))
+            link = member_text(extended.get(b"linkpath") or header[157:257])
+            target = tidy_name(posixpath.join(start, link))
             if target in files:
                 yield name, *files.setdefault(name, files[target])[1:]
             else:
-                links.append((name, target))
+                room.take(len(target))
+                links[name] = target
         elif kind == _DIRECTORY:
             yield name, 0, FOLDER
         elif name.endswith(".tar") and not folder and is_wnid(posixpath.basename(name)[:-4]):
             # ImageNet's training set
-            yield from _tar_members(read, offset, f"{name[:-4]}/", offset + size)
+            yield from _tar_members(read, room, offset, f"{name[:-4]}/", offset + size)
         else:
             files[name] = member = name, size, offset
             yield member
         offset += size + -size % _BLOCK
         extended = {}
-    for name, target in links:
-        yield name, *files.get(target, (name, 0, NOWHERE))[1:]
+    yield from linked_members(links, files)
     if stop is not None and offset + _BLOCK > stop:
         raise BrokenSampleError("truncated", f"holds {folder[:-1]}.tar, which is cut short")
     rest = read(offset, min(_MOST_PADDING_BYTES, stop - offset) if stop else _MOST_PADDING_BYTES)
@@ -221,10 +200,6 @@ def _size(field: bytes) -> int:
     return int.from_bytes(field[1:]) if field[0] == 0x80 else abs(int(field.strip(b" \0") or b"0", 8))
 
 
-def _text(field: bytes) -> str:
-    return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
-
-
 def _extended_header(kind: bytes, data: bytes) -> dict[bytes, bytes]:
     """Read GNU's long name, or pax's records of `LENGTH key=value`, which apply to the next member."""
     if kind != b"x":
@@ -234,7 +209,7 @@ def _extended_header(kind: bytes, data: bytes) -> dict[bytes, bytes]:
         space = data.index(b" ", start)
         start = max(start + int(data[start:space]), space + 1)
         key, _, records[key] = data[space + 1 : start - 1].partition(b"=")
-    return records
+    return {key: records[key] for key in _PAX_KEYS if key in records}
 
 
 def _bad_header(header: bytes, offset: int, previous: str) -> BrokenSampleError:

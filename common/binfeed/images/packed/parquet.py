@@ -19,16 +19,21 @@ from binfeed.core.extras import require_extra
 from binfeed.core.progress import warn
 from binfeed.core.text import printable, some_names
 from binfeed.images.file import opened
+from binfeed.images.packed.room import ENTRY_BYTES, Room, require_room, room_for
 from binfeed.images.packed.shards import Contents, PackedImages, Shard, Shards, is_named
 from binfeed.labels.columns import entries_of, may_matter
 from binfeed.labels.dataset import Dataset
 from binfeed.labels.listing import Labelling
 from binfeed.labels.table import Table, cell_text
+from binfeed.labels.text import decode_text
 from binfeed.labels.tree import PARQUET_SUFFIXES, FileTree, holds_no_images
 
-_ROWS_AT_ONCE, _LAST_ROWS = 16, 64
+_PICTURES_AT_ONCE, _CELLS_AT_ONCE, _LAST_ROWS = 16, 4096, 64
+_BATCH_COPIES = 4  # pyarrow's growing buffer, the batch before it, and Python's objects
+_NUMBER_BYTES = 32  # as a Python object
 _WAITING_BYTES = 64 << 20
-_BINARY = ("binary", "large_binary", "binary_view")
+# Many ordinary lists of tags may seem too large. As a cell, this is a fault only if it is taken as a label.
+_UNREAD_LIST = '["a list"]'
 
 _thread = threading.local()
 
@@ -54,14 +59,39 @@ def _parquet_file(root: Path, file: Record) -> Iterator[Any]:
             raise BrokenSampleError("damaged", cause) from error
 
 
+def _column_values(
+    parquet: Any, file: Record, group: int, leaves: Sequence[int], most_rows: int
+) -> Iterator[Any]:
+    """Yield a row group's values of one column, which has these `leaves`, in bounded memory.
+
+    Any value may be as large as its whole chunk, since every row can name the same entry of a dictionary.
+    """
+    stored, row_bytes = parquet.metadata.row_group(group), 1
+    for chunk in map(stored.column, leaves):
+        value_bytes = chunk.total_uncompressed_size if "BYTE_ARRAY" in chunk.physical_type else _NUMBER_BYTES
+        row_bytes += value_bytes * max(1, chunk.num_values - stored.num_rows + 1)  # of a list
+        what, size = f"column {chunk.path_in_schema}", max(row_bytes, chunk.total_uncompressed_size)
+        require_room(what, size, file.size, "Write it again with smaller row groups")
+    rows = max(1, min(most_rows, room_for(file.size) // (_BATCH_COPIES * row_bytes)))
+    for batch in parquet.reader.iter_batches(rows, [group], leaves, use_threads=False):
+        yield from batch.column(0).to_pylist()
+
+
+def _only_value(value: Any) -> Any:
+    """Take the one value out of the structs and lists around it."""
+    while isinstance(value, dict | list):
+        value = next(iter(value.values() if isinstance(value, dict) else value), None)
+    return value
+
+
 class _RowGroup:
     """One pass over a row group's pictures, which threads share, since parquet cannot be read by the row.
 
-    Rows wait until they are taken, up to a size that doubles whenever the pass has to begin again.
+    Rows wait to be taken, up to a size that doubles whenever the pass begins again, to `most_bytes`.
     """
 
-    def __init__(self, begin: Callable[[], Iterator[bytes]], rows: int) -> None:
-        self._begin, self._rows = begin, rows
+    def __init__(self, begin: Callable[[], Iterator[bytes]], rows: int, most_bytes: int) -> None:
+        self._begin, self._rows, self._most_bytes = begin, rows, most_bytes
         self._pictures = begin()
         self._waiting: dict[int, bytes] = {}
         self._waiting_bytes = self._next_row = 0
@@ -72,7 +102,7 @@ class _RowGroup:
     def take(self, row: int) -> bytes:
         with self._lock:
             if row < self._next_row and row not in self._waiting:
-                self._room *= 2
+                self._room = min(2 * self._room, self._most_bytes)
                 self._pictures, self._waiting = self._begin(), {}
                 self._waiting_bytes = self._next_row = 0
             # Reading the last rows ahead frees this group's pages before the next group's are read.
@@ -90,6 +120,8 @@ class _RowGroup:
                 self._waiting[self._next_row] = picture
                 self._waiting_bytes += len(picture)
                 self._next_row += 1
+                if self._next_row > keeping and self._waiting_bytes > self._most_bytes:
+                    break
             if self._next_row == self._rows:
                 self._pictures = iter(())
         except BrokenSampleError as error:
@@ -102,22 +134,23 @@ class _RowGroup:
 
 @dataclass
 class _ParquetShard:
-    """The pictures in one `column` of a file. A place is a row, and `starts` bound the row groups."""
+    """The pictures in one `leaf` column of a file. A place is a row, and `starts` bound the row groups."""
 
     root: Path
     file: Record
-    column: str
+    leaf: int
     starts: Sequence[int]
     _groups: WeakValueDictionary[int, _RowGroup] = field(default_factory=WeakValueDictionary)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ParquetShard, (self.root, self.file, self.column, self.starts)
+        return _ParquetShard, (self.root, self.file, self.leaf, self.starts)
 
     def read(self, place: int, size: int) -> bytes:
         index = bisect_right(self.starts, place) - 1
         first, stop = self.starts[index : index + 2]
         if (group := self._groups.get(index)) is None:
-            group = self._groups.setdefault(index, _RowGroup(partial(self._pictures, index), stop - first))
+            begun = _RowGroup(partial(self._pictures, index), stop - first, room_for(self.file.size))
+            group = self._groups.setdefault(index, begun)
         _thread.group = group  # it lives for as long as it is the last that some thread has read from
         if not (picture := group.take(place - first)):
             raise BrokenSampleError("missing", "missing: its row holds no bytes, at most a path")
@@ -125,13 +158,8 @@ class _ParquetShard:
 
     def _pictures(self, index: int) -> Iterator[bytes]:
         with _parquet_file(self.root, self.file) as parquet:
-            for batch in parquet.iter_batches(_ROWS_AT_ONCE, [index], [self.column], use_threads=False):
-                yield from (picture or b"" for picture in _leaf(batch.column(0)))
-
-
-def _leaf(column: Any) -> list[Any]:
-    """Give a column's values. Of a struct, one field was read."""
-    return list((column.flatten()[0] if str(column.type).startswith("struct") else column).to_pylist())
+            for value in _column_values(parquet, self.file, index, [self.leaf], _PICTURES_AT_ONCE):
+                yield _only_value(value) or b""
 
 
 class ParquetSource(PackedImages):
@@ -151,9 +179,10 @@ class ParquetSource(PackedImages):
         places: dict[str, tuple[Shard, int]] = {}
         files: list[Record] = []
         whole: Table | None = None
+        room = Room(self.path, sum(file.size for file in shards.files))
         for file in shards.files:
             try:
-                shard, table = _read_table(shards.root, file, asked)
+                shard, table = _read_table(shards.root, file, asked, room)
             except BrokenSampleError as error:
                 self.damaged.append(Skipped(file.source, error.kind, error.reason))
                 continue
@@ -196,40 +225,77 @@ class ParquetSource(PackedImages):
         return dataset
 
 
-def _read_table(root: Path, file: Record, asked: Labelling) -> tuple[_ParquetShard, Table]:
+def _read_table(root: Path, file: Record, asked: Labelling, room: Room) -> tuple[_ParquetShard, Table]:
     """Read the columns that may matter, and leave the others blank. The pictures' column gets their names."""
     with _parquet_file(root, file) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
-        leaves = {metadata.schema.column(index).path for index in range(metadata.num_columns)}
-        titles, rows = schema.names, metadata.num_rows
-        pictures = {
-            column.name: f"{column.name}.bytes" if f"{column.name}.bytes" in leaves else column.name
-            for column in schema
-            if f"{column.name}.bytes" in leaves or str(column.type) in _BINARY
-        }
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        titles, starts = schema.names, [0, *accumulate(group.num_rows for group in groups)]
+        rows, paths = starts[-1], parquet.reader.column_paths
+        room.take(rows * (ENTRY_BYTES + _NUMBER_BYTES * len(titles)))
+        pictures = _picture_leaves(parquet, asked.file_column)
         title = _picture_column(root / file.source, titles, list(pictures), asked.file_column)
+        if any(group.column(pictures[title]).num_values > group.num_rows for group in groups):
+            raise BinfeedError(
+                f"{printable(root / file.source)} has rows with several pictures in {printable(title)}, and "
+                "a sample is one picture. Write it again with a row for each."
+            )
         class_names = _class_names(schema)
 
-        def read(path: str) -> list[Any]:
-            column = parquet.read([path], use_threads=False).column(0)
-            return list(column.to_pylist()) if path in titles else _leaf(column)
+        def read(path: Sequence[str], to_text: Callable[[Any], str]) -> list[str]:
+            leaves = [leaf for leaf, each in enumerate(paths) if each[: len(path)] == path]
+            cells = []
+            for group in range(len(groups) if leaves else 0):
+                for value in _column_values(parquet, file, group, leaves, _CELLS_AT_ONCE):
+                    cells.append(text := to_text(value))
+                    room.take(len(text))
+            return cells
+
+        def read_labels(title: str) -> list[str]:
+            try:
+                return read([title], cell_text)
+            except BrokenSampleError as error:
+                if error.kind != "too-large" or "list<" not in str(schema.types[titles.index(title)]):
+                    raise
+                return [_UNREAD_LIST] * rows
 
         columns = [
-            list(map(cell_text, read(each)))
-            if each not in pictures and (index in class_names or may_matter(each, index + 1, asked))
+            read_labels(each)
+            if each not in pictures
+            and (index in class_names or each == "cls" or may_matter(each, index + 1, asked))
             else [""] * rows
             for index, each in enumerate(titles)
         ]
-        paths = read(f"{title}.path") if f"{title}.path" in leaves else []
-        names = [str(path).replace("\\", "/").rpartition("/")[2] for path in paths if path]
+        names = (
+            read([*paths[pictures[title]][:-1], "path"], _file_name)
+            if len(paths[pictures[title]]) > 1
+            else []
+        )
         columns[titles.index(title)] = (
             names if len(set(names) - {""}) == rows else list(map(str, range(rows)))
         )
-        sizes = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
-        shard = _ParquetShard(root, file, pictures[title], [0, *accumulate(sizes)])
+        shard = _ParquetShard(root, file, pictures[title], starts)
     return shard, Table(
         titles, (), columns, {}, [titles.index(title)], class_names=class_names, unit="sample"
     )
+
+
+def _file_name(path: Any) -> str:
+    return str(_only_value(path) or "").replace("\\", "/").rpartition("/")[2]
+
+
+def _picture_leaves(parquet: Any, wanted: str | None) -> dict[str, int]:
+    """Find the leaf that holds the bytes in each column of pictures. Lists count if named, or alone."""
+    single: dict[str, int] = {}
+    listed: dict[str, int] = {}
+    for leaf, path in enumerate(parquet.reader.column_paths):
+        column = parquet.schema.column(leaf)
+        is_bytes = column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE"
+        if is_bytes and column.max_repetition_level and path[-1] in ("bytes", "element", "item"):
+            listed[path[0]] = leaf
+        elif is_bytes and path[1:] in ([], ["bytes"]):
+            single[path[0]] = leaf
+    return single | listed if wanted or not single else single
 
 
 def _picture_column(path: Path, titles: Sequence[str], pictures: Sequence[str], wanted: str | None) -> str:
@@ -250,8 +316,9 @@ def _picture_column(path: Path, titles: Sequence[str], pictures: Sequence[str], 
 def _class_names(schema: Any) -> dict[int, Sequence[str]]:
     """Give the names of each column's classes, which the Hub's ClassLabel keeps in the file's metadata."""
     found: dict[int, Sequence[str]] = {}
-    for index, title in enumerate(schema.names):
-        with suppress(LookupError, TypeError, ValueError, RecursionError):
-            features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-            found[index] = [str(name) for name in features[title]["names"]]
+    with suppress(LookupError, TypeError, ValueError, RecursionError):
+        features = json.loads(decode_text(schema.metadata[b"huggingface"]))["info"]["features"]
+        for index, title in enumerate(schema.names):
+            with suppress(LookupError, TypeError):
+                found[index] = [str(name) for name in features[title]["names"]]
     return found

@@ -3,17 +3,18 @@
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol
 
 from binfeed.batches.format import Record, Skipped
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
 from binfeed.execution.cluster.node_requirements import NodeRequirements, spot_checks
 from binfeed.execution.resources import gc_paused
@@ -29,8 +30,8 @@ from binfeed.sources.source import Checks
 _DOWNLOAD_AGAIN = "Download or copy the broken files again."
 _GLANCE_FOLDERS = 2000
 _NUMBERING = re.compile(r"[-_./]?(\d{5,}[^/]*|\d+)$")
-_COUNTER = re.compile(r"(.*[-_./]|)(\d{1,6})")
-_HUB_NUMBERING = re.compile(r"-\d{5}-of-(\d{5})")
+_COUNTER = re.compile(r"(.*\D|)(\d{1,6})(\D*)")
+_HUB_NUMBERING = re.compile(r"(.*)-\d{5}-of-(\d{5})")
 
 
 class Shard(Protocol):
@@ -117,7 +118,6 @@ class PackedImages(ImageFiles):
                     f"{printable(file.source)}, so their samples may count twice. Move one away, or rename "
                     "it if they differ."
                 )
-        _warn_of_absent_shards(self.path, list(stems))
         return tree, split
 
     @cached_property
@@ -129,7 +129,9 @@ class PackedImages(ImageFiles):
         if self.damaged and not (self.only_checking and found_images):
             table = reason_table([(shard.source, shard.reason) for shard in self.damaged])
             count = counted(len(self.damaged), "file")
-            raise BinfeedError(f"{count} cannot be read:\n{table}\n{_DOWNLOAD_AGAIN}")
+            is_damage = any(shard.kind != "too-large" for shard in self.damaged)
+            way_out = f"\n{_DOWNLOAD_AGAIN}" if is_damage else ""  # the other reasons name their own
+            raise BinfeedError(f"{count} cannot be read:\n{table}{way_out}")
 
     @cached_property
     def _contents(self) -> Contents:
@@ -149,10 +151,16 @@ class PackedImages(ImageFiles):
     @gc_paused()
     def list_samples(self) -> Dataset:
         files, entries = self.files, self._contents.entries
+        if os.path.isdir(self.path):
+            for finding in _absent_shards([_stem(file) for file in self._shards[0].files]):
+                doubt("missing-shards", f"The dataset {finding}.", "Download the whole split")
         if entries and entries.labels and not entries.faults and set(entries.labels) <= {"", "-1"}:
             note(f"The labels in {printable(self.path)} are withheld: each is empty or -1.")
             entries = replace(entries, labels=None)
-        return label_files(files, self.options.labelling, entries)
+        labelling = self.options.labelling
+        if not labelling.labels:
+            labelling = replace(labelling, file_column=None)  # it has chosen the pictures already
+        return label_files(files, labelling, entries)
 
     def checks(self) -> Checks:
         checks = super().checks()
@@ -165,20 +173,27 @@ class PackedImages(ImageFiles):
         return replace(checks, dataset=dataset, way_out=_DOWNLOAD_AGAIN)
 
 
-def _warn_of_absent_shards(folder: Path, stems: Sequence[str]) -> None:
-    if (numbered := _HUB_NUMBERING.search(stems[0])) and int(numbered[1]) != len(stems):
-        warn(f"{printable(folder)} has {len(stems):,} of the split's {int(numbered[1]):,} shards.")
-    elif all(matches := [_COUNTER.fullmatch(stem) for stem in stems]):
-        counters = [(match[1], int(match[2])) for match in matches if match]
-        gaps = [
-            stem
-            for stem, ((name, number), (next_name, next_number)) in zip(
-                stems, pairwise(counters), strict=False
-            )
-            if name == next_name and next_number > number + 1
-        ]
-        if gaps:
-            warn(f"{printable(folder)} lacks shards: their numbers have a gap after {some_names(gaps)}.")
+def _absent_shards(stems: Sequence[str]) -> Iterator[str]:
+    """Say what the shards' names show to be absent. Only the Hub's names tell which shard is the last."""
+    stated = Counter(match.groups() for stem in stems if (match := _HUB_NUMBERING.match(stem)))
+    for (name, total), count in stated.items():
+        if count != int(total):
+            yield f"has {counted(count, 'shard')} of {printable(name)}, whose names count {int(total):,}"
+    series: dict[tuple[str, str], dict[int, str]] = {}
+    for stem in stems:
+        if not _HUB_NUMBERING.match(stem) and (match := _COUNTER.fullmatch(stem)):
+            series.setdefault((match[1], match[3]), {})[int(match[2])] = match[2]
+    for (before, after), numbers in series.items():
+        low, high = min(numbers), max(numbers)
+        first = numbers[low]
+        # Unlike years and sizes, shards count from 0 or 1, have leading zeros, or fill most of their range.
+        if (first == "1" or first.startswith("0")) and (len(numbers) > 1 or len(first) > 2):  # unlike VOC07
+            low = 1
+        elif 2 * len(numbers) <= high - low + 1:
+            continue
+        absent = [number for number in range(low, high) if number not in numbers]
+        if names := [f"{before}{number:0{len(first)}}{after}" for number in absent]:
+            yield f"lacks {counted(len(names), 'shard')}: {some_names(names)}"
 
 
 def is_named(name: str, split: str) -> bool:
