@@ -2,7 +2,9 @@
 
 import bz2
 import copy
+import errno
 import lzma
+import os
 import posixpath
 import stat
 import struct
@@ -14,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from binfeed.batches.format import Record
 from binfeed.core.errors import BrokenSampleError, first_line
@@ -41,10 +43,26 @@ class _ThreadsOwnFile(threading.local):
     Python 3.12.3's zipfile seeks from the file's current position, which no other thread may move.
     """
 
-    file: IO[bytes] | None = None
+    descriptor = size = position = 0
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.file, name)
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "an offset lies before its start")
+        self.position = position
+        return position
+
+    def read(self, count: int = -1) -> bytes:
+        left = max(0, self.size - self.position)
+        data = os.pread(self.descriptor, left if count < 0 else min(count, left), self.position)
+        self.position += len(data)
+        return data
 
 
 _own = _ThreadsOwnFile()
@@ -69,7 +87,8 @@ class Zip:
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
-        with opened(self.root, self.file) as descriptor, open(descriptor, "rb", closefd=False) as _own.file:
+        with opened(self.root, self.file) as descriptor:
+            _own.descriptor, _own.size = descriptor, self.file.size
             yield _directory(self.root.absolute(), self.file)
 
     @contextmanager
