@@ -71,7 +71,7 @@ def test_folders_or_a_class_map_prove_names_in_windows_1252(read):
 
 
 @READERS
-@pytest.mark.parametrize("mark", ["\u200b", "\u200e", "\xad", "\ufe0f", "\x1a"])
+@pytest.mark.parametrize("mark", ["\u200b", "\u200e", "\xad", "\ufe0f", "\U000e0001", "\x1a"])
 def test_an_invisible_character_changes_no_label(read, mark):
     assert read(f"a.X,{mark}bee\nb.X,ant\nc.X,be{mark}e\n{mark}", ABC) == {"a": 1, "b": 0, "c": 1}
     assert read(f"a.X,7{mark}\nb.X,0\n", "ab") == {"a": 7, "b": 0}
@@ -108,6 +108,7 @@ def accepted_labels(name, read):
     return list(found.values())
 
 
+@READERS
 @pytest.mark.parametrize(
     ("name", "text", "stems"),
     [
@@ -115,8 +116,24 @@ def accepted_labels(name, read):
         ("mixed-splits", "train/1.X,1\nval/2.X,0\n", ("train/1", "val/2")),
     ],
 )
-def test_a_list_at_odds_with_its_folders_is_a_doubt(name, text, stems):
-    assert accepted_labels(name, lambda: images(text, stems)) == [1, 0]
+def test_a_list_at_odds_with_its_folders_is_a_doubt(read, name, text, stems):
+    assert accepted_labels(name, lambda: read(text, stems)) == [1, 0]
+
+
+@READERS
+def test_classes_that_are_called_like_splits_are_none(read):
+    stems = [f"{name}/1" for name in ("ant", "bee", "cow", "test_tube", "train")]
+    text = "".join(f"{stem}.X {4 - place}\n" for place, stem in enumerate(stems))
+    assert list(read(text, stems).values()) == [4, 3, 2, 1, 0]
+
+
+@READERS
+def test_ucf101_has_an_order_of_its_own(read):
+    classes = ["ApplyEyeMakeup", "Hammering", "HammerThrow", *(f"M{n}" for n in range(100, 197)), "YoYo"]
+    stems = [f"{name}/v_1" for name in classes]
+    assert list(read("".join(f"{stem}.X\r\n" for stem in stems), stems).values()) == list(range(101))
+    with pytest.raises(DoubtError, match="1 is Hammering to timm, and HammerThrow to torchvision"):
+        read("YoYo/v_1.X\n", ["Zither/v_1"])
 
 
 def test_two_links_to_one_folder_elsewhere_are_a_doubt(tmp_path):
@@ -130,12 +147,16 @@ def test_two_links_to_one_folder_elsewhere_are_a_doubt(tmp_path):
 def test_an_archive_is_a_doubt_unless_the_pictures_could_be_its_own():
     root = tree(*PETS, "pets.tar")
     os.truncate(root / "pets.tar", 4096)
-    assert labels(list_images(root)) == PETS
+    with gathering_caveats() as caveats:
+        assert labels(list_images(root)) == PETS
+    assert list(map(str, caveats)) == ["Left out 1 archive beside the loose images: pets.tar."]
     os.truncate(root / "pets.tar", 100_000)
     assert accepted_labels("unread-archives", lambda: labels(list_images(root))) == [0, 1]
 
 
-def test_what_a_list_leaves_out_is_kept_without_a_path():
+@pytest.mark.parametrize(("read", "noun", "suffix"), [(images, "images", "jpg"), (videos, "videos", "mp4")])
+def test_what_a_list_leaves_out_is_kept_without_a_path(read, noun, suffix):
     with gathering_caveats() as caveats:
-        images("a.X 0\n", ABC)
-    assert list(map(str, caveats)) == ["Left out 2 images that the list does not name: b.jpg, c.jpg."]
+        read("a.X 0\n", ABC)
+    [caveat] = caveats
+    assert str(caveat) == f"Left out 2 {noun} that the list does not name: b.{suffix}, c.{suffix}."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.core.doubts import DoubtError, accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.match import SourceMatcher
 from binfeed.labels.table import parse_table
@@ -104,11 +105,18 @@ def excluded(text):
     return read_exclusions(LIST, Path("my data/val"), SOURCES, (".avi",))
 
 
-@pytest.mark.parametrize("root", ["", "my data/val/", "../my data/val/", "{here}/my data/val/", "/mnt/a, b/"])
-def test_exclusions_may_begin_with_any_spelling_of_the_root(root, capsys):
+@pytest.mark.parametrize("root", ["", "my data/val/", "../my data/val/", "{here}/my data/val/", "/mnt/val/"])
+def test_exclusions_may_begin_with_any_spelling_of_the_root(root):
     names = {"cat/Café 1.avi", "dog/1.avi", "#1.avi"}
     assert excluded("".join(f"{root.format(here=Path.cwd())}{name}\n" for name in sorted(names))) == names
-    assert ("by the end alone" in capsys.readouterr().err) == root.startswith("/mnt")
+
+
+def test_exclusions_from_another_folder_are_a_doubt():
+    text = "/mnt/a, b/dog/1.avi\n"
+    with pytest.raises(DoubtError, match="--accept other-exclusions"):
+        excluded(text)
+    with accepting(["other-exclusions"]):
+        assert excluded(text) == {"dog/1.avi"}
 
 
 def test_a_backslash_may_be_part_of_a_name():

@@ -122,7 +122,9 @@ class RecipeChoice:
         from binfeed.models.kinds import recipe_named
 
         recipe = recipe_named(name).with_changes(self.changes)
-        if self.name is None:
+        if self.name is None and self.changes:
+            note(f"No --recipe was given, so the steps that no option sets are those of {name}.")
+        elif self.name is None:
             note(f"No --recipe was given, so {name} is used. Other models need other recipes.")
         if recipe.dtype == "uint8" and self.changes.keys() & {"scale", "mean", "std"}:
             note(

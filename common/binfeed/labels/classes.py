@@ -110,7 +110,9 @@ class Numbering:
 
 
 def require_one_order(names: Sequence[str]) -> None:
-    """Doubt names in timm's order, unless torchvision sorts them alike."""
+    """Doubt names in timm's order, unless torchvision sorts them alike or the dataset has that order."""
+    if len(names) == 101 and (names[0], names[-1]) == ("ApplyEyeMakeup", "YoYo"):
+        return  # UCF101, whose own classInd.txt has Hammering before HammerThrow, as timm would
     for label, (ours, theirs) in enumerate(zip(names, sorted(names), strict=True)):
         if ours != theirs:
             unsettled(

@@ -56,9 +56,10 @@ def _refuse_splits(tree: FileTree, outline: Outline) -> None:
 
 
 def require_one_split(sources: Iterable[str], class_names: Sequence[str]) -> None:
-    """Doubt a list that names files in the folders of several splits."""
-    splits = [name for name in class_folders(sources) if SPLIT.fullmatch(name) and name not in class_names]
-    if len(set(map(split_rank, splits))) > 1:
+    """Doubt a list that names files in the folders of several splits. A `test_tube` among many is a class."""
+    folders = class_folders(sources)
+    splits = [name for name in folders if SPLIT.fullmatch(name) and name not in class_names]
+    if len(set(map(split_rank, splits))) > 1 and 2 * len(splits) >= len(folders):
         finding = f"The list names files of several splits: {some_names(splits)}."
         doubt("mixed-splits", finding, "Give a list of one split")
 

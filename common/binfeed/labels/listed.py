@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,9 +61,15 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
         ignored[f"unchosen {tree.noun}"] += len(unlisted)
     elif unlisted:
         ignored[f"unlisted {tree.noun}"] = len(unlisted)
-        count = counted(len(unlisted), tree.noun)
-        left_out(f"Left out {count} that the list does not name: {some_names(unlisted)}.")
+        leave_out_unlisted(unlisted, tree.noun)
     return Dataset(tree.root, listed.records, class_names, dict(+ignored), tree.demo, listed.faults)
+
+
+def leave_out_unlisted(sources: Sequence[str], noun: str) -> None:
+    """Record the dataset's files that its list does not name, if there are any."""
+    if sources:
+        count = counted(len(sources), noun)
+        left_out(f"Left out {count} that the list does not name: {some_names(sources)}.")
 
 
 def _read_list(path: Path, matcher: SourceMatcher, labelling: Labelling) -> Entries:

@@ -128,6 +128,9 @@ def walk_images(root: Path) -> FileTree:
             f"{some_names(sorted(walk.shards))}.",
             "To read those, name one or give them a folder with no loose image",
         )
+    elif walk.shards:
+        archives = counted(len(walk.shards), "archive")
+        left_out(f"Left out {archives} beside the loose images: {some_names(sorted(walk.shards))}.")
     if walk.demo:
         note(
             "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "

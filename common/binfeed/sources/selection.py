@@ -9,6 +9,7 @@ from pathlib import Path
 from binfeed.batches.format import Record
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.subset import Subset
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, reason_table, some_names
@@ -101,7 +102,7 @@ def read_exclusions(path: Path, root: Path, sources: Collection[str], suffixes: 
             and here.source_for(name) == name.replace("\\", "/")
             and (found := anywhere.matches(name))
         ):
-            moved.append(name)
+            moved.append(found[0])
         if len(found) > 1:
             doubtful.append((name, f"line {number:,}: fits {some_names(found)}"))
         excluded.add(found[0] if found else name)
@@ -111,9 +112,11 @@ def read_exclusions(path: Path, root: Path, sources: Collection[str], suffixes: 
             "Give each its whole path."
         )
     if moved:
-        note(
-            f"Matched {counted(len(moved), 'path')} in {printable(path)} by the end alone, as the beginning "
-            f"is not {printable(root)}: {some_names(moved)}."
+        doubt(
+            "other-exclusions",
+            f"The list for --exclude may be another dataset's. Its paths begin in another folder, and fit "
+            f"{counted(len(moved), 'sample')} by their ends alone: {some_names(moved)}.",
+            f"Begin the paths in {printable(path)} from {printable(root)}",
         )
     return excluded - {""}
 

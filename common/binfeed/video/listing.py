@@ -19,8 +19,9 @@ from binfeed.core.text import counted, printable
 from binfeed.labels.classes import Classes, Numbering
 from binfeed.labels.columns import Entries
 from binfeed.labels.dataset import BAD_ENTRY, Dataset, Fault, LabelRange, RecordCollector, stat_record
-from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders
+from binfeed.labels.folders import class_folders, label_by_folders, labels_from_folders, require_one_split
 from binfeed.labels.index import index_labels
+from binfeed.labels.listed import leave_out_unlisted
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.labels.table import THOUSANDS, is_number, whole_number
 from binfeed.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
@@ -62,13 +63,16 @@ class _Sample(NamedTuple):
 
 def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDataset:
     """List a folder of videos. `labelling.labels` is read as a config's ann_file is."""
-    numbering = Numbering.of(labelling)
     if labelling.labels is not None:
         part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
         plain = {**part, "start_index": 0, "multi_class": False, "indices": None}
-        return _listed([plain], list(_listed_samples(plain, labelling)), numbering, None)
+        videos = _listed([plain], list(_listed_samples(plain, labelling)), labelling, None)
+        if not labelling.where:
+            found = (video.source for video in _walk(plain).files)
+            leave_out_unlisted([source for source in found if source not in videos.infos], "video")
+        return videos
     labelling.refuse_columns()
-    tree = walk_files(root, VIDEO_SUFFIXES, "video")
+    numbering, tree = Numbering.of(labelling), walk_files(root, VIDEO_SUFFIXES, "video")
     dataset = tree.unlabelled()
     if _has_class_folders([video.source for video in tree.files], numbering):
         with _labels_optional(numbering):
@@ -81,7 +85,6 @@ def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> Video
 
     Faults of single entries are in the result. Those of a whole list are raised.
     """
-    numbering = Numbering.of(labelling)
     samples = []
     for part in config.parts:
         within = f" of {os.path.basename(part['ann_file'])}" if len(config.parts) > 1 else ""
@@ -92,20 +95,23 @@ def list_videos(config: VideoConfig, labelling: Labelling = BY_FOLDERS) -> Video
             if config.generation == "1.x":
                 sample.info.setdefault("sample_idx", index)
             samples.append(sample._replace(place=sample.place + within))
-    return _listed(config.parts, samples, numbering, config.num_classes)
+    return _listed(config.parts, samples, labelling, config.num_classes)
 
 
 def _listed(
     parts: Sequence[Mapping[str, Any]],
     samples: Sequence[_Sample],
-    numbering: Numbering,
+    labelling: Labelling,
     num_classes: int | None,
 ) -> VideoDataset:
     if not samples:
         raise BinfeedError(f"{printable(parts[0]['ann_file'])} gives no samples. Check the list.")
     prefixes = [os.path.abspath(part["prefix"]) for part in parts]
     root = parts[0]["prefix"] if len(set(prefixes)) == 1 else os.path.commonpath(prefixes)
+    numbering = Numbering.of(labelling)
     class_names, labels = _sample_labels(parts, samples, numbering, num_classes)
+    if len(parts) == 1 and not labelling.where:
+        require_one_split((sample.name for sample in samples), class_names)
     stat_once = cache(stat_record)  # clips share a folder
     listed = RecordCollector()
     infos: dict[str, dict[str, Any]] = {}
