@@ -80,6 +80,47 @@ def test_an_invisible_character_changes_no_label(read, mark):
 
 
 @READERS
+def test_a_no_break_space_is_a_space(read):
+    assert read("a.X,sea\xa0lion\nb.X,ant\nc.X,sea lion\n", ABC) == {"a": 1, "b": 0, "c": 1}
+
+
+@READERS
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        ("ant.", "several ways: ant and ant."),
+        ("**ant**", "several ways"),
+        ('"ant\nsee above"', "line 3: has a line break or a tab"),
+        ("ant\tnew", "line 3: has a line break or a tab"),
+    ],
+)
+def test_a_slip_in_a_name_makes_no_class(read, label, words):
+    with pytest.raises(BinfeedError, match=words):
+        read(f"a.X,ant\nb.X,bee\nc.X,{label}\n", ABC)
+
+
+@READERS
+def test_marks_that_mean_something_tell_classes_apart(read):
+    assert read("a.X,b-\nb.X,b\nc.X,b+\n", ABC) == {"a": 2, "b": 0, "c": 1}
+
+
+@READERS
+def test_columns_of_classes_need_one_row_of_titles(read):
+    rows = "a.X,0,1\nb.X,1,0\nc.X,0,1\n"
+    assert read(f"My pets,,\nfile,cat,dog\n{rows}", ABC) == {"a": 1, "b": 0, "c": 1}
+    with pytest.raises(BinfeedError, match="two rows of titles, from line 1"):
+        read(f"file,cat,dog\n-,-,-\n{rows}", ABC)
+
+
+@READERS
+def test_a_file_in_no_row_is_recorded_whichever_rows_are_chosen(read):
+    with gathering_caveats() as caveats:
+        read("f,label,split\na.X,0,val\nb.X,1,val\n", ABC, where=["split=val"])
+    [caveat] = caveats
+    assert "that the chosen rows do not name: c." in caveat.text
+
+
+@READERS
 def test_rows_that_are_not_chosen_show_where_a_list_begins_to_count(read):
     text = "f,label,split\na.X,{},train\nb.X,1,val\nc.X,2,val\n"
     assert read(text.format(0), ABC, where=["split=val"]) == {"b": 1, "c": 2}

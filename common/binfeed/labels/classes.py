@@ -332,7 +332,7 @@ def _classes(
 def _spellings(given: Sequence[str]) -> list[str]:
     """List the names that a class goes by, its WordNet id first. `tench, Tinca tinca` is also each part."""
     names: list[str] = []
-    for name in given:
+    for name in map(visible, given):
         match = _WNID_FIRST.fullmatch(name)
         names += [match[1].lower(), unquoted(match[2] or "")] if match else [name]
     parts = [unquoted(part) for name in names for part in re.split(f"[{DELIMITERS}]", name)]

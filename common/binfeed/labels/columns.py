@@ -249,6 +249,12 @@ def _is_flag(table: Table, column: int, columns: Sequence[int], several: bool) -
 
 
 def _with_marked_classes(path: Path, table: Table, entries: Entries, columns: Sequence[int]) -> Entries:
+    for line, cells in table.above_header:
+        if len(cells) == table.width:
+            raise BinfeedError(
+                f"{printable(path)} has two rows of titles, from line {line:,}, and either could name the "
+                "classes. Remove the other."
+            )
     classes = [table.header[column] for column in columns]
     note(f"{printable(path)} has a column for each class, in this order: {some_names(classes, 8)}.")
     labels, faults = [], dict(entries.faults)

@@ -34,6 +34,7 @@ _Indexed = tuple[tuple[str, ...], dict[_Placed, int | Fault]]
 _NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "?", "#ref!", "#value!"}
 _WNID = re.compile(r"\bn[0-9]{8}\b", re.IGNORECASE)
 _SEVERAL_NUMBERS = re.compile(r"[\[(]?[0-9]+([\s,;|]+[0-9]+)+[\])]?")
+_STRAY_MARKS = '.,;:*`" '
 _IMAGENET_CLASSES = 1000
 _NEARLY_ALL = 0.75  # a sample of fewer classes may well lack class 0 by chance
 _FROM_0_OR_1 = "Pass --label-offset -1 if the list counts from 1, or --label-offset 0 if it counts from 0."
@@ -155,6 +156,8 @@ def _why_unusable(text: str, has_integers: bool) -> str | None:
         return "is a list or an object, where one label belongs"
     if _SEVERAL_NUMBERS.fullmatch(text) or len(_WNID.findall(text)) > 1:
         return f"{text} reads as several labels; give one, without a thousands separator"
+    if "\n" in text or "\t" in text:
+        return "has a line break or a tab in its label"
     return f"{text} is not a whole number" if is_number(text) else None
 
 
@@ -179,17 +182,7 @@ def _classes_of(
                 f"sure: {some_names(guessed)}. Save it as UTF-8, or give the order as --class-map FILE."
             )
         names = list({unicodedata.normalize("NFC", name): name for name in names}.values())
-        spellings = {loose_name(name): name for name in reversed(names)}
-        if len(spellings) < len(names):
-            twins = [
-                f"{spellings[loose_name(name)]} and {name}"
-                for name in names
-                if spellings[loose_name(name)] != name
-            ]
-            raise BinfeedError(
-                f"{printable(path)} spells classes in several ways: {some_names(twins)}. Use one spelling, "
-                "or list the classes in a file for --class-map."
-            )
+        _require_one_spelling(path, names)
         classes = Classes(tuple(sorted(names, key=natural_key)))
         note(
             f"The {counted(len(names), 'class', 'classes')} that {printable(path)} names are numbered from 0 "
@@ -198,6 +191,21 @@ def _classes_of(
     if class_map == "auto":
         require_one_order(classes.names)
     return classes
+
+
+def _require_one_spelling(path: Path, names: Sequence[str]) -> None:
+    """Refuse names that differ only as `cat`, `Cat` and `cat.` do. `C` and `C++` are two classes."""
+    firsts: dict[str, str] = {}
+    twins = []
+    for name in names:
+        first = firsts.setdefault(loose_name(name).strip(_STRAY_MARKS) or name, name)
+        if first != name:
+            twins.append(f"{first} and {name}")
+    if twins:
+        raise BinfeedError(
+            f"{printable(path)} spells classes in several ways: {some_names(twins)}. Use one spelling, "
+            "or list the classes in a file for --class-map."
+        )
 
 
 def _by_name(path: Path, given: Collection[_Placed], classes: Classes, offset: int) -> _Indexed:

@@ -57,19 +57,17 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
     unlisted = [source for source in known if source not in listed]
     ignored = Counter(tree.ignored)
     ignored["other file"] -= len(listed.records) + len(unlisted) - len(known)
-    if labelling.where:
-        ignored[f"unchosen {tree.noun}"] += len(unlisted)
-    elif unlisted:
-        ignored[f"unlisted {tree.noun}"] = len(unlisted)
-        leave_out_unlisted(unlisted, tree.noun)
+    ignored[f"{'unchosen' if labelling.where else 'unlisted'} {tree.noun}"] += len(unlisted)
+    if labelling.labels or not labelling.where:  # otherwise they are the rows that --where left out
+        leave_out_unlisted(unlisted, tree.noun, labelling)
     return Dataset(tree.root, listed.records, class_names, dict(+ignored), tree.demo, listed.faults)
 
 
-def leave_out_unlisted(sources: Sequence[str], noun: str) -> None:
+def leave_out_unlisted(sources: Sequence[str], noun: str, labelling: Labelling) -> None:
     """Record the dataset's files that its list does not name, if there are any."""
     if sources:
-        count = counted(len(sources), noun)
-        left_out(f"Left out {count} that the list does not name: {some_names(sources)}.")
+        cause = "the chosen rows do not name" if labelling.where else "the list does not name"
+        left_out(f"Left out {counted(len(sources), noun)} that {cause}: {some_names(sources)}.")
 
 
 def _read_list(path: Path, matcher: SourceMatcher, labelling: Labelling) -> Entries:

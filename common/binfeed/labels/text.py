@@ -38,8 +38,8 @@ class ListText(NamedTuple):
 
 
 def visible(text: str) -> str:
-    """Remove the characters that show as nothing, such as a zero-width space, and white space at the ends."""
-    return _INVISIBLE.sub("", text).strip()
+    """Remove what shows as nothing, such as a zero-width space, and make no-break spaces plain."""
+    return _INVISIBLE.sub("", text).replace("\xa0", " ").strip()
 
 
 class NumberedLines(Sequence[Line]):

@@ -67,9 +67,8 @@ def list_video_folder(root: Path, labelling: Labelling = BY_FOLDERS) -> VideoDat
         part = {"type": VIDEOS, "ann_file": str(labelling.labels), "prefix": str(root), "modality": "RGB"}
         plain = {**part, "start_index": 0, "multi_class": False, "indices": None}
         videos = _listed([plain], list(_listed_samples(plain, labelling)), labelling, None)
-        if not labelling.where:
-            found = (video.source for video in _walk(plain).files)
-            leave_out_unlisted([source for source in found if source not in videos.infos], "video")
+        unlisted = [video.source for video in _walk(plain).files if video.source not in videos.infos]
+        leave_out_unlisted(unlisted, "video", labelling)
         return videos
     labelling.refuse_columns()
     numbering, tree = Numbering.of(labelling), walk_files(root, VIDEO_SUFFIXES, "video")
