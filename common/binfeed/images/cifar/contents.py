@@ -6,6 +6,7 @@ import pickle
 import struct
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ def read_class_names(member: CifarFile, kind: LabelKind | None) -> tuple[str, ..
     if member.name.endswith(".txt"):
         with member.open() as file:
             try:
-                text = decode_text(file.read())
+                text = decode_text(file.read(), Path(member.name))
             except BinfeedError as error:
                 raise _damaged("it is not text in Unicode or Windows-1252") from error
         names = list(filter(None, map(str.strip, text.replace("\ufeff", "").splitlines())))
