@@ -110,7 +110,9 @@ class Numbering:
 
 
 def require_one_order(names: Sequence[str]) -> None:
-    """Doubt names in timm's order, unless torchvision sorts them alike."""
+    """Doubt names in timm's order, unless torchvision sorts them alike or the dataset has that order."""
+    if len(names) == 101 and (names[0], names[-1]) == ("ApplyEyeMakeup", "YoYo"):
+        return  # UCF101, whose own classInd.txt has Hammering before HammerThrow, as timm would
     for label, (ours, theirs) in enumerate(zip(names, sorted(names), strict=True)):
         if ours != theirs:
             unsettled(
@@ -330,7 +332,7 @@ def _classes(
 def _spellings(given: Sequence[str]) -> list[str]:
     """List the names that a class goes by, its WordNet id first. `tench, Tinca tinca` is also each part."""
     names: list[str] = []
-    for name in given:
+    for name in map(visible, given):
         match = _WNID_FIRST.fullmatch(name)
         names += [match[1].lower(), unquoted(match[2] or "")] if match else [name]
     parts = [unquoted(part) for name in names for part in re.split(f"[{DELIMITERS}]", name)]
