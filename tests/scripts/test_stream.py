@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import binfeed
@@ -17,6 +18,7 @@ from binfeed import BinfeedError
 from binfeed.batches import stream
 from binfeed.evaluate.run_folder import read_run
 from binfeed.images.producer import ImageProducer
+from binfeed.models.onnx import CLASSES_KEY
 from binfeed.tasks import run_samples
 from binfeed.tasks.preprocess import preprocess, stream_set
 from binfeed.tasks.sources import open_source
@@ -157,6 +159,15 @@ def test_compare_makes_the_pictures_again_from_the_dataset(run, photos):
     shutil.rmtree(photos)
     run("compare", "streamed/a", "streamed/b", "-o", "later", ok=False)
     assert "no longer at photos" in Path("later/report.md").read_text()
+
+
+def test_a_dataset_is_listed_again_with_the_run_s_doubts_and_its_model_s_classes(run, photos):
+    model = onnx.load("m.onnx")
+    onnx.helper.set_model_props(model, {CLASSES_KEY: '["cat", "bee", "ant"]'})
+    onnx.save(model, "m.onnx")
+    (photos / "more.tar").write_bytes(bytes(1 << 22))
+    run("bench", photos, *MODEL, "--limit", 4, "--stream", "--accept", "unread-archives", "-o", "a")
+    assert run_samples.find_set(read_run(Path("a"))).class_names == ("cat", "bee", "ant")
 
 
 def test_a_dataset_is_found_again_only_while_the_runs_samples_are_unchanged(run, photos, monkeypatch):

@@ -30,7 +30,9 @@ class Caveat:
 
 
 class DoubtError(BinfeedError):
-    """A doubt that was not accepted."""
+    """A doubt that was not accepted. It has a `name` if --accept would let it pass."""
+
+    name: str | None = None
 
 
 def doubt(name: str, finding: str, way_out: str) -> Caveat:
@@ -42,7 +44,9 @@ def doubt(name: str, finding: str, way_out: str) -> Caveat:
         way_out: How to mend it, without a full stop: "Download them again".
     """
     if name not in _accepted.get():
-        raise DoubtError(f"{finding} {way_out}, or pass --accept {name} to go on.")
+        error = DoubtError(f"{finding} {way_out}, or pass --accept {name} to go on.")
+        error.name = name
+        raise error
     return _keep(Caveat(name, finding))
 
 

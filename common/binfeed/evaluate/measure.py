@@ -14,6 +14,7 @@ from binfeed.backends.session import Arrays, Session
 from binfeed.backends.timing import UNSTABLE_SHARE
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.stream import StreamedSet
+from binfeed.core.doubts import Caveat, gathering_caveats
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.publishing import Draft
@@ -56,6 +57,7 @@ class Measured:
     first_copy: NDArray[np.int64]
     conflicting_samples: int
     unstored_outputs: list[str]
+    caveats: list[Caveat]
 
 
 def measure(
@@ -81,7 +83,8 @@ def measure(
     # One call shows the outputs before the long pass. Two rows tell a batch axis from others.
     rows = session.input.shape[0] or min(2, max(batch_sizes))
     answer = _first_answer(session, _filled(next(feed.read(rows, limit=rows)).data, rows))
-    plans = _plan_outputs(answer, rows, model, feed, scoring)
+    with gathering_caveats() as caveats:
+        plans = _plan_outputs(answer, rows, model, feed, scoring)
     unstored = [name for name in answer if all(plan.name != name for plan in plans)]
     scorer = RunScorer({plan.name: plan.example for plan in plans}, scoring)
     require_space(
@@ -128,7 +131,8 @@ def measure(
     remarks.notes.extend(session.notes)  # shown already
     remarks.warnings.extend(session.warnings)
     conflicting = int(distinct(first_copy).sum()) - len(set(by_sample))
-    return Measured(results, scorer, first_copy, conflicting, [*unstored, *session.left_out_outputs])
+    unstored += session.left_out_outputs
+    return Measured(results, scorer, first_copy, conflicting, unstored, [*session.caveats, *caveats])
 
 
 def _plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, scoring: Scoring) -> list[OutputPlan]:

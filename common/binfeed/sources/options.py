@@ -45,6 +45,8 @@ class SourceOptions:
     def to_json(self) -> dict[str, Any]:
         """The options that were set, by field. A path is `{"path": ...}`."""
         values = {name: getattr(part, name) for part in (self.labelling, self) for name in given_flags(part)}
+        if self.labelling.model_classes:
+            values["model_classes"] = list(self.labelling.model_classes)
         return {
             name: {"path": str(each)} if isinstance(each, Path) else each for name, each in values.items()
         }

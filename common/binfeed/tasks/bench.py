@@ -178,7 +178,7 @@ def running(
             machine=machine_info(),
             time_budget_s=options.time_budget_s,
             inputs_key=_inputs_key(target, model, options),
-            caveats=list(session.caveats),
+            caveats=measured.caveats,
             conflicting_samples=measured.conflicting_samples,
             unstored_outputs=measured.unstored_outputs,
             emulated=info.emulated,

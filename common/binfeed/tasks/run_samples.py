@@ -7,6 +7,7 @@ from pathlib import Path
 
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import silence
 from binfeed.evaluate.run_folder import StoredRun
@@ -57,7 +58,8 @@ def _streamed_again(base: Path, stored: StoredRun) -> BatchSet | None:
     options, recipe = SourceOptions.from_json(origin, base), ImageRecipe.from_json(info.recipe)
     if options.config and (options.cfg_options or os.path.exists(options.config)):
         return None
-    with silence():  # the run has said all that listing it has to say
+    # The run has said all that listing it has to say.
+    with silence(), accepting(caveat.name for caveat in stored.run.caveats):
         source = open_source(base / info.path, options)
         found = stream_set(
             source,

@@ -1,7 +1,6 @@
 """Checks every sample of a source, reports what is broken, and stores the list of broken files."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -140,10 +139,9 @@ def _checks_despite_doubts(source: Source) -> Checks:
                     checks = source.checks()
                 break
             except DoubtError as error:
-                named = re.search(r"--accept (\S+) to go on\.$", str(error))
-                if not named or named[1] in refused:
+                if error.name is None or error.name in refused:
                     raise
-                refused[named[1]] = str(error)
+                refused[error.name] = str(error)
     # A source may list its files before its samples, and so outside its own gathering.
     source.caveats = [each for each in dict.fromkeys([*source.caveats, *caveats]) if each.name not in refused]
     faults = dict.fromkeys(filter(None, [*refused.values(), *messages, checks.layout_fault]))
