@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from binfeed import BinfeedError, open_batches
+from binfeed.core.doubts import accepting
 from tests.support.sets import Samples, snapshot, write
 
 OUT = Path("set")
@@ -156,13 +157,15 @@ def test_a_second_writer_is_turned_away_and_a_dead_one_holds_no_lock():
     assert write(OUT).files_written == 3
 
 
-def test_a_file_system_without_locks_gets_a_warning(monkeypatch, capsys):
+def test_a_file_system_without_locks_is_a_doubt(monkeypatch):
     def no_locks(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    assert write(OUT).files_written == 3
-    assert "Warning: set cannot be locked (No locks available)" in capsys.readouterr().err
+    with pytest.raises(BinfeedError, match=r"set cannot be locked \(No locks available\).*--accept no-locks"):
+        write(OUT)
+    with accepting(["no-locks"]):
+        assert write(OUT).files_written == 3
 
 
 def _write_under_limit(pipe, limit):

@@ -325,14 +325,14 @@ def test_a_bin_file_added_to_a_set_is_refused_before_anything_is_deleted():
     assert snapshot(OUT) == before
 
 
-def test_other_files_get_a_warning_and_are_kept(capsys):
+def test_other_files_get_a_note_and_are_kept(capsys):
     write(OUT)
     assert capsys.readouterr().err == ""
     mine = [OUT / "notes.txt", OUT / "._test_0.bin", METADATA / "notes.txt"]
     for path in mine:
         path.write_text("mine")
     write(OUT, existing="overwrite")
-    assert "Warning: set also holds notes.txt. " in capsys.readouterr().err
+    assert "Note: set also holds notes.txt. " in capsys.readouterr().err
     assert [path.read_text() for path in mine] == ["mine"] * 3
     assert open_batches(OUT).sample_count == 10
 
@@ -343,3 +343,13 @@ def test_a_file_in_place_of_the_folder_is_refused(folder):
     with pytest.raises(BinfeedError, match=r"is not a folder|Not a directory"):
         write(folder)
     assert OUT.read_text() == "mine"
+
+
+@pytest.mark.parametrize(("old", "new"), [("pad", "drop"), ("drop", "short")])
+def test_a_tail_makes_another_set_only_where_a_batch_is_short(old, new):
+    write(OUT, 8, tail=old)
+    assert write(OUT, 8, tail=new).files_written == 0
+    assert_as_if_fresh(8, tail=new)
+    write(OUT, 10, tail=old, existing="overwrite")
+    with pytest.raises(BinfeedError, match=f'tail  was "{old}", now "{new}"'):
+        write(OUT, 10, tail=new)

@@ -140,7 +140,7 @@ def test_impossible_plans_are_refused_before_any_work(given_records, choices, me
     assert not OUT.exists()
 
 
-def test_what_is_left_out_is_recorded(capsys):
+def test_what_is_left_out_is_recorded():
     written = write(OUT, 12, Samples(BROKEN), on_error="skip", exclude=["c0/3.jpg", "typo.jpg"], tail="drop")
 
     assert written.contents.skipped == (
@@ -150,7 +150,6 @@ def test_what_is_left_out_is_recorded(capsys):
         Skipped("c2/11.jpg", "dropped", "in the short last batch"),
     )
     assert written.batch_set.sources == tuple(records(12)[kept].source for kept in (0, 2, 4, 5, 6, 7, 9, 10))
-    assert "Not excluded, as no image has that name: typo.jpg" in capsys.readouterr().err
 
 
 def test_stop_lists_every_broken_sample():

@@ -305,26 +305,12 @@ def test_a_damaged_summary_costs_only_the_timings(score):
     assert stored().results[0].latency_ms is None
 
 
-def test_unwritten_outputs_draw_a_warning(score):
-    make_set()
-    write_outputs("result", "set", SCORES * (np.arange(45) < 44)[:, None].astype("f4"), "msame bin")
-    assert "same score for 1 sample (44)" in score()
-
-
 @pytest.mark.parametrize("form", ["msame text", "ais_bench text"])
 def test_text_cut_within_its_last_number_is_short(score, form):
     make_set()
     (file,) = write_outputs("result", "set", SCORES + 0.001, form).glob("test_1_*")
     file.write_text(file.read_text()[:-3])
     assert f"{file.name}  short: it ends within a number" in score(ok=False)
-
-
-def test_a_batch_that_repeats_another_s_scores_draws_a_warning(score):
-    make_set()
-    folder = write_outputs("result", "set", SCORES, "ais_bench bin")
-    assert "Warning" not in score()
-    shutil.copy(folder / "test_0_0.bin", folder / "test_1_0.bin")
-    assert "come again in 1 file (test_1_0.bin as test_0_0.bin)" in score()
 
 
 def test_few_timings_do_not_point_to_an_option_of_bench(run):

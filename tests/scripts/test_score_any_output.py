@@ -1,7 +1,6 @@
 """score, on outputs that are not one vector of class scores, and on more tools' files."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -144,14 +143,6 @@ def test_ais_bench_s_overlapping_calls_count_once_for_throughput(score):
     assert "Warning" not in score()
     (row,) = stored().results
     assert (row.batch_size, row.throughput, row.latency_ms.max) == (4, 3200, 2)
-
-
-def test_outputs_older_than_their_set_draw_a_warning(score):
-    make_set()
-    folder = write_outputs("result", "set", SCORES, "msame bin")
-    assert "older" not in score()
-    os.utime(folder / "test_3_output_0.bin", (1e9, 1e9))
-    assert "1 of 12 output files is older than the set (test_3_output_0.bin)" in score()
 
 
 def test_outputs_that_would_not_fit_are_refused_before_they_are_copied(score, monkeypatch):

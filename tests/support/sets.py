@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from binfeed.batches.format import Record, Settings
+from binfeed.batches.format import CREATED, Record, Settings
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.writer import write_set
 from binfeed.core.errors import BrokenSampleError
@@ -74,5 +74,6 @@ def write_arrays(folder, data, labels=None, **choices):
 
 
 def snapshot(folder):
-    """Every file under a folder, with its bytes."""
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Every file under a folder, with its bytes, but for the time at which a set was finished."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.match(str(CREATED)))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

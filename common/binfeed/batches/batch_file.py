@@ -23,9 +23,9 @@ from binfeed.batches.producer import (
     Write,
 )
 from binfeed.core.errors import BinfeedError, BrokenSampleError, SetExistsError
-from binfeed.core.files import writing
+from binfeed.core.files import sync_folder, writing
 from binfeed.execution.sample_timeout import timeout_paused
-from binfeed.execution.threads import stop_if_cancelled
+from binfeed.execution.threads import run_in_threads, stop_if_cancelled
 
 FROM_SET_BYTES = 1 << 30
 """The size from which `write_behind` acts. A smaller set stays cached, where the next command wants it."""
@@ -33,6 +33,7 @@ FROM_SET_BYTES = 1 << 30
 _LAG_BYTES = 128 << 20
 _LARGE_FILE_BYTES = 64 << 20
 _POLL_S = 0.05
+_SYNCS_AT_ONCE = 32  # a journalling file system commits them together
 _BUFFER_BYTES = 2 << 20  # still in the core's cache when it is checksummed and written
 _INTERMEDIATE_ROWS = 2
 _DECODING_BYTES = 64 << 20  # a photo of 12 megapixels, and its resizing
@@ -238,6 +239,18 @@ def write_behind(set_bytes: int, file_bytes: int, growing: Path) -> Iterator[Cal
         yield finished.put
     finally:
         ended.set()
+
+
+def sync_files(folder: Path, names: Sequence[str]) -> None:
+    """Wait until these files are on the disk, with their names and the folder's own."""
+
+    def sync(name: str) -> None:
+        with writing(folder / name), (folder / name).open("rb", buffering=0) as file:
+            os.fsync(file.fileno())
+
+    run_in_threads(sync, names, workers=_SYNCS_AT_ONCE, collect=lambda _: None)
+    for each in (folder, *folder.absolute().parents):
+        sync_folder(each)
 
 
 def _drop_from_cache(path: Path) -> None:

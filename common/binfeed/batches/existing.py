@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from binfeed.batches.format import (
+    CREATED,
     FAILED,
     LISTINGS,
     LOCK,
@@ -30,14 +31,14 @@ from binfeed.batches.format import (
     parsing_metadata,
 )
 from binfeed.batches.manifest import Manifest, check_samples, file_checksum, read_manifest
-from binfeed.batches.plan import Plan, StoredPlan, read_plan
+from binfeed.batches.plan import Plan, StoredPlan, deciding, read_plan
 from binfeed.batches.resume import journals, read_receipts
 from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.errors import BinfeedError, NoSpaceError
 from binfeed.core.files import abandoned_drafts, sync_folder, write_json, write_lines, writing
 from binfeed.core.locks import locked
 from binfeed.core.ownership import ForeignFileError
-from binfeed.core.progress import warn
+from binfeed.core.progress import note
 from binfeed.core.text import byte_size, counted, some_names
 
 Lines = Mapping[str, Sequence[str]]
@@ -48,7 +49,7 @@ _Parsed = TypeVar("_Parsed")
 # Generous sizes of a line of metadata, beyond the name in it.
 _SAMPLE_LINE_BYTES = 40
 _FILE_LINE_BYTES = 100
-_METADATA_FILES = 8
+_METADATA_FILES = 9
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _STAT_BLOCK_BYTES = 512
 _LARGEST_BLOCK_BYTES = 4096  # network file systems report their transfer size instead
@@ -179,7 +180,7 @@ def files_of_set(folder: Path, existing: Existing) -> list[Path]:
     Batch files go while the metadata still proves them ours, and the plan outlasts the manifest.
     """
     batches = [folder / name for name in (*existing.listing_names, *existing.batch_names)]
-    metadata = [folder / path for path in (LISTINGS, MANIFEST, SAMPLES, PLAN, FAILED, SOURCES)]
+    metadata = [folder / path for path in (LISTINGS, MANIFEST, CREATED, SAMPLES, PLAN, FAILED, SOURCES)]
     return [*batches, *journals(folder), *metadata]
 
 
@@ -197,7 +198,7 @@ def delete(folder: Path, paths: Iterable[Path]) -> None:
 def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> None:
     files = tuple(BatchFile(file.name, file.rows) for file in manifest.contents.files)
     with parsing_metadata(folder / MANIFEST):
-        if replace(manifest.contents, files=files) != planned:
+        if deciding(replace(manifest.contents, files=files)) != deciding(planned):
             raise ValueError(f"it does not agree with {PLAN.name}")
     check_samples(folder, manifest)
 
@@ -210,7 +211,7 @@ def _our_names(folder: Path, ours: set[str], wanted: Collection[str]) -> frozens
     foreign = sorted(entry.name for entry in entries if entry.name not in names)
     _refuse_foreign(folder, foreign, wanted)
     if visible := [name for name in foreign if not name.startswith(".")]:
-        warn(
+        note(
             f"{folder} also holds {some_names(visible)}. "
             "Tools that take a whole folder as input will read more than the batches."
         )

@@ -23,6 +23,7 @@ PLAN = Path(METADATA, "plan.json")
 SOURCES = Path(METADATA, "sources.jsonl")
 MANIFEST = Path(METADATA, "manifest.json")
 SAMPLES = Path(METADATA, "samples.jsonl")
+CREATED = Path(METADATA, "created")
 FAILED = Path(METADATA, "failed")
 LISTINGS = Path(METADATA, "listings.json")
 LOCK = Path(METADATA, "lock")
@@ -83,7 +84,7 @@ class BatchFile(NamedTuple):
 class Settings:
     """Everything but the samples that decides what a set holds. The mappings are JSON, and opaque here.
 
-    `caveats` and `made_by` decide nothing, so settings that differ only in them are equal.
+    `caveats` and `made_by` are only recorded: plan.py's `deciding` leaves them out.
     """
 
     sample_shape: tuple[Positive, ...]
@@ -96,8 +97,8 @@ class Settings:
     versions: Mapping[str, str] = field(default_factory=dict)
     demo: bool = False
     subset: Subset | None = None
-    caveats: tuple[Caveat, ...] = field(default=(), compare=False)
-    made_by: str | None = field(default=None, compare=False)
+    caveats: tuple[Caveat, ...] = ()
+    made_by: str | None = None
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:

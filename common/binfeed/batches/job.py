@@ -1,5 +1,6 @@
 """The steps of writing a set that a whole run and a shard have in common."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from binfeed.batches.existing import (
     partial_files,
     write_listings,
 )
-from binfeed.batches.format import FAILED, PARTIAL, BatchFile, Record, Skipped
+from binfeed.batches.format import FAILED, METADATA, PARTIAL, BatchFile, Record, Skipped
 from binfeed.batches.manifest import Manifest, store_manifest, write_manifest
 from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import Plan, Request, StoredPlan, list_changes, write_plan
@@ -23,7 +24,7 @@ from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UnusableSamplesError
-from binfeed.core.files import writing
+from binfeed.core.files import sync_folder, writing
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, reason_table
 from binfeed.execution.executor import Executor
@@ -67,9 +68,10 @@ class Job:
         return self._written(plan, self._confirm(plan, manifest), 0, False) if manifest else None
 
     def _confirm(self, plan: Plan, manifest: Manifest) -> Manifest:
-        """Make a finished set record this command and its caveats, in place of an earlier one's."""
+        """Make a finished set record this command's settings, which differ only in what decides nothing."""
         stored, settings = manifest.contents.settings, plan.contents.settings
-        if (stored.caveats, stored.made_by) == (settings.caveats, settings.made_by):
+        is_read_only = not os.access(self.folder / METADATA, os.W_OK)
+        if stored == settings or (is_read_only and stored.caveats == settings.caveats):
             return manifest
         write_plan(self.folder, plan, self.request)
         manifest = manifest.with_settings(settings)
@@ -95,8 +97,9 @@ class Job:
         """
         settings, files = plan.contents.settings, (manifest or plan).contents.files
         tasks = [BatchTask(index, files[index], plan.records_of(index)) for index in indices]
-        # A node may die with files in its cache, while the others carry on and finish the set.
-        synced = bool(self.options.ray or self.options.shard)
+        # A node may die with files in its cache, while the others carry on and finish the set. And a set
+        # under repair counts as finished as soon as the file has its name.
+        synced = bool(self.options.ray or self.options.shard or manifest)
         writer = BatchFileWriter(self.folder, settings, self.producer, synced=synced)
         journal = Journal(self.folder)
         with writing(self.folder / PARTIAL):
@@ -132,7 +135,10 @@ class Job:
     def finish(
         self, plan: Plan, whole: dict[str, BatchFile], manifest: Manifest | None, files_written: int
     ) -> Written:
-        """Write the manifest, which marks the set as finished, and the listings. Safe to repeat."""
+        """Write the manifest, which marks the set as finished, and the listings. Safe to repeat.
+
+        The batch files must be on the disk.
+        """
         folder, finished_now = self.folder, manifest is None
         with suppress(OSError):
             (folder / PARTIAL).rmdir()
@@ -144,6 +150,7 @@ class Job:
             gather_receipts(folder, contents.files)
             manifest = write_manifest(folder, contents, plan.records)
         write_listings(folder, self.listings(plan))
+        sync_folder(folder)
         return self._written(plan, manifest, files_written, finished_now)
 
     def _written(self, plan: Plan, manifest: Manifest, files_written: int, finished_now: bool) -> Written:

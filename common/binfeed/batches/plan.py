@@ -168,7 +168,7 @@ def _require_a_batch(request: Request, count: int, skipped: Sequence[Skipped]) -
     if request.settings.tail == "drop" and count < size:
         raise BinfeedError(
             f"Nothing to write: a batch of {size:,} is more than the {counted(count, noun)}, and --tail drop "
-            "leaves a short batch out. Use a smaller batch size, or --tail pad."
+            f"leaves a short batch out. Pass --batch-size {count} or less, or --tail pad."
         )
 
 
@@ -190,19 +190,25 @@ def _require_usable(names: Sequence[str]) -> None:
 
 def is_same(old: StoredPlan, new: StoredPlan) -> bool:
     """Whether two plans give the same set."""
-    return (old.fingerprint, _deciding(old)) == (new.fingerprint, _deciding(new))
+    return (old.fingerprint, deciding(old.contents)) == (new.fingerprint, deciding(new.contents))
 
 
-def _deciding(plan: StoredPlan) -> Contents:
-    """Leave out what decides nothing, and older sets lack, such as a recipe's record of what was changed."""
-    settings = plan.contents.settings
-    recipe = {key: value for key, value in settings.recipe.items() if key != "changed"}
-    return replace(plan.contents, settings=replace(settings, recipe=recipe, caveats=(), made_by=None))
+def deciding(contents: Contents) -> Contents:
+    """Leave out what changes no byte or sample, such as an image recipe's name, or a tail that has no use."""
+    settings = contents.settings
+    names = ("name", "model", "changed") if settings.recipe.get("kind") == "image" else ()
+    recipe = {key: value for key, value in settings.recipe.items() if key not in names}
+    is_short = contents.files[-1].rows < settings.batch_size
+    has_tail = is_short or any(sample.kind == DROPPED for sample in contents.skipped)
+    tail = settings.tail if has_tail else "pad"
+    return replace(contents, settings=replace(settings, recipe=recipe, tail=tail, caveats=(), made_by=None))
 
 
 def list_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[_Change]:
     """What changed and how, for two plans that differ. Causes only: a new source moves every later row."""
-    was, now = _deciding(old).settings, _deciding(new).settings
+    was, now = (
+        replace(deciding(plan.contents).settings, tail=plan.contents.settings.tail) for plan in (old, new)
+    )
     changes = list(_value_changes("", *(replace(each, subset=None).to_json() for each in (was, now))))
     if was.subset != now.subset:
         whole = "the whole dataset"

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from binfeed.batches.batch_file import sync_files
 from binfeed.batches.existing import (
     delete,
     files_of_set,
@@ -66,6 +67,7 @@ def write_share(job: Job, plan: Plan, shard: Shard, locks: "ShareLocks", wanted:
         require_space_for_shard(folder, plan)
         job.prepare(plan, to_write)
         job.write_files(plan, to_write, whole, manifest, share)
+    sync_files(folder, [files[index].name for index in share])  # those that a killed run wrote, too
     with locks.metadata():
         job = replace(job, existing=read_existing(folder, wanted))
         return _end_share(

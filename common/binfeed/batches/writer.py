@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from binfeed.batches.batch_file import sync_files
 from binfeed.batches.existing import (
     Existing,
     Listings,
@@ -28,7 +29,7 @@ from binfeed.core.errors import SetExistsError
 from binfeed.core.files import writing
 from binfeed.core.ownership import ForeignFileError
 from binfeed.core.progress import note, warn
-from binfeed.core.text import counted, some_names
+from binfeed.core.text import counted
 from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
 from binfeed.execution.executor import Executor
 from binfeed.execution.threads import Runner, run_in_threads
@@ -55,8 +56,6 @@ def write_set(
     settings = replace(settings, subset=options.subset or settings.subset, made_by=options.made_by)
     request = Request(settings, records, frozenset(options.exclude), file_name, noun, left_out)
     unchecked = make_plan(request)
-    if options.exclude and (unknown := set(options.exclude) - {record.source for record in records}):
-        warn(f"Not excluded, as no {noun} has that name: {some_names(sorted(unknown))}.")
     wanted = {*(file.name for file in unchecked.contents.files), *listings(unchecked)}
     check_location(folder, wanted)
     needs = replace(needs, paths=[*needs.paths, folder, folder / LOCK], writable=folder / METADATA)
@@ -156,4 +155,5 @@ def _execute(job: Job, plan: Plan, begin: Callable[[], None]) -> Written:
     if not kept:
         write_plan(folder, plan, job.request)
     job.write_files(plan, to_write, whole, manifest)
+    sync_files(folder, list(whole))  # a killed run's files, too, may be only in the cache
     return job.finish(plan, whole, manifest, len(to_write))

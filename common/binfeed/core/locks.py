@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import warn
 
 
 @contextmanager
@@ -22,7 +22,12 @@ def locked(folder: Path, lock: Path, open_flags: int, *, shared: bool = False) -
                 f"Another run is writing to {folder}. Wait for it to end, or choose another folder."
             ) from None
         except OSError as error:
-            warn(f"{folder} cannot be locked ({error.strerror}). Make sure that no other run writes to it.")
+            if not shared:  # a reader has the checksums, and shards have locks of their own
+                doubt(
+                    "no-locks",
+                    f"{folder} cannot be locked ({error.strerror}), so another run could write to it too.",
+                    "Choose a folder on a file system with locks",
+                )
         yield
     finally:
         os.close(descriptor)

@@ -1,6 +1,5 @@
 """Gathers output files into an array on disk for each output, or refuses with every fault at once."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -21,6 +20,7 @@ from binfeed.evaluate.outputs import row_chunks
 from binfeed.evaluate.scoring import main_first
 from binfeed.evaluate.views import Averaging, average_views, plan_averaging
 from binfeed.vendors.formats import BadOutputError, Fault, FaultKind
+from binfeed.vendors.freshness import doubt_unwritten
 from binfeed.vendors.layout import Layout, OutputHints, UnclearLayoutError, find_layout, sample_rows
 from binfeed.vendors.matching import FoundOutput, FoundOutputs, Span
 from binfeed.vendors.plain import NPY
@@ -59,13 +59,13 @@ def gather_outputs(
                     stored[output] = writer.finish()
     if faults:
         raise _refusal(found.outputs[0].folder, faults)
-    for reader in by_name.values():
-        reader.warn_of_unwritten()
+    is_quantised = by_name[names[0]].layout.dtype.kind != "f"
+    doubt_unwritten(list(stored.values()), scoring.batch_set, is_quantised=is_quantised)
     return stored
 
 
 class _OutputReader:
-    """Reads one output's files, and keeps the names of blank samples and repeated batches for a warning."""
+    """Reads one output's files."""
 
     def __init__(
         self, found: FoundOutputs, output: FoundOutput, batch_set: BatchSet, remarks: Remarks
@@ -74,12 +74,8 @@ class _OutputReader:
         self._batch_set = batch_set
         self._remarks = remarks
         self._hints = hints = OutputHints.of(output, batch_set)
-        self._layout = layout = _layout_by_vote(output, hints, found.faults)
-        self._blank: list[str] = []
-        self._repeats: list[str] = []
-        self._name_by_digest: dict[bytes, str] = {}
+        self.layout = layout = _layout_by_vote(output, hints, found.faults)
         self._averaging: Averaging | None = None
-        self._are_scores = len(layout.shape) == 1 and layout.size > 1 and len(found.outputs) == 1
         subject = f"Output {output.name} is" if found.outputs[1:] else "The outputs are"
         if hints.raw and not hints.dtype:
             remarks.note(f"{subject} raw, and read as {layout} a sample, which alone fits.")
@@ -94,45 +90,24 @@ class _OutputReader:
 
     def rows(self, span: Span, name: str) -> Iterator[NDArray[Any]]:
         """Yield one file's samples, some at a time, or raise BadOutputError."""
-        samples = sample_rows(self.output.read(name), span, self._layout, self._hints)
+        samples = sample_rows(self.output.read(name), span, self.layout, self._hints)
         not_finite: list[str] = []
-        digest = hashlib.sha256()
         for rows in row_chunks(samples):
-            views = np.asarray(samples[rows], self._layout.dtype)
+            views = np.asarray(samples[rows], self.layout.dtype)
             if self.output.quantisation:
                 views = self.output.quantisation.to_real(views)
-            digest.update(views.tobytes())
             first, flat = span.first + rows.start, views.reshape(len(views), -1)
             not_finite += self._sources(first, ~np.isfinite(flat).all(axis=1))
             if not not_finite:
-                self._blank += self._sources(first, flat.min(axis=1) == flat.max(axis=1))
                 yield self._averaged(views)
         if not_finite:
             raise BadOutputError(f"the scores of {some_names(not_finite)}", FaultKind.NOT_FINITE)
-        # Single samples may well repeat: datasets hold copies of a photo.
-        if span.rows > 1 and (same := self._name_by_digest.setdefault(digest.digest(), name)) != name:
-            self._repeats.append(f"{name} as {same}")
-
-    def warn_of_unwritten(self) -> None:
-        """Warn of what a device may never have written. Class numbers and empty boxes repeat by nature."""
-        blank, repeats = self._blank, self._repeats
-        if blank and self._are_scores:
-            self._remarks.warn(
-                f"Every class has the same score for {counted(len(blank), 'sample')} ({some_names(blank)}), "
-                "as when a device leaves an output unwritten. They count as predicting class 0."
-            )
-        if repeats and (self._are_scores or not blank):
-            self._remarks.warn(
-                f"The scores of an earlier batch come again in {counted(len(repeats), 'file')} "
-                f"({some_names(repeats)}), as when a device leaves its last output in place. "
-                "Unless those batches hold the same samples, run them again."
-            )
 
     def _sources(self, first: int, chosen: NDArray[Any]) -> list[str]:
         return [self._batch_set.sources[first + row] for row in np.flatnonzero(chosen).tolist()]
 
     def _averaged(self, views: NDArray[Any]) -> NDArray[Any]:
-        if self._layout.views == 1:
+        if self.layout.views == 1:
             return views
         self._averaging = self._averaging or plan_averaging(views[0], self._batch_set, None, self._remarks)
         return average_views(views, len(views), self._averaging.method)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from binfeed.batches.existing import own_listings
-from binfeed.batches.format import MANIFEST, Contents, Record
+from binfeed.batches.format import IMPORTER, Contents, Record
 from binfeed.batches.plan import file_namer
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UsageError
@@ -29,12 +29,12 @@ from binfeed.vendors.formats import (
     Values,
     VendorFormat,
 )
+from binfeed.vendors.freshness import doubt_old
 from binfeed.vendors.table import all_formats
 
 RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
 
 _NUMBERS = re.compile(r"[0-9]+(_[0-9]+)*")
-_COARSEST_FILE_TIME_S = 2  # FAT's
 
 _Value = TypeVar("_Value")
 
@@ -125,19 +125,11 @@ def find_outputs(
         found = _find_in_folder(folder, indexes, set_files, options, remarks)
     else:
         found = _find_in_one_file(given, batch_set, set_files, options, remarks)
-    _warn_of_old_files(found, batch_set, remarks)
+    # Outputs that are named after the samples, or answer imported tensors, may well be older than the set.
+    spans = (span for output in found.outputs for span, _ in output.files)
+    if contents.settings.made_by != IMPORTER and not {span.name for span in spans} & set(batch_set.sources):
+        doubt_old({name: each.folder / name for each in found.outputs for _, name in each.files}, batch_set)
     return found
-
-
-def _warn_of_old_files(found: FoundOutputs, batch_set: BatchSet, remarks: Remarks) -> None:
-    made = (batch_set.path / MANIFEST).stat().st_mtime - _COARSEST_FILE_TIME_S
-    paths = {name: output.folder / name for output in found.outputs for _, name in output.files}
-    if old := [name for name, path in paths.items() if path.stat().st_mtime < made]:
-        remarks.warn(
-            f"{len(old):,} of {counted(len(paths), 'output file')} {'is' if len(old) == 1 else 'are'} older "
-            f"than the set ({some_names(old)}). Unless the set was copied since, or the device's clock is "
-            "behind, the tool read an earlier set: run it again."
-        )
 
 
 def _chosen_outputs(

@@ -1,0 +1,96 @@
+"""Doubts outputs that a device evidently did not make for this set: too old, blank, or left in place."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.manifest import read_created, read_manifest
+from binfeed.batches.reader import BatchSet
+from binfeed.core.doubts import doubt
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import counted, some_names
+from binfeed.evaluate.copies import digests
+from binfeed.evaluate.outputs import row_chunks
+
+_UNWRITTEN = "unwritten-outputs"
+_COARSEST_FILE_TIME_S = 2  # FAT's
+_TELLING_VALUES = 8  # with fewer, as in one-hot scores or empty boxes, other samples may give the same
+
+
+def doubt_old(files: Mapping[str, Path], batch_set: BatchSet) -> None:
+    """Doubt output files, given by their names, that were written before the set was."""
+    if not (created := read_created(batch_set.path)):
+        return
+    earliest = created.timestamp() - _COARSEST_FILE_TIME_S
+    if old := [name for name, path in files.items() if path.stat().st_mtime < earliest]:
+        doubt(
+            "old-outputs",
+            f"{len(old):,} of {counted(len(files), 'output file')} {'is' if len(old) == 1 else 'are'} older "
+            f"than the set ({some_names(old)}), which was finished at {created:%Y-%m-%d %H:%M:%S %Z}. "
+            "Unless the device's clock is behind, the tool read an earlier set.",
+            "Run it again",
+        )
+
+
+def doubt_unwritten(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool) -> None:
+    """Doubt `outputs`, each [samples, ...], that are blank or repeat those of other inputs."""
+    if len(outputs) == 1 and (blank := _blank_samples(outputs[0], batch_set, is_quantised=is_quantised)):
+        doubt(
+            _UNWRITTEN,
+            f"Every value of the output is the same for {counted(len(blank), 'sample')} "
+            f"({some_names(blank)}), as when a device leaves it unwritten.",
+            "Run those again",
+        )
+    if repeats := _repeated_batches(outputs, batch_set):
+        doubt(
+            _UNWRITTEN,
+            f"The outputs of other inputs come again for {counted(len(repeats), 'batch', 'batches')} "
+            f"({some_names(repeats)}), as when a device leaves its last output in place.",
+            "Run those again",
+        )
+
+
+def _blank_samples(output: NDArray[Any], batch_set: BatchSet, *, is_quantised: bool) -> list[str]:
+    """Name the samples whose values are all equal, unless a model may well give that."""
+    flat = output.reshape(len(output), -1)
+    if flat.shape[1] == 1:
+        return []
+    is_blank = np.concatenate([flat[rows].min(axis=1) == flat[rows].max(axis=1) for rows in row_chunks(flat)])
+    if output.ndim > 2 and not is_blank.all():  # a picture may have no boxes, or only background
+        return []
+    if is_quantised or flat.shape[1] == 2:  # such scores tie now and then, but hardly for a whole batch
+        batches = np.arange(len(flat)) // batch_set.batch_size
+        is_whole = (np.bincount(batches, ~is_blank) == 0) & (np.bincount(batches) > 1)
+        is_exact_zero = (flat[:, 0] == 0) & (not is_quantised)
+        is_blank &= is_whole[batches] | is_exact_zero | is_blank.all()
+    return [batch_set.sources[row] for row in np.flatnonzero(is_blank).tolist()]
+
+
+def _repeated_batches(outputs: Sequence[NDArray[Any]], batch_set: BatchSet) -> list[str]:
+    """Name the batches that have an earlier one's outputs, and not its inputs."""
+    files, size = read_manifest(batch_set.path).contents.files, batch_set.batch_size
+
+    def values(index: int, rows: int) -> list[NDArray[Any]]:
+        return [output[index * size :][:rows] for output in outputs]
+
+    def have_other_inputs(earlier: int, later: int) -> bool:
+        if (rows := files[later].rows) == size:
+            return files[earlier].checksum != files[later].checksum
+        try:
+            return not np.array_equal(batch_set[earlier].data[:rows], batch_set[later].data)
+        except BinfeedError:  # the batch files are gone, and nothing else tells
+            return False
+
+    first_with: dict[tuple[bytes, ...], int] = {}
+    repeats = []
+    for index, file in enumerate(files):
+        if index and file.rows < size:  # a short batch is held against the beginning of the one before
+            first_with[tuple(digests(values(index - 1, file.rows)))] = index - 1
+        own = values(index, file.rows)
+        earlier = first_with.setdefault(tuple(digests(own)), index)
+        if have_other_inputs(earlier, index) and any(len(np.unique(each)) >= _TELLING_VALUES for each in own):
+            repeats.append(f"{file.name} as {files[earlier].name}")
+    return repeats

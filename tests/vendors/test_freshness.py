@@ -1,0 +1,101 @@
+"""Outputs that a device did not make for this set, and ordinary ones that look like them."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from binfeed.batches.format import CREATED, IMPORTER, MANIFEST
+from binfeed.core.doubts import DoubtError
+from binfeed.vendors.freshness import doubt_unwritten
+from tests.support.sets import write_arrays
+
+INPUTS = np.arange(10, dtype="f4")[:, None]
+SCORES = np.random.default_rng(0).standard_normal((10, 8)).astype("f4")
+ONE_HOT = np.eye(8, dtype="f4")[[3] * 10]
+
+
+@pytest.fixture
+def score(run, monkeypatch):
+    monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _run, path: path.touch())
+
+    def call(*flags, scores=SCORES, age_s=0, name="test_{}.npy", size=4, ok=True):
+        Path("result").mkdir(exist_ok=True)
+        for number, first in enumerate(range(0, len(scores), size)):
+            np.save(path := Path("result", name.format(number)), scores[first : first + size])
+            os.utime(path, (time.time() - age_s,) * 2)
+        return run("score", "result", "--batches", "set", "-o", "run", *flags, ok=ok).stderr
+
+    return call
+
+
+def with_rows(values, rows, new):
+    values = values.copy()
+    values[rows] = new
+    return values
+
+
+@pytest.mark.parametrize(
+    ("scores", "finding"),
+    [
+        (with_rows(SCORES, 9, 0), "the same for 1 sample (9)"),
+        (with_rows(SCORES, slice(4, 8), SCORES[:4]), "1 batch (test_1.bin as test_0.bin)"),
+        (with_rows(SCORES, slice(8, 10), SCORES[4:6]), "1 batch (test_2.bin as test_1.bin)"),
+        (with_rows((SCORES * 9).astype("i1"), slice(0, 4), -128), "the same for 4 samples"),
+        (np.zeros((10, 2, 3, 3), "f4"), "the same for 10 samples"),
+    ],
+)
+def test_unwritten_outputs_are_a_doubt(score, scores, finding):
+    write_arrays(Path("set"), INPUTS)
+    assert finding in score(scores=scores, ok=False)
+    assert not Path("run").exists()
+    assert "Accepted unwritten-outputs" in score("--accept", "unwritten-outputs", scores=scores)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "is_quantised"),
+    [
+        pytest.param(INPUTS * 0, [SCORES[[0] * 10]], False, id="copies of a sample"),
+        pytest.param(INPUTS, [ONE_HOT], False, id="one-hot"),
+        pytest.param(INPUTS, [ONE_HOT.argmax(axis=1)[:, None]], True, id="class numbers"),
+        pytest.param(INPUTS, [with_rows(SCORES[:, :2], 5, 0.5)], False, id="a tie of two classes"),
+        pytest.param(INPUTS, [with_rows(SCORES, 5, 0)], True, id="no class above the lowest level"),
+        pytest.param(INPUTS, [with_rows(SCORES, slice(1, 10), 0).reshape(10, 2, 4)], False, id="no boxes"),
+        pytest.param(INPUTS, [SCORES, SCORES[[0] * 10]], False, id="a constant second output"),
+    ],
+)
+def test_ordinary_outputs_are_none(inputs, outputs, is_quantised, size):
+    batch_set = write_arrays(Path("set"), inputs, np.arange(10) % 2, batch_size=size)
+    assert doubt_unwritten(outputs, batch_set, is_quantised=is_quantised) is None
+
+
+def test_an_output_left_in_place_shows_at_batch_size_1_and_without_the_batch_files():
+    batch_set = write_arrays(Path("set"), INPUTS, batch_size=1)
+    for file in Path("set").glob("*.bin"):
+        file.unlink()
+    with pytest.raises(DoubtError, match=r"test_7\.bin as test_6\.bin"):
+        doubt_unwritten([with_rows(SCORES, 7, SCORES[6])], batch_set, is_quantised=False)
+
+
+def test_outputs_older_than_the_set_are_a_doubt(score):
+    write_arrays(Path("set"), INPUTS)
+    assert "3 of 3 output files are older than the set" in score(age_s=60, ok=False)
+    assert "Accepted old-outputs" in score("--accept", "old-outputs", age_s=60)
+
+
+def test_a_set_that_was_copied_later_is_no_newer(score):
+    write_arrays(Path("first"), INPUTS)
+    Path("first", CREATED).write_text("2020-01-01T00:00:00+00:00\n")
+    shutil.copytree("first", "set", copy_function=shutil.copy)
+    score(age_s=60)
+    assert Path("set", MANIFEST).stat().st_mtime > Path("result/test_0.npy").stat().st_mtime
+
+
+@pytest.mark.parametrize(("made_by", "name", "size"), [(IMPORTER, "test_{}.npy", 4), (None, "{}.npy", 1)])
+def test_outputs_that_came_before_their_set_by_nature(score, made_by, name, size):
+    write_arrays(Path("set"), INPUTS, made_by=made_by)
+    assert "older" not in score(age_s=60, name=name, size=size)
