@@ -7,14 +7,14 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import backend_option, device_option
-from binfeed.cli.options import BATCH_SIZE, PATH, label_options
+from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, label_options
 
 
 @click.command(
     cls=Command,
     example="binfeed bench-ck --data /data/val --model model.onnx -o out/ck",
     help=__doc__,
-    epilog="CK's variables come first, and the flags fill in the rest.",
+    epilog="The flags fill in the variables that are not set.",
 )
 @click.option(
     "--data", type=PATH, metavar="FOLDER", help="Photos, or a folder from preprocess-images --format ck."
@@ -35,6 +35,7 @@ from binfeed.cli.options import BATCH_SIZE, PATH, label_options
     help="For the timer file, the results and the preprocessed photos.",
 )
 @label_options
+@accept_option
 def main(**options: Any) -> None:
     from binfeed.reports.ck import ck_summary
     from binfeed.tasks.bench_ck import CkOptions, bench_ck

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from binfeed import open_batches
-from binfeed.models.onnx import RECIPE_KEY
+from binfeed.core.locks import locked
+from binfeed.models.onnx import CLASSES_KEY, RECIPE_KEY
 from binfeed.recipes.catalog import find_recipe
 from binfeed.tasks.preprocess import preprocess
 from binfeed.tasks.sources import open_source
@@ -152,8 +154,13 @@ def test_accuracy_joins_the_timings_when_val_txt_is_found(bench):
     rows = [f"{index}.JPEG\t{ranked[index, rank]}\r\n" for index, rank in enumerate([0, 0, 0, 4, 5])]
     Path("truth").mkdir()
     Path("truth/val.txt").write_text("".join(reversed(rows)), encoding="utf-16", newline="")
+    assert (
+        "none, because truth/val.txt lacks 1 image (5.JPEG)"
+        in bench(CK_ENV_DATASET_IMAGENET_AUX="truth").stdout
+    )
+    assert not timer().keys() & ACCURACY_KEYS
+    Path("truth/val.txt").write_text("".join([*rows, f"5.JPEG {ranked[5, 9]}\n"]).replace("\t", " "))
     result = bench(CK_ENV_DATASET_IMAGENET_AUX="truth", CK_SILENT_MODE="YES")
-    assert "lacks 1 image (5.JPEG)" in result.stderr
     assert "[batch" not in result.stdout
     stored = timer()
     assert stored.keys() - timings == ACCURACY_KEYS
@@ -172,7 +179,7 @@ def test_accuracy_joins_the_timings_when_val_txt_is_found(bench):
 
 
 def test_a_background_class_is_dropped_and_other_widths_are_not_scored(bench):
-    Path("aux/val.txt").write_text("0.JPEG 1\n")
+    Path("aux/val.txt").write_text("".join(f"{index}.JPEG 1\n" for index in range(6)))
     classes(9)
     bench()
     assert np.allclose(results(), classifier_logits(planes(CENTRED))[:, 1:], atol=0.01)
@@ -180,6 +187,7 @@ def test_a_background_class_is_dropped_and_other_widths_are_not_scored(bench):
     for count in (3, 12):
         classes(count)
         assert "none, because the model has 10 outputs" in bench().stdout
+        assert results().shape == (6, 10)
         assert not timer().keys() & ACCURACY_KEYS
 
 
@@ -239,6 +247,8 @@ def test_only_results_are_cleared(bench):
         ("CK_ENV_TENSORRT_MODEL_FILENAME", None),
         ("CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR", "nowhere"),
         ("CK_CAFFE_IMAGENET_SYNSET_WORDS_TXT", "nowhere"),
+        ("CK_ENV_DATASET_IMAGENET_AUX", "nowhere"),
+        ("ML_MODEL_SUBTRACT_MEAN", "true"),
         ("CK_BATCH_COUNT", "4"),
         ("CK_BATCH_SIZE", "0"),
         ("CK_SKIP_IMAGES", "1"),
@@ -270,16 +280,47 @@ def test_bad_lists(bench):
     assert "without `..`" in bench(ok=False).stderr
 
 
-def test_warnings(bench):
-    assert "counts as off" in bench(ML_MODEL_SUBTRACT_MEAN="true").stderr
-    assert np.allclose(results(), classifier_logits(planes(X)), atol=0.01)
-    assert "--batch-size is not used" in bench("--batch-size", 1).stderr
+@pytest.mark.parametrize("flags", [("--batch-size", 1), ("--model", "other.onnx"), ("--labels", "val.txt")])
+def test_a_flag_that_would_go_unused_is_refused(bench, flags):
+    result = bench(*flags, ok=False)
+    assert (result.exit_code, flags[0] in result.stderr) == (2, True)
+
+
+def test_steps_that_are_not_the_models_are_a_doubt(bench):
     write_classifier("model.onnx", sample_shape=(3, H, W), recipe=replace(find_recipe("volo"), size=(H, W)))
-    said = bench().stderr
-    assert "accuracy will be wrong" in said
-    advised = dict(word.split("=") for word in shlex.split(said.split("Set ")[1].split(".\n")[0]))
-    assert "Warning" not in bench(**advised).stderr
-    assert "expects RGB" in bench(**advised, ML_MODEL_COLOUR_CHANNELS_BGR="YES").stderr
+    said = bench(ok=False).stderr
+    assert not Path("predictions").exists()
+    advised = dict(word.split("=") for word in shlex.split(said.split("Set ")[1].split(", or pass")[0]))
+    bench(**advised)
+    assert "caveats" not in timer()
+    assert "expects RGB" in bench(**advised, ML_MODEL_COLOUR_CHANNELS_BGR="YES", ok=False).stderr
+    assert "Caveat:   Accepted other-preprocessing" in bench("--accept", "other-preprocessing").stdout
+    assert [caveat["name"] for caveat in timer()["caveats"]] == ["other-preprocessing"]
+
+
+def test_a_repeated_image_is_scored_once(bench):
+    best = classifier_logits(planes(CENTRED)).argmax(axis=1)
+    Path("aux/val.txt").write_text(f"0.JPEG {best[0]}\n1.JPEG {(best[1] + 1) % 10}\n")
+    Path("images/list.txt").write_text("0.rgb8\n" * 5 + "1.rgb8\n")
+    assert "top-1 50.00%" in bench().stdout
+
+
+def test_the_models_own_names_give_the_order_of_classes(bench):
+    best = classifier_logits(planes(CENTRED)).argmax(axis=1)
+    Path("aux/val.txt").write_text("".join(f"{n}.JPEG {(label + 1) % 10}\n" for n, label in enumerate(best)))
+    model = onnx.load("model.onnx")
+    helper.set_model_props(model, {CLASSES_KEY: json.dumps([f"n{(n + 1) % 10} thing" for n in range(10)])})
+    onnx.save(model, "model.onnx")
+    assert "top-1 100.00%" in bench().stdout
+
+
+@pytest.mark.parametrize("folder", [Path(), Path("predictions")])
+def test_another_runs_folder_is_left_alone(bench, folder):
+    bench()
+    before = timer()
+    with locked(folder, folder, os.O_RDONLY):
+        assert "Another run is writing" in bench(ok=False).stderr
+    assert timer() == before
 
 
 @pytest.mark.parametrize(
@@ -318,3 +359,15 @@ def test_a_model_without_a_recipe(run):
     run("preprocess-images", photos, "-o", "ck", "--format", "ck", "--recipe", "ck-mobilenet")
     run("bench-ck", "--data", "ck", *flags)
     assert timer()["frame_predictions"] == frames
+
+
+def test_plain_pixels_get_no_normalisation_that_nobody_chose(run):
+    photos = class_folders(Path("photos"), {"a": 1, "b": 1})
+    write_classifier("model.onnx", sample_shape=(3, 8, 8), classes=2)
+    run("preprocess-images", photos, "-o", "ck", "--format", "ck", "--size", 8, "--dtype", "uint8")
+    bench = ("bench-ck", "--data", "ck", "--model", "model.onnx")
+    assert "--recipe resnet50" in run(*bench, ok=False).stderr
+    run(*bench, "--recipe", "resnet50")
+    resnets = timer()["frame_predictions"]
+    run(*bench, "--recipe", "ck-mobilenet")
+    assert timer()["frame_predictions"] != resnets

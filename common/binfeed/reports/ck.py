@@ -16,6 +16,7 @@ def ck_summary(run: CkRun) -> str:
         f"Speed:    {timer['avg_fps']:,.1f} images/s, {timer['batch_time_ms']:,.2f} ms a batch"
         + (" (one batch, with no warm-up)" if settings.batch_count == 1 else ""),
         f"Accuracy: {_accuracy(run)}",
+        *(f"Caveat:   {caveat}" for caveat in run.caveats),
         f"Results:  {run.results}",
         f"Timer:    {run.timer_file}",
     ]
@@ -27,12 +28,13 @@ def _accuracy(run: CkRun) -> str:
         return f"none, because {run.no_accuracy_reason}"
     figures = f"top-1 {run.timer['accuracy_top1']:.2%}, top-5 {run.timer['accuracy_top5']:.2%}"
     caveat = ". These are the sample photos, so it only shows that the path works" if run.demo else ""
-    return f"{figures} on {counted(len(run.settings.images), 'image')}, by {run.settings.truth_file}{caveat}"
+    images = counted(len(set(run.settings.images)), "image")
+    return f"{figures} on {images}, by {run.settings.truth_file}{caveat}"
 
 
 def _predictions(run: CkRun) -> list[str]:
     return [
-        f"{name}, class {frame.get('class_correct', 'unknown')}: "
+        f"{name}, class {frame['class_correct']}: "
         + "; ".join(f"{each['prob']:.2f} {each['name']}" for each in frame["topn"])
         for name, frame in run.timer.get("frame_predictions", {}).items()
     ]

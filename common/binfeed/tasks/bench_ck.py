@@ -1,8 +1,10 @@
 """bench-ck: CK's variables in, its result files and timer file out."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import perf_counter
 
@@ -10,14 +12,17 @@ from binfeed.backends.choose import AUTO, open_session
 from binfeed.backends.session import BackendOptions
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
+from binfeed.core.doubts import Caveat, gathering_caveats, left_out
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.files import write_lines
+from binfeed.core.files import write_lines, writing
+from binfeed.core.locks import locked
 from binfeed.core.ownership import require_outside
-from binfeed.core.progress import Remarks, note, warn
+from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, some_names
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.models.kinds import recipe_named
 from binfeed.models.model import Model, ModelOptions
+from binfeed.recipes.catalog import BUILT_IN
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.sources.options import SourceOptions
 from binfeed.tasks.inputs import Unprocessed, choose_model, given_set
@@ -27,10 +32,10 @@ from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.benchmark import (
     BatchLoop,
     CkRun,
+    check_steps,
     clear_results,
     rows_to_feed,
     shape_to_build,
-    warn_of_doubts,
 )
 from binfeed.vendors.ck.results import old_results
 from binfeed.vendors.ck.settings import CkSettings, read_settings
@@ -55,27 +60,55 @@ class CkOptions:
 def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[str], None]) -> CkRun:
     """Run the benchmark, deleting nothing until the model fits. `say` gets a line a batch, unless silent."""
     given = ck.Variables(environment)
-    options = _without_overruled(options, given)
+    _refuse_overruled(options, given)
     given = given.filled({ck.MODEL: options.model, ck.BATCH_SIZE: options.batch_size})
     _require_variables(given, options)
     images = given_set(options.data, options.labelling.flags()) if options.data else None
     model = choose_model(given.text(ck.MODEL), ModelOptions(), images, Remarks())
+    if options.data and not images:
+        require_outside(options.data, options.out / _IMAGES_FOLDER, "-o")
+    with gathering_caveats() as caveats, _holding(options.out):
+        return _bench(given, images, model, options, caveats, say)
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder, folder.resolve(), os.O_RDONLY | os.O_DIRECTORY):
+        yield
+
+
+def _bench(
+    given: ck.Variables,
+    images: BatchSet | None,
+    model: Model,
+    options: CkOptions,
+    caveats: Sequence[Caveat],
+    say: Callable[[str], None],
+) -> CkRun:
+    named = recipe_named(options.recipe) if options.recipe else None
     if options.data:
-        given = _with_images(given, images or options.data, model, options)
-    settings = read_settings(given, whole_list=options.data is not None)
+        given = _with_images(given, images or options.data, model, named, options)
+    settings = read_settings(given, whole_list=options.data is not None).in_order_of(model.class_names)
     made = open_batches(settings.folder) if is_batch_set(settings.folder) else None
     if made and (skipped := list(made.skipped)):
-        note(f"{made.path} was written without {counted(len(skipped), 'image')}: {some_names(skipped)}.")
-    warn_of_doubts(settings.loading, ImageRecipe.from_json(made.recipe) if made else None, model)
+        left_out(f"{made.path} was written without {counted(len(skipped), 'image')}: {some_names(skipped)}.")
+    if not model.untrained:
+        steps = ImageRecipe.from_json(made.recipe) if made else None
+        check_steps(settings.loading, steps, model.name, model.recipe or named)
     results, timer_file = given.path(ck.RESULTS) or options.out / _DEFAULT_RESULTS, options.out / TIMER_FILE
     gpu = f"cuda:{given.count(ck.CUDA_DEVICE, 0, lowest=0)}" if given.found(ck.CUDA_DEVICE) else None
     choices = replace(_backend_options(given, settings), sample_shape=shape_to_build(settings.loading, model))
 
     began = perf_counter()
     stale = old_results(results, [image.entry for image in settings.images])
-    with open_session(
-        model, backend=options.backend, device=options.device or gpu, options=choices
-    ) as session:
+    with (
+        nullcontext() if results.resolve() == options.out.resolve() else _holding(results),
+        open_session(
+            model, backend=options.backend, device=options.device or gpu, options=choices
+        ) as session,
+    ):
         loop = BatchLoop(settings, results, rows_to_feed(settings, model, session.input))
         clear_results(timer_file, stale)
         ready = perf_counter()
@@ -87,6 +120,9 @@ def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[
     reason = why_unscored(settings, loop.class_count, loop.width, untrained=model.untrained)
     if reason is None:
         timer |= accuracy_keys(settings, loop.predictions, loop.times)
+    caveats = list(dict.fromkeys([*(made.caveats if made else ()), *caveats]))
+    if caveats:
+        timer["caveats"] = list(map(asdict, caveats))
     write_lines(timer_file, [json.dumps(timer, indent=4, sort_keys=True)])
     return CkRun(
         model=model.name,
@@ -94,6 +130,7 @@ def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[
         backend=info,
         settings=settings,
         demo=bool(made and made.demo),
+        caveats=caveats,
         timer=timer,
         no_accuracy_reason=reason,
         results=results,
@@ -113,16 +150,14 @@ def _backend_options(given: ck.Variables, settings: CkSettings) -> BackendOption
     )
 
 
-def _without_overruled(options: CkOptions, given: ck.Variables) -> CkOptions:
-    """Drop the flags whose variables are set, since those win."""
+def _refuse_overruled(options: CkOptions, given: ck.Variables) -> None:
+    """Refuse a flag that the variables would leave unused."""
     rivals = {"model": ck.MODEL, "batch_size": ck.BATCH_SIZE, "data": ck.IMAGES}
     for option, variable in rivals.items():
         if getattr(options, option) is not None and given.found(variable):
-            warn(f"{variable} is set, so --{option.replace('_', '-')} is not used.")
-    data = None if given.found(ck.IMAGES) else options.data
-    if data is None and (flags := ["--recipe"] if options.recipe else options.labelling.flags()):
-        warn(f"{flags[0]} is not used: it is for the photos of --data.")
-    return replace(options, data=data)
+            raise UsageError(f"{variable} is set, and --{option.replace('_', '-')} is given. Keep only one.")
+    if options.data is None and (flags := ["--recipe"] if options.recipe else options.labelling.flags()):
+        raise UsageError(f"{flags[0]} is for the images of --data. Leave it out.")
 
 
 def _require_variables(given: ck.Variables, options: CkOptions) -> None:
@@ -151,7 +186,7 @@ def _require_variables(given: ck.Variables, options: CkOptions) -> None:
 
 
 def _with_images(
-    given: ck.Variables, data: BatchSet | Path, model: Model, options: CkOptions
+    given: ck.Variables, data: BatchSet | Path, model: Model, named: ImageRecipe | None, options: CkOptions
 ) -> ck.Variables:
     """Fill in the variables for the images `data`, which are preprocessed first if they are photos."""
     if isinstance(data, BatchSet):
@@ -162,15 +197,9 @@ def _with_images(
                 f"{data} is a batch set without CK's {layout.IMAGE_LIST}. Give --data the photos, or a "
                 "folder from preprocess-images --format ck."
             )
-        if options.recipe:
-            warn(f"--recipe is not used: {data} is preprocessed already.")
-        takes = (
-            model.recipe
-            if isinstance(model.recipe, ImageRecipe)
-            else replace(made, layout="nchw", dtype="float32")
-        )
+        takes = named or _recipe_for_set(images, made, model, given)
     else:
-        takes = recipe_named(options.recipe) if options.recipe else _own_recipe(model)
+        takes = named or _own_recipe(model)
         # Pixels take a quarter of the space, and CK's float32 steps give the recipe's values from them.
         made = replace(
             takes, dtype="uint8" if takes.arithmetic == "float32" else "float32", channel_order="rgb"
@@ -207,6 +236,19 @@ def _normalisation(recipe: ImageRecipe) -> dict[ck.Names, object]:
     }
 
 
+def _recipe_for_set(images: BatchSet, made: ImageRecipe, model: Model, given: ck.Variables) -> ImageRecipe:
+    """Give the model's recipe, else the set's, unless that would apply a normalisation that nobody chose."""
+    if isinstance(model.recipe, ImageRecipe):
+        return model.recipe
+    is_default = made.normalisation == BUILT_IN["resnet50"].normalisation
+    if made.dtype == "uint8" and is_default and not given.found(ck.NORMALISATION):
+        raise BinfeedError(
+            f"{images.path} holds plain pixels, and {model.name} stores no recipe to normalise them with. "
+            f"Name it, as in --recipe resnet50, or set {ck.NORMALISE}, {ck.MEANS} and {ck.STDS}."
+        )
+    return replace(made, layout="nchw", dtype="float32")
+
+
 def _own_recipe(model: Model) -> ImageRecipe:
     if not isinstance(model.recipe, ImageRecipe):
         raise BinfeedError(
@@ -222,7 +264,6 @@ def _preprocess(photos: Path, recipe: ImageRecipe, options: CkOptions) -> BatchS
             f"{photos} holds CK's files, and no record of their steps. Name it in {ck.IMAGES}."
         )
     out = options.out / _IMAGES_FOLDER
-    require_outside(photos, out, "-o")
     data = Unprocessed(open_source(photos, SourceOptions(labelling=options.labelling)), recipe)
     way_out = "run that with --format ck, for --data."
     return data.preprocess(

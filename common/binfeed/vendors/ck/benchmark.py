@@ -1,26 +1,29 @@
 """CK's benchmark: whether its variables suit a model, and its loop over the images."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from binfeed.backends.session import BackendInfo, Session
+from binfeed.core.doubts import Caveat, doubt
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import writing
-from binfeed.core.progress import note, progress, warn
+from binfeed.core.progress import note, progress
 from binfeed.core.text import tensor_type
 from binfeed.evaluate.compatibility import geometry_notes, same_normalisation
 from binfeed.evaluate.metrics.classification import background_columns
 from binfeed.models.model import Model, TensorSpec
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.recipe import ImageRecipe, Recipe
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.loading import Loading
 from binfeed.vendors.ck.results import class_scores, result_path, write_result
 from binfeed.vendors.ck.settings import CkSettings
 from binfeed.vendors.ck.timer import Prediction, Times
+
+_OTHER_STEPS = "other-preprocessing"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,7 @@ class CkRun:
     backend: BackendInfo
     settings: CkSettings
     demo: bool
+    caveats: Sequence[Caveat]
     timer: Mapping[str, Any]
     no_accuracy_reason: str | None
     results: Path
@@ -72,22 +76,27 @@ def rows_to_feed(settings: CkSettings, model: Model, takes: TensorSpec) -> int:
     return rows
 
 
-def warn_of_doubts(loading: Loading, made: ImageRecipe | None, model: Model) -> None:
-    """Warn where the variables, which are obeyed, look wrong. `made` is the images' recipe, if known."""
+def check_steps(loading: Loading, made: ImageRecipe | None, name: str, expected: Recipe | None) -> None:
+    """Doubt variables that do not follow the model's recipe, `expected`. `made` is that of the images."""
     on_disk = loading.normalised_on_disk
     if on_disk and (loading.value_range or loading.means or loading.stds):
         note(f"float32 files are normalised already, so {ck.NORMALISE}, means and deviations are not used.")
     if loading.input_type.kind == "u" and not on_disk and (loading.means or loading.subtract_mean):
-        warn(
-            f"A mean is subtracted, and {loading.input_type} has no negative values. See {ck.SUBTRACT_MEAN}."
+        doubt(
+            _OTHER_STEPS,
+            f"A mean is subtracted, and {loading.input_type} has no negative values.",
+            f"Set {ck.SUBTRACT_MEAN}=NO and unset {ck.MEANS}",
         )
-    if not isinstance(expected := model.recipe, ImageRecipe):
+    if not isinstance(expected, ImageRecipe):
         return
     for line in geometry_notes(made, expected) if made else ():
         note(line)
-    if loading.bgr != (expected.channel_order == "bgr"):
-        order = expected.channel_order.upper()
-        warn(f"{model.name} expects {order}, and {ck.BGR} says otherwise, so the accuracy will be wrong.")
+    if loading.bgr != (is_bgr := expected.channel_order == "bgr"):
+        doubt(
+            _OTHER_STEPS,
+            f"{name} expects {expected.channel_order.upper()}, and {ck.BGR} says otherwise.",
+            f"Set {ck.BGR}={'YES' if is_bgr else 'NO'}",
+        )
     elif (
         expected.dtype != "uint8"
         and (applied := loading.normalisation(made))
@@ -95,12 +104,12 @@ def warn_of_doubts(loading: Loading, made: ImageRecipe | None, model: Model) -> 
     ):
         mean, std = (" ".join(f"{value:g}" for value in values) for values in (expected.mean, expected.std))
         way_out = (
-            "Preprocess with the model's recipe."
+            "Preprocess with the model's recipe"
             if on_disk
             else f"Set {ck.NORMALISE}=YES {ck.LOWER}=0 {ck.UPPER}={255 / expected.scale:g} "
-            f"{ck.MEANS}='{mean}' {ck.STDS}='{std}'."
+            f"{ck.MEANS}='{mean}' {ck.STDS}='{std}'"
         )
-        warn(f"The normalisation is not that of {model.name}, so the accuracy will be wrong. {way_out}")
+        doubt(_OTHER_STEPS, f"The normalisation is not that of {name}.", way_out)
 
 
 def clear_results(timer_file: Path, results: list[Path]) -> None:
@@ -166,9 +175,4 @@ class BatchLoop:
         if width == 1 and not self.settings.class_names:
             raise BinfeedError(
                 f"The model gives a class's index, and not their number. Set {ck.CLASS_NAMES}."
-            )
-        if width > self.class_count + 1:
-            warn(
-                f"The model has {width:,} outputs. As in CK, the result files keep only the last "
-                f"{self.class_count:,}, one for each class name. Check {ck.CLASS_NAMES}."
             )

@@ -21,6 +21,7 @@ from binfeed.recipes.recipe import ImageRecipe
 IMAGE_LIST = "image_list.txt"
 TRUTH = "val.txt"
 CLASS_NAMES = "synset_words.txt"
+LISTS = (IMAGE_LIST, TRUTH, CLASS_NAMES)
 SUFFIXES = {"uint8": ".rgb8", "float32": ".rgbf32"}
 ORIGINAL_SUFFIX = ".JPEG"  # what CK looks an image up by in val.txt, whatever its source was
 

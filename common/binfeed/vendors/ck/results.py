@@ -63,9 +63,9 @@ def _holds_numbers(path: Path) -> bool:
 
 
 def class_scores(output: NDArray[Any], class_count: int, entry: str) -> NDArray[Any]:
-    """One image's flat output as CK stores it. The last values drop a leading background class."""
+    """One image's flat output as CK stores it, without a leading background class."""
     if output.size != 1:
-        return output[-class_count:]
+        return output[1:] if output.size == class_count + 1 else output
     index = output.item()
     if not (0 <= index < class_count and index == int(index)):
         raise BinfeedError(

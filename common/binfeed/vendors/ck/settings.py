@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from binfeed.batches.reader import finished_manifest, is_batch_set
@@ -48,6 +48,16 @@ class CkSettings:
     @property
     def batch_count(self) -> int:
         return len(self.images) // self.batch_size
+
+    def in_order_of(self, model_classes: Sequence[str]) -> "CkSettings":
+        """Number the classes as the model does, if it has the same names in another order."""
+        names = list(self.class_names)
+        if names == list(model_classes) or sorted(set(names)) != sorted(model_classes):
+            return self
+        note("The model names the same classes in another order, so they are numbered as it does.")
+        labels: dict[int | None, int] = {label: model_classes.index(name) for label, name in enumerate(names)}
+        images = [replace(image, label=labels.get(image.label, image.label)) for image in self.images]
+        return replace(self, images=images, class_names=model_classes)
 
 
 def read_settings(given: ck.Variables, *, whole_list: bool) -> CkSettings:
@@ -128,7 +138,7 @@ def _require_own_results(path: Path, entries: Sequence[str]) -> None:
         if os.path.isabs(entry) or ".." in PurePosixPath(entry).parts:
             raise BinfeedError(f"{path} lists {entry}. Give paths within {ck.IMAGES}, without `..`.")
     if repeats := len(entries) - len(set(entries)):
-        warn(f"{path} repeats {counted(repeats, 'line')}. Each is run and scored as often as it is listed.")
+        note(f"{path} repeats {counted(repeats, 'line')}. Each is run as often as listed, and scored once.")
 
 
 def _stem(name: str, extension: str | None = None) -> str:
@@ -139,7 +149,7 @@ def _stem(name: str, extension: str | None = None) -> str:
 
 def _find_truth(aux: Path | None, images: Path, names_file: Path | None) -> Path | None:
     if aux and not (aux / layout.TRUTH).exists():
-        warn(f"{ck.AUX} is {aux}, which has no {layout.TRUTH}.")
+        raise BinfeedError(f"{ck.AUX} is {aux}, which has no {layout.TRUTH}. Correct or unset it.")
     folders = filter(None, (aux, images, names_file.parent if names_file else None))
     return next((path for folder in folders if (path := folder / layout.TRUTH).exists()), None)
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import warn
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.metrics.classification import true_ranks
 from binfeed.vendors.ck import variables as ck
@@ -76,6 +75,8 @@ def why_unscored(settings: CkSettings, class_count: int, width: int, *, untraine
         return "the model is untrained"
     if not labels:
         return f"{settings.truth_file} names none of the images"
+    if unknown := [image.original for image in settings.images if image.label is None]:
+        return f"{settings.truth_file} lacks {counted(len(unknown), 'image')} ({some_names(unknown)})"
     if width not in (1, class_count, class_count + 1):
         return f"the model has {width:,} outputs, and there are {counted(class_count, 'class name')}"
     if max(labels) >= class_count:
@@ -90,31 +91,22 @@ def accuracy_keys(settings: CkSettings, predictions: Sequence[Prediction], times
             f"The model gave NaN or infinite outputs for {counted(len(faulty), 'image')} "
             f"({some_names(faulty)}). Check the normalisation, and look for an overflow in float16."
         )
-    if unknown := [image.original for image in settings.images if image.label is None]:
-        warn(
-            f"{settings.truth_file} lacks {counted(len(unknown), 'image')} ({some_names(unknown)}). "
-            "As in CK, they count as wrong."
-        )
     frames = {}
     for image, prediction in pairs:
-        frame: dict[str, Any] = {
+        in_top = "yes" if prediction.rank < _TOP else "no"
+        frames[image.original] = {
             "topn": [
                 {"index": index, "prob": score, "name": class_title(settings.class_names, index)}
                 for index, score in zip(prediction.classes, prediction.scores, strict=True)
-            ]
+            ],
+            "accuracy_top1": "yes" if prediction.rank < 1 else "no",
+            "accuracy_top5": in_top,
+            "accuracy_topn": in_top,
+            "class_correct": image.label,
+            "class_topmost": prediction.classes[0],
+            "file_name": image.original,
         }
-        if image.label is not None:
-            in_top = "yes" if prediction.rank < _TOP else "no"
-            frame |= {
-                "accuracy_top1": "yes" if prediction.rank < 1 else "no",
-                "accuracy_top5": in_top,
-                "accuracy_topn": in_top,
-                "class_correct": image.label,
-                "class_topmost": prediction.classes[0],
-                "file_name": image.original,
-            }
-        frames[image.original] = frame
-    ranks = np.array([each.rank for each in predictions])
+    ranks = np.array(list({image.entry: prediction.rank for image, prediction in pairs}.values()))
     return {
         "accuracy_top1": float(np.mean(ranks < 1)),
         "accuracy_top5": float(np.mean(ranks < _TOP)),

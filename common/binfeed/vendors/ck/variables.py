@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from binfeed.core.errors import UsageError
-from binfeed.core.progress import warn
 
 Names = str | tuple[str, ...]
 """A variable, or several of which the first that is set counts."""
@@ -88,7 +87,7 @@ class Variables:
         if value is None:
             return default
         if value not in _ON and value.lower() not in _OFF:
-            warn(f"{name} is {value!r}, which counts as off. Only {', '.join(_ON)} turn it on.")
+            raise self.wrong(name, f"NO, as CK would read it, or to one of {', '.join(_ON)}")
         return value in _ON
 
     def count(self, names: Names, default: int, *, lowest: int = 1) -> int:
