@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import PATH, writer_options
+from binfeed.cli.options import PATH, accept_option, writer_options
 from binfeed.cli.summary import set_summary
 
 
@@ -32,6 +32,7 @@ from binfeed.cli.summary import set_summary
     help="volo_val_bsN.txt, or a list with a label for each file or sample.",
 )
 @writer_options
+@accept_option
 def main(folder: Path, out: Path, **choices: Any) -> None:
     from binfeed.tasks.import_batches import import_batches
 

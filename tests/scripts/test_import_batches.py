@@ -9,7 +9,7 @@ import binfeed
 from binfeed.batches.format import Record
 from binfeed.evaluate.run_folder import read_run
 from binfeed.reports.pictures import sample_pictures
-from tests.support.sets import snapshot, write
+from tests.support.sets import snapshot, write, write_arrays
 
 DATA = np.random.default_rng(0).standard_normal((23, 3, 4, 5)).astype(np.float32)
 LABELS = [number % 3 for number in range(23)]
@@ -163,13 +163,40 @@ def test_like_tells_samples_from_padding(run, imported, like):
     assert "no sample for test_11.bin[1]" in imported(*like, ok=False)
     Path("lone").mkdir()
     np.concatenate([DATA[1:], 0 * DATA[:2]]).tofile("lone/all.bin")
-    assert "all.bin[22] is zeros" in run("import-batches", "lone", "-o", "new", *like).stderr
+    lone = ["import-batches", "lone", "-o", "new", *like]
+    assert "all.bin[22] is zeros" in run(*lone, ok=False).stderr
+    assert "Accepted padding: all.bin[22]" in run(*lone, "--accept", "padding").stdout
 
 
-@pytest.mark.parametrize(("name", "is_warned"), [("x{}.bin", True), ("{}.bin", False), ("im{}.bin", False)])
-def test_files_named_after_no_sample_draw_a_warning(run, imported, like, name, is_warned):
-    write_batches(size=1, name=name)
-    assert ("No sample of set" in run("import-batches", "theirs", "-o", "new", *like).stderr) == is_warned
+def test_a_last_sample_that_repeats_in_the_set_too_is_no_padding(imported):
+    data = DATA[[0, 1, 2, 0]]
+    write_arrays(Path("set"), data, [0, 1, 2, 0])
+    write_batches(data)
+    assert np.array_equal(tensors(imported("--like", "set")), data)
+
+
+def test_files_named_after_no_sample_are_a_doubt(imported, like):
+    write_batches(size=1, name="x{}.bin")
+    assert "No sample of set is named like x0.bin" in imported(*like, ok=False)
+    Path("list").write_text("".join(f"{name} {label}\n" for name, label in zip(NAMES, LABELS, strict=True)))
+    assert "--accept pairing" in imported(*SHAPE, "--labels", "list", ok=False)
+    assert [caveat.name for caveat in imported(*like, "--accept", "pairing").caveats] == ["pairing"]
+
+
+def test_numbers_that_may_be_names_or_an_order_are_a_doubt(imported):
+    write(Path("set"), [Record(name, 0, 0, 0) for name in ("a/1.jpg", "b/0.jpg")])
+    write_batches(DATA[:2], size=1, name="{}.bin")
+    assert "may be their order" in imported("--like", "set", ok=False)
+    assert np.array_equal(tensors(imported("--like", "set", "--accept", "pairing")), DATA[[1, 0]])
+
+
+def test_files_that_link_into_the_output_are_not_replaced(run):
+    write(Path("new"))
+    Path("theirs").mkdir()
+    Path("theirs/0.bin").symlink_to("../new/test_0.bin")
+    before = snapshot(Path("new"))
+    assert "is a link" in run("import-batches", "theirs", "-o", "new", *SHAPE, "--overwrite", ok=False).stderr
+    assert snapshot(Path("new")) == before
 
 
 def test_the_originals_and_the_set_are_never_written_to(run, imported, like):
@@ -179,7 +206,10 @@ def test_the_originals_and_the_set_are_never_written_to(run, imported, like):
     assert "either --like" in imported(ok=False)
 
 
-def test_padding_that_nothing_tells_from_samples_is_warned_of(run):
+def test_padding_that_nothing_tells_from_samples_is_a_doubt(run):
     Path("theirs").mkdir()
     write_batches(size=4, pad=True)
-    assert "ends in 1 row of zeros or repeats" in run("import-batches", "theirs", "-o", "new", *SHAPE).stderr
+    assert (
+        "ends in 1 row of zeros or repeats"
+        in run("import-batches", "theirs", "-o", "new", *SHAPE, ok=False).stderr
+    )

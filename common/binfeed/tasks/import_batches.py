@@ -14,10 +14,12 @@ from binfeed.batches.format import IMPORTER, Record, Settings, Skipped, Tail
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, require_outside_sets
 from binfeed.batches.writer import write_set
+from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, reason_table, some_names, tensor_type
+from binfeed.evaluate.copies import distinct, find_copies
 from binfeed.labels.dataset import Fault, LabelRange
 from binfeed.labels.text import read_lines
 from binfeed.labels.tree import IMAGE_SUFFIXES
@@ -28,6 +30,7 @@ from binfeed.vendors.tensor_files import LARGEST_INPUT, SUFFIXES, Row, TensorFil
 from binfeed.video.entries import VIDEO_SUFFIXES
 
 _PADDING = -1
+_PADDING_DOUBT, _PAIRING_DOUBT = "padding", "pairing"
 _KNOWN_SUFFIXES = {*SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES}
 _LABELS_IN_NAME = re.compile(r"bin[0-9]+-[0-9]+((?:_[0-9]{1,9})+)\.bin")
 _SEPARATOR = re.compile(r"[\s,;]+")
@@ -60,21 +63,26 @@ def import_batches(
     if not is_batch_set(out):
         require_outside_sets(out, "-o")
     files = list_tensor_files(folder)
+    if linked := [file.name for file in files if (folder / file.name).resolve().parent == out.resolve()]:
+        raise UsageError(f"{folder / linked[0]} is a link to a file in {out}. Give -o another folder.")
     skipped: Sequence[Skipped] = ()
-    if like:
-        manifest = finished_manifest(like)
-        batch_set = BatchSet(like, manifest)  # unchecked: its batch files may be gone
-        tensors = _whole(TensorFiles(folder, files, batch_set.dtype, batch_set.sample_shape), f"{like} has")
-        samples, skipped = _samples_like(tensors, batch_set), manifest.contents.skipped
-        # The recipe stays, since it is what the tensors are meant to be, and what a model is checked against.
-        recipe = {**batch_set.recipe, "name": f"{IMPORTED}, meant as {batch_set.recipe.get('name')}"}
-        settings = replace(manifest.contents.settings, recipe=recipe, versions={})
-    else:
-        assert shape is not None
-        stated = files[0].dtype if files[0].dtype in ("float16", "uint8", "int8") else "float32"
-        tensors = TensorFiles(folder, files, np.dtype(dtype or stated), parse_shape(shape))
-        samples = _labelled(_whole(tensors, "--shape and --dtype give"), labels)
-        settings = _settings_of(tensors, len(samples))
+    with gathering_caveats() as caveats:
+        if like:
+            manifest = finished_manifest(like)
+            batch_set = BatchSet(like, manifest)  # unchecked: its batch files may be gone
+            tensors = TensorFiles(folder, files, batch_set.dtype, batch_set.sample_shape)
+            samples = _samples_like(_whole(tensors, f"{like} has"), batch_set)
+            skipped = manifest.contents.skipped
+            # The recipe stays: it is what the tensors are meant to be, and what a model is checked against.
+            recipe = {**batch_set.recipe, "name": f"{IMPORTED}, meant as {batch_set.recipe.get('name')}"}
+            settings = replace(manifest.contents.settings, recipe=recipe, versions={})
+        else:
+            assert shape is not None
+            stated = files[0].dtype if files[0].dtype in ("float16", "uint8", "int8") else "float32"
+            tensors = TensorFiles(folder, files, np.dtype(dtype or stated), parse_shape(shape))
+            samples = _labelled(_whole(tensors, "--shape and --dtype give"), labels)
+            settings = _settings_of(tensors, len(samples))
+    settings = replace(settings, caveats=(*settings.caveats, *caveats))
     records = [
         Record(each.source, each.label, each.row.file.size, each.row.file.mtime_ns) for each in samples
     ]
@@ -158,16 +166,19 @@ def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
             f"{batch_set.sample_count:,}. {' '.join(faults)} Check the files' type, and give --like a set of "
             "the same samples; --tail drop leaves out a short last batch."
         )
-    if samples_end < len(paired):
-        warn(
+    if samples_end < len(paired) and distinct(find_copies(batch_set))[samples_end:].any():
+        doubt(
+            _PADDING_DOUBT,
             f"{tensors.title(tensors.rows[len(paired) - 1])} is zeros or a repeat, like padding, and is "
             f"taken for {printable(batch_set.sources[-1])}. If the files lack a sample, the labels after it "
-            "are wrong. compare-inputs tells."
+            "are wrong.",
+            "Find the lost sample with compare-inputs",
         )
-    if names := tensors.unmatched_names(batch_set):
-        warn(
-            f"No sample of {batch_set.path} is named like {some_names(names)}, so the files are paired in "
-            "their natural order. If that is not the set's order, name them after the samples."
+    if finding := tensors.pairing_doubt(batch_set):
+        doubt(
+            _PAIRING_DOUBT,
+            finding,
+            "Name the files after the samples' paths with _ for /, or test_0, test_1 and so on",
         )
     labels = [None] * len(paired) if batch_set.labels is None else batch_set.labels.tolist()
     return [_Sample(batch_set.sources[number], labels[number], row) for number, row in paired.items()]
@@ -200,9 +211,11 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
         if not any(in_names.values()):
             note("The set has no labels. --labels gives it some.")
             if tensors.padding:
-                warn(
+                doubt(
+                    _PADDING_DOUBT,
                     f"{tensors.files[-1].name} ends in {counted(tensors.padding, 'row')} of zeros or "
-                    "repeats, which will count as samples. If that is padding, pass --labels or --like."
+                    "repeats, which would count as samples.",
+                    "Say which rows are samples with --labels or --like",
                 )
             return [_Sample(tensors.title(row), None, row) for row in tensors.rows]
         listed = [(name, list(map(int, m[1].split("_")[1:]))) for name, m in in_names.items() if m]
@@ -219,6 +232,13 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
             f"{label_file} has {counted(len(rows), 'label')} and names none of the files, which hold "
             f"{counted(len(tensors.rows) - padding, 'sample')}{padded}. Check --shape and --dtype, and that "
             "no header is a number. Or list each file's name and its labels, with -1 for padding."
+        )
+    if tensors.own_names and any(name for name, _ in rows):
+        doubt(
+            _PAIRING_DOUBT,
+            f"{label_file} has other names than the files ({some_names(tensors.own_names)}), so its labels "
+            "can only be taken in the files' natural order.",
+            "List the files by their own names",
         )
     left_out = f" The last {counted(padding, 'row')} must be padding, and will be left out." * bool(padding)
     note(

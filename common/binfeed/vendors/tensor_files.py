@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -169,26 +169,38 @@ class TensorFiles:
         )
         return dict(enumerate(rows[:count])), [] if is_padding else extra
 
-    def unmatched_names(self, batch_set: BatchSet) -> list[str]:
-        """List the one-sample files that are paired in their order, though their names are no numbers."""
-        if set(self.counts) != {1} or self._by_name(batch_set):
+    @cached_property
+    def own_names(self) -> list[str]:
+        """The names of one-sample files that are no mere numbers, and so tell nothing of their order."""
+        if set(self.counts) != {1}:
             return []
         return [file.name for file in self.files if not _NUMBERED.fullmatch(Path(file.name).stem)]
+
+    def pairing_doubt(self, batch_set: BatchSet) -> str | None:
+        """Say why `paired` may give samples the wrong rows, if it may."""
+        by_name = self._by_name(batch_set)
+        if self.own_names and not by_name:
+            return (
+                f"No sample of {batch_set.path} is named like {some_names(self.own_names)}, so the files can "
+                "only be paired in their natural order."
+            )
+        if by_name and _are_numbers(by_name.values()) and list(by_name.values()) != self.rows:
+            return f"The numbers in {self.folder} are taken for the samples' names, but may be their order."
+        return None
 
     def _by_name(self, batch_set: BatchSet) -> dict[int, Row]:
         if set(self.counts) != {1}:
             return {}
-        index, found, only_numbers = index_samples(batch_set), dict[int, Row](), True
+        index, found = index_samples(batch_set), dict[int, Row]()
         for row in self.rows:
             stem = os.path.splitext(row.file.name)[0]
             if len(samples := index.positions(stem) or index.positions(os.path.basename(stem))) == 1:
                 found.setdefault(samples[0], row)
-                only_numbers &= bool(_NUMBERED.fullmatch(stem))
-        if only_numbers:  # which may as well count the files
-            if len(found) < batch_set.sample_count:
-                return {}
-            if list(found) != sorted(found):
-                note(
-                    f"The numbers in {self.folder} are taken for the samples' names, and not for their order."
-                )
+        if len(found) < batch_set.sample_count and _are_numbers(found.values()):
+            return {}
         return dict(sorted(found.items()))
+
+
+def _are_numbers(rows: Iterable[Row]) -> bool:
+    """Whether the rows' files have names that may as well count them."""
+    return all(_NUMBERED.fullmatch(os.path.splitext(row.file.name)[0]) for row in rows)
