@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import PATH
+from binfeed.cli.options import PATH, accept_option
 
 
 @click.command(
@@ -28,6 +28,7 @@ from binfeed.cli.options import PATH
     help="Where to draw them, if they differ.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the finding as JSON.")
+@accept_option
 def main(batches: Path, theirs: Path, data: Path, png: Path, as_json: bool) -> None:
     from binfeed.reports.inputs import inputs_summary
     from binfeed.tasks.compare_inputs import compare_inputs

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.options import BATCH_SIZE, PATH, copy_options
+from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, copy_options
 from binfeed.cli.summary import set_summary
 
 
@@ -30,6 +30,7 @@ from binfeed.cli.summary import set_summary
     help="The label file to write, in VOLO's format.",
 )
 @copy_options
+@accept_option
 def main(source: Path, out: Path, **choices: Any) -> None:
     from binfeed.tasks.rebatch import rebatch
 

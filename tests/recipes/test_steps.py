@@ -94,7 +94,7 @@ def test_a_changed_recipe_says_so_and_an_older_set_of_it_is_still_up_to_date(run
     photos = class_folders(Path("photos"), {"a": 2})
     flags = ("--recipe", "volo", "--size", 8, "--crop", 0.96, "--resize-library", "opencv")
     run("preprocess-images", photos, "-o", "set", *flags)
-    assert "volo, changed by --size 8,8 --resize-library opencv," in run("inspect-batches", "set").output
+    assert "custom: --size 8,8 --crop 0.96 --resize-library opencv" in run("inspect-batches", "set").output
     for file in Path("set/.binfeed").glob("*.json"):
         stored = json.loads(file.read_text())
         del stored["recipe"]["changed"]

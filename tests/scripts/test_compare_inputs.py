@@ -1,6 +1,7 @@
 """compare-inputs, against preprocessors that were written without binfeed."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -202,3 +203,12 @@ def test_a_picture_of_the_user_s_is_left_alone(compare, theirs):
     Path("compare-inputs.png").write_text("mine")
     assert "channel order: theirs is BGR, and the set's is RGB" in compare(theirs(bgr=True), as_json=False)
     assert Path("compare-inputs.png").read_text() == "mine"
+
+
+def test_the_advised_command_keeps_the_subset_and_makes_their_tensors(run, made):
+    common = ["preprocess-images", made / "data", "--size", SIZE, "--limit", 3, "--seed", 5]
+    run(*common, "-o", "set")
+    run(*common, "-o", "theirs", "--channel-order", "bgr")
+    said = run("compare-inputs", "set", "theirs", "--data", made / "data", ok=False).stdout
+    run(*shlex.split(said.partition("  binfeed ")[2].splitlines()[0]))
+    assert binfeed.open_batches("NEW_SET").identity == binfeed.open_batches("theirs").identity

@@ -33,7 +33,7 @@ def test_a_real_set_is_described(run, report):
     for fact in (
         "5 images in 2 files",
         "float32[4,3,8,8], layout nchw",
-        "Recipe resnet50",
+        "Recipe custom: --size 8,8 --crop 0.95",
         "2 of 1,000, with 2 to 3 images each 0 tench 3 1 goldfish 2",
         "3 rows of zeros at the end of test_1.bin",
         "n01440764/bad.jpg",

@@ -7,6 +7,7 @@ from binfeed import open_batches
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import class_folders
 from tests.support.reference import timm_tensor
+from tests.support.sets import snapshot
 
 
 @pytest.fixture
@@ -119,3 +120,40 @@ def test_broken_images_are_all_named_or_left_out(run, source):
         [0, 0, 0, 1, 1],
         {"cat/cat_1.jpg", "dog/dog_2.jpg"},
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "model"),
+    [
+        ("--dtype uint8 --layout nhwc --size 224", "resnet50", "resnet50.a1_in1k"),
+        ("--mean 0.5 --layout nhwc", "custom", None),
+        ("--recipe volo --size 8 --resize-library opencv", "custom", None),
+    ],
+)
+def test_a_set_is_named_after_a_model_only_while_it_has_its_steps(run, flags, name, model):
+    source = class_folders(Path("val"), {"n01440764": 1})
+    said = run("preprocess-images", source, "-o", "set", *flags.split()).stdout
+    assert said.endswith(f"--model {model or 'MODEL.onnx'}\n")
+    recipe = ImageRecipe.from_json(open_batches("set").recipe)
+    assert (recipe.name, recipe.model) == (name, model)
+    run("preprocess-images", source, "-o", "again", "--recipe", recipe.name, *recipe.change_flags)
+    assert snapshot(Path("again")) == snapshot(Path("set"))
+
+
+def test_an_exclusion_of_nothing_is_a_doubt_that_the_set_and_its_copies_keep(run, source):
+    Path("broken.log").write_text("cat/typo.jpg\n")
+    command = ["preprocess-images", source, "-o", "set", "--size", 8, "--exclude", "broken.log"]
+    assert "cat/typo.jpg" in run(*command, ok=False).stderr
+    for words in (
+        [*command, "--accept", "unknown-exclusions"],
+        ["rebatch", "set", "-o", "pairs", "--batch-size", 2],
+        ["import-batches", "pairs", "--like", "set", "-o", "imported"],
+        ["inspect-batches", "imported"],
+    ):
+        assert "Accepted unknown-exclusions: broken.log has 1 name" in run(*words).stdout
+
+
+def test_a_list_that_is_read_is_not_written_over(run, source):
+    command = ["preprocess-images", source, "-o", "ck", "--size", 8, "--format", "ck", "--overwrite"]
+    run(*command)
+    assert "is an input" in run(*command, "--class-map", "ck/synset_words.txt", ok=False).stderr

@@ -18,7 +18,7 @@ def source(tmp_path):
 def test_batches_and_labels_equal_timms_loader(run, photos):
     from timm.data import ImageDataset, create_loader
 
-    flags = ["--src", photos, "--batchsize", 16, "--tail", "drop", "--class-map", "folders"]
+    flags = ["--src", photos, "--batchsize", 16, "--class-map", "folders"]
     run("preprocess-volo", *flags, "--des", "tuned", "--tuned")
     run("preprocess-volo", *flags, "--des", "plain", "--plain")
     loader = create_loader(
@@ -42,25 +42,35 @@ def test_batches_and_labels_equal_timms_loader(run, photos):
     assert Path("volo_val_bs16.txt").read_text().splitlines() == lines
 
 
-@pytest.mark.parametrize(
-    ("tail", "last_line", "noted"),
-    [
-        ("pad", "test_1.bin 217 482 482 -1 \n", True),
-        ("short", "test_1.bin 217 482 482 \n", True),
-        ("drop", "", False),
-    ],
-)
-def test_the_label_file_for_each_tail(run, source, tail, last_line, noted):
-    result = run("preprocess-volo", "--src", source, "--des", "set", "--batchsize", 4, "--tail", tail)
-    assert Path("volo_val_bs4.txt").read_text() == "test_0.bin 0 0 0 217 \n" + last_line
-    assert ("needs --tail drop" in result.stderr) == noted
+@pytest.mark.parametrize("tail", ["pad", "short"])
+def test_a_short_batch_is_dropped_or_else_there_is_no_label_file(run, source, tail):
+    volo = ["preprocess-volo", "--src", source, "--batchsize", 4]
+    run(*volo, "--des", "dropped")
+    assert Path("volo_val_bs4.txt").read_text() == "test_0.bin 0 0 0 217 \n"
+    assert list(open_batches("dropped").skipped.values()) == ["in the short last batch"] * 3
+
+    result = run(*volo, "--des", "whole", "--tail", tail)
+    assert "volo_val_bs4.txt is removed, since test_1.bin has only 3 samples" in result.stderr
+    assert "Labels:" not in result.stdout
+    assert not Path("volo_val_bs4.txt").exists()
+    assert open_batches("whole").sample_count == 7
+
+
+def test_a_dataset_smaller_than_a_batch_has_two_ways_out(run, source):
+    volo = ["preprocess-volo", "--src", source, "--batchsize", 8]
+    assert "--batch-size 7 or less, or --tail pad" in run(*volo, "--des", "set", ok=False).stderr
+    run(*volo, "--des", "smaller", "--batch-size", 7)
+    run(*volo, "--des", "padded", "--tail", "pad")
 
 
 def test_the_summary(run, source):
     (source / "n01440764" / "._a.jpg").write_bytes(b"resource fork")
     result = run("preprocess-volo", "--src", source, "-o", "my set", "--batch-size", 4)
     lines = result.stdout.splitlines()
-    assert lines[0] == "7 images -> 2 x float32[4,3,224,224] in my set (4.8 MB, 1 padded, 0 skipped)"
+    assert (
+        lines[0]
+        == "4 images -> 1 x float32[4,3,224,224] in my set (2.4 MB, 0 padded, 0 skipped, the last 3 dropped)"
+    )
     assert lines[1].startswith("Ignored: 1 ")
     assert lines[-1] == "Next: binfeed bench 'my set' --model volo_d1_224.sail_in1k"
 

@@ -52,7 +52,7 @@ def test_any_sizes_and_tails(rebatch, old_size, size, old_tail, tail):
 
 def test_a_volo_subset_and_its_label_file_and_a_later_preprocess(run, rebatch):
     class_folders(Path("val"), {"n01440764": 4, "n02102040": 4})
-    volo = ["preprocess-volo", "--src", "val", "--limit", 7]
+    volo = ["preprocess-volo", "--src", "val", "--limit", 6]
     run(*volo, "--des", "old", "--batchsize", 2)
     run(*volo, "--des", "direct", "--batchsize", 3, "--label-file", "direct.txt")
     assert "Labels: volo_val_bs3.txt" in rebatch(3).stdout
@@ -60,8 +60,13 @@ def test_a_volo_subset_and_its_label_file_and_a_later_preprocess(run, rebatch):
     assert Path("volo_val_bs3.txt").read_bytes() == Path("direct.txt").read_bytes()
     assert "up to date" in run(*volo, "--des", "new", "--batchsize", 3).stdout
 
-    run(*volo, "--des", "old", "--batchsize", 2, "--tail", "drop", "--overwrite")
-    rebatch(3, "--tail", "pad", "--overwrite")
+    assert (
+        "lies inside old"
+        in run("rebatch", "old", "-o", "b", "--batch-size", 3, "--label-file", "old/l", ok=False).stderr
+    )
+
+    run(*volo, "--des", "old", "--batchsize", 4, "--overwrite")
+    rebatch(3, "--overwrite")
     assert "lost to --tail drop" in run(*volo, "--des", "new", "--batchsize", 3, ok=False).stderr
 
 

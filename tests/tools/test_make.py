@@ -219,7 +219,13 @@ def test_cifar_gets_its_own_recipe_and_the_folder_is_named_after_it():
     result = make("PREINSTALLED=1", "preprocess-images", "DATA=cifar-10-batches-py")
     assert result.stderr.startswith("binfeed preprocess-images cifar-10-batches-py -o out/cifar10-bs16 ")
     assert open_batches("out/cifar10-bs16").sample_shape == (3, 32, 32)
-    assert " -o out/resnet50-bs16 " in commands("preprocess-images")[-1]
+    for args, name in {
+        "": "resnet50",
+        "--dtype uint8": "resnet50",
+        "--size 8": "custom",
+        "--recipe volo": "volo",
+    }.items():
+        assert f" -o out/{name}-bs16 " in commands("preprocess-images", f"ARGS={args}")[-1]
 
 
 def test_a_new_target_takes_two_lines():

@@ -28,6 +28,7 @@ def inspect_summary(found: Inspection) -> str:
         "Classes": _classes(found),
         "Padding": [_padding(found)],
         "Skipped": _skipped(found),
+        "Caveats": list(map(printable, batch_set.caveats)),
         "Values": _values(found),
         "Sheet": [f"{counted(len(found.drawn), found.noun)} in {printable(found.png)}"] if found.png else [],
     }

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -115,17 +116,28 @@ def _subset_cifar(make: Make) -> None:
 
 
 def _preprocess_images(make: Make) -> None:
-    from binfeed.tasks.sources import open_source
-
     source: Sequence[Word]
     if config := make.config():
         source, name = [*filter(None, [make["DATA"]]), "--config", config], _config_name(config)
     else:
         source = [make.images()]
-        name = make["RECIPE"] or open_source(source[0]).default_recipe() or Path(source[0]).name
+        name = _recipe_name(make, source[0])
     make.run(
         "preprocess-images", *source, *make.set_options(name), *make.options("RECIPE", "LABELS"), *make.args
     )
+
+
+def _recipe_name(make: Make, images: Word) -> str:
+    """The name that the set's recipe will have, after ARGS."""
+    from binfeed.models.kinds import recipe_named
+    from binfeed.recipes.catalog import MODEL_STEPS, named_for_its_steps
+    from binfeed.tasks.sources import open_source
+
+    given = _parsed("preprocess-images", [*make.options("RECIPE"), *make.args])
+    name = given["recipe"] or open_source(images).default_recipe()
+    if name and (changes := {step: given[step] for step in MODEL_STEPS if given.get(step) is not None}):
+        return named_for_its_steps(recipe_named(name).with_changes(changes)).name
+    return name or Path(images).name
 
 
 def _preprocess_video(make: Make) -> None:
@@ -344,8 +356,7 @@ def _request_backend(make: Make, command: str, model: str) -> None:
     from binfeed.backends.devices import gpu_names
     from binfeed.models.engine import is_engine
 
-    words = [*make.options("BACKEND"), *make.args]
-    given = _command(command).make_context(command, words, resilient_parsing=True).params
+    given = _parsed(command, [*make.options("BACKEND"), *make.args])
     if given["backend"] == "tensorrt" or is_engine(Path(given["model"] or model)):
         request_extra("tensorrt")
     elif given["device"] == "cpu" or not gpu_names():
@@ -401,6 +412,11 @@ def _command(name: str) -> click.Command:
     if command is None:
         raise BinfeedError(f"binfeed has no command {name}. Name the target after its script.")
     return command
+
+
+def _parsed(name: str, words: list[str]) -> dict[str, Any]:
+    """The values that a command's options would have. Its own run reports what is wrong with them."""
+    return _command(name).make_context(name, words, resilient_parsing=True).params
 
 
 def _flags_of(name: str) -> set[str]:

@@ -56,6 +56,7 @@ def set_summary(
         lines.append("The set was already up to date.")
     if skipped:
         lines += ["Skipped:", reason_table(skipped, _BROKEN_SHOWN)]
+    lines += map(printable, settings.caveats)
     if result.ignored:
         lines.append(_ignored(result.ignored))
     if result.method:

@@ -3,12 +3,12 @@
 import difflib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.extras import require_extra
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.recipe import CUSTOM, ImageRecipe
 
 TIMM_PREFIX = "timm:"
 TORCHVISION_PREFIX = "torchvision:"
@@ -48,8 +48,20 @@ BY_NAME = BUILT_IN | {
         replace(_MLPERF_RESNET, name="ck-mobilenet", interpolation="bilinear", scale=127.5, mean=(1.0,) * 3),
         _CIFAR_10,
         replace(_CIFAR_10, name="cifar100", mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)),
+        ImageRecipe(name=CUSTOM),
     )
 }
+
+_STEPS = [each.name for each in fields(ImageRecipe) if each.name not in ("name", "model", "changed")]
+MODEL_STEPS = frozenset(_STEPS) - {"layout", "dtype", "quantisation", "exif"}
+"""The steps that a model's weights decide. The others may change, and leave a recipe right for its model."""
+
+
+def named_for_its_steps(recipe: ImageRecipe) -> ImageRecipe:
+    """Give the recipe as a set records it: as `custom`, once its steps are no longer those of its model."""
+    if recipe.model is None or MODEL_STEPS.isdisjoint(recipe.changed):
+        return recipe
+    return BY_NAME[CUSTOM].with_changes({step: getattr(recipe, step) for step in _STEPS})
 
 
 def find_recipe(name: str) -> ImageRecipe:

@@ -26,6 +26,9 @@ Exif = Literal["ignore", "apply"]
 Library = Literal["pillow", "opencv", "torchvision"]
 Arithmetic = Literal["float32", "float64"]
 
+CUSTOM = "custom"
+"""The name of a recipe that is no model's."""
+
 MAX_SIZE = 4096
 CROP_RANGE = (0.1, 2.0)
 
@@ -236,7 +239,10 @@ class ImageRecipe(Recipe):
 
     @property
     def title(self) -> str:
-        return f"{self.name}, changed by {' '.join(self.change_flags)}" if self.changed else self.name
+        if not self.changed:
+            return self.name
+        flags = " ".join(self.change_flags)
+        return f"{CUSTOM}: {flags}" if self.name == CUSTOM else f"{self.name}, changed by {flags}"
 
     @property
     def channels(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
+from binfeed.core.doubts import accept_flags
 from binfeed.core.text import counted, printable, shell_command, some_names
 from binfeed.recipes.catalog import BY_NAME
 from binfeed.recipes.recipe import ImageRecipe
@@ -169,8 +170,9 @@ def inputs_summary(found: InputComparison) -> str:
     if found.same:
         return f"SAME: {theirs} holds the {counted(count, 'tensor')} of {ours}, {closely}."
     lines = [f"DIFFERENT: {theirs} does not hold the tensors of {ours}."]
+    subset = found.batch_set.subset.flags() if found.batch_set.subset else []
     command = "  " + shell_command(
-        ["binfeed", "preprocess-images", found.data, "-o", "NEW_SET", *found.flags]
+        ["binfeed", "preprocess-images", found.data, "-o", "NEW_SET", *found.flags, *subset, *accept_flags()]
     )
     if found.exact:
         lines += [f"  {printable(difference)}" for difference in found.differences]

@@ -13,7 +13,8 @@ from binfeed.batches.format import Record
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.extras import has_extra, import_cv2
-from binfeed.core.progress import warn
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import note
 from binfeed.core.text import counted, reason_table, some_names, tensor_type
 from binfeed.images.search.geometry import Picture, Probe, find_geometry, least_rough_error
 from binfeed.images.search.values import agree, find_values
@@ -62,10 +63,11 @@ def compare_inputs(batches: Path, theirs: Path, data: Path, png: Path) -> InputC
     found = search.explain(as_ours, found)
     try:
         require_outside_sets(png, "--png")
+        require_outside(data, png, "--png")
         contact_sheet.require_replaceable(png)
         draw_inputs(found, search.pairs_to_draw(found), png)
     except BinfeedError as error:  # the finding matters more
-        warn(f"There are no pictures. {error}")
+        note(f"There are no pictures. {error}")
         return found
     return replace(found, png=png)
 

@@ -90,6 +90,7 @@ class Inspection:
             "files": len(self.batch_set),
             "bytes": self.total_bytes,
             "subset": None,
+            "caveats": [],
             **settings,
             "padded_rows": self.padded_rows,
             "classes": [each._asdict() for each in self.classes],

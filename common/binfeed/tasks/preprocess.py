@@ -1,5 +1,6 @@
 """Any source to a batch set: a plan of its samples and tensors, and then the writing."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,14 @@ from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Naming, Request, file_namer, make_plan
 from binfeed.batches.stream import StreamedSet
 from binfeed.batches.writer import write_set
-from binfeed.core.doubts import gathering_caveats
+from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import UsageError
-from binfeed.recipes.catalog import BUILT_IN, find_recipe
+from binfeed.core.text import counted, some_names
+from binfeed.recipes.catalog import BUILT_IN, find_recipe, named_for_its_steps
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.sources.selection import select_samples
 from binfeed.sources.source import Production, Source, Wanted
-from binfeed.vendors.ck.layout import ck_recipe, write_ck_set
+from binfeed.vendors.ck.layout import LISTS, ck_recipe, write_ck_set
 from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
 FINGERPRINT = "fingerprint"
@@ -81,6 +83,13 @@ def plan_set(
             exclude_file=exclude_file,
             suffixes=source.suffixes,
         )
+        if exclude_file and (unknown := set(options.exclude) - {record.source for record in records}):
+            doubt(
+                "unknown-exclusions",
+                f"{exclude_file} has {counted(len(unknown), 'name')} that no {source.unit} has "
+                f"({some_names(sorted(unknown))}), so what it meant to leave out may still be in.",
+                "Correct or remove those lines",
+            )
     known: dict[str, Any] = {
         "batch_size": batch_size,
         "tail": tail,
@@ -126,7 +135,7 @@ def _recipe_for(source: Source, given: ImageRecipe | None) -> ImageRecipe | None
         return find_recipe(name) if name else None
     if source.options.config:
         raise UsageError(f"{source.name} decides every step, so the recipe {given.name} cannot be used.")
-    return given
+    return named_for_its_steps(given)
 
 
 def preprocess(
@@ -143,6 +152,7 @@ def preprocess(
         if (recipe := _recipe_for(source, recipe)) is None:
             raise UsageError("--format ck does not go with --config: CK's files need one of its own recipes.")
         recipe = ck_recipe(recipe, batch_size := batch_size or 1)
+        _require_not_read([out / name for name in LISTS], source, choices.get("exclude_file"), "-o")
     if file_format == "npy":
         choices["naming"] = "npy"
     plan = plan_set(source, recipe=recipe, batch_size=batch_size, out=out, **choices)
@@ -155,11 +165,21 @@ def preprocess(
     return Preprocessed(written, source.dataset.ignored, source.noun, made.method)
 
 
+def _require_not_read(outputs: Sequence[Path], source: Source, exclude_file: Path | None, flag: str) -> None:
+    """Refuse to write over a list that the command reads. `flag` is the option that chooses the outputs."""
+    lists = (source.label_file, source.options.labelling.class_map, exclude_file)
+    read = {os.path.realpath(path) for path in lists if isinstance(path, Path)}
+    for path in outputs:
+        if os.path.realpath(path) in read:
+            raise UsageError(f"{path} is an input, and would be replaced. Give {flag} another path.")
+
+
 def preprocess_volo(
     source: Source, out: Path, *, batch_size: int, label_file: Path | None, **choices: Any
 ) -> tuple[Preprocessed, Path | None]:
-    """Write VOLO's set, and return its label file too if it has labels. `choices` go to `preprocess`."""
+    """Write VOLO's set, and return its label file too if it has one. `choices` go to `preprocess`."""
     label_file = label_file or default_label_file(batch_size)
     require_replaceable(label_file)
+    _require_not_read([label_file], source, choices.get("exclude_file"), "--label-file")
     result = preprocess(source, out, recipe=BUILT_IN["volo"], batch_size=batch_size, **choices)
     return result, label_file if write_label_file(label_file, result.written) else None

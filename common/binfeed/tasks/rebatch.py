@@ -36,7 +36,8 @@ from binfeed.batches.reader import (
 from binfeed.batches.writer import write_set
 from binfeed.core.checked_json import DamagedFileError
 from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
-from binfeed.core.progress import warn
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import note
 from binfeed.core.text import counted, some_names
 from binfeed.recipes.recipe import Recipe
 from binfeed.tasks.preprocess import Preprocessed
@@ -72,6 +73,7 @@ def rebatch(
         if label_file is None and recipe and not is_video and recipe.name == "volo":
             label_file = default_label_file(batch_size)
         if label_file:
+            require_outside(source, label_file, "--label-file")
             require_replaceable(label_file)
         settings = replace(old.settings, batch_size=batch_size, tail=tail or old.settings.tail)
         samples = read_sample_lines(source, manifest)
@@ -125,7 +127,7 @@ def _left_out(batch_set: BatchSet, skipped: Sequence[Skipped], settings: Setting
         wanted -= wanted % settings.batch_size
     if wanted <= batch_set.sample_count:
         return [sample for sample in skipped if sample.kind != DROPPED]
-    warn(
+    note(
         f"--tail drop left {counted(len(lost), 'sample')} out of {batch_set.path}, and rebatch cannot bring "
         f"any back: {some_names(lost)}. Preprocessing at this batch size would give a larger set."
     )

@@ -2,17 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from binfeed.batches.options import Written
 from binfeed.core import ownership
 from binfeed.core.errors import BinfeedError
-from binfeed.core.files import write_lines
-from binfeed.core.progress import note, warn
+from binfeed.core.files import write_lines, writing
+from binfeed.core.progress import note
 from binfeed.core.text import counted
 
-_PADDED_ROW = -1
 _OUR_BEGINNING = re.compile(rb"test_0\.(bin|npy)( -?\d+)+ ")
 
 
@@ -36,23 +34,23 @@ def _is_label_file(path: Path) -> bool:
 
 
 def write_label_file(path: Path, written: Written) -> bool:
-    """Write the label file. Returns False, and writes nothing, for a set without labels."""
-    labels, settings, files = written.batch_set.labels, written.contents.settings, written.contents.files
-    if labels is None:
-        stale = " The one there is from another set." if path.exists() else ""
-        warn(f"The set has no labels, so {path} was not written.{stale}")
-        return False
+    """Write the label file, or return False if the set has a row without a label: the scorer counts them all.
 
-    def lines() -> Iterator[str]:
-        for index, file in enumerate(files):
-            row_labels = labels[index * settings.batch_size :][: file.rows].tolist()
-            row_labels += [_PADDED_ROW] * (settings.stored_rows(file) - file.rows)
-            # The scorer drops each line's last field, so the trailing space matters.
-            yield " ".join(map(str, [file.name, *row_labels, ""]))
-
-    write_lines(path, lines())
-    if missing := settings.batch_size - files[-1].rows:
-        rows = counted(missing, "row")
-        fact = f"ends in {rows} of padding, labelled -1" if settings.tail == "pad" else f"is {rows} short"
-        note(f"{files[-1].name} {fact}. The old scorer, volo_postprocess.py, needs --tail drop.")
-    return True
+    An earlier label file is then removed, so that it is not taken for this set's.
+    """
+    labels, size, files = written.batch_set.labels, written.batch_set.batch_size, written.contents.files
+    if labels is not None and files[-1].rows == size:
+        batches = zip(files, labels.reshape(-1, size).tolist(), strict=True)
+        # The scorer drops each line's last field, so the trailing space matters.
+        write_lines(path, (" ".join(map(str, [file.name, *row_labels, ""])) for file, row_labels in batches))
+        return True
+    cause = (
+        "the set has no labels."
+        if labels is None
+        else f"{files[-1].name} has only {counted(files[-1].rows, 'sample')}, and Ascend's scorer would "
+        f"count {size:,}. Use --tail drop for that scorer, or else binfeed score, which needs no label file."
+    )
+    note(f"{path} is {'removed' if path.exists() else 'not written'}, since {cause}")
+    with writing(path):
+        path.unlink(missing_ok=True)
+    return False
