@@ -1,9 +1,8 @@
 """bench-ck: CK's variables in, its result files and timer file out."""
 
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import perf_counter
@@ -14,10 +13,9 @@ from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.core.doubts import Caveat, gathering_caveats, left_out
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.files import write_lines, writing
-from binfeed.core.locks import locked
+from binfeed.core.files import write_lines
 from binfeed.core.ownership import require_outside
-from binfeed.core.progress import Remarks
+from binfeed.core.publishing import holding
 from binfeed.core.text import counted, some_names
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.models.kinds import recipe_named
@@ -64,19 +62,11 @@ def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[
     given = given.filled({ck.MODEL: options.model, ck.BATCH_SIZE: options.batch_size})
     _require_variables(given, options)
     images = given_set(options.data, options.labelling.flags()) if options.data else None
-    model = choose_model(given.text(ck.MODEL), ModelOptions(), images, Remarks())
+    model = choose_model(given.text(ck.MODEL), ModelOptions(), images)
     if options.data and not images:
         require_outside(options.data, options.out / _IMAGES_FOLDER, "-o")
-    with gathering_caveats() as caveats, _holding(options.out):
+    with gathering_caveats() as caveats, holding(options.out):
         return _bench(given, images, model, options, caveats, say)
-
-
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder, folder.resolve(), os.O_RDONLY | os.O_DIRECTORY):
-        yield
 
 
 def _bench(
@@ -104,7 +94,7 @@ def _bench(
     began = perf_counter()
     stale = old_results(results, [image.entry for image in settings.images])
     with (
-        nullcontext() if results.resolve() == options.out.resolve() else _holding(results),
+        nullcontext() if results.resolve() == options.out.resolve() else holding(results),
         open_session(
             model, backend=options.backend, device=options.device or gpu, options=choices
         ) as session,
