@@ -37,3 +37,11 @@ def test_a_file_is_sent_to_the_disk_and_freed_once_later_ones_have_followed(advi
             release(Path(name))
         # The first advice starts a file on its way to the disk, and the second frees its pages.
         assert Counter(advised.get(timeout=30) for _ in range(5)) == {b"a": 2, b"b": 2, b"c": 1}
+
+
+def test_a_small_sets_files_are_sent_to_the_disk_and_not_freed(advised):
+    with write_behind(FROM_SET_BYTES - 1, FROM_SET_BYTES // 3, Path("partial")) as release:
+        for name in "abc":
+            Path(name).write_text(name)
+            release(Path(name))
+        assert [advised.get(timeout=30) for _ in range(3)] == [b"a", b"b", b"c"]

@@ -28,7 +28,7 @@ from binfeed.execution.sample_timeout import timeout_paused
 from binfeed.execution.threads import run_in_threads, stop_if_cancelled
 
 FROM_SET_BYTES = 1 << 30
-"""The size from which `write_behind` acts. A smaller set stays cached, where the next command wants it."""
+"""The size from which `write_behind` frees pages. Most of a smaller set stays for the next command."""
 
 _LAG_BYTES = 128 << 20
 _LARGE_FILE_BYTES = 64 << 20
@@ -208,22 +208,24 @@ def worker_bytes(settings: Settings, producer: Producer) -> int:
 
 @contextmanager
 def write_behind(set_bytes: int, file_bytes: int, growing: Path) -> Iterator[Callable[[Path], None]]:
-    """Yield a function that takes each finished file, and has it dropped from the page cache. It never waits.
+    """Yield a function that takes each finished file, and starts it on its way to the disk. It never waits.
 
-    Left alone, the kernel takes fresh pages for every byte and evicts the dataset to find them. Reusing the
-    same pages costs a fraction of that time, above all in a virtual machine. Large files are dropped as they
+    That leaves little for `sync_files` to wait for. A large set is then dropped from the page cache: left
+    alone, the kernel takes fresh pages for every byte and evicts the dataset to find them. Reusing the same
+    pages costs a fraction of that time, above all in a virtual machine. Its large files are dropped as they
     grow, too, in the folder `growing`.
     """
-    if set_bytes < FROM_SET_BYTES or not hasattr(os, "posix_fadvise"):
+    if not set_bytes or not hasattr(os, "posix_fadvise"):
         yield lambda _path: None
         return
     finished: queue.SimpleQueue[Path] = queue.SimpleQueue()
     ended = threading.Event()
+    is_large = set_bytes >= FROM_SET_BYTES
 
     def serve() -> None:
         being_flushed: deque[Path] = deque()
         while not ended.is_set():
-            for unfinished in growing.glob("*") if file_bytes > _LARGE_FILE_BYTES else ():
+            for unfinished in growing.glob("*") if is_large and file_bytes > _LARGE_FILE_BYTES else ():
                 _drop_from_cache(unfinished)
             try:
                 path = finished.get(timeout=_POLL_S)
@@ -231,7 +233,7 @@ def write_behind(set_bytes: int, file_bytes: int, growing: Path) -> Iterator[Cal
                 continue
             _drop_from_cache(path)
             being_flushed.append(path)
-            if (len(being_flushed) - 1) * file_bytes > _LAG_BYTES:
+            if is_large and (len(being_flushed) - 1) * file_bytes > _LAG_BYTES:
                 _drop_from_cache(being_flushed.popleft())
 
     threading.Thread(target=serve, daemon=True).start()
