@@ -371,3 +371,23 @@ def test_plain_pixels_get_no_normalisation_that_nobody_chose(run):
     resnets = timer()["frame_predictions"]
     run(*bench, "--recipe", "ck-mobilenet")
     assert timer()["frame_predictions"] != resnets
+
+
+def test_labels_that_the_predictions_show_to_be_wrong_get_no_accuracy(bench):
+    pixels = np.eye(H * W * 3, dtype=np.uint8)[:40]
+    for index, image in enumerate(pixels):
+        image.tofile(f"images/{index}.rgb8")
+    Path("images/list.txt").write_text("".join(f"{index}.rgb8\n" for index in range(40)))
+    Path("aux/val.txt").write_text("".join(f"{index}.JPEG {index + 1}\n" for index in range(40)))
+    classes(H * W * 3)
+    echo_model(X)
+    variables = RAW | {"ML_MODEL_DATA_LAYOUT": "NHWC", "CK_BATCH_COUNT": "20"}
+    assert "Top-1 would be 100.00%, and not 0.00%, if every label is 1 too high" in bench(**variables).stdout
+    assert not timer().keys() & ACCURACY_KEYS
+    bench("--accept", "doubtful-labels", **variables)
+    assert (timer()["accuracy_top1"], timer()["caveats"][0]["name"]) == (0, "doubtful-labels")
+
+
+def test_images_that_are_not_run_are_recorded(bench):
+    bench(CK_BATCH_COUNT=None)
+    assert "Only 2 of 6 images are run" in timer()["caveats"][0]["text"]

@@ -1,8 +1,9 @@
 """bench-ck: CK's variables in, its result files and timer file out."""
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import perf_counter
@@ -37,7 +38,13 @@ from binfeed.vendors.ck.benchmark import (
 )
 from binfeed.vendors.ck.results import old_results
 from binfeed.vendors.ck.settings import CkSettings, read_settings
-from binfeed.vendors.ck.timer import TIMER_FILE, accuracy_keys, timing_keys, why_unscored
+from binfeed.vendors.ck.timer import (
+    TIMER_FILE,
+    accuracy_keys,
+    timing_keys,
+    why_labels_are_doubted,
+    why_unscored,
+)
 
 _IMAGES_FOLDER = "bench-ck-images"
 _DEFAULT_RESULTS = "predictions"
@@ -92,13 +99,15 @@ def _bench(
     choices = replace(_backend_options(given, settings), sample_shape=shape_to_build(settings.loading, model))
 
     began = perf_counter()
-    stale = old_results(results, [image.entry for image in settings.images])
-    with (
-        nullcontext() if results.resolve() == options.out.resolve() else holding(results),
-        open_session(
-            model, backend=options.backend, device=options.device or gpu, options=choices
-        ) as session,
-    ):
+    with ExitStack() as held:
+        if os.path.lexists(results) and not results.is_dir():
+            raise BinfeedError(f"{results} is not a folder. Set {ck.RESULTS} to another path.")
+        if results.resolve() != options.out.resolve():
+            held.enter_context(holding(results))
+        stale = old_results(results, [image.entry for image in settings.images])
+        session = held.enter_context(
+            open_session(model, backend=options.backend, device=options.device or gpu, options=choices)
+        )
         loop = BatchLoop(settings, results, rows_to_feed(settings, model, session.input))
         clear_results(timer_file, stale)
         ready = perf_counter()
@@ -109,7 +118,9 @@ def _bench(
     timer = timing_keys(loop.times, settings.batch_size)
     reason = why_unscored(settings, loop.class_count, loop.width, untrained=model.untrained)
     if reason is None:
-        timer |= accuracy_keys(settings, loop.predictions, loop.times)
+        accuracy = accuracy_keys(settings, loop.predictions, loop.times)
+        if (reason := why_labels_are_doubted(settings, loop.predictions, loop.class_count)) is None:
+            timer |= accuracy
     caveats = list(dict.fromkeys([*(made.caveats if made else ()), *caveats]))
     if caveats:
         timer["caveats"] = list(map(asdict, caveats))

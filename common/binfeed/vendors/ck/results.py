@@ -36,8 +36,6 @@ def result_path(folder: Path, entry: str) -> Path:
 
 def old_results(folder: Path, entries: Sequence[str]) -> list[Path]:
     """List the files that are named as results and hold only numbers, and refuse any other in the way."""
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise BinfeedError(f"{folder} is not a folder. Set {ck.RESULTS} to another path.")
     wanted = {result_path(folder, entry) for entry in entries}
     suffixes = {*SUFFIXES.values(), *(os.path.splitext(entry)[1] for entry in entries)} - {""}
     endings = tuple(f"{suffix}.txt" for suffix in suffixes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from binfeed.batches.reader import finished_manifest, is_batch_set
+from binfeed.core.doubts import left_out
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted
@@ -127,7 +128,7 @@ def _chosen_entries(
         )
     if len(left) > count * size and not given.found(ck.BATCH_COUNT):
         cause = "CK runs whole batches only" if whole_list else f"{ck.BATCH_COUNT} is not set"
-        note(f"{count * size:,} of {counted(len(left), 'image')} will be run, since {cause}.")
+        left_out(f"Only {count * size:,} of {counted(len(left), 'image')} are run, since {cause}.")
     _require_own_results(path, left[: count * size])
     return left[: count * size]
 

@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.core.doubts import DoubtError, doubt
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.metrics.classification import true_ranks
+from binfeed.evaluate.metrics.label_diagnosis import diagnose, diagnose_order, label_causes, shift_causes
 from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.settings import CkSettings
 
@@ -81,6 +83,28 @@ def why_unscored(settings: CkSettings, class_count: int, width: int, *, untraine
         return f"the model has {width:,} outputs, and there are {counted(class_count, 'class name')}"
     if max(labels) >= class_count:
         return f"{settings.truth_file} has the class {max(labels):,}, and the last is {class_count - 1:,}"
+    return None
+
+
+def why_labels_are_doubted(
+    settings: CkSettings, predictions: Sequence[Prediction], class_count: int
+) -> str | None:
+    """Say why the accuracy is withheld, if the predictions show the labels to be wrong, as bench would."""
+    pairs = zip(settings.images, predictions, strict=True)
+    once = {image.entry: (image.label, prediction.classes[0]) for image, prediction in pairs}
+    labels, predicted = np.array(list(once.values()), np.int64).T
+    names = settings.class_names
+    causes = [*label_causes(labels, 0, names, class_count), *shift_causes(labels, "")]
+    found = diagnose(predicted, labels, class_count, causes) or diagnose_order(
+        predicted, labels, class_count, dict(enumerate(names))
+    )
+    if found is None:
+        return None
+    way_out = f"Correct {settings.truth_file}, or what it was made from"
+    try:
+        doubt("doubtful-labels", found.finding, way_out)
+    except DoubtError as error:
+        return f"the labels are in doubt. {error}"
     return None
 
 
