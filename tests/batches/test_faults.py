@@ -166,6 +166,7 @@ def test_a_file_system_without_locks_is_a_doubt(monkeypatch):
         write(OUT)
     with accepting(["no-locks"]):
         assert write(OUT).files_written == 3
+    assert [caveat.name for caveat in open_batches(OUT).caveats] == ["no-locks"]
 
 
 def _write_under_limit(pipe, limit):

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from binfeed import open_batches
 from binfeed.batches import resume
 from binfeed.batches.share import Shard, ShareWritten
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from tests.support.cluster import lines, wait_until
 from tests.support.images import class_folders
@@ -205,3 +207,10 @@ def test_the_shard_that_finishes_writes_ck_s_lists(run):
     run(*words, "-o", OUT, "--shard", "0/2")
     run(*words, "-o", PLAIN)
     assert_same_as_plain()
+
+
+def test_the_finished_set_has_what_the_shards_accepted_and_left_out():
+    caveats = (Caveat("missing-shards", "One archive is absent."),)
+    early(1, 2, 42, caveats=caveats, tail="drop")
+    write(OUT, 42, shard=Shard(0, 2), caveats=caveats, tail="drop")
+    assert (open_batches(OUT).caveats, len(open_batches(OUT).skipped)) == (caveats, 2)

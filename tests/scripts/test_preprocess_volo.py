@@ -67,11 +67,9 @@ def test_the_summary(run, source):
     (source / "n01440764" / "._a.jpg").write_bytes(b"resource fork")
     result = run("preprocess-volo", "--src", source, "-o", "my set", "--batch-size", 4)
     lines = result.stdout.splitlines()
-    assert (
-        lines[0]
-        == "4 images -> 1 x float32[4,3,224,224] in my set (2.4 MB, 0 padded, 0 skipped, the last 3 dropped)"
-    )
-    assert lines[1].startswith("Ignored: 1 ")
+    assert lines[0] == "4 images -> 1 x float32[4,3,224,224] in my set (2.4 MB, 0 padded, 0 skipped)"
+    assert lines[1] == "Left out: 3 images of a short last batch, by --tail drop."
+    assert lines[2].startswith("Ignored: 1 ")
     assert lines[-1] == "Next: binfeed bench 'my set' --model volo_d1_224.sail_in1k"
 
 

@@ -3,12 +3,13 @@
 import os
 import shutil
 import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from binfeed.batches.format import CREATED, IMPORTER, MANIFEST
+from binfeed.batches.format import IMPORTER
 from binfeed.core.doubts import DoubtError
 from binfeed.vendors.freshness import doubt_unwritten
 from tests.support.sets import write_arrays
@@ -16,6 +17,11 @@ from tests.support.sets import write_arrays
 INPUTS = np.arange(10, dtype="f4")[:, None]
 SCORES = np.random.default_rng(0).standard_normal((10, 8)).astype("f4")
 ONE_HOT = np.eye(8, dtype="f4")[[3] * 10]
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("BINFEED_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -87,12 +93,42 @@ def test_outputs_older_than_the_set_are_a_doubt(score):
     assert "Accepted old-outputs" in score("--accept", "old-outputs", age_s=60)
 
 
-def test_a_set_that_was_copied_later_is_no_newer(score):
-    write_arrays(Path("first"), INPUTS)
-    Path("first", CREATED).write_text("2020-01-01T00:00:00+00:00\n")
+def made_a_minute_ago(folder, monkeypatch):
+    class Earlier(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) - timedelta(seconds=61)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("binfeed.batches.created.datetime", Earlier)
+        write_arrays(Path(folder), INPUTS)
+
+
+def test_a_set_that_was_copied_later_is_no_newer(score, monkeypatch):
+    made_a_minute_ago("first", monkeypatch)
     shutil.copytree("first", "set", copy_function=shutil.copy)
-    score(age_s=60)
-    assert Path("set", MANIFEST).stat().st_mtime > Path("result/test_0.npy").stat().st_mtime
+    assert "older" not in score(age_s=30)
+
+
+@pytest.mark.parametrize("gone", ["set", "cache"])
+def test_a_set_that_is_made_again_with_the_same_bytes_is_no_newer(score, monkeypatch, gone):
+    made_a_minute_ago("set", monkeypatch)
+    shutil.rmtree(gone)
+    write_arrays(Path("set"), INPUTS, existing="overwrite")
+    assert "older" not in score(age_s=30)
+
+
+def test_a_set_that_takes_anothers_place_is_new_even_if_it_was_there_before(score, monkeypatch):
+    made_a_minute_ago("set", monkeypatch)
+    for inputs in (INPUTS + 1, INPUTS):
+        write_arrays(Path("set"), inputs, existing="overwrite")
+        assert "older than the set" in score(age_s=30, ok=False)
+
+
+def test_a_set_needs_no_cache(score):
+    Path("cache").write_text("in the way")
+    write_arrays(Path("set"), INPUTS)
+    assert "older than the set" in score(age_s=30, ok=False)
 
 
 @pytest.mark.parametrize(("made_by", "name", "size"), [(IMPORTER, "test_{}.npy", 4), (None, "{}.npy", 1)])

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from binfeed.batches.format import (
-    CREATED,
     FAILED,
     LISTINGS,
     LOCK,
@@ -177,10 +176,11 @@ def partial_files(folder: Path, share: range | None = None) -> list[Path]:
 def files_of_set(folder: Path, existing: Existing) -> list[Path]:
     """Every file of the old set, in an order of deletion that may be cut short anywhere.
 
-    Batch files go while the metadata still proves them ours, and the plan outlasts the manifest.
+    Batch files go while the metadata still proves them ours, and the plan outlasts the manifest. The record
+    of when it was made stays, since the same set may follow.
     """
     batches = [folder / name for name in (*existing.listing_names, *existing.batch_names)]
-    metadata = [folder / path for path in (LISTINGS, MANIFEST, CREATED, SAMPLES, PLAN, FAILED, SOURCES)]
+    metadata = [folder / path for path in (LISTINGS, MANIFEST, SAMPLES, PLAN, FAILED, SOURCES)]
     return [*batches, *journals(folder), *metadata]
 
 

@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -99,6 +99,9 @@ class Settings:
     subset: Subset | None = None
     caveats: tuple[Caveat, ...] = ()
     made_by: str | None = None
+
+    def with_caveats(self, caveats: Iterable[Caveat]) -> Self:
+        return replace(self, caveats=tuple(dict.fromkeys([*self.caveats, *caveats])))
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:

@@ -5,12 +5,11 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from binfeed.batches.created import write_created
 from binfeed.batches.format import (
-    CREATED,
     MANIFEST,
     METADATA,
     SAMPLES,
@@ -62,10 +61,9 @@ def _sample_lines(contents: Contents, records: Sequence[Record]) -> Iterator[str
 def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
     """Write samples.jsonl, and then the manifest, which marks the set as finished."""
     write_lines(folder / SAMPLES, _sample_lines(contents, records))
-    # Not in the manifest, which is the same wherever and whenever the set is made.
-    write_lines(folder / CREATED, [datetime.now(UTC).isoformat(timespec="seconds")])
-    sync_folder(folder / METADATA)
     manifest = manifest_of(contents, records)
+    write_created(folder, manifest.identity)
+    sync_folder(folder / METADATA)
     store_manifest(folder, manifest)
     return manifest
 
@@ -88,14 +86,6 @@ def read_manifest(folder: Path) -> Manifest:
         if manifest.identity != _identity(manifest.contents, manifest.samples_checksum):
             raise ValueError("its tensor type, rows and checksums do not add up to its identity")
     return manifest
-
-
-def read_created(folder: Path) -> datetime | None:
-    """Give the time at which the set was finished, if it records one. A copy keeps it, unlike a file's."""
-    if not (folder / CREATED).exists():
-        return None
-    with parsing_metadata(folder / CREATED):
-        return datetime.fromisoformat((folder / CREATED).read_text("ascii").strip())
 
 
 def check_samples(folder: Path, manifest: Manifest) -> None:

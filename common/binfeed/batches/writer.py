@@ -25,6 +25,7 @@ from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import whole_by_receipt, whole_by_size
 from binfeed.batches.shards import ShareLocks, write_share
+from binfeed.core.doubts import gathering_caveats
 from binfeed.core.errors import SetExistsError
 from binfeed.core.files import writing
 from binfeed.core.ownership import ForeignFileError
@@ -60,9 +61,13 @@ def write_set(
     check_location(folder, wanted)
     needs = replace(needs, paths=[*needs.paths, folder, folder / LOCK], writable=folder / METADATA)
     with (
+        gathering_caveats() as of_locking,
         locked_for_writing(folder, shared=options.shard is not None) as require_writable,
         Executor(options.workers, options.ray, needs, warn=warn) as executor,
     ):
+        if of_locking:
+            request = replace(request, settings=settings.with_caveats(of_locking))
+            unchecked = make_plan(request)
         job = Job(folder, request, producer, options, listings, run, executor)
         if options.shard:
             require_writable()

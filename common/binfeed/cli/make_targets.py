@@ -161,7 +161,7 @@ def _preprocess_volo(make: Make) -> None:
 
 def _rebatch(make: Make) -> None:
     if not (batches := make["BATCHES"]):
-        raise BinfeedError("Give the set to regroup, as in: make rebatch BATCHES=out/volo-bs16 BS=64")
+        raise BinfeedError("Give the set to regroup, as in: make rebatch BATCHES=out/volo-bs16 BS=8")
     name = re.sub(r"-bs[0-9]+$", "", Path(batches).name)
     labels = _label_file_option(make, name) if open_batches(batches).recipe.get("name") == "volo" else []
     make.run("rebatch", batches, *make.set_options(name), *labels, *make.args)

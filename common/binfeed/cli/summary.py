@@ -41,8 +41,6 @@ def set_summary(
         f"{settings.stored_rows(files[-1]) - files[-1].rows:,} padded",
         f"{len(skipped):,} skipped",
     ]
-    if dropped:
-        facts.append(f"the last {dropped:,} dropped")
     if settings.stored_rows(files[-1]) < settings.batch_size:
         facts.append(f"the last file has {counted(files[-1].rows, 'row')}")
     tensor = tensor_type(settings.dtype, (settings.batch_size, *settings.sample_shape))
@@ -54,6 +52,8 @@ def set_summary(
         lines.append(f"This is a {settings.subset}.")
     if not (written.files_written or written.finished_now):
         lines.append("The set was already up to date.")
+    if dropped:
+        lines.append(f"Left out: {counted(dropped, noun)} of a short last batch, by --tail drop.")
     if skipped:
         lines += ["Skipped:", reason_table(skipped, _BROKEN_SHOWN)]
     lines += map(printable, settings.caveats)

@@ -82,7 +82,7 @@ def import_batches(
             tensors = TensorFiles(folder, files, np.dtype(dtype or stated), parse_shape(shape))
             samples = _labelled(_whole(tensors, "--shape and --dtype give"), labels)
             settings = _settings_of(tensors, len(samples))
-    settings = replace(settings, caveats=(*settings.caveats, *caveats))
+    settings = settings.with_caveats(caveats)
     records = [
         Record(each.source, each.label, each.row.file.size, each.row.file.mtime_ns) for each in samples
     ]

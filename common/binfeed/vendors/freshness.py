@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.manifest import read_created, read_manifest
+from binfeed.batches.created import read_created
+from binfeed.batches.manifest import read_manifest
 from binfeed.batches.reader import BatchSet
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
@@ -22,16 +23,16 @@ _TELLING_VALUES = 8  # with fewer, as in one-hot scores or empty boxes, other sa
 
 def doubt_old(files: Mapping[str, Path], batch_set: BatchSet) -> None:
     """Doubt output files, given by their names, that were written before the set was."""
-    if not (created := read_created(batch_set.path)):
+    if not (created := read_created(batch_set.path, batch_set.identity)):
         return
     earliest = created.timestamp() - _COARSEST_FILE_TIME_S
     if old := [name for name, path in files.items() if path.stat().st_mtime < earliest]:
         doubt(
             "old-outputs",
             f"{len(old):,} of {counted(len(files), 'output file')} {'is' if len(old) == 1 else 'are'} older "
-            f"than the set ({some_names(old)}), which was finished at {created:%Y-%m-%d %H:%M:%S %Z}. "
-            "Unless the device's clock is behind, the tool read an earlier set.",
-            "Run it again",
+            f"than the set ({some_names(old)}), which was made at {created:%Y-%m-%d %H:%M:%S %Z}. "
+            "The tool read an earlier set, unless the device's clock is behind.",
+            "Run it again, give --batches the set that it read",
         )
 
 
