@@ -106,7 +106,7 @@ def test_a_class_with_a_checkpoint_arguments_and_one_channel(net, passes, run):
         in passes("m.onnx", "--reference", "code/net.py:Net", *weights).stderr
     )
     assert_reference_gives(module((set_tensors()[0] / 255 - 0.5) / 0.2)["scores"])
-    assert "resnet18, changed by --size 8,8 --mean" in (OUT / "deployed/report.md").read_text()
+    assert "custom: --size 8,8" in (OUT / "deployed/report.md").read_text()
     run(*shlex.split(read_run(OUT / "reference").run.command)[1:], "-o", "again")
 
     # An ONNX file as the reference, here of its own float16 form.

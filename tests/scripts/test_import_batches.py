@@ -213,3 +213,8 @@ def test_padding_that_nothing_tells_from_samples_is_a_doubt(run):
         "ends in 1 row of zeros or repeats"
         in run("import-batches", "theirs", "-o", "new", *SHAPE, ok=False).stderr
     )
+
+
+def test_repeats_without_labels_stay_samples(imported):
+    write_batches(DATA[[0, 1, 2, 3, 4, 4]])
+    assert imported(*SHAPE).sample_count == 6

@@ -125,7 +125,8 @@ def test_broken_images_are_all_named_or_left_out(run, source):
 @pytest.mark.parametrize(
     ("flags", "name", "model"),
     [
-        ("--dtype uint8 --layout nhwc --size 224", "resnet50", "resnet50.a1_in1k"),
+        ("--dtype uint8 --size 224", "resnet50", "resnet50.a1_in1k"),
+        ("--recipe mlperf-resnet50 --mean 0.5", "custom", None),
         ("--mean 0.5 --layout nhwc", "custom", None),
         ("--recipe volo --size 8 --resize-library opencv", "custom", None),
     ],
@@ -138,6 +139,20 @@ def test_a_set_is_named_after_a_model_only_while_it_has_its_steps(run, flags, na
     assert (recipe.name, recipe.model) == (name, model)
     run("preprocess-images", source, "-o", "again", "--recipe", recipe.name, *recipe.change_flags)
     assert snapshot(Path("again")) == snapshot(Path("set"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--layout nhwc", "bench set --model MODEL.onnx"),
+        ("--dtype float16", "bench set --model MODEL.onnx"),
+        ("--quantize 0.02,0", "bench set --model MODEL.onnx"),
+        ("--format ck", "bench-ck --data set --model resnet50.a1_in1k"),
+    ],
+)
+def test_a_model_is_advised_only_if_it_takes_the_tensors(run, flags, advice):
+    source = class_folders(Path("val"), {"n01440764": 1})
+    assert run("preprocess-images", source, "-o", "set", *flags.split()).stdout.endswith(f" {advice}\n")
 
 
 def test_an_exclusion_of_nothing_is_a_doubt_that_the_set_and_its_copies_keep(run, source):

@@ -63,19 +63,22 @@ def set_summary(
         lines.append(result.method)
     if label_file:
         lines.append(f"Labels: {printable(label_file)}")
-    command = "bench" if files[0].name.endswith((".bin", ".npy")) else "bench-ck --data"
-    model = " ".join(map(shell_word, _model_words(batch_set, made_with)))
+    is_ck = not files[0].name.endswith((".bin", ".npy"))
+    command = "bench-ck --data" if is_ck else "bench"
+    model = " ".join(map(shell_word, _model_words(batch_set, made_with, is_ck=is_ck)))
     return "\n".join([*lines, f"Next: binfeed {command} {shell_word(batch_set.path)} --model {model}"])
 
 
-def _model_words(batch_set: "BatchSet", made_with: "SourceOptions | None") -> list[str]:
-    """The model to suggest for a set: its config, else its recipe's if that knows the set's classes."""
+def _model_words(batch_set: "BatchSet", made_with: "SourceOptions | None", *, is_ck: bool) -> list[str]:
+    """The model to suggest for a set: its config, else its recipe's if that takes its tensors and classes."""
     if made_with and made_with.config:
         changes = ["--cfg-options", *made_with.cfg_options] if made_with.cfg_options else []
         weights = ["--untrained"] if batch_set.demo else ["--checkpoint", "WEIGHTS.pth"]
         return [made_with.config, *changes, *weights]
     model = batch_set.recipe.get("model")
-    return [model if model and not _has_own_classes(batch_set.class_names) else "MODEL.onnx"]
+    is_planar = batch_set.layout == "nchw" or is_ck  # bench-ck turns its files
+    fits = is_planar and batch_set.dtype in ("float32", "uint8")
+    return [model if model and fits and not _has_own_classes(batch_set.class_names) else "MODEL.onnx"]
 
 
 def _has_own_classes(class_names: Sequence[str]) -> bool:

@@ -58,8 +58,8 @@ MODEL_STEPS = frozenset(_STEPS) - {"layout", "dtype", "quantisation", "exif"}
 
 
 def named_for_its_steps(recipe: ImageRecipe) -> ImageRecipe:
-    """Give the recipe as a set records it: as `custom`, once its steps are no longer those of its model."""
-    if recipe.model is None or MODEL_STEPS.isdisjoint(recipe.changed):
+    """Give the recipe as a set records it: as `custom`, once its steps are no longer those of its name."""
+    if MODEL_STEPS.isdisjoint(recipe.changed):
         return recipe
     return BY_NAME[CUSTOM].with_changes({step: getattr(recipe, step) for step in _STEPS})
 

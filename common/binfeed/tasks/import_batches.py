@@ -210,7 +210,8 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
     if label_file is None:
         if not any(in_names.values()):
             note("The set has no labels. --labels gives it some.")
-            if tensors.padding:
+            # Repeats may stay, as copies count once in a verdict.
+            if tensors.padding and not tensors.read(tensors.rows[-1]).any():
                 doubt(
                     _PADDING_DOUBT,
                     f"{tensors.files[-1].name} ends in {counted(tensors.padding, 'row')} of zeros or "
