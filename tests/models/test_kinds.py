@@ -347,7 +347,7 @@ def test_a_pickled_module_runs_only_through_a_function_and_may_be_a_port(run):
 def test_no_stored_name_gets_code_run(run):
     Path("evil.py").write_text("open('ran', 'w')")
     assert not any(map(is_published, ["evil.py:f", "evil:f", "evil.py", "net.pt2", "hf:code", "./tiny"]))
-    run("preprocess-images", "photos", "-o", "set", *SMALL)
+    run("preprocess-images", "photos", "-o", "set", "--recipe", "resnet18")
     for file in Path("set/.binfeed").glob("*.json"):
         file.write_text(file.read_text().replace("resnet18.a1_in1k", "evil:f"))
     assert "not a published model" in run("bench", "set", ok=False).stderr

@@ -215,6 +215,6 @@ def test_padding_that_nothing_tells_from_samples_is_a_doubt(run):
     )
 
 
-def test_repeats_without_labels_stay_samples(imported):
-    write_batches(DATA[[0, 1, 2, 3, 4, 4]])
+def test_repeats_in_a_lone_file_are_samples(imported):
+    write_batches(DATA[[0, 1, 2, 3, 4, 4]], size=6)
     assert imported(*SHAPE).sample_count == 6

@@ -167,7 +167,7 @@ def test_a_copied_batch_set_is_checked_by_size_and_checksum(run, report):
 
 
 def test_a_set_among_its_images_hides_neither(run, report, pets):
-    run("preprocess-volo", "--src", pets, "--des", pets, "--batchsize", 4)
+    run("preprocess-volo", "--src", pets, "--des", pets, "--batchsize", 3)
     (pets / "test_0.bin").unlink()
     (pets / "cat/cat_0.jpg").write_bytes(b"")
     found = report(pets)

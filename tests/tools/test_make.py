@@ -431,8 +431,8 @@ def test_rebatch_names_its_set_after_the_old_one():
 def test_a_volo_set_is_rebatched_and_then_inspected_as_the_newest():
     words = ["PREINSTALLED=1", f"OUT={AWKWARD}"]
     assert "no finished batch set" in make("inspect-batches", *words, ok=False).stderr
-    make("preprocess-volo", f"DATA={class_folders(Path('d'), {'n01440764': 3})}", *words)
-    make("rebatch", f"BATCHES={AWKWARD}/volo-bs16", "BS=2", *words)
+    make("preprocess-volo", f"DATA={class_folders(Path('d'), {'n01440764': 4})}", "BS=4", *words)
+    make("rebatch", f"BATCHES={AWKWARD}/volo-bs4", "BS=2", *words)
     assert len(Path(AWKWARD, "volo_val_bs2.txt").read_text().splitlines()) == 2
     make("inspect-batches", *words)
     assert Path(AWKWARD, "volo-bs2.png").exists()

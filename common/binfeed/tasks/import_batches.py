@@ -210,8 +210,8 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
     if label_file is None:
         if not any(in_names.values()):
             note("The set has no labels. --labels gives it some.")
-            # Repeats may stay, as copies count once in a verdict.
-            if tensors.padding and not tensors.read(tensors.rows[-1]).any():
+            # A lone file shows no batch size, so there repeats are only copies.
+            if tensors.padding and (tensors.files[1:] or not tensors.read(tensors.rows[-1]).any()):
                 doubt(
                     _PADDING_DOUBT,
                     f"{tensors.files[-1].name} ends in {counted(tensors.padding, 'row')} of zeros or "
