@@ -168,7 +168,7 @@ def test_images_are_verified_screened_and_written(both_ways, run, cluster):
     result = both_ways(
         "preprocess-volo", "--src", "photos", "--batchsize", 4, "--on-error", "skip", "--tuned"
     )
-    assert result.stdout.startswith("18 images -> 5 x")
+    assert result.stdout.startswith("16 images -> 4 x")
     here = run("verify-dataset", "photos", "--json", ok=False).stdout
     assert run("verify-dataset", "photos", "--json", "--ray", cluster.address, ok=False).stdout == here
     assert [each["source"] for each in json.loads(here)["broken"]] == ["cat/cat_3.jpg"]

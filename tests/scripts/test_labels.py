@@ -59,9 +59,9 @@ def test_a_wrong_label_is_not_skipped_but_can_be_excluded(run):
     assert "line 2: label -1" in preprocess(run, *flags, "--on-error", "skip", ok=False).stderr
     assert "writes no file" in preprocess(run, *flags, "--exclude", "broken.log", ok=False).stderr
     Path("broken.log").write_text("my val/a b.jpg\n/mnt/data/gone.jpg\nother.jpg\n")
-    result = preprocess(run, *flags, "--exclude", "broken.log", "--accept", "unknown-exclusions")
+    result = preprocess(run, *flags, "--exclude", "broken.log", "--accept", "other-exclusions")
     assert stored() == ([("c.jpg", 3), ("d.jpg", 0)], {"a b.jpg": "excluded", "gone.jpg": "excluded"})
-    assert "that no image has (other.jpg)" in result.stderr
+    assert "no image has that name: other.jpg" in result.stderr
 
 
 @pytest.mark.parametrize(

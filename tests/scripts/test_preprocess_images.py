@@ -160,12 +160,12 @@ def test_an_exclusion_of_nothing_is_a_doubt_that_the_set_and_its_copies_keep(run
     command = ["preprocess-images", source, "-o", "set", "--size", 8, "--exclude", "broken.log"]
     assert "cat/typo.jpg" in run(*command, ok=False).stderr
     for words in (
-        [*command, "--accept", "unknown-exclusions"],
+        [*command, "--accept", "other-exclusions"],
         ["rebatch", "set", "-o", "pairs", "--batch-size", 2],
         ["import-batches", "pairs", "--like", "set", "-o", "imported"],
         ["inspect-batches", "imported"],
     ):
-        assert "Accepted unknown-exclusions: broken.log has 1 name" in run(*words).stdout
+        assert "Accepted other-exclusions: What --exclude meant" in run(*words).stdout
 
 
 def test_a_list_that_is_read_is_not_written_over(run, source):

@@ -14,7 +14,7 @@ from binfeed.batches.stream import StreamedSet
 from binfeed.batches.writer import write_set
 from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import UsageError
-from binfeed.core.text import counted, some_names
+from binfeed.core.text import some_names
 from binfeed.recipes.catalog import BUILT_IN, find_recipe, named_for_its_steps
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.sources.selection import select_samples
@@ -85,10 +85,10 @@ def plan_set(
         )
         if exclude_file and (unknown := set(options.exclude) - {record.source for record in records}):
             doubt(
-                "unknown-exclusions",
-                f"{exclude_file} has {counted(len(unknown), 'name')} that no {source.unit} has "
-                f"({some_names(sorted(unknown))}), so what it meant to leave out may still be in.",
-                "Correct or remove those lines",
+                "other-exclusions",
+                f"What --exclude meant to leave out may still be in, as no {source.unit} has that name: "
+                f"{some_names(sorted(unknown))}.",
+                f"Correct or remove those lines of {exclude_file}",
             )
     known: dict[str, Any] = {
         "batch_size": batch_size,
