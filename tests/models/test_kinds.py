@@ -106,7 +106,7 @@ def test_a_class_with_a_checkpoint_arguments_and_one_channel(net, passes, run):
         in passes("m.onnx", "--reference", "code/net.py:Net", *weights).stderr
     )
     assert_reference_gives(module((set_tensors()[0] / 255 - 0.5) / 0.2)["scores"])
-    assert "resnet18, changed by --size 8,8 --mean" in (OUT / "deployed/report.md").read_text()
+    assert "custom: --size 8,8" in (OUT / "deployed/report.md").read_text()
     run(*shlex.split(read_run(OUT / "reference").run.command)[1:], "-o", "again")
 
     # An ONNX file as the reference, here of its own float16 form.
@@ -379,7 +379,7 @@ def test_a_pickled_module_runs_only_through_a_function_and_may_be_a_port(run):
 def test_no_stored_name_gets_code_run(run):
     Path("evil.py").write_text("open('ran', 'w')")
     assert not any(map(is_published, ["evil.py:f", "evil:f", "evil.py", "net.pt2", "hf:code", "./tiny"]))
-    run("preprocess-images", "photos", "-o", "set", *SMALL)
+    run("preprocess-images", "photos", "-o", "set", "--recipe", "resnet18")
     for file in Path("set/.binfeed").glob("*.json"):
         file.write_text(file.read_text().replace("resnet18.a1_in1k", "evil:f"))
     assert "not a published model" in run("bench", "set", ok=False).stderr

@@ -7,6 +7,7 @@ from binfeed import open_batches
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import class_folders
 from tests.support.reference import timm_tensor
+from tests.support.sets import snapshot
 
 
 @pytest.fixture
@@ -119,3 +120,55 @@ def test_broken_images_are_all_named_or_left_out(run, source):
         [0, 0, 0, 1, 1],
         {"cat/cat_1.jpg", "dog/dog_2.jpg"},
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "model"),
+    [
+        ("--dtype uint8 --size 224", "resnet50", "resnet50.a1_in1k"),
+        ("--recipe mlperf-resnet50 --mean 0.5", "custom", None),
+        ("--mean 0.5 --layout nhwc", "custom", None),
+        ("--recipe volo --size 8 --resize-library opencv", "custom", None),
+    ],
+)
+def test_a_set_is_named_after_a_model_only_while_it_has_its_steps(run, flags, name, model):
+    source = class_folders(Path("val"), {"n01440764": 1})
+    said = run("preprocess-images", source, "-o", "set", *flags.split()).stdout
+    assert said.endswith(f"--model {model or 'MODEL.onnx'}\n")
+    recipe = ImageRecipe.from_json(open_batches("set").recipe)
+    assert (recipe.name, recipe.model) == (name, model)
+    run("preprocess-images", source, "-o", "again", "--recipe", recipe.name, *recipe.change_flags)
+    assert snapshot(Path("again")) == snapshot(Path("set"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--layout nhwc", "bench set --model MODEL.onnx"),
+        ("--dtype float16", "bench set --model MODEL.onnx"),
+        ("--quantize 0.02,0", "bench set --model MODEL.onnx"),
+        ("--format ck", "bench-ck --data set --model resnet50.a1_in1k"),
+    ],
+)
+def test_a_model_is_advised_only_if_it_takes_the_tensors(run, flags, advice):
+    source = class_folders(Path("val"), {"n01440764": 1})
+    assert run("preprocess-images", source, "-o", "set", *flags.split()).stdout.endswith(f" {advice}\n")
+
+
+def test_an_exclusion_of_nothing_is_a_doubt_that_the_set_and_its_copies_keep(run, source):
+    Path("broken.log").write_text("cat/typo.jpg\n")
+    command = ["preprocess-images", source, "-o", "set", "--size", 8, "--exclude", "broken.log"]
+    assert "cat/typo.jpg" in run(*command, ok=False).stderr
+    for words in (
+        [*command, "--accept", "other-exclusions"],
+        ["rebatch", "set", "-o", "pairs", "--batch-size", 2],
+        ["import-batches", "pairs", "--like", "set", "-o", "imported"],
+        ["inspect-batches", "imported"],
+    ):
+        assert "Accepted other-exclusions: What --exclude meant" in run(*words).stdout
+
+
+def test_a_list_that_is_read_is_not_written_over(run, source):
+    command = ["preprocess-images", source, "-o", "ck", "--size", 8, "--format", "ck", "--overwrite"]
+    run(*command)
+    assert "is an input" in run(*command, "--class-map", "ck/synset_words.txt", ok=False).stderr

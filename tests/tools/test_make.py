@@ -220,7 +220,13 @@ def test_cifar_gets_its_own_recipe_and_the_folder_is_named_after_it():
     result = make("PREINSTALLED=1", "preprocess-images", "DATA=cifar-10-batches-py")
     assert result.stderr.startswith("binfeed preprocess-images cifar-10-batches-py -o out/cifar10-bs16 ")
     assert open_batches("out/cifar10-bs16").sample_shape == (3, 32, 32)
-    assert " -o out/resnet50-bs16 " in commands("preprocess-images")[-1]
+    for args, name in {
+        "": "resnet50",
+        "--dtype uint8": "resnet50",
+        "--size 8": "custom",
+        "--recipe volo": "volo",
+    }.items():
+        assert f" -o out/{name}-bs16 " in commands("preprocess-images", f"ARGS={args}")[-1]
 
 
 def test_a_new_target_takes_two_lines():
@@ -426,8 +432,8 @@ def test_rebatch_names_its_set_after_the_old_one():
 def test_a_volo_set_is_rebatched_and_then_inspected_as_the_newest():
     words = ["PREINSTALLED=1", f"OUT={AWKWARD}"]
     assert "no finished batch set" in make("inspect-batches", *words, ok=False).stderr
-    make("preprocess-volo", f"DATA={class_folders(Path('d'), {'n01440764': 3})}", *words)
-    make("rebatch", f"BATCHES={AWKWARD}/volo-bs16", "BS=2", *words)
+    make("preprocess-volo", f"DATA={class_folders(Path('d'), {'n01440764': 4})}", "BS=4", *words)
+    make("rebatch", f"BATCHES={AWKWARD}/volo-bs4", "BS=2", *words)
     assert len(Path(AWKWARD, "volo_val_bs2.txt").read_text().splitlines()) == 2
     make("inspect-batches", *words)
     assert Path(AWKWARD, "volo-bs2.png").exists()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
+from binfeed.batches.created import write_created
 from binfeed.batches.format import (
     MANIFEST,
     METADATA,
@@ -60,8 +61,9 @@ def _sample_lines(contents: Contents, records: Sequence[Record]) -> Iterator[str
 def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
     """Write samples.jsonl, and then the manifest, which marks the set as finished."""
     write_lines(folder / SAMPLES, _sample_lines(contents, records))
-    sync_folder(folder / METADATA)
     manifest = manifest_of(contents, records)
+    write_created(folder, manifest.identity)
+    sync_folder(folder / METADATA)
     store_manifest(folder, manifest)
     return manifest
 

@@ -36,8 +36,6 @@ def result_path(folder: Path, entry: str) -> Path:
 
 def old_results(folder: Path, entries: Sequence[str]) -> list[Path]:
     """List the files that are named as results and hold only numbers, and refuse any other in the way."""
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise BinfeedError(f"{folder} is not a folder. Set {ck.RESULTS} to another path.")
     wanted = {result_path(folder, entry) for entry in entries}
     suffixes = {*SUFFIXES.values(), *(os.path.splitext(entry)[1] for entry in entries)} - {""}
     endings = tuple(f"{suffix}.txt" for suffix in suffixes)
@@ -63,9 +61,9 @@ def _holds_numbers(path: Path) -> bool:
 
 
 def class_scores(output: NDArray[Any], class_count: int, entry: str) -> NDArray[Any]:
-    """One image's flat output as CK stores it. The last values drop a leading background class."""
+    """One image's flat output as CK stores it, without a leading background class."""
     if output.size != 1:
-        return output[-class_count:]
+        return output[1:] if output.size == class_count + 1 else output
     index = output.item()
     if not (0 <= index < class_count and index == int(index)):
         raise BinfeedError(
