@@ -7,7 +7,7 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import gate_options, json_option
-from binfeed.cli.options import PATH
+from binfeed.cli.options import PATH, accept_option
 
 if TYPE_CHECKING:
     from binfeed.evaluate.comparison.gates import Gates
@@ -25,6 +25,7 @@ _EXIT_CODES = "Exits with 0 for PASS, 1 for FAIL or runs that cannot be compared
 @click.argument("run", type=PATH)
 @gate_options
 @click.option("-o", "--out", type=PATH, metavar="DIR", help="Write the report and the changed samples here.")
+@accept_option
 @json_option
 def main(reference: Path, run: Path, gates: "Gates", out: Path | None, as_json: bool) -> None:
     from binfeed.reports.comparison import comparison_json, comparison_summary

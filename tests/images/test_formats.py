@@ -78,6 +78,9 @@ def test_what_comes_out_blank_or_clipped_is_a_broken_sample_unless_accepted(reci
     for shard in ("0/2", "1/2"):
         run(*command, "-o", "shared", "--shard", shard)
     Path("set/test_0.bin").unlink()
+    assert (
+        "made from something else" in run(*command[:-2], "-o", "set", ok=False).stderr
+    )  # which would hide it
     assert "Resuming" in run(*command, "-o", "set").stderr
     for folder in ("set", "shared"):
         assert [caveat.name for caveat in open_batches(folder).caveats] == ["blank-pictures"]

@@ -117,7 +117,7 @@ def test_the_same_sources_and_flags_give_the_same_set(run, stored, name):
     assert binfeed.open_batches("fresh").identity == stored.record["sets"][name]["identity"]
     new, old = (read_json(f"{folder}/.binfeed/manifest.json") for folder in ("fresh", name))
     if new["recipe"].get("name") == "custom":  # a changed recipe is no longer called after its model
-        old["recipe"] |= {"name": "custom", "model": None}
+        old["recipe"] |= {"name": "custom", "model": new["recipe"].get("model")}
     assert_holds(new, {key: old[key] for key in old if key not in ("versions", "written_by", "skipped")})
     assert key_paths(new) >= key_paths(old)
 

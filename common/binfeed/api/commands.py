@@ -73,7 +73,9 @@ def compare(
     The options are the flags that `binfeed compare --help` explains. A FAIL is returned, not raised.
     """
     with _as_a_call(verbose) as warnings:
-        comparison = comparing.compare(**parse("compare", [_path_of(reference), _path_of(run)], options))
+        values = parse("compare", [_path_of(reference), _path_of(run)], options)
+        with accepting(values.pop("accept")):
+            comparison = comparing.compare(**values)
         result = comparison_result(comparison, comparison_summary(comparison), warnings)
     return _shown(result, verbose)
 

@@ -108,6 +108,7 @@ class BenchKeywords(_RunKeywords, total=False):
 
 class CompareKeywords(_GateKeywords, total=False):
     out: AnyPath
+    accept: str | Sequence[str]
 
 
 class ValidateKeywords(_RunKeywords, _GateKeywords, total=False):

@@ -84,7 +84,7 @@ class BatchFile(NamedTuple):
 class Settings:
     """Everything but the samples that decides what a set holds. The mappings are JSON, and opaque here.
 
-    `caveats` and `made_by` are only recorded: plan.py's `deciding` leaves them out.
+    `made_by` and most `caveats` are only recorded: plan.py's `deciding` leaves them out.
     """
 
     sample_shape: tuple[Positive, ...]

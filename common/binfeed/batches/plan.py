@@ -26,6 +26,7 @@ from binfeed.batches.format import (
     valid_file_name,
 )
 from binfeed.core.checked_json import DamagedFileError, from_json
+from binfeed.core.doubts import BLANK_PICTURES
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import sync_folder, write_json, write_lines
 from binfeed.core.text import counted, reason_table, some_names
@@ -201,7 +202,10 @@ def deciding(contents: Contents) -> Contents:
     is_short = contents.files[-1].rows < settings.batch_size
     has_tail = is_short or any(sample.kind == DROPPED for sample in contents.skipped)
     tail = settings.tail if has_tail else "pad"
-    return replace(contents, settings=replace(settings, recipe=recipe, tail=tail, caveats=(), made_by=None))
+    # Listing a dataset finds the other caveats again, but only decoding it would find this one.
+    caveats = tuple(each for each in settings.caveats if each.name == BLANK_PICTURES)
+    settings = replace(settings, recipe=recipe, tail=tail, caveats=caveats, made_by=None)
+    return replace(contents, settings=settings)
 
 
 def list_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[_Change]:

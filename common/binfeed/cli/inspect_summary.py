@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
-from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Recipe
+from binfeed.recipes.recipe import CUSTOM, IMPORTED, ConfigRecipe, ImageRecipe, Recipe
 from binfeed.tasks.inspect_batches import Inspection, class_title
 
 _CLASSES_SHOWN = 20
@@ -51,7 +51,7 @@ def _recipe(recipe: Recipe | None, stored: Mapping[str, Any]) -> list[str]:
 
     if recipe is None:
         return [IMPORTED if stored.get("kind") == IMPORTED else "of an unknown kind; --json gives it"]
-    lines = [recipe.title + (f", for {recipe.model}" if recipe.model else "")]
+    lines = [recipe.title + (f", for {recipe.model}" if recipe.model and recipe.name != CUSTOM else "")]
     if isinstance(recipe, ConfigRecipe):
         lines.append(", ".join(str(step.get("type")) for step in recipe.pipeline))
         lines.append(settings(("views", "channel_order", "mean", "std")))

@@ -75,7 +75,7 @@ def _model_words(batch_set: "BatchSet", made_with: "SourceOptions | None", *, is
         changes = ["--cfg-options", *made_with.cfg_options] if made_with.cfg_options else []
         weights = ["--untrained"] if batch_set.demo else ["--checkpoint", "WEIGHTS.pth"]
         return [made_with.config, *changes, *weights]
-    model = batch_set.recipe.get("model")
+    model = None if batch_set.recipe.get("name") == "custom" else batch_set.recipe.get("model")
     is_planar = batch_set.layout == "nchw" or is_ck  # bench-ck turns its files
     fits = is_planar and batch_set.dtype in ("float32", "uint8")
     return [model if model and fits and not _has_own_classes(batch_set.class_names) else "MODEL.onnx"]

@@ -13,6 +13,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 
 LEFT_OUT = "left-out"
+BLANK_PICTURES = "blank-pictures"
 
 _accepted: ContextVar[tuple[str, ...]] = ContextVar("accepted", default=())
 _gathering: ContextVar[tuple[list["Caveat"], ...]] = ContextVar("gathering", default=())

@@ -10,10 +10,8 @@ from typing import cast
 import numpy as np
 from PIL import Image
 
-from binfeed.core.doubts import accepted, doubt
+from binfeed.core.doubts import BLANK_PICTURES, accepted, doubt
 from binfeed.core.errors import BrokenSampleError
-
-BLANK_PICTURES = "blank-pictures"
 
 Inspect = Callable[[Image.Image], None]
 """Is shown a picture before it becomes 8-bit RGB, unless it is grey or RGB already."""

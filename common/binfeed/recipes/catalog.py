@@ -58,10 +58,14 @@ MODEL_STEPS = frozenset(_STEPS) - {"layout", "dtype", "quantisation", "exif"}
 
 
 def named_for_its_steps(recipe: ImageRecipe) -> ImageRecipe:
-    """Give the recipe as a set records it: as `custom`, once its steps are no longer those of its name."""
+    """Give the recipe as a set records it: as `custom`, once its steps are no longer those of its name.
+
+    It keeps a model that was chosen, for a bench that names none. ResNet-50 may be there only by default.
+    """
     if MODEL_STEPS.isdisjoint(recipe.changed):
         return recipe
-    return BY_NAME[CUSTOM].with_changes({step: getattr(recipe, step) for step in _STEPS})
+    custom = BY_NAME[CUSTOM].with_changes({step: getattr(recipe, step) for step in _STEPS})
+    return custom if recipe.name == "resnet50" else replace(custom, model=recipe.model)
 
 
 def find_recipe(name: str) -> ImageRecipe:

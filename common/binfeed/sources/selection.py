@@ -83,7 +83,7 @@ def select_samples(
 
 
 def read_exclusions(path: Path, root: Path, sources: Collection[str], suffixes: tuple[str, ...]) -> set[str]:
-    """Find the sources that --exclude's file names. One that fits none is kept, for the writer to report."""
+    """Find the sources that --exclude's file names. One that fits none is kept, to be doubted."""
     if not path.exists():
         raise BinfeedError(
             f"{printable(path)} does not exist. verify-dataset writes no file when nothing is broken: "

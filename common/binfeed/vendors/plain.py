@@ -3,7 +3,6 @@
 Other vendors' modules use these file types under names of their own.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from binfeed.core.text import byte_size, counted
+from binfeed.labels.text import decode_text
 from binfeed.vendors.formats import BadOutputError, FaultKind, FileType, Values, VendorFormat, files_named
 
 _LARGEST_TEXT_BYTES = 1 << 29
@@ -24,12 +24,7 @@ def read_text(path: Path) -> str:
     """Read and decode a whole output file, or raise BadOutputError."""
     if (size := path.stat().st_size) > _LARGEST_TEXT_BYTES:
         raise BadOutputError(f"{byte_size(size)} of text, and the limit is {byte_size(_LARGEST_TEXT_BYTES)}")
-    return _decoded(path.read_bytes())
-
-
-def _decoded(data: bytes) -> str:
-    """Decode UTF-8, or the UTF-16 that PowerShell redirects into. A comment may be in any encoding."""
-    return data.decode(json.detect_encoding(data), errors="replace")
+    return decode_text(path.read_bytes())
 
 
 def _read_raw(path: Path, _output_name: str | None) -> Values:
@@ -91,7 +86,7 @@ def _begins_with_numbers(path: Path) -> bool:
     """Tell a text output from a log, which may begin with a date but goes on with words."""
     try:
         with path.open("rb") as file:
-            lines = _lines(_decoded(file.read(_BEGINNING_BYTES)))
+            lines = _lines(decode_text(file.read(_BEGINNING_BYTES)))
     except OSError:
         return False
     return bool(lines) and all(map(_is_number, lines[0][1].split()[:3]))
