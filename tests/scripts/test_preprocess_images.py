@@ -167,6 +167,14 @@ def test_an_exclusion_of_nothing_is_a_doubt_that_the_set_and_its_copies_keep(run
         assert "Accepted other-exclusions: What --exclude meant" in run(*words).stdout
 
 
+def test_another_split_s_broken_files_are_no_doubt(run, source):
+    Path("train").mkdir()
+    Path("train/empty.jpg").touch()
+    Path("broken.log").write_text("train/empty.jpg\n")
+    run("preprocess-images", source, "-o", "set", "--size", 8, "--exclude", "broken.log")
+    assert not open_batches("set").caveats
+
+
 def test_a_list_that_is_read_is_not_written_over(run, source):
     command = ["preprocess-images", source, "-o", "ck", "--size", 8, "--format", "ck", "--overwrite"]
     run(*command)

@@ -83,7 +83,9 @@ def plan_set(
             exclude_file=exclude_file,
             suffixes=source.suffixes,
         )
-        if exclude_file and (unknown := set(options.exclude) - {record.source for record in records}):
+        unknown = set(options.exclude) - {record.source for record in records}
+        # A file that exists and is no sample, such as another split's, is rightly not in the set.
+        if exclude_file and (unknown := {name for name in unknown if not os.path.isfile(name)}):
             doubt(
                 "other-exclusions",
                 f"What --exclude meant to leave out may still be in, as no {source.unit} has that name: "
