@@ -1,6 +1,7 @@
 """The README and docs/: links lead somewhere, commands exist, and the reference is up to date."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,7 +13,8 @@ from tests.support.command_reference import PAGE as REFERENCE
 from tests.support.command_reference import REGENERATE, reference
 from tests.support.manual import CHECKOUT, anchors, commands, links
 
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "data/README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / name for name in ("README.md", "CHANGELOG.md", "data/README.md")]
+PAGES += sorted(CHECKOUT.glob("docs/*.md"))
 MAKEFILES = "\n".join(path.read_text() for path in (CHECKOUT / "Makefile", *CHECKOUT.glob("make/*.mk")))
 TARGETS = set(re.findall(r"^([a-z-]+):.*## ", MAKEFILES, re.MULTILINE))
 VARIABLES = set(re.findall(r"^#: (\w+)", MAKEFILES, re.MULTILINE))
@@ -86,6 +88,17 @@ def test_every_command_parses(page):
 def test_the_readme_leads_to_every_page():
     linked = {CHECKOUT / link.partition("#")[0] for link in links(PAGES[0].read_text())}
     assert set(CHECKOUT.glob("docs/*.md")) <= linked
+
+
+def test_the_page_on_doubts_lists_every_name_that_accept_takes():
+    raised = set()
+    for path in CHECKOUT.glob("common/binfeed/**/*.py"):
+        for name in re.findall(r'\b(?:doubt|withhold)\(\s*("[a-z-]+"|[A-Z_]+),', path.read_text()):
+            module = ".".join(path.relative_to(CHECKOUT / "common").with_suffix("").parts)
+            raised.add(name.strip('"') if '"' in name else getattr(import_module(module), name))
+    assert raised == set(
+        re.findall(r"^\| `([a-z-]+)`", (CHECKOUT / "docs/doubts.md").read_text(), re.MULTILINE)
+    )
 
 
 def test_the_command_reference_is_up_to_date():
