@@ -1,17 +1,13 @@
 """Rank a port's layers by the error that each one adds, and say how to mend it."""
 
 import json
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import model_options
-from binfeed.cli.options import PATH
-
-if TYPE_CHECKING:
-    from binfeed.models.model import ModelOptions
+from binfeed.cli.model_options import keep_float_option, model_options
+from binfeed.cli.options import PATH, accept_option
 
 
 @click.command(
@@ -28,24 +24,21 @@ if TYPE_CHECKING:
 @click.option(
     "--precision", type=click.Choice(["fp16"]), help="Convert PORT, or without one a copy of REFERENCE."
 )
-@model_options(untrained=False)
+@keep_float_option
+@click.option("--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs.")
+@model_options(recipe=True)
 @click.option("--json", "as_json", is_flag=True, help="Print every layer as JSON, the most to blame first.")
-def main(
-    reference: str,
-    port: str | None,
-    batches: Path,
-    precision: str | None,
-    model_options: "ModelOptions",
-    as_json: bool,
-) -> None:
+@accept_option
+def main(reference: str, port: str | None, as_json: bool, **values: Any) -> None:
     from binfeed.reports.layers import layers_json, layers_summary
-    from binfeed.tasks.compare_layers import compare_layers
+    from binfeed.tasks.compare_layers import LayersOptions, compare_layers
 
-    ranking = compare_layers(reference, port, batches, precision=precision, options=model_options)
+    options = LayersOptions(**values)
+    found = compare_layers(reference, port, options)
     if as_json:
-        click.echo(json.dumps(layers_json(ranking), indent=1, allow_nan=False))
+        click.echo(json.dumps(layers_json(*found), indent=1, allow_nan=False))
     else:
-        say(layers_summary(ranking, reference, port, to_fp16=precision is not None))
+        say(layers_summary(*found, reference, port, to_fp16=options.precision is not None))
 
 
 if __name__ == "__main__":

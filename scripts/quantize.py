@@ -7,7 +7,7 @@ import click
 
 from binfeed.cli.command import Command, say
 from binfeed.cli.model_options import keep_float_option, max_drop_option, model_options
-from binfeed.cli.options import PATH
+from binfeed.cli.options import PATH, accept_option
 from binfeed.core.text import byte_size, counted, printable, shell_word
 
 
@@ -15,7 +15,8 @@ from binfeed.core.text import byte_size, counted, printable, shell_word
     cls=Command,
     example="binfeed quantize model.onnx --calibration out/train -o int8.onnx --batches out/val --max-drop 1",
     help=f"{__doc__} MODEL is an ONNX file, or a name that export-model takes.",
-    epilog="With --batches, the runs and the report go to NAME-verdict beside the file, and the exit code "
+    epilog="The file is run first, and is not written if it fails or its outputs have collapsed. "
+    "With --batches, the runs and the report go to NAME-verdict beside the file, and the exit code "
     "is 0 for PASS, 1 for FAIL and 3 for INCONCLUSIVE.",
 )
 @click.argument("model")
@@ -30,7 +31,8 @@ from binfeed.core.text import byte_size, counted, printable, shell_word
 @keep_float_option
 @click.option("--batches", type=PATH, metavar="SET", help="Other samples, with labels, for a verdict.")
 @max_drop_option("It is 1.0 with --batches.")
-@model_options(untrained=False)
+@model_options(recipe=True)
+@accept_option
 def main(model: str, out: Path, **values: Any) -> None:
     from binfeed.reports.comparison import comparison_summary
     from binfeed.tasks.quantize import QuantizeOptions, quantize
@@ -42,6 +44,7 @@ def main(model: str, out: Path, **values: Any) -> None:
         f"{counted(result.layers, 'layer')} in INT8 for {options.target}, calibrated on "
         f"{counted(result.samples, 'sample')}"
     )
+    say(f"On {counted(result.damage.samples, 'calibration sample')}, at worst, {result.damage}.")
     if result.in_float:
         say("\n  ".join([f"Kept in float ({len(result.in_float):,}):", *map(printable, result.in_float)]))
     if result.comparison is None:

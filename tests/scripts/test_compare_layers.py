@@ -1,21 +1,25 @@
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_node, make_tensor_value_info
 from PIL import Image
 
 from binfeed.batches.reader import open_batches
+from binfeed.core.doubts import accepting
 from binfeed.evaluate.layers import spread_samples
 from binfeed.models.kinds import find_model
 from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import read_onnx_file
-from binfeed.tasks.compare_layers import _for_set, compare_layers_command
+from binfeed.models.onnx import RECIPE_KEY, import_onnxruntime, read_onnx_file
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.tasks.compare_layers import compare_layers_command
 from tests.support.models import write_classifier, write_graph
-from tests.support.planted_faults import plant, write_quantised, write_residual_net
+from tests.support.planted_faults import plant, weighted_layers, write_quantised, write_residual_net
+from tests.support.sets import write_arrays
 
 BENCH = ("bench", "set", "--device", "cpu", "--time-budget", 0, "-o", "run")
 
@@ -30,6 +34,11 @@ def batch(run):
     run("preprocess-images", "photos", "-o", "set", "--size", 8, "--crop", 1, "--batch-size", 16)
     write_residual_net("m.onnx")
     return next(open_batches("set").read(40)).data
+
+
+def advised(shown):
+    """The words of the command that ends some output, after `binfeed`."""
+    return shlex.split(shown.splitlines()[-1])[1:]
 
 
 def planted(fault, batch):
@@ -49,9 +58,89 @@ def test_a_wrong_scale_is_named_in_json_and_in_the_step_to_take(run, batch):
     assert [result["layers"][0][key] for key in ("node", "op", "precision")] == ["conv4", "Conv", "quantised"]
     assert (result["samples"], result["keep_float"], result["overflow"]) == (32, ["conv4"], None)
     shown = run(*command).stdout
-    assert shown.endswith("binfeed quantize m.onnx --calibration SET -o mended.onnx --keep-float conv4\n")
+    assert advised(shown)[-2:] == ["--keep-float", "conv4"]
+    assert "This calibrates on --batches" in shown
+    assert "Kept in float (1):\n  conv4\n" in run(*advised(shown)).stdout
     tenth = next(line for line in shown.splitlines() if "10% |" in line)
     assert tenth.count("#") == 1
+
+
+def test_the_advice_makes_the_port_again_as_it_was_made(run, batch):
+    write_arrays(Path("own set"), batch[:9])
+    made = ("--calibration", "own set", "--target", "cpu", "--keep-float", "conv0")
+    run("quantize", "m.onnx", *made, "-o", "q.onnx")
+    compare = ("compare-layers", "m.onnx", "q.onnx", "--batches", "set")
+    run(*advised(run(*compare).stdout))
+    before, after = (read_onnx_file(Path(name)).metadata for name in ("q.onnx", "q-mended.onnx"))
+    first, *more = json.loads(after.pop("binfeed.keep_float"))
+    assert ([first], bool(more)) == (json.loads(before.pop("binfeed.keep_float")), True)
+    assert after == before
+
+    shutil.rmtree("own set")
+    write_arrays(Path("own set"), batch[9:18])
+    assert "--calibration set " in run(*compare).stdout
+
+
+@pytest.mark.parametrize(("activations", "target"), [("QUInt8", "cpu"), ("QInt8", "tensorrt")])
+def test_the_target_of_another_tools_file_follows_from_its_zero_points(run, batch, activations, target):
+    import_onnxruntime()
+    from onnxruntime.quantization import QuantType
+
+    symmetric = {"ActivationSymmetric": target == "tensorrt"}
+    options = {"activation_type": QuantType[activations], "extra_options": symmetric}
+    write_quantised(Path("m.onnx"), "q.onnx", [batch], **options)
+    assert f"--target {target}" in run("compare-layers", "m.onnx", "q.onnx", "--batches", "set").stdout
+
+
+def test_the_last_layer_in_int8_is_not_advised_to_be_kept(run):
+    kept = [word for name in weighted_layers(Path("m.onnx"))[1:] for word in ("--keep-float", name)]
+    run("quantize", "m.onnx", "--calibration", "set", *kept, "-o", "q.onnx")
+    shown = run("compare-layers", "m.onnx", "q.onnx", "--batches", "set").stdout
+    assert "conv0 is its only layer in INT8" in shown
+
+
+def with_last_step(path, op, dtype=onnx.TensorProto.FLOAT, **attributes):
+    model = onnx.load("m.onnx")
+    model.graph.node.append(make_node(op, [model.graph.output.pop().name], ["result"], **attributes))
+    model.graph.output.append(make_tensor_value_info("result", dtype, None))
+    onnx.save(model, path)
+    return path
+
+
+def test_steps_after_the_last_layer_count(run):
+    def compare(*models, ok=True):
+        return run("compare-layers", *models, "--batches", "set", ok=ok).output
+
+    assert "the port's nodes that give result" in compare("m.onnx", with_last_step("p.onnx", "Softmax"))
+    assert "no more than rounding" in compare("m.onnx", with_last_step("p.onnx", "Identity"))
+    best, worst = (
+        with_last_step(f"{op}.onnx", op, onnx.TensorProto.INT64, axis=1) for op in ("ArgMax", "ArgMin")
+    )
+    assert "after its last float layer" in compare(best, worst)
+    assert "gives result in another shape" in compare("m.onnx", best, ok=False)
+
+
+def test_bad_values_that_are_not_the_ports_doing_are_refused(run, batch):
+    def refusal(reference, batches):
+        return run("compare-layers", reference, "--precision", "fp16", "--batches", batches, ok=False).stderr
+
+    assert "itself gives NaN in result" in refusal(with_last_step("root.onnx", "Sqrt"), "set")
+    batch[2, 1, 1, 1] = np.inf
+    write_arrays(Path("infinite"), batch[:4])
+    assert "infinite holds NaN or infinite values, in 2." in refusal("m.onnx", "infinite")
+    with Path("set/test_2.bin").open("r+b") as file:
+        file.write(b"\1\2\3")
+    assert "test_2.bin is damaged" in refusal("m.onnx", "set")
+
+
+def test_a_set_that_does_not_fit_needs_an_option(run):
+    recipe = ImageRecipe(name="small", size=(8, 8), channel_order="bgr")
+    model = onnx.load("m.onnx")
+    onnx.helper.set_model_props(model, {RECIPE_KEY: json.dumps(recipe.to_json())})
+    onnx.save(model, "m.onnx")
+    command = ("compare-layers", "m.onnx", "--precision", "fp16", "--batches", "set")
+    assert "pass --allow-mismatch" in run(*command, ok=False).stderr
+    assert "The set does not fit in channel order" in run(*command, "--allow-mismatch").stdout
 
 
 def test_altered_weights_are_not_put_down_to_precision(run, batch):
@@ -70,6 +159,8 @@ def test_the_flags_given_for_an_overflow_mend_it(run, batch):
     assert f"the node conv4, whose result reaches {result['overflow']['value']:,.0f}" in shown
     flags = shlex.split(shown.splitlines()[-1])
     assert flags == ["--precision", "fp16", "--keep-float", "conv4", "--keep-float", "down1"]
+    partly = run(*command, "--keep-float", "conv0").stdout
+    assert partly.endswith("--keep-float conv0 --keep-float conv4 --keep-float down1\n")
     run(*BENCH, "--model", reference, *flags)
     report = json.loads(Path("run/report.json").read_text())
     assert report["precision"].endswith("float16 (emulated)")
@@ -95,7 +186,7 @@ def test_a_layer_that_underflows_to_no_effect_is_not_to_be_kept(run):
     assert (json.loads(shown)["layers"][0]["node"], json.loads(shown)["keep_float"]) == ("scale", [])
 
 
-def test_a_port_with_other_names_draws_a_warning(run):
+def test_a_port_with_other_names_is_a_doubt(run):
     model = onnx.load("m.onnx")
     for node in model.graph.node:
         node.name = f"other_{node.name}"
@@ -103,8 +194,10 @@ def test_a_port_with_other_names_draws_a_warning(run):
             names[:] = [name.replace(".out", ".other") for name in names]
     model.graph.output[0].name = model.graph.node[-1].output[0]
     onnx.save(model, "other.onnx")
-    shown = run("compare-layers", "m.onnx", "other.onnx", "--batches", "set").stderr
-    assert "Only 1 of the reference's 15 layers are found" in shown
+    command = ("compare-layers", "m.onnx", "other.onnx", "--batches", "set")
+    assert "Only 1 of the reference's 15 layers are found" in run(*command, ok=False).stderr
+    [caveat] = json.loads(run(*command, "--accept", "unmatched-layers", "--json").stdout)["caveats"]
+    assert caveat["name"] == "unmatched-layers"
 
 
 def test_refusals(run):
@@ -129,5 +222,22 @@ def test_the_command_for_a_failed_verdict(run):
     assert command(file, None) == f"{start} 'a b.onnx' --batches set --checkpoint c.pth"
     assert command(reference, "fp16") == f"{start} --batches set --precision fp16 --checkpoint c.pth"
     assert command(reference, None) is None
-    # The command has no --size, with which this set was made.
-    assert _for_set(reference, open_batches("set")).input.shape == (None, 3, 8, 8)
+
+
+def test_that_command_and_the_advice_after_it_keep_the_models_options(run):
+    options = ModelOptions(untrained=True, recipe="resnet50", recipe_changes={"size": (8, 8)})
+    reference = find_model("test_resnet", options)
+    made = ("test_resnet", *options.flags(), "--calibration", "set", "--accept", "collapse")
+    run("quantize", *made, "-o", "q.onnx")
+    with accepting(["collapse"]):
+        command = compare_layers_command(
+            reference, find_model("q.onnx"), Path("set"), precision=None, options=options
+        )
+    run(*advised(run(*advised(command)).stdout))
+    assert find_model("q-mended.onnx").recipe == reference.recipe
+
+    more = {"keep_float": ["a"], "allow_mismatch": True}
+    command = compare_layers_command(
+        reference, reference, Path("set"), precision="fp16", options=options, **more
+    )
+    assert "--precision fp16 --keep-float a --allow-mismatch --untrained" in command

@@ -1,17 +1,21 @@
 """quantize, and --precision int8, as a user runs them."""
 
 import json
+import os
 from pathlib import Path
 
+import onnx
 import pytest
 
+from binfeed.core.locks import locked
 from binfeed.evaluate.run_folder import read_run
+from binfeed.models import int8_graph
 from binfeed.models.kinds import find_model
 from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, WEIGHTS_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.tasks.quantize import fewest_passing
 from tests.support.residual_net import LAYERS, clear_samples, write_residual_net
-from tests.support.sets import write_arrays
+from tests.support.sets import snapshot, write_arrays
 
 RECIPE = ImageRecipe(name="small", size=(8, 8))
 METADATA = {RECIPE_KEY: json.dumps(RECIPE.to_json()), MODEL_KEY: "net", WEIGHTS_KEY: "0" * 64}
@@ -59,8 +63,91 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     assert json.loads(Path("int8-verdict/comparison/comparison.json").read_text())["verdict"] == "PASS"
     assert read_run(Path("int8-verdict/deployed")).run.model.sha256 == find_model("int8.onnx").sha256
 
-    quantize("--target", "cpu")  # another file, of which that verdict says nothing
+    assert not [name for name, content in snapshot(Path("int8-verdict")).items() if b".binfeed-" in content]
+
+    quantize("--target", "cpu", "--keep-float", "a2")  # another file, of which that verdict says nothing
     assert not Path("int8-verdict/comparison/comparison.json").exists()
+
+
+def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run):
+    assert "On 32 calibration samples, at worst, the output head.out differs" in quantize(*JUDGED).stdout
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    before = snapshot(Path())
+    refused = quantize(ok=False)
+    assert (refused.exit_code, snapshot(Path())) == (1, before)
+    assert "has collapsed: on 32 calibration samples, the output head.out differs" in refused.stderr
+
+    quantize("--accept", "collapse")
+    [caveat] = json.loads(read_onnx_file(Path("int8.onnx")).metadata["binfeed.caveats"])
+    assert (caveat["name"], caveat["text"] in refused.stderr) == ("collapse", True)
+    ranked = json.loads(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val", "--json").stdout)
+    quantize(*(word for node in ranked["keep_float"] for word in ("--keep-float", node)))
+    assert "binfeed.caveats" not in read_onnx_file(Path("int8.onnx")).metadata
+
+
+def test_the_search_mends_a_collapse_that_a_loose_gate_would_pass(quantize):
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    assert "Kept in float (1):\n  a2\n" in quantize("--batches", "val", "--max-drop", 99).stdout
+
+
+@pytest.mark.parametrize("words", [("--accept", "collapse"), JUDGED])
+def test_a_file_that_cannot_run_is_never_published(quantize, monkeypatch, words):
+    def spoilt(*arguments, **options):
+        model = sound(*arguments, **options)
+        next(node for node in model.graph.node if node.name == "b1").input[1] = "nothing"
+        return model
+
+    quantize()
+    before, sound = snapshot(Path()), int8_graph.quantised
+    monkeypatch.setattr(int8_graph, "quantised", spoilt)
+    assert "m.onnx in INT8 for tensorrt does not run" in quantize(*words, ok=False).stderr
+    assert snapshot(Path()) == before
+
+
+def test_the_file_and_its_verdict_are_held(quantize, monkeypatch):
+    def meanwhile(*arguments):
+        monkeypatch.setattr(int8_graph, "collect_histograms", collect)
+        assert "Another run is writing to int8.onnx" in quantize(ok=False).stderr
+        Path("int8.onnx").write_text("mine")
+        return collect(*arguments)
+
+    collect = int8_graph.collect_histograms
+    monkeypatch.setattr(int8_graph, "collect_histograms", meanwhile)
+    assert "is left alone" in quantize(ok=False).stderr
+    assert Path("int8.onnx").read_text() == "mine"
+    assert not list(Path().glob(".int8*"))
+
+    folder = Path("other-verdict")
+    folder.mkdir()
+    with locked(folder, folder, os.O_RDONLY):
+        assert "writing to other-verdict" in quantize("-o", "other.onnx", *JUDGED, ok=False).stderr
+
+
+def test_no_input_is_written_over_or_into(quantize):
+    write_residual_net("marked.onnx", metadata={"binfeed.int8_target": "cpu"})  # as a converter may leave it
+    Path("link.onnx").symlink_to("marked.onnx")
+    write_set("x-verdict", *clear_samples("m.onnx", 4, seed=3))
+    before = snapshot(Path())
+    assert "a file of the model itself" in quantize("-o", "link.onnx", model="marked.onnx", ok=False).stderr
+    assert "lies in the batch set" in quantize("-o", "x.onnx", "--batches", "x-verdict", ok=False).stderr
+    assert snapshot(Path()) == before
+
+
+def test_the_file_records_a_recipe_that_flags_changed(quantize):
+    bgr = RECIPE.with_changes({"channel_order": "bgr"})
+    for name, count, seed in (("few", 20, 1), ("many", 100, 2)):
+        write_set(name, *clear_samples("m.onnx", count, seed), bgr)
+    quantize("--calibration", "few", "--batches", "many", "--max-drop", 5, "--channel-order", "bgr")
+    assert find_model("int8.onnx").recipe == bgr
+
+
+def test_an_opset_that_cannot_be_converted_is_named(quantize):
+    model = onnx.load("m.onnx")
+    model.opset_import[0].version = 7
+    norm = ["head.out", *["head.b"] * 4]
+    model.graph.node.append(onnx.helper.make_node("BatchNormalization", norm, ["normed"], spatial=0))
+    onnx.save(model, "m.onnx")
+    assert "cannot convert the model from opset 7: Attribute spatial" in quantize(ok=False).stderr
 
 
 def test_the_exit_code_is_the_verdicts_and_no_trial_is_drawn(quantize, monkeypatch):
@@ -122,6 +209,13 @@ def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypat
     again = bench("train", *words, "-o", "run").stderr
     assert "Quantising" not in again
     assert "calibrated on 40 of the 40 samples" in again
+
+
+def test_bench_measures_a_collapse(quantize, bench, monkeypatch):
+    monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    bench("val", "--model", "m.onnx", "--precision", "int8", "--calibration", "train", "-o", "run")
+    assert read_run(Path("run")).run.results[0].top1 < 0.8
 
 
 @pytest.mark.gpu

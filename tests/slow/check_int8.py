@@ -1,4 +1,4 @@
-"""quantize at full size: ResNet-18 on real photos, as it is and with an outlier channel.
+"""quantize at full size: real weights on real photos, and ResNet-18 with an outlier channel.
 
 Needs BINFEED_TEST_DATA and the Hugging Face Hub. Run: pytest -s tests/slow/check_int8.py
 """
@@ -43,6 +43,24 @@ def test_at_most_6_percent_of_the_predictions_change(run, halves, target):
     assert target == "cpu" or tensorrt_faults(onnx.load("int8.onnx")) == []
 
 
+@pytest.mark.parametrize("target", ["tensorrt", "cpu"])
+@pytest.mark.parametrize(
+    ("model", "collapses"),
+    [
+        ("timm:resnet18.a1_in1k", False),
+        ("timm:resnet50.a1_in1k", False),
+        ("hf:facebook/dinov2-small", False),
+        ("timm:mobilenetv3_small_100.lamb_in1k", True),
+    ],
+)
+def test_only_a_collapse_is_refused(run, photos, model, collapses, target):
+    run("preprocess-images", photos, "-o", "set", "--recipe", model, "--limit", 100)
+    words = ("--calibration", "set", "--target", target, "-o", "int8.onnx")
+    result = run("quantize", model.removeprefix("timm:"), *words, ok=not collapses)
+    print(result.output)
+    assert ("has collapsed" in result.stderr, Path("int8.onnx").exists()) == (collapses, not collapses)
+
+
 def test_an_outlier_channel_fails_and_is_mended_with_at_most_3_layers(run, halves):
     model = onnx.load(find_model(MODEL).onnx_file().path)
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -60,7 +78,8 @@ def test_an_outlier_channel_fails_and_is_mended_with_at_most_3_layers(run, halve
     onnx.save(model, "outlier.onnx")
 
     quantize = ("quantize", "outlier.onnx", "--calibration", halves / "first", "-o", "int8.onnx")
-    run(*quantize)
+    assert "has collapsed" in run(*quantize, ok=False).stderr
+    run(*quantize, "--accept", "collapse")
     run("bench", halves / "second", "--model", "int8.onnx", *QUICKLY, "-o", "plain")
     plain = run("compare", halves / "float", "plain", "--max-drop", 8, ok=False)
     mended = run(*quantize, "--batches", halves / "second", "--max-drop", 8)

@@ -13,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from binfeed.batches.reader import BatchSet
+from binfeed.batches.manifest import REPAIR, content_fault
+from binfeed.batches.reader import BatchSet, finished_manifest
 from binfeed.core.errors import BinfeedError
+from binfeed.core.text import printable
 from binfeed.evaluate.views import SingleViews, feed_for, regroup
 from binfeed.models.fp16 import LARGEST_FLOAT16, MASK_VALUE
 from binfeed.models.fp16_emulation import Overflow, RoundingSession
@@ -22,10 +24,11 @@ from binfeed.models.graph import load_model, reads, set_items, tensor_types
 from binfeed.models.onnx import OnnxFile
 
 SAMPLES = 32
+FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
-_FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _CONVERSIONS = {"Cast", "Identity", "QuantizeLinear", "DequantizeLinear"}
 _NEAR_OVERFLOW = LARGEST_FLOAT16 / 2  # other samples will reach further than these few
+_OUTPUT_CAST = 1e-3  # the most error that casting an output to float16 adds
 _ALONE = ":alone"
 
 Precision = Literal["quantised", "float16", "float"]
@@ -56,14 +59,17 @@ class Layer:
 class Ranking:
     """The `layers` that both models have, the most to blame first, out of `reference_layers`.
 
-    `output_error` is the worst output's `accumulated`. `overflow` is the first in the port run whole, and
-    `beyond_float16` then names the nodes that give or take the reference's largest values.
+    `output_error` is the worst output's `accumulated`. The port's `altered_outputs` get most of theirs after
+    the last layer, and its `unmatched_outputs` have no like in the reference. `overflow` is the first in the
+    port run whole, and `beyond_float16` then names the nodes around the reference's largest values.
     """
 
     layers: list[Layer]
     reference_layers: int
     samples: int
     output_error: float | None
+    altered_outputs: list[str]
+    unmatched_outputs: list[str]
     overflow: Overflow | None
     beyond_float16: list[str]
 
@@ -71,8 +77,8 @@ class Ranking:
 class _Pair:
     """The result of one of the reference's nodes, its counterpart in the port, and how they have differed."""
 
-    def __init__(self, node: Any, tensor: str, port_tensor: str) -> None:
-        self.node, self.op, self.tensor, self.port_tensor = node.name, node.op_type, tensor, port_tensor
+    def __init__(self, tensor: str, port_tensor: str, node: str = "", op: str = "") -> None:
+        self.node, self.op, self.tensor, self.port_tensor = node, op, tensor, port_tensor
         self.port_nodes: set[str] = set()  # those between the port's paired tensors and this one
         self.port_reads: set[str] = set()
         self.precision: Precision = "float"
@@ -101,12 +107,24 @@ class _Pair:
 
 
 def spread_samples(batch_set: BatchSet, model: OnnxFile, count: int = SAMPLES) -> Iterator[NDArray[Any]]:
-    """Yield batches of one sample, or one view, from all over a set, since it may be in order of class."""
+    """Yield batches of one sample, or one view, from all over a set, since it may be in order of class.
+
+    A sample that is not finite is refused, and so is one from a damaged file.
+    """
     single_views = isinstance(feed_for(batch_set, model.inputs[0].shape), SingleViews)
-    total = batch_set.sample_count
-    for index in np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist():
-        file, row = divmod(index, batch_set.batch_size)
-        sample = batch_set[file].data[row]
+    total, contents = batch_set.sample_count, finished_manifest(batch_set.path).contents
+    indices = np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
+    for file in dict.fromkeys(contents.files[index // batch_set.batch_size] for index in indices):
+        if fault := content_fault(batch_set.path, contents.settings, file):
+            raise BinfeedError(f"{batch_set.path / file.name} is {fault}. {REPAIR}")
+    for index in indices:
+        place, row = divmod(index, batch_set.batch_size)
+        sample = batch_set[place].data[row]
+        if not np.isfinite(sample).all():
+            raise BinfeedError(
+                f"{batch_set.path} holds NaN or infinite values, in {printable(batch_set.sources[index])}. "
+                "Check its normalisation, or what it was imported from, and make it again."
+            )
         yield np.array(sample[index % len(sample)] if single_views else sample)[None]
 
 
@@ -117,20 +135,24 @@ def rank_layers(reference: OnnxFile, port: OnnxFile, batches: Iterable[NDArray[A
     """
     rows = _batch_size(reference, port)
     model, ported = load_model(reference), load_model(port)
-    outputs = {each.name for each in model.graph.output}
     nodes, port_types = _layer_nodes(model), tensor_types(ported)
     pairs = _pair_up(nodes, model.graph, ported.graph, port_types)
     _require_pairs(pairs, reference, port)
-    expecting = RoundingSession(_giving(model, [pair.tensor for pair in pairs]), reference.path)
-    whole = RoundingSession(_giving(ported, [pair.port_tensor for pair in pairs]), port.path)
+    ends = _pair_outputs(model, ported, pairs)
+    ours = list(dict.fromkeys(pair.tensor for pair in (*pairs, *ends)))
+    theirs = list(dict.fromkeys(pair.port_tensor for pair in (*pairs, *ends)))
+    expecting = RoundingSession(_giving(model, ours), reference.path)
+    whole = RoundingSession(_giving(ported, theirs), port.path)
     del model, ported
     alone, first_overflow, samples = None, None, 0
     overflows: dict[str, float] = {}
+    compared: set[_Pair] = set()
     for real in regroup(batches, rows):
         batch, samples = np.resize(real, (rows, *real.shape[1:])), samples + len(real)
         fed = {port.inputs[0].name: batch.astype(port.inputs[0].dtype, copy=False)}
-        expected, _ = expecting.run({reference.inputs[0].name: batch}, [pair.tensor for pair in pairs])
-        flowed, in_whole = whole.run(fed, [pair.port_tensor for pair in pairs])
+        expected, _ = expecting.run({reference.inputs[0].name: batch}, ours)
+        flowed, in_whole = whole.run(fed, theirs)
+        _require_numbers(reference, [end.tensor for end in ends], expected)
         if alone is None:  # only a run tells every shape
             pairs = [pair for pair in pairs if expected[pair.tensor].shape == flowed[pair.port_tensor].shape]
             _require_pairs(pairs, reference, port)
@@ -141,18 +163,25 @@ def rank_layers(reference: OnnxFile, port: OnnxFile, batches: Iterable[NDArray[A
             own, in_alone = alone.run(fed, [pair.port_tensor + _ALONE for pair in pairs])
             for pair in pairs:
                 pair.add(expected[pair.tensor], own[pair.port_tensor + _ALONE], flowed[pair.port_tensor])
+            for end in ends:
+                wanted, given = np.squeeze(expected[end.tensor]), np.squeeze(flowed[end.port_tensor])
+                if wanted.shape == given.shape:
+                    end.add(wanted, given, given)
+                    compared.add(end)
         first_overflow = first_overflow or next(iter(in_whole), None)
         for node, value in in_alone:
             overflows[node] = max(overflows.get(node, 0), value)
     layers = _ranked(pairs, overflows)
     if layers[0].overflow:  # over all samples, and under the reference's name
         first_overflow = Overflow(layers[0].node, layers[0].overflow)
-    errors = [pair.error("whole") for pair in pairs if pair.tensor in outputs] or [pairs[-1].error("whole")]
+    errors = [pair.error("whole") for pair in compared or pairs[-1:]]
     return Ranking(
         layers=layers,
         reference_layers=len({node.name for node in nodes.values()}),
         samples=samples,
         output_error=None if None in errors else max(filter(None, errors), default=0.0),
+        altered_outputs=[end.port_tensor for end in ends if _is_altered(end, pairs)],
+        unmatched_outputs=[end.port_tensor for end in ends if end not in compared],
         overflow=first_overflow,
         beyond_float16=_beyond_float16(pairs) if first_overflow else [],
     )
@@ -176,14 +205,14 @@ def _layer_nodes(model: Any) -> dict[str, Any]:
         if activations.intersection(reads(node)):
             activations.update(node.output)
             for name in node.output:
-                if types.get(name) in _FLOATS and (node.op_type not in _CONVERSIONS or name in outputs):
+                if types.get(name) in FLOATS and (node.op_type not in _CONVERSIONS or name in outputs):
                     nodes[name] = node
     return nodes
 
 
 def _pair_up(nodes: Mapping[str, Any], graph: Any, port: Any, port_types: Mapping[str, int]) -> list[_Pair]:
     """Find each result in the port: by its own name, else by its node's, else as the output in its place."""
-    makers = {name: node for node in port.node for name in node.output if port_types.get(name) in _FLOATS}
+    makers = {name: node for node in port.node for name in node.output if port_types.get(name) in FLOATS}
     named = {node.name: node for node in port.node}
     found = {name: name for name in nodes if name in makers}
     for name, node in nodes.items():
@@ -206,11 +235,47 @@ def _pair_up(nodes: Mapping[str, Any], graph: Any, port: Any, port_types: Mappin
             taken.add(theirs)
     # Where the port has fused nodes, such as a Conv and its BatchNormalization, it keeps the first name.
     by_name = {node.name: node for node in nodes.values() if found.keys().isdisjoint(node.output)}
-    return [
-        _Pair(by_name.get(makers[found[name]].name, node), name, found[name])
-        for name, node in nodes.items()
-        if name in found
-    ]
+    owners = {
+        name: by_name.get(makers[found[name]].name, node) for name, node in nodes.items() if name in found
+    }
+    return [_Pair(name, found[name], node.name, node.op_type) for name, node in owners.items()]
+
+
+def _pair_outputs(model: Any, port: Any, pairs: Sequence[_Pair]) -> list[_Pair]:
+    """Pair the real outputs that hold numbers: as their layers are, else by name, else in their order."""
+    ours, theirs = (
+        [
+            output.name
+            for output in each.graph.output
+            if output.type.tensor_type.elem_type not in (TensorProto.UNDEFINED, TensorProto.STRING)
+        ]
+        for each in (model, port)
+    )
+    paired = {pair.tensor: pair.port_tensor for pair in pairs}
+    found = {name: twin for name in ours if (twin := paired.get(name, name)) in theirs}
+    left = [name for name in theirs if name not in found.values()]
+    found |= zip([name for name in ours if name not in found], left, strict=False)
+    return [_Pair(*names) for names in found.items()]
+
+
+def _is_altered(end: _Pair, pairs: Sequence[_Pair]) -> bool:
+    """Whether an output is much further from the reference's than the result of the layer behind it."""
+    errors = [pair.error("whole") for pair in pairs if pair.tensor == end.tensor]
+    if not errors or errors[0] is None:
+        return False
+    error = end.error("whole")
+    return error is None or error > 2 * errors[0] + _OUTPUT_CAST
+
+
+def _require_numbers(
+    reference: OnnxFile, outputs: Sequence[str], results: Mapping[str, NDArray[Any]]
+) -> None:
+    for name in outputs:
+        if np.isnan(results[name]).any():
+            raise BinfeedError(
+                f"The reference {reference.path} itself gives NaN in {printable(name)}, so no layer of the "
+                "port can be blamed. Check its weights and the set's normalisation."
+            )
 
 
 def _require_pairs(pairs: Sequence[_Pair], reference: OnnxFile, port: OnnxFile) -> None:

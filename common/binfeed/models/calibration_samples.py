@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.text import counted, some_names
 
+CALIBRATION_KEY = "binfeed.calibration"
 SAMPLES_KEY = "binfeed.calibration_samples"
 
 

@@ -1,7 +1,7 @@
 """Calibrates an ONNX file on a batch set, and writes it in INT8."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -32,6 +32,7 @@ from binfeed.models.onnx import (
 
 Target = Literal["tensorrt", "cpu"]
 
+CAVEATS_KEY = "binfeed.caveats"
 KEPT_KEY = "binfeed.keep_float"
 
 _CODE = [Path(__file__).with_name(name) for name in ("int8.py", "int8_graph.py", "graph.py")]
@@ -47,7 +48,7 @@ class Calibrated:
         self._file, self._keep_float = file, list(keep_float)
         self._name = file.metadata.get(MODEL_KEY, str(file.path))
         _require_quantisable(file)
-        with self._explained():
+        with self._explained("Check that it runs in float, with binfeed bench --backend onnxruntime."):
             model = load_model(file)
             require_nodes(model.graph, keep_float, self._name)
             self._model = int8_graph.prepared(model, float16=file.float_type == "float16")
@@ -61,28 +62,28 @@ class Calibrated:
             self._histograms = int8_graph.collect_histograms(self._model, _feeds(calibration, file.inputs[0]))
         self._samples = " ".join(fingerprints(calibration))
 
-    def write(self, path: Path, target: Target, also_float: Sequence[str] = ()) -> None:
+    def write(
+        self, path: Path, target: Target, also_float: Sequence[str] = (), metadata: Mapping[str, str] = {}
+    ) -> None:
+        """Write an INT8 file, which has `metadata` besides the float model's. It is not run."""
         kept = list(dict.fromkeys([*self._keep_float, *also_float]))
-        with self._explained():
+        with self._explained("Name the layer at fault with --keep-float, or export the model again."):
             model = int8_graph.quantised(self._model, self._histograms, kept, for_gpu=target == "tensorrt")
             own = {INT8_TARGET_KEY: target, KEPT_KEY: json.dumps(kept), SAMPLES_KEY: self._samples}
-            onnx.helper.set_model_props(model, self._file.metadata | own)
+            onnx.helper.set_model_props(model, {**self._file.metadata, **own, **metadata})
             content = model.SerializeToString()
         with replacing(path) as draft:
             draft.write_bytes(content)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, way_out: str) -> Iterator[None]:
         try:
             with library_logs_hidden():
                 yield
         except (BinfeedError, OSError, MemoryError):
             raise
         except Exception as error:  # the errors of onnx, protobuf and the quantiser share no narrower base
-            raise BinfeedError(
-                f"Cannot quantise {self._name}: {first_line(error)}. "
-                "Check that it runs in float, with binfeed bench --backend onnxruntime."
-            ) from error
+            raise BinfeedError(f"Cannot quantise {self._name}: {first_line(error)}. {way_out}") from error
 
 
 def quantised_model(model: Model, calibration: BatchSet, target: Target, keep_float: Sequence[str]) -> Model:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper, version_converter
 from onnx.reference import ReferenceEvaluator
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, first_line
 from binfeed.models.graph import set_items, sort_nodes, tensor_types, used_tensors
 from binfeed.models.onnx import cpu_session, import_onnxruntime, opset_of
 
@@ -38,7 +38,14 @@ def prepared(model: Any, *, float16: bool) -> Any:
     """Give the model with its weights as initializers, known types, and an opset that suffices."""
     least = _FLOAT16_SCALES_OPSET if float16 else _PER_CHANNEL_OPSET
     if (opset_of(model) or least) < least:
-        model = version_converter.convert_version(model, least)
+        try:
+            model = version_converter.convert_version(model, least)
+        except RuntimeError as error:
+            cause = first_line(error).rpartition(" failed: ")[2]  # without the assertion's C++
+            raise BinfeedError(
+                f"INT8 needs opset {least}, and ONNX cannot convert the model from opset {opset_of(model)}: "
+                f"{cause}. Export it again, in opset {least} or later."
+            ) from error
         model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True))
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer}

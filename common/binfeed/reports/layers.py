@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
-from binfeed.core.text import counted, printable, shell_word
+from binfeed.core.doubts import Caveat
+from binfeed.core.text import counted, printable, shell_command, some_names
 from binfeed.evaluate.layers import Layer, Ranking
 
 _LISTED = 10
@@ -16,7 +18,24 @@ _AS_GUILTY = 0.5  # of the largest error
 _MOST_SUGGESTED = 3
 
 
-def layers_json(ranking: Ranking) -> dict[str, object]:
+@dataclass(frozen=True)
+class Remake:
+    """How to make the port again. It has the nodes `kept` in float already.
+
+    `quantize` is the command for a quantised port, but for --keep-float. Unless it `has_own_calibration`,
+    that calibrates on the set that was compared.
+    """
+
+    kept: Sequence[str]
+    quantize: Sequence[str | Path] = ()
+    has_own_calibration: bool = False
+
+
+def keep_float_flags(nodes: Sequence[str]) -> list[str]:
+    return [word for node in nodes for word in ("--keep-float", node)]
+
+
+def layers_json(ranking: Ranking, remake: Remake, caveats: Sequence[Caveat]) -> dict[str, object]:
     overflow = ranking.overflow
     return {
         "layers": [asdict(layer) for layer in ranking.layers],
@@ -24,11 +43,21 @@ def layers_json(ranking: Ranking) -> dict[str, object]:
         "output_error": ranking.output_error,
         "overflow": overflow
         and {"node": overflow.node, "value": overflow.value if math.isfinite(overflow.value) else None},
-        "keep_float": nodes_to_keep(ranking),
+        "altered_outputs": ranking.altered_outputs,
+        "keep_float": list(dict.fromkeys([*remake.kept, *_nodes_to_keep(ranking)])),
+        "caveats": [asdict(caveat) for caveat in caveats],
     }
 
 
-def layers_summary(ranking: Ranking, reference: str, port: str | None, *, to_fp16: bool) -> str:
+def layers_summary(
+    ranking: Ranking,
+    remake: Remake,
+    caveats: Sequence[Caveat],
+    reference: str,
+    port: str | None,
+    *,
+    to_fp16: bool,
+) -> str:
     """Word a ranking of `port`, or of the reference's own copy."""
     rows = [("added", "so far", "op", "node")] + [
         (
@@ -47,6 +76,7 @@ def layers_summary(ranking: Ranking, reference: str, port: str | None, *, to_fp1
             f"{counted(len(ranking.layers), 'layer')}, on {counted(ranking.samples, 'sample')}",
             "The outputs are not finite." if error is None else f"The outputs differ by {_percent(error)}.",
             *([f"{ranking.overflow}."] if ranking.overflow else []),
+            *map(str, caveats),
             "",
             *(
                 f"  {added:>10}  {so_far:>10}  {op:<{width}}  {printable(node)}"
@@ -55,29 +85,44 @@ def layers_summary(ranking: Ranking, reference: str, port: str | None, *, to_fp1
             "",
             *_chart(ranking.layers),
             "",
-            _next_step(ranking, reference, converted_here=to_fp16 and port is None),
+            _next_step(ranking, remake, converted_here=to_fp16 and port is None),
         ]
     )
 
 
-def nodes_to_keep(ranking: Ranking) -> list[str]:
+def _nodes_to_keep(ranking: Ranking) -> list[str]:
     """Name the nodes to try in float: those around an overflow, else the few that add the most error."""
+    from binfeed.models.int8_graph import LAYER_TYPES  # validate imports this module, and needs no quantiser
+
     if ranking.overflow:
         return ranking.beyond_float16
     worst = ranking.layers[0]
-    if worst.precision == "float" or _is_only_rounding(ranking):
+    if worst.precision == "float" or ranking.altered_outputs or _is_only_rounding(ranking):
         return []
     guilty = [each for each in ranking.layers[:_MOST_SUGGESTED] if each.error >= _AS_GUILTY * worst.error]
-    return [each.node for each in guilty if each.precision == worst.precision]
+    # quantize refuses to keep every layer in float.
+    last = [each for each in ranking.layers if each.precision == "quantised" and each.op in LAYER_TYPES][-1:]
+    return [each.node for each in guilty if each.precision == worst.precision and each not in last]
 
 
-def _next_step(ranking: Ranking, reference: str, *, converted_here: bool) -> str:
-    worst, kept = ranking.layers[0], nodes_to_keep(ranking)
-    flags = " ".join(f"--keep-float {shell_word(node)}" for node in kept)
-    if kept and worst.precision == "quantised" and not ranking.overflow:
+def _next_step(ranking: Ranking, remake: Remake, *, converted_here: bool) -> str:
+    worst, kept = ranking.layers[0], _nodes_to_keep(ranking)
+    keeping = keep_float_flags(list(dict.fromkeys([*remake.kept, *kept])))
+    flags = shell_command(keeping)
+    if ranking.altered_outputs and not ranking.overflow:
+        return (
+            f"Next: look at the port's nodes that give {some_names(ranking.altered_outputs)}. They follow "
+            "the last layer that it shares with the reference, and add most of the error."
+        )
+    if worst.precision == "quantised" and not (ranking.overflow or _is_only_rounding(ranking)):
+        if not kept:
+            return f"Next: run the model in float, since {printable(worst.node)} is its only layer in INT8."
+        on_these = (
+            "" if remake.has_own_calibration else "This calibrates on --batches, so judge on another set.\n"
+        )
         return (
             "Next: keep the worst in float, or give quantize --batches and --max-drop, and it will choose.\n"
-            f"  binfeed quantize {shell_word(reference)} --calibration SET -o mended.onnx {flags}"
+            f"{on_these}  {shell_command([*remake.quantize, *keeping])}"
         )
     if kept and (converted_here or ranking.overflow):
         return f"Next: give bench, validate, export-model or build-engine\n  --precision fp16 {flags}"
@@ -89,8 +134,10 @@ def _next_step(ranking: Ranking, reference: str, *, converted_here: bool) -> str
     if _is_only_rounding(ranking):
         return (
             "The outputs differ by no more than rounding. If the verdict is FAIL all the same, the cause is "
-            "in the device's own kernels or in its inputs. Next: binfeed compare-inputs."
+            "in the device's own kernels or in its inputs. Next: check the inputs with compare-inputs."
         )
+    if worst.error < _FLOAT32_ROUNDING:
+        return "Next: look at the port's nodes after its last float layer. No layer adds more than rounding."
     return (
         f"Next: look at the weights and attributes of {printable(worst.node)} in the port, which differ "
         "from the reference's by more than rounding, and make the port again."

@@ -1,9 +1,12 @@
 """quantize: a float model and a calibration set to an INT8 file, mended until it should pass."""
 
-import tempfile
+import json
+import os
+import shutil
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +14,14 @@ from typing import Any
 from binfeed.backends.choose import AUTO
 from binfeed.backends.session import BackendOptions
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
+from binfeed.core.doubts import Caveat, doubt
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.ownership import require_replaceable
-from binfeed.core.progress import Remarks, captured_warnings, note, warn
+from binfeed.core.files import replacing, writing
+from binfeed.core.locks import locked
+from binfeed.core.ownership import ForeignFileError, require_replaceable
+from binfeed.core.progress import Remarks, captured_warnings, note
 from binfeed.core.text import counted, some_names
+from binfeed.evaluate.collapse import CannotRunError, Damage, worst_damage
 from binfeed.evaluate.comparison.align import pair_runs
 from binfeed.evaluate.comparison.gates import DEFAULT_MAX_DROP, Gates
 from binfeed.evaluate.comparison.judge import judge
@@ -24,11 +31,11 @@ from binfeed.evaluate.layers import rank_layers, spread_samples
 from binfeed.evaluate.metrics.statistics import Pairs, verdict
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run
-from binfeed.models.calibration_samples import fingerprints, shared_samples
-from binfeed.models.int8 import Calibrated, Target
+from binfeed.models.calibration_samples import CALIBRATION_KEY, fingerprints, shared_samples
+from binfeed.models.int8 import CAVEATS_KEY, Calibrated, Target
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
-from binfeed.models.onnx import INT8_TARGET_KEY, OnnxFile, read_onnx_file
+from binfeed.models.onnx import INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
 from binfeed.tasks.bench import BenchOptions, run_model
 from binfeed.tasks.compare import compare
 
@@ -58,12 +65,17 @@ class Quantized:
     layers: int
     in_float: list[str]
     samples: int
+    damage: Damage
     comparison: Comparison | None
 
 
 def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
-    """Write `out`. With `options.batches`, the runs and their comparison go into a folder beside it."""
-    folder = out.with_name(f"{out.stem}-verdict") if out.name else out
+    """Write `out`, once it has been run. With `options.batches`, a verdict goes into a folder beside it."""
+    if options.max_drop is not None and options.batches is None:
+        raise UsageError("--max-drop needs samples to judge on. Give a labelled set as --batches.")
+    if out.suffix.lower() != ".onnx":
+        raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
+    folder = out.with_name(f"{out.stem}-verdict")
     _require_places(out, folder, options)
     calibration = open_batches(options.calibration)
     judging = open_batches(options.batches) if options.batches else None
@@ -85,57 +97,133 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
             "Give --calibration other samples, or leave --batches and --max-drop out."
         )
     file = model.onnx_file()
-    calibrated = Calibrated(file, calibration, options.keep_float)
+    if os.path.realpath(out) in map(os.path.realpath, file.files):
+        raise BinfeedError(f"{out} is a file of the model itself. Choose another -o.")
 
-    found: Sequence[str] = ()
-    max_drop = DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop
-    if judging:
-        COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
-        note(f"Running the float model on {judging.path}.")
-        reference = _run(model, judging, folder / REFERENCE, options.target)
-        if reference.results[0].top1 is None:
-            raise BinfeedError(
-                f"--max-drop needs a top-1, and {reference.no_accuracy_reason}. Leave --batches out."
+    with _holding(out, folder, judged=judging is not None) as scratch:
+        draft = _Draft(model, calibration, options, scratch / out.name)
+        found: tuple[str, ...] = ()
+        damage = draft.damage(found)
+        max_drop = DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop
+        if judging:
+            COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
+            note(f"Running the float model on {judging.path}.")
+            reference = _run(model, judging, folder / REFERENCE, options.target)
+            if reference.results[0].top1 is None:
+                raise BinfeedError(
+                    f"--max-drop needs a top-1, and {reference.no_accuracy_reason}. Leave --batches out."
+                )
+            found = _Search(draft, calibration, options.target).layers_to_keep(
+                judging.sample_count, max_drop / 100
             )
-        with tempfile.TemporaryDirectory(prefix=".binfeed-", dir=folder) as scratch:
-            search = _Search(file, calibrated, calibration, options.target, Path(scratch))
-            found = search.layers_to_keep(judging.sample_count, max_drop / 100)
-    elif (folder / COMPARISON).is_dir():
-        COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # it was on the file that is now replaced
-    calibrated.write(out, options.target, found)
+            damage = draft.damage(found)
+        draft.write(found, _doubt_collapse(damage, searched=judging is not None))
+        if judging:
+            note(f"Running the INT8 model on {judging.path}.")
+            deployed = replace(find_model(str(draft.path)), name=str(out))
+            _run(deployed, judging, folder / DEPLOYED, options.target, backend=AUTO)
 
-    comparison = None
-    if judging:
-        note(f"Running the INT8 model on {judging.path}.")
-        _run(find_model(str(out)), judging, folder / DEPLOYED, options.target, backend=AUTO)
-        gates = Gates(max_drop=max_drop)
-        comparison = compare(folder / REFERENCE, folder / DEPLOYED, gates, out=folder / COMPARISON)
+        _require_places(out, folder, options)  # which may have been taken meanwhile
+        with suppress(ForeignFileError):
+            if (folder / COMPARISON).is_dir():
+                COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # it was on the file that is now replaced
+        with replacing(out) as published:
+            shutil.move(draft.path, published)
+        comparison = None
+        if judging:
+            gates = Gates(max_drop=max_drop)
+            comparison = compare(folder / REFERENCE, folder / DEPLOYED, gates, out=folder / COMPARISON)
     in_float = list(dict.fromkeys([*options.keep_float, *found]))
     return Quantized(
-        int8_layers=len(set(calibrated.layers) - set(in_float)),
-        layers=len(calibrated.layers),
+        int8_layers=len(set(draft.layers) - set(in_float)),
+        layers=len(draft.layers),
         in_float=in_float,
         samples=calibration.sample_count,
+        damage=damage,
         comparison=comparison,
     )
+
+
+@contextmanager
+def _holding(out: Path, folder: Path, *, judged: bool) -> Iterator[Path]:
+    """Keep other runs from the file and its verdict's folder, and yield a hidden folder for trials."""
+    real = Path(os.path.realpath(out))
+    scratch = real.with_name(f".{real.stem}.binfeed-trials")
+    with ExitStack() as stack:
+        with writing(out):
+            scratch.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(out, scratch, os.O_RDONLY | os.O_DIRECTORY))
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        with writing(folder):
+            if judged:
+                folder.mkdir(exist_ok=True)
+            if folder.is_dir():
+                stack.enter_context(locked(folder, folder.resolve(), os.O_RDONLY | os.O_DIRECTORY))
+        yield scratch
+
+
+def _doubt_collapse(damage: Damage, *, searched: bool) -> list[Caveat]:
+    if not damage.collapsed:
+        return []
+    finding = f"The INT8 model has collapsed: on {counted(damage.samples, 'calibration sample')}, {damage}."
+    way_out = (
+        "The search did not mend it. Calibrate on other samples, run the model in float"
+        if searched
+        else "Give --batches a labelled set, and quantize finds the layers to keep in float. Or give "
+        "--keep-float those that binfeed compare-layers blames in an accepted file"
+    )
+    return [doubt("collapse", finding, way_out)]
+
+
+class _Draft:
+    """The INT8 file at the hidden `path`, which can be written and run with any choice of layers in float."""
+
+    def __init__(self, model: Model, calibration: BatchSet, options: QuantizeOptions, path: Path) -> None:
+        self.path, self.float_file = path, model.onnx_file()
+        self._name, self._calibration, self._target = model.name, calibration, options.target
+        self._calibrated = Calibrated(self.float_file, calibration, options.keep_float)
+        self.layers = self._calibrated.layers
+        self._metadata = {CALIBRATION_KEY: json.dumps(str(options.calibration))}
+        if model.recipe and options.model_options.recipe_flags():
+            self._metadata[RECIPE_KEY] = json.dumps(model.recipe.to_json())
+        self._damages: dict[tuple[str, ...], Damage] = {}
+
+    def write(self, kept: tuple[str, ...], caveats: Sequence[Caveat] = ()) -> None:
+        accepted = {CAVEATS_KEY: json.dumps(list(map(asdict, caveats)))} if caveats else {}
+        self._calibrated.write(self.path, self._target, kept, self._metadata | accepted)
+
+    def damage(self, kept: tuple[str, ...]) -> Damage:
+        """Run the file with `kept` in float on some calibration samples, and refuse one that cannot run."""
+        if kept not in self._damages:
+            self.write(kept)
+            samples = spread_samples(self._calibration, self.float_file)
+            try:
+                self._damages[kept] = worst_damage(self.float_file, read_onnx_file(self.path), samples)
+            except CannotRunError as error:
+                way_out = "Name the layers at that node with --keep-float, or export the model again"
+                if self.float_file.uses_float16:
+                    way_out = "The model is in float16. Quantise its float32 form"
+                raise BinfeedError(
+                    f"{self._name} in INT8 for {self._target} does not run on ONNX Runtime, so it was not "
+                    f"written: {error}. {way_out}."
+                ) from error
+        return self._damages[kept]
 
 
 class _Search:
     """Tries INT8 files on the calibration samples, and never on those that will judge the one it chooses."""
 
-    def __init__(
-        self, file: OnnxFile, calibrated: Calibrated, samples: BatchSet, target: Target, scratch: Path
-    ) -> None:
-        self._file, self._calibrated, self._samples, self._target = file, calibrated, samples, target
-        self._scratch, self._trial_file = scratch, scratch / "trial.onnx"
-        self._batch_size = file.inputs[0].shape[0] or 1  # a run's few timed calls then cost the least
+    def __init__(self, draft: _Draft, samples: BatchSet, target: Target) -> None:
+        self._draft, self._samples, self._target = draft, samples, target
+        self._file, self._scratch = draft.float_file, draft.path.parent
+        self._batch_size = self._file.inputs[0].shape[0] or 1  # a run's few timed calls then cost the least
         self._tried: dict[tuple[str, ...], Pairs] = {}
 
-    def layers_to_keep(self, judged_samples: int, margin: float) -> Sequence[str]:
+    def layers_to_keep(self, judged_samples: int, margin: float) -> tuple[str, ...]:
         """Find few layers with which the same shares lost and gained, among `judged_samples`, would PASS."""
         can_pass = verdict(Pairs(judged_samples, 0, 0), margin) == "PASS"
         if not can_pass:
-            warn(
+            note(
                 f"{counted(judged_samples, 'sample')} can hardly rule out a drop of {margin * 100:g} in "
                 "top-1, even with none lost. Judge on more samples, or raise --max-drop."
             )
@@ -145,14 +233,15 @@ class _Search:
             pairs = self._try(kept)
             lost, gained = (round(count * judged_samples / pairs.samples) for count in pairs[1:])
             expected = Pairs(judged_samples, lost, min(gained, judged_samples - lost))
-            return verdict(expected, margin) == "PASS" if can_pass else pairs.difference >= -margin
+            holds = verdict(expected, margin) == "PASS" if can_pass else pairs.difference >= -margin
+            return holds and not self._draft.damage(kept).collapsed
 
         self._run(self._file.path, REFERENCE)
         if passes(()):
             return ()
         if (kept := fewest_passing(self._most_damaging_first(), passes)) is not None:
             return kept
-        warn(
+        note(
             "No choice of layers passes on the calibration samples, so the one that lost the least is taken."
         )
         return max(self._tried, key=lambda each: (self._tried[each].difference, -len(each)))
@@ -160,15 +249,15 @@ class _Search:
     def _most_damaging_first(self) -> tuple[str, ...]:
         """Rank the nodes of the file just tried. The least harmful layer is left out, to stay in INT8."""
         ranking = rank_layers(
-            self._file, read_onnx_file(self._trial_file), spread_samples(self._samples, self._file)
+            self._file, read_onnx_file(self._draft.path), spread_samples(self._samples, self._file)
         )
         nodes = [layer.node for layer in ranking.layers if layer.precision == "quantised"]
-        last = [node for node in nodes if node in self._calibrated.layers][-1:]
+        last = [node for node in nodes if node in self._draft.layers][-1:]
         return tuple(node for node in nodes if node not in last)
 
     def _try(self, kept: tuple[str, ...]) -> Pairs:
-        self._calibrated.write(self._trial_file, self._target, kept)
-        self._run(self._trial_file, DEPLOYED)
+        self._draft.write(kept)
+        self._run(self._draft.path, DEPLOYED)
         pairing = pair_runs(read_run(self._scratch / REFERENCE), read_run(self._scratch / DEPLOYED))
         row = judge(pairing, self._batch_size).row
         lost, gained = (row.top1.lost, row.top1.gained) if row.top1 else (row.changed, 0)
@@ -183,7 +272,8 @@ class _Search:
 
     def _run(self, path: Path, name: str) -> None:
         quick: dict[str, Any] = {"batch_sizes": (self._batch_size,), "time_budget_s": 0, "figure": False}
-        with captured_warnings():  # such as that these samples calibrated it
+        quick["allow_mismatch"] = True  # the set fits the model, whose recipe flags may have changed
+        with captured_warnings():  # a trial's timing is of no account
             _run(find_model(str(path)), self._samples, self._scratch / name, self._target, **quick)
 
 
@@ -216,10 +306,6 @@ def _run(model: Model, batch_set: BatchSet, folder: Path, target: Target, **chan
 
 
 def _require_places(out: Path, folder: Path, options: QuantizeOptions) -> None:
-    if options.max_drop is not None and options.batches is None:
-        raise UsageError("--max-drop needs samples to judge on. Give a labelled set as --batches.")
-    if out.suffix.lower() != ".onnx":
-        raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
     require_outside_sets(out, "-o")
     require_replaceable(
         [out],
@@ -228,6 +314,7 @@ def _require_places(out: Path, folder: Path, options: QuantizeOptions) -> None:
         way_out="Move it, or choose another -o.",
     )
     if options.batches:
+        require_outside_sets(folder, "-o")
         for kind, name in ((RUN_FOLDER, REFERENCE), (RUN_FOLDER, DEPLOYED), (COMPARISON_FOLDER, COMPARISON)):
             kind.require_free(folder / name)
 
