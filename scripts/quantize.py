@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import keep_float_option, max_drop_option, model_options
+from binfeed.cli.model_options import keep_float_option, max_drop_option, model_options, output_name_option
 from binfeed.cli.options import PATH, accept_option
-from binfeed.core.text import byte_size, counted, printable, shell_word
+from binfeed.core.text import byte_size, counted, printable, shell_command
 
 
 @click.command(
@@ -31,6 +31,8 @@ from binfeed.core.text import byte_size, counted, printable, shell_word
 @keep_float_option
 @click.option("--batches", type=PATH, metavar="SET", help="Other samples, with labels, for a verdict.")
 @max_drop_option("It is 1.0 with --batches.")
+@output_name_option
+@click.option("--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs.")
 @model_options(recipe=True)
 @accept_option
 def main(model: str, out: Path, **values: Any) -> None:
@@ -48,9 +50,12 @@ def main(model: str, out: Path, **values: Any) -> None:
     if result.in_float:
         say("\n  ".join([f"Kept in float ({len(result.in_float):,}):", *map(printable, result.in_float)]))
     if result.comparison is None:
-        say(f"Next: binfeed bench SET --model {shell_word(out)}")
+        allowed = ["--allow-mismatch"] if options.allow_mismatch else []
+        say(f"Next, on other samples: {shell_command(['binfeed', 'bench', 'SET', '--model', out, *allowed])}")
         return
     say(f"\n{comparison_summary(result.comparison)}")
+    if result.comparison.exit_code:
+        say(f"Other gates can be added to: {result.comparison.command}")
     click.get_current_context().exit(result.comparison.exit_code)
 
 

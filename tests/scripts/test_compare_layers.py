@@ -227,12 +227,12 @@ def test_the_command_for_a_failed_verdict(run):
 def test_that_command_and_the_advice_after_it_keep_the_models_options(run):
     options = ModelOptions(untrained=True, recipe="resnet50", recipe_changes={"size": (8, 8)})
     reference = find_model("test_resnet", options)
-    made = ("test_resnet", *options.flags(), "--calibration", "set", "--accept", "collapse")
-    run("quantize", *made, "-o", "q.onnx")
-    with accepting(["collapse"]):
+    run("quantize", "test_resnet", *options.flags(), "--calibration", "set", "-o", "q.onnx")
+    with accepting(["unmatched-layers"]):
         command = compare_layers_command(
             reference, find_model("q.onnx"), Path("set"), precision=None, options=options
         )
+    assert command.endswith("--accept unmatched-layers")
     run(*advised(run(*advised(command)).stdout))
     assert find_model("q-mended.onnx").recipe == reference.recipe
 

@@ -2,16 +2,18 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 import onnx
 import pytest
 
+from binfeed.backends.openvino import _import_openvino
 from binfeed.core.locks import locked
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models import int8_graph
 from binfeed.models.kinds import find_model
-from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, WEIGHTS_KEY, read_onnx_file
+from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.tasks.quantize import fewest_passing
 from tests.support.residual_net import LAYERS, clear_samples, write_residual_net
@@ -24,6 +26,10 @@ JUDGED = ("--batches", "val", "--max-drop", 5)
 
 def write_set(name, data, labels, recipe=RECIPE):
     write_arrays(Path(name), data, labels, recipe=recipe.to_json(), batch_size=16)
+
+
+def last_command(result):
+    return shlex.split(result.stdout.rpartition("binfeed ")[2])
 
 
 @pytest.fixture
@@ -50,7 +56,16 @@ def test_the_file_keeps_its_recipe_and_origin_and_knows_its_samples(quantize, be
     data[:3] = clear_samples("m.onnx", 40, seed=1)[0][:3]
     write_set("mixed", data, labels)
     bench("mixed", "--model", "int8.onnx", "-o", "run")
-    assert "calibrated on 3 of the 10 samples" in " ".join(read_run(Path("run")).run.warnings)
+    run = read_run(Path("run")).run
+    assert (run.calibrated_samples, run.results[0].top1) == (3, None)
+
+
+def test_an_ir_knows_the_samples_of_the_file_that_it_was_converted_from(quantize, bench):
+    quantize("--target", "cpu")
+    openvino = _import_openvino()
+    openvino.save_model(openvino.convert_model("int8.onnx"), "int8.xml")
+    bench("train", "--model", "int8.xml", "-o", "run")
+    assert read_run(Path("run")).run.calibrated_samples == 40
 
 
 def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
@@ -59,7 +74,8 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     result = quantize("--target", "cpu", *JUDGED)
     assert "Kept in float (1):\n  a2\n" in result.stdout
     assert result.stderr.count("Running the INT8 model on val") == 1
-    assert "calibrated on" not in result.stderr
+    assert "With a2 in float, 0 of 40 calibration samples change: 0 lost and 0 gained" in result.stderr
+    assert "calibration-overlap" not in result.output
     assert json.loads(Path("int8-verdict/comparison/comparison.json").read_text())["verdict"] == "PASS"
     assert read_run(Path("int8-verdict/deployed")).run.model.sha256 == find_model("int8.onnx").sha256
 
@@ -69,7 +85,7 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     assert not Path("int8-verdict/comparison/comparison.json").exists()
 
 
-def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run):
+def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run, bench):
     assert "On 32 calibration samples, at worst, the output head.out differs" in quantize(*JUDGED).stdout
     write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
     before = snapshot(Path())
@@ -78,11 +94,59 @@ def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run):
     assert "has collapsed: on 32 calibration samples, the output head.out differs" in refused.stderr
 
     quantize("--accept", "collapse")
-    [caveat] = json.loads(read_onnx_file(Path("int8.onnx")).metadata["binfeed.caveats"])
-    assert (caveat["name"], caveat["text"] in refused.stderr) == ("collapse", True)
-    ranked = json.loads(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val", "--json").stdout)
-    quantize(*(word for node in ranked["keep_float"] for word in ("--keep-float", node)))
-    assert "binfeed.caveats" not in read_onnx_file(Path("int8.onnx")).metadata
+    bench("val", "--model", "int8.onnx", "-o", "run")
+    [caveat] = read_run(Path("run")).run.caveats
+    assert (caveat.name, caveat.text in refused.stderr) == ("collapse", True)
+    advice = last_command(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val"))
+    assert "--accept collapse" in shlex.join(advice)
+    run(*advice)
+    assert "binfeed.caveats" not in read_onnx_file(Path("int8-mended.onnx")).metadata
+
+
+def test_an_untrained_model_has_nothing_to_collapse(quantize):
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA | {UNTRAINED_KEY: "true"})
+    assert "7 of 7 layers in INT8" in quantize().stdout
+
+
+def test_unlabelled_calibration_samples_guide_the_search(quantize):
+    write_residual_net("m.onnx", outlier=200, metadata=METADATA)
+    write_set("unlabelled", clear_samples("m.onnx", 40, seed=1)[0], None)
+    result = quantize("--calibration", "unlabelled", *JUDGED)
+    assert "Each counts as lost, since the samples have no labels" in result.stderr
+    assert "Kept in float (1):\n  a2\n" in result.stdout
+
+
+def test_each_way_out_of_a_verdict_on_two_outputs_works(quantize, run):
+    model = onnx.load("m.onnx")
+    model.graph.output.append(onnx.helper.make_tensor_value_info("rows.out", 1, ["batch", 128]))
+    onnx.save(model, "m.onnx")
+    result = quantize(*JUDGED, ok=False)
+    assert (result.exit_code, "--output-name, or give --max-error" in result.stdout) == (3, True)
+    run(*last_command(result), "--max-error", 0.5)
+    quantize(*JUDGED, "--output-name", "head.out")
+
+
+def test_an_allowed_mismatch_is_recorded_and_stays_in_all_advice(quantize, run):
+    bgr = RECIPE.with_changes({"channel_order": "bgr"})
+    write_set("bgr", *clear_samples("m.onnx", 20, seed=1), bgr)
+    write_set("SET", *clear_samples("m.onnx", 20, seed=2), bgr)
+    result = quantize("--calibration", "bgr", "--allow-mismatch")
+    run(*last_command(result), "--time-budget", 0, "-o", "run")
+    assert [caveat.name for caveat in read_run(Path("run")).run.caveats] == ["mismatch"]
+    advice = last_command(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val"))
+    assert "--accept" not in advice
+    run(*advice)
+
+
+def test_the_verdict_folder_is_quantizes_alone(quantize, bench):
+    bench("val", "--model", "m.onnx", "-o", "int8-verdict/deployed")
+    before = snapshot(Path())
+    assert "a run that bench made" in quantize(*JUDGED, ok=False).stderr
+    assert snapshot(Path()) == before
+    for _ in range(2):
+        quantize(*JUDGED, "-o", "other.onnx")
+    refused = bench("val", "--model", "m.onnx", "-o", "other-verdict/deployed", ok=False)
+    assert "a run that quantize made" in refused.stderr
 
 
 def test_the_search_mends_a_collapse_that_a_loose_gate_would_pass(quantize):
@@ -183,6 +247,7 @@ def test_refusals_write_nothing(quantize):
     write_set("small", data[:, :, :4].copy(), labels)
     for words, cause in {
         ("--max-drop", 1): "Give a labelled set as --batches",
+        ("--output-name", "head.out"): "Give a labelled set as --batches",
         ("--batches", "unlabelled"): "unlabelled has no labels",
         ("--batches", "train", "--max-drop", 5): "shares 40 samples with train",
         ("--calibration", "bgr"): "channel order",

@@ -1,18 +1,44 @@
-"""Records the samples that a model was calibrated on, and knows them again in a set that measures it."""
+"""What an INT8 file records of its calibration, and how its samples are known again in another set."""
 
+import json
 from collections.abc import Iterable
 from functools import lru_cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import xxhash
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
-from binfeed.core.text import counted, some_names
+from binfeed.core.checked_json import from_json, parsing
+from binfeed.core.doubts import Caveat
+from binfeed.models.model import Model
+from binfeed.models.onnx import Metadata, OnnxModel
+from binfeed.models.openvino_ir import IrModel
 
 CALIBRATION_KEY = "binfeed.calibration"
+CAVEATS_KEY = "binfeed.caveats"
 SAMPLES_KEY = "binfeed.calibration_samples"
+
+MISMATCH = "mismatch"  # the caveat of --allow-mismatch
+
+
+def recorded_samples(model: Model) -> list[str]:
+    """Give the fingerprints of the samples that a model's file was calibrated on."""
+    return _metadata(model).metadata.get(SAMPLES_KEY, "").split()
+
+
+def recorded_caveats(model: Model) -> list[Caveat]:
+    """Give the doubts that were accepted when a model's file was quantised."""
+    file = _metadata(model)
+    with parsing(file.path, "Quantise the model again."):
+        return from_json(list[Caveat], json.loads(file.metadata.get(CAVEATS_KEY, "[]")))
+
+
+def _metadata(model: Model) -> Metadata:
+    if isinstance(model, OnnxModel):
+        return model.file
+    return model.metadata if isinstance(model, IrModel) else Metadata(Path(model.name), {})
 
 
 def fingerprints(batch_set: BatchSet) -> list[str]:
@@ -32,16 +58,6 @@ def shared_samples(calibrated_on: Iterable[str], batch_set: BatchSet) -> list[st
             if f"{name}:{_hash(batch_at(file).data[row])}" in known:
                 shared.append(source)
     return shared
-
-
-def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | None:
-    """Word a warning if the set has samples with these fingerprints."""
-    if not (shared := shared_samples(calibrated_on, batch_set)):
-        return None
-    return (
-        f"The model was calibrated on {len(shared):,} of the {counted(batch_set.sample_count, 'sample')} "
-        f"that measure it ({some_names(shared)}), which flatters its accuracy. Calibrate on other samples."
-    )
 
 
 def _name_hash(source: str) -> str:

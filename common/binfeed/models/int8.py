@@ -32,7 +32,6 @@ from binfeed.models.onnx import (
 
 Target = Literal["tensorrt", "cpu"]
 
-CAVEATS_KEY = "binfeed.caveats"
 KEPT_KEY = "binfeed.keep_float"
 
 _CODE = [Path(__file__).with_name(name) for name in ("int8.py", "int8_graph.py", "graph.py")]

@@ -28,9 +28,13 @@ from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
 from binfeed.evaluate.steps import WAIT_FOR_OTHERS, Steps, finished
 from binfeed.evaluate.views import feed_for, is_video_set
-from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints, shared_samples
+from binfeed.models.calibration_samples import (
+    fingerprints,
+    recorded_caveats,
+    recorded_samples,
+    shared_samples,
+)
 from binfeed.models.model import Model, ModelOptions, TensorSpec
-from binfeed.models.onnx import OnnxModel
 from binfeed.recipes.catalog import TIMM_PREFIX
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.publish import publish_run
@@ -179,7 +183,7 @@ def running(
             machine=machine_info(),
             time_budget_s=options.time_budget_s,
             inputs_key=_inputs_key(target, model, options),
-            caveats=list(session.caveats),
+            caveats=[*recorded_caveats(model), *session.caveats],
             conflicting_samples=measured.conflicting_samples,
             emulated=info.emulated,
         )
@@ -212,7 +216,7 @@ def _under_load(
 def calibration_samples(model: Model, options: BenchOptions) -> list[str]:
     """Give the fingerprints of the samples that calibrate the model. A --calibration set must fit it."""
     if (path := options.backend_options.calibration) is None:
-        return model.file.metadata.get(SAMPLES_KEY, "").split() if isinstance(model, OnnxModel) else []
+        return recorded_samples(model)
     calibration = open_batches(path)
     if model.input:
         check_fit(calibration, model, model.input, allow_mismatch=options.allow_mismatch)

@@ -12,13 +12,19 @@ from onnx import TensorProto, numpy_helper
 from binfeed.backends.session import require_one_input
 from binfeed.batches.reader import open_batches
 from binfeed.core.checked_json import from_json, parsing
-from binfeed.core.doubts import Caveat, accept_flags, doubt
+from binfeed.core.doubts import Caveat, accept_flags, accepting, doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import note
 from binfeed.core.text import shell_command, some_names
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.layers import Ranking, rank_layers, spread_samples
-from binfeed.models.calibration_samples import CALIBRATION_KEY, SAMPLES_KEY, shared_samples
+from binfeed.models.calibration_samples import (
+    CALIBRATION_KEY,
+    MISMATCH,
+    SAMPLES_KEY,
+    recorded_caveats,
+    shared_samples,
+)
 from binfeed.models.fp16 import cached_fp16
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
@@ -56,7 +62,7 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
     for model, file in zip(models, files, strict=True):
         require_one_input(model.name, [each.name for each in file.inputs])
     fit = check_fit(batch_set, models[0], files[0].inputs[0], allow_mismatch=options.allow_mismatch)
-    caveats = [Caveat("mismatch", f"The set does not fit in {each}.") for each in fit.mismatches]
+    caveats = [Caveat(MISMATCH, f"The set does not fit in {each}.") for each in fit.mismatches]
     # A float16 file may take float16 where its reference takes float32.
     takes, is_float = files[-1].inputs[0], files[-1].inputs[0].dtype.kind == batch_set.dtype.kind == "f"
     require_tensor(
@@ -66,7 +72,7 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
     note(f"Running each layer of {port or f'{reference} in float16'} on the reference's own inputs.")
     ranking = rank_layers(files[0], ported, spread_samples(batch_set, files[0]))
     caveats += _doubt_unmatched(ranking)
-    return ComparedLayers(ranking, _remake(reference, files[-1], options), caveats)
+    return ComparedLayers(ranking, _remake(reference, models[-1], options), caveats)
 
 
 def _doubt_unmatched(ranking: Ranking) -> list[Caveat]:
@@ -85,10 +91,11 @@ def _doubt_unmatched(ranking: Ranking) -> list[Caveat]:
     return [doubt("unmatched-layers", " ".join(findings), way_out)] if findings else []
 
 
-def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
+def _remake(reference: str, model: Model, options: LayersOptions) -> Remake:
     """Find how the port was made, so that the advice changes nothing but the nodes in float."""
     from binfeed.models.int8 import KEPT_KEY  # validate imports this module, and needs no quantiser
 
+    port = model.onnx_file()
     with parsing(port.path, "Make it again."):
         kept = [*from_json(list[str], json.loads(port.metadata.get(KEPT_KEY, "[]"))), *options.keep_float]
     if not port.quantised_type:
@@ -96,7 +103,12 @@ def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
     calibration = _calibration_set(port)
     words: list[str | Path] = ["binfeed", "quantize", reference, *options.model_options.flags()]
     words += ["--calibration", calibration or options.batches, "--target", _target(port)]
-    words += ["-o", port.path.with_name(f"{port.path.stem}-mended.onnx"), *accept_flags()]
+    words += ["-o", port.path.with_name(f"{port.path.stem}-mended.onnx")]
+    made_despite = [caveat.name for caveat in recorded_caveats(model)]
+    if MISMATCH in made_despite or (options.allow_mismatch and calibration is None):
+        words.append("--allow-mismatch")
+    with accepting(name for name in made_despite if name != MISMATCH):  # mending may take several rounds
+        words += accept_flags()
     return Remake(kept, words, has_own_calibration=calibration is not None)
 
 

@@ -14,12 +14,13 @@ from typing import Any
 from binfeed.backends.choose import AUTO
 from binfeed.backends.session import BackendOptions
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
-from binfeed.core.doubts import Caveat, doubt
+from binfeed.core.doubts import Caveat, accepting, doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import replacing, writing
 from binfeed.core.locks import locked
 from binfeed.core.ownership import ForeignFileError, require_replaceable
-from binfeed.core.progress import Remarks, captured_warnings, note
+from binfeed.core.progress import Remarks, note, silence
+from binfeed.core.publishing import holding
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.collapse import CannotRunError, Damage, worst_damage
 from binfeed.evaluate.comparison.align import pair_runs
@@ -28,12 +29,18 @@ from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit
 from binfeed.evaluate.layers import rank_layers, spread_samples
-from binfeed.evaluate.metrics.classification import DEFAULT_MAX_DROP
+from binfeed.evaluate.metrics.classification import CALIBRATION_OVERLAP, DEFAULT_MAX_DROP
 from binfeed.evaluate.metrics.statistics import Pairs, verdict
-from binfeed.evaluate.run import Run
+from binfeed.evaluate.run import CLASSIFICATION, Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run
-from binfeed.models.calibration_samples import CALIBRATION_KEY, fingerprints, shared_samples
-from binfeed.models.int8 import CAVEATS_KEY, Calibrated, Target
+from binfeed.models.calibration_samples import (
+    CALIBRATION_KEY,
+    CAVEATS_KEY,
+    MISMATCH,
+    fingerprints,
+    shared_samples,
+)
+from binfeed.models.int8 import Calibrated, Target
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.onnx import INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
@@ -42,6 +49,8 @@ from binfeed.tasks.compare import compare
 
 REFERENCE, DEPLOYED, COMPARISON = "reference", "deployed", "comparison"
 
+_COMMAND = "quantize"
+_RUN_FOLDER, _COMPARISON_FOLDER = RUN_FOLDER.of(_COMMAND), COMPARISON_FOLDER.of(_COMMAND)
 _TIME_BUDGET_S = 1.0
 _MOST_TO_PRUNE = 8  # each costs a pass over the calibration samples
 
@@ -56,6 +65,8 @@ class QuantizeOptions:
     keep_float: Sequence[str]
     batches: Path | None
     max_drop: float | None
+    output_name: str | None
+    allow_mismatch: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +83,9 @@ class Quantized:
 
 def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
     """Write `out`, once it has been run. With `options.batches`, a verdict goes into a folder beside it."""
-    if options.max_drop is not None and options.batches is None:
-        raise UsageError("--max-drop needs samples to judge on. Give a labelled set as --batches.")
+    for flag, value in (("--max-drop", options.max_drop), ("--output-name", options.output_name)):
+        if value is not None and options.batches is None:
+            raise UsageError(f"{flag} needs samples to judge on. Give a labelled set as --batches.")
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
     folder = out.with_name(f"{out.stem}-verdict")
@@ -83,20 +95,13 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
     model = find_model(name, options.model_options).for_input(
         str(calibration.dtype), calibration.sample_shape
     )
-    for batch_set in filter(None, (calibration, judging)):
-        _require_fit(batch_set, model)
-    if judging and (judging.labels is None or model.untrained):
-        cause = f"{model.name} is untrained" if model.untrained else f"{judging.path} has no labels"
-        raise BinfeedError(
-            f"--max-drop needs a top-1, and {cause}. Leave --batches out, bench both models, and compare "
-            "the runs with --min-agreement."
-        )
-    if judging and (shared := shared_samples(fingerprints(calibration), judging)):
-        raise BinfeedError(
-            f"{calibration.path} shares {counted(len(shared), 'sample')} with {judging.path} "
-            f"({some_names(shared)}), so the file would be judged on samples that it was fitted to. "
-            "Give --calibration other samples, or leave --batches and --max-drop out."
-        )
+    caveats = [
+        Caveat(MISMATCH, f"The calibration set does not fit in {each}.")
+        for each in _mismatches(calibration, model, options)
+    ]
+    if judging:
+        _mismatches(judging, model, options)  # its runs record them
+        _require_able_to_judge(judging, model, calibration)
     file = model.onnx_file()
     if os.path.realpath(out) in map(os.path.realpath, file.files):
         raise BinfeedError(f"{out} is a file of the model itself. Choose another -o.")
@@ -104,36 +109,35 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
     with _holding(out, folder, judged=judging is not None) as scratch:
         draft = _Draft(model, calibration, options, scratch / out.name)
         found: tuple[str, ...] = ()
-        damage = draft.damage(found)
+        draft.damage(found)  # refuses a file that cannot run, before any long run
         max_drop = DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop
         if judging:
-            COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
+            _COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
             note(f"Running the float model on {judging.path}.")
-            reference = _run(model, judging, folder / REFERENCE, options.target)
+            reference = _run(model, judging, folder / REFERENCE, options, model_options=options.model_options)
             if reference.results[0].top1 is None:
-                raise BinfeedError(
-                    f"--max-drop needs a top-1, and {reference.no_accuracy_reason}. Leave --batches out."
-                )
-            found = _Search(draft, calibration, options.target).layers_to_keep(
-                judging.sample_count, max_drop / 100
-            )
-            damage = draft.damage(found)
-        draft.write(found, _doubt_collapse(damage, searched=judging is not None))
+                way_out = " ".join(reference.doubts) or "Leave --batches out."
+                raise BinfeedError(f"--max-drop needs a top-1, and {reference.no_accuracy_reason}. {way_out}")
+            found = _Search(draft, calibration, options).layers_to_keep(judging.sample_count, max_drop / 100)
+        damage = draft.damage(found)
+        if damage.collapsed and not model.untrained:  # an untrained model has no answers to lose
+            caveats.append(_doubt_collapse(damage, searched=judging is not None))
+        draft.write(found, caveats)
         if judging:
             note(f"Running the INT8 model on {judging.path}.")
             deployed = replace(find_model(str(draft.path)), name=str(out))
-            _run(deployed, judging, folder / DEPLOYED, options.target, backend=AUTO)
+            _run(deployed, judging, folder / DEPLOYED, options, backend=AUTO)
 
         _require_places(out, folder, options)  # which may have been taken meanwhile
         with suppress(ForeignFileError):
             if (folder / COMPARISON).is_dir():
-                COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # it was on the file that is now replaced
+                _COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # it was on the file that is now replaced
         with replacing(out) as published:
             shutil.move(draft.path, published)
         comparison = None
         if judging:
-            gates = Gates(max_drop=max_drop)
-            comparison = compare(folder / REFERENCE, folder / DEPLOYED, gates, out=folder / COMPARISON)
+            runs, gates = (folder / REFERENCE, folder / DEPLOYED), Gates(max_drop=max_drop)
+            comparison = compare(*runs, gates, out=folder / COMPARISON, made_by=_COMMAND)
     in_float = list(dict.fromkeys([*options.keep_float, *found]))
     return Quantized(
         int8_layers=len(set(draft.layers) - set(in_float)),
@@ -155,25 +159,20 @@ def _holding(out: Path, folder: Path, *, judged: bool) -> Iterator[Path]:
             scratch.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(out, scratch, os.O_RDONLY | os.O_DIRECTORY))
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        with writing(folder):
-            if judged:
-                folder.mkdir(exist_ok=True)
-            if folder.is_dir():
-                stack.enter_context(locked(folder, folder.resolve(), os.O_RDONLY | os.O_DIRECTORY))
+        if judged or folder.is_dir():
+            stack.enter_context(holding(folder))
         yield scratch
 
 
-def _doubt_collapse(damage: Damage, *, searched: bool) -> list[Caveat]:
-    if not damage.collapsed:
-        return []
+def _doubt_collapse(damage: Damage, *, searched: bool) -> Caveat:
     finding = f"The INT8 model has collapsed: on {counted(damage.samples, 'calibration sample')}, {damage}."
     way_out = (
-        "The search did not mend it. Calibrate on other samples, run the model in float"
+        "No choice of layers in float mends it. Run the model in float"
         if searched
-        else "Give --batches a labelled set, and quantize finds the layers to keep in float. Or give "
-        "--keep-float those that binfeed compare-layers blames in an accepted file"
+        else "Nothing was written, and binfeed compare-layers needs the file to name the layers to blame. "
+        "Give --batches a labelled set, so that quantize finds the layers to keep in float"
     )
-    return [doubt("collapse", finding, way_out)]
+    return doubt("collapse", finding, way_out)
 
 
 class _Draft:
@@ -214,8 +213,8 @@ class _Draft:
 class _Search:
     """Tries INT8 files on the calibration samples, and never on those that will judge the one it chooses."""
 
-    def __init__(self, draft: _Draft, samples: BatchSet, target: Target) -> None:
-        self._draft, self._samples, self._target = draft, samples, target
+    def __init__(self, draft: _Draft, samples: BatchSet, options: QuantizeOptions) -> None:
+        self._draft, self._samples, self._options = draft, samples, options
         self._file, self._scratch = draft.float_file, draft.path.parent
         self._batch_size = self._file.inputs[0].shape[0] or 1  # a run's few timed calls then cost the least
         self._tried: dict[tuple[str, ...], Pairs] = {}
@@ -259,14 +258,15 @@ class _Search:
     def _try(self, kept: tuple[str, ...]) -> Pairs:
         self._draft.write(kept)
         self._run(self._draft.path, DEPLOYED)
-        pairing = pair_runs(read_run(self._scratch / REFERENCE), read_run(self._scratch / DEPLOYED))
+        runs = read_run(self._scratch / REFERENCE), read_run(self._scratch / DEPLOYED)
+        pairing = pair_runs(*runs, CLASSIFICATION)  # which unlabelled samples would not tell
         row = judge(pairing, self._batch_size).row
         lost, gained = (row.top1.lost, row.top1.gained) if row.top1 else (row.changed, 0)
         in_float = f"{some_names(kept)} in float" if kept else "no more layers in float"
         samples = counted(len(pairing.order), "calibration sample")
-        how = (
-            f": {lost:,} lost and {gained:,} gained" if row.top1 else ". Without labels, each counts as lost"
-        )
+        how = f": {lost:,} lost and {gained:,} gained"
+        if not row.top1:
+            how = f". Each counts as lost, since {pairing.no_top1_reason}"
         note(f"With {in_float}, {row.changed:,} of {samples} change{how}.")
         self._tried[kept] = Pairs(len(pairing.order), lost, gained)
         return self._tried[kept]
@@ -274,8 +274,8 @@ class _Search:
     def _run(self, path: Path, name: str) -> None:
         quick: dict[str, Any] = {"batch_sizes": (self._batch_size,), "time_budget_s": 0, "figure": False}
         quick["allow_mismatch"] = True  # the set fits the model, whose recipe flags may have changed
-        with captured_warnings():  # a trial's timing is of no account
-            _run(find_model(str(path)), self._samples, self._scratch / name, self._target, **quick)
+        with silence(), accepting([CALIBRATION_OVERLAP]):  # a trial only guides the search, and is deleted
+            _run(find_model(str(path)), self._samples, self._scratch / name, self._options, **quick)
 
 
 def fewest_passing(
@@ -295,15 +295,17 @@ def fewest_passing(
     return kept
 
 
-def _run(model: Model, batch_set: BatchSet, folder: Path, target: Target, **changes: Any) -> Run:
+def _run(model: Model, batch_set: BatchSet, folder: Path, options: QuantizeOptions, **changes: Any) -> Run:
     """Bench a model without TF32, on ONNX Runtime unless the `changes` to its options say otherwise."""
-    options = BenchOptions(
+    bench = BenchOptions(
         backend="onnxruntime",
-        device="cpu" if target == "cpu" else None,
-        backend_options=BackendOptions(tf32=False),
+        device="cpu" if options.target == "cpu" else None,
+        backend_options=BackendOptions(tf32=False, output_name=options.output_name),
         time_budget_s=_TIME_BUDGET_S,
+        allow_mismatch=options.allow_mismatch,
+        made_by=_COMMAND,
     )
-    return run_model(model, batch_set.path, batch_set, folder, replace(options, **changes), Remarks())
+    return run_model(model, batch_set.path, batch_set, folder, replace(bench, **changes), Remarks())
 
 
 def _require_places(out: Path, folder: Path, options: QuantizeOptions) -> None:
@@ -316,12 +318,28 @@ def _require_places(out: Path, folder: Path, options: QuantizeOptions) -> None:
     )
     if options.batches:
         require_outside_sets(folder, "-o")
-        for kind, name in ((RUN_FOLDER, REFERENCE), (RUN_FOLDER, DEPLOYED), (COMPARISON_FOLDER, COMPARISON)):
-            kind.require_free(folder / name)
+        for name in (REFERENCE, DEPLOYED):
+            _RUN_FOLDER.require_free(folder / name)
+        _COMPARISON_FOLDER.require_free(folder / COMPARISON)
 
 
-def _require_fit(batch_set: BatchSet, model: Model) -> None:
-    if model.input and (wrong := check_fit(batch_set, model, model.input, allow_mismatch=True).mismatches):
+def _mismatches(batch_set: BatchSet, model: Model, options: QuantizeOptions) -> list[str]:
+    """Refuse a set that does not fit the model, and give what --allow-mismatch has let through."""
+    if model.input is None:
+        return []
+    return check_fit(batch_set, model, model.input, allow_mismatch=options.allow_mismatch).mismatches
+
+
+def _require_able_to_judge(judging: BatchSet, model: Model, calibration: BatchSet) -> None:
+    if judging.labels is None or model.untrained:
+        cause = f"{model.name} is untrained" if model.untrained else f"{judging.path} has no labels"
         raise BinfeedError(
-            f"{batch_set.path} does not fit {model.name} in {'; '.join(wrong)}. Preprocess with its recipe."
+            f"--max-drop needs a top-1, and {cause}. Leave --batches out, bench both models, and compare "
+            "the runs with --min-agreement."
+        )
+    if shared := shared_samples(fingerprints(calibration), judging):
+        raise BinfeedError(
+            f"{calibration.path} shares {counted(len(shared), 'sample')} with {judging.path} "
+            f"({some_names(shared)}), so the file would be judged on samples that it was fitted to. "
+            "Give --calibration other samples, or leave --batches and --max-drop out."
         )
