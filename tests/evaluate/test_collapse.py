@@ -42,7 +42,7 @@ def test_the_figures(batch):
 
 
 @pytest.mark.parametrize(
-    ("gain", "offset", "collapsed"), [(0.6, 0, False), (0.4, 0, True), (0.4, 100, False), (0, 100, True)]
+    ("gain", "offset", "collapsed"), [(0.65, 0, False), (0.55, 0, True), (0.3, 100, False), (0.2, 100, True)]
 )
 def test_the_limits(gain, offset, collapsed):
     assert damage(gain, offset=offset).collapsed == collapsed

@@ -8,7 +8,6 @@ from pathlib import Path
 import onnx
 import pytest
 
-from binfeed.backends.openvino import _import_openvino
 from binfeed.core.locks import locked
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models import int8_graph
@@ -58,14 +57,6 @@ def test_the_file_keeps_its_recipe_and_origin_and_knows_its_samples(quantize, be
     bench("mixed", "--model", "int8.onnx", "-o", "run")
     run = read_run(Path("run")).run
     assert (run.calibrated_samples, run.results[0].top1) == (3, None)
-
-
-def test_an_ir_knows_the_samples_of_the_file_that_it_was_converted_from(quantize, bench):
-    quantize("--target", "cpu")
-    openvino = _import_openvino()
-    openvino.save_model(openvino.convert_model("int8.onnx"), "int8.xml")
-    bench("train", "--model", "int8.xml", "-o", "run")
-    assert read_run(Path("run")).run.calibrated_samples == 40
 
 
 def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):

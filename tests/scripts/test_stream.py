@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import binfeed
@@ -17,6 +18,7 @@ from binfeed import BinfeedError
 from binfeed.batches import stream
 from binfeed.evaluate.run_folder import read_run
 from binfeed.images.producer import ImageProducer
+from binfeed.models.onnx import CLASSES_KEY
 from binfeed.tasks import run_samples
 from binfeed.tasks.preprocess import preprocess, stream_set
 from binfeed.tasks.sources import open_source
@@ -159,6 +161,15 @@ def test_compare_makes_the_pictures_again_from_the_dataset(run, photos):
     assert "no longer at photos" in Path("later/report.md").read_text()
 
 
+def test_a_dataset_is_listed_again_with_the_run_s_doubts_and_its_model_s_classes(run, photos):
+    model = onnx.load("m.onnx")
+    onnx.helper.set_model_props(model, {CLASSES_KEY: '["cat", "bee", "ant"]'})
+    onnx.save(model, "m.onnx")
+    (photos / "more.tar").write_bytes(bytes(1 << 22))
+    run("bench", photos, *MODEL, "--limit", 4, "--stream", "--accept", "unread-archives", "-o", "a")
+    assert run_samples.find_set(read_run(Path("a"))).class_names == ("cat", "bee", "ant")
+
+
 def test_a_dataset_is_found_again_only_while_the_runs_samples_are_unchanged(run, photos, monkeypatch):
     monkeypatch.chdir(photos)
     run("bench", ".", "--model", "../m.onnx", *MODEL[2:], "--limit", 4, "--stream", "-o", "../runs/a")
@@ -217,9 +228,9 @@ def test_a_sample_that_only_the_recipe_refuses_is_not_sent_back_to_on_error(run,
     assert said.endswith("give that set, without --stream.\n")
 
 
-def test_equal_samples_with_different_labels_draw_a_warning(run, photos):
+def test_equal_samples_with_different_labels_are_reported(run, photos):
     shutil.copy(next(photos.glob("ant/*")), photos / "bee/copy.jpg")
-    assert "Equal samples have different labels" in run("bench", photos, *MODEL, "--stream").stderr
+    assert "Equal tensors have different labels" in run("bench", photos, *MODEL, "--stream").stdout
 
 
 def test_a_set_is_not_streamed_and_one_that_cannot_fit_is_told_of_streaming(run, photos, monkeypatch):

@@ -50,11 +50,14 @@ def test_at_most_6_percent_of_the_predictions_change(run, halves, target):
         ("timm:resnet18.a1_in1k", False),
         ("timm:resnet50.a1_in1k", False),
         ("hf:facebook/dinov2-small", False),
+        ("timm:mobilenetv2_100.ra_in1k", False),
+        ("timm:mobilenetv3_large_100.ra_in1k", True),
+        ("timm:efficientnet_b0.ra_in1k", True),
         ("timm:mobilenetv3_small_100.lamb_in1k", True),
     ],
 )
-def test_only_a_collapse_is_refused(run, photos, model, collapses, target):
-    run("preprocess-images", photos, "-o", "set", "--recipe", model, "--limit", 100)
+def test_only_a_collapse_is_refused(run, halves, model, collapses, target):
+    run("preprocess-images", halves / "first-photos", "-o", "set", "--recipe", model)
     words = ("--calibration", "set", "--target", target, "-o", "int8.onnx")
     result = run("quantize", model.removeprefix("timm:"), *words, ok=not collapses)
     print(result.output)

@@ -1,7 +1,7 @@
 """Runs an INT8 file beside its float model, and tells whether its outputs have collapsed. It needs no labels.
 
-The error is held against the spread between samples, since most of an output's norm may be a constant:
-ResNet-18's logits are within 25% of float's when four in five predictions have changed.
+The error is held against an output's norm, and also against its spread between samples, since most of the
+norm may be a constant: ResNet-18's logits are within 25% of float's when most predictions have changed.
 """
 
 import math
@@ -23,9 +23,8 @@ from binfeed.models.int8_graph import LAYER_TYPES
 from binfeed.models.onnx import INT8_TARGET_KEY, OnnxFile, cpu_session
 
 # docs/int8.md has the measurements on either side of these.
-_NO_SIGNAL = 0.9  # of the spread: the mean output, given for every sample, would score 1
-_HALF_THE_SIGNAL = 0.5
-_LARGE = 0.1  # of the norm
+_MOST_OF_NORM = 0.4
+_MOST_OF_SPREAD = 0.75  # the mean output, given for every sample, would score 1
 
 _REARRANGING = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _BRANCHING = {"If", "Loop", "Scan"}
@@ -51,7 +50,7 @@ class Damage:
 
     @property
     def collapsed(self) -> bool:
-        return self.of_spread > (_HALF_THE_SIGNAL if self.of_norm > _LARGE else _NO_SIGNAL)
+        return self.of_norm > _MOST_OF_NORM or self.of_spread > _MOST_OF_SPREAD
 
     def __str__(self) -> str:
         part = "" if self.tensor == self.output else f"{printable(self.tensor)}, for "
@@ -59,8 +58,8 @@ class Damage:
         if self.of_norm == math.inf:
             return f"{name} is not finite"
         return (
-            f"{name} differs from the float model's by {self.of_spread:.0%} of its spread between samples "
-            f"({self.of_norm:.1%} of its norm)"
+            f"{name} differs from the float model's by {self.of_norm:.1%} of its norm, and "
+            f"{self.of_spread:.0%} of its spread between samples"
         )
 
 

@@ -1,44 +1,19 @@
-"""What an INT8 file records of its calibration, and how its samples are known again in another set."""
+"""Records the samples that a model was calibrated on, and knows them again in a set that measures it."""
 
-import json
 from collections.abc import Iterable
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import xxhash
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
-from binfeed.core.checked_json import from_json, parsing
-from binfeed.core.doubts import Caveat
-from binfeed.models.model import Model
-from binfeed.models.onnx import Metadata, OnnxModel
-from binfeed.models.openvino_ir import IrModel
 
 CALIBRATION_KEY = "binfeed.calibration"
-CAVEATS_KEY = "binfeed.caveats"
 SAMPLES_KEY = "binfeed.calibration_samples"
 
-MISMATCH = "mismatch"  # the caveat of --allow-mismatch
-
-
-def recorded_samples(model: Model) -> list[str]:
-    """Give the fingerprints of the samples that a model's file was calibrated on."""
-    return _metadata(model).metadata.get(SAMPLES_KEY, "").split()
-
-
-def recorded_caveats(model: Model) -> list[Caveat]:
-    """Give the doubts that were accepted when a model's file was quantised."""
-    file = _metadata(model)
-    with parsing(file.path, "Quantise the model again."):
-        return from_json(list[Caveat], json.loads(file.metadata.get(CAVEATS_KEY, "[]")))
-
-
-def _metadata(model: Model) -> Metadata:
-    if isinstance(model, OnnxModel):
-        return model.file
-    return model.metadata if isinstance(model, IrModel) else Metadata(Path(model.name), {})
+MISMATCH = "mismatch"  # the caveat of a set that --allow-mismatch has let through
 
 
 def fingerprints(batch_set: BatchSet) -> list[str]:

@@ -14,7 +14,7 @@ from binfeed.core.checked_json import from_json, load_json
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
-from binfeed.core.progress import warn
+from binfeed.core.progress import note
 from binfeed.models.model import (
     ENGINE_SUFFIXES,
     Kind,
@@ -30,7 +30,7 @@ from binfeed.recipes.recipe import ImageRecipe, Recipe
 
 _ENGINE_START = b"ftrt"
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
-_LARGEST_SIDECAR = 1 << 20
+_LARGEST_SIDECAR = 1 << 26  # room for the fingerprints of all ImageNet
 _LARGEST_READ = 1 << 24
 
 _State = Literal["unknown", "damaged", "whole", "truncated", "changed"]
@@ -51,6 +51,7 @@ class EngineMetadata:
     engine_sha256: str
     class_names: tuple[str, ...] = ()
     task: str | None = None
+    calibrated_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +102,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         untrained=bool(metadata and metadata.untrained),
         class_names=metadata.class_names if metadata else (),
         task=metadata.task if metadata else None,
+        calibrated_on=metadata.calibrated_on if metadata else (),
         path=path,
         metadata=metadata,
     )
@@ -125,16 +127,20 @@ def write_sidecar(engine: Path, metadata: EngineMetadata, content: Path) -> None
 
 
 def read_sidecar(engine: Path) -> EngineMetadata | None:
-    """Read the sidecar, if it describes these very bytes. Fails where it shows them to be cut short."""
+    """Read the sidecar, if it describes these very bytes. Fails where either is damaged."""
     state, metadata = _examine(engine)
     if state == "truncated" and metadata:
         raise BinfeedError(
             f"The engine {engine} is truncated: it has {engine.stat().st_size:,} of its "
             f"{metadata.engine_bytes:,} bytes. Copy or build it again."
         )
-    if state in ("changed", "damaged"):
-        cause = "is damaged" if state == "damaged" else f"describes another engine than today's {engine.name}"
-        warn(f"{sidecar_of(engine)} {cause}, so the engine's recipe and precision are unknown.")
+    if state == "damaged":
+        raise BinfeedError(
+            f"{sidecar_of(engine)} is damaged, and it holds the engine's recipe and classes. Copy it again, "
+            "or remove it to run the engine without them."
+        )
+    if state == "changed":
+        note(f"{sidecar_of(engine)} describes another engine than today's {engine.name}, so it is not used.")
     return metadata if state == "whole" else None
 
 

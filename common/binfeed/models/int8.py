@@ -114,7 +114,7 @@ def _feeds(calibration: BatchSet, takes: TensorSpec) -> Iterator[dict[str, NDArr
 
 
 def _require_quantisable(file: OnnxFile) -> None:
-    if file.quantised_type or file.weight_type == "int8":
+    if file.narrow_type or file.weight_type == "int8":
         raise BinfeedError(f"{file.path} is quantised already. Give the float model that it was made from.")
     if len(file.inputs) != 1 or len(file.inputs[0].shape) < 2:
         raise BinfeedError(

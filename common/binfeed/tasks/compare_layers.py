@@ -18,13 +18,7 @@ from binfeed.core.progress import note
 from binfeed.core.text import shell_command, some_names
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.layers import Ranking, rank_layers, spread_samples
-from binfeed.models.calibration_samples import (
-    CALIBRATION_KEY,
-    MISMATCH,
-    SAMPLES_KEY,
-    recorded_caveats,
-    shared_samples,
-)
+from binfeed.models.calibration_samples import CALIBRATION_KEY, MISMATCH, SAMPLES_KEY, shared_samples
 from binfeed.models.fp16 import cached_fp16
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
@@ -72,7 +66,7 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
     note(f"Running each layer of {port or f'{reference} in float16'} on the reference's own inputs.")
     ranking = rank_layers(files[0], ported, spread_samples(batch_set, files[0]))
     caveats += _doubt_unmatched(ranking)
-    return ComparedLayers(ranking, _remake(reference, models[-1], options), caveats)
+    return ComparedLayers(ranking, _remake(reference, files[-1], options), caveats)
 
 
 def _doubt_unmatched(ranking: Ranking) -> list[Caveat]:
@@ -91,11 +85,10 @@ def _doubt_unmatched(ranking: Ranking) -> list[Caveat]:
     return [doubt("unmatched-layers", " ".join(findings), way_out)] if findings else []
 
 
-def _remake(reference: str, model: Model, options: LayersOptions) -> Remake:
+def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
     """Find how the port was made, so that the advice changes nothing but the nodes in float."""
     from binfeed.models.int8 import KEPT_KEY  # validate imports this module, and needs no quantiser
 
-    port = model.onnx_file()
     with parsing(port.path, "Make it again."):
         kept = [*from_json(list[str], json.loads(port.metadata.get(KEPT_KEY, "[]"))), *options.keep_float]
     if not port.quantised_type:
@@ -104,7 +97,7 @@ def _remake(reference: str, model: Model, options: LayersOptions) -> Remake:
     words: list[str | Path] = ["binfeed", "quantize", reference, *options.model_options.flags()]
     words += ["--calibration", calibration or options.batches, "--target", _target(port)]
     words += ["-o", port.path.with_name(f"{port.path.stem}-mended.onnx")]
-    made_despite = [caveat.name for caveat in recorded_caveats(model)]
+    made_despite = [caveat.name for caveat in port.caveats]
     if MISMATCH in made_despite or (options.allow_mismatch and calibration is None):
         words.append("--allow-mismatch")
     with accepting(name for name in made_despite if name != MISMATCH):  # mending may take several rounds

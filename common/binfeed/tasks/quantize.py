@@ -33,17 +33,11 @@ from binfeed.evaluate.metrics.classification import CALIBRATION_OVERLAP, DEFAULT
 from binfeed.evaluate.metrics.statistics import Pairs, verdict
 from binfeed.evaluate.run import CLASSIFICATION, Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run
-from binfeed.models.calibration_samples import (
-    CALIBRATION_KEY,
-    CAVEATS_KEY,
-    MISMATCH,
-    fingerprints,
-    shared_samples,
-)
+from binfeed.models.calibration_samples import CALIBRATION_KEY, MISMATCH, fingerprints, shared_samples
 from binfeed.models.int8 import Calibrated, Target
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
-from binfeed.models.onnx import INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
+from binfeed.models.onnx import CAVEATS_KEY, INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
 from binfeed.tasks.bench import BenchOptions, run_model
 from binfeed.tasks.compare import compare
 

@@ -9,7 +9,7 @@ from typing import Literal
 from binfeed.backends.choose import AUTO, backends_to_try, first_usable, open_session
 from binfeed.backends.devices import DeviceUnavailableError
 from binfeed.backends.emulated_fp16 import Float16OverflowError
-from binfeed.backends.session import Backend, BackendOptions
+from binfeed.backends.session import Backend, BackendOptions, NoSuchOutputError
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.batches.stream import StreamedSet
@@ -164,11 +164,12 @@ def _validate(
 
 def _quantize_command(model: Model, options: BenchOptions, run: Run, gates: Gates, out: Path) -> str:
     """Write the command that keeps the fewest layers in float with which an INT8 port should pass."""
-    choices = options.backend_options
-    kept = BackendOptions(calibration=choices.calibration, keep_float=choices.keep_float)
+    flags = given_flags(options.backend_options)
     words: list[str | Path] = ["binfeed", "quantize", model.name, *options.model_options.flags()]
-    words += [*flag_words(kept), "--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
+    words += [*flags["calibration"], *flags.get("keep_float", []), *flags.get("output_name", [])]
+    words += ["--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
     words += ["--batches", Path(run.batch_set.path), *flag_words(Gates(max_drop=gates.max_drop))]
+    words += ["--allow-mismatch"] if options.allow_mismatch else []
     return shell_command([*words, *accept_flags(), "-o", out / "int8.onnx"])
 
 
@@ -374,9 +375,15 @@ def _running_reference(
     else:
         options = replace(options, backend="onnxruntime", device="cpu", backend_options=plain)
         note(f"Running the reference, {reference.name}, with ONNX Runtime on the CPU.")
-    try:
-        return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
-    except DeviceUnavailableError as error:  # TensorRT may have a GPU that this build of PyTorch cannot use
-        note(f"The reference runs on the CPU. {error}")
-        options = replace(options, device="cpu")
-        return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
+    while True:
+        try:
+            return (yield from running(reference, batch_set.path, batch_set, folder, options, Remarks()))
+        except DeviceUnavailableError as error:  # TensorRT may have a GPU that this PyTorch cannot use
+            if options.device == "cpu":
+                raise
+            note(f"The reference runs on the CPU. {error}")
+            options = replace(options, device="cpu")
+        except NoSuchOutputError as error:
+            if not error.has_only_one:  # whose name a converter has changed
+                raise
+            options = replace(options, backend_options=replace(options.backend_options, output_name=None))
