@@ -112,7 +112,7 @@ def test_each_way_out_of_a_verdict_on_two_outputs_works(quantize, run):
     model.graph.output.append(onnx.helper.make_tensor_value_info("rows.out", 1, ["batch", 128]))
     onnx.save(model, "m.onnx")
     result = quantize(*JUDGED, ok=False)
-    assert (result.exit_code, "--output-name, or give --max-error" in result.stdout) == (3, True)
+    assert (result.exit_code, "with --output-name" in result.stdout) == (3, True)
     run(*last_command(result), "--max-error", 0.5)
     quantize(*JUDGED, "--output-name", "head.out")
 
@@ -256,6 +256,8 @@ def test_refusals_write_nothing(quantize):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypatch):
+    # On two threads, OpenVINO 2026.5 gives this net of 8 channels other INT8 outputs from call to call.
+    monkeypatch.setattr("binfeed.backends.openvino.usable_cores", lambda: 1)
     monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
     words = ("--model", "m.onnx", "--backend", backend, "--precision", "int8", "--calibration", "train")
     assert "Quantising for cpu" in bench("val", *words, "-o", "run").stderr

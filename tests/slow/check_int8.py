@@ -51,6 +51,7 @@ def test_at_most_6_percent_of_the_predictions_change(run, halves, target):
         ("timm:resnet50.a1_in1k", False),
         ("hf:facebook/dinov2-small", False),
         ("timm:mobilenetv2_100.ra_in1k", False),
+        ("timm:convnext_tiny.fb_in1k", True),
         ("timm:mobilenetv3_large_100.ra_in1k", True),
         ("timm:efficientnet_b0.ra_in1k", True),
         ("timm:mobilenetv3_small_100.lamb_in1k", True),

@@ -161,10 +161,11 @@ def _holding(out: Path, folder: Path, *, judged: bool) -> Iterator[Path]:
 def _doubt_collapse(damage: Damage, *, searched: bool) -> Caveat:
     finding = f"The INT8 model has collapsed: on {counted(damage.samples, 'calibration sample')}, {damage}."
     way_out = (
-        "No choice of layers in float mends it. Run the model in float"
+        "The search did not mend it. Calibrate on more varied samples, run the model in float"
         if searched
-        else "Nothing was written, and binfeed compare-layers needs the file to name the layers to blame. "
-        "Give --batches a labelled set, so that quantize finds the layers to keep in float"
+        else "It was not written, and binfeed compare-layers can look into it only once it is. Calibrate on "
+        "more varied samples if these are alike, give --batches a labelled set so that quantize finds the "
+        "layers to keep in float"
     )
     return doubt("collapse", finding, way_out)
 
