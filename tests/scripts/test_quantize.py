@@ -1,17 +1,22 @@
 """quantize, and --precision int8, as a user runs them."""
 
 import json
+import os
+import shlex
 from pathlib import Path
 
+import onnx
 import pytest
 
+from binfeed.core.locks import locked
 from binfeed.evaluate.run_folder import read_run
+from binfeed.models import int8_graph
 from binfeed.models.kinds import find_model
-from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, WEIGHTS_KEY, read_onnx_file
+from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.tasks.quantize import fewest_passing
 from tests.support.residual_net import LAYERS, clear_samples, write_residual_net
-from tests.support.sets import write_arrays
+from tests.support.sets import snapshot, write_arrays
 
 RECIPE = ImageRecipe(name="small", size=(8, 8))
 METADATA = {RECIPE_KEY: json.dumps(RECIPE.to_json()), MODEL_KEY: "net", WEIGHTS_KEY: "0" * 64}
@@ -20,6 +25,10 @@ JUDGED = ("--batches", "val", "--max-drop", 5)
 
 def write_set(name, data, labels, recipe=RECIPE):
     write_arrays(Path(name), data, labels, recipe=recipe.to_json(), batch_size=16)
+
+
+def last_command(result):
+    return shlex.split(result.stdout.rpartition("binfeed ")[2])
 
 
 @pytest.fixture
@@ -46,7 +55,8 @@ def test_the_file_keeps_its_recipe_and_origin_and_knows_its_samples(quantize, be
     data[:3] = clear_samples("m.onnx", 40, seed=1)[0][:3]
     write_set("mixed", data, labels)
     bench("mixed", "--model", "int8.onnx", "-o", "run")
-    assert "calibrated on 3 of the 10 samples" in " ".join(read_run(Path("run")).run.warnings)
+    run = read_run(Path("run")).run
+    assert (run.calibrated_samples, run.results[0].top1) == (3, None)
 
 
 def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
@@ -55,12 +65,144 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     result = quantize("--target", "cpu", *JUDGED)
     assert "Kept in float (1):\n  a2\n" in result.stdout
     assert result.stderr.count("Running the INT8 model on val") == 1
-    assert "calibrated on" not in result.stderr
+    assert "With a2 in float, 0 of 40 calibration samples change: 0 lost and 0 gained" in result.stderr
+    assert "calibration-overlap" not in result.output
     assert json.loads(Path("int8-verdict/comparison/comparison.json").read_text())["verdict"] == "PASS"
     assert read_run(Path("int8-verdict/deployed")).run.model.sha256 == find_model("int8.onnx").sha256
 
-    quantize("--target", "cpu")  # another file, of which that verdict says nothing
+    assert not [name for name, content in snapshot(Path("int8-verdict")).items() if b".binfeed-" in content]
+
+    quantize("--target", "cpu", "--keep-float", "a2")  # another file, of which that verdict says nothing
     assert not Path("int8-verdict/comparison/comparison.json").exists()
+
+
+def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run, bench):
+    assert "On 32 calibration samples, at worst, the output head.out differs" in quantize(*JUDGED).stdout
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    before = snapshot(Path())
+    refused = quantize(ok=False)
+    assert (refused.exit_code, snapshot(Path())) == (1, before)
+    assert "has collapsed: on 32 calibration samples, the output head.out differs" in refused.stderr
+
+    quantize("--accept", "collapse")
+    bench("val", "--model", "int8.onnx", "-o", "run")
+    [caveat] = read_run(Path("run")).run.caveats
+    assert (caveat.name, caveat.text in refused.stderr) == ("collapse", True)
+    advice = last_command(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val"))
+    assert "--accept collapse" in shlex.join(advice)
+    run(*advice)
+    assert "binfeed.caveats" not in read_onnx_file(Path("int8-mended.onnx")).metadata
+
+
+def test_an_untrained_model_has_nothing_to_collapse(quantize):
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA | {UNTRAINED_KEY: "true"})
+    assert "7 of 7 layers in INT8" in quantize().stdout
+
+
+def test_unlabelled_calibration_samples_guide_the_search(quantize):
+    write_residual_net("m.onnx", outlier=200, metadata=METADATA)
+    write_set("unlabelled", clear_samples("m.onnx", 40, seed=1)[0], None)
+    result = quantize("--calibration", "unlabelled", *JUDGED)
+    assert "Each counts as lost, since the samples have no labels" in result.stderr
+    assert "Kept in float (1):\n  a2\n" in result.stdout
+
+
+def test_each_way_out_of_a_verdict_on_two_outputs_works(quantize, run):
+    model = onnx.load("m.onnx")
+    model.graph.output.append(onnx.helper.make_tensor_value_info("rows.out", 1, ["batch", 128]))
+    onnx.save(model, "m.onnx")
+    result = quantize(*JUDGED, ok=False)
+    assert (result.exit_code, "with --output-name" in result.stdout) == (3, True)
+    run(*last_command(result), "--max-error", 0.5)
+    quantize(*JUDGED, "--output-name", "head.out")
+
+
+def test_an_allowed_mismatch_is_recorded_and_stays_in_all_advice(quantize, run):
+    bgr = RECIPE.with_changes({"channel_order": "bgr"})
+    write_set("bgr", *clear_samples("m.onnx", 20, seed=1), bgr)
+    write_set("SET", *clear_samples("m.onnx", 20, seed=2), bgr)
+    result = quantize("--calibration", "bgr", "--allow-mismatch")
+    run(*last_command(result), "--time-budget", 0, "-o", "run")
+    assert [caveat.name for caveat in read_run(Path("run")).run.caveats] == ["mismatch"]
+    advice = last_command(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val"))
+    assert "--accept" not in advice
+    run(*advice)
+
+
+def test_the_verdict_folder_is_quantizes_alone(quantize, bench):
+    bench("val", "--model", "m.onnx", "-o", "int8-verdict/deployed")
+    before = snapshot(Path())
+    assert "a run that bench made" in quantize(*JUDGED, ok=False).stderr
+    assert snapshot(Path()) == before
+    for _ in range(2):
+        quantize(*JUDGED, "-o", "other.onnx")
+    refused = bench("val", "--model", "m.onnx", "-o", "other-verdict/deployed", ok=False)
+    assert "a run that quantize made" in refused.stderr
+
+
+def test_the_search_mends_a_collapse_that_a_loose_gate_would_pass(quantize):
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    assert "Kept in float (1):\n  a2\n" in quantize("--batches", "val", "--max-drop", 99).stdout
+
+
+@pytest.mark.parametrize("words", [("--accept", "collapse"), JUDGED])
+def test_a_file_that_cannot_run_is_never_published(quantize, monkeypatch, words):
+    def spoilt(*arguments, **options):
+        model = sound(*arguments, **options)
+        next(node for node in model.graph.node if node.name == "b1").input[1] = "nothing"
+        return model
+
+    quantize()
+    before, sound = snapshot(Path()), int8_graph.quantised
+    monkeypatch.setattr(int8_graph, "quantised", spoilt)
+    assert "m.onnx in INT8 for tensorrt does not run" in quantize(*words, ok=False).stderr
+    assert snapshot(Path()) == before
+
+
+def test_the_file_and_its_verdict_are_held(quantize, monkeypatch):
+    def meanwhile(*arguments):
+        monkeypatch.setattr(int8_graph, "collect_histograms", collect)
+        assert "Another run is writing to int8.onnx" in quantize(ok=False).stderr
+        Path("int8.onnx").write_text("mine")
+        return collect(*arguments)
+
+    collect = int8_graph.collect_histograms
+    monkeypatch.setattr(int8_graph, "collect_histograms", meanwhile)
+    assert "is left alone" in quantize(ok=False).stderr
+    assert Path("int8.onnx").read_text() == "mine"
+    assert not list(Path().glob(".int8*"))
+
+    folder = Path("other-verdict")
+    folder.mkdir()
+    with locked(folder, folder, os.O_RDONLY):
+        assert "writing to other-verdict" in quantize("-o", "other.onnx", *JUDGED, ok=False).stderr
+
+
+def test_no_input_is_written_over_or_into(quantize):
+    write_residual_net("marked.onnx", metadata={"binfeed.int8_target": "cpu"})  # as a converter may leave it
+    Path("link.onnx").symlink_to("marked.onnx")
+    write_set("x-verdict", *clear_samples("m.onnx", 4, seed=3))
+    before = snapshot(Path())
+    assert "a file of the model itself" in quantize("-o", "link.onnx", model="marked.onnx", ok=False).stderr
+    assert "lies in the batch set" in quantize("-o", "x.onnx", "--batches", "x-verdict", ok=False).stderr
+    assert snapshot(Path()) == before
+
+
+def test_the_file_records_a_recipe_that_flags_changed(quantize):
+    bgr = RECIPE.with_changes({"channel_order": "bgr"})
+    for name, count, seed in (("few", 20, 1), ("many", 100, 2)):
+        write_set(name, *clear_samples("m.onnx", count, seed), bgr)
+    quantize("--calibration", "few", "--batches", "many", "--max-drop", 5, "--channel-order", "bgr")
+    assert find_model("int8.onnx").recipe == bgr
+
+
+def test_an_opset_that_cannot_be_converted_is_named(quantize):
+    model = onnx.load("m.onnx")
+    model.opset_import[0].version = 7
+    norm = ["head.out", *["head.b"] * 4]
+    model.graph.node.append(onnx.helper.make_node("BatchNormalization", norm, ["normed"], spatial=0))
+    onnx.save(model, "m.onnx")
+    assert "cannot convert the model from opset 7: Attribute spatial" in quantize(ok=False).stderr
 
 
 def test_the_exit_code_is_the_verdicts_and_no_trial_is_drawn(quantize, monkeypatch):
@@ -96,6 +238,7 @@ def test_refusals_write_nothing(quantize):
     write_set("small", data[:, :, :4].copy(), labels)
     for words, cause in {
         ("--max-drop", 1): "Give a labelled set as --batches",
+        ("--output-name", "head.out"): "Give a labelled set as --batches",
         ("--batches", "unlabelled"): "unlabelled has no labels",
         ("--batches", "train", "--max-drop", 5): "shares 40 samples with train",
         ("--calibration", "bgr"): "channel order",
@@ -113,6 +256,8 @@ def test_refusals_write_nothing(quantize):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypatch):
+    # On two threads, OpenVINO 2026.5 gives this net of 8 channels other INT8 outputs from call to call.
+    monkeypatch.setattr("binfeed.backends.openvino.usable_cores", lambda: 1)
     monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
     words = ("--model", "m.onnx", "--backend", backend, "--precision", "int8", "--calibration", "train")
     assert "Quantising for cpu" in bench("val", *words, "-o", "run").stderr
@@ -122,6 +267,13 @@ def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypat
     again = bench("train", *words, "-o", "run").stderr
     assert "Quantising" not in again
     assert "calibrated on 40 of the 40 samples" in again
+
+
+def test_bench_measures_a_collapse(quantize, bench, monkeypatch):
+    monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    bench("val", "--model", "m.onnx", "--precision", "int8", "--calibration", "train", "-o", "run")
+    assert read_run(Path("run")).run.results[0].top1 < 0.8
 
 
 @pytest.mark.gpu

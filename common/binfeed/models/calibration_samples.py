@@ -9,9 +9,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
-from binfeed.core.text import counted, some_names
 
+CALIBRATION_KEY = "binfeed.calibration"
 SAMPLES_KEY = "binfeed.calibration_samples"
+
+MISMATCH = "mismatch"  # the caveat of a set that --allow-mismatch has let through
 
 
 def fingerprints(batch_set: BatchSet) -> list[str]:
@@ -31,16 +33,6 @@ def shared_samples(calibrated_on: Iterable[str], batch_set: BatchSet) -> list[st
             if f"{name}:{_hash(batch_at(file).data[row])}" in known:
                 shared.append(source)
     return shared
-
-
-def overlap_warning(calibrated_on: Iterable[str], batch_set: BatchSet) -> str | None:
-    """Word a warning if the set has samples with these fingerprints."""
-    if not (shared := shared_samples(calibrated_on, batch_set)):
-        return None
-    return (
-        f"The model was calibrated on {len(shared):,} of the {counted(batch_set.sample_count, 'sample')} "
-        f"that measure it ({some_names(shared)}), which flatters its accuracy. Calibrate on other samples."
-    )
 
 
 def _name_hash(source: str) -> str:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from binfeed.core.checked_json import from_json, parsing
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, require_file
 from binfeed.core.files import files_sha256
 from binfeed.core.text import byte_size
@@ -36,6 +37,7 @@ from binfeed.models.model import (
 )
 from binfeed.recipes.recipe import Recipe
 
+CAVEATS_KEY = "binfeed.caveats"
 CLASSES_KEY = "binfeed.class_names"
 INT8_TARGET_KEY = "binfeed.int8_target"
 MODEL_KEY = "binfeed.model"
@@ -95,6 +97,12 @@ class Metadata:
                 ) from error
         with parsing(self.path, "Export the model again."):
             return from_json(tuple[str, ...], json.loads(self.metadata.get(CLASSES_KEY, "[]")))
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """The doubts that were accepted when the file was quantised."""
+        with parsing(self.path, "Quantise the model again."):
+            return from_json(list[Caveat], json.loads(self.metadata.get(CAVEATS_KEY, "[]")))
 
     def model_fields(self) -> dict[str, Any]:
         """Give the fields of a Model that the metadata decides."""
