@@ -11,12 +11,13 @@ from numpy.random import _common
 from binfeed.backends.devices import Device
 from binfeed.backends.session import BackendOptions
 from binfeed.backends.tensorrt.build import build_engine, cached_engine
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder
 from binfeed.models.calibration_samples import SAMPLES_KEY
 from binfeed.models.engine import read_sidecar
 from binfeed.models.kinds import find_model
-from binfeed.models.onnx import CLASSES_KEY, TASK_KEY, read_onnx_file
+from binfeed.models.onnx import CAVEATS_KEY, CLASSES_KEY, TASK_KEY, read_onnx_file
 from tests.support.fake_gpu import builder
 from tests.support.models import write_classifier
 
@@ -50,10 +51,12 @@ def test_an_engine_keeps_the_task_and_the_classes_of_its_source(one_fake_gpu):
 def test_an_engine_keeps_its_calibration_samples_however_many(one_fake_gpu):
     samples = tuple(f"{index:08x}:{index:016x}" for index in range(50_000))
     source = onnx.load("m.onnx")
-    onnx.helper.set_model_props(source, {SAMPLES_KEY: " ".join(samples)})
+    caveats = '[{"name": "collapse", "text": "It has collapsed."}]'
+    onnx.helper.set_model_props(source, {SAMPLES_KEY: " ".join(samples), CAVEATS_KEY: caveats})
     onnx.save(source, "m.onnx")
     build()
     assert find_model(str(ENGINE)).calibrated_on == samples
+    assert find_model(str(ENGINE)).caveats == (Caveat("collapse", "It has collapsed."),)
 
 
 def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):

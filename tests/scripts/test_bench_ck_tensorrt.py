@@ -90,10 +90,12 @@ def test_an_int8_engine_with_a_vectorised_input(one_fake_gpu, bench, rows, chann
     assert f"{height},16,4], and the variables give" in bench(engine, ok=False, **variables).stderr
 
 
-@pytest.mark.parametrize(("cores", "width", "warned"), [(2, 8, True), (2, 16, False), (0, 8, False)])
-def test_vectorised_rows_that_a_dla_core_would_pad(one_fake_gpu, bench, cores, width, warned):
+@pytest.mark.parametrize(("cores", "width", "doubted"), [(2, 8, True), (2, 16, False), (0, 8, False)])
+def test_vectorised_rows_that_a_dla_core_would_pad(one_fake_gpu, bench, cores, width, doubted):
     one_fake_gpu.device.dla_cores, height = cores, 64 // width
     engine = fake_engine(one_fake_gpu, write_echo("int8", [3, 3, height, width]), formats={"input": "CHW4"})
     sides = {"ML_MODEL_IMAGE_HEIGHT": str(height), "ML_MODEL_IMAGE_WIDTH": str(width)}
-    said = bench(engine, ML_MODEL_DATA_LAYOUT="CHW4", ML_MODEL_INPUT_DATA_TYPE="int8", **sides).stderr
-    assert ("padded to 64 bytes" in said) == warned
+    said = bench(
+        engine, ML_MODEL_DATA_LAYOUT="CHW4", ML_MODEL_INPUT_DATA_TYPE="int8", ok=not doubted, **sides
+    ).stderr
+    assert ("--accept dla-padding" in said) == doubted

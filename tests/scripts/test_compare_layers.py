@@ -241,3 +241,8 @@ def test_that_command_and_the_advice_after_it_keep_the_models_options(run):
         reference, reference, Path("set"), precision="fp16", options=options, **more
     )
     assert "--precision fp16 --keep-float a --allow-mismatch --untrained" in command
+
+
+def test_a_pytorch_model_takes_the_recipe_of_a_set_of_another_shape(run, batch):
+    said = run("compare-layers", "test_resnet", "--untrained", "--precision", "fp16", "--batches", "set")
+    assert "is given the recipe of set" in said.stderr

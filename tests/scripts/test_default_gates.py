@@ -13,6 +13,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.metrics.statistics import Pairs, establishes_drop
 from binfeed.evaluate.run_folder import read_run
+from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
 from binfeed.models.onnx import TASK_KEY
 from binfeed.tasks.compare import compare
 from tests.support.images import class_folders
@@ -170,6 +171,19 @@ class TestWhateverWasNamed:
         a, b = (write_run(name, {8: RIGHT}, LABELS, calibrated_samples=int(name == side)) for name in "ab")
         [gate] = compare(a, b, Gates(max_error=1)).gates
         assert (gate.verdict, "calibrated on 1 of these" in gate.finding) == ("INCONCLUSIVE", True)
+
+
+def test_score_knows_its_model_s_calibration_samples_even_once_the_batch_files_are_gone(run):
+    made = write_arrays(Path("set"), MAPS[:8, :3], LABELS[:8])
+    model = onnx.load(write_classifier("m.onnx"))
+    onnx.helper.set_model_props(model, {SAMPLES_KEY: " ".join(fingerprints(made)[:3])})
+    onnx.save(model, "m.onnx")
+    np.save("scores.npy", RIGHT[:8])
+    for _ in ("with the files", "without"):
+        run("score", "scores.npy", "--batches", "set", "--model", "m.onnx", "-o", "run")
+        scored = read_run(Path("run")).run
+        assert (scored.calibrated_samples, scored.results[0].top1) == (3, None)
+        Path("set/test_0.bin").unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize(("classes", "each"), [(2, 8), (10, 30), (100, 50)])

@@ -58,7 +58,7 @@ def test_the_page_does_what_it_says(run, photos):
         assert row["changed"] == 0
         assert row["outputs"]["largest"] < 1e-3
 
-    assert all(text in failed for text in ("FAIL: ", "rgb -> bgr", "69.50%"))
+    assert all(text in failed for text in ("FAIL (a mismatch allowed): ", "rgb -> bgr", "69.50%"))
     swapped = comparison("out/bgr-verdict")
     assert "bgr" in json.dumps(swapped["differences"]).lower()
     (row,) = swapped["rows"]
@@ -68,4 +68,4 @@ def test_the_page_does_what_it_says(run, photos):
     assert len(changes) == row["changed"]
     assert sum(change["outcome"] == "lost" for change in changes) == row["top1"]["lost"]
     assert Path("out/bgr-verdict/changed.png").is_file()
-    assert "FAIL: " in run("compare", "out/validate/deployed", "out/bgr-run", ok=False).stdout
+    assert "\nFAIL" in run("compare", "out/validate/deployed", "out/bgr-run", ok=False).stdout

@@ -339,8 +339,11 @@ def test_outputs_joined_in_string_order_are_diagnosed_and_not_mended(score):
     make_set(labels)
     batches = np.resize(np.eye(8, dtype=np.float32)[labels], (52, 4, 8))
     np.save("all.npy", batches[sorted(range(52), key=str)])
-    assert "but 100.00% if the batch files were taken in plain string order" in score(outputs="all.npy")
-    assert read_run(Path("run")).run.results[0].top1 < 0.5
+    said = score(outputs="all.npy")
+    assert all(
+        words in said for words in ("would be 100.00%", "batch files were taken in plain string order")
+    )
+    assert read_run(Path("run")).run.results[0].top1 is None
 
 
 def test_the_scores_are_never_all_in_memory(score, monkeypatch):

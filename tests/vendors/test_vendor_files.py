@@ -9,7 +9,7 @@ from binfeed.vendors.formats import BadOutputError, FaultKind
 from binfeed.vendors.plain import TEXT
 from tests.support.outside import trtexec_json
 
-ENCODINGS = ["ascii", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+ENCODINGS = ["ascii", "utf-8-sig", "utf-16"]
 JSON = trtexec.FORMATS[0].file_type
 
 

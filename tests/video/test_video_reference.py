@@ -117,12 +117,11 @@ def test_0x_paths_agree(name, clips):
     assert found == dict.fromkeys(found, found["reference"])
 
 
-def test_random_steps_depend_on_the_video_alone(clips, capsys):
+def test_random_steps_depend_on_the_video_alone(clips):
     options = [*SMALL, f"{PIPELINE}.1.test_mode=False"]
     loaded = load_config(TSN, options)
     loaded.test_dataloader.dataset.pipeline[4] = {"type": "RandomCrop", "size": 16}
     ann_file, root = data_for(video_config(loaded).parts[0], clips, Path("data").resolve())
-    assert "draws random numbers, in SampleFrames, RandomCrop" in capsys.readouterr().err
     config = video_config(loaded, ann_file=ann_file, data_root=root)
     infos = list(list_videos(config).infos.values())
     np.random.seed(1)

@@ -1,6 +1,7 @@
 """Records the samples that a model was calibrated on, and knows them again in a set that measures it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
@@ -9,6 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError
 
 CALIBRATION_KEY = "binfeed.calibration"
 SAMPLES_KEY = "binfeed.calibration_samples"
@@ -23,15 +25,20 @@ def fingerprints(batch_set: BatchSet) -> list[str]:
 
 
 def shared_samples(calibrated_on: Iterable[str], batch_set: BatchSet) -> list[str]:
-    """List the set's samples that have these fingerprints. Only those named alike are read."""
+    """List the set's samples that have these fingerprints. Only those named alike are read.
+
+    Where the set's batch files are gone, the name must do.
+    """
     known = set(calibrated_on)
     names = {each.partition(":")[0] for each in known}
     shared, batch_at = [], lru_cache(1)(batch_set.__getitem__)  # a streamed set decodes it
     for index, source in enumerate(batch_set.sources):
         if (name := _name_hash(source)) in names:
             file, row = divmod(index, batch_set.batch_size)
-            if f"{name}:{_hash(batch_at(file).data[row])}" in known:
-                shared.append(source)
+            with suppress(BinfeedError):
+                if f"{name}:{_hash(batch_at(file).data[row])}" not in known:
+                    continue
+            shared.append(source)
     return shared
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from binfeed.core.checked_json import from_json, load_json
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
@@ -52,6 +53,7 @@ class EngineMetadata:
     class_names: tuple[str, ...] = ()
     task: str | None = None
     calibrated_on: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +105,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         class_names=metadata.class_names if metadata else (),
         task=metadata.task if metadata else None,
         calibrated_on=metadata.calibrated_on if metadata else (),
+        caveats=metadata.caveats if metadata else (),
         path=path,
         metadata=metadata,
     )
@@ -123,6 +126,7 @@ def write_sidecar(engine: Path, metadata: EngineMetadata, content: Path) -> None
     key = "recipe" if isinstance(recipe, ImageRecipe) else "config_recipe"
     recipes = {"recipe": None, "config_recipe": None, key: recipe.to_json() if recipe else None}
     stored = vars(metadata) | recipes | {"prefix_hashes": _hashes(content)[1]}
+    stored["caveats"] = list(map(vars, metadata.caveats))
     write_json(sidecar_of(engine), {_FORMAT_KEY: _FORMAT, **stored})
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, describe_os_error, require_file
 from binfeed.core.files import files_sha256
 from binfeed.core.flags import flag_words, option
@@ -138,7 +139,8 @@ class Model:
 
     `name` finds it again. `sha256` is that of its file or its weights, or of what decides untrained ones.
     `class_names` are those of its outputs in their order, where it stores any. `task` is what it says that
-    its outputs mean, such as `classification`. `calibrated_on` are its calibration samples' fingerprints.
+    its outputs mean, such as `classification`. `calibrated_on` are its calibration samples' fingerprints,
+    and `caveats` what was accepted when it was quantised.
     """
 
     name: str
@@ -148,6 +150,7 @@ class Model:
     class_names: tuple[str, ...] = ()
     task: str | None = None
     calibrated_on: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
 
     forms: ClassVar[frozenset[Form]]
     description: ClassVar[str]

@@ -99,10 +99,9 @@ class Metadata:
             return from_json(tuple[str, ...], json.loads(self.metadata.get(CLASSES_KEY, "[]")))
 
     @property
-    def caveats(self) -> list[Caveat]:
-        """The doubts that were accepted when the file was quantised."""
+    def caveats(self) -> tuple[Caveat, ...]:
         with parsing(self.path, "Quantise the model again."):
-            return from_json(list[Caveat], json.loads(self.metadata.get(CAVEATS_KEY, "[]")))
+            return from_json(tuple[Caveat, ...], json.loads(self.metadata.get(CAVEATS_KEY, "[]")))
 
     def model_fields(self) -> dict[str, Any]:
         """Give the fields of a Model that the metadata decides."""
@@ -111,6 +110,7 @@ class Metadata:
             "untrained": self.untrained,
             "class_names": self.class_names,
             "task": self.task,
+            "caveats": self.caveats,
             "calibrated_on": tuple(self.metadata.get(SAMPLES_KEY, "").split()),
         }
 

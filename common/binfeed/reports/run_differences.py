@@ -55,7 +55,7 @@ def _settings(run: Run) -> dict[str, str]:
         "device": run.device if run.device_name in ("", run.device) else f"{run.device} ({run.device_name})",
         "precision": run.precision,
         "batch set identity": run.batch_set.identity[:16],
-        **dict(_flattened("recipe", run.batch_set.recipe)),
+        **dict(_flattened("recipe", run.batch_set.recipe | {"changed": None})),  # the steps themselves tell
     }
 
 

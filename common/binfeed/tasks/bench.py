@@ -30,7 +30,6 @@ from binfeed.evaluate.steps import WAIT_FOR_OTHERS, Steps, finished
 from binfeed.evaluate.views import feed_for, is_video_set
 from binfeed.models.calibration_samples import fingerprints, shared_samples
 from binfeed.models.model import Model, ModelOptions, TensorSpec
-from binfeed.models.onnx import OnnxModel
 from binfeed.recipes.catalog import TIMM_PREFIX
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.publish import publish_run
@@ -179,7 +178,7 @@ def running(
             machine=machine_info(),
             time_budget_s=options.time_budget_s,
             inputs_key=_inputs_key(target, model, options),
-            caveats=[*(model.file.caveats if isinstance(model, OnnxModel) else ()), *measured.caveats],
+            caveats=[*model.caveats, *measured.caveats],
             conflicting_samples=measured.conflicting_samples,
             unstored_outputs=measured.unstored_outputs,
             emulated=info.emulated,

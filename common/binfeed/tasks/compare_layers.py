@@ -10,7 +10,7 @@ from typing import NamedTuple
 from onnx import TensorProto, numpy_helper
 
 from binfeed.backends.session import require_one_input
-from binfeed.batches.reader import open_batches
+from binfeed.batches.reader import BatchSet, open_batches
 from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.doubts import Caveat, accept_flags, accepting, doubt
 from binfeed.core.errors import BinfeedError, UsageError
@@ -23,6 +23,7 @@ from binfeed.models.fp16 import cached_fp16
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.onnx import INT8_TARGET_KEY, OnnxFile, load_structure
+from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.layers import Remake, keep_float_flags
 
 
@@ -51,7 +52,7 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
         raise UsageError("--keep-float spares nodes from --precision fp16. Give that too, or neither.")
     batch_set = open_batches(options.batches)
     found = [find_model(reference, options.model_options), *([find_model(port)] if port else [])]
-    models = [model.for_input(str(batch_set.dtype), batch_set.sample_shape) for model in found]
+    models = [_for_set(model, batch_set) for model in found]
     files = [model.onnx_file() for model in models]
     for model, file in zip(models, files, strict=True):
         require_one_input(model.name, [each.name for each in file.inputs])
@@ -67,6 +68,16 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
     ranking = rank_layers(files[0], ported, spread_samples(batch_set, files[0]))
     caveats += _doubt_unmatched(ranking)
     return ComparedLayers(ranking, _remake(reference, files[-1], options), caveats)
+
+
+def _for_set(model: Model, batch_set: BatchSet) -> Model:
+    """Export a PyTorch model for the set's shape, as validate does with a recipe that --size has changed."""
+    made = ImageRecipe.from_json(batch_set.recipe)
+    own = model.recipe if "torch" in model.forms else None
+    if made and isinstance(own, ImageRecipe) and made.sample_shape != own.sample_shape:
+        note(f"{model.name} is given the recipe of {batch_set.path}, whose samples have another shape.")
+        model = model.with_recipe(made)
+    return model.for_input(str(batch_set.dtype), batch_set.sample_shape)
 
 
 def _doubt_unmatched(ranking: Ranking) -> list[Caveat]:

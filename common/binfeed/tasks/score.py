@@ -1,6 +1,7 @@
 """score: the files that another tool wrote for a batch set, to a run."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,8 +20,9 @@ from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name
 from binfeed.evaluate.scoring import RunScorer
-from binfeed.models.calibration_samples import SAMPLES_KEY, shared_samples
-from binfeed.models.onnx import read_onnx_file
+from binfeed.models.calibration_samples import shared_samples
+from binfeed.models.kinds import find_model, is_converted
+from binfeed.models.model import Model
 from binfeed.reports.publish import publish_run
 from binfeed.vendors.gather import gather_outputs
 from binfeed.vendors.matching import ReadOptions, find_outputs
@@ -28,7 +30,7 @@ from binfeed.vendors.matching import ReadOptions, find_outputs
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(ReadOptions):
-    """`device` and `precision` are only for the report, as is a `model` that is no ONNX file."""
+    """`device` and `precision` are only for the report, as is a `model` that binfeed cannot read."""
 
     task: str | None = option("--task", None)
     model: str | None = option("--model", None)
@@ -53,9 +55,13 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         latency_ms=summarise(timings.call_ms / 1000) if timings else None,
     )
     input_files = [file.name for file in manifest.contents.files]
-    sha256, scoring = _with_model(
-        Scoring(batch_set, False, remarks, input_files, options.task), options.model
-    )
+    sha256, model = _described(options.model)
+    scoring = Scoring(batch_set, False, remarks, input_files, options.task)
+    if model:
+        shared = shared_samples(model.calibrated_on, batch_set)
+        scoring = replace(
+            scoring, model_task=model.task, model_classes=model.class_names, calibrated_on=shared
+        )
     with drafting(RUN_FOLDER.of("score"), out) as draft:
         with gathering_caveats() as of_reading:
             stored = gather_outputs(
@@ -64,7 +70,8 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         scorer = RunScorer({name: array[0] for name, array in stored.items()}, scoring)
         scorer.add(result.batch_size, list(stored.values()))
         first_copy = find_copies(batch_set)
-        read = found.source  # later runs will add time-stamped folders
+        # The folder that was read, since the tool's later runs will add time-stamped ones.
+        words: list[str | Path] = ["binfeed", "score", found.source, "--batches", batches, "-o", out]
         run = Run(
             model=ModelInfo(name=options.model or "unnamed model", sha256=sha256, untrained=False),
             backend=found.format.tool,
@@ -73,39 +80,24 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
             precision=options.precision or "unknown precision",
             versions=software_versions(),
             batch_set=set_info(batch_set),
-            command=shell_command(
-                [
-                    "binfeed",
-                    "score",
-                    read,
-                    "--batches",
-                    batches,
-                    "-o",
-                    out,
-                    *flag_words(options),
-                    *accept_flags(),
-                ]
-            ),
+            command=shell_command([*words, *flag_words(options), *accept_flags()]),
             created=now(),
             results=[result],
             machine={f"{name} (scoring only)": fact for name, fact in machine_info().items()},
             timed_by="tool, compute only" if timings and not timings.includes_copies else "tool",
-            caveats=[*of_matching, *of_reading],
+            caveats=[*(model.caveats if model else ()), *of_matching, *of_reading],
         )
         run = scorer.finish(run, first_copy)
         publish_run(draft, run, batch_set.sources, scorer.labels, first_copy)
     return run
 
 
-def _with_model(scoring: Scoring, model: str | None) -> tuple[str | None, Scoring]:
-    """Hash a model's file as bench does, with any external data, and add what it says of itself."""
-    if not (model and os.path.isfile(model)):
-        return None, scoring
-    try:
-        file = read_onnx_file(Path(model))
-    except BinfeedError:  # any device's own format
-        return files_sha256([Path(model)]), scoring
-    shared = shared_samples(file.metadata.get(SAMPLES_KEY, "").split(), scoring.batch_set)
-    return file.sha256, replace(
-        scoring, model_task=file.task, model_classes=file.class_names, calibrated_on=shared
-    )
+def _described(name: str | None) -> tuple[str | None, Model | None]:
+    """Hash a model's file as bench does, and give the model too if it is of a kind that says what it is."""
+    if not (name and os.path.isfile(name)):
+        return None, None
+    with suppress(BinfeedError):  # any device's own format
+        if is_converted(name):
+            model = find_model(name)
+            return model.sha256, model
+    return files_sha256([Path(name)]), None

@@ -117,9 +117,14 @@ def _validate(
     else:
         _verify(source, out, show, skip=None)
     streamed = data if isinstance(data, StreamedSet) else None
-    precision = deployed.backend_options.precision
     layers = compare_layers_command(
-        reference, model, data.path, precision=precision, options=on_set.model_options
+        reference,
+        model,
+        data.path,
+        precision=deployed.backend_options.precision,
+        options=on_set.model_options,
+        keep_float=deployed.backend_options.keep_float,
+        allow_mismatch=deployed.allow_mismatch,
     )
     layers = None if streamed else layers  # it reads a stored set
     sizes: list[int] = []
@@ -157,8 +162,9 @@ def _validate(
         streamed=streamed,
     )
     next_step = layers and f"To find the layers behind it: {layers}"
-    if deployed.backend_options.calibration and not streamed and comparison.worst.top1:
-        next_step = f"To mend it: {_quantize_command(model, deployed, run, options.gates, out)}"
+    is_held_out = comparison.worst.top1 and not run.calibrated_samples
+    if deployed.backend_options.calibration and is_held_out and not streamed:
+        next_step = f"To mend its top-1: {_quantize_command(model, deployed, run, options.gates, out)}"
     return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE, next_step)
 
 
