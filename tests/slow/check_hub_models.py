@@ -48,7 +48,7 @@ def assert_same(module, expected, tensors, deployed, main=lambda outputs: output
     [
         ("microsoft/resnet-50", "AutoModelForImageClassification", ["logits"]),
         ("google/vit-base-patch16-224", "AutoModelForImageClassification", ["logits"]),
-        ("facebook/dinov2-small", "AutoModel", ["last_hidden_state", "pooler_output"]),
+        ("facebook/dinov2-small", "AutoModel", ["pooler_output", "last_hidden_state"]),
         ("facebook/detr-resnet-50", "AutoModelForObjectDetection", ["logits", "pred_boxes"]),
     ],
 )

@@ -81,7 +81,7 @@ device_option = click.option(
     help="cpu, cuda or cuda:N. For openvino: cpu, gpu, gpu:N or npu.",
 )
 output_name_option = click.option(
-    "--output-name", metavar="NAME", show_default="the first float one", help="The output with the scores."
+    "--output-name", metavar="NAME", show_default="every output", help="Take this output alone."
 )
 
 
