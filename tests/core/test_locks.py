@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.doubts import DoubtError, accepting, gathering_caveats
-from binfeed.core.publishing import holding
+from binfeed.core.locks import holding
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EBADF])

@@ -119,3 +119,27 @@ def test_calibration_samples_get_no_top1_unless_that_is_accepted():
     assert top1(scorer(**given), [0, 1, 2]) is None
     with accepting(["calibration-overlap"]):
         assert top1(scorer(**given), [0, 1, 2]) == 1
+
+
+@pytest.mark.parametrize("background", [[], ["background"]])
+def test_imagenet_s_classes_of_one_name_keep_their_labels(background):
+    names = [f"thing {number}" for number in range(1000)]
+    own = [*names[:2], "crane", "crane", "maillot", "maillot, tank suit", *names[6:]]
+    names[2:6] = "crane", "crane2", "maillot", "maillot"
+    scored = scorer(1000 + len(background), np.arange(1000), tuple(names), model_classes=background + own)
+    assert (scored.labels.tolist(), scored.label_offset) == (list(range(1000)), len(background))
+    assert scored.no_accuracy_reason is None
+
+
+@pytest.mark.parametrize(
+    ("names", "own"), [(("0", "1"), ()), ((*ANIMALS, "wolf"), ("ants", "bees", "wasps"))]
+)
+def test_classes_that_differ_in_number_or_name_get_no_top1_near_chance(names, own):
+    labels = np.array([0, 1, 0, 1])
+    assert top1(scorer(3, labels, names, model_classes=own), [2, 2, 2, 2]) is None
+    assert top1(scorer(3, labels, names, model_classes=own), [0, 1, 0, 2]) == 0.75
+
+
+def test_numbers_that_may_be_a_model_s_names_for_other_places_get_no_top1():
+    assert top1(scorer(3, np.arange(3), model_classes=["1", "10", "2"]), [0, 1, 2]) is None
+    assert top1(scorer(3, np.arange(3), model_classes=["1", "2", "10"]), [0, 1, 2]) == 1

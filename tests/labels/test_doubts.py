@@ -40,6 +40,32 @@ def test_they_give_none_where_a_class_is_unknown_ambiguous_or_named_twice(read, 
     assert "sorted order" in capsys.readouterr().err
 
 
+def test_numbers_that_count_the_folders_keep_their_names_whatever_the_model_s_order():
+    labelled = images("Zebra/1.X,1\nsea_lion/2.X,0\n", ("Zebra/1", "sea_lion/2"), model_classes=MODEL)
+    assert list(labelled.values()) == [1, 0]
+
+
+def test_a_model_s_class_called_train_does_not_make_a_split_a_class():
+    root = tree("train/apple/1.jpg", "train/train/2.jpg")
+    with pytest.raises(BinfeedError, match="holds splits"):
+        list_images(root, Labelling(model_classes=("apple", "train")))
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_splits_are_found_at_any_depth(listed):
+    sources = ["cat/train/1.jpg", "cat/test/2.jpg", "dog/train/3.jpg"]
+    Path("list.txt").write_text("".join(f"{source} {source[:3]}\n" for source in sources))
+    labelling = Labelling(labels=Path("list.txt") if listed else None, model_classes=("dog", "cat"))
+    with pytest.raises(DoubtError, match="several splits: test, train"):
+        list_images(tree(*sources), labelling)
+
+
+def test_pictures_in_a_format_that_is_not_read_are_recorded():
+    with gathering_caveats() as caveats:
+        list_images(tree("a/1.jpg", "b/2.jpg", "b/3.HEIC", "b/4.xml"), Labelling())
+    assert [each.text for each in caveats] == ["Left out 1 picture in a format that is not read: b/3.HEIC."]
+
+
 def test_a_class_map_outranks_the_model_and_the_model_outranks_imagenet():
     wnids = imagenet_wnids()[7:9]
     root = tree(*(f"{wnid}/1.jpg" for wnid in wnids))

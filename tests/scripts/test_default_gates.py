@@ -14,7 +14,7 @@ from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.metrics.statistics import Pairs, establishes_drop
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
-from binfeed.models.onnx import TASK_KEY
+from binfeed.models.onnx import CLASSES_KEY, TASK_KEY
 from binfeed.tasks.compare import compare
 from tests.support.images import class_folders
 from tests.support.models import write_classifier, write_graph
@@ -64,6 +64,26 @@ class TestTheTask:
         assert task(None, None, None) == "classification"
         with pytest.raises(BinfeedError, match="Choose one with --task"):
             task(None, "embedding", "classification")
+
+    def test_of_one_run_cannot_hide_a_drop_of_the_other_s_top1(self, run):
+        write_arrays(Path("set"), VECTORS, LABELS, batch_size=400)
+        for name, scores, flags in [("a", RIGHT, []), ("b", RIGHT[:, ::-1], ["--task", "embedding"])]:
+            np.save("scores.npy", scores)
+            run("score", "scores.npy", "--batches", "set", "-o", name, *flags)
+        assert "Choose one with --task" in run("compare", "a", "b", ok=False).stderr
+        said = run("compare", "a", "b", "--task", "classification", "--max-error", 9, ok=False).stderr
+        assert "Repeat the run with --task classification" in said
+
+    @pytest.mark.parametrize(("name", "task"), [("scores", "classification"), ("features", "tensor")])
+    def test_of_a_model_is_that_of_its_first_output(self, run, name, task):
+        write_arrays(Path("set"), VECTORS[:4])
+        nodes = [onnx.helper.make_node("Neg", ["x"], [each]) for each in ("scores", "features")]
+        rows, metadata = ("float32", ["N", 32]), {TASK_KEY: "classification"}
+        write_graph(
+            "m.onnx", nodes, inputs={"x": rows}, outputs={"scores": rows, "features": rows}, metadata=metadata
+        )
+        run("bench", "set", "--model", "m.onnx", "--output-name", name, "--time-budget", 0, "-o", "run")
+        assert read_run(Path("run")).run.task == task
 
     def test_that_cannot_read_the_output_is_refused(self):
         with pytest.raises(BinfeedError, match="--task segmentation does not fit"):
@@ -122,6 +142,30 @@ class TestEqualToRounding:
     def test_proves_nothing_of_a_constant_output(self):
         [gate] = judged(VECTORS[[0] * 40], VECTORS[[0] * 40]).gates
         assert (gate.verdict, "every sample the same output" in gate.finding) == ("INCONCLUSIVE", True)
+
+
+class TestWhereTheDefaultGateIsBlind:
+    @pytest.mark.parametrize(
+        ("task", "outputs", "labels"),
+        [
+            ("classification", VECTORS[:, :2] + [9, 0], np.arange(400) // 360),
+            ("classification", VECTORS[:, :2] + [9, 0], None),
+            ("segmentation", MAPS + np.eye(5)[0, :, None, None] * 20, None),
+        ],
+    )
+    def test_a_reference_of_one_class_passes_only_its_equal(self, task, outputs, labels):
+        [gate] = judged(outputs, outputs[[0] * len(outputs)], labels, task=task).gates
+        assert (gate.verdict, "predicts only one class" in gate.finding) == ("INCONCLUSIVE", True)
+        assert judged(outputs, outputs, labels, task=task).verdict == "PASS"
+
+    def test_embeddings_that_are_all_alike(self):
+        assert judged(VECTORS + 50, VECTORS[::-1] + 50, task="embedding").verdict == "INCONCLUSIVE"
+
+    def test_a_sigmoid_that_overshoots_is_still_a_probability(self):
+        masks = np.random.default_rng(0).random((40, 1, 16, 16), np.float32)
+        over = np.where(masks == masks.max(), np.float32(1.0000001), masks)
+        assert judged(over, over**2, task="segmentation").verdict == "FAIL"
+        assert judged(over, masks.astype(np.float16), task="segmentation").verdict == "PASS"
 
 
 class TestEveryOutput:
@@ -270,3 +314,16 @@ class TestValidateWithSeveralOutputs:
             **sizes,
         )
         assert result.verdict == "PASS"
+
+
+@pytest.mark.parametrize("command", ["bench", "validate"])
+def test_a_class_map_comes_before_the_model_s_own_names(run, command):
+    class_folders(Path("photos"), {"a": 1, "b": 2})
+    model = onnx.load(write_classifier("m.onnx", classes=2))
+    onnx.helper.set_model_props(model, {CLASSES_KEY: '["b", "a"]'})
+    onnx.save(model, "m.onnx")
+    Path("map.txt").write_text("a\nb\n")
+    words = ["photos", "--model", "m.onnx", "--recipe", "resnet50", "--size", "8", "--time-budget", "0", "-o", "out"]
+    for flags, labels in (([], [1, 0, 0]), (["--class-map", "map.txt"], [0, 1, 1])):
+        run(command, *words, *flags, *(["--reference", "m.onnx"] if command == "validate" else []), ok=None)
+        assert read_run(Path("out/deployed" if command == "validate" else "out")).labels.tolist() == labels

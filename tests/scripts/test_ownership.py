@@ -1,5 +1,7 @@
 """A command replaces only what the same command put there, and holds its folder while it runs."""
 
+import fcntl
+import os
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +61,30 @@ def test_no_other_validate_gets_into_a_folder_between_two_steps(run):
 
     result = binfeed.validate("set", "m.onnx", reference=reference, max_error=0.01, time_budget=0, out="work")
     assert (result.verdict, len(refusals)) == ("PASS", 1)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"bench set {MODEL} -o work/reference",
+        "compare run run -o work",
+        "report run -o work/report.html",
+        "preprocess-images photos -o work",
+        "preprocess-images photos -o work/batches",
+    ],
+)
+def test_no_command_writes_in_a_folder_that_another_holds(run, command):
+    run(*f"bench set {MODEL} -o run".split())
+    Path("work").mkdir()
+    descriptor = os.open("work", os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    assert "Another run is writing to work." in run(*command.split(), ok=False).stderr
+    os.close(descriptor)
+    assert snapshot(Path("work")) == {}
+
+
+def test_validate_takes_its_own_batches_as_a_source(run):
+    run(*VALIDATE.split())
+    before = snapshot(Path("work/batches"))
+    run(*f"validate work/batches {MODEL} --reference m.onnx --max-error 1 -o work".split())
+    assert snapshot(Path("work/batches")) == before

@@ -79,6 +79,20 @@ def test_ordinary_outputs_are_none(inputs, outputs, is_quantised, size):
     assert doubt_unwritten(outputs, batch_set, is_quantised=is_quantised) is None
 
 
+@pytest.mark.parametrize(
+    ("outputs", "size"),
+    [
+        pytest.param([SCORES * 0, SCORES[:, :3] * 0], 4, id="several outputs"),
+        pytest.param([with_rows(SCORES, slice(8), 0).reshape(10, 2, 4)], 8, id="a batch of maps"),
+        pytest.param([SCORES[[0] * 10, :2]], 1, id="two scores left in place"),
+    ],
+)
+def test_they_show_in_any_form_of_output(outputs, size):
+    batch_set = write_arrays(Path("set"), INPUTS, batch_size=size)
+    with pytest.raises(DoubtError, match="--accept unwritten-outputs"):
+        doubt_unwritten(outputs, batch_set, is_quantised=False)
+
+
 def test_an_output_left_in_place_shows_at_batch_size_1_and_without_the_batch_files():
     batch_set = write_arrays(Path("set"), INPUTS, batch_size=1)
     for file in Path("set").glob("*.bin"):

@@ -227,6 +227,11 @@ class OutputChoice:
         self._leave_out({})
 
     @property
+    def has_first(self) -> bool:
+        """Whether the model's first output is taken, to which its task belongs."""
+        return self._options.output_name in (None, self._all[0])
+
+    @property
     def left_out(self) -> list[str]:
         """The model's other outputs, unless the user chose by name."""
         if self._options.output_name is not None:

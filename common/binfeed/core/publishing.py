@@ -134,22 +134,6 @@ class Draft:
 
 
 @contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """Keep other commands out of a folder that gets several results. One that gets none is not left."""
-    new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
-    with ExitStack() as stack:
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(folder, folder.resolve(), os.O_RDONLY | os.O_DIRECTORY))
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                for each in new:
-                    each.rmdir()
-
-
-@contextmanager
 def drafting(kind: ResultFolder, folder: Path) -> Iterator[Draft]:
     """Check at once that a result can be written at `folder`. What is not published leaves nothing behind."""
     with ExitStack() as stack:

@@ -83,6 +83,8 @@ def measure(
     # One call shows the outputs before the long pass. Two rows tell a batch axis from others.
     rows = session.input.shape[0] or min(2, max(batch_sizes))
     answer = _first_answer(session, _filled(next(feed.read(rows, limit=rows)).data, rows))
+    if session.output_choice and not session.output_choice.has_first:
+        scoring = scoring.of_another_output()
     with gathering_caveats() as caveats:
         plans = _plan_outputs(answer, rows, model, feed, scoring)
     unstored = [name for name in answer if all(plan.name != name for plan in plans)]

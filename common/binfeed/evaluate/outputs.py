@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from binfeed.core.text import counted, some_names
 
 _CHUNK_VALUES = 1 << 17  # several float64 copies of a chunk stay in the processor's cache
+_OVERSHOOT = 0.01
 _SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
 
 
@@ -88,7 +89,8 @@ class SingleValue(Enum):
     def of(cls, outputs: NDArray[Any]) -> "SingleValue":
         if all((outputs[rows] % 1 == 0).all() for rows in row_chunks(outputs)):
             return cls.NUMBER
-        if all(outputs[rows].min() >= 0 and outputs[rows].max() <= 1 for rows in row_chunks(outputs)):
+        # ONNX Runtime's sigmoid can give 1.0000001, and a quantised one a whole step more.
+        if all(np.abs(outputs[rows] - 0.5).max() <= 0.5 + _OVERSHOOT for rows in row_chunks(outputs)):
             return cls.PROBABILITY
         return cls.LOGIT
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -97,13 +97,18 @@ class Numbering:
     def is_auto(self) -> bool:
         return self.class_map == "auto"
 
-    def for_names(self, names: Collection[str]) -> "Numbering":
-        """Take the model's own classes as the class map, if each of a dataset's `names` is one of its own."""
+    def for_names(self, names: Collection[str], numbered: Iterable[tuple[str, int]] = ()) -> "Numbering":
+        """Take the model's own classes as the class map, if each of a dataset's `names` is one of its own.
+
+        `numbered` are names with the numbers that a list gives them, which must then be the model's.
+        """
         if not (self.is_auto and self.model_classes and names):
             return self
         aliases = {index: _spellings([name]) for index, name in enumerate(self.model_classes)}
         classes = Classes(tuple(self.model_classes), aliases, "the model's list of classes")
         if len({found[0] for name in names if len(found := classes.find(name)) == 1}) < len(names):
+            return self
+        if any(classes.find(name) != [number] for name, number in numbered):
             return self
         note("The labels follow the model's own order of classes.")
         return replace(self, class_map=classes)

@@ -30,7 +30,9 @@ _LABEL_TITLE = re.compile(
     r"(e?s)?(id|idx|index|name|number|num|no)?"
 )
 _ROW_NUMBER_TITLE = re.compile(r"|unnamed\d+|index|idx|id|row|no|nr")
-_SPLIT_TITLE = re.compile(r"split|set|subset|partition|phase|usage|fold|is(valid|val|train|training|test)")
+_SPLIT_TITLE = re.compile(
+    r"split|set|subset|partition|phase|usage|fold|is(valid|val|train|training|test)(image|set)?"
+)
 _BOX_TITLE = re.compile(r"(roi|b?box)?[xy](min|max|[12])")
 _OTHER_TITLE = re.compile(
     rf"{_SPLIT_TITLE.pattern}|{_BOX_TITLE.pattern}|caption|description|text|prompt|url"

@@ -135,7 +135,7 @@ def refuse_faults(label_file: Path | None, faults: Sequence[Skipped]) -> None:
     if len(faults) > _FAULTS_SHOWN:  # thousands of missing files must not hide the one wrong label
         faults = sorted(faults, key=lambda fault: fault.kind == MISSING)
     table = reason_table([(fault.source, fault.reason) for fault in faults], _FAULTS_SHOWN)
-    way_out = "Correct the list, or name those files in --exclude FILE."
+    way_out = "Correct the list, or name those files in a preprocess command's --exclude FILE."
     if any(fault.kind == MISSING for fault in faults):
         way_out += " --on-error skip leaves missing files out."
     count = counted(len(faults), "entry", "entries")

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NoReturn
 
@@ -56,12 +57,14 @@ def _refuse_splits(tree: FileTree, outline: Outline) -> None:
 
 
 def require_one_split(sources: Iterable[str], class_names: Sequence[str]) -> None:
-    """Doubt a list that names files in the folders of several splits. A `test_tube` among many is a class."""
-    folders = class_folders(sources)
-    splits = [name for name in folders if SPLIT.fullmatch(name) and name not in class_names]
-    if len(set(map(split_rank, splits))) > 1 and 2 * len(splits) >= len(folders):
-        finding = f"The list names files of several splits: {some_names(splits)}."
-        doubt("mixed-splits", finding, "Give a list of one split")
+    """Doubt samples in the folders of several splits, at any depth. A `test_tube` among many is a class."""
+    paths = {source.rpartition("/")[0] for source in sources}
+    for level in zip_longest(*(path.split("/") for path in paths)):
+        folders = sorted(set(filter(None, level)))
+        splits = [name for name in folders if SPLIT.fullmatch(name) and name not in class_names]
+        if len(set(map(split_rank, splits))) > 1 and 2 * len(splits) >= len(folders):
+            finding = f"The samples are of several splits: {some_names(splits)}."
+            doubt("mixed-splits", finding, "Give a list of one split as --labels")
 
 
 def _refuse_wrapper(tree: FileTree, outline: Outline) -> None:
@@ -122,10 +125,11 @@ def label_by_folders(tree: FileTree, numbering: Numbering) -> Dataset:
     if tree.in_shards or not outline:
         return _label_by_file_names(tree, numbering)
 
+    # Only the user's own map can say that `train` is a class here. CIFAR-100's models have one too.
+    if not (isinstance(given := numbering.class_map, Classes) and all(map(given.find, outline))):
+        _refuse_splits(tree, outline)
     numbering = numbering.for_names(outline)
     class_map, offset = numbering.class_map, numbering.offset
-    if not (isinstance(class_map, Classes) and all(map(class_map.find, outline))):
-        _refuse_splits(tree, outline)
     strays = [image.source for image in tree.files if "/" not in image.source]
     empty = [name for name in tree.folders if name not in outline]
     if isinstance(class_map, Classes):
@@ -159,7 +163,7 @@ def label_by_folders(tree: FileTree, numbering: Numbering) -> Dataset:
             f"Left out {counted(len(strays), tree.noun)} outside the class folders: {some_names(strays)}."
         )
     if empty:
-        note(f"Left out {counted(len(empty), 'folder')} without {tree.noun}s: {some_names(empty)}.")
+        left_out(f"Left out {counted(len(empty), 'folder')} without {tree.noun}s: {some_names(empty)}.")
 
     records = [
         Record(source, labels[source.partition("/")[0]] + offset, size, mtime_ns)

@@ -69,9 +69,12 @@ def index_labels(
     usable = [text for text in texts if text not in faults]
     numbers = {text: number for text in usable if (number := whole_number(text)) is not None}
     others = set(map(_bare_label, unchosen)) - texts.keys()
-    numbering = numbering.for_names(usable)
-    if len(numbers) == len(usable):
-        numbering = numbering.for_names(folders)
+    if len(numbers) < len(usable):
+        numbering = numbering.for_names(usable)
+    else:  # they may count the folders instead, and then a run renumbers them by name
+        numbering = numbering.for_names(
+            folders, [(each, numbers[text]) for text, each in given if text in numbers]
+        )
     known = numbering.class_map if isinstance(numbering.class_map, Classes) else Classes(tuple(folders))
     numbers_are_names = all(known.find(text) for text in usable) and (
         bool(known.origin) or len(numbers) < len(usable)

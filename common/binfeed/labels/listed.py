@@ -29,7 +29,10 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
     numbering = Numbering.of(labelling)
     if labelling.labels is None and own is None:
         labelling.refuse_columns()
-        return label_by_folders(tree, numbering)
+        dataset = label_by_folders(tree, numbering)
+        if dataset.class_names and not tree.in_shards:
+            require_one_split((record.source for record in dataset.records), dataset.class_names)
+        return dataset
     path, known = labelling.labels or tree.root, {image.source: image for image in tree.files}
     matcher = SourceMatcher(tree.root, known)
     entries = own or _read_list(path, matcher, labelling)

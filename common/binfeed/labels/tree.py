@@ -55,6 +55,20 @@ IMAGE_SUFFIXES = tuple(suffix for suffixes in IMAGE_FORMATS.values() for suffix 
 ARCHIVE_SUFFIXES, PARQUET_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".zip"), (".parquet",)
 DEMO_MARKER = ".binfeed-demo.txt"
 
+_UNREAD_PICTURES = (
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".dng",
+    ".cr2",
+    ".nef",
+    ".arw",
+    ".dcm",
+    ".exr",
+    ".hdr",
+    ".tga",
+    ".svg",
+)
 _MOST_SHARD_RATIO = 2  # the archive that a folder was unpacked from may still lie in it
 _MEMBER_BYTES = 2048  # a tar's headers and padding outweigh a small picture
 _SYSTEM_NAMES = {"__macosx", "@eadir", "thumbs.db", "lost+found", "$recycle.bin", "system volume information"}
@@ -131,6 +145,9 @@ def walk_images(root: Path) -> FileTree:
     elif walk.shards:
         archives = counted(len(walk.shards), "archive")
         left_out(f"Left out {archives} beside the loose images: {some_names(sorted(walk.shards))}.")
+    if unread := sorted(walk.unread_pictures):
+        pictures = counted(len(unread), "picture")
+        left_out(f"Left out {pictures} in a format that is not read: {some_names(unread)}.")
     if walk.demo:
         note(
             "This is only a demonstration: the sample photos are few, and their labels are model-labelled. "
@@ -162,6 +179,7 @@ class _Walk:
         self.output_holders: set[str] = set()
         self.dead_links: list[str] = []
         self.inner_links: list[str] = []
+        self.unread_pictures: list[str] = []
         self.repeats: list[str] = []
         self.shards: dict[str, int] = {}  # their sizes
         self.demo = False
@@ -252,6 +270,8 @@ class _Walk:
             self.ignored["image" if name.endswith(IMAGE_SUFFIXES) and entry.is_file() else "other file"] += 1
             if name.endswith(ARCHIVE_SUFFIXES + PARQUET_SUFFIXES):
                 self.shards[source] = status.st_size
+            elif name.endswith(_UNREAD_PICTURES):
+                self.unread_pictures.append(source)
 
     def _is_walked(self, link: os.DirEntry[str], ancestors: frozenset[tuple[int, int]]) -> bool:
         """Whether a link leads to a folder that the walk reaches without it. A loop is refused later."""

@@ -14,6 +14,7 @@ from PIL import Image
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines
+from binfeed.core.locks import require_not_held
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.text import byte_size, printable_lines
 from binfeed.evaluate.comparison.result import Comparison
@@ -240,5 +241,6 @@ def _data_address(kind: str, content: io.BytesIO) -> str:
 
 def withdraw_page(path: Path, made_by: str) -> None:
     """Delete an earlier page, so that a failure leaves no earlier PASS."""
+    require_not_held(path)
     for page in _earlier_page(path, made_by):
         page.resolve().unlink()

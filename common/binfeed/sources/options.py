@@ -42,6 +42,10 @@ class SourceOptions:
         """The words that ask for this on a command line."""
         return [*self.labelling.flags(), *flag_words(self)]
 
+    @property
+    def has_class_map(self) -> bool:
+        return isinstance(self.labelling.class_map, Path)
+
     def to_json(self) -> dict[str, Any]:
         """The options that were set, by field. A path is `{"path": ...}`."""
         values = {name: getattr(part, name) for part in (self.labelling, self) for name in given_flags(part)}

@@ -30,7 +30,7 @@ from binfeed.evaluate.steps import WAIT_FOR_OTHERS, Steps, finished
 from binfeed.evaluate.views import feed_for, is_video_set
 from binfeed.models.calibration_samples import fingerprints, shared_samples
 from binfeed.models.model import Model, ModelOptions, TensorSpec
-from binfeed.recipes.catalog import TIMM_PREFIX
+from binfeed.recipes.catalog import TIMM_PREFIX, named_for_its_steps
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.publish import publish_run
 from binfeed.sources.options import NO_OPTIONS, SourceOptions
@@ -57,6 +57,7 @@ class BenchOptions:
     load: LoadOptions = field(default_factory=LoadOptions)
     figure: bool = True  # drawing takes longer than a small trial run
     made_by: str = "bench"
+    has_class_map: bool = False  # whether the set is made with one, which comes before the model's own names
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
@@ -83,7 +84,7 @@ def bench(
     target: Path, model_name: str | Model | None, options: BenchOptions, *, out: Path | None, work_dir: Path
 ) -> Benched:
     """Measure a model on the set or dataset at `target`. A dataset's batches go under `work_dir`."""
-    remarks = Remarks()
+    remarks, options = Remarks(), replace(options, has_class_map=options.source_options.has_class_map)
     batch_set = given_set(target, options.dataset_flags())
     model = choose_model(model_name, options.model_options, batch_set)
     data = batch_set or unprocessed(target, options.source_options, model, options.model_options)
@@ -149,7 +150,7 @@ def running(
             remarks,
             task=options.task,
             model_task=model.task,
-            model_classes=model.class_names,
+            model_classes=() if options.has_class_map else model.class_names,
             calibrated_on=shared_samples(calibrated_on, batch_set),
         )
         measured = yield from measure(session, model, scoring, batch_sizes, options.time_budget_s, draft)
@@ -246,9 +247,9 @@ def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Pat
     name = _folder_name(
         data.source.path.resolve().name,
         _subset_name(options.subset),
-        recipe.name.removeprefix(TIMM_PREFIX) if recipe else model.short_name,
+        named_for_its_steps(recipe).name.removeprefix(TIMM_PREFIX) if recipe else model.short_name,
         "uint8" if recipe and recipe.dtype == "uint8" else None,
-        f"changed-{_short_hash(recipe.change_flags)}" if recipe and recipe.changed else None,
+        f"changed-{_short_hash([recipe.name, *recipe.change_flags])}" if recipe and recipe.changed else None,
     )
 
     def make() -> BatchSet:

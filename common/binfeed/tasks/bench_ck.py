@@ -15,8 +15,8 @@ from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.core.doubts import Caveat, gathering_caveats, left_out
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import write_lines
+from binfeed.core.locks import holding
 from binfeed.core.ownership import require_outside
-from binfeed.core.publishing import holding
 from binfeed.core.text import counted, some_names
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.models.kinds import recipe_named

@@ -17,10 +17,9 @@ from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.doubts import Caveat, accepting, doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import replacing, writing
-from binfeed.core.locks import locked
+from binfeed.core.locks import holding, locked
 from binfeed.core.ownership import ForeignFileError, require_replaceable
 from binfeed.core.progress import Remarks, note, silence
-from binfeed.core.publishing import holding
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.collapse import CannotRunError, Damage, worst_damage
 from binfeed.evaluate.comparison.align import pair_runs

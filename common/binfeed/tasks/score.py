@@ -62,6 +62,8 @@ def score(outputs: Path, batches: Path, out: Path, options: ScoreOptions) -> Run
         scoring = replace(
             scoring, model_task=model.task, model_classes=model.class_names, calibrated_on=shared
         )
+    if options.output_name:
+        scoring = scoring.of_another_output()
     with drafting(RUN_FOLDER.of("score"), out) as draft:
         with gathering_caveats() as of_reading:
             stored = gather_outputs(

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from binfeed.batches.format import new_checksum
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing, sync_folder, writing
+from binfeed.core.locks import holding
 from binfeed.core.ownership import require_replaceable
-from binfeed.core.publishing import holding
 from binfeed.core.text import counted, printable, reason_table
 from binfeed.images.cifar.contents import SubsetStamp, read_stamp, subset_bytes, subset_name
 from binfeed.images.cifar.reader import Cifar, read_cifar

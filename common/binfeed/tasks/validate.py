@@ -16,9 +16,10 @@ from binfeed.batches.stream import StreamedSet
 from binfeed.core.doubts import accept_flags
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
 from binfeed.core.flags import flag_words, given_flags
+from binfeed.core.locks import holding
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
-from binfeed.core.publishing import drafting, holding
+from binfeed.core.publishing import drafting
 from binfeed.core.text import counted, shell_command
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
@@ -79,7 +80,8 @@ def validate(
 ) -> Validated:
     """Judge a model against its reference. `show` gets verify's findings as soon as there are any."""
     require_outside_sets(out, "-o")
-    asked = replace(options.bench, task=options.gates.task, made_by=_COMMAND)
+    has_class_map = options.bench.source_options.has_class_map
+    asked = replace(options.bench, task=options.gates.task, made_by=_COMMAND, has_class_map=has_class_map)
     with holding(out):
         COMPARISON_FOLDER.of(_COMMAND).withdraw(out / COMPARISON)  # so that a failure leaves no earlier PASS
         withdraw_page(out / PAGE, _COMMAND)
@@ -91,7 +93,7 @@ def _validate(
 ) -> Validated:
     remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
     batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
-    for name in (BATCHES, REFERENCE, DEPLOYED, COMPARISON):
+    for name in (*([] if batch_set else [BATCHES]), REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
     (model, deployed), (reference, on_set), backend = _find_sides(model, options, batch_set, remarks)
     data = batch_set or unprocessed(target, asked.source_options, reference, asked.model_options)

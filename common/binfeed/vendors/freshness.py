@@ -1,5 +1,6 @@
 """Doubts outputs that a device evidently did not make for this set: too old, blank, or left in place."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from binfeed.evaluate.outputs import row_chunks
 
 _UNWRITTEN = "unwritten-outputs"
 _COARSEST_FILE_TIME_S = 2  # FAT's
+_TELLING_RUN = 8  # samples
 _TELLING_VALUES = 8  # with fewer, as in one-hot scores or empty boxes, other samples may give the same
 
 
@@ -38,14 +40,14 @@ def doubt_old(files: Mapping[str, Path], batch_set: BatchSet) -> None:
 
 def doubt_unwritten(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool) -> None:
     """Doubt `outputs`, each [samples, ...], that are blank or repeat those of other inputs."""
-    if len(outputs) == 1 and (blank := _blank_samples(outputs[0], batch_set, is_quantised=is_quantised)):
+    if blank := _blank_samples(outputs, batch_set, is_quantised=is_quantised):
         doubt(
             _UNWRITTEN,
             f"Every value of the output is the same for {counted(len(blank), 'sample')} "
             f"({some_names(blank)}), as when a device leaves it unwritten.",
             "Run those again",
         )
-    if repeats := _repeated_batches(outputs, batch_set):
+    if repeats := _repeated_batches(outputs, batch_set, is_quantised=is_quantised):
         doubt(
             _UNWRITTEN,
             f"The outputs of other inputs come again for {counted(len(repeats), 'batch', 'batches')} "
@@ -54,23 +56,29 @@ def doubt_unwritten(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_
         )
 
 
-def _blank_samples(output: NDArray[Any], batch_set: BatchSet, *, is_quantised: bool) -> list[str]:
-    """Name the samples whose values are all equal, unless a model may well give that."""
-    flat = output.reshape(len(output), -1)
-    if flat.shape[1] == 1:
+def _blank_samples(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool) -> list[str]:
+    """Name the samples whose values are all equal in each output, unless a model may well give that."""
+    flats = [output.reshape(len(output), -1) for output in outputs]
+    if all(flat.shape[1] == 1 for flat in flats):
         return []
-    is_blank = np.concatenate([flat[rows].min(axis=1) == flat[rows].max(axis=1) for rows in row_chunks(flat)])
-    if output.ndim > 2 and not is_blank.all():  # a picture may have no boxes, or only background
-        return []
-    if is_quantised or flat.shape[1] == 2:  # such scores tie now and then, but hardly for a whole batch
-        batches = np.arange(len(flat)) // batch_set.batch_size
-        is_whole = (np.bincount(batches, ~is_blank) == 0) & (np.bincount(batches) > 1)
-        is_exact_zero = (flat[:, 0] == 0) & (not is_quantised)
-        is_blank &= is_whole[batches] | is_exact_zero | is_blank.all()
+    is_blank = np.all([_is_flat(flat) for flat in flats], axis=0)
+    is_zero = np.all([flat[:, 0] == 0 for flat in flats], axis=0) & (not is_quantised)
+    batches = np.arange(len(is_blank)) // batch_set.batch_size
+    blank_rows = np.where(np.bincount(batches, ~is_blank) == 0, np.bincount(batches), 0)[batches]
+    if len(outputs) > 1 or outputs[0].ndim > 2:  # a picture may have no boxes, or only background
+        is_blank &= (is_zero & (blank_rows >= _TELLING_RUN)) | is_blank.all()
+    elif is_quantised or flats[0].shape[1] == 2:  # such scores tie now and then, but hardly for a whole batch
+        is_blank &= (blank_rows > 1) | is_zero | is_blank.all()
     return [batch_set.sources[row] for row in np.flatnonzero(is_blank).tolist()]
 
 
-def _repeated_batches(outputs: Sequence[NDArray[Any]], batch_set: BatchSet) -> list[str]:
+def _is_flat(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.concatenate([rows[chunk].min(axis=1) == rows[chunk].max(axis=1) for chunk in row_chunks(rows)])
+
+
+def _repeated_batches(
+    outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool
+) -> list[str]:
     """Name the batches that have an earlier one's outputs, and not its inputs."""
     files, size = read_manifest(batch_set.path).contents.files, batch_set.batch_size
 
@@ -86,12 +94,18 @@ def _repeated_batches(outputs: Sequence[NDArray[Any]], batch_set: BatchSet) -> l
             return False
 
     first_with: dict[tuple[bytes, ...], int] = {}
+    copies: Counter[int] = Counter()
     repeats = []
     for index, file in enumerate(files):
         if index and file.rows < size:  # a short batch is held against the beginning of the one before
             first_with[tuple(digests(values(index - 1, file.rows)))] = index - 1
         own = values(index, file.rows)
         earlier = first_with.setdefault(tuple(digests(own)), index)
-        if have_other_inputs(earlier, index) and any(len(np.unique(each)) >= _TELLING_VALUES for each in own):
+        if not have_other_inputs(earlier, index):
+            continue
+        copies[earlier] += 1
+        are_fractions = not is_quantised and any((each % 1).any() for each in own)
+        are_many = any(len(np.unique(each)) >= _TELLING_VALUES for each in own)
+        if are_many or (are_fractions and copies[earlier] >= max(_TELLING_RUN, len(files) // 2)):
             repeats.append(f"{file.name} as {files[earlier].name}")
     return repeats

@@ -14,7 +14,7 @@ from binfeed.evaluate.metrics.classification import background_columns
 from binfeed.evaluate.metrics.metric import Metric
 from binfeed.evaluate.metrics.table import metric_of_labels, stated_metric
 from binfeed.evaluate.outputs import non_finite_fault
-from binfeed.evaluate.run import CLASSIFICATION
+from binfeed.evaluate.run import CLASSIFICATION, Run
 from binfeed.evaluate.run_folder import StoredRun, outputs_name
 
 
@@ -51,16 +51,17 @@ class Pairing:
         reference, run = self.reference.run, self.run.run
         if reference.model.untrained:
             return "the models are untrained"
+        if self.metric.name != CLASSIFICATION:
+            return f"the task is {self.metric.name}, unless --task names another"
         if self.reference.labels is None:
             return "the samples have no labels"
-        if self.metric.name != CLASSIFICATION:
-            return f"the task is {self.metric.name}"
         if self.partners[0]:
             return "the runs take different outputs for the class scores"
         if reference.label_fault:
             return f"the reference's predictions fit the labels far better if {reference.label_fault}"
         # Labels that fit the reference are sound, so a run that they do not fit is at fault itself.
-        return reference.no_accuracy_reason or (None if run.label_fault else run.no_accuracy_reason)
+        is_at_fault = run.doubts and not run.calibrated_samples
+        return reference.no_accuracy_reason or (None if is_at_fault else run.no_accuracy_reason)
 
 
 def width(stored: StoredRun) -> int:
@@ -89,6 +90,13 @@ def pair_runs(
             "Make both batch sets with the same labels."
         )
     metric = _metric(reference, run, task, by_agreement)
+    for side in (reference, run):
+        own = _own_task(side.run)
+        if metric.name == CLASSIFICATION and side.labels is not None and own not in (None, CLASSIFICATION):
+            raise BinfeedError(
+                f"{side.folder} was made for the task {own}, so its labels were never checked against its "
+                "classes. Repeat the run with --task classification."
+            )
     label_shift, column_shift = 0, _presumed_shift(reference, run)
     if reference.labels is not None and run.labels is not None:
         labels = run.labels[order]
@@ -107,7 +115,7 @@ def pair_runs(
 
 def _metric(reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool) -> Metric:
     """Find the task: the one named, else the one that either run states, else by the labels or the gate."""
-    stated = [side.run.task for side in (reference, run) if side.run.task_is_stated]
+    stated = [task for side in (reference, run) if (task := _own_task(side.run))]
     if named is None and len(set(stated)) > 1:
         raise BinfeedError(
             f"The task of {reference.folder} is {stated[0]}, and that of {run.folder} is {stated[1]}. "
@@ -123,6 +131,13 @@ def _metric(reference: StoredRun, run: StoredRun, named: str | None, by_agreemen
     if by_agreement and segmentation.is_no_picture(example, reference.channels_last):
         return segmentation.METRIC
     return metric_of_labels(reference.labels, example)
+
+
+def _own_task(run: Run) -> str | None:
+    """Give the task that a run states, or that its top-1 bears out."""
+    if run.task_is_stated:
+        return run.task
+    return None if run.results[0].top1 is None else CLASSIFICATION
 
 
 def _partners(reference: StoredRun, run: StoredRun) -> dict[int, int | None]:

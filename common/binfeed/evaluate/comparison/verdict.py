@@ -40,7 +40,7 @@ def apply_gates(
         checks += [(MAX_DROP, DEFAULT_MAX_DROP, outcome)] if outcome[0] == "FAIL" else []
     checks += _class_drop(gates, pairing, findings, class_title)
     results = [GateResult(name, limit, row.batch_size, *outcome) for name, limit, outcome in checks]
-    if obstacle := _obstacle(gates, pairing, row):
+    if obstacle := _obstacle(gates, pairing, row, findings):
         results[0] = _without_pass(results[0], obstacle)
     if row.top1 and (on_top1 := next((each for each in results if each.gate == MAX_DROP), None)):
         row = replace(row, top1=replace(row.top1.judged(on_top1.limit / 100), verdict=on_top1.verdict))
@@ -99,7 +99,7 @@ def _class_drop(
         yield "--max-class-drop", points, outcome
 
 
-def _obstacle(gates: Gates, pairing: Pairing, row: Row) -> str | None:
+def _obstacle(gates: Gates, pairing: Pairing, row: Row, findings: Findings) -> str | None:
     """Say why these runs can prove nothing good, if they cannot."""
     reference, run = pairing.reference, pairing.run
     if (reference.run, reference.checksums) == (run.run, run.checksums):  # a copy too
@@ -117,6 +117,8 @@ def _obstacle(gates: Gates, pairing: Pairing, row: Row) -> str | None:
         )
     if row.outputs and not row.outputs.varies:
         return "the reference gives every sample the same output. Check its weights and the set's recipe"
+    if findings.blind_spot and gate.equal_to_rounding(row.each_output[:1], "")[0] != "PASS":
+        return f"{findings.blind_spot}. Judge on more varied samples, or give --max-error"
     return None
 
 

@@ -4,6 +4,7 @@ A sample's output is a score for each class, or else one value: the class's numb
 classes. Ties go to the lower class.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ from binfeed.evaluate.metrics.label_diagnosis import (
     usual_causes,
 )
 from binfeed.evaluate.metrics.metric import (
+    ONE_CLASS,
     Change,
     ClassLoss,
     Findings,
@@ -42,13 +44,14 @@ from binfeed.evaluate.metrics.statistics import (
 )
 from binfeed.evaluate.outputs import SingleValue, are_probabilities, row_chunks, softmax
 from binfeed.evaluate.run import CLASSIFICATION, ClassAccuracy, Result
-from binfeed.labels.classes import Classes
-from binfeed.labels.imagenet import readable_name
+from binfeed.labels.classes import Classes, loose_name
+from binfeed.labels.imagenet import is_wnid, readable_name
 
 DEFAULT_MAX_DROP = 1.0
 CALIBRATION_OVERLAP = "calibration-overlap"
 
 _DOUBTFUL_LABELS = "doubtful-labels"
+_OTHER_CLASSES = "the set's classes are not the model's"
 _CLASS_MAP = "Make the set again with a --class-map FILE that lists the model's classes"
 _IF_AN_EMBEDDING = "give --task embedding if it is no classifier"
 _ROUNDING = 0.01  # of the range of a sample's scores: float16 stays within it
@@ -64,6 +67,7 @@ class ClassScorer(Scorer):
     def __init__(self, width: int, scoring: Scoring) -> None:
         super().__init__(scoring)
         self._scoring, self._names = scoring, scoring.batch_set.class_names
+        self._is_unconfirmed = False  # whether something speaks against the set's classes being the model's
         self._columns: NDArray[np.int64] | None = None
         if scoring.untrained or self.labels is None:
             self.no_accuracy_reason = (
@@ -76,27 +80,34 @@ class ClassScorer(Scorer):
         """Number the labels by the model's own names for its classes, and tell whether they can be scored."""
         assert self.labels is not None
         own, names = tuple(self._scoring.model_classes), self._names
-        if len(own) != width or not 0 <= self.labels.min() <= self.labels.max() < len(names):
+        if len(own) != width:
             return True
-        classes = Classes(own, {index: name.split(",") for index, name in enumerate(own)})
-        found = {label: classes.find(names[label]) for label in np.unique(self.labels).tolist()}
-        places = {label: [label] if label in each else each for label, each in found.items()}
-        moved = [
-            f"{names[label]} is {each[0]}" for label, each in places.items() if each not in ([], [label])
-        ]
-        if unknown := [names[label] for label, each in places.items() if len(each) != 1]:
+        if not 0 <= self.labels.min() <= self.labels.max() < len(names):
+            is_reordered = all(map(str.isdecimal, own)) and list(map(int, own)) != sorted(map(int, own))
+            return not is_reordered or not self.withhold(
+                _DOUBTFUL_LABELS,
+                "the labels may be the names of the model's classes, or their places",
+                f"The model's classes are named by numbers in another order ({some_names(own, 4)}), so a "
+                "label may be a name or a place.",
+                "If they are names, make the set again with a --class-map FILE that lists them in that order",
+            )
+        shift = background_columns(width, len(names))
+        places = _places_among(own, {label: names[label] for label in np.unique(self.labels).tolist()}, shift)
+        self._is_unconfirmed = not places and not any(map(is_wnid, names))
+        moved = [f"{names[label]} is {place}" for label, place in places.items() if place != label + shift]
+        if unknown := [names[label] for label in np.unique(self.labels).tolist() if label not in places]:
             return not moved or not self.withhold(
                 _DOUBTFUL_LABELS,
-                "the set's classes are not the model's",
+                _OTHER_CLASSES,
                 f"In the model's own list of classes {some_names(moved)}, unlike in the set, and it has no "
                 f"one class for {some_names(unknown)}.",
                 _CLASS_MAP,
             )
-        self._names = own
+        self._names = own[shift:]
         if moved:
             self._scoring.remarks.note(f"Labels follow the model's own list of classes: {some_names(moved)}.")
-            self.labels = np.array([places[label][0] for label in self.labels.tolist()], np.int64)
-            self.class_names = own
+            self.labels = np.array([places[label] for label in self.labels.tolist()], np.int64)
+            self._names = self.class_names = own
         return True
 
     def _fit_classes(self, width: int) -> bool:
@@ -114,7 +125,10 @@ class ClassScorer(Scorer):
             )
         if lowest < 0 or highest >= self._class_count:
             self.no_accuracy_reason = f"the model's {width:,} outputs are not scores of the set's classes"
-            self.doubts.append(f"{scope} {_CLASS_MAP}, or {_IF_AN_EMBEDDING}.")
+            self.doubts.append(
+                f"{scope} {_CLASS_MAP} (or --class-map folders, if it was trained on just these), or "
+                f"{_IF_AN_EMBEDDING}."
+            )
             note(f"There is no accuracy. {self.doubts[-1]}")
             return False
         if highest < IMAGENET_CLASSES and background_columns(width, len(names)):
@@ -123,11 +137,14 @@ class ClassScorer(Scorer):
                 "The model has 1,001 outputs for 1,000 classes: the first is taken to be a background class."
             )
         are_numbers = all(name.isdecimal() and int(name) == label for label, name in enumerate(names))
-        if are_numbers or len(names) == self._class_count - self.label_offset:
+        if len(names) == self._class_count - self.label_offset:
+            return True
+        if are_numbers:
+            self._is_unconfirmed |= highest + 1 < self._class_count - self.label_offset
             return True
         return not self.withhold(
             _DOUBTFUL_LABELS,
-            "the set's classes are not the model's",
+            _OTHER_CLASSES,
             f"The set has {counted(len(names), 'class', 'classes')} ({some_names(names)}), and the model "
             f"scores {self._class_count:,}.",
             f"{_CLASS_MAP} (ImageNet's need only folders named by WordNet id), {_IF_AN_EMBEDDING}",
@@ -224,11 +241,33 @@ class ClassScorer(Scorer):
             reason = f"the predictions fit the labels far better if {found.premise}"
             if self.withhold(_DOUBTFUL_LABELS, reason, found.finding, found.remedy.removesuffix(".")):
                 self._columns, self.label_fault = None, found.premise
+        elif self._is_unconfirmed and is_near_chance(float(np.mean(predicted == columns)), width):
+            finding = "Top-1 is near chance, and the set's classes differ from the model's in name or number."
+            if self.withhold(_DOUBTFUL_LABELS, _OTHER_CLASSES, finding, _CLASS_MAP):
+                self._columns = None
         elif is_near_chance(wilson_interval(int((predicted == columns).sum()), len(columns))[1], width):
             scoring.remarks.note(
-                f"Top-1 is near chance ({1 / width:.2%}), and no label offset, order of classes or order of "
-                "rows explains it. Check the weights, the labels, and the input's layout and normalisation."
+                f"Top-1 is near chance ({1 / width:.2%}), and these samples show no label offset or other "
+                "order that explains it. Check the weights, the labels, and the input's layout and "
+                "normalisation."
             )
+
+
+def _places_among(own: Sequence[str], names: Mapping[int, str], shift: int) -> dict[int, int]:
+    """Give the place in a model's `own` names of each label whose name has just one, and has it alone.
+
+    A label stays `shift` after its number if its name fits there: ImageNet has two cranes and two maillots.
+    """
+    classes = Classes(tuple(own), {index: name.split(",") for index, name in enumerate(own)})
+    places = {}
+    for label, name in names.items():
+        there = own[label + shift].split(",") if label + shift < len(own) else []
+        if not set(map(loose_name, there)).isdisjoint(map(loose_name, name.split(","))):
+            places[label] = label + shift
+        elif len(found := classes.find(name)) == 1:
+            places[label] = found[0]
+    takers = Counter(places.values())
+    return {label: place for label, place in places.items() if takers[place] == 1}
 
 
 def can_score(sample_output: NDArray[Any], labels: NDArray[np.int64]) -> bool:
@@ -252,7 +291,10 @@ def _compare(pair: OutputPair) -> Findings:
         for r, *both in zip(rows.tolist(), *confidences, strict=True)
     ]
     findings = Findings(
-        changes=changes, agreement=share_agreement((before == after)[pair.distinct]), class_axis=1
+        changes=changes,
+        agreement=share_agreement((before == after)[pair.distinct]),
+        class_axis=1,
+        blind_spot=ONE_CLASS if len(np.unique(before)) == 1 else None,
     )
     truth = labels if pair.is_labelled else before  # without labels, the reference's classes stand in
     if truth is not None:

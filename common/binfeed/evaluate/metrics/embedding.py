@@ -9,6 +9,7 @@ from binfeed.evaluate.metrics.metric import Findings, Metric, OutputPair, Scorer
 from binfeed.evaluate.outputs import release_pages
 
 _NEIGHBOURS = 10
+_FEWEST_KEPT = 0.5
 _MOST_QUERIES = 1000
 _GALLERY_CHUNK_ROWS, _GALLERY_CHUNK_VALUES = 1024, 1 << 21
 
@@ -55,10 +56,17 @@ def _unit(vectors: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(wide / np.where(lengths, lengths, 1), np.float32)
 
 
+def _compare(pair: OutputPair) -> Findings:
+    shares = neighbours_kept(pair)
+    is_scrambled = any(share < _FEWEST_KEPT for share in shares.values())
+    blind_spot = "the embeddings are so alike that the port keeps their cosine, but not most neighbours"
+    return Findings(shares=shares, blind_spot=blind_spot if is_scrambled else None)
+
+
 METRIC = Metric(
     name="embedding",
     reads=lambda output: output.size > 1,
     scorer=lambda output, scoring: Scorer(scoring, "the outputs are an embedding"),
-    compare=lambda pair: Findings(shares=neighbours_kept(pair)),
+    compare=_compare,
     default_gate=lambda is_labelled: {"min_cosine": 0.99},
 )

@@ -1,7 +1,7 @@
 """What every task offers: which outputs it reads, figures for a run, and findings on two."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from binfeed.core.doubts import Caveat, DoubtError, doubt
 from binfeed.core.progress import Remarks, note
 from binfeed.evaluate.metrics.statistics import Agreement, Top1
 from binfeed.evaluate.run import Result
+
+ONE_CLASS = "the reference predicts only one class, as a port that ignores its input could"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,10 @@ class Scoring:
     model_task: str | None = None
     model_classes: Sequence[str] = ()
     calibrated_on: Sequence[str] = ()
+
+    def of_another_output(self) -> "Scoring":
+        """Drop the model's own task, for an output chosen by name. Any output of an embedder is features."""
+        return self if self.model_task == "embedding" else replace(self, model_task=None)
 
 
 class Scorer:
@@ -139,6 +145,7 @@ class Findings:
     `shares` are its own figures, as fractions by their names. `cautions` say what the figures hide.
     `class_axis` is the axis of [samples, ...] that a softmax would run along. `draw` gives pictures of one
     sample's two outputs. `lost_classes` gives those that have lost more than a fraction, where it can tell.
+    `blind_spot` says why the task's own gate would prove nothing here.
     """
 
     changes: Sequence[Change] = ()
@@ -150,6 +157,7 @@ class Findings:
     class_axis: int | None = None
     draw: Callable[[int], Sequence[NDArray[np.uint8]]] | None = None
     lost_classes: Callable[[float], Sequence[LostClass]] | None = None
+    blind_spot: str | None = None
 
 
 class Metric(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.evaluate.metrics.metric import Findings, LostClass, Metric, OutputPair, Scorer
+from binfeed.evaluate.metrics.metric import ONE_CLASS, Findings, LostClass, Metric, OutputPair, Scorer
 from binfeed.evaluate.metrics.statistics import exceeds_chance, mean_agreement
 from binfeed.evaluate.outputs import SingleValue
 
@@ -75,6 +75,7 @@ def _compare(pair: OutputPair) -> Findings:
         },
         class_axis=1 if axis == 0 else axis,
         draw=lambda row: [_COLOURS[classes % len(_COLOURS)] for classes in maps(row)],
+        blind_spot=ONE_CLASS if len(losses) == 1 else None,
         lost_classes=lambda margin: _lost_classes(losses, margin),
     )
 
