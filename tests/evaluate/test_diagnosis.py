@@ -148,10 +148,8 @@ def test_bench_names_the_cause_once_and_withholds_the_figures_unless_told_not_to
 
 
 def test_chance_without_a_cause_is_said_to_be_so(run):
-    benched = bench(
-        run, TEN, helper.make_node("Identity", ["x"], ["y"]), np.eye(1000, dtype="f4")[[500] * 200]
-    )
-    assert "near chance (0.10%)" in " ".join(benched.notes)
+    benched = bench(run, TEN, helper.make_node("Identity", ["x"], ["y"]), np.eye(10, dtype="f4")[[5] * 200])
+    assert "near chance (10.00%)" in " ".join(benched.notes)
 
 
 def test_bench_says_when_batch_sizes_disagree(run):

@@ -97,7 +97,7 @@ class TestTheTask:
 
     @pytest.mark.parametrize("command", ["bench", "score"])
     def test_of_an_onnx_file_is_recorded_in_its_run(self, run, command):
-        write_arrays(Path("set"), MAPS[:4, :3], LABELS[:4])
+        write_arrays(Path("set"), MAPS[:4, :3], LABELS[6:10])
         model = onnx.load(write_classifier("m.onnx"))
         onnx.helper.set_model_props(model, {TASK_KEY: "embedding"})
         onnx.save(model, "m.onnx")
@@ -323,7 +323,8 @@ def test_a_class_map_comes_before_the_model_s_own_names(run, command):
     onnx.helper.set_model_props(model, {CLASSES_KEY: '["b", "a"]'})
     onnx.save(model, "m.onnx")
     Path("map.txt").write_text("a\nb\n")
-    words = ["photos", "--model", "m.onnx", "--recipe", "resnet50", "--size", "8", "--time-budget", "0", "-o", "out"]
+    words = ["photos", "--model", "m.onnx", "--recipe", "resnet50", "--size", 8, "--time-budget", 0]
+    words += ["-o", "deployed"] if command == "bench" else ["--reference", "m.onnx", "-o", "."]
     for flags, labels in (([], [1, 0, 0]), (["--class-map", "map.txt"], [0, 1, 1])):
-        run(command, *words, *flags, *(["--reference", "m.onnx"] if command == "validate" else []), ok=None)
-        assert read_run(Path("out/deployed" if command == "validate" else "out")).labels.tolist() == labels
+        run(command, *words, *flags, ok=None)
+        assert read_run(Path("deployed")).labels.tolist() == labels

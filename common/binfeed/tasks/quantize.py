@@ -154,7 +154,8 @@ def _holding(out: Path, folder: Path, *, judged: bool) -> Iterator[Path]:
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         if judged or folder.is_dir():
             stack.enter_context(holding(folder))
-        yield scratch
+        (scratch / "trials").mkdir(exist_ok=True)  # no run is written directly in a locked folder
+        yield scratch / "trials"
 
 
 def _doubt_collapse(damage: Damage, *, searched: bool) -> Caveat:

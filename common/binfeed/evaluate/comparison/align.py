@@ -51,10 +51,10 @@ class Pairing:
         reference, run = self.reference.run, self.run.run
         if reference.model.untrained:
             return "the models are untrained"
-        if self.metric.name != CLASSIFICATION:
-            return f"the task is {self.metric.name}, unless --task names another"
         if self.reference.labels is None:
             return "the samples have no labels"
+        if self.metric.name != CLASSIFICATION:
+            return f"the task is {self.metric.name}"
         if self.partners[0]:
             return "the runs take different outputs for the class scores"
         if reference.label_fault:

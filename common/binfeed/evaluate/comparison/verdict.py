@@ -11,6 +11,7 @@ from binfeed.evaluate.comparison.result import MAX_DROP, GateResult, Row, SpeedU
 from binfeed.evaluate.comparison.speed_gates import speed_gates
 from binfeed.evaluate.metrics.classification import DEFAULT_MAX_DROP
 from binfeed.evaluate.metrics.metric import Findings
+from binfeed.evaluate.run import CLASSIFICATION
 
 DEFAULT_MAX_CLASS_DROP = 50.0
 FEWEST_SAMPLES = 30
@@ -90,7 +91,8 @@ def _class_drop(
     drop = f"more than {gate.in_points(points)}"
     outcome: Outcome = "PASS", f"no class is shown to have lost {drop}"
     if findings.lost_classes is None:
-        cause = pairing.no_top1_reason or "the outputs do not both give classes"
+        cause = pairing.no_top1_reason if pairing.metric.name == CLASSIFICATION else None
+        cause = cause or "the outputs are not known to give classes. Give --task if they do"
         outcome = "INCONCLUSIVE", f"no class can be judged, because {cause}"
     elif lost := findings.lost_classes(points / 100):
         listed = [f"class {class_title(each.label)} has lost {drop} {each.evidence}" for each in lost]
