@@ -1,27 +1,31 @@
 """A backend, a kind of model and a task each take one module and one line in a table."""
 
+import json
 import sys
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from binfeed.scripts import validate
 
+import binfeed
 from binfeed.backends import BACKENDS
 from binfeed.backends.session import Backend, BackendInfo, Session
-from binfeed.evaluate.metrics import table
-from binfeed.evaluate.metrics.metric import Change, Findings, Metric, Scorer
+from binfeed.evaluate.metrics import TASKS
+from binfeed.evaluate.metrics.figures import FigureKind
+from binfeed.evaluate.metrics.task import Task
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models import kinds
 from binfeed.models.model import Kind
 from binfeed.models.torch_model import TorchModel
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.tasks.bench import BenchOptions, bench
-from binfeed.tasks.compare import compare
 from tests.support.images import class_folders
 from tests.support.models import classifier_logits, write_classifier
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 DATA = np.random.default_rng(0).standard_normal((6, 3, 8, 8), np.float32)
@@ -62,7 +66,7 @@ def test_a_backend(batches, monkeypatch):
     monkeypatch.setitem(sys.modules, "reference_backend", SimpleNamespace(BACKEND=backend))
     monkeypatch.setitem(BACKENDS, "reference", "reference_backend")
     run = benched(batches, "run", backend="reference")
-    assert (run.backend, run.results[0].top1, run.results[0].latency_ms.calls) == ("reference", 1, 5)
+    assert (run.backend, figure_of(run.results[0]), run.results[0].latency_ms.calls) == ("reference", 1, 5)
 
 
 def test_a_kind_of_model(run, monkeypatch):
@@ -86,26 +90,45 @@ def test_a_kind_of_model(run, monkeypatch):
     assert read_run(Path("run")).outputs[16].shape == (4, 2)
 
 
-def test_a_task(batches, monkeypatch):
-    class SignScorer(Scorer):
-        def with_figures(self, result, outputs, distinct):
-            return replace(result, top1=float((outputs[:, 0] > 0).mean()))
+class Counting(Task):
+    """The model's one output counts the things in a picture, and a label is their true number."""
 
-    def every_sample_changes(pair):
-        return Findings(changes=[Change(source, None, 0, 1) for source in pair.sources])
+    name = "counting"
+    figure_kinds = (FigureKind("closeness", "closeness of the count", unit="dB"),)
+    max_drop = 0.5
 
-    metric = Metric(
-        name="sign",
-        reads=lambda output: True,
-        scorer=lambda output, scoring: SignScorer(scoring),
-        compare=every_sample_changes,
-        default_gate=lambda is_labelled: {},
+    def reads(self, sample_output):
+        return sample_output.shape == (1,)
+
+    def decode(self, outputs):
+        return outputs[:, 0].astype(np.float64)
+
+    def stats(self, counts, targets):
+        return {"closeness": -20 * np.log10(np.abs(counts - targets))}
+
+
+@pytest.mark.parametrize(("error", "verdict", "drop"), [(0.101, "PASS", 0.086), (0.2, "FAIL", 6.021)])
+def test_a_task_reaches_the_verdict_the_json_and_the_page(monkeypatch, error, verdict, drop):
+    monkeypatch.setitem(sys.modules, "counting", SimpleNamespace(TASK=Counting()))
+    monkeypatch.setitem(TASKS, "counting", "counting")
+    [choice] = (each.type for each in validate.main.params if each.name == "task")
+    monkeypatch.setattr(choice, "choices", tuple(TASKS))
+    counts = np.arange(40)
+    write_arrays(Path("set"), np.tile(np.float32(counts)[:, None, None, None], (1, 3, 8, 8)), counts)
+
+    def counter(off_by):
+        return lambda batch: batch[:, 0, 0, :1] + np.float32(off_by)
+
+    result = binfeed.validate(
+        "set", model=counter(error), reference=counter(0.1), task="counting", time_budget=0, out="out"
     )
-    monkeypatch.setattr(table, "METRICS", [metric, *table.METRICS])
-    run = benched(batches, "run", task="sign")
-    assert (run.outputs[0].metric, run.results[0].top1) == (
-        "sign",
-        (classifier_logits(DATA)[:, 0] > 0).mean(),
-    )
-    comparison = compare(Path("run"), Path("run"))
-    assert (comparison.rows[0].changed, comparison.task) == (6, "sign")
+
+    assert (result.verdict, result.drop) == (verdict, pytest.approx(drop, abs=1e-3))
+    assert result.reference.figures == {"closeness": pytest.approx(20, abs=1e-3)}
+    [row] = json.loads(Path("out/reference/report.json").read_text())["results"]
+    assert (row["closeness"], row["top1"]) == (pytest.approx(20, abs=1e-3), None)
+    [row] = json.loads(Path("out/comparison/comparison.json").read_text())["rows"]
+    assert (row["closeness"]["verdict"], row["closeness"]["difference"]) == (verdict, -result.drop)
+    for text in (str(result), Path("out/report.html").read_text()):
+        assert "closeness of the count drop of more than 0.5 dB" in text
+        assert ("20.00 dB" in text, "top-1" in text.lower()) == (True, False)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from binfeed.evaluate.metrics.classification import disagreements
+from binfeed.evaluate.metrics.class_scorer import disagreements
 from binfeed.evaluate.metrics.label_diagnosis import (
     diagnose,
     diagnose_order,
@@ -17,6 +17,7 @@ from binfeed.evaluate.metrics.label_diagnosis import (
 from binfeed.evaluate.run_folder import read_run
 from binfeed.labels.imagenet import imagenet_wnids
 from tests.support.models import write_graph
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 TEN = np.repeat(np.arange(10), 20)
@@ -139,10 +140,10 @@ def test_bench_names_the_cause_once_and_withholds_the_figures_unless_told_not_to
     benched = bench(run, *given)
     (doubt,) = benched.doubts
     assert doubt.startswith("Top-1 would be 100.00%, and not 0.00%, if every label is 1 too low")
-    assert {(row.top1, row.top5, row.mean_class_accuracy) for row in benched.results} == {(None, None, None)}
+    assert [row.figures for row in benched.results] == [{}, {}]
 
     accepted = bench(run, *given, "--accept", "doubtful-labels")
-    assert [row.top1 for row in accepted.results] == [0, 0]
+    assert [figure_of(row) for row in accepted.results] == [0, 0]
     assert ([each.name for each in accepted.caveats], accepted.doubts) == (["doubtful-labels"], [])
     assert "--accept doubtful-labels" in accepted.command
 

@@ -10,6 +10,7 @@ from PIL import Image
 from binfeed.backends.timing import Latency
 from binfeed.core.errors import BinfeedError
 from binfeed.core.publishing import drafting
+from binfeed.evaluate.metrics.figures import Figure
 from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name, read_run
 from binfeed.reports.publish import publish_run
@@ -29,7 +30,16 @@ RUN = Run(
     command="binfeed bench set",
     outputs=[OutputInfo(name="y", shape=[3], dtype="float64", metric="classification")],
     created="2026-01-01T00:00:00+00:00",
-    results=[Result(batch_size=4, samples=2, top1=0.5, top5=1.0, throughput=2000.0, latency_ms=LATENCY)],
+    task="classification",
+    results=[
+        Result(
+            batch_size=4,
+            samples=2,
+            figures={"top1": Figure(0.5), "top5": Figure(1.0)},
+            throughput=2000.0,
+            latency_ms=LATENCY,
+        )
+    ],
 )
 
 

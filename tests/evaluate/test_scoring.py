@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
-from binfeed.evaluate.metrics.classification import ClassScorer
-from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.class_scorer import ClassScorer
+from binfeed.evaluate.metrics.classification import TASK
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.outputs import non_finite_fault, score_vectors
-from binfeed.evaluate.run import Result
 
 
 def scorer(width, labels, names=(), **facts):
@@ -22,17 +22,22 @@ def scorer(width, labels, names=(), **facts):
     return ClassScorer(width, Scoring(batch_set, False, Remarks(), **facts))
 
 
+def values(scorer, scores):
+    if scorer.targets is None:
+        return {}
+    figures = TASK.figures(TASK.stats(TASK.decode(scores), scorer.targets), np.ones(len(scores), bool))
+    return {name: figure.value for name, figure in figures.items()}
+
+
 def top1(scorer, predicted):
     scores = np.eye(3)[predicted]
-    blank = Result(batch_size=1, samples=len(scores), throughput=None, latency_ms=None)
     scorer.review({1: scores})
-    return scorer.with_figures(blank, scores, np.ones(len(scores), bool)).top1
+    return values(scorer, scores).get("top1")
 
 
 def accuracy(scores, labels):
-    blank = Result(batch_size=1, samples=len(labels), throughput=None, latency_ms=None)
-    result = scorer(scores.shape[1], labels).with_figures(blank, scores, np.ones(len(labels), bool))
-    return result.top1, result.top5
+    found = values(scorer(scores.shape[1], labels), scores)
+    return found["top1"], found["top5"]
 
 
 @given(

@@ -6,13 +6,19 @@ from pathlib import Path
 import pytest
 
 from binfeed.backends.timing import GpuTimes, Spread
+from binfeed.evaluate.metrics.figures import Figure
 from binfeed.reports import run_differences
 from binfeed.reports.figures import run_figure
 from binfeed.reports.run import markdown_report, run_summary
 from tests.evaluate.test_run_folder import RUN
 
 SCORED = replace(
-    RUN.results[0], top1_interval=[0.0945, 0.9055], top5_interval=[0.3424, 1.0], mean_class_accuracy=0.25
+    RUN.results[0],
+    figures={
+        "top1": Figure(0.5, (0.0945, 0.9055)),
+        "top5": Figure(1.0, (0.3424, 1.0)),
+        "mean_class_accuracy": Figure(0.25),
+    },
 )
 
 

@@ -11,6 +11,7 @@ from binfeed.models.onnx import import_onnxruntime
 from tests.support.engines import batches, fake_engine, profile, write_three_outputs
 from tests.support.fake_gpu import builder
 from tests.support.models import classifier_logits, write_classifier
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 [DATA] = batches(11)
@@ -39,7 +40,7 @@ def test_an_onnx_file_is_built_scored_and_timed(gpu, bench):
     assert [row.batch_size for row in stored.run.results] == [1, 4, 16]
     for row in stored.run.results:
         np.testing.assert_allclose(stored.outputs[row.batch_size], classifier_logits(DATA), atol=1e-3)
-        assert row.top1 == 10 / 11
+        assert figure_of(row) == 10 / 11
         assert row.gpu.cuda_graph == (gpu.adapter == "cuda-bindings")
         stages = (row.gpu.h2d_ms, row.gpu.compute_ms, row.gpu.d2h_ms)
         assert row.latency_ms.mean == pytest.approx(sum(stage.mean for stage in stages))
@@ -90,7 +91,7 @@ def test_a_size_that_would_be_padded_is_not_timed(one_fake_gpu, bench):
 
 def test_batches_of_one_alone(one_fake_gpu, bench):
     bench(fake_engine(one_fake_gpu), "--batch-size", 1)
-    assert read_run(Path("run")).run.results[0].top1 == 10 / 11
+    assert figure_of(read_run(Path("run")).run.results[0]) == 10 / 11
 
 
 def test_the_recorded_command_repeats_the_run_from_the_cache(one_fake_gpu, bench, run):

@@ -10,6 +10,7 @@ from binfeed.evaluate.run_folder import read_run
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.compare import compare
 from tests.support.resnet18 import MODEL
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 
@@ -38,8 +39,8 @@ def assert_scores_as(timm_alone, folder, backend):
     (row,) = stored.run.results
     assert np.array_equal(stored.outputs[row.batch_size].argmax(axis=1), scores.argmax(axis=1))
     hits = np.argsort(-scores)[:, :5] == labels[:, None]
-    assert (row.top1, row.top5) == (hits[:, 0].mean(), hits.any(axis=1).mean())
-    assert row.top1 > 0.5
+    assert (figure_of(row), figure_of(row, "top5")) == (hits[:, 0].mean(), hits.any(axis=1).mean())
+    assert figure_of(row) > 0.5
 
 
 def test_real_photos_score_on_onnx_runtime_as_with_timm_alone(resnet18, timm_alone):
@@ -51,7 +52,7 @@ def test_a_folder_scores_on_torch_as_with_timm_alone_and_as_a_set_does(run, phot
     assert "torch on cpu" in run("bench", photos, "--model", MODEL, *options, "-o", "run").stdout
     assert_scores_as(timm_alone, Path("run"), "torch")
     (row,) = compare(Path("run"), resnet18.run, Gates(max_drop=2)).rows
-    assert (row.reference_batch_size, row.batch_size, row.changed, row.top1.verdict) == (7, 16, 0, "PASS")
+    assert (row.reference_batch_size, row.batch_size, row.changed, row.figure.verdict) == (7, 16, 0, "PASS")
     assert row.outputs.largest < 1e-3
 
 
@@ -77,7 +78,7 @@ def test_a_default_model_without_weights_is_timed_untrained(run, recipe, model):
     assert "--checkpoint" in result.stderr
     assert f"{model} (untrained)" in result.stdout
     stored = read_run(Path(f"out/runs/set-{model}-untrained-torch")).run
-    assert (stored.model.untrained, stored.results[0].top1) == (True, None)
+    assert (stored.model.untrained, figure_of(stored.results[0])) == (True, None)
     assert "--untrained" in stored.command
 
 

@@ -13,6 +13,7 @@ from binfeed.evaluate.run_folder import read_run
 from binfeed.models.onnx import RECIPE_KEY
 from binfeed.reports.run import caveats
 from tests.support.models import write_graph
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 RANDOM = np.random.default_rng(0)
@@ -65,7 +66,7 @@ def assert_outputs(expected):
     assert len(stored.outputs) == len(stored.run.results)
     for row in stored.run.results:
         np.testing.assert_allclose(stored.outputs[row.batch_size], expected, atol=1e-4)
-        assert (row.samples, row.top1) == (7, np.mean(expected.argmax(1) == stored.labels))
+        assert (row.samples, figure_of(row)) == (7, np.mean(expected.argmax(1) == stored.labels))
     return stored.run
 
 
@@ -89,7 +90,7 @@ def test_views_are_averaged_as_the_config_says(bench, layout, batch, method):
     row = assert_outputs(EXPECTED[method]).results[0]
     videos_a_call = row.batch_size / (3 if layout == "single" else 1)
     assert row.throughput == pytest.approx(videos_a_call * 1000 / row.latency_ms.mean)
-    assert (row.mean_class_accuracy == 1) == (method == "prob")
+    assert (figure_of(row, "mean_class_accuracy") == 1) == (method == "prob")
     assert "mean class" in result.stdout
     assert "mean class" in Path("run/report.md").read_text()
 

@@ -61,15 +61,15 @@ def test_samples_are_paired_by_source_whatever_the_order():
     before, after = wrong([0, 1, 2]), wrong([2, 3, 4, 5, 6], by=2)
     a = write_run("a", {8: before}, LABELS)
     (row,) = compare(a, write_run("b", {8: after[order]}, LABELS[order], sources=map(str, order))).rows
-    assert (row.changed, row.top1.lost, row.top1.gained, row.top1.difference) == (7, 4, 2, -0.005)
-    assert (row.top1.reference, row.top1.run) == (397 / 400, 395 / 400)
+    assert (row.changed, row.figure.lost, row.figure.gained, row.figure.difference) == (7, 4, 2, -0.005)
+    assert (row.figure.reference, row.figure.run) == (397 / 400, 395 / 400)
     assert row.outputs == compare(a, write_run("c", {8: after}, LABELS)).rows[0].outputs
 
 
 def test_each_size_meets_its_own_or_the_first_and_the_worst_decides():
     a = write_run("a", {8: RIGHT, 1: wrong(slice(40))}, LABELS)
     comparison = compare(a, write_run("b", {1: wrong(slice(40)), 4: wrong(slice(40)), 8: wrong([0])}, LABELS))
-    judged = [(row.batch_size, row.reference_batch_size, row.top1.verdict) for row in comparison.rows]
+    judged = [(row.batch_size, row.reference_batch_size, row.figure.verdict) for row in comparison.rows]
     assert judged == [(1, 1, "PASS"), (4, 8, "FAIL"), (8, 8, "INCONCLUSIVE")]
     assert (comparison.verdict, comparison.worst.batch_size) == ("FAIL", 4)
 
@@ -87,7 +87,7 @@ def test_a_background_class_is_lined_up_either_way_round(a, label_shift, offset)
     b = write_run("b", {8: wide}, LABELS + label_shift, label_offset=offset)
     for comparison, moves in ((compare(a, b), (1, 0)), (compare(b, a), (0, 1))):
         (row,) = comparison.rows
-        assert (row.changed, (row.top1.lost, row.top1.gained), row.outputs.largest) == (1, moves, 0)
+        assert (row.changed, (row.figure.lost, row.figure.gained), row.outputs.largest) == (1, moves, 0)
         assert "background class" in comparison.notes[0]
 
 

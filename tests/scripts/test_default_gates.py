@@ -18,7 +18,7 @@ from binfeed.models.onnx import CLASSES_KEY, TASK_KEY
 from binfeed.tasks.compare import compare
 from tests.support.images import class_folders
 from tests.support.models import write_classifier, write_graph
-from tests.support.runs import judged, scores_for, write_outputs, write_run
+from tests.support.runs import figure_of, judged, scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays
 
 LABELS = np.arange(400) % 10
@@ -106,7 +106,7 @@ class TestTheTask:
         for flags, task in (([], "embedding"), (["--task", "classification"], "classification")):
             run(command, *given, "--model", "m.onnx", "-o", "run", *flags)
             made = read_run(Path("run")).run
-            assert (made.task, made.results[0].top1 is None) == (task, task == "embedding")
+            assert (made.task, figure_of(made.results[0]) is None) == (task, task == "embedding")
 
 
 class TestEqualToRounding:
@@ -226,7 +226,7 @@ def test_score_knows_its_model_s_calibration_samples_even_once_the_batch_files_a
     for _ in ("with the files", "without"):
         run("score", "scores.npy", "--batches", "set", "--model", "m.onnx", "-o", "run")
         scored = read_run(Path("run")).run
-        assert (scored.calibrated_samples, scored.results[0].top1) == (3, None)
+        assert (scored.calibrated_samples, figure_of(scored.results[0])) == (3, None)
         Path("set/test_0.bin").unlink(missing_ok=True)
 
 

@@ -18,7 +18,7 @@ from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.tasks.compare import compare
 from tests.support.models import classifier_logits, write_classifier
-from tests.support.runs import judged, scores_for, write_outputs, write_run
+from tests.support.runs import figure_of, judged, scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays
 
 LABELS = np.arange(400) % 10
@@ -106,7 +106,9 @@ def test_copies_of_a_sample_count_once(run, command):
     }
     for name in "ab":
         run(command, *words[command], "-o", name)
-    assert read_run(Path("a")).run.results[0].top1_interval[0] == pytest.approx(0.51, abs=0.01)  # of 4
+    assert read_run(Path("a")).run.results[0].figures["top1"].interval[0] == pytest.approx(
+        0.51, abs=0.01
+    )  # of 4
     comparison = compare(Path("a"), Path("b"))
     assert (comparison.distinct_samples, comparison.verdict) == (4, "INCONCLUSIVE")
 
@@ -260,7 +262,11 @@ class TestWhatTop1Hides:
         np.save("scores.npy", scores)
         said = run("score", "scores.npy", "--batches", "set", "-o", "run").stdout
         [result] = read_run(Path("run")).run.results
-        assert (result.top1, result.top1_among_classes, "alone is 75.00%" in said) == (0.25, 0.75, True)
+        assert (figure_of(result), figure_of(result, "top1_among_classes"), "alone is 75.00%" in said) == (
+            0.25,
+            0.75,
+            True,
+        )
         assert [(each.name, each.right) for each in result.worst_classes] == [("cock", 0), ("ostrich", 1)]
         write_arrays(Path("own"), MAPS[:4], np.array([0, 0, 1, 1]), batch_size=4, class_names=("ant", "bee"))
         assert "ImageNet-R" not in run("score", "scores.npy", "--batches", "own", "-o", "run").stdout

@@ -9,6 +9,7 @@ import binfeed
 from binfeed.batches.format import Record
 from binfeed.evaluate.run_folder import read_run
 from binfeed.reports.pictures import sample_pictures
+from tests.support.runs import figure_of
 from tests.support.sets import snapshot, write, write_arrays
 
 DATA = np.random.default_rng(0).standard_normal((23, 3, 4, 5)).astype(np.float32)
@@ -136,7 +137,7 @@ def test_old_video_batches_are_labelled_by_their_names_and_scored(run, imported)
     assert np.array_equal(tensors(new), videos)
     np.save("views.npy", np.eye(4, dtype="f4")[new.labels].repeat(3, axis=0))
     run("score", "views.npy", "--batches", "new", "-o", "run")
-    assert read_run(Path("run")).run.results[0].top1 == 1
+    assert figure_of(read_run(Path("run")).run.results[0]) == 1
     run("rebatch", "new", "-o", "bs3", "--batch-size", 3)
     run("verify-dataset", "bs3")
 

@@ -18,6 +18,7 @@ from binfeed.models.model import ModelOptions
 from binfeed.models.torch_module import build_module
 from binfeed.openmmlab.config import import_mmaction_models, load_config
 from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does, seeded_model
+from tests.support.runs import figure_of
 from tests.support.videos import write_video
 
 pytestmark = pytest.mark.skipif(not find_spec("mmaction"), reason="needs mmaction2")
@@ -95,7 +96,10 @@ def test_from_videos_to_mmaction2_s_own_predictions(run, name, options, clips):
         stored = read_run(Path("run"))
         np.testing.assert_allclose(stored.outputs[2], expected, atol=2e-5)
         [row] = stored.run.results
-        assert (row.top1, row.mean_class_accuracy) == (2 / 3, mean_class_accuracy(list(expected), labels))
+        assert (figure_of(row), figure_of(row, "mean_class_accuracy")) == (
+            2 / 3,
+            mean_class_accuracy(list(expected), labels),
+        )
         assert not [note for note in stored.run.notes if "average_clips" not in note]
     assert "--cfg-options model.backbone.depth=18" in stored.run.command
 

@@ -15,6 +15,7 @@ from binfeed import open_batches
 from binfeed.evaluate.run_folder import read_run
 from binfeed.openmmlab.config import load_config
 from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does, seeded_model
+from tests.support.runs import figure_of
 from tests.support.videos import keep_first_half, picture
 
 RESNET = "resnet18_8xb32_in1k"
@@ -145,7 +146,7 @@ def test_from_images_to_mmpretrain_s_own_predictions(run, images):
     stored = read_run(Path("run"))
     np.testing.assert_allclose(softmax(stored.outputs[3], 1), expected, rtol=1e-4)
     assert stored.run.notes == []
-    assert stored.run.results[0].mean_class_accuracy is not None
+    assert figure_of(stored.run.results[0], "mean_class_accuracy") is not None
 
     preprocess(run, "--overwrite", options=[*SMALL, f"{DATASET}.pipeline.1.backend=pillow"])
     assert "in ResizeEdge, which may move the accuracy" in run(*bench).stderr

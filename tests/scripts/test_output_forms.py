@@ -10,6 +10,7 @@ from onnx.helper import make_node
 from binfeed.evaluate import measure
 from binfeed.evaluate.run_folder import read_run
 from tests.support.models import write_graph
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 DATA = np.float32([[3, 1, 0], [0, 2, 0], [2, 0, 1], [1, 4, 0], [0, 5, 9]])
@@ -53,7 +54,7 @@ def test_one_value_a_sample_is_scored_and_pairs_with_class_scores(run, bench, me
     nodes, *output = FORMS[meaning]
     assert f"is read as {meaning}" in bench(nodes, {"y": output}).stderr
     [result] = read_run(Path("run")).run.results
-    assert (result.top1, result.top5) == (0.8, None)
+    assert (figure_of(result), figure_of(result, "top5")) == (0.8, None)
     np.save("logits.npy", DATA[:, :2])
     run("score", "logits.npy", "--batches", "set", "-o", "reference")
     assert (
@@ -73,14 +74,14 @@ def test_a_quantised_score_is_not_taken_for_a_class_s_number(bench):
 @pytest.mark.parametrize("batch", [1, "n"])
 def test_an_output_whose_batch_axis_is_squeezed(bench, batch):
     bench([LOGITS, make_node("Squeeze", ["z"], ["y"])], {"y": ("float32", None)}, batch=batch)
-    assert read_run(Path("run")).run.results[0].top1 == 0.8
+    assert figure_of(read_run(Path("run")).run.results[0]) == 0.8
 
 
 def test_an_open_batch_axis_that_only_works_at_one(bench):
     nodes = [make_node("Reshape", ["x", "row"], ["r"]), make_node("MatMul", ["r", "two"], ["y"])]
     assert "Pass --batch-size 1" in bench(nodes, {"y": ("float32", ["n", 2])}, ok=False).stderr
     bench(nodes, {"y": ("float32", ["n", 2])}, "--batch-size", 1)
-    assert read_run(Path("run")).run.results[0].top1 == 0.8
+    assert figure_of(read_run(Path("run")).run.results[0]) == 0.8
 
 
 def test_features_before_the_logits_are_stored_and_the_logits_scored(bench):
@@ -91,7 +92,7 @@ def test_features_before_the_logits_are_stored_and_the_logits_scored(bench):
         ("z", "classification"),
         ("features", "tensor"),
     ]
-    assert stored.run.results[0].top1 == 0.8
+    assert figure_of(stored.run.results[0]) == 0.8
     assert all(np.array_equal(features, DATA) for _, features in stored.every_output.values())
 
 

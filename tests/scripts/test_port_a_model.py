@@ -11,6 +11,7 @@ import numpy as np
 from binfeed import open_batches
 from binfeed.evaluate.run_folder import read_run
 from tests.support.manual import CHECKOUT, shell_lines
+from tests.support.runs import figure_of
 
 PAGE = (CHECKOUT / "docs/port-a-model.md").read_text()
 
@@ -62,7 +63,9 @@ def test_the_page_does_what_it_says(run, photos):
     swapped = comparison("out/bgr-verdict")
     assert "bgr" in json.dumps(swapped["differences"]).lower()
     (row,) = swapped["rows"]
-    benched = [read_run(Path(each)).run.results[0].top1 for each in ("out/validate/reference", "out/bgr-run")]
+    benched = [
+        figure_of(read_run(Path(each)).run.results[0]) for each in ("out/validate/reference", "out/bgr-run")
+    ]
     assert [row["top1"]["reference"], row["top1"]["run"]] == benched
     changes = list(csv.DictReader(Path("out/bgr-verdict/changed.csv").read_text("utf-8-sig").splitlines()))
     assert len(changes) == row["changed"]

@@ -16,6 +16,7 @@ from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KE
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.tasks.quantize import fewest_passing
 from tests.support.residual_net import LAYERS, clear_samples, write_residual_net
+from tests.support.runs import figure_of
 from tests.support.sets import snapshot, write_arrays
 
 RECIPE = ImageRecipe(name="small", size=(8, 8))
@@ -56,7 +57,7 @@ def test_the_file_keeps_its_recipe_and_origin_and_knows_its_samples(quantize, be
     write_set("mixed", data, labels)
     bench("mixed", "--model", "int8.onnx", "-o", "run")
     run = read_run(Path("run")).run
-    assert (run.calibrated_samples, run.results[0].top1) == (3, None)
+    assert (run.calibrated_samples, figure_of(run.results[0])) == (3, None)
 
 
 def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
@@ -262,7 +263,7 @@ def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypat
     words = ("--model", "m.onnx", "--backend", backend, "--precision", "int8", "--calibration", "train")
     assert "Quantising for cpu" in bench("val", *words, "-o", "run").stderr
     run = read_run(Path("run")).run
-    assert (run.precision, run.results[0].top1, run.warnings) == ("int8", 1, [])
+    assert (run.precision, figure_of(run.results[0]), run.warnings) == ("int8", 1, [])
     assert "--precision int8 --calibration train" in run.command
     again = bench("train", *words, "-o", "run").stderr
     assert "Quantising" not in again
@@ -273,7 +274,7 @@ def test_bench_measures_a_collapse(quantize, bench, monkeypatch):
     monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
     write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
     bench("val", "--model", "m.onnx", "--precision", "int8", "--calibration", "train", "-o", "run")
-    assert read_run(Path("run")).run.results[0].top1 < 0.8
+    assert figure_of(read_run(Path("run")).run.results[0]) < 0.8
 
 
 @pytest.mark.gpu
@@ -285,7 +286,7 @@ def test_tensorrt_gets_the_file_for_a_gpu(quantize, run, gpu, monkeypatch):
     metadata = read_onnx_file(file).metadata
     assert (metadata["binfeed.int8_target"], metadata["binfeed.keep_float"]) == ("tensorrt", '["stem"]')
     stored = read_run(Path("run")).run
-    assert ("int8" in stored.precision, stored.results[0].top1) == (True, 1)
+    assert ("int8" in stored.precision, figure_of(stored.results[0])) == (True, 1)
 
 
 def test_int8_and_its_calibration_set_go_together(quantize, bench):

@@ -10,6 +10,7 @@ import pytest
 from binfeed.evaluate import compatibility
 from binfeed.evaluate.run_folder import read_run
 from tests.support.models import write_classifier
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 QUICK = ("--device", "cpu", "--time-budget", 0)
@@ -46,7 +47,7 @@ def test_a_batch_must_fit_the_container_s_memory(run, monkeypatch):
 def test_a_model_narrower_than_the_labels_is_timed_without_accuracy(run):
     said = run("bench", "set", "--model", write_classifier("narrow.onnx", classes=384), "-o", "run", *QUICK)
     [result] = read_run(Path("run")).run.results
-    assert (result.top1, result.throughput > 0) == (None, True)
+    assert (figure_of(result), result.throughput > 0) == (None, True)
     assert "scores only classes 0 to 383" in said.stderr
 
 

@@ -15,6 +15,7 @@ from binfeed.batches.format import Record
 from binfeed.evaluate.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.outside import FORMS, trtexec_json, write_outputs, write_summary
+from tests.support.runs import figure_of
 from tests.support.sets import write, write_arrays
 
 SCORES = np.random.default_rng(0).standard_normal((45, 8)).round(2).astype(np.float32)
@@ -63,9 +64,9 @@ def test_resnet18_scores_exactly_as_bench_did(run, resnet18, form):
     write_outputs("result", resnet18.batches, np.array(scores), form)
     result = run("score", "result", "--batches", resnet18.batches, "-o", "run")
     scored = read_run(Path("run"))
-    for name in ("batch_size", "top1", "top5", "mean_class_accuracy", "top1_interval", "top5_interval"):
+    for name in ("batch_size", "figures"):
         assert getattr(scored.run.results[0], name) == getattr(benched.run.results[0], name)
-    assert scored.run.results[0].top1 > 0.5
+    assert figure_of(scored.run.results[0]) > 0.5
     assert np.array_equal(scored.outputs[16].argmax(1), scores.argmax(1))
     assert (scored.sources, scored.run.backend) == (benched.sources, form.split()[0])
     assert "Warning" not in result.stderr
@@ -82,8 +83,10 @@ def test_each_form_is_read_by_name_from_metadata_alone(score, form, tail):
         (folder / name).write_text("2024 [INFO] done\n")
     assert "Ignored 3 other files" in score()
     (row,) = stored().results
-    assert (row.samples, row.top1, row.throughput) == (45, 0.8, None)
-    assert row.top1_interval == pytest.approx(list(binomtest(36, 45).proportion_ci(method="wilson")))
+    assert (row.samples, figure_of(row), row.throughput) == (45, 0.8, None)
+    assert list(row.figures["top1"].interval) == pytest.approx(
+        list(binomtest(36, 45).proportion_ci(method="wilson"))
+    )
 
 
 @pytest.mark.parametrize(
@@ -205,7 +208,7 @@ def test_a_background_class_is_allowed_for(score):
     write_outputs("result", "set", np.eye(1001, dtype=np.float16)[[1, 1000, 0]], "msame bin")
     assert "background class" in score()
     run = read_run(Path("run")).run
-    assert (run.label_offset, run.results[0].top1) == (1, 2 / 3)
+    assert (run.label_offset, figure_of(run.results[0])) == (1, 2 / 3)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +269,7 @@ def test_ck_s_results_against_its_layout(run, score):
         np.savetxt(f"result/{name}.txt", row)
     assert score() == ""
     scored = stored(scores)
-    assert (scored.backend, scored.results[0].top1) == ("ck", 1)
+    assert (scored.backend, figure_of(scored.results[0])) == ("ck", 1)
 
 
 @pytest.mark.parametrize("form", ["msame text", "ais_bench text", "ais_bench bin", "ais_bench npy"])
@@ -284,7 +287,7 @@ def test_a_video_s_views_are_averaged_under_the_old_names(score, form):
     if flags:
         assert "--classes" in score(ok=False)
     assert "softmax of its 3 views" in score(*flags)
-    assert stored(expected, 1e-6).results[0].top1 == 1
+    assert figure_of(stored(expected, 1e-6).results[0]) == 1
 
 
 @pytest.mark.parametrize(("stated", "batch_size"), [(4, 4), (16, 16), (1, 4)])
@@ -343,7 +346,7 @@ def test_outputs_joined_in_string_order_are_diagnosed_and_not_mended(score):
     assert all(
         words in said for words in ("would be 100.00%", "batch files were taken in plain string order")
     )
-    assert read_run(Path("run")).run.results[0].top1 is None
+    assert figure_of(read_run(Path("run")).run.results[0]) is None
 
 
 def test_the_scores_are_never_all_in_memory(score, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from binfeed.evaluate.run_folder import outputs_name, read_run
 from tests.scripts.test_score import SCORES, _no_figure, make_set, score, stored  # noqa: F401
 from tests.support.outside import batch_outputs, trtexec_json, write_outputs
+from tests.support.runs import figure_of
 
 # ruff: noqa: F811
 
@@ -35,7 +36,7 @@ def test_a_map_keeps_its_shape(score, form, tail, labels):
     make_set(labels, tail=tail)
     write_outputs("result", "set", MAPS, form)
     score(*["--shape", "3,4,5"] * form.startswith("msame"))
-    assert stored(MAPS).results[0].top1 is None
+    assert figure_of(stored(MAPS).results[0]) is None
 
 
 def test_a_map_of_another_shape_among_them_is_refused(score):
@@ -67,7 +68,7 @@ def test_one_value_a_sample_is_stored_as_it_is(score, form, values):
     make_set()
     write_outputs("result", "set", values, form)
     score(*["--dtype", values.dtype] * (form == "msame bin"))
-    assert stored(values.reshape(45, 1)).results[0].top1 == (0.8 if values.ndim == 1 else None)
+    assert figure_of(stored(values.reshape(45, 1)).results[0]) == (0.8 if values.ndim == 1 else None)
 
 
 def test_every_output_is_stored_with_the_class_scores_first(score):
@@ -77,7 +78,7 @@ def test_every_output_is_stored_with_the_class_scores_first(score):
     outputs = all_stored(45)
     assert list(outputs) == ["logits", "boxes"]
     assert np.array_equal(outputs["boxes"], BOXES)
-    assert read_run(Path("run")).run.results[0].top1 == 0.8
+    assert figure_of(read_run(Path("run")).run.results[0]) == 0.8
 
 
 def test_qualcomm_s_folders_are_read_in_numeric_order(score):

@@ -18,6 +18,7 @@ from binfeed.evaluate.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.models import write_classifier
 from tests.support.packed import photo, write_parquet
+from tests.support.runs import figure_of
 
 NAME = "test_resnet.r160_in1k"
 OUT = Path("out/validate")
@@ -196,7 +197,7 @@ def test_int8_is_judged_on_other_samples_and_a_fail_gives_the_command_that_mends
     run("preprocess-images", "photos", "--recipe", f"timm:{NAME}", "-o", "typical")
     int8 = ("--precision", "int8", "--calibration", "typical")
     assert "calibrated on 6 of these samples" in validate(*int8, "--max-error", 9, code=3).stdout
-    assert (runs()[1].precision, runs()[1].results[0].top1) == ("int8", None)
+    assert (runs()[1].precision, figure_of(runs()[1].results[0])) == ("int8", None)
 
     for path in Path("photos").rglob("*.jpg"):
         Image.open(path).rotate(180).save(path)

@@ -12,6 +12,11 @@ from binfeed.evaluate.run_folder import write_run as write_record
 from binfeed.tasks.compare import compare
 
 
+def figure_of(result, name="top1"):
+    """The value of a result's figure, or None if it has none."""
+    return result.figures[name].value if name in result.figures else None
+
+
 def scores_for(classes, width=10):
     """Logits whose largest is in each of these columns."""
     scores = np.full((len(classes), width), -1, np.float32)
@@ -48,8 +53,6 @@ def write_run(
             Result(
                 batch_size=size,
                 samples=count,
-                top1=None,
-                top5=None,
                 throughput=speeds.get(size),
                 latency_ms=None,
             )

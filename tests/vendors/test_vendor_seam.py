@@ -10,6 +10,7 @@ import pytest
 from binfeed.evaluate.run_folder import read_run
 from binfeed.vendors import table
 from binfeed.vendors.formats import FileType, OutputFile, Timings, Values, VendorFormat
+from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 
 SCORES = np.random.default_rng(0).standard_normal((24, 3)).astype(np.float32)
@@ -64,7 +65,7 @@ def test_its_values_and_timings_become_a_run(score):
     score("--output-name", "scores")
     saved = read_run(Path("run"))
     (result,) = saved.run.results
-    assert (saved.run.backend, result.top1, result.throughput) == ("toy", 1, 500)
+    assert (saved.run.backend, figure_of(result), result.throughput) == ("toy", 1, 500)
     assert np.array_equal(saved.outputs[2], SCORES)
 
 

@@ -16,13 +16,26 @@ from binfeed.reports.run import run_summary
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """Accuracies as fractions, samples a second, and a batch's median time. None was not measured."""
+    """What a run measured at one batch size. None was not measured.
+
+    Attributes:
+        figures: The task's, by their names in report.json. An accuracy is a fraction.
+        throughput: Samples a second.
+        latency_ms: A batch's median time.
+    """
 
     batch_size: int
-    top1: float | None
-    top5: float | None
+    figures: Mapping[str, float]
     throughput: float | None
     latency_ms: float | None
+
+    @property
+    def top1(self) -> float | None:
+        return self.figures.get("top1")
+
+    @property
+    def top5(self) -> float | None:
+        return self.figures.get("top5")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +58,7 @@ class RunResult(Figures):
 class ComparisonResult:
     """Two runs, judged. It is true only for a PASS, and `str` gives what the command prints.
 
-    The figures are named after the gates and have their units: `drop` is in points of top-1, and `agreement`
+    The figures are named after the gates and have their units: `drop` is that of --max-drop, and `agreement`
     a percentage. Each is the worst of any batch size and output, or None where there is none.
     """
 
@@ -73,8 +86,7 @@ def run_result(run: Run, folder: Path, warnings: Sequence[str] = ()) -> RunResul
     figures = [
         Figures(
             batch_size=each.batch_size,
-            top1=each.top1,
-            top5=each.top5,
+            figures={name: figure.value for name, figure in each.figures.items()},
             throughput=each.throughput,
             latency_ms=each.latency_ms.p50 if each.latency_ms else None,
         )
@@ -106,11 +118,12 @@ def comparison_result(comparison: Comparison, summary: str, warnings: Sequence[s
         run_result(side.record, Path(side.path)) for side in (comparison.reference, comparison.run)
     )
     outputs = [each for row in comparison.rows for each in row.each_output]
+    paired = [row.figure for row in comparison.rows if row.figure]
     differences = [each.difference for each in outputs if each.difference]
     return ComparisonResult(
         verdict=comparison.verdict,
         task=comparison.task,
-        drop=max((0 - 100 * row.top1.difference for row in comparison.rows if row.top1), default=None),
+        drop=max((0 - each.kind.scale * each.difference for each in paired), default=None),
         agreement=min((100 * each.agreement.share for each in outputs if each.agreement), default=None),
         error=max((each.worst_error for each in differences), default=None),
         cosine=min((1 - each.worst_cosine for each in differences), default=None),

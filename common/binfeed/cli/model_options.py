@@ -10,6 +10,7 @@ from binfeed.backends import BACKENDS
 from binfeed.cli.command import cfg_options, require_settings
 from binfeed.cli.options import PATH, Decorator, option_group
 from binfeed.cli.source_options import recipe_option_group
+from binfeed.evaluate.metrics import TASKS
 
 TORCH_MODELS = (
     "a timm name, torchvision:NAME, hf:REPO or its folder, FILE.py:NAME, a .pt2 or TorchScript file, or an "
@@ -199,7 +200,7 @@ measure_options = option_group(
 
 task_option = click.option(
     "--task",
-    type=click.Choice(["classification", "embedding", "segmentation", "tensor"]),
+    type=click.Choice(list(TASKS)),
     show_default="the model's own, else classification with labels, else tensor",
     help="What the model's outputs mean, which decides how they are judged.",
 )
@@ -226,7 +227,7 @@ def _gather_gates(values: dict[str, Any]) -> None:
 
 def max_drop_option(default: str) -> Decorator:
     """`default` is a sentence on what applies without it."""
-    meaning = "The largest drop in top-1 to accept: 1.0 allows 76% to become 75%."
+    meaning = "The largest drop in the task's first figure: 1.0 allows an accuracy of 76% to become 75%."
     return _gate("--max-drop", "max_drop", "POINTS", 0, 100, "0.5", f"{meaning} {default}")
 
 

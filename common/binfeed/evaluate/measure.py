@@ -22,7 +22,7 @@ from binfeed.core.text import byte_size, tensor_type
 from binfeed.evaluate.accuracy_pass import OutputPlan, save_outputs
 from binfeed.evaluate.compatibility import require_memory
 from binfeed.evaluate.copies import digests, distinct, first_copies
-from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.outputs import sample_rows, score_vectors
 from binfeed.evaluate.run import Result
 from binfeed.evaluate.run_folder import outputs_name

@@ -13,6 +13,7 @@ from binfeed.batches.stream import StreamedSet
 from binfeed.core.doubts import Caveat
 from binfeed.core.text import byte_size
 from binfeed.evaluate.loadgen import UnderLoad
+from binfeed.evaluate.metrics.figures import Figure
 from binfeed.execution.resources import total_memory
 
 CLASSIFICATION = "classification"
@@ -65,24 +66,18 @@ class ClassAccuracy:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One batch size. Accuracies are fractions, and throughput is samples a second. None: not measured.
+    """One batch size. `figures` are the task's, by name, and throughput is samples a second.
 
-    An interval is Wilson's 95% one, as [low, high]. `accuracy_pass_s` is the time to read, run and save
-    every sample. `top1_among_classes` lets only the set's own part of ImageNet's classes compete.
+    `accuracy_pass_s` is the time to read, run and save every sample. None: not measured.
     """
 
     batch_size: int
     samples: int
-    top1: float | None = None
-    top5: float | None = None
+    figures: dict[str, Figure] = field(default_factory=dict)
     throughput: float | None
     latency_ms: Latency | None
     gpu: GpuTimes | None = None
-    mean_class_accuracy: float | None = None
-    top1_interval: list[float] | None = None
-    top5_interval: list[float] | None = None
     accuracy_pass_s: float | None = None
-    top1_among_classes: float | None = None
     worst_classes: list[ClassAccuracy] = field(default_factory=list)
     under_load: UnderLoad | None = None
 

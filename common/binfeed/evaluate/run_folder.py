@@ -19,6 +19,8 @@ from binfeed.core.files import write_json, write_lines
 from binfeed.core.publishing import Draft, ResultFolder
 from binfeed.core.text import counted
 from binfeed.evaluate.loadgen import LOG_NAMES
+from binfeed.evaluate.metrics import TASKS
+from binfeed.evaluate.metrics.choose import task_named
 from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
 
 FORMAT = 1
@@ -67,7 +69,7 @@ def read_run(folder: Path) -> StoredRun:
         raise BinfeedError(f"{folder} is not a run: {cause}. Give a folder that bench or score wrote.")
     report = load_record(folder / REPORT, _WAY_OUT)
     with parsing(folder / REPORT, _WAY_OUT):
-        run = from_json(Run, _upgrade(report))
+        run = _from_record(_upgrade(report))
         if not run.results:
             raise ValueError("it has no results")
         checksums = from_json(dict[str, str], report["checksums"])
@@ -118,7 +120,30 @@ def write_run(
     write_lines(draft.file(SAMPLES), map(json.dumps, samples))
     data = [SAMPLES, *(name for name in draft.names() if name.startswith(("outputs/", "loadgen/")))]
     checksums = {name: file_checksum(draft.path / name) for name in data}
-    write_json(draft.file(REPORT), record_header(draft) | asdict(run) | {"checksums": checksums})
+    write_json(draft.file(REPORT), record_header(draft) | run_record(run) | {"checksums": checksums})
+
+
+def run_record(run: Run) -> dict[str, Any]:
+    """Give a run as JSON. A figure is NAME and NAME_interval in its row, and null where it is absent."""
+    absent = {kind.name: None for task in map(task_named, TASKS) for kind in task.figure_kinds}
+    absent |= {f"{name}_interval": None for name in absent}
+    record = asdict(run)
+    for row in record["results"]:
+        figures = row.pop("figures")
+        row |= absent | {name: figure["value"] for name, figure in figures.items()}
+        row |= {f"{name}_interval": figure["interval"] for name, figure in figures.items()}
+    return record
+
+
+def _from_record(record: dict[str, Any]) -> Run:
+    names = [kind.name for kind in task_named(record["task"]).figure_kinds]
+    for row in record["results"]:
+        row["figures"] = {
+            name: {"value": row[name], "interval": row.get(f"{name}_interval")}
+            for name in names
+            if row.get(name) is not None
+        }
+    return from_json(Run, record)
 
 
 def record_header(draft: Draft) -> dict[str, Any]:
@@ -159,6 +184,9 @@ def _upgrade(report: dict[str, Any]) -> dict[str, Any]:
     if str(report.get("command")).startswith("binfeed score"):
         is_compute_only = report.get("backend") == "ais_bench"  # the only scored timings of 0.1.0
         inferred |= {"made_by": "score", "timed_by": "tool, compute only" if is_compute_only else "tool"}
+    inferred["task"] = (
+        CLASSIFICATION if any(row.get("top1") is not None for row in report["results"]) else None
+    )
     if skipped := report["batch_set"]["skipped"]:
         inferred["caveats"] = [Caveat(LEFT_OUT, f"The set left out {counted(skipped, 'sample')}.")]
     if overlap := re.search(r"The model was calibrated on ([0-9,]+) of", str(report.get("warnings"))):

@@ -11,12 +11,12 @@ from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.copies import distinct
-from binfeed.evaluate.metrics import embedding
-from binfeed.evaluate.metrics.classification import background_columns
-from binfeed.evaluate.metrics.metric import Scoring
-from binfeed.evaluate.metrics.table import TENSOR, metric_of_labels, stated_metric
+from binfeed.evaluate.metrics import embedding, tensor
+from binfeed.evaluate.metrics.choose import stated_task, task_of_labels
+from binfeed.evaluate.metrics.class_scorer import background_columns
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.outputs import non_finite_fault
-from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
+from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Result, Run
 
 
 def main_first(examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> list[str]:
@@ -29,7 +29,7 @@ def main_first(examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> list[s
             name for name, size in widths.items() if size - background_columns(size, classes) == classes
         )
         main, why = next(fitting, main), "has a score for each of the set's classes"
-    elif task == embedding.METRIC.name:
+    elif task == embedding.TASK.name:
         main, why = next((name for name, size in widths.items() if size > 1), main), "is one vector a sample"
     if main != names[0]:
         scoring.remarks.note(
@@ -46,17 +46,17 @@ class RunScorer:
 
     def __init__(self, examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> None:
         main = next(iter(examples.values()))
-        stated = stated_metric(scoring.task, scoring.model_task, main)
-        metric = stated or metric_of_labels(scoring.batch_set.labels, main)
-        self._scoring, self._main = scoring, metric.scorer(main, scoring)
-        self._task, self._task_is_stated = metric.name, stated is not None
+        stated = stated_task(scoring.task, scoring.model_task, main)
+        self._task = task = stated or task_of_labels(scoring.batch_set.labels, main)
+        self._task_is_stated = stated is not None
+        self._scoring, self._main = scoring, task.scorer(main, scoring)
         self._main_outputs: dict[int, NDArray[Any]] = {}
         self._outputs = [
             OutputInfo(
                 name=name,
                 shape=list(example.shape),
                 dtype=example.dtype.name,
-                metric=TENSOR.name if place else metric.name,
+                metric=tensor.TASK.name if place else task.name,
             )
             for place, (name, example) in enumerate(examples.items())
         ]
@@ -95,11 +95,8 @@ class RunScorer:
             )
         return replace(
             run,
-            results=[
-                main.with_figures(each, self._main_outputs[each.batch_size], distinct(first_copy))
-                for each in run.results
-            ],
-            task=self._task,
+            results=[self._with_figures(each, distinct(first_copy)) for each in run.results],
+            task=self._task.name,
             task_is_stated=self._task_is_stated,
             outputs=self._outputs,
             no_accuracy_reason=main.no_accuracy_reason,
@@ -112,3 +109,11 @@ class RunScorer:
             notes=remarks.notes,
             warnings=remarks.warnings,
         )
+
+    def _with_figures(self, result: Result, is_distinct: NDArray[np.bool_]) -> Result:
+        if (targets := self._main.targets) is None:
+            return result
+        stats = self._task.stats(self._task.decode(self._main_outputs[result.batch_size]), targets)
+        figures = self._task.figures(stats, is_distinct)
+        kept = {name: figure for name, figure in figures.items() if name not in self._main.omitted}
+        return replace(result, figures=kept, worst_classes=self._main.worst_classes(stats))

@@ -15,8 +15,8 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
 from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.judge import Judged
-from binfeed.evaluate.metrics.classification import class_name
-from binfeed.evaluate.metrics.metric import Change
+from binfeed.evaluate.metrics.class_scorer import class_name
+from binfeed.evaluate.metrics.task import Change
 from binfeed.evaluate.run_folder import StoredRun
 from binfeed.recipes.recipe import VideoRecipe
 from binfeed.reports.contact_sheet import Picture

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from binfeed.core.text import counted, markdown_text, printable, reason_table, some_names
 from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, SHEET, WORST, Comparison, Row, Side
-from binfeed.evaluate.metrics.statistics import Top1, verdict
+from binfeed.evaluate.metrics.figures import PairedDifference
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.reports.run import (
     Table,
@@ -44,16 +44,17 @@ def conclusion(comparison: Comparison) -> list[str]:
     for gate in comparison.deciding_gates:
         where = f" at batch size {gate.batch_size}, the worst" if several else ""
         lead = f"{gate.gate} gives {gate.verdict}" if lines else headline(comparison)
-        if gate.gate != MAX_DROP or (top1 := rows[gate.batch_size].top1) is None:
+        if gate.gate != MAX_DROP or (figure := rows[gate.batch_size].figure) is None:
             lines.append(f"{lead}{where and f' (batch size {gate.batch_size})'}: {gate.finding}.")
             continue
+        amount = f"{signed(figure.difference * figure.kind.scale)} {figure.kind.difference_unit}".rstrip()
         lines += [
             f"{lead}: {gate.finding}.",
-            f"The difference is {points(top1.difference)} points (95% interval "
-            f"{interval_text(top1, gate.limit)}) over {samples}{where}.",
+            f"The difference is {amount} (95% interval {interval_text(figure, gate.limit)}) over "
+            f"{samples}{where}.",
         ]
-        if verdict(top1.pairs, gate.limit / 100) == "INCONCLUSIVE":
-            lines.append(_what_would_settle(top1, gate.limit))
+        if figure.verdict_at(gate.limit / figure.kind.scale) == "INCONCLUSIVE":
+            lines.append(_what_would_settle(figure, gate.limit))
     return lines
 
 
@@ -86,31 +87,31 @@ def has_predictions(comparison: Comparison) -> bool:
     return agreement is not None and agreement.unit == "predictions"
 
 
-def _what_would_settle(top1: Top1, max_drop: float) -> str:
-    if (needed := top1.samples_to_settle) is None:
+def _what_would_settle(figure: PairedDifference, max_drop: float) -> str:
+    if (needed := figure.samples_to_settle) is None:
         return (
             "The drop is at or very near the limit, and if it stays there no practical number of samples "
             "settles it. Four times the samples would about halve the interval."
         )
     step = 1 if needed < _EXACT_BELOW else 10 ** (len(str(needed)) - 2)
-    outcome = "PASS" if top1.difference > -max_drop / 100 else "FAIL"
-    condition = "the shares lost and gained hold" if top1.lost or top1.gained else "still none is lost"
+    outcome = "PASS" if figure.difference * figure.kind.scale > -max_drop else "FAIL"
     about = math.ceil(needed / step) * step
-    return f"About {about:,} samples in all would settle it, as {outcome} if {condition}."
+    return f"About {about:,} samples in all would settle it, as {outcome} if {figure.premise}."
 
 
-def points(fraction: float, decimals: int = 2) -> str:
-    return f"{fraction * 100:+.{decimals}f}" if fraction else "0.00"
+def signed(amount: float, decimals: int = 2) -> str:
+    return f"{amount:+.{decimals}f}" if amount else "0.00"
 
 
-def interval_text(top1: Top1, max_drop: float) -> str:
-    """With more decimals where two would hide which side of the limit an end is on."""
+def interval_text(figure: PairedDifference, max_drop: float) -> str:
+    """Write a difference's interval, with more decimals where two would hide an end's side of the limit."""
+    ends = [end * figure.kind.scale for end in figure.interval]
 
     def is_clear(decimals: int) -> bool:
-        return all(abs(end * 100 + max_drop) > 10**-decimals / 2 for end in top1.interval)
+        return all(abs(end + max_drop) > 10**-decimals / 2 for end in ends)
 
     decimals = next(filter(is_clear, range(2, 6)), 6)
-    return " to ".join(points(end, decimals) for end in top1.interval)
+    return " to ".join(signed(end, decimals) for end in ends)
 
 
 def size_text(row: Row) -> str:
@@ -119,38 +120,26 @@ def size_text(row: Row) -> str:
 
 
 def accuracy_table(comparison: Comparison) -> Table:
-    if not has_predictions(comparison):
-        return []
-    if comparison.worst.top1 is None:
-        agreeing = [
-            [size_text(row), f"{row.changed:,}", _agreement(row.changed, comparison.samples)]
-            for row in comparison.rows
-        ]
-        return [["batch", "changed", "agreement"], *agreeing]
-    rows = [
-        [
-            size_text(row),
-            f"{top1.reference:.2%}",
-            f"{top1.run:.2%}",
-            points(top1.difference),
-            interval_text(top1, comparison.max_drop),
-            *(f"{count:,}" for count in (row.changed, top1.lost, top1.gained)),
-            top1.verdict + "*" * bool(comparison.qualifiers) if top1.verdict else "-",
-        ]
-        for row in comparison.rows
-        if (top1 := row.top1)
-    ]
-    headings = [
-        "batch",
-        "reference top-1",
-        "run top-1",
-        "points",
-        "95% interval",
-        "changed",
-        "lost",
-        "gained",
-    ]
-    return [[*headings, "verdict"], *rows]
+    rows = [cells for row in comparison.rows if (cells := _accuracy_cells(row, comparison))]
+    return [list(rows[0]), *(list(cells.values()) for cells in rows)] if rows else []
+
+
+def _accuracy_cells(row: Row, comparison: Comparison) -> dict[str, str]:
+    changed = {"changed": f"{row.changed:,}"} if has_predictions(comparison) else {}
+    if (figure := row.figure) is None:
+        agreement = _agreement(row.changed, comparison.samples)
+        return changed and {"batch": size_text(row), **changed, "agreement": agreement}
+    kind, star = figure.kind, "*" if comparison.qualifiers else ""
+    return {
+        "batch": size_text(row),
+        f"reference {kind.title}": kind.text(figure.reference),
+        f"run {kind.title}": kind.text(figure.run),
+        kind.difference_unit or "difference": signed(figure.difference * kind.scale),
+        "95% interval": interval_text(figure, comparison.max_drop),
+        **changed,
+        **{what: f"{count:,}" for what, count in figure.counts.items()},
+        "verdict": figure.verdict + star if figure.verdict else "-",
+    }
 
 
 def _agreement(changed: int, samples: int) -> str:
@@ -214,7 +203,7 @@ def differences_table(comparison: Comparison) -> Table:
 
 def legend(comparison: Comparison) -> list[str]:
     lines = []
-    if comparison.qualifiers and comparison.worst.top1 and comparison.worst.top1.verdict:
+    if comparison.qualifiers and comparison.worst.figure and comparison.worst.figure.verdict:
         lines.append(f"* Read with care: {'; '.join(comparison.qualifiers)}.")
     if any(row.batch_size != row.reference_batch_size for row in comparison.rows):
         lines.append("'vs' gives the reference's first batch size, used where it lacks the run's.")
@@ -223,12 +212,6 @@ def legend(comparison: Comparison) -> list[str]:
     if not comparison.differences:
         lines.append("Model, batch set, recipe, backend, device and precision are the same.")
     return lines
-
-
-_METHOD = (
-    "Points are the run's top-1 percentage minus the reference's, with Tango's score interval for paired "
-    "proportions. A lost sample is right only in the reference, and a gained one only in the run."
-)
 
 
 def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterator[str]:
@@ -242,8 +225,8 @@ def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterato
     yield markdown_list(cautions(comparison))
     yield f"![The comparison at each batch size]({FIGURE})\n"
     yield from markdown_section("Predictions", accuracy_table(comparison))
-    if comparison.worst.top1:
-        yield f"{_METHOD}\n"
+    if figure := comparison.worst.figure:
+        yield f"{figure.method}\n"
     yield from markdown_section("Classes that lost most", class_table(comparison))
     yield from markdown_section("Outputs", outputs_table(comparison))
     yield markdown_list(share_lines(comparison))

@@ -19,8 +19,8 @@ def comparison_figure(comparison: Comparison) -> "Figure":
     finding, *grounds = words.conclusion(comparison)
     sides = f"Reference: {words.side_title(comparison.reference)}", f"Run: {words.side_title(comparison.run)}"
     figure, body = titled_figure(finding, [*grounds, *sides], 1.7 + 0.6 * min(len(comparison.rows), 30))
-    panels = [_draw_intervals if comparison.worst.top1 else _draw_errors]
-    if words.has_predictions(comparison) and not comparison.worst.top1:
+    panels = [_draw_intervals if comparison.worst.figure else _draw_errors]
+    if words.has_predictions(comparison) and not comparison.worst.figure:
         panels.append(_draw_changed)
     if comparison.speed_ups:
         panels.append(_draw_speeds)
@@ -33,18 +33,22 @@ def _draw_intervals(axes: "Axes", comparison: Comparison) -> None:
     _draw_limit(axes, comparison, MAX_DROP, "largest drop allowed", sign=-1)
     axes.axvline(0, color="#bbbbbb", linewidth=1)
     for place, row in enumerate(comparison.rows):
-        if top1 := row.top1:
-            colour, middle = _VERDICT_COLOURS.get(str(top1.verdict), _RUN), top1.difference * 100
-            axes.plot([end * 100 for end in top1.interval], [place] * 2, "|-", color=colour, lw=2, ms=10)
+        if figure := row.figure:
+            kind = figure.kind
+            colour, middle = _VERDICT_COLOURS.get(str(figure.verdict), _RUN), figure.difference * kind.scale
+            ends = [end * kind.scale for end in figure.interval]
+            axes.plot(ends, [place] * 2, "|-", color=colour, lw=2, ms=10)
             axes.plot(middle, place, "o", color=colour)
-            label = words.interval_text(top1, comparison.max_drop)
+            label = words.interval_text(figure, comparison.max_drop)
             paper = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             axes.annotate(
                 label, (middle, place), (0, 9), textcoords="offset points", ha="center", size=9, bbox=paper
             )
     axes.margins(x=0.15)
-    axes.set_xlabel("Run minus reference (points)")
-    _finish(axes, "Top-1 difference, 95% interval", [words.size_text(row) for row in comparison.rows])
+    axes.set_xlabel(f"Run minus reference ({kind.difference_unit or kind.title})")
+    _finish(
+        axes, f"Difference in {kind.title}, 95% interval", [words.size_text(row) for row in comparison.rows]
+    )
 
 
 def _draw_limit(axes: "Axes", comparison: Comparison, flag: str, label: str, sign: int = 1) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from binfeed.core.text import printable
+from binfeed.evaluate.metrics.figures import FigureKind
 from binfeed.evaluate.run import Result, Run
-from binfeed.reports.run import caveats, figure_text, run_title, runtime_title, set_title
+from binfeed.reports.run import caveats, figure_text, measured_kinds, run_title, runtime_title, set_title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +23,8 @@ _MOST_LEVEL_LABELS = 7
 class _Panel(NamedTuple):
     title: str
     series: Mapping[str, Sequence[float | None]]
-    intervals: Mapping[str, Sequence[Sequence[float] | None]]
+    intervals: Mapping[str, Sequence[Sequence[float]]]
+    is_percent: bool = False
 
 
 def save_figure(draw: Callable[[], "Figure"], file: Path | BinaryIO) -> None:
@@ -57,7 +59,7 @@ def run_figure(run: Run) -> "Figure":
     results = sorted(run.results, key=lambda result: result.batch_size)
     figure, body = titled_figure(run_title(run), [runtime_title(run), set_title(run), *caveats(run)], 3.8)
     ticks = [f"{r.batch_size}{'*' if r.latency_ms and r.latency_ms.unstable else ''}" for r in results]
-    panels = _panels(results)
+    panels = _panels(results, [kind for kind in measured_kinds(run) if kind.shown == "always"])
     for place, panel in enumerate(panels, 1):
         # A lone panel keeps to half the width.
         _draw_panel(body.add_subplot(1, max(2, len(panels)), place), panel, ticks)
@@ -66,24 +68,30 @@ def run_figure(run: Run) -> "Figure":
     return figure
 
 
-def _panels(results: Sequence[Result]) -> list[_Panel]:
-    def column(holders: Sequence[object], name: str, factor: float = 1) -> list[float | None]:
-        values = [getattr(holder, name, None) for holder in holders]
-        return [None if value is None else value * factor for value in values]
+def _panels(results: Sequence[Result], kinds: Sequence[FigureKind]) -> list[_Panel]:
+    def column(holders: Sequence[object], name: str) -> list[float | None]:
+        return [getattr(holder, name, None) for holder in holders]
 
     latencies = [result.latency_ms for result in results]
-    intervals = {"top-1": [r.top1_interval for r in results], "top-5": [r.top5_interval for r in results]}
-    accuracy = "Accuracy (%), with 95% intervals" if any(intervals["top-1"]) else "Accuracy (%)"
-    panels = {
+    speeds = {
         "Throughput (samples/s)": {"throughput": column(results, "throughput")},
         "Latency (ms a batch)": {name: column(latencies, name) for name in ("p50", "p90", "p99")},
-        accuracy: {"top-1": column(results, "top1", 100), "top-5": column(results, "top5", 100)},
     }
-    return [
-        _Panel(title, measured, intervals)
-        for title, series in panels.items()
+    panels = [
+        _Panel(title, measured, {})
+        for title, series in speeds.items()
         if (measured := {name: values for name, values in series.items() if set(values) != {None}})
     ]
+    for unit in dict.fromkeys(kind.unit for kind in kinds):
+        series: dict[str, Sequence[float | None]] = {}
+        intervals = {}
+        for kind in (kind for kind in kinds if kind.unit == unit):
+            figures = [result.figures[kind.name] for result in results]
+            series[kind.title] = [each.value * kind.scale for each in figures]
+            intervals[kind.title] = [[end * kind.scale for end in each.interval or ()] for each in figures]
+        title = f"Accuracy ({unit})" if unit else "Accuracy"
+        panels.append(_Panel(f"{title}, with 95% intervals", series, intervals, is_percent=unit == "%"))
+    return panels
 
 
 def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
@@ -93,12 +101,16 @@ def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
         shift = (index + 0.5) * width - 0.4
         heights = {place: value for place, value in enumerate(values) if value is not None}
         axes.bar(
-            [x + shift for x in heights], list(heights.values()), width, label=name, color=_COLOURS[index]
+            [x + shift for x in heights],
+            list(heights.values()),
+            width,
+            label=name,
+            color=_COLOURS[index % len(_COLOURS)],
         )
         for place, value in heights.items():
             top = value
             if name in panel.intervals and (ends := panel.intervals[name][place]):
-                low, top = ends[0] * 100, ends[-1] * 100
+                low, top = ends
                 axes.plot([place + shift] * 2, [low, top], color="black", linewidth=1, marker="_")
             axes.annotate(
                 figure_text(value),
@@ -116,8 +128,8 @@ def _draw_panel(axes: "Axes", panel: _Panel, ticks: Sequence[str]) -> None:
     margin = 1.2 if len(ticks) == 1 else 0.6
     axes.set_xlim(-margin, len(ticks) - 1 + margin)
     axes.margins(y=0.15)
-    axes.set_ylim(bottom=0)
-    if panel.series.keys() & panel.intervals.keys():
+    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+    if panel.is_percent:
         axes.set_ylim(top=112)  # room for the labels of full bars
         axes.set_yticks(range(0, 101, 20))
     axes.set_title(panel.title, size=11, loc="left", pad=20)

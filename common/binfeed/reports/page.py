@@ -18,6 +18,7 @@ from binfeed.core.locks import require_not_held
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.text import byte_size, printable_lines
 from binfeed.evaluate.comparison.result import Comparison
+from binfeed.evaluate.metrics.figures import FigureKind
 from binfeed.evaluate.run import Run, now
 from binfeed.evaluate.run_folder import StoredRun
 from binfeed.reports import comparison as words
@@ -32,17 +33,6 @@ _MARK = re.compile(rb'<!DOCTYPE html>\n<html lang="en" data-written-by="binfeed"
 _LONGEST_MARK = 100
 _COLOURS = ("#555555", "#1f5f99", "#c26a00", "#1b7837", "#8e44ad", "#b2182b", "#008b8b", "#7a5c00")
 _PICTURE_SIDE = 160
-_RESULT_COLUMNS = (
-    "run",
-    "batch",
-    "top-1",
-    "top-1 95% interval",
-    "top-5",
-    "samples/s",
-    "p50 ms",
-    "p90 ms",
-    "p99 ms",
-)
 
 
 class Port(NamedTuple):
@@ -71,8 +61,9 @@ def write_page(path: Path, reference: StoredRun, ports: Sequence[Port], made_by:
     runs = [reference.run, *(port.comparison.run.record for port in ports)]
     names = _names([str(reference.folder), *(port.comparison.run.path for port in ports)])
     chart = io.BytesIO()
-    if points := _points(runs, ports):
-        save_figure(lambda: _chart(points, names, has_top1=runs[0].results[0].top1 is not None), chart)
+    kind = next(iter(run_words.measured_kinds(reference.run)), None)
+    if points := _points(runs, ports, kind):
+        save_figure(lambda: _chart(points, names, kind), chart)
     # Whatever is written into the page is escaped, and loses its control characters.
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_without_controls, trim_blocks=True
@@ -130,8 +121,9 @@ def _run_section(name: str, run: Run, port: Port | None) -> dict[str, Any]:
     comparison, row = port.comparison, port.comparison.worst
     samples: list[Shown] = []
     notes = [*words.legend(comparison), *comparison.notes]
+    shows_changes = row.figure and words.has_predictions(comparison)
     try:
-        if row.top1:
+        if shows_changes:
             samples = port.evidence.changed_samples(row.batch_size) if row.changed else []
         else:
             samples = port.evidence.worst_samples(row.batch_size)
@@ -155,7 +147,7 @@ def _run_section(name: str, run: Run, port: Port | None) -> dict[str, Any]:
             },
             "shares": words.share_lines(comparison),
             "samples_title": f"{len(samples)} of the {row.changed:,} changed samples"
-            if row.top1
+            if shows_changes
             else "The samples whose outputs differ most",
             "samples": [(_picture(each), each.lines) for each in samples],
             "notes": notes,
@@ -165,12 +157,13 @@ def _run_section(name: str, run: Run, port: Port | None) -> dict[str, Any]:
 
 def _results_table(names: Sequence[str], runs: Sequence[Run]) -> list[Sequence[str]]:
     rows = [
-        {"run": name, **run_words.result_cells(result)}
+        {"run": name, **run_words.result_cells(run, result)}
         for name, run in zip(names, runs, strict=True)
         for result in run.results
     ]
-    shown = [key for key in _RESULT_COLUMNS if any(row[key] != "-" for row in rows)]
-    return [shown, *([row[key] for key in shown] for row in rows)]
+    columns = ["run", "batch", *run_words.summary_columns(*runs), *run_words.SPEED_HEADINGS[:-1]]
+    shown = [key for key in columns if any(row.get(key, "-") != "-" for row in rows)]
+    return [shown, *([row.get(key, "-") for key in shown] for row in rows)]
 
 
 class _Point(NamedTuple):
@@ -181,23 +174,22 @@ class _Point(NamedTuple):
     interval: Sequence[float]
 
 
-def _points(runs: Sequence[Run], ports: Sequence[Port]) -> list[_Point]:
-    """Place each timed batch size by its top-1, or else by its largest relative error."""
-    has_top1, points = runs[0].results[0].top1 is not None, []
+def _points(runs: Sequence[Run], ports: Sequence[Port], kind: FigureKind | None) -> list[_Point]:
+    """Place each timed batch size by the figure of this `kind`, or else by its largest relative error."""
+    points = []
     for place, run in enumerate(runs):
         for result in run.results:
-            height, interval = result.top1, result.top1_interval or ()
-            if not has_top1:
-                height = (
-                    float(ports[place - 1].evidence.judged[result.batch_size].errors.max()) if place else 0
-                )
-            if result.throughput and height is not None:
-                percent = [end * 100 for end in interval]
-                points.append(_Point(place, result.batch_size, result.throughput, height * 100, percent))
+            size, throughput = result.batch_size, result.throughput
+            if throughput and kind is None:
+                error = float(ports[place - 1].evidence.judged[size].errors.max()) if place else 0
+                points.append(_Point(place, size, throughput, error * 100, ()))
+            elif throughput and kind and (figure := result.figures.get(kind.name)):
+                ends = [end * kind.scale for end in figure.interval or ()]
+                points.append(_Point(place, size, throughput, figure.value * kind.scale, ends))
     return points
 
 
-def _chart(points: Sequence[_Point], names: Sequence[str], *, has_top1: bool) -> "Figure":
+def _chart(points: Sequence[_Point], names: Sequence[str], kind: FigureKind | None) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9.5, 4), layout="constrained")
@@ -205,9 +197,8 @@ def _chart(points: Sequence[_Point], names: Sequence[str], *, has_top1: bool) ->
     for point in points:
         colour = _COLOURS[point.run % len(_COLOURS)]
         axes.plot([point.throughput] * len(point.interval), point.interval, color=colour, alpha=0.3)
-        [marks[point.run]] = axes.plot(
-            point.throughput, point.height, "os"[not point.run], color=colour, ms=8
-        )
+        marker = "o" if point.run else "s"
+        [marks[point.run]] = axes.plot(point.throughput, point.height, marker, color=colour, ms=8)
         axes.annotate(
             str(point.batch_size),
             (point.throughput, point.height),
@@ -216,7 +207,9 @@ def _chart(points: Sequence[_Point], names: Sequence[str], *, has_top1: bool) ->
             size=8,
         )
     axes.set_xlabel("Samples/s. The numbers are batch sizes")
-    axes.set_ylabel("Top-1 (%), with 95% intervals" if has_top1 else "Largest relative error (%)")
+    axes.set_ylabel(
+        f"{kind.title} ({kind.unit}), with 95% intervals" if kind else "Largest relative error (%)"
+    )
     axes.margins(0.12)
     axes.set_xlim(left=0)
     axes.grid(alpha=0.25)

@@ -16,7 +16,7 @@ from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, write_run
 from binfeed.reports import contact_sheet
 from binfeed.reports.changed import Evidence, Shown, write_changed_csv
-from binfeed.reports.comparison import comparison_markdown
+from binfeed.reports.comparison import comparison_markdown, has_predictions
 from binfeed.reports.comparison_figure import comparison_figure
 from binfeed.reports.figures import run_figure, save_figure
 from binfeed.reports.run import markdown_report
@@ -48,7 +48,10 @@ def publish_comparison(draft: Draft, comparison: Comparison, evidence: Evidence)
             shown = evidence.changed_samples(row.batch_size)
             title = f"{len(shown)} of {counted(row.changed, 'change')} at batch size {row.batch_size}"
             _draw(shown, draft.file(SHEET), title)
-        if not (worst.top1 and worst.top1.verdict) and evidence.judged[worst.batch_size].errors.any():
+        if (
+            not (worst.figure and worst.figure.verdict and has_predictions(comparison))
+            and evidence.judged[worst.batch_size].errors.any()
+        ):
             title = f"The samples whose outputs differ most at batch size {worst.batch_size}"
             _draw(evidence.worst_samples(worst.batch_size), draft.file(WORST), title)
     except BinfeedError as error:

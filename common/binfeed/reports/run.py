@@ -6,6 +6,8 @@ from pathlib import Path
 
 from binfeed.backends.timing import calls_needed
 from binfeed.core.text import byte_size, counted, markdown_text, printable
+from binfeed.evaluate.metrics.choose import task_named
+from binfeed.evaluate.metrics.figures import FigureKind
 from binfeed.evaluate.run import Result, Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
 from binfeed.recipes.recipe import VideoRecipe, recipe_title
@@ -26,13 +28,8 @@ _OVERLAPPED_LEGEND = (
 _SERIAL_LEGEND = "samples/s is for one batch at a time, from pageable memory, by the host's clock."
 IN_TRTEXEC = "To measure the same in trtexec:"
 LOAD_LEGEND = "VALID means only that LoadGen's test met these settings. This is not an MLPerf result."
-_SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
+SPEED_HEADINGS = ("samples/s", "p50 ms", "p90 ms", "p99 ms", "calls")
 _INTERVAL = "95% interval"
-_ACCURACY_LEGEND = (
-    "The intervals are Wilson's, and tell how far the figure for all such data may lie from this sample's. "
-    "Mean class accuracy is the mean of each class's top-1, where a class that is predicted but has no "
-    "samples counts as 0."
-)
 _SPEED_LEGEND = "p50, p90 and p99 are percentiles of the time for one batch."
 _ABSENT = "-"
 _UNSTABLE = "~"
@@ -70,22 +67,44 @@ def figure_text(value: float | None) -> str:
     return f"{value:,.{decimals}f}"
 
 
+def measured_kinds(*runs: Run) -> list[FigureKind]:
+    """List the figures that any of these runs has, with the one that gates act on first."""
+    kinds = (
+        kind
+        for run in runs
+        for kind in task_named(run.task).figure_kinds
+        if any(kind.name in result.figures for result in run.results)
+    )
+    return list(dict.fromkeys(kinds))
+
+
+def summary_columns(*runs: Run) -> list[str]:
+    """Name the figures' columns in a summary: the first one's interval too, and for videos the others."""
+    shown = ("always", "report") if _is_video(runs[0]) else ("always",)
+    titles = [kind.title for kind in measured_kinds(*runs) if kind.shown in shown]
+    return [*titles[:1], *(f"{title} {_INTERVAL}" for title in titles[:1]), *titles[1:]]
+
+
 def results_table(run: Run) -> Table:
     """Give the table for a terminal: the headings, and a row for each batch size."""
-    shown = ["batch", "top-1", "top-5", *["mean class"] * _is_video(run)]
-    if any(result.top1_interval for result in run.results):
-        shown.insert(2, f"top-1 {_INTERVAL}")
-    return _columns(run, [*shown, *_SPEED_HEADINGS * _is_timed(run)])
+    return _columns(run, ["batch", *summary_columns(run), *(SPEED_HEADINGS if _is_timed(run) else ())])
 
 
 def _columns(run: Run, names: Sequence[str]) -> Table:
+    rows = [result_cells(run, result) for result in run.results]
+    names = [name for name in names if name in rows[0]]
     headings = [_INTERVAL if name.endswith(_INTERVAL) else name for name in names]
-    return [headings, *([cells[name] for name in names] for cells in map(result_cells, run.results))]
+    return [headings, *([cells[name] for name in names] for cells in rows)]
 
 
-def result_cells(result: Result) -> dict[str, str]:
-    shares = {"top-1": result.top1, "top-5": result.top5, "mean class": result.mean_class_accuracy}
-    intervals = {"top-1": result.top1_interval, "top-5": result.top5_interval}
+def result_cells(run: Run, result: Result) -> dict[str, str]:
+    """Give one batch size's cells, by their columns' names. A figure that it lacks has none."""
+    cells = {"batch": str(result.batch_size)}
+    for kind in task_named(run.task).figure_kinds:
+        if figure := result.figures.get(kind.name):
+            cells[kind.title] = kind.text(figure.value)
+            if figure.interval:
+                cells[f"{kind.title} {_INTERVAL}"] = " to ".join(map(kind.text, figure.interval))
     latency = result.latency_ms
     percentiles = (latency.p50, latency.p90, latency.p99) if latency else (None, None, None)
     speed = [
@@ -93,15 +112,7 @@ def result_cells(result: Result) -> dict[str, str]:
         *map(figure_text, percentiles),
         f"{latency.calls:,}" if latency else _ABSENT,
     ]
-    return {
-        "batch": str(result.batch_size),
-        **{name: _ABSENT if share is None else f"{share:.2%}" for name, share in shares.items()},
-        **{
-            f"{name} {_INTERVAL}": " to ".join(f"{end:.2%}" for end in ends) if ends else _ABSENT
-            for name, ends in intervals.items()
-        },
-        **dict(zip(_SPEED_HEADINGS, speed, strict=True)),
-    }
+    return cells | dict(zip(SPEED_HEADINGS, speed, strict=True))
 
 
 def _is_video(run: Run) -> bool:
@@ -147,10 +158,12 @@ def load_table(run: Run) -> Table:
 
 
 def accuracy_legend(run: Run) -> list[str]:
-    if (among := run.results[0].top1_among_classes) is None or run.batch_set.demo:
-        return []
+    """Give the figures that are sentences, which would only distract in a demonstration."""
+    figures = run.results[0].figures
     return [
-        f"Top-1 among the set's own classes alone is {among:.2%}, which is how ImageNet-R and -A are scored."
+        kind.legend.format(kind.text(figures[kind.name].value))
+        for kind in measured_kinds(run)
+        if kind.shown == "sentence" and not run.batch_set.demo
     ]
 
 
@@ -159,7 +172,7 @@ def worst_class_table(run: Run) -> Table:
         [class_title(each.label, each.name), f"{each.samples:,}", f"{each.right / each.samples:.2%}"]
         for each in run.results[0].worst_classes
     ]
-    return [["class", "samples", "top-1"], *rows] if rows else []
+    return [["class", "samples", "right"], *rows] if rows else []
 
 
 def gpu_legend(run: Run) -> list[str]:
@@ -212,15 +225,16 @@ def markdown_report(run: Run) -> Iterator[str]:
     yield f"Ran with {markdown_text(runtime_title(run))}, over {markdown_text(set_title(run))}.\n"
     for caveat in caveats(run):
         yield f"**{markdown_text(caveat)}**\n"
-    if any(result.top1 is not None for result in run.results):
+    if kinds := [kind for kind in measured_kinds(run) if kind.shown != "sentence"]:
         yield "## Accuracy\n"
-        names = ("batch", "top-1", f"top-1 {_INTERVAL}", "top-5", f"top-5 {_INTERVAL}", "mean class")
-        yield from markdown_table(_columns(run, names))
-        yield markdown_text(" ".join([_ACCURACY_LEGEND, *accuracy_legend(run)])) + "\n"
+        names = [name for kind in kinds for name in (kind.title, f"{kind.title} {_INTERVAL}")]
+        yield from markdown_table(_columns(run, ["batch", *names]))
+        legend = [*(kind.legend for kind in kinds if kind.legend), *accuracy_legend(run)]
+        yield markdown_text(" ".join(legend)) + "\n"
     yield from markdown_section("Worst classes", worst_class_table(run))
     yield "## Speed\n"
     if _is_timed(run):
-        yield from markdown_table(_columns(run, ("batch", *_SPEED_HEADINGS)))
+        yield from markdown_table(_columns(run, ("batch", *SPEED_HEADINGS)))
         yield markdown_text(" ".join([_SPEED_LEGEND, *table_legend(run)])) + "\n"
     else:
         yield "Not measured.\n"

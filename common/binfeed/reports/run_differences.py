@@ -114,7 +114,7 @@ def _output_notes(pairing: Pairing, row: Row) -> Iterator[str]:
         elif output.fault:
             yield f"The values of the output {output.name} are not compared: {output.fault}."
         elif output.difference and (kinds := output.difference.kinds):
-            effect = "the differences mean little. Predictions and top-1 are not affected"
+            effect = "the differences mean little. Predictions and accuracy are not affected"
             if set(kinds) == {"logits", "probabilities"}:
                 effect = "both are compared as probabilities"
             yield f"The reference gives {kinds[0]} and the run {kinds[1]}, so {effect}."

@@ -23,7 +23,7 @@ from binfeed.core.text import shell_command
 from binfeed.evaluate.compatibility import check_fit, require_tensor
 from binfeed.evaluate.loadgen import LoadOptions, measure_under_load
 from binfeed.evaluate.measure import measure
-from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import REPORT, RUN_FOLDER, load_record
 from binfeed.evaluate.steps import WAIT_FOR_OTHERS, Steps, finished

@@ -14,7 +14,6 @@ from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison, Side
 from binfeed.evaluate.comparison.verdict import apply_gates
-from binfeed.evaluate.metrics.classification import DEFAULT_MAX_DROP
 from binfeed.evaluate.run import CLASSIFICATION, now, software_versions
 from binfeed.evaluate.run_folder import StoredRun, read_run
 from binfeed.reports import run_differences
@@ -71,7 +70,7 @@ def judge_runs(
     speed_ups = run_differences.speed_ups(before.record, after.record)
 
     def title(label: int) -> str:
-        is_a_label = pairing.metric.name == CLASSIFICATION
+        is_a_label = pairing.task.name == CLASSIFICATION
         return class_title(label, evidence.class_name(label) if is_a_label else "")
 
     rows, results = [], []
@@ -84,10 +83,10 @@ def judge_runs(
     comparison = Comparison(
         reference=before,
         run=after,
-        task=pairing.metric.name,
+        task=pairing.task.name,
         samples=len(pairing.order),
         distinct_samples=int(pairing.distinct.sum()),
-        max_drop=DEFAULT_MAX_DROP if gates.max_drop is None else gates.max_drop,
+        max_drop=pairing.task.max_drop if gates.max_drop is None else gates.max_drop,
         gates=results,
         rows=rows,
         speed_ups=speed_ups,

@@ -28,9 +28,10 @@ from binfeed.evaluate.comparison.judge import judge
 from binfeed.evaluate.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.evaluate.compatibility import check_fit
 from binfeed.evaluate.layers import rank_layers, spread_samples
-from binfeed.evaluate.metrics.classification import CALIBRATION_OVERLAP, DEFAULT_MAX_DROP
-from binfeed.evaluate.metrics.statistics import Pairs, verdict
-from binfeed.evaluate.run import CLASSIFICATION, Run
+from binfeed.evaluate.metrics.choose import task_named
+from binfeed.evaluate.metrics.figures import PairedDifference
+from binfeed.evaluate.metrics.task import CALIBRATION_OVERLAP, Task
+from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run
 from binfeed.models.calibration_samples import CALIBRATION_KEY, MISMATCH, fingerprints, shared_samples
 from binfeed.models.int8 import Calibrated, Target
@@ -103,15 +104,19 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
         draft = _Draft(model, calibration, options, scratch / out.name)
         found: tuple[str, ...] = ()
         draft.damage(found)  # refuses a file that cannot run, before any long run
-        max_drop = DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop
+        max_drop = options.max_drop
         if judging:
             _COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
             note(f"Running the float model on {judging.path}.")
             reference = _run(model, judging, folder / REFERENCE, options, model_options=options.model_options)
-            if reference.results[0].top1 is None:
+            if not reference.results[0].figures:
                 way_out = " ".join(reference.doubts) or "Leave --batches out."
-                raise BinfeedError(f"--max-drop needs a top-1, and {reference.no_accuracy_reason}. {way_out}")
-            found = _Search(draft, calibration, options).layers_to_keep(judging.sample_count, max_drop / 100)
+                raise BinfeedError(
+                    f"--max-drop needs an accuracy, and {reference.no_accuracy_reason}. {way_out}"
+                )
+            task = task_named(reference.task)
+            max_drop = task.max_drop if max_drop is None else max_drop
+            found = _Search(draft, calibration, options, task).layers_to_keep(judging.sample_count, max_drop)
         damage = draft.damage(found)
         if damage.collapsed and not model.untrained:  # an untrained model has no answers to lose
             caveats.append(_doubt_collapse(damage, searched=judging is not None))
@@ -208,30 +213,31 @@ class _Draft:
 class _Search:
     """Tries INT8 files on the calibration samples, and never on those that will judge the one it chooses."""
 
-    def __init__(self, draft: _Draft, samples: BatchSet, options: QuantizeOptions) -> None:
-        self._draft, self._samples, self._options = draft, samples, options
+    def __init__(self, draft: _Draft, samples: BatchSet, options: QuantizeOptions, task: Task[Any]) -> None:
+        self._draft, self._samples, self._options, self._task = draft, samples, options, task
         self._file, self._scratch = draft.float_file, draft.path.parent
         self._batch_size = self._file.inputs[0].shape[0] or 1  # a run's few timed calls then cost the least
-        self._tried: dict[tuple[str, ...], Pairs] = {}
+        self._tried: dict[tuple[str, ...], float] = {}  # each one's difference
 
-    def layers_to_keep(self, judged_samples: int, margin: float) -> tuple[str, ...]:
-        """Find few layers with which the same shares lost and gained, among `judged_samples`, would PASS."""
-        can_pass = verdict(Pairs(judged_samples, 0, 0), margin) == "PASS"
+    def layers_to_keep(self, judged_samples: int, max_drop: float) -> tuple[str, ...]:
+        """Find few layers with which the same difference, among `judged_samples`, would PASS."""
+        self._run(self._file.path, REFERENCE)
+        unchanged, _ = self._difference(REFERENCE)
+        margin = max_drop / unchanged.kind.scale
+        can_pass = unchanged.expected_at(judged_samples).verdict_at(margin) == "PASS"
         if not can_pass:
             note(
-                f"{counted(judged_samples, 'sample')} can hardly rule out a drop of {margin * 100:g} in "
-                "top-1, even with none lost. Judge on more samples, or raise --max-drop."
+                f"{counted(judged_samples, 'sample')} can hardly rule out a drop of {max_drop:g} in "
+                f"{unchanged.kind.title}, even with none lost. Judge on more samples, or raise --max-drop."
             )
 
         @cache
         def passes(kept: tuple[str, ...]) -> bool:
-            pairs = self._try(kept)
-            lost, gained = (round(count * judged_samples / pairs.samples) for count in pairs[1:])
-            expected = Pairs(judged_samples, lost, min(gained, judged_samples - lost))
-            holds = verdict(expected, margin) == "PASS" if can_pass else pairs.difference >= -margin
+            tried = self._try(kept)
+            would_pass = tried.expected_at(judged_samples).verdict_at(margin) == "PASS"
+            holds = would_pass if can_pass else tried.difference >= -margin
             return holds and not self._draft.damage(kept).collapsed
 
-        self._run(self._file.path, REFERENCE)
         if passes(()):
             return ()
         if (kept := fewest_passing(self._most_damaging_first(), passes)) is not None:
@@ -239,7 +245,7 @@ class _Search:
         note(
             "No choice of layers passes on the calibration samples, so the one that lost the least is taken."
         )
-        return max(self._tried, key=lambda each: (self._tried[each].difference, -len(each)))
+        return max(self._tried, key=lambda each: (self._tried[each], -len(each)))
 
     def _most_damaging_first(self) -> tuple[str, ...]:
         """Rank the nodes of the file just tried. The least harmful layer is left out, to stay in INT8."""
@@ -250,21 +256,31 @@ class _Search:
         last = [node for node in nodes if node in self._draft.layers][-1:]
         return tuple(node for node in nodes if node not in last)
 
-    def _try(self, kept: tuple[str, ...]) -> Pairs:
+    def _try(self, kept: tuple[str, ...]) -> PairedDifference:
         self._draft.write(kept)
         self._run(self._draft.path, DEPLOYED)
-        runs = read_run(self._scratch / REFERENCE), read_run(self._scratch / DEPLOYED)
-        pairing = pair_runs(*runs, CLASSIFICATION)  # which unlabelled samples would not tell
-        row = judge(pairing, self._batch_size).row
-        lost, gained = (row.top1.lost, row.top1.gained) if row.top1 else (row.changed, 0)
-        in_float = f"{some_names(kept)} in float" if kept else "no more layers in float"
-        samples = counted(len(pairing.order), "calibration sample")
-        how = f": {lost:,} lost and {gained:,} gained"
-        if not row.top1:
-            how = f". Each counts as lost, since {pairing.no_top1_reason}"
-        note(f"With {in_float}, {row.changed:,} of {samples} change{how}.")
-        self._tried[kept] = Pairs(len(pairing.order), lost, gained)
-        return self._tried[kept]
+        tried, finding = self._difference(DEPLOYED)
+        note(f"With {some_names(kept) if kept else 'no more layers'} in float, {finding}.")
+        self._tried[kept] = tried.difference
+        return tried
+
+    def _difference(self, name: str) -> tuple[PairedDifference, str]:
+        """Hold a trial's figure against the float model's, and say in words what has changed."""
+        runs = read_run(self._scratch / REFERENCE), read_run(self._scratch / name)
+        pairing = pair_runs(*runs, self._task.name)  # which unlabelled samples would not tell
+        row, findings, _ = judge(pairing, self._batch_size)
+        changes = f"{row.changed:,} of {counted(len(pairing.order), 'calibration sample')} change"
+        if figure := row.figure:
+            counts = " and ".join(f"{count:,} {what}" for what, count in figure.counts.items())
+            is_now = f"{figure.kind.title} is {figure.kind.text(figure.run)}"
+            return figure, f"{changes}: {counts}" if counts else is_now
+        cause = pairing.no_figure_reason or "they are too few"
+        if findings.against_reference is None:
+            raise BinfeedError(
+                f"{self._samples.path} cannot guide the search, because {cause}. Calibrate on more samples, "
+                "with labels, or leave --batches out."
+            )
+        return findings.against_reference, f"{changes}. Each counts as lost, since {cause}"
 
     def _run(self, path: Path, name: str) -> None:
         quick: dict[str, Any] = {"batch_sizes": (self._batch_size,), "time_budget_s": 0, "figure": False}
@@ -329,7 +345,7 @@ def _require_able_to_judge(judging: BatchSet, model: Model, calibration: BatchSe
     if judging.labels is None or model.untrained:
         cause = f"{model.name} is untrained" if model.untrained else f"{judging.path} has no labels"
         raise BinfeedError(
-            f"--max-drop needs a top-1, and {cause}. Leave --batches out, bench both models, and compare "
+            f"--max-drop needs an accuracy, and {cause}. Leave --batches out, bench both models, and compare "
             "the runs with --min-agreement."
         )
     if shared := shared_samples(fingerprints(calibration), judging):

@@ -16,7 +16,7 @@ from binfeed.core.progress import Remarks
 from binfeed.core.publishing import drafting
 from binfeed.core.text import shell_command
 from binfeed.evaluate.copies import find_copies
-from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.run import ModelInfo, Result, Run, machine_info, now, set_info, software_versions
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name
 from binfeed.evaluate.scoring import RunScorer

@@ -164,9 +164,11 @@ def _validate(
         streamed=streamed,
     )
     next_step = layers and f"To find the layers behind it: {layers}"
-    is_held_out = comparison.worst.top1 and not run.calibrated_samples
-    if deployed.backend_options.calibration and is_held_out and not streamed:
-        next_step = f"To mend its top-1: {_quantize_command(model, deployed, run, options.gates, out)}"
+    figure = None if streamed or run.calibrated_samples else comparison.worst.figure
+    if deployed.backend_options.calibration and figure:
+        next_step = (
+            f"To mend its {figure.kind.title}: {_quantize_command(model, deployed, run, options.gates, out)}"
+        )
     return Validated(Benched(run, out / DEPLOYED), comparison, out / PAGE, next_step)
 
 

@@ -15,7 +15,7 @@ from binfeed.core.progress import Remarks, progress
 from binfeed.core.text import counted, reason_table, some_names
 from binfeed.evaluate.accuracy_pass import NpyWriter
 from binfeed.evaluate.measure import require_space
-from binfeed.evaluate.metrics.metric import Scoring
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.outputs import row_chunks
 from binfeed.evaluate.scoring import main_first
 from binfeed.evaluate.views import Averaging, average_views, plan_averaging

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cosine
 
 from binfeed.evaluate.comparison.distance import measure_distance
-from binfeed.evaluate.metrics.metric import OutputPair
+from binfeed.evaluate.metrics.task import OutputPair
 from binfeed.reports.changed import spreadsheet_text
 
 

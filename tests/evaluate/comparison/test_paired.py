@@ -11,9 +11,13 @@ from scipy.optimize import minimize_scalar
 from scipy.special import xlogy
 from scipy.stats import binomtest, norm
 
-from binfeed.evaluate.metrics.statistics import Pairs, samples_to_settle, tango_interval, verdict
+from binfeed.evaluate.metrics.statistics import Pairs, interval_verdict, samples_to_settle, tango_interval
 
 Z = norm.ppf(0.975)
+
+
+def verdict(pairs, margin):
+    return interval_verdict(tango_interval(pairs), margin)
 
 
 @st.composite

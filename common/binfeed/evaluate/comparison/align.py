@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +11,9 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, some_names
 from binfeed.evaluate.copies import distinct
 from binfeed.evaluate.metrics import classification, segmentation
-from binfeed.evaluate.metrics.classification import background_columns
-from binfeed.evaluate.metrics.metric import Metric
-from binfeed.evaluate.metrics.table import metric_of_labels, stated_metric
+from binfeed.evaluate.metrics.choose import stated_task, task_of_labels
+from binfeed.evaluate.metrics.class_scorer import background_columns
+from binfeed.evaluate.metrics.task import Task
 from binfeed.evaluate.outputs import non_finite_fault
 from binfeed.evaluate.run import CLASSIFICATION, Run
 from binfeed.evaluate.run_folder import StoredRun, outputs_name
@@ -29,7 +30,7 @@ class Pairing:
 
     reference: StoredRun
     run: StoredRun
-    metric: Metric
+    task: Task[Any]
     order: NDArray[np.int64]
     partners: dict[int, int | None]
     label_shift: int
@@ -47,16 +48,17 @@ class Pairing:
         return min(ours, theirs, key=np.count_nonzero)
 
     @property
-    def no_top1_reason(self) -> str | None:
+    def no_figure_reason(self) -> str | None:
+        """Why the task's figure cannot be compared, if it cannot."""
         reference, run = self.reference.run, self.run.run
         if reference.model.untrained:
             return "the models are untrained"
         if self.reference.labels is None:
             return "the samples have no labels"
-        if self.metric.name != CLASSIFICATION:
-            return f"the task is {self.metric.name}"
+        if not self.task.figure_kinds:
+            return f"the task is {self.task.name}"
         if self.partners[0]:
-            return "the runs take different outputs for the class scores"
+            return "the runs take different outputs as the main one"
         if reference.label_fault:
             return f"the reference's predictions fit the labels far better if {reference.label_fault}"
         # Labels that fit the reference are sound, so a run that they do not fit is at fault itself.
@@ -89,13 +91,13 @@ def pair_runs(
             f"{names[reference.labels is None]} has labels and {names[run.labels is None]} has none. "
             "Make both batch sets with the same labels."
         )
-    metric = _metric(reference, run, task, by_agreement)
+    chosen = _task(reference, run, task, by_agreement)
     for side in (reference, run):
         own = _own_task(side.run)
-        if metric.name == CLASSIFICATION and side.labels is not None and own not in (None, CLASSIFICATION):
+        if chosen.figure_kinds and side.labels is not None and own not in (None, chosen.name):
             raise BinfeedError(
                 f"{side.folder} was made for the task {own}, so its labels were never checked against its "
-                "classes. Repeat the run with --task classification."
+                f"outputs. Repeat the run with --task {chosen.name}."
             )
     label_shift, column_shift = 0, _presumed_shift(reference, run)
     if reference.labels is not None and run.labels is not None:
@@ -108,14 +110,14 @@ def pair_runs(
         if not is_constant or (label_shift and not is_explained):
             raise _different_labels(reference.sources, reference.labels, labels, names, is_constant)
         column_shift = column_shift if reference.run.model.untrained else by_labels
-    if metric.name != CLASSIFICATION:
+    if chosen.name != CLASSIFICATION:
         column_shift = 0
-    return Pairing(reference, run, metric, order, _partners(reference, run), label_shift, column_shift)
+    return Pairing(reference, run, chosen, order, _partners(reference, run), label_shift, column_shift)
 
 
-def _metric(reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool) -> Metric:
+def _task(reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool) -> Task[Any]:
     """Find the task: the one named, else the one that either run states, else by the labels or the gate."""
-    stated = [task for side in (reference, run) if (task := _own_task(side.run))]
+    stated = [own for side in (reference, run) if (own := _own_task(side.run))]
     if named is None and len(set(stated)) > 1:
         raise BinfeedError(
             f"The task of {reference.folder} is {stated[0]}, and that of {run.folder} is {stated[1]}. "
@@ -123,21 +125,19 @@ def _metric(reference: StoredRun, run: StoredRun, named: str | None, by_agreemen
         )
     ours, theirs = (next(iter(side.outputs.values()))[0] for side in (reference, run))
     example = theirs if ours.ndim == 1 and ours.size == theirs.size else ours  # a raw file has no shape
-    if metric := stated_metric(named, next(iter(stated), None), example):
-        return metric
+    if task := stated_task(named, next(iter(stated), None), example):
+        return task
     # Asking for agreement says that the outputs are classes, unless they may as well be a picture.
-    if by_agreement and classification.METRIC.reads(example):
-        return classification.METRIC
+    if by_agreement and classification.TASK.reads(example):
+        return classification.TASK
     if by_agreement and segmentation.is_no_picture(example, reference.channels_last):
-        return segmentation.METRIC
-    return metric_of_labels(reference.labels, example)
+        return segmentation.TASK
+    return task_of_labels(reference.labels, example)
 
 
 def _own_task(run: Run) -> str | None:
-    """Give the task that a run states, or that its top-1 bears out."""
-    if run.task_is_stated:
-        return run.task
-    return None if run.results[0].top1 is None else CLASSIFICATION
+    """Give the task that a run states, or that its figures bear out."""
+    return run.task if run.task_is_stated or run.results[0].figures else None
 
 
 def _partners(reference: StoredRun, run: StoredRun) -> dict[int, int | None]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.evaluate.comparison.result import OutputDifference
-from binfeed.evaluate.metrics.metric import OutputPair
+from binfeed.evaluate.metrics.task import OutputPair
 from binfeed.evaluate.outputs import are_probabilities, release_pages, row_chunks, softmax
 
 _Rows = NDArray[np.float64]

@@ -8,9 +8,8 @@ from binfeed.core.flags import option
 from binfeed.core.text import printable, some_names
 from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.result import MAX_DROP, OutputComparison, OutputDifference, Row
-from binfeed.evaluate.metrics.label_diagnosis import is_near_chance
-from binfeed.evaluate.metrics.statistics import Verdict, verdict
-from binfeed.evaluate.metrics.table import TENSOR
+from binfeed.evaluate.metrics import tensor
+from binfeed.evaluate.metrics.statistics import Verdict
 
 ROUNDING = 2e-4
 """The share of a channel's largest value by which two float32 runtimes may differ."""
@@ -43,25 +42,24 @@ class Gates:
         return self != Gates(task=self.task)
 
 
-def max_drop(points: float, row: Row, pairing: Pairing) -> Outcome:
-    if row.top1 is None:
-        cause = pairing.no_top1_reason or "the outputs are not both class scores"
-        return "INCONCLUSIVE", f"top-1 cannot be judged, because {cause}. Give {_OTHER_GATES}"
-    if (outcome := verdict(row.top1.pairs, points / 100)) != "FAIL":
+def max_drop(limit: float, row: Row, pairing: Pairing) -> Outcome:
+    task = pairing.task
+    if (figure := row.figure) is None:
+        title = task.figure_kinds[0].title if task.figure_kinds else "accuracy"
+        cause = pairing.no_figure_reason or "the samples are too few, or the outputs not both this task's"
+        return "INCONCLUSIVE", f"{title} cannot be judged, because {cause}. Give {_OTHER_GATES}"
+    kind = figure.kind
+    if (outcome := figure.verdict_at(limit / kind.scale)) != "FAIL":
         if fault := pairing.run.run.label_fault:
             return "INCONCLUSIVE", f"the run's predictions fit the labels far better if {fault}"
-        classes = max(2, pairing.reference.run.outputs[0].shape[-1])
-        if row.top1.reference * 100 <= points or is_near_chance(row.top1.reference, classes):
+        shape = pairing.reference.run.outputs[0].shape
+        if 0 <= figure.reference * kind.scale <= limit or task.is_near_chance(figure.reference, shape):
             return "INCONCLUSIVE", (
-                f"the reference's top-1 is only {row.top1.reference:.2%}, so there was hardly any to lose. "
-                "Check the labels, or for a model that is no classifier give --task"
+                f"the reference's {kind.title} is only {kind.text(figure.reference)}, so there was hardly "
+                f"any to lose. Check the labels, or give --task if the model is not for {task.name}"
             )
     finding = {"PASS": "ruled out", "FAIL": "established"}.get(outcome, "neither ruled out nor established")
-    return outcome, f"a top-1 drop of more than {in_points(points)} is {finding}"
-
-
-def in_points(points: float) -> str:
-    return "1 point" if points == 1 else f"{points:g} points"
+    return outcome, f"a {kind.title} drop of more than {kind.limit_text(limit)} is {finding}"
 
 
 def min_agreement(percent: float, main: OutputComparison) -> Outcome:
@@ -130,7 +128,7 @@ def _unseen(outputs: Sequence[OutputComparison], most_error: float, gates: Gates
     yield from _unjudged(outputs)
     for each in outputs:
         apart, name = each.difference, printable(each.name)
-        is_judged = gates.task == TENSOR.name or (each.agreement and gates.min_agreement is not None)
+        is_judged = gates.task == tensor.TASK.name or (each.agreement and gates.min_agreement is not None)
         if apart and apart.largest and each.holds_class_numbers and not is_judged:
             yield (
                 "INCONCLUSIVE",

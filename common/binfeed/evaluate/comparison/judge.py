@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.distance import measure_distance
 from binfeed.evaluate.comparison.result import OutputComparison, Row
-from binfeed.evaluate.metrics.metric import Findings, OutputPair
-from binfeed.evaluate.metrics.table import TENSOR
+from binfeed.evaluate.metrics import tensor
+from binfeed.evaluate.metrics.figures import PairedDifference
+from binfeed.evaluate.metrics.task import Findings, OutputPair
 
 
 class Judged(NamedTuple):
@@ -26,6 +27,7 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
     reference, run = pairing.reference, pairing.run
     reference_size = batch_size if batch_size in reference.outputs else next(iter(reference.outputs))
     compared, all_findings, errors = [], [], np.zeros(len(pairing.order))
+    figure = None
     for ours, theirs in pairing.partners.items():
         info = reference.run.outputs[ours]
         if theirs is None:
@@ -45,10 +47,10 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
             channels_last=reference.channels_last,
         )
         if ours:
-            findings = TENSOR.compare(pair)
+            findings = tensor.TASK.explain(pair)
         else:  # the main output
             pair = _with_classes(pair, pairing)
-            findings = pairing.metric.compare(pair)
+            findings, figure = pairing.task.explain(pair), _paired_figure(pair, pairing)
         distance = measure_distance(pair, findings.class_axis)
         errors = np.maximum(errors, distance[1]) if distance else errors
         shapes = f"it is {list(before.shape[1:])} in the reference and {list(after.shape[1:])} in the run"
@@ -72,7 +74,7 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
         batch_size=batch_size,
         reference_batch_size=reference_size,
         changed=len(main.changes),
-        top1=main.top1,
+        figure=figure,
         outputs=compared[0].difference,
         each_output=compared,
         class_losses=list(main.class_losses),
@@ -81,10 +83,20 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
     return Judged(row, main, errors)
 
 
+def _paired_figure(pair: OutputPair, pairing: Pairing) -> PairedDifference | None:
+    task = pairing.task
+    if pair.labels is None or not (task.reads(pair.reference[0]) and task.reads(pair.run[0])):
+        return None
+    targets = pair.labels + pair.label_offset
+    before = task.stats(task.decode(pair.reference), targets)
+    after = task.stats(task.decode(pair.run), targets[np.argsort(pair.order)] + pair.column_shift)
+    return task.difference(before, {name: each[pair.order] for name, each in after.items()}, pair.distinct)
+
+
 def _with_classes(pair: OutputPair, pairing: Pairing) -> OutputPair:
     """Say how the main outputs' columns meet each other and the labels."""
     labels, offset = pairing.reference.labels, pairing.reference.run.label_offset
-    if pairing.no_top1_reason:
+    if pairing.no_figure_reason:
         labels, offset = None, max(offset, pairing.label_shift - pairing.column_shift)
     return replace(
         pair,

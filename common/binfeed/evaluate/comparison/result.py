@@ -9,10 +9,13 @@ from typing import Any
 from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.files import write_json
 from binfeed.core.publishing import Draft, ResultFolder
-from binfeed.evaluate.metrics.metric import ClassLoss
-from binfeed.evaluate.metrics.statistics import Agreement, Top1, Verdict
+from binfeed.evaluate.metrics import TASKS
+from binfeed.evaluate.metrics.choose import task_named
+from binfeed.evaluate.metrics.figures import PairedDifference
+from binfeed.evaluate.metrics.statistics import Agreement, Verdict
+from binfeed.evaluate.metrics.task import ClassLoss
 from binfeed.evaluate.run import Run
-from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, load_record, record_header
+from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, load_record, record_header, run_record
 
 MAX_DROP = "--max-drop"
 RECORD = "comparison.json"
@@ -85,12 +88,15 @@ class GateResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """A batch size of the run, against one of the reference. `outputs` is the main one's difference."""
+    """A batch size of the run, against one of the reference.
+
+    `figure` is the task's first, if both have it, and `outputs` the main output's difference.
+    """
 
     batch_size: int
     reference_batch_size: int
     changed: int
-    top1: Top1 | None
+    figure: PairedDifference | None
     outputs: OutputDifference | None
     each_output: list[OutputComparison]
     class_losses: list[ClassLoss]
@@ -117,7 +123,7 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Two runs, judged. `max_drop` is in points.
+    """Two runs, judged. `max_drop` is in the figure's points or unit.
 
     `qualifiers` go wherever the verdict goes, and `caveats` spell out what the runs accepted or left out.
     """
@@ -170,7 +176,15 @@ class Comparison:
             "worst_batch_size": self.worst.batch_size,
             "no_verdict_reason": self.deciding_gates[0].finding if is_open else None,
         }
-        return summary | {name: value for name, value in asdict(self).items() if name != "folder"}
+        record: dict[str, Any] = summary | asdict(self)
+        del record["folder"]
+        for name, side in (("reference", self.reference), ("run", self.run)):
+            record[name]["record"] = run_record(side.record)
+        absent = {kind.name: None for task in map(task_named, TASKS) for kind in task.figure_kinds[:1]}
+        for stored, row in zip(record["rows"], self.rows, strict=True):
+            del stored["figure"]
+            stored |= absent | ({row.figure.kind.name: row.figure.to_json()} if row.figure else {})
+        return record
 
 
 def worst_exit_code(comparisons: Iterable[Comparison]) -> int:
@@ -184,7 +198,7 @@ def _rank(gate: GateResult) -> int:
 
 def _badness(row: Row) -> tuple[float, int, float]:
     return (
-        -row.top1.interval[0] if row.top1 else 0,
+        -row.figure.interval[0] if row.figure else 0,
         row.changed,
         row.outputs.worst_error if row.outputs else 0,
     )

@@ -9,9 +9,7 @@ from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.gates import ROUNDING, Gates, Outcome
 from binfeed.evaluate.comparison.result import MAX_DROP, GateResult, Row, SpeedUp
 from binfeed.evaluate.comparison.speed_gates import speed_gates
-from binfeed.evaluate.metrics.classification import DEFAULT_MAX_DROP
-from binfeed.evaluate.metrics.metric import Findings
-from binfeed.evaluate.run import CLASSIFICATION
+from binfeed.evaluate.metrics.task import Findings
 
 DEFAULT_MAX_CLASS_DROP = 50.0
 FEWEST_SAMPLES = 30
@@ -34,17 +32,17 @@ def apply_gates(
     speeds: Sequence[SpeedUp],
     class_title: Callable[[int], str],
 ) -> tuple[Row, list[GateResult]]:
-    """Judge one batch size by every gate that applies, and give the row with its verdict on top-1."""
+    """Judge one batch size by every gate that applies, and give the row with its figure judged."""
     checks = list(_named(gates, pairing, row) if gates.replace_default else _default(gates, pairing, row))
-    if row.top1 and all(name != MAX_DROP for name, _, _ in checks):
-        outcome = gate.max_drop(DEFAULT_MAX_DROP, row, pairing)
-        checks += [(MAX_DROP, DEFAULT_MAX_DROP, outcome)] if outcome[0] == "FAIL" else []
+    if row.figure and all(name != MAX_DROP for name, _, _ in checks):
+        outcome = gate.max_drop(pairing.task.max_drop, row, pairing)
+        checks += [(MAX_DROP, pairing.task.max_drop, outcome)] if outcome[0] == "FAIL" else []
     checks += _class_drop(gates, pairing, findings, class_title)
     results = [GateResult(name, limit, row.batch_size, *outcome) for name, limit, outcome in checks]
     if obstacle := _obstacle(gates, pairing, row, findings):
         results[0] = _without_pass(results[0], obstacle)
-    if row.top1 and (on_top1 := next((each for each in results if each.gate == MAX_DROP), None)):
-        row = replace(row, top1=replace(row.top1.judged(on_top1.limit / 100), verdict=on_top1.verdict))
+    if row.figure and (drop := next((each for each in results if each.gate == MAX_DROP), None)):
+        row = replace(row, figure=row.figure.judged(drop.limit / row.figure.kind.scale, drop.verdict))
     return row, [*results, *speed_gates(gates, pairing, row.batch_size, speeds)]
 
 
@@ -57,7 +55,11 @@ def _named(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
 
 def _default(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     """Apply the task's own gate to the main output. Without labels, an equal one needs no more."""
-    own = replace(gates, **pairing.metric.default_gate(pairing.reference.labels is not None))
+    task = pairing.task
+    has_figures = task.figure_kinds and pairing.reference.labels is not None
+    own = (
+        replace(gates, max_drop=task.max_drop) if has_figures else replace(gates, **task.gate_without_figures)
+    )
     main = row.each_output[:1]
     equal = gate.equal_to_rounding(main, _FOR_A_TENSOR)
     if not own.replace_default or (own.max_drop is None and equal[0] == "PASS"):
@@ -88,10 +90,10 @@ def _class_drop(
 ) -> Iterator[_Check]:
     """Fail a run that has certainly lost a class. Unless the limit was named, nothing else is said."""
     points = DEFAULT_MAX_CLASS_DROP if gates.max_class_drop is None else gates.max_class_drop
-    drop = f"more than {gate.in_points(points)}"
+    drop = f"more than {points:g} {'point' if points == 1 else 'points'}"
     outcome: Outcome = "PASS", f"no class is shown to have lost {drop}"
     if findings.lost_classes is None:
-        cause = pairing.no_top1_reason if pairing.metric.name == CLASSIFICATION else None
+        cause = pairing.no_figure_reason if pairing.task.figure_kinds else None
         cause = cause or "the outputs are not known to give classes. Give --task if they do"
         outcome = "INCONCLUSIVE", f"no class can be judged, because {cause}"
     elif lost := findings.lost_classes(points / 100):

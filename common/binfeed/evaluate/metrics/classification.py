@@ -4,270 +4,185 @@ A sample's output is a score for each class, or else one value: the class's numb
 classes. Ties go to the lower class.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note
-from binfeed.core.text import counted, some_names
-from binfeed.evaluate.metrics.label_diagnosis import (
-    IMAGENET_CLASSES,
-    Cause,
-    diagnose,
-    diagnose_order,
-    is_near_chance,
-    usual_causes,
+from binfeed.core.text import counted
+from binfeed.evaluate.metrics.class_scorer import (
+    AMONG_CLASSES,
+    LISTED_CLASSES,
+    ClassScorer,
+    count_ties,
+    predictions,
 )
-from binfeed.evaluate.metrics.metric import (
+from binfeed.evaluate.metrics.figures import Figure, FigureKind, PairedDifference
+from binfeed.evaluate.metrics.label_diagnosis import IMAGENET_CLASSES, is_near_chance
+from binfeed.evaluate.metrics.statistics import (
+    Pairs,
+    establishes_drop,
+    samples_to_settle,
+    share_agreement,
+    tango_interval,
+    wilson_interval,
+)
+from binfeed.evaluate.metrics.task import (
     ONE_CLASS,
     Change,
     ClassLoss,
     Findings,
     LostClass,
-    Metric,
     OutputPair,
     Scorer,
     Scoring,
+    Stats,
+    Task,
 )
-from binfeed.evaluate.metrics.statistics import (
-    Pairs,
-    Top1,
-    establishes_drop,
-    share_agreement,
-    wilson_interval,
-)
-from binfeed.evaluate.outputs import SingleValue, are_probabilities, row_chunks, softmax
-from binfeed.evaluate.run import CLASSIFICATION, ClassAccuracy, Result
-from binfeed.labels.classes import Classes, loose_name
-from binfeed.labels.imagenet import is_wnid, readable_name
+from binfeed.evaluate.outputs import are_probabilities, row_chunks, softmax
+from binfeed.evaluate.run import CLASSIFICATION
 
-DEFAULT_MAX_DROP = 1.0
-CALIBRATION_OVERLAP = "calibration-overlap"
-
-_DOUBTFUL_LABELS = "doubtful-labels"
-_OTHER_CLASSES = "the set's classes are not the model's"
-_CLASS_MAP = "Make the set again with a --class-map FILE that lists the model's classes"
-_IF_AN_EMBEDDING = "give --task embedding if it is no classifier"
-_ROUNDING = 0.01  # of the range of a sample's scores: float16 stays within it
-_LISTED_CLASSES = 10
 _MANY_TIES = 0.01
 _MANY_CHANGES = 0.05
 _FEWEST_CANCELLED = 3
 
+_TOP1 = FigureKind(
+    "top1",
+    "top-1",
+    legend="The intervals are Wilson's, and tell how far the figure for all such data may lie from this "
+    "sample's.",
+)
 
-class ClassScorer(Scorer):
-    """Scores outputs of `width` values a sample. Refuses at once labels that count from 1."""
 
-    def __init__(self, width: int, scoring: Scoring) -> None:
-        super().__init__(scoring)
-        self._scoring, self._names = scoring, scoring.batch_set.class_names
-        self._is_unconfirmed = False  # whether something speaks against the set's classes being the model's
-        self._columns: NDArray[np.int64] | None = None
-        if scoring.untrained or self.labels is None:
-            self.no_accuracy_reason = (
-                "the model is untrained" if scoring.untrained else "the set has no labels"
+class _Predictions(NamedTuple):
+    """Each sample's best class, and the scores that it was chosen by."""
+
+    classes: NDArray[np.int64]
+    scores: NDArray[Any]
+
+
+class Classification(Task[_Predictions]):
+    name = CLASSIFICATION
+    figure_kinds = (
+        _TOP1,
+        FigureKind("top5", "top-5"),
+        FigureKind(
+            "mean_class_accuracy",
+            "mean class",
+            shown="report",
+            legend="Mean class accuracy is the mean of each class's top-1, where a class that is predicted "
+            "but has no samples counts as 0.",
+        ),
+        FigureKind(
+            AMONG_CLASSES,
+            "top-1 among the set's classes",
+            shown="sentence",
+            legend="Top-1 among the set's own classes alone is {}, as ImageNet-R and -A are scored.",
+        ),
+    )
+    gate_without_figures: ClassVar = {"min_agreement": 99.0}
+
+    def reads(self, sample_output: NDArray[Any]) -> bool:
+        return sample_output.ndim == 1
+
+    def scorer(self, sample_output: NDArray[Any], scoring: Scoring) -> Scorer:
+        return ClassScorer(sample_output.size, scoring)
+
+    def decode(self, outputs: NDArray[Any]) -> _Predictions:
+        return _Predictions(predictions(outputs), outputs)
+
+    def stats(self, predictions: _Predictions, targets: NDArray[np.int64]) -> Stats:
+        classes, scores = predictions
+        stats = {"predicted": classes, "target": targets, "top1": classes == targets}
+        if not 0 <= targets.min() <= targets.max() < scores.shape[1] or scores.shape[1] == 1:
+            return stats
+        stats["top5"] = np.concatenate([true_ranks(scores[r], targets[r]) for r in row_chunks(scores)]) < 5
+        if 1 < len(used := np.unique(targets)) < IMAGENET_CLASSES <= scores.shape[1]:
+            best = np.concatenate([scores[rows][:, used].argmax(axis=1) for rows in row_chunks(scores)])
+            stats[AMONG_CLASSES] = used[best] == targets
+        return stats
+
+    def figures(self, stats: Stats, distinct: NDArray[np.bool_]) -> dict[str, Figure]:
+        figures = {
+            name: Figure(
+                float(right.mean()), wilson_interval(int(right[distinct].sum()), int(distinct.sum()))
             )
-        elif self._follow_own_names(width) and self._fit_classes(width) and self._is_held_out():
-            self._columns = self.labels + self.label_offset
+            for name in ("top1", "top5")
+            if (right := stats.get(name)) is not None
+        }
+        figures["mean_class_accuracy"] = Figure(mean_class_accuracy(stats["predicted"], stats["target"]))
+        if AMONG_CLASSES in stats:
+            figures[AMONG_CLASSES] = Figure(float(stats[AMONG_CLASSES].mean()))
+        return figures
 
-    def _follow_own_names(self, width: int) -> bool:
-        """Number the labels by the model's own names for its classes, and tell whether they can be scored."""
-        assert self.labels is not None
-        own, names = tuple(self._scoring.model_classes), self._names
-        if len(own) != width:
-            return True
-        if not 0 <= self.labels.min() <= self.labels.max() < len(names):
-            is_reordered = all(map(str.isdecimal, own)) and list(map(int, own)) != sorted(map(int, own))
-            return not is_reordered or not self.withhold(
-                _DOUBTFUL_LABELS,
-                "the labels may be the names of the model's classes, or their places",
-                f"The model's classes are named by numbers in another order ({some_names(own, 4)}), so a "
-                "label may be a name or a place.",
-                "If they are names, make the set again with a --class-map FILE that lists them in that order",
-            )
-        shift = background_columns(width, len(names))
-        places = _places_among(own, {label: names[label] for label in np.unique(self.labels).tolist()}, shift)
-        self._is_unconfirmed = not places and not any(map(is_wnid, names))
-        moved = [f"{names[label]} is {place}" for label, place in places.items() if place != label + shift]
-        if unknown := [names[label] for label in np.unique(self.labels).tolist() if label not in places]:
-            return not moved or not self.withhold(
-                _DOUBTFUL_LABELS,
-                _OTHER_CLASSES,
-                f"In the model's own list of classes {some_names(moved)}, unlike in the set, and it has no "
-                f"one class for {some_names(unknown)}.",
-                _CLASS_MAP,
-            )
-        self._names = own[shift:]
-        if moved:
-            self._scoring.remarks.note(f"Labels follow the model's own list of classes: {some_names(moved)}.")
-            self.labels = np.array([places[label] for label in self.labels.tolist()], np.int64)
-            self._names = self.class_names = own
-        return True
+    def difference(self, reference: Stats, run: Stats, distinct: NDArray[np.bool_]) -> PairedDifference:
+        return Top1.of(reference["top1"], run["top1"], distinct)
 
-    def _fit_classes(self, width: int) -> bool:
-        """Find the column of label 0, and tell whether the set's classes can be the model's."""
-        assert self.labels is not None
-        names, lowest, highest = self._names, int(self.labels.min()), int(self.labels.max())
-        self._class_count = width if width > 1 else max(2, len(names), highest + 1)
-        scope = (
-            f"The set's labels run from {lowest:,} to {highest:,}, and the model scores only classes 0 to "
-            f"{width - 1:,}."
-        )
-        if lowest >= 1 and highest == self._class_count:
-            raise BinfeedError(
-                f"{scope} If the labels count from 1, make the set again with --label-offset -1."
-            )
-        if lowest < 0 or highest >= self._class_count:
-            self.no_accuracy_reason = f"the model's {width:,} outputs are not scores of the set's classes"
-            self.doubts.append(
-                f"{scope} {_CLASS_MAP} (or --class-map folders, if it was trained on just these), or "
-                f"{_IF_AN_EMBEDDING}."
-            )
-            note(f"There is no accuracy. {self.doubts[-1]}")
-            return False
-        if highest < IMAGENET_CLASSES and background_columns(width, len(names)):
-            self.label_offset = 1
-            self._scoring.remarks.note(
-                "The model has 1,001 outputs for 1,000 classes: the first is taken to be a background class."
-            )
-        are_numbers = all(name.isdecimal() and int(name) == label for label, name in enumerate(names))
-        if len(names) == self._class_count - self.label_offset:
-            return True
-        if are_numbers:
-            self._is_unconfirmed |= highest + 1 < self._class_count - self.label_offset
-            return True
-        return not self.withhold(
-            _DOUBTFUL_LABELS,
-            _OTHER_CLASSES,
-            f"The set has {counted(len(names), 'class', 'classes')} ({some_names(names)}), and the model "
-            f"scores {self._class_count:,}.",
-            f"{_CLASS_MAP} (ImageNet's need only folders named by WordNet id), {_IF_AN_EMBEDDING}",
-        )
+    def is_near_chance(self, value: float, sample_shape: Sequence[int]) -> bool:
+        return is_near_chance(value, max(2, sample_shape[-1]))
 
-    def _is_held_out(self) -> bool:
-        shared, total = self._scoring.calibrated_on, self._scoring.batch_set.sample_count
-        return not shared or not self.withhold(
-            CALIBRATION_OVERLAP,
-            "the model was calibrated on these samples",
-            f"The model was calibrated on {len(shared):,} of the {counted(total, 'sample')} "
-            f"({some_names(shared)}), which flatters its accuracy.",
-            "Calibrate on other samples",
-        )
-
-    def with_figures(self, result: Result, outputs: NDArray[Any], distinct: NDArray[np.bool_]) -> Result:
-        if (columns := self._columns) is None:
-            return result
-        predicted = predictions(outputs)
-        right, in_top5 = predicted == columns, None
-        if outputs.shape[1] > 1:
-            in_top5 = np.concatenate([true_ranks(outputs[r], columns[r]) for r in row_chunks(outputs)]) < 5
-        return replace(
-            result,
-            top1=float(right.mean()),
-            top1_interval=wilson_interval(int(right[distinct].sum()), int(distinct.sum())),
-            top5=None if in_top5 is None else float(in_top5.mean()),
-            top5_interval=None
-            if in_top5 is None
-            else wilson_interval(int(in_top5[distinct].sum()), int(distinct.sum())),
-            mean_class_accuracy=mean_class_accuracy(predicted, columns),
-            top1_among_classes=self._top1_among_classes(outputs, columns),
-            worst_classes=self._worst_classes(right),
-        )
-
-    def _top1_among_classes(self, outputs: NDArray[Any], columns: NDArray[np.int64]) -> float | None:
-        """Score a set with some of ImageNet's classes among those alone, as for ImageNet-R and -A."""
-        used = np.unique(columns)
-        if outputs.shape[1] - self.label_offset != IMAGENET_CLASSES or not 1 < len(used) < IMAGENET_CLASSES:
-            return None
-        if len(self._names) not in (0, IMAGENET_CLASSES):
-            return None  # the set has classes of its own
-        if self._scoring.batch_set.subset and len(used) == len(columns):
-            return None  # the classes may be those that --limit reached
-        best = np.concatenate([outputs[rows][:, used].argmax(axis=1) for rows in row_chunks(outputs)])
-        return float(np.mean(used[best] == columns))
-
-    def _worst_classes(self, right: NDArray[np.bool_]) -> list[ClassAccuracy]:
-        assert self.labels is not None
-        sizes, hits = np.bincount(self.labels), np.bincount(self.labels, right)
-        labels = sorted(np.flatnonzero(hits < sizes).tolist(), key=lambda n: (hits[n] / sizes[n], -sizes[n]))
-        return [
-            ClassAccuracy(label=n, name=class_name(self._names, n), samples=int(sizes[n]), right=int(hits[n]))
-            for n in labels[:_LISTED_CLASSES]
-        ]
-
-    def review(self, outputs: Mapping[int, NDArray[Any]]) -> None:
-        remarks, first = self._scoring.remarks, next(iter(outputs.values()))
-        if (columns := self._columns) is not None:
-            if first.shape[1] == 1:
-                for each in outputs.values():
-                    self._require_classes(predictions(each))
-                remarks.note(f"The model's one value a sample is read as {SingleValue.of(first).value}.")
-            self._diagnose(predictions(first), columns)
-            if ties := count_ties(first):
-                remarks.note(
-                    f"Several classes tie for first place in {ties:,} of {counted(len(first), 'sample')}, "
-                    "and the lowest counts as predicted. Outputs that are clipped or coarsely rounded do "
-                    "that."
-                )
-        for disagreement in disagreements(outputs, self._scoring.batch_set.sources):
-            remarks.note(disagreement)
-
-    def _require_classes(self, predicted: NDArray[np.int64]) -> None:
-        if not 0 <= predicted.min() <= predicted.max() <= self._class_count:
-            raise BinfeedError(
-                f"The model's one value a sample runs from {predicted.min():,} to {predicted.max():,}, so "
-                f"it is no number of the set's {self._class_count:,} classes. If it is a quantised score, "
-                "export the model with a float output."
-            )
-
-    def _diagnose(self, predicted: NDArray[np.int64], columns: NDArray[np.int64]) -> None:
-        """Withhold the figures if the predictions show the labels to be wrong."""
-        offset, width, scoring = self.label_offset, self._class_count, self._scoring
-        causes = list(usual_causes(columns, offset, self._names, width, scoring))
-        if self.class_names and (in_the_set := scoring.batch_set.labels) is not None:
-            premise = "the model's own list of classes is out of date, and the set's order is right"
-            causes.insert(0, Cause(premise, "Correct that list.", in_the_set))
-        names = {label + offset: class_name(self._names, label) for label in range(len(self._names))}
-        found = diagnose(predicted, columns, width, causes) or diagnose_order(
-            predicted, columns, max(width, int(predicted.max()) + 1), names
-        )
-        if found:
-            reason = f"the predictions fit the labels far better if {found.premise}"
-            if self.withhold(_DOUBTFUL_LABELS, reason, found.finding, found.remedy.removesuffix(".")):
-                self._columns, self.label_fault = None, found.premise
-        elif self._is_unconfirmed and is_near_chance(float(np.mean(predicted == columns)), width):
-            finding = "Top-1 is near chance, and the set's classes differ from the model's in name or number."
-            if self.withhold(_DOUBTFUL_LABELS, _OTHER_CLASSES, finding, _CLASS_MAP):
-                self._columns = None
-        elif is_near_chance(wilson_interval(int((predicted == columns).sum()), len(columns))[1], width):
-            scoring.remarks.note(
-                f"Top-1 is near chance ({1 / width:.2%}), and these samples show no label offset or other "
-                "order that explains it. Check the weights, the labels, and the input's layout and "
-                "normalisation."
-            )
+    def explain(self, pair: OutputPair) -> Findings:
+        return _compare(pair)
 
 
-def _places_among(own: Sequence[str], names: Mapping[int, str], shift: int) -> dict[int, int]:
-    """Give the place in a model's `own` names of each label whose name has just one, and has it alone.
+TASK = Classification()
 
-    A label stays `shift` after its number if its name fits there: ImageNet has two cranes and two maillots.
+
+@dataclass(frozen=True, kw_only=True)
+class Top1(PairedDifference):
+    """Two runs' top-1. Only the reference gets the `lost` samples right, and only the run those `gained`.
+
+    The difference and its interval come from `pairs`, in which copies of a sample count once.
     """
-    classes = Classes(tuple(own), {index: name.split(",") for index, name in enumerate(own)})
-    places = {}
-    for label, name in names.items():
-        there = own[label + shift].split(",") if label + shift < len(own) else []
-        if not set(map(loose_name, there)).isdisjoint(map(loose_name, name.split(","))):
-            places[label] = label + shift
-        elif len(found := classes.find(name)) == 1:
-            places[label] = found[0]
-    takers = Counter(places.values())
-    return {label: place for label, place in places.items() if takers[place] == 1}
+
+    lost: int
+    gained: int
+    pairs: Pairs
+
+    @classmethod
+    def of(
+        cls, was_right: NDArray[np.bool_], is_right: NDArray[np.bool_], distinct: NDArray[np.bool_]
+    ) -> Self:
+        lost, gained = was_right & ~is_right, is_right & ~was_right
+        pairs = Pairs(int(distinct.sum()), int(lost[distinct].sum()), int(gained[distinct].sum()))
+        return cls(
+            kind=_TOP1,
+            reference=float(was_right.mean()),
+            run=float(is_right.mean()),
+            difference=pairs.difference,
+            interval=tango_interval(pairs),
+            samples=pairs.samples,
+            lost=int(lost.sum()),
+            gained=int(gained.sum()),
+            pairs=pairs,
+        )
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"lost": self.lost, "gained": self.gained}
+
+    @property
+    def method(self) -> str:
+        return (
+            "Points are the run's top-1 percentage minus the reference's, with Tango's score interval for "
+            "paired proportions. A lost sample is right only in the reference, and a gained one only in the "
+            "run."
+        )
+
+    @property
+    def premise(self) -> str:
+        return "the shares lost and gained hold" if self.lost or self.gained else "still none is lost"
+
+    def needed(self, margin: float) -> int | None:
+        return samples_to_settle(self.pairs, margin)
+
+    def expected_at(self, samples: int) -> Self:
+        lost, gained = (round(count * samples / self.samples) for count in self.pairs[1:])
+        pairs = Pairs(samples, lost, min(gained, samples - lost))
+        return replace(self, interval=tango_interval(pairs), samples=samples, pairs=pairs)
 
 
 def can_score(sample_output: NDArray[Any], labels: NDArray[np.int64]) -> bool:
@@ -293,6 +208,7 @@ def _compare(pair: OutputPair) -> Findings:
     findings = Findings(
         changes=changes,
         agreement=share_agreement((before == after)[pair.distinct]),
+        against_reference=Top1.of(np.ones(len(before), bool), before == after, pair.distinct),
         class_axis=1,
         blind_spot=ONE_CLASS if len(np.unique(before)) == 1 else None,
     )
@@ -304,12 +220,12 @@ def _compare(pair: OutputPair) -> Findings:
     if labels is None:
         return findings
 
-    top1 = Top1.of(before == labels, after == labels, pair.distinct)
+    lost, gained = Top1.of(before == labels, after == labels, pair.distinct).counts.values()
     cautions = []
-    if len(rows) >= _MANY_CHANGES * len(labels) and top1.gained >= max(_FEWEST_CANCELLED, top1.lost / 2):
+    if len(rows) >= _MANY_CHANGES * len(labels) and gained >= max(_FEWEST_CANCELLED, lost / 2):
         cautions.append(
             f"{len(rows) / len(labels):.1%} of the predictions changed. Top-1 hides that, because "
-            f"{top1.gained:,} gained cancel against {top1.lost:,} lost. --min-agreement judges it."
+            f"{gained:,} gained cancel against {lost:,} lost. --min-agreement judges it."
         )
     if (ties := count_ties(pair.run)) >= _MANY_TIES * len(labels) + (own := count_ties(pair.reference)):
         cautions.append(
@@ -318,38 +234,9 @@ def _compare(pair: OutputPair) -> Findings:
         )
     return replace(
         findings,
-        top1=top1,
         class_losses=_class_losses(labels, before == labels, after == labels),
         cautions=cautions,
     )
-
-
-METRIC = Metric(
-    name=CLASSIFICATION,
-    reads=lambda output: output.ndim == 1,
-    scorer=lambda output, scoring: ClassScorer(output.size, scoring),
-    compare=_compare,
-    default_gate=lambda is_labelled: (
-        {"max_drop": DEFAULT_MAX_DROP} if is_labelled else {"min_agreement": 99.0}
-    ),
-)
-
-
-def background_columns(width: int, class_count: int) -> int:
-    """Count 1 where the first of 1,001 outputs is a background class. A `class_count` of 0 is unknown."""
-    return int(width == IMAGENET_CLASSES + 1 and class_count in (0, IMAGENET_CLASSES))
-
-
-def class_name(names: Sequence[str], label: int) -> str:
-    """Give a class's name for people, which is empty where it has only its number."""
-    return readable_name(names[label]) if 0 <= label < len(names) and names[label] != str(label) else ""
-
-
-def predictions(outputs: NDArray[Any]) -> NDArray[np.int64]:
-    """Give each sample's top-1 column."""
-    if outputs.shape[1] == 1:
-        return SingleValue.of(outputs).classes(outputs[:, 0])
-    return np.concatenate([outputs[rows].argmax(axis=1) for rows in row_chunks(outputs)], dtype=np.int64)
 
 
 def true_ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -370,42 +257,6 @@ def mean_class_accuracy(predicted: NDArray[np.int64], columns: NDArray[np.int64]
     hits = np.bincount(columns[predicted == columns], minlength=width)
     shares = hits / np.maximum(np.bincount(columns, minlength=width), 1)
     return float(shares[np.union1d(predicted, columns)].mean())
-
-
-def count_ties(scores: NDArray[Any]) -> int:
-    """Count the samples in which several classes have the best score."""
-    chunks = (scores[rows] for rows in row_chunks(scores))
-    return sum(int(((chunk == chunk.max(axis=1, keepdims=True)).sum(axis=1) > 1).sum()) for chunk in chunks)
-
-
-def disagreements(scores: Mapping[int, NDArray[Any]], sources: Sequence[str]) -> list[str]:
-    """Word a note for each batch size whose predictions are not those of the first."""
-    if len(scores) < 2:
-        return []
-    (first_size, first), *others = scores.items()
-    expected = predictions(first)
-    notes = []
-    for size, other in others:
-        changed = np.flatnonzero(predictions(other) != expected).tolist()
-        if not changed:
-            continue
-        meaning = (
-            "Their best classes are nearly tied, and the outputs differ no more than rounding explains."
-            if all(_are_close(first[row], other[row]) for row in changed)
-            else "The outputs differ by more than rounding: look for a layer that mixes a batch's samples, "
-            "such as batch norm in training mode or dynamic quantisation, or for dropout left on."
-        )
-        notes.append(
-            f"Predictions at batch size {size} differ from those at {first_size} for {len(changed):,} of "
-            f"{counted(len(sources), 'sample')} ({some_names([sources[row] for row in changed])}). {meaning}"
-        )
-    return notes
-
-
-def _are_close(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    wide = one.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        return bool(np.abs(wide - other).max() <= _ROUNDING * np.ptp(wide))
 
 
 def _confidences(scores: NDArray[Any], rows: NDArray[np.int64]) -> list[float | None]:
@@ -442,5 +293,5 @@ def _class_losses(
             reference_right=int(before[n]),
             run_right=int(after[n]),
         )
-        for n in order[:_LISTED_CLASSES]
+        for n in order[:LISTED_CLASSES]
     ]

@@ -1,11 +1,11 @@
 """The task for vectors of features: the share of each sample's nearest neighbours that a port keeps."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.evaluate.metrics.metric import Findings, Metric, OutputPair, Scorer
+from binfeed.evaluate.metrics.task import Findings, OutputPair, Task
 from binfeed.evaluate.outputs import release_pages
 
 _NEIGHBOURS = 10
@@ -56,17 +56,18 @@ def _unit(vectors: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(wide / np.where(lengths, lengths, 1), np.float32)
 
 
-def _compare(pair: OutputPair) -> Findings:
-    shares = neighbours_kept(pair)
-    is_scrambled = any(share < _FEWEST_KEPT for share in shares.values())
-    blind_spot = "the embeddings are so alike that the port keeps their cosine, but not most neighbours"
-    return Findings(shares=shares, blind_spot=blind_spot if is_scrambled else None)
+class Embedding(Task[NDArray[Any]]):
+    name = "embedding"
+    gate_without_figures: ClassVar = {"min_cosine": 0.99}
+
+    def reads(self, sample_output: NDArray[Any]) -> bool:
+        return sample_output.size > 1
+
+    def explain(self, pair: OutputPair) -> Findings:
+        shares = neighbours_kept(pair)
+        is_scrambled = any(share < _FEWEST_KEPT for share in shares.values())
+        blind_spot = "the embeddings are so alike that the port keeps their cosine, but not most neighbours"
+        return Findings(shares=shares, blind_spot=blind_spot if is_scrambled else None)
 
 
-METRIC = Metric(
-    name="embedding",
-    reads=lambda output: output.size > 1,
-    scorer=lambda output, scoring: Scorer(scoring, "the outputs are an embedding"),
-    compare=_compare,
-    default_gate=lambda is_labelled: {"min_cosine": 0.99},
-)
+TASK = Embedding()

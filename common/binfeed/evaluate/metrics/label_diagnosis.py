@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.text import some_names
-from binfeed.evaluate.metrics.metric import Scoring
 from binfeed.evaluate.metrics.statistics import luck
+from binfeed.evaluate.metrics.task import Scoring
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.labels.tree import natural_key
 

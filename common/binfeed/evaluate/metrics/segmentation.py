@@ -3,13 +3,13 @@
 import colorsys
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.evaluate.metrics.metric import ONE_CLASS, Findings, LostClass, Metric, OutputPair, Scorer
 from binfeed.evaluate.metrics.statistics import exceeds_chance, mean_agreement
+from binfeed.evaluate.metrics.task import ONE_CLASS, Findings, LostClass, OutputPair, Task
 from binfeed.evaluate.outputs import SingleValue
 
 _HUE_STEP = 0.618  # the golden ratio keeps the colours of neighbouring classes apart
@@ -96,10 +96,15 @@ def _lost_classes(losses: dict[int, list[float]], margin: float) -> list[LostCla
     return lost
 
 
-METRIC = Metric(
-    name="segmentation",
-    reads=_is_map,
-    scorer=lambda output, scoring: Scorer(scoring, "a sample's output is a map, not class scores"),
-    compare=_compare,
-    default_gate=lambda is_labelled: {"min_agreement": 99.0},
-)
+class Segmentation(Task[NDArray[Any]]):
+    name = "segmentation"
+    gate_without_figures: ClassVar = {"min_agreement": 99.0}
+
+    def reads(self, sample_output: NDArray[Any]) -> bool:
+        return _is_map(sample_output)
+
+    def explain(self, pair: OutputPair) -> Findings:
+        return _compare(pair)
+
+
+TASK = Segmentation()

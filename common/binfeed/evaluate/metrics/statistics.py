@@ -1,12 +1,12 @@
-"""The statistics of a verdict, from the counts of samples that one run got right and the other wrong.
+"""The statistics of a verdict: intervals and exact tests, for means and for shares of right answers.
 
-Differences are the run's top-1 minus the reference's, and like margins they are fractions.
+A difference is the run's figure minus the reference's. For shares, it and a margin are fractions.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ MOST_PRACTICAL_SAMPLES = 1_000_000
 _ONE_SIDE = 0.025
 _Z = NormalDist().inv_cdf(1 - _ONE_SIDE)
 _HALVINGS = 64
-_FEWEST_MAPS = 10
+_FEWEST_FOR_A_MEAN = 10
 
 
 class Pairs(NamedTuple):
@@ -33,46 +33,6 @@ class Pairs(NamedTuple):
         return (self.gained - self.lost) / self.samples
 
 
-@dataclass(frozen=True, kw_only=True)
-class Top1:
-    """Two runs' top-1, as fractions. `difference` is the run's less the reference's, at 95% by Tango.
-
-    The difference and its interval come from `pairs`, in which copies of a sample count once. There is a
-    `verdict` once it is `judged`.
-    """
-
-    reference: float
-    run: float
-    lost: int
-    gained: int
-    difference: float
-    interval: tuple[float, float]
-    pairs: Pairs
-    verdict: Verdict | None = None
-    samples_to_settle: int | None = None
-
-    @classmethod
-    def of(
-        cls, was_right: NDArray[np.bool_], is_right: NDArray[np.bool_], distinct: NDArray[np.bool_]
-    ) -> Self:
-        lost, gained = was_right & ~is_right, is_right & ~was_right
-        pairs = Pairs(int(distinct.sum()), int(lost[distinct].sum()), int(gained[distinct].sum()))
-        return cls(
-            reference=float(was_right.mean()),
-            run=float(is_right.mean()),
-            lost=int(lost.sum()),
-            gained=int(gained.sum()),
-            difference=pairs.difference,
-            interval=tango_interval(pairs),
-            pairs=pairs,
-        )
-
-    def judged(self, margin: float) -> Self:
-        outcome = verdict(self.pairs, margin)
-        needed = samples_to_settle(self.pairs, margin) if outcome == "INCONCLUSIVE" else None
-        return replace(self, verdict=outcome, samples_to_settle=needed)
-
-
 @dataclass(frozen=True)
 class Agreement:
     """The share of `unit`, predictions or pixels, that two runs have in common, with its 95% interval."""
@@ -83,19 +43,26 @@ class Agreement:
 
 
 def share_agreement(equal: NDArray[np.bool_]) -> Agreement:
-    low, high = wilson_interval(int(equal.sum()), len(equal))
-    return Agreement("predictions", float(equal.mean()), (low, high))
+    return Agreement("predictions", float(equal.mean()), wilson_interval(int(equal.sum()), len(equal)))
 
 
 def mean_agreement(shares: NDArray[np.float64]) -> Agreement:
-    """Average each sample's share of equal pixels, with Student's interval. Too few samples tell nothing."""
+    """Average each sample's share of equal pixels."""
+    low, high = mean_interval(shares) or (0.0, 1.0)
+    return Agreement("pixels", float(shares.mean()), (max(0.0, low), min(1.0, high)))
+
+
+def mean_interval(values: NDArray[Any]) -> tuple[float, float] | None:
+    """Give Student's 95% interval for a mean, or None for too few values."""
     from scipy.special import stdtrit
 
-    mean, count = float(shares.mean()), len(shares)
-    reach = 1.0
-    if count >= _FEWEST_MAPS:
-        reach = float(stdtrit(count - 1, 0.975) * shares.std(ddof=1)) / math.sqrt(count)
-    return Agreement("pixels", mean, (max(0.0, mean - reach), min(1.0, mean + reach)))
+    if (count := len(values)) < _FEWEST_FOR_A_MEAN:
+        return None
+    mean, reach = (
+        float(values.mean()),
+        float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / math.sqrt(count),
+    )
+    return mean - reach, mean + reach
 
 
 def tango_interval(pairs: Pairs) -> tuple[float, float]:
@@ -103,8 +70,9 @@ def tango_interval(pairs: Pairs) -> tuple[float, float]:
     return _limit(pairs, -1.0), _limit(pairs, 1.0)
 
 
-def verdict(pairs: Pairs, margin: float) -> Verdict:
-    low, high = tango_interval(pairs)
+def interval_verdict(interval: tuple[float, float], margin: float) -> Verdict:
+    """Judge a difference by its interval, where `margin` is the largest drop allowed."""
+    low, high = interval
     return "PASS" if low >= -margin else "FAIL" if high < -margin else "INCONCLUSIVE"
 
 
@@ -166,9 +134,9 @@ def _variance(pairs: Pairs, difference: float) -> float:
     return 2 * likeliest_lost + difference * (1 - difference)
 
 
-def wilson_interval(successes: int, count: int) -> list[float]:
-    """Give Wilson's 95% score interval for a proportion, as [low, high]."""
+def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+    """Give Wilson's 95% score interval for a proportion."""
     centre = successes + _Z**2 / 2
     reach = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
     low, high = ((centre + sign * reach) / (count + _Z**2) for sign in (-1, 1))
-    return [low if successes else 0.0, high if successes < count else 1.0]
+    return low if successes else 0.0, high if successes < count else 1.0

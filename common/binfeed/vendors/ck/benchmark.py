@@ -14,7 +14,7 @@ from binfeed.core.files import writing
 from binfeed.core.progress import note, progress
 from binfeed.core.text import tensor_type
 from binfeed.evaluate.compatibility import geometry_notes, same_normalisation
-from binfeed.evaluate.metrics.classification import background_columns
+from binfeed.evaluate.metrics.class_scorer import background_columns
 from binfeed.models.model import Model, TensorSpec
 from binfeed.recipes.recipe import ImageRecipe, Recipe
 from binfeed.vendors.ck import variables as ck
