@@ -59,11 +59,14 @@ from binfeed.cli.options import PATH, accept_option
 @click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
 @accept_option
-def main(outputs: Path, batches: Path, out: Path, **options: Any) -> None:
+def main(
+    outputs: Path, batches: Path, out: Path, model: str | None, task: str | None, **options: Any
+) -> None:
     from binfeed.reports.run import run_summary
-    from binfeed.tasks.score import ScoreOptions, score
+    from binfeed.tasks.score import score
+    from binfeed.vendors.files_runner import FileOptions
 
-    say(run_summary(score(outputs, batches, out, ScoreOptions(**options)), out))
+    say(run_summary(score(outputs, batches, out, FileOptions(**options), model, task), out))
 
 
 if __name__ == "__main__":

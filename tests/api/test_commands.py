@@ -145,7 +145,7 @@ def test_a_fault_of_the_disk_is_raised_as_ours(batches, monkeypatch):
     def full(*_, **_options):
         raise OSError(28, "No space left on device", "run")
 
-    monkeypatch.setattr("binfeed.tasks.bench.publish_run", full)
+    monkeypatch.setattr("binfeed.tasks.evaluate.publish_run", full)
     with pytest.raises(BinfeedError, match="No space left on device"):
         binfeed.bench(batches, "m.onnx", **QUICK)
 
@@ -156,9 +156,11 @@ def test_bench_gives_the_reports_figures_and_prints_only_when_asked(batches, cap
     assert (result.batch_size, result.top1, result.samples) == (4, 0.9, 10)
     assert (result.folder, list(result.by_batch_size)) == (Path("run").absolute(), [4, 1])
     for stored in json.loads(Path("run/report.json").read_text())["results"]:
-        figures = {name: stored[name] for name in ("batch_size", "top1", "top5", "throughput")}
-        expected = binfeed.Figures(**figures, latency_ms=stored["latency_ms"]["p50"])
-        assert result.by_batch_size[stored["batch_size"]] == expected
+        got = result.by_batch_size[stored["batch_size"]]
+        for name in ("batch_size", "top1", "top5", "throughput"):
+            assert getattr(got, name) == stored[name]
+        assert got.latency_ms == stored["latency_ms"]["p50"]
+        assert got.figures == {name: stored[name] for name in ("top1", "top5", "mean_class_accuracy")}
 
     shown = binfeed.bench("set", "m.onnx", out="run", verbose=True, **QUICK)
     out, err = capfd.readouterr()

@@ -6,7 +6,7 @@ import torch
 from onnx import TensorProto, helper
 
 from binfeed.backends.choose import open_session
-from binfeed.backends.session import BackendOptions, NoSuchOutputError
+from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
 from binfeed.models.kinds import find_model
 from binfeed.models.live import live_model
@@ -122,7 +122,7 @@ def test_a_session_names_what_it_leaves_out_unless_the_user_chose(kind):
             return session.left_out_outputs, len(session.caveats)
 
     assert (left_out(None), left_out("rows")) == ((["total"], 1), ([], 0))
-    with pytest.raises(NoSuchOutputError, match=r"no output 'x'. Name one of its own: total, rows"):
+    with pytest.raises(BinfeedError, match=r"no output 'x'. Name one of its own: total, rows"):
         left_out("x")
 
 

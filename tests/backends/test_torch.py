@@ -14,7 +14,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.models.kinds import find_model
 from binfeed.tasks.bench import BenchOptions
-from binfeed.tasks.validate import _deployed_backend
+from binfeed.tasks.validate import _port_backend
 from tests.support.engines import batches, named
 from tests.support.torch_modules import Returning, model_of
 
@@ -69,7 +69,7 @@ def test_validate_takes_torch_where_only_torch_has_the_precision():
         BenchOptions(backend_options=BackendOptions(precision="bf16"), time_budget_s=0),
         Remarks(),
     )
-    assert _deployed_backend(model_of(Network()), options, remarks).name == "torch"
+    assert _port_backend(model_of(Network()), options, remarks).name == "torch"
     assert "says nothing of an export" in remarks.notes[0]
 
 

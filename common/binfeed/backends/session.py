@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -30,8 +30,9 @@ class BackendOptions:
 
     A `precision` of None leaves the model as it is. An engine is built for `batch_sizes`, and for
     `sample_shape` where the model leaves that open. `output_name` takes that output alone, and without it
-    `last_output` takes the last. With `row_per_view`, an output may have several rows a sample, as a video
-    model's has.
+    `last_output` takes the last. With `renamed_output`, a model's only output is taken whatever its name,
+    which a converter may have changed. With `row_per_view`, an output may have several rows a sample, as a
+    video model's has.
     """
 
     output_name: str | None = option("--output-name", None)
@@ -47,6 +48,7 @@ class BackendOptions:
     batch_sizes: Sequence[int] = ()
     sample_shape: tuple[int, ...] | None = None
     last_output: bool = False
+    renamed_output: bool = False
     row_per_view: bool = False
 
     def __post_init__(self) -> None:
@@ -170,12 +172,6 @@ class Backend:
     compiles: bool = False
 
 
-class NoSuchOutputError(BinfeedError):
-    """--output-name is none of the model's. A module or a function shows that only at its first batch."""
-
-    has_only_one = False
-
-
 class OutputFault(NamedTuple):
     """Why an output cannot be had. `cause` follows its name in a sentence."""
 
@@ -205,16 +201,16 @@ class OutputChoice:
         outputs: Mapping[str, TensorSpec | OutputFault],
         options: BackendOptions,
     ) -> None:
+        if options.renamed_output and len(outputs) == 1:
+            options = replace(options, output_name=None)
         self._model, self._takes, self._options = model, takes, options
         self._all = asked = list(outputs)
         if options.output_name is not None:
             if options.output_name not in outputs:
-                error = NoSuchOutputError(
+                raise BinfeedError(
                     f"{model} has no output {options.output_name!r}. "
                     f"Name one of its own: {some_names(asked, _LISTED_OUTPUTS)}."
                 )
-                error.has_only_one = len(outputs) == 1
-                raise error
             asked = [options.output_name]
         elif not asked:
             raise BinfeedError(f"{model} has no output. Export it to give class scores.")

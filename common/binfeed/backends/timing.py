@@ -2,26 +2,29 @@
 
 import math
 from array import array
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.backends.devices import Device
 from binfeed.backends.gpu_state import GpuState, watching
+from binfeed.core.progress import Remarks
 from binfeed.execution.resources import gc_paused
 
 Batch = TypeVar("Batch")
+TimedBy = Literal["binfeed", "tool", "tool, compute only"]
 
 UNSTABLE_SHARE = 0.10
 
 _WARM_UP_SHARE = 0.2
 _RISK = 0.05
+_ENQUEUE_SHARE = 0.8  # where trtexec warns too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,23 @@ class GpuTimes:
         return [spread.median if spread else 0 for spread in spreads]
 
 
+@dataclass(frozen=True, kw_only=True)
+class UnderLoad:
+    """LoadGen's figures: samples a second, and the latency at `percentile`, where the scenario has them.
+
+    `valid` is LoadGen's own word on the test, and `fault` says why it is not.
+    """
+
+    scenario: str
+    valid: bool
+    throughput: float | None
+    percentile: int | None
+    latency_ms: float | None
+    max_latency_ms: float | None
+    samples: int
+    fault: str | None = None
+
+
 class Trace(NamedTuple):
     """One batch's way through a GPU, in milliseconds.
 
@@ -85,11 +105,12 @@ class Trace(NamedTuple):
 
 
 class Speed(NamedTuple):
-    """How fast a session ran one batch size. `throughput` is rows a second."""
+    """How fast a session ran one batch size. `throughput` is rows a second, and in a run samples a second."""
 
     throughput: float
     latency_ms: Latency
     gpu: GpuTimes | None = None
+    under_load: UnderLoad | None = None
 
     def with_gpu(self, **fields: Any) -> "Speed":
         assert self.gpu is not None
@@ -199,3 +220,29 @@ def _trace_for(
             if perf_counter() >= deadline and len(values) >= least_batches * width:
                 break
     return np.asarray(values).reshape(-1, width).T
+
+
+def review_timings(speeds: Mapping[int, Speed], budget_s: float, remarks: Remarks) -> None:
+    """Warn of unstable timings, and say where something other than a GPU's arithmetic may set the pace."""
+    unstable = [str(size) for size, speed in speeds.items() if speed.latency_ms.unstable]
+    if unstable and budget_s:  # whoever gives no time wants no timing
+        remarks.warn(
+            f"Timings are unstable at batch size {', '.join(unstable)}: calls differ by more than "
+            f"{UNSTABLE_SHARE:.0%}. Stop other work on this machine, or raise --time-budget."
+        )
+    sizes: dict[str, list[str]] = {}
+    for size, speed in speeds.items():
+        if speed.gpu:
+            h2d, compute, d2h, enqueue = speed.gpu.medians
+            bounds = {
+                "copying the input takes at least as long as": h2d >= compute,
+                "copying the output takes at least as long as": d2h >= compute,
+                f"launching takes over {_ENQUEUE_SHARE:.0%} of the time of": enqueue
+                > _ENQUEUE_SHARE * compute,
+            }
+            for cause in filter(bounds.get, bounds):
+                sizes.setdefault(cause, []).append(str(size))
+    for cause, listed in sizes.items():
+        remarks.note(
+            f"At batch size {', '.join(listed)}, {cause} computing, and may be what limits the throughput."
+        )

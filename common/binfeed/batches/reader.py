@@ -34,11 +34,14 @@ class Batch:
 class BatchSet:
     """A finished batch set, from `open_batches`. It is a sequence of its batches, memory-mapped."""
 
+    is_stored = True
+
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self._folder = path.absolute()  # the caller may change its working folder
         self._manifest = manifest
         self._files = manifest.contents.files
         self._settings = settings = manifest.contents.settings
+        self.contents = manifest.contents
         self.path: Path = path
         self.batch_size: int = settings.batch_size
         self.sample_count: int = sum(file.rows for file in self._files)

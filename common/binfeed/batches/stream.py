@@ -5,7 +5,6 @@ import mmap
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -40,6 +39,8 @@ class StreamedSet(BatchSet):
     The identity is known once they have all been read.
     """
 
+    is_stored = False
+
     def __init__(
         self, path: Path, plan: Plan, producer: Producer, run: Runner, origin: dict[str, Any]
     ) -> None:
@@ -51,8 +52,6 @@ class StreamedSet(BatchSet):
         self._samples = [(record.source, record.label) for record in plan.records]
         self._made: dict[int, BatchFile] = {}
         self._kept: list[Rows] = []
-        self._shared: list[Iterator[Rows]] = []
-        self._stopped = _shared_integer()
         producer.prepare(self.sample_count)
         self._thread_locals = () if run is run_in_threads else thread_local_objects()  # another thread forks
 
@@ -68,31 +67,6 @@ class StreamedSet(BatchSet):
         records = {record.source: record for record in self._plan.records}
         return fingerprint_of([records[source] for source in sources if source in records])
 
-    def stop(self) -> None:
-        """End the workers for good. After a failure, its traceback would keep them waiting for a reader."""
-        self._stopped.value = True
-
-    def share(self, readers: int) -> None:
-        """Let the next `readers` whole readings have one decoding. They must keep in step, to save memory."""
-        files, taking = map(np.copy, self._files_before(len(self))), threading.Lock()
-        waiting: list[deque[Rows | Exception]] = [deque() for _ in range(readers)]
-
-        def reading(own: deque[Rows | Exception]) -> Iterator[Rows]:
-            for _ in range(len(self)):
-                with taking:
-                    if not own:
-                        try:
-                            fetched: Rows | Exception = next(files)
-                        except Exception as error:
-                            fetched = error
-                        for each in waiting:
-                            each.append(fetched)
-                if isinstance(rows := own.popleft(), Exception):
-                    raise rows
-                yield rows
-
-        self._shared = [reading(own) for own in waiting]
-
     def _rows_of(self, index: int) -> Rows:
         [rows] = map(np.copy, self._make(range(index, index + 1)))
         return rows
@@ -102,7 +76,7 @@ class StreamedSet(BatchSet):
         stop = -(-total // self.batch_size)
         if limit is not None and not self._kept:
             self._kept = list(map(np.copy, self._make(range(stop))))
-        files = self._shared.pop() if limit is None and self._shared else self._files_before(stop)
+        files = self._files_before(stop)
         rows = np.empty(0)
         for first in range(0, total, size):
             data, filled = self._empty(min(size, total - first)), 0
@@ -126,7 +100,7 @@ class StreamedSet(BatchSet):
         settings = self._settings
         each_bytes = worker_bytes(settings, self._producer) + settings.batch_size * settings.row_bytes
         workers = workers_that_fit(min(len(indices), usable_cores()), each_bytes)
-        ring = _Ring(settings, self._producer, min(len(indices), workers + _SPARE_SLOTS), self._stopped)
+        ring = _Ring(settings, self._producer, min(len(indices), workers + _SPARE_SLOTS))
         tasks = [
             BatchTask(place, self._files[index], self._plan.records_of(index))
             for place, index in enumerate(indices)
@@ -168,19 +142,15 @@ class _AbandonedError(Exception):
     """Ends a worker whose files nobody will read."""
 
 
-def _shared_integer() -> ctypes.c_int64:
-    return ctypes.c_int64.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int64)))
-
-
 class _Ring:
     """Memory for a few files, which threads and forked processes share with the reader."""
 
-    def __init__(self, settings: Settings, producer: Producer, slots: int, stopped: ctypes.c_int64) -> None:
-        self._settings, self._producer, self._stopped = settings, producer, stopped
+    def __init__(self, settings: Settings, producer: Producer, slots: int) -> None:
+        self._settings, self._producer = settings, producer
         shape = (slots, settings.batch_size, *settings.sample_shape)
         memory = mmap.mmap(-1, slots * settings.batch_size * settings.row_bytes)
         self._slots = np.frombuffer(memory, settings.stored_dtype).reshape(shape)
-        self.read_count = _shared_integer()
+        self.read_count = ctypes.c_int64.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_int64)))
 
     def rows(self, place: int) -> Rows:
         return np.asarray(self._slots[place % len(self._slots)])
@@ -204,6 +174,6 @@ class _Ring:
 
     def _read_so_far(self) -> int:
         stop_if_cancelled()
-        if (files := self.read_count.value) == _ABANDONED or self._stopped.value:
+        if (files := self.read_count.value) == _ABANDONED:
             raise _AbandonedError
         return files

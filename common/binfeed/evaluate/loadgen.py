@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.backends.session import Arrays, Session
+from binfeed.backends.timing import UnderLoad
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.extras import require_extra
@@ -88,23 +89,6 @@ class LoadOptions:
     @property
     def samples_a_query(self) -> int | None:
         return _SCENARIOS[self.scenario].samples_a_query if self.scenario else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class UnderLoad:
-    """LoadGen's figures: samples a second, and the latency at `percentile`, where the scenario has them.
-
-    `valid` is LoadGen's own word on the test, and `fault` says why it is not.
-    """
-
-    scenario: str
-    valid: bool
-    throughput: float | None
-    percentile: int | None
-    latency_ms: float | None
-    max_latency_ms: float | None
-    samples: int
-    fault: str | None = None
 
 
 class _Trial(NamedTuple):

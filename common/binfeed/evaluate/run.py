@@ -4,21 +4,18 @@ import platform
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 from binfeed.backends.devices import Device
-from binfeed.backends.timing import GpuTimes, Latency
+from binfeed.backends.timing import GpuTimes, Latency, TimedBy, UnderLoad
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.stream import StreamedSet
 from binfeed.core.doubts import Caveat
 from binfeed.core.text import byte_size
-from binfeed.evaluate.loadgen import UnderLoad
 from binfeed.evaluate.metrics.figures import Figure
 from binfeed.execution.resources import total_memory
 
 CLASSIFICATION = "classification"
-
-TimedBy = Literal["binfeed", "tool", "tool, compute only"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +71,8 @@ class Result:
     batch_size: int
     samples: int
     figures: dict[str, Figure] = field(default_factory=dict)
-    throughput: float | None
-    latency_ms: Latency | None
+    throughput: float | None = None
+    latency_ms: Latency | None = None
     gpu: GpuTimes | None = None
     accuracy_pass_s: float | None = None
     worst_classes: list[ClassAccuracy] = field(default_factory=list)

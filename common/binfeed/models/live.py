@@ -13,7 +13,7 @@ import numpy as np
 
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
-from binfeed.models.model import Model, TensorSpec
+from binfeed.models.model import Model, Reference, TensorSpec
 from binfeed.models.own_code import OwnModel, tensors_sha256
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -35,6 +35,7 @@ class FunctionModel(Model):
 
     forms = frozenset({"function"})
     description = "a Python function"
+    reference = Reference("function", "as it is")
     is_live = True
 
     @property

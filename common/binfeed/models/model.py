@@ -133,6 +133,14 @@ class Origin(NamedTuple):
     weights_sha256: str
 
 
+class Reference(NamedTuple):
+    """How a kind of model runs as a reference. One that `uses_gpu` takes the port's, without TF32."""
+
+    backend: str
+    description: str
+    uses_gpu: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """A model that has been found. Nothing is built or exported until a backend asks for one of its `forms`.
@@ -154,6 +162,8 @@ class Model:
 
     forms: ClassVar[frozenset[Form]]
     description: ClassVar[str]
+    reference: ClassVar[Reference | None] = None  # None for a kind that is only ever a port
+    is_original: ClassVar[bool] = False  # the trained model itself, from which ports are exported
     is_live: ClassVar[bool] = False  # a Python caller's object, which `name` does not find again
 
     @property
@@ -182,6 +192,9 @@ class Model:
     def for_input(self, dtype: str, sample_shape: tuple[int, ...] = ()) -> Self:
         """The same model for such batches, where its kind can normalise them itself or has no set shape."""
         return self
+
+    def check_weights(self) -> None:
+        """Refuse a checkpoint that is another model's, ahead of long work. Running it would do so too."""
 
     def loading(self) -> AbstractContextManager[None]:
         """A block in which a backend may read the model's file. It fails if that is not the one hashed."""

@@ -29,6 +29,7 @@ from binfeed.models.model import (
     Model,
     ModelOptions,
     Origin,
+    Reference,
     TensorSpec,
     model_file_start,
     names_a_file,
@@ -187,6 +188,7 @@ class OnnxModel(Model):
 
     forms = frozenset({"onnx"})
     description = "an ONNX file"
+    reference = Reference("onnxruntime", "with ONNX Runtime on the CPU")
 
     @property
     def input(self) -> TensorSpec | None:

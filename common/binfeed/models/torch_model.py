@@ -13,7 +13,7 @@ import numpy as np
 from binfeed.core.cache import cache_path, made_once
 from binfeed.core.errors import UsageError
 from binfeed.core.files import files_sha256
-from binfeed.models.model import NAME_A_RECIPE, Model, ModelOptions, TensorSpec
+from binfeed.models.model import NAME_A_RECIPE, Model, ModelOptions, Reference, TensorSpec
 from binfeed.models.onnx import OnnxFile, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -42,6 +42,8 @@ class TorchModel(Model):
     weights: Weights = field(default_factory=Weights)
 
     forms = frozenset({"torch", "onnx"})
+    reference = Reference("torch", "with PyTorch in float32", uses_gpu=True)
+    is_original = True
 
     def __post_init__(self) -> None:
         if isinstance(self.recipe, ImageRecipe):
@@ -55,6 +57,12 @@ class TorchModel(Model):
     def build(self) -> Any:
         """Build the module with its weights. Call `torch_module.build_module`, which seeds and wraps this."""
         raise NotImplementedError
+
+    def check_weights(self) -> None:
+        if self.options.checkpoint:
+            from binfeed.models.torch_module import build_module
+
+            build_module(self)
 
     @property
     def structure(self) -> object:

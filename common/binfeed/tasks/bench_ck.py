@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from binfeed.backends.choose import AUTO, open_session
@@ -17,13 +18,16 @@ from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import write_lines
 from binfeed.core.locks import holding
 from binfeed.core.ownership import require_outside
+from binfeed.core.progress import silence
 from binfeed.core.text import counted, some_names
+from binfeed.evaluate.run import CLASSIFICATION, Run
 from binfeed.labels.listing import BY_FOLDERS, Labelling
 from binfeed.models.kinds import recipe_named
 from binfeed.models.model import Model, ModelOptions
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.sources.options import SourceOptions
+from binfeed.tasks.evaluate import Job, evaluate
 from binfeed.tasks.inputs import Unprocessed, choose_model, given_set
 from binfeed.tasks.sources import open_source
 from binfeed.vendors.ck import layout
@@ -37,12 +41,12 @@ from binfeed.vendors.ck.benchmark import (
     shape_to_build,
 )
 from binfeed.vendors.ck.results import old_results
+from binfeed.vendors.ck.scores import ListedImages, ScoresRunner
 from binfeed.vendors.ck.settings import CkSettings, read_settings
 from binfeed.vendors.ck.timer import (
     TIMER_FILE,
     accuracy_keys,
     timing_keys,
-    why_labels_are_doubted,
     why_unscored,
 )
 
@@ -118,9 +122,11 @@ def _bench(
     timer = timing_keys(loop.times, settings.batch_size)
     reason = why_unscored(settings, loop.class_count, loop.width, untrained=model.untrained)
     if reason is None:
-        accuracy = accuracy_keys(settings, loop.predictions, loop.times)
-        if (reason := why_labels_are_doubted(settings, loop.predictions, loop.class_count)) is None:
-            timer |= accuracy
+        run = _scored(settings, ScoresRunner(model, info, loop.scores))
+        if figures := {name: figure.value for name, figure in run.results[0].figures.items()}:
+            timer |= accuracy_keys(settings, loop.scores, figures, loop.times)
+        else:
+            reason = f"the labels are in doubt. {' '.join(run.doubts)}"
     caveats = list(dict.fromkeys([*(made.caveats if made else ()), *caveats]))
     if caveats:
         timer["caveats"] = list(map(asdict, caveats))
@@ -137,6 +143,16 @@ def _bench(
         results=results,
         timer_file=timer_file,
     )
+
+
+def _scored(settings: CkSettings, runner: ScoresRunner) -> Run:
+    """Score the benchmark as bench would. CK's own files are its record, so the run's folder is not kept."""
+    remedy = f"Correct {settings.truth_file}, or what it was made from"
+    with TemporaryDirectory() as scratch, silence():
+        job = Job(
+            runner=runner, folder=Path(scratch, "run"), made_by="bench-ck", label_remedy=remedy, figure=False
+        )
+        return evaluate(ListedImages(settings), CLASSIFICATION, [job])[0]
 
 
 def _backend_options(given: ck.Variables, settings: CkSettings) -> BackendOptions:

@@ -62,6 +62,13 @@ def store_list(path: Path, broken: Sequence[str]) -> Path | None:
     return path
 
 
+def withdraw_list(path: Path, dataset: Dataset) -> None:
+    """Delete an earlier list, as a check that finds nothing would. Anyone else's file stays."""
+    with suppress(BinfeedError):
+        require_list_path(path, dataset, (), whole_root=False)
+        store_list(path, ())
+
+
 def _fits_a_line(name: str) -> bool:
     return "\n" not in name and "\r" not in name
 

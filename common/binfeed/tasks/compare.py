@@ -4,8 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from binfeed.batches.reader import require_outside_sets
-from binfeed.batches.stream import StreamedSet
+from binfeed.batches.reader import BatchSet, require_outside_sets
 from binfeed.core.flags import flag_words
 from binfeed.core.publishing import drafting
 from binfeed.core.text import shell_command, shell_word
@@ -34,11 +33,11 @@ def compare(
     out: Path | None = None,
     made_by: str = "compare",
     page: Path | None = None,
-    streamed: StreamedSet | None = None,
+    batch_set: BatchSet | None = None,
 ) -> Comparison:
     """Judge `run` against `reference`, with reports in the folder `out` and the HTML `page` if given.
 
-    `made_by` is the command that those belong to. `streamed` is the set of both runs, if it is at hand.
+    `made_by` is the command that those belong to. `batch_set` is the set of both runs, if it is at hand.
     """
     if out:
         require_outside_sets(out, "-o")
@@ -47,7 +46,7 @@ def compare(
         if out:
             kind.withdraw(out)  # so that a failure leaves no earlier PASS
         stored = read_run(reference)
-        comparison, evidence = judge_runs(stored, read_run(run), gates, streamed)
+        comparison, evidence = judge_runs(stored, read_run(run), gates, batch_set)
         if out and made_by == "compare":
             comparison = replace(comparison, command=f"{comparison.command} -o {shell_word(out)}")
         comparison = replace(comparison, folder=out)
@@ -57,7 +56,7 @@ def compare(
 
 
 def judge_runs(
-    reference: StoredRun, run: StoredRun, gates: Gates, streamed: StreamedSet | None = None
+    reference: StoredRun, run: StoredRun, gates: Gates, batch_set: BatchSet | None = None
 ) -> tuple[Comparison, Evidence]:
     """Give the verdict on each batch size, and also the samples behind the figures."""
     pairing = pair_runs(reference, run, gates.task, by_agreement=gates.min_agreement is not None)
@@ -66,7 +65,7 @@ def judge_runs(
         for stored in (reference, run)
     )
     judged = {size: judge(pairing, size) for size in pairing.run.outputs}
-    evidence = Evidence(pairing, judged, lambda stored: streamed or find_set(stored))
+    evidence = Evidence(pairing, judged, lambda stored: batch_set or find_set(stored))
     speed_ups = run_differences.speed_ups(before.record, after.record)
 
     def title(label: int) -> str:

@@ -144,7 +144,7 @@ def _target(port: OnnxFile) -> str:
 def compare_layers_command(
     reference: Model,
     port: Model,
-    batches: Path,
+    batch_set: BatchSet,
     *,
     precision: str | None,
     options: ModelOptions,
@@ -153,14 +153,15 @@ def compare_layers_command(
 ) -> str | None:
     """Word the command that looks into a FAIL of `port` at `precision`, or give None if none could.
 
-    It cannot see into an engine, a Python caller's object, or a quantised model that has no file of its own.
+    It reads a stored set, and cannot see into an engine, a Python caller's object, or a quantised model that
+    has no file of its own.
     """
     models = list(dict.fromkeys([reference.name, port.name]))
-    if any(each.is_live or "onnx" not in each.forms for each in (reference, port)):
+    if not batch_set.is_stored or any(each.is_live or "onnx" not in each.forms for each in (reference, port)):
         return None
     if precision not in (None, "fp32", "fp16") or (len(models) == 1 and precision != "fp16"):
         return None
-    words: list[str | Path] = ["binfeed", "compare-layers", *models, "--batches", batches]
+    words: list[str | Path] = ["binfeed", "compare-layers", *models, "--batches", batch_set.path]
     if precision == "fp16":
         words += ["--precision", "fp16", *keep_float_flags(keep_float)]
     if allow_mismatch:

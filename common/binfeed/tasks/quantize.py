@@ -33,13 +33,15 @@ from binfeed.evaluate.metrics.figures import PairedDifference
 from binfeed.evaluate.metrics.task import CALIBRATION_OVERLAP, Task
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import RUN_FOLDER, read_run
+from binfeed.evaluate.session_runner import SessionRunner
 from binfeed.models.calibration_samples import CALIBRATION_KEY, MISMATCH, fingerprints, shared_samples
 from binfeed.models.int8 import Calibrated, Target
 from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.onnx import CAVEATS_KEY, INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
-from binfeed.tasks.bench import BenchOptions, run_model
+from binfeed.tasks.bench import BenchOptions, bench_job
 from binfeed.tasks.compare import compare
+from binfeed.tasks.evaluate import evaluate
 
 REFERENCE, DEPLOYED, COMPARISON = "reference", "deployed", "comparison"
 
@@ -306,7 +308,15 @@ def fewest_passing(
     return kept
 
 
-def _run(model: Model, batch_set: BatchSet, folder: Path, options: QuantizeOptions, **changes: Any) -> Run:
+def _run(
+    model: Model,
+    batch_set: BatchSet,
+    folder: Path,
+    options: QuantizeOptions,
+    *,
+    figure: bool = True,
+    **changes: Any,
+) -> Run:
     """Bench a model without TF32, on ONNX Runtime unless the `changes` to its options say otherwise."""
     bench = BenchOptions(
         backend="onnxruntime",
@@ -314,9 +324,13 @@ def _run(model: Model, batch_set: BatchSet, folder: Path, options: QuantizeOptio
         backend_options=BackendOptions(tf32=False, output_name=options.output_name),
         time_budget_s=_TIME_BUDGET_S,
         allow_mismatch=options.allow_mismatch,
-        made_by=_COMMAND,
     )
-    return run_model(model, batch_set.path, batch_set, folder, replace(bench, **changes), Remarks())
+    bench = replace(bench, **changes)
+    job = bench_job(
+        SessionRunner(model, batch_set.path, bench, Remarks()), batch_set.path, bench, folder, _COMMAND
+    )
+    [run] = evaluate(batch_set, None, [replace(job, figure=figure)])
+    return run
 
 
 def _require_places(out: Path, folder: Path, options: QuantizeOptions) -> None:

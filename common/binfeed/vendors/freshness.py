@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.created import read_created
-from binfeed.batches.manifest import read_manifest
 from binfeed.batches.reader import BatchSet
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
@@ -80,7 +79,7 @@ def _repeated_batches(
     outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool
 ) -> list[str]:
     """Name the batches that have an earlier one's outputs, and not its inputs."""
-    files, size = read_manifest(batch_set.path).contents.files, batch_set.batch_size
+    files, size = batch_set.contents.files, batch_set.batch_size
 
     def values(index: int, rows: int) -> list[NDArray[Any]]:
         return [output[index * size :][:rows] for output in outputs]

@@ -99,7 +99,7 @@ class Classification(Task[_Predictions]):
         stats = {"predicted": classes, "target": targets, "top1": classes == targets}
         if not 0 <= targets.min() <= targets.max() < scores.shape[1] or scores.shape[1] == 1:
             return stats
-        stats["top5"] = np.concatenate([true_ranks(scores[r], targets[r]) for r in row_chunks(scores)]) < 5
+        stats["top5"] = np.concatenate([_true_ranks(scores[r], targets[r]) for r in row_chunks(scores)]) < 5
         if 1 < len(used := np.unique(targets)) < IMAGENET_CLASSES <= scores.shape[1]:
             best = np.concatenate([scores[rows][:, used].argmax(axis=1) for rows in row_chunks(scores)])
             stats[AMONG_CLASSES] = used[best] == targets
@@ -239,7 +239,7 @@ def _compare(pair: OutputPair) -> Findings:
     )
 
 
-def true_ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64]:
+def _true_ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64]:
     """Count, for each sample, the classes that come before the true one."""
     true = np.take_along_axis(scores, columns[:, None], axis=1)
     before = np.where(np.arange(scores.shape[1]) < columns[:, None], scores >= true, scores > true)

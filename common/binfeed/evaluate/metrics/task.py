@@ -35,6 +35,7 @@ class Scoring:
 
     `task` is the one that was named, and `model_task` the one that the model gives itself. `model_classes`
     are the model's own names for its scores, and `calibrated_on` the set's samples that calibrated it.
+    A `label_remedy` replaces the usual advice on doubtful labels.
     """
 
     batch_set: BatchSet
@@ -45,6 +46,7 @@ class Scoring:
     model_task: str | None = None
     model_classes: Sequence[str] = ()
     calibrated_on: Sequence[str] = ()
+    label_remedy: str | None = None
 
     def of_another_output(self) -> "Scoring":
         """Drop the model's own task, for an output chosen by name. Any output of an embedder is features."""
@@ -106,7 +108,7 @@ class Scorer:
     def withhold(self, name: str, reason: str, finding: str, way_out: str) -> None:
         """Withhold the figures for `reason`, unless the doubt `name` is accepted."""
         try:
-            self.caveats.append(doubt(name, finding, way_out))
+            self.caveats.append(doubt(name, finding, self.scoring.label_remedy or way_out))
         except DoubtError as error:
             self.no_accuracy_reason = reason
             self.doubts.append(str(error))

@@ -7,6 +7,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from numpy.typing import NDArray
+
 from binfeed.backends.session import BackendInfo, Session
 from binfeed.core.doubts import Caveat, doubt
 from binfeed.core.errors import BinfeedError
@@ -21,7 +23,7 @@ from binfeed.vendors.ck import variables as ck
 from binfeed.vendors.ck.loading import Loading
 from binfeed.vendors.ck.results import class_scores, result_path, write_result
 from binfeed.vendors.ck.settings import CkSettings
-from binfeed.vendors.ck.timer import Prediction, Times
+from binfeed.vendors.ck.timer import Times
 
 _OTHER_STEPS = "other-preprocessing"
 
@@ -132,7 +134,7 @@ class BatchLoop:
     rows: int
     width: int = 0
     times: Times = field(default_factory=Times)
-    predictions: list[Prediction] = field(default_factory=list)
+    scores: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @property
     def class_count(self) -> int:
@@ -166,7 +168,7 @@ class BatchLoop:
         for image, values in zip(images, outputs, strict=False):
             scores = class_scores(values, self.class_count, image.entry)
             write_result(result_path(self.results, image.entry), scores)
-            self.predictions.append(Prediction.of(scores, image.label))
+            self.scores[image.entry] = scores
 
     def _take_width(self, width: int) -> None:
         self.width = width

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from binfeed.evaluate.accuracy_pass import read_ahead
+from binfeed.execution.reading import read_ahead, shared
 
 
 def test_exactly_one_item_is_read_ahead():
@@ -33,3 +33,10 @@ def test_leaving_early_ends_the_thread():
     ahead.close()
     thread.join(30)
     assert not thread.is_alive()
+
+
+def test_each_reader_gets_its_own_copy_of_what_is_read_once():
+    first, second = shared(iter([[1], [2], [3]]), 2)
+    next(first).clear()
+    assert (next(second), next(second)) == ([1], [2])
+    assert (list(first), list(second)) == ([[2], [3]], [[3]])

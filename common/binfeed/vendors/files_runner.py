@@ -1,67 +1,96 @@
-"""Gathers output files into an array on disk for each output, or refuses with every fault at once."""
+"""The runner whose outputs are another tool's files. It refuses them with every fault at once."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.backends.session import Arrays, BackendInfo
+from binfeed.backends.timing import Speed, summarise
 from binfeed.batches.reader import BatchSet
+from binfeed.core.doubts import gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.core.progress import Remarks, progress
+from binfeed.core.flags import flag_words, option
+from binfeed.core.progress import Remarks
+from binfeed.core.publishing import Draft
 from binfeed.core.text import counted, reason_table, some_names
-from binfeed.evaluate.accuracy_pass import NpyWriter
-from binfeed.evaluate.measure import require_space
-from binfeed.evaluate.metrics.task import Scoring
 from binfeed.evaluate.outputs import row_chunks
-from binfeed.evaluate.scoring import main_first
+from binfeed.evaluate.runner import Runner
 from binfeed.evaluate.views import Averaging, average_views, plan_averaging
+from binfeed.models.model import Model
 from binfeed.vendors.formats import BadOutputError, Fault, FaultKind
 from binfeed.vendors.freshness import doubt_unwritten
 from binfeed.vendors.layout import Layout, OutputHints, UnclearLayoutError, find_layout, sample_rows
-from binfeed.vendors.matching import FoundOutput, FoundOutputs, Span
+from binfeed.vendors.matching import FoundOutput, FoundOutputs, ReadOptions, Span, find_outputs
 from binfeed.vendors.plain import NPY
 
 _VOTING_FILES = 5  # several, so that a damaged one does not decide the layout
 _SHOWN_OF_A_KIND = 10
 
 
-def gather_outputs(
-    found: FoundOutputs, scoring: Scoring, path_of: Callable[[int], Path]
-) -> dict[str, NDArray[Any]]:
-    """Write each output as [samples, ...] to the .npy file of its place, with the main one first.
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(ReadOptions):
+    """`device` and `precision` are only for the report."""
 
-    Returns them by name, memory-mapped.
-    """
-    by_name = {
-        output.name or "scores": _OutputReader(found, output, scoring.batch_set, scoring.remarks)
-        for output in found.outputs
-    }
-    names = main_first({name: reader.example for name, reader in by_name.items()}, scoring)
-    sample_bytes = sum(reader.example.nbytes for reader in by_name.values())
-    require_space(path_of(0).parent, sample_bytes * scoring.batch_set.sample_count, fewer="outputs")
-    faults, stored = list(found.faults), {}
-    with progress("Reading outputs", sum(len(each.files) for each in found.outputs), "files") as advance:
-        for place, output in enumerate(names):
-            reader = by_name[output]
-            with closing(NpyWriter(path_of(place), reader.example, scoring.batch_set.sample_count)) as writer:
-                for span, name in reader.output.files:
-                    try:
-                        for rows in reader.rows(span, name):
-                            writer.write(rows)
-                    except BadOutputError as error:
-                        faults.append(Fault(name, error.kind, error.reason))
-                    advance(1)
-                if not faults:
-                    stored[output] = writer.finish()
-    if faults:
-        raise _refusal(found.outputs[0].folder, faults)
-    is_quantised = by_name[names[0]].layout.dtype.kind != "f"
-    doubt_unwritten(list(stored.values()), scoring.batch_set, is_quantised=is_quantised)
-    return stored
+    device: str | None = option("--device", None)
+    precision: str | None = option("--precision", None)
+
+
+class FilesRunner(Runner):
+    """A run that was made elsewhere, and left its files at `path`. `source` is the folder that is read."""
+
+    def __init__(self, model: Model, path: Path, batch_set: BatchSet, options: FileOptions) -> None:
+        super().__init__(model, Remarks())
+        self._batch_set, self._options = batch_set, options
+        with gathering_caveats() as caveats:
+            self._found = found = find_outputs(path, batch_set, batch_set.contents, options, self.remarks)
+        self.caveats += caveats
+        self._timings = timings = found.timings(self.remarks)
+        self.source = found.source
+        self.batch_sizes = [timings.batch_size if timings else found.batch_size]
+        self.timed_by = "tool, compute only" if timings and not timings.includes_copies else "tool"
+        self.took_another_output = bool(options.output_name)
+        self.input_files = [file.name for file in batch_set.contents.files]
+        device, precision = options.device or "an unnamed device", options.precision or "unknown precision"
+        self.info = BackendInfo(found.format.tool, device, "", precision, {})
+
+    def examples(self, batch_set: BatchSet) -> Arrays:
+        self._readers = {
+            output.name or "scores": _OutputReader(self._found, output, batch_set, self.remarks)
+            for output in self._found.outputs
+        }
+        with gathering_caveats() as caveats:
+            examples = {name: reader.first_sample() for name, reader in self._readers.items()}
+        self.caveats += caveats
+        return examples
+
+    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+        faults = list(self._found.faults)
+        for name, reader in self._readers.items():
+            for span, file in reader.output.files:
+                try:
+                    yield from ({name: rows} for rows in reader.rows(span, file))
+                except BadOutputError as error:
+                    faults.append(Fault(file, error.kind, error.reason))
+        if faults:
+            raise _refusal(self._found.outputs[0].folder, faults)
+
+    def speed(self, batch_size: int, draft: Draft) -> Speed | None:
+        timings = self._timings
+        return Speed(timings.throughput, summarise(timings.call_ms / 1000)) if timings else None
+
+    def review(self, outputs: Arrays) -> None:
+        is_quantised = self._readers[next(iter(outputs))].layout.dtype.kind != "f"
+        with gathering_caveats() as caveats:
+            doubt_unwritten(list(outputs.values()), self._batch_set, is_quantised=is_quantised)
+        self.caveats += caveats
+
+    def flags(self) -> list[str]:
+        return flag_words(self._options)
 
 
 class _OutputReader:
@@ -85,8 +114,13 @@ class _OutputReader:
             raise UsageError(f"--dequantize is for integers. {subject} {layout.dtype}. {way_out}.")
         if not output.quantisation and layout.dtype.kind != "f" and layout.dtype.itemsize <= 2 < layout.size:
             remarks.note(f"{subject} kept as {layout.dtype}. For quantised values, pass --dequantize.")
-        stored = np.dtype(np.float32) if layout.views > 1 or output.quantisation else layout.dtype
-        self.example = np.broadcast_to(np.zeros((), stored), layout.shape)
+
+    def first_sample(self) -> NDArray[Any]:
+        try:
+            return np.asarray(next(self.rows(*self.output.files[0]))[0])
+        except BadOutputError:  # which is reported with the other files' faults
+            is_converted = self.layout.views > 1 or self.output.quantisation
+            return np.zeros(self.layout.shape, np.float32 if is_converted else self.layout.dtype)
 
     def rows(self, span: Span, name: str) -> Iterator[NDArray[Any]]:
         """Yield one file's samples, some at a time, or raise BadOutputError."""
@@ -108,7 +142,7 @@ class _OutputReader:
 
     def _averaged(self, views: NDArray[Any]) -> NDArray[Any]:
         if self.layout.views == 1:
-            return views
+            return views[:, 0]
         self._averaging = self._averaging or plan_averaging(views[0], self._batch_set, None, self._remarks)
         return average_views(views, len(views), self._averaging.method)
 
