@@ -100,11 +100,11 @@ class Counting(Task):
     def reads(self, sample_output):
         return sample_output.shape == (1,)
 
-    def decode(self, outputs):
+    def decode(self, outputs, samples):
         return outputs[:, 0].astype(np.float64)
 
-    def stats(self, counts, targets):
-        return {"closeness": -20 * np.log10(np.abs(counts - targets))}
+    def stats(self, counts, samples):
+        return {"closeness": -20 * np.log10(np.abs(counts - [sample.target for sample in samples]))}
 
 
 @pytest.mark.parametrize(("error", "verdict", "drop"), [(0.101, "PASS", 0.086), (0.2, "FAIL", 6.021)])

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from binfeed.batches.sample import Sample
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
@@ -25,7 +26,9 @@ def scorer(width, labels, names=(), **facts):
 def values(scorer, scores):
     if scorer.targets is None:
         return {}
-    figures = TASK.figures(TASK.stats(TASK.decode(scores), scorer.targets), np.ones(len(scores), bool))
+    figures = TASK.figures(
+        TASK.score(scores, [Sample("", label) for label in scorer.targets]), np.ones(len(scores), bool)
+    )
     return {name: figure.value for name, figure in figures.items()}
 
 

@@ -47,14 +47,14 @@ def photos():
 @pytest.fixture
 def decoded(monkeypatch):
     sources, fill = [], ImageProducer.fill
-    monkeypatch.setattr(ImageProducer, "fill", lambda *all: (sources.append(all[1].source), fill(*all)))
+    monkeypatch.setattr(ImageProducer, "fill", lambda *all: sources.append(all[1].source) or fill(*all))
     return sources
 
 
 def assert_same_runs(first, second):
     first, second = read_run(Path(first)), read_run(Path(second))
     assert first.run.batch_set.identity == second.run.batch_set.identity
-    assert (first.sources, first.labels.tolist()) == (second.sources, second.labels.tolist())
+    assert first.samples == second.samples
     assert first.outputs.keys() == second.outputs.keys()
     for size in first.outputs:
         np.testing.assert_array_equal(first.outputs[size], second.outputs[size])

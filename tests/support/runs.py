@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from binfeed.batches.sample import Sample
 from binfeed.core.publishing import drafting
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
@@ -66,7 +67,8 @@ def write_run(
                     np.save(draft.file(outputs_name(size, index)), array)
         sources = [str(number) for number in range(count)] if sources is None else list(sources)
         draft.file(MARKDOWN).touch()
-        write_record(draft, Run(**usual | fields), sources, None if labels is None else np.asarray(labels))
+        targets = [None] * count if labels is None else np.asarray(labels).tolist()
+        write_record(draft, Run(**usual | fields), list(map(Sample, sources, targets)), np.arange(count))
         draft.publish()
     return Path(folder)
 

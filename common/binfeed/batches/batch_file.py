@@ -13,7 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.format import PARTIAL, BatchFile, Record, SampleExtras, Settings, Skipped, new_checksum
+from binfeed.batches.format import (
+    GEOMETRY_KEY,
+    PARTIAL,
+    BatchFile,
+    Record,
+    SampleExtras,
+    Settings,
+    Skipped,
+    new_checksum,
+)
 from binfeed.batches.producer import (
     BatchProducer,
     HeavyProducer,
@@ -22,6 +31,7 @@ from binfeed.batches.producer import (
     StreamProducer,
     Write,
 )
+from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BinfeedError, BrokenSampleError, SetExistsError
 from binfeed.core.files import sync_folder, writing
 from binfeed.execution.sample_timeout import timeout_paused
@@ -124,26 +134,29 @@ def produce_file(
     elif isinstance(producer, StreamProducer):
         extras = tuple(_stream_row(producer, record, settings.row_bytes, write) for record in records)
     else:
-        _fill_rows(producer, records, stored_rows, _buffer(settings) if buffer is None else buffer, write)
-        return ()
+        rows = _buffer(settings) if buffer is None else buffer
+        geometries = _fill_rows(producer, records, stored_rows, rows, write)
+        return tuple({GEOMETRY_KEY: each} for each in geometries) if any(geometries) else ()
     _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
     return extras if any(extras) else ()
 
 
 def _fill_rows(
     producer: RowProducer, records: Sequence[Record], stored_rows: int, buffer: NDArray[Any], write: Write
-) -> None:
+) -> list[Geometry | None]:
+    geometries = []
     for first in range(0, stored_rows, len(buffer)):
         rows = buffer[: stored_rows - first]
         real = records[first : first + len(rows)]
         for position, record in enumerate(real):
             stop_if_cancelled()
             try:
-                producer.fill(record, rows[position, ...])
+                geometries.append(producer.fill(record, rows[position, ...]))
             except (BrokenSampleError, OSError) as error:
                 raise _sample_error(record, error) from error
         rows[len(real) :] = 0
         write(rows.data.cast("B"))
+    return geometries
 
 
 def _buffer(settings: Settings) -> NDArray[Any]:

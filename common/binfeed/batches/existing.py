@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from binfeed.batches.format import (
     FAILED,
+    GEOMETRY,
     LISTINGS,
     LOCK,
     MANIFEST,
@@ -29,7 +30,7 @@ from binfeed.batches.format import (
     new_checksum,
     parsing_metadata,
 )
-from binfeed.batches.manifest import Manifest, check_samples, file_checksum, read_manifest
+from binfeed.batches.manifest import Manifest, check_samples, file_checksum, read_geometries, read_manifest
 from binfeed.batches.plan import Plan, StoredPlan, deciding, read_plan
 from binfeed.batches.resume import journals, read_receipts
 from binfeed.core.checked_json import DamagedFileError, from_json
@@ -180,7 +181,7 @@ def files_of_set(folder: Path, existing: Existing) -> list[Path]:
     of when it was made stays, since the same set may follow.
     """
     batches = [folder / name for name in (*existing.listing_names, *existing.batch_names)]
-    metadata = [folder / path for path in (LISTINGS, MANIFEST, SAMPLES, PLAN, FAILED, SOURCES)]
+    metadata = [folder / path for path in (LISTINGS, MANIFEST, SAMPLES, GEOMETRY, PLAN, FAILED, SOURCES)]
     return [*batches, *journals(folder), *metadata]
 
 
@@ -201,6 +202,7 @@ def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> N
         if deciding(replace(manifest.contents, files=files)) != deciding(planned):
             raise ValueError(f"it does not agree with {PLAN.name}")
     check_samples(folder, manifest)
+    read_geometries(folder, manifest)
 
 
 def _our_names(folder: Path, ours: set[str], wanted: Collection[str]) -> frozenset[str]:

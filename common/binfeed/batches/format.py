@@ -13,9 +13,11 @@ import msgspec
 import numpy as np
 import xxhash
 
+from binfeed.batches.sample import Target
 from binfeed.batches.subset import Subset
 from binfeed.core.checked_json import Positive, from_json, load_json, parsing
 from binfeed.core.doubts import Caveat
+from binfeed.recipes.recipe import upgrade_recipe
 
 FORMAT = 1
 METADATA = ".binfeed"
@@ -23,6 +25,7 @@ PLAN = Path(METADATA, "plan.json")
 SOURCES = Path(METADATA, "sources.jsonl")
 MANIFEST = Path(METADATA, "manifest.json")
 SAMPLES = Path(METADATA, "samples.jsonl")
+GEOMETRY = Path(METADATA, "geometry.jsonl")
 CREATED = Path(METADATA, "created")
 FAILED = Path(METADATA, "failed")
 LISTINGS = Path(METADATA, "listings.json")
@@ -38,6 +41,8 @@ IMPORTER = "import-batches"
 
 SampleExtras = Mapping[str, Any]
 """JSON that a producer learnt of one sample, for its line in samples.jsonl."""
+GEOMETRY_KEY = "geometry"
+"""The one of the extras that has a file of its own, since a set's identity does not depend on it."""
 
 Tail = Literal["pad", "short", "drop"]
 new_checksum = xxhash.xxh3_128
@@ -55,7 +60,7 @@ class Record(NamedTuple):
     """A sample as a plan knows it. Size and time tell whether its source has changed."""
 
     source: str
-    label: int | None
+    label: Target | None
     size: int
     mtime_ns: int
 
@@ -138,7 +143,7 @@ class Settings:
         settings = from_json(cls, {name: stored[name] for name in names})
         if settings.dtype not in DTYPES:
             raise ValueError(f"dtype is {settings.dtype!r}")
-        return settings
+        return replace(settings, recipe=upgrade_recipe(settings.recipe))
 
 
 @dataclass(frozen=True)

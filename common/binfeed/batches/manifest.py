@@ -10,6 +10,8 @@ from pathlib import Path
 
 from binfeed.batches.created import write_created
 from binfeed.batches.format import (
+    GEOMETRY,
+    GEOMETRY_KEY,
     MANIFEST,
     METADATA,
     SAMPLES,
@@ -22,6 +24,7 @@ from binfeed.batches.format import (
     new_checksum,
     parsing_metadata,
 )
+from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.files import sync_folder, write_json, write_lines
 from binfeed.execution.threads import stop_if_cancelled
@@ -39,6 +42,7 @@ class Manifest:
     contents: Contents
     samples_checksum: str
     identity: str
+    geometry_checksum: str | None = None
 
     def with_settings(self, settings: Settings) -> "Manifest":
         return replace(self, contents=replace(self.contents, settings=settings))
@@ -52,16 +56,29 @@ def manifest_of(contents: Contents, records: Sequence[Record]) -> Manifest:
     return Manifest(contents, checksum.hexdigest(), _identity(contents, checksum.hexdigest()))
 
 
+def _all_extras(contents: Contents) -> Iterator[SampleExtras]:
+    return (extras for file in contents.files for extras in file.extras or [{}] * file.rows)
+
+
 def _sample_lines(contents: Contents, records: Sequence[Record]) -> Iterator[str]:
-    all_extras = (extras for file in contents.files for extras in file.extras or [{}] * file.rows)
-    for record, extras in zip(records, all_extras, strict=True):
-        yield json.dumps({"source": record.source, "label": record.label, **extras})
+    for record, extras in zip(records, _all_extras(contents), strict=True):
+        line = {"source": record.source, "label": record.label, **extras}
+        line.pop(GEOMETRY_KEY, None)
+        yield json.dumps(line)
+
+
+def geometries_of(contents: Contents) -> list[Geometry | None]:
+    """Give each sample's geometry, from files that still have their extras."""
+    return [extras.get(GEOMETRY_KEY) for extras in _all_extras(contents)]
 
 
 def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) -> Manifest:
     """Write samples.jsonl, and then the manifest, which marks the set as finished."""
     write_lines(folder / SAMPLES, _sample_lines(contents, records))
     manifest = manifest_of(contents, records)
+    if any(geometries := geometries_of(contents)):
+        write_lines(folder / GEOMETRY, map(json.dumps, geometries))
+        manifest = replace(manifest, geometry_checksum=file_checksum(folder / GEOMETRY))
     write_created(folder, manifest.identity)
     sync_folder(folder / METADATA)
     store_manifest(folder, manifest)
@@ -71,6 +88,7 @@ def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) 
 def store_manifest(folder: Path, manifest: Manifest) -> None:
     stored = manifest.contents.to_json() | {
         "samples_checksum": manifest.samples_checksum,
+        "geometry_checksum": manifest.geometry_checksum,
         "identity": manifest.identity,
         "written_by": f"binfeed {version('binfeed')}",
     }
@@ -82,7 +100,8 @@ def read_manifest(folder: Path) -> Manifest:
     """Read the manifest, and check it against its own identity."""
     stored = load_metadata(folder / MANIFEST)
     with parsing_metadata(folder / MANIFEST):
-        manifest = Manifest(Contents.from_json(stored), stored["samples_checksum"], stored["identity"])
+        hashes = stored["samples_checksum"], stored["identity"], stored.get("geometry_checksum")
+        manifest = Manifest(Contents.from_json(stored), *hashes)
         if manifest.identity != _identity(manifest.contents, manifest.samples_checksum):
             raise ValueError("its tensor type, rows and checksums do not add up to its identity")
     return manifest
@@ -95,9 +114,14 @@ def check_samples(folder: Path, manifest: Manifest) -> None:
             raise ValueError("its checksum is not the manifest's")
 
 
-def read_samples(folder: Path, manifest: Manifest) -> list[tuple[str, int | None]]:
-    """Each sample's source and label, in order."""
-    return [(record.source, record.label) for record, _ in read_sample_lines(folder, manifest)]
+def read_geometries(folder: Path, manifest: Manifest) -> list[Geometry | None]:
+    """Give each sample's geometry. A set may have none, and a copy of it need not have the file."""
+    if not (manifest.geometry_checksum and (folder / GEOMETRY).exists()):
+        return [None] * sum(file.rows for file in manifest.contents.files)
+    with parsing_metadata(folder / GEOMETRY), (folder / GEOMETRY).open(encoding="ascii") as lines:
+        if file_checksum(folder / GEOMETRY) != manifest.geometry_checksum:
+            raise ValueError("its checksum is not the manifest's")
+        return [values and Geometry(*values) for values in map(json.loads, lines)]
 
 
 def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, SampleExtras]]:

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, SampleExtras
+from binfeed.batches.sample import Geometry
 
 Write = Callable[[memoryview], None]
 
@@ -26,8 +27,11 @@ class _Producer(Protocol):
 class RowProducer(_Producer, Protocol):
     """A producer that fills in an array for each sample."""
 
-    def fill(self, record: Record, row: NDArray[Any]) -> None:
-        """Set every element of `row`, which is C-contiguous [*sample_shape] and holds an earlier sample."""
+    def fill(self, record: Record, row: NDArray[Any]) -> Geometry | None:
+        """Set every element of `row`, and say where the picture lies in it, if that is known.
+
+        `row` is C-contiguous [*sample_shape], and holds an earlier sample.
+        """
 
 
 @runtime_checkable

@@ -15,11 +15,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import MANIFEST, METADATA, BatchFile, new_checksum
-from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, read_manifest, read_samples, size_fault
+from binfeed.batches.manifest import (
+    REPAIR,
+    WRONG_CHECKSUM,
+    Manifest,
+    read_geometries,
+    read_manifest,
+    read_sample_lines,
+    size_fault,
+)
+from binfeed.batches.sample import Geometry, Sample, Target
 from binfeed.batches.subset import Subset
 from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.text import counted, reason_table, tensor_type
+from binfeed.recipes.recipe import ImageRecipe, Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +75,42 @@ class BatchSet:
         return self._manifest.identity
 
     @cached_property
-    def _samples(self) -> list[tuple[str, int | None]]:
-        return read_samples(self._folder, self._manifest)
+    def parsed_recipe(self) -> Recipe | None:
+        """`recipe` as an object, or None if it is of a kind that this version does not know."""
+        return Recipe.from_json(self.recipe)
+
+    @property
+    def image_recipe(self) -> ImageRecipe | None:
+        """The same, unless a config decided the steps."""
+        return self.parsed_recipe if isinstance(self.parsed_recipe, ImageRecipe) else None
+
+    @property
+    def is_video(self) -> bool:
+        return self.parsed_recipe is not None and self.parsed_recipe.is_video
+
+    @cached_property
+    def samples(self) -> tuple[Sample, ...]:
+        """Each sample's source, target and geometry."""
+        return tuple(
+            Sample(*listed, placed) for listed, placed in zip(self._listed, self._geometries(), strict=True)
+        )
+
+    @cached_property
+    def _listed(self) -> list[tuple[str, Target | None]]:
+        return [record[:2] for record, _ in read_sample_lines(self._folder, self._manifest)]
+
+    def _geometries(self) -> list[Geometry | None]:
+        return read_geometries(self._folder, self._manifest)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
         """Where each sample came from, within its dataset."""
-        return tuple(source for source, _ in self._samples)
+        return tuple(source for source, _ in self._listed)
 
     @cached_property
     def labels(self) -> NDArray[np.int64] | None:
         """Each sample's class, read-only, or None unless every sample has one."""
-        labels = [label for _, label in self._samples]
+        labels = [label for _, label in self._listed]
         if None in labels:
             return None
         shared = np.array(labels, np.int64)

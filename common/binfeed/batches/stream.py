@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.batch_file import BatchTask, FillError, produce_file, worker_bytes
-from binfeed.batches.format import BatchFile, Settings, new_checksum
-from binfeed.batches.manifest import Manifest, manifest_of
+from binfeed.batches.format import BatchFile, Contents, Settings, new_checksum
+from binfeed.batches.manifest import Manifest, geometries_of, manifest_of
 from binfeed.batches.plan import Plan, fingerprint_of
 from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
+from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
 from binfeed.execution.processes import START_METHOD, thread_local_objects
 from binfeed.execution.resources import usable_cores, workers_that_fit
@@ -36,7 +37,7 @@ class StreamedSet(BatchSet):
     """The set that writing `plan` would give. `path` is its dataset, and `origin` is how that was read.
 
     Each reading decodes the samples again, but for the files of the first one with a `limit`, which are kept.
-    The identity is known once they have all been read.
+    The identity and the `samples` are known once they have all been read.
     """
 
     is_stored = False
@@ -49,7 +50,7 @@ class StreamedSet(BatchSet):
         super().__init__(path, Manifest(plan.contents, "", ""))
         self.origin = origin
         self._plan, self._producer, self._run = plan, producer, run
-        self._samples = [(record.source, record.label) for record in plan.records]
+        self._listed = [(record.source, record.label) for record in plan.records]
         self._made: dict[int, BatchFile] = {}
         self._kept: list[Rows] = []
         producer.prepare(self.sample_count)
@@ -58,9 +59,14 @@ class StreamedSet(BatchSet):
     @property
     def identity(self) -> str:
         if not self._manifest.identity:
-            files = tuple(self._made[index] for index in range(len(self)))
-            self._manifest = manifest_of(replace(self._plan.contents, files=files), self._plan.records)
+            self._manifest = manifest_of(self._as_made(), self._plan.records)
         return self._manifest.identity
+
+    def _geometries(self) -> list[Geometry | None]:
+        return geometries_of(self._as_made())
+
+    def _as_made(self) -> Contents:
+        return replace(self.contents, files=tuple(self._made[index] for index in range(len(self))))
 
     def fingerprint(self, sources: Iterable[str]) -> str:
         """Hash these samples' labels, sizes and times, to tell without decoding whether one has changed."""

@@ -20,7 +20,6 @@ from binfeed.evaluate.views import (
     Feed,
     SingleViews,
     average_views,
-    is_video_set,
     plan_averaging,
     regroup,
     view_scores,
@@ -70,7 +69,7 @@ def _views_of_first_video(
     if isinstance(feed, SingleViews):
         scores = score_vectors(output, rows)
         return None if scores is None else np.resize(scores, (feed.views, scores.shape[1]))
-    views = view_scores(output, rows) if is_video_set(batch_set) else None
+    views = view_scores(output, rows) if batch_set.is_video else None
     # A clip is a whole number of the sample's views. Any other count is boxes or a map.
     if views is None or batch_set.sample_shape[0] % views.shape[1] or output.shape == (rows, views.shape[2]):
         return None

@@ -29,7 +29,7 @@ class Fit:
 def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mismatch: bool) -> Fit:
     """Raise BinfeedError if the set does not fit the model, whose input is `takes`."""
     require_tensor(batch_set.path, batch_set, model, takes)
-    made, expected = Recipe.from_json(batch_set.recipe), model.recipe
+    made, expected = batch_set.parsed_recipe, model.recipe
     if isinstance(made, ImageRecipe) and made.quantisation and isinstance(model, OnnxModel):
         wanted = input_quantisation(model.file.path)
         if wanted not in (None, made.quantisation):
@@ -92,7 +92,7 @@ def require_tensor(path: Path, made: BatchSet | ImageRecipe, model: Model, takes
         return
     has = tensor_type(made.dtype, ("N", *made.sample_shape))
     expects = tensor_type(takes.dtype, ("N", *(side or "any" for side in takes.shape[1:])))
-    recipe = Recipe.from_json(made.recipe) if isinstance(made, BatchSet) else made
+    recipe = made.parsed_recipe if isinstance(made, BatchSet) else made
     way_out = "Run preprocess-images with the --size, --layout and --dtype that the model takes."
     if isinstance(model.recipe, ConfigRecipe) or isinstance(recipe, ConfigRecipe):
         way_out = "Make the set and the model from the same config, with the same --cfg-options."

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.manifest import file_checksum
+from binfeed.batches.sample import Sample
 from binfeed.core.checked_json import from_json, load_json, parsing
 from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
@@ -22,6 +24,7 @@ from binfeed.evaluate.loadgen import LOG_NAMES
 from binfeed.evaluate.metrics import TASKS
 from binfeed.evaluate.metrics.choose import task_named
 from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
+from binfeed.recipes.recipe import upgrade_recipe
 
 FORMAT = 1
 REPORT = "report.json"
@@ -42,10 +45,19 @@ class StoredRun:
     folder: Path
     run: Run
     checksums: dict[str, str]
-    sources: tuple[str, ...]
-    labels: NDArray[np.int64] | None
+    samples: Sequence[Sample]
     first_copy: NDArray[np.int64]
     every_output: dict[int, list[NDArray[Any]]]
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(sample.source for sample in self.samples)
+
+    @cached_property
+    def labels(self) -> NDArray[np.int64] | None:
+        """Each sample's class, or None unless every sample has one."""
+        targets = [sample.target for sample in self.samples]
+        return None if None in targets else np.array(targets, np.int64)
 
     @property
     def outputs(self) -> dict[int, NDArray[Any]]:
@@ -75,13 +87,13 @@ def read_run(folder: Path) -> StoredRun:
         checksums = from_json(dict[str, str], report["checksums"])
     with parsing(folder / SAMPLES, _WAY_OUT):
         _require_checksum(folder / SAMPLES, checksums.get(SAMPLES))
-        samples = [json.loads(line) for line in (folder / SAMPLES).read_bytes().splitlines()]
-        if len(samples) != run.batch_set.samples:
-            raise ValueError(f"it has {len(samples):,} samples, and {REPORT} says {run.batch_set.samples:,}")
-        sources = tuple(sample["source"] for sample in samples)
-        listed = [sample["label"] for sample in samples]
-        labels = None if None in listed else np.array(from_json(list[int], listed), np.int64)
-        first_copy = np.array([sample.get("same_as", row) for row, sample in enumerate(samples)], np.int64)
+        lines = [json.loads(line) for line in (folder / SAMPLES).read_bytes().splitlines()]
+        if len(lines) != run.batch_set.samples:
+            raise ValueError(f"it has {len(lines):,} samples, and {REPORT} says {run.batch_set.samples:,}")
+        samples = from_json(
+            list[Sample], [(line["source"], line["label"], line.get("geometry")) for line in lines]
+        )
+        first_copy = np.array([line.get("same_as", row) for row, line in enumerate(lines)], np.int64)
     outputs = {
         size: [_load(folder, outputs_name(size, n), checksums) for n in range(len(run.outputs) or 1)]
         for size in (result.batch_size for result in run.results)
@@ -93,7 +105,7 @@ def read_run(folder: Path) -> StoredRun:
             name="scores", shape=list(scores.shape[1:]), dtype=scores.dtype.name, metric=CLASSIFICATION
         )
         run = replace(run, outputs=[info])
-    return StoredRun(folder, run, checksums, sources, labels, first_copy, outputs)
+    return StoredRun(folder, run, checksums, samples, first_copy, outputs)
 
 
 def _load(folder: Path, name: str, checksums: dict[str, str]) -> NDArray[Any]:
@@ -103,21 +115,18 @@ def _load(folder: Path, name: str, checksums: dict[str, str]) -> NDArray[Any]:
     return output
 
 
-def write_run(
-    draft: Draft,
-    run: Run,
-    sources: Sequence[str],
-    labels: NDArray[np.int64] | None,
-    first_copy: NDArray[np.int64] | None = None,
-) -> None:
+def write_run(draft: Draft, run: Run, samples: Sequence[Sample], first_copy: NDArray[np.int64]) -> None:
     """Write a run's samples and its record, beside the outputs that are in the draft already."""
-    listed = [None] * len(sources) if labels is None else labels.tolist()
-    firsts = range(len(sources)) if first_copy is None else first_copy.tolist()
-    samples = (
-        {"source": source, "label": label} | ({} if first == row else {"same_as": first})
-        for row, (source, label, first) in enumerate(zip(sources, listed, firsts, strict=True))
-    )
-    write_lines(draft.file(SAMPLES), map(json.dumps, samples))
+
+    def line(row: int, sample: Sample) -> str:
+        stored: dict[str, Any] = {"source": sample.source, "label": sample.target}
+        if sample.geometry:
+            stored["geometry"] = sample.geometry
+        if first_copy[row] != row:
+            stored["same_as"] = int(first_copy[row])
+        return json.dumps(stored)
+
+    write_lines(draft.file(SAMPLES), (line(row, sample) for row, sample in enumerate(samples)))
     data = [SAMPLES, *(name for name in draft.names() if name.startswith(("outputs/", "loadgen/")))]
     checksums = {name: file_checksum(draft.path / name) for name in data}
     write_json(draft.file(REPORT), record_header(draft) | run_record(run) | {"checksums": checksums})
@@ -191,6 +200,7 @@ def _upgrade(report: dict[str, Any]) -> dict[str, Any]:
         inferred["caveats"] = [Caveat(LEFT_OUT, f"The set left out {counted(skipped, 'sample')}.")]
     if overlap := re.search(r"The model was calibrated on ([0-9,]+) of", str(report.get("warnings"))):
         inferred["calibrated_samples"] = int(overlap[1].replace(",", ""))
+    report["batch_set"]["recipe"] = upgrade_recipe(report["batch_set"]["recipe"])
     return inferred | report
 
 

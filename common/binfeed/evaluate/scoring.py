@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.sample import Sample
 from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, some_names
@@ -61,10 +63,10 @@ class RunScorer:
             for place, (name, example) in enumerate(examples.items())
         ]
 
-    @property
-    def labels(self) -> NDArray[np.int64] | None:
-        """The samples' labels, in the model's own order of classes if it has one."""
-        return self._main.labels
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """The samples, once they have been read, with their targets as the model numbers its classes."""
+        return self._main.samples()
 
     def add(self, batch_size: int, outputs: Sequence[NDArray[Any]]) -> None:
         """Take one batch size's outputs, each [samples, ...]."""
@@ -111,9 +113,9 @@ class RunScorer:
         )
 
     def _with_figures(self, result: Result, is_distinct: NDArray[np.bool_]) -> Result:
-        if (targets := self._main.targets) is None:
+        if self._main.no_accuracy_reason:
             return result
-        stats = self._task.stats(self._task.decode(self._main_outputs[result.batch_size]), targets)
+        stats = self._task.score(self._main_outputs[result.batch_size], self.samples, self._main.label_offset)
         figures = self._task.figures(stats, is_distinct)
         kept = {name: figure for name, figure in figures.items() if name not in self._main.omitted}
         return replace(result, figures=kept, worst_classes=self._main.worst_classes(stats))

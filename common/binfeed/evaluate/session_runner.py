@@ -23,7 +23,7 @@ from binfeed.evaluate.answers import plan_outputs, sample_outputs
 from binfeed.evaluate.compatibility import check_fit, require_memory, require_tensor
 from binfeed.evaluate.loadgen import LoadOptions, measure_under_load
 from binfeed.evaluate.runner import PendingSet, Runner
-from binfeed.evaluate.views import feed_for, is_video_set, regroup
+from binfeed.evaluate.views import feed_for, regroup
 from binfeed.models.calibration_samples import fingerprints
 from binfeed.models.model import Model, TensorSpec
 from binfeed.recipes.recipe import ImageRecipe
@@ -88,7 +88,7 @@ class SessionRunner(Runner):
             options.backend_options,
             batch_sizes=options.batch_sizes or (default_size,),
             sample_shape=sample_shape,
-            row_per_view=isinstance(samples, BatchSet) and is_video_set(samples),
+            row_per_view=isinstance(samples, BatchSet) and samples.is_video,
         )
         self._session = session = stack.enter_context(
             open_session(self.model, backend=options.backend, device=options.device, options=planned)
@@ -235,9 +235,7 @@ class ReferenceRunner(SessionRunner):
         if self.model.input and self.model.input.shape[0]:
             sizes = ()  # it has only one
         elif not self._needs_speed:
-            sizes = (
-                [samples.batch_size] if isinstance(samples, BatchSet) and is_video_set(samples) else sizes[:1]
-            )
+            sizes = [samples.batch_size] if isinstance(samples, BatchSet) and samples.is_video else sizes[:1]
         self.options = replace(self.options, batch_sizes=tuple(sizes))
         note(f"Running the reference, {self.model.name}, {self._how}.")
         try:

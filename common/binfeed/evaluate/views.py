@@ -39,7 +39,7 @@ def plan_averaging(
     views: NDArray[Any], batch_set: BatchSet, model_recipe: Recipe | None, remarks: Remarks
 ) -> Averaging:
     """Decide how to average one video's `views`: as the model's config says, else as the set's does."""
-    given = (model_recipe, Recipe.from_json(batch_set.recipe))
+    given = (model_recipe, batch_set.parsed_recipe)
     recipes = [recipe for recipe in given if isinstance(recipe, VideoRecipe)]
     method = next((recipe.average_clips for recipe in recipes if recipe.average_clips), None)
     shape = batch_set.sample_shape
@@ -133,11 +133,7 @@ Feed = BatchSet | SingleViews
 """What a model's batches are drawn from."""
 
 
-def is_video_set(batch_set: BatchSet) -> bool:
-    return VideoRecipe.from_json(batch_set.recipe) is not None
-
-
 def feed_for(batch_set: BatchSet, input_shape: tuple[int | None, ...]) -> Feed:
     """Give the set, or its single views if the model's input has no axis for them."""
-    single = is_video_set(batch_set) and len(input_shape) == len(batch_set.sample_shape)
+    single = batch_set.is_video and len(input_shape) == len(batch_set.sample_shape)
     return SingleViews(batch_set) if single else batch_set

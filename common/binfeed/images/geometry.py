@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BrokenSampleError
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 
@@ -77,6 +78,19 @@ def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
     return Placement(
         _centred(height, resized_height, recipe.size[0], rounding),
         _centred(width, resized_width, recipe.size[1], rounding),
+    )
+
+
+def geometry_of(recipe: ImageRecipe, placement: Placement, height: int, width: int) -> Geometry:
+    """Say where the whole of a picture of this size lies in its tensor, which has it by `placement`."""
+    windows = first_crop(recipe, height, width)
+    scales = [axis.resized / axis.source for axis in placement]
+    top, left = (
+        axis.offset - axis.first - window.first * scale
+        for axis, window, scale in zip(placement, windows, scales, strict=True)
+    )
+    return Geometry(
+        height, width, *(round(each, 4) for each in (top, left, height * scales[0], width * scales[1]))
     )
 
 

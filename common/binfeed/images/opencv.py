@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
+from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.extras import import_cv2
 from binfeed.images import jpeg
 from binfeed.images.decode import decoded_size
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import Placement, place, require_resizable, to_resize
+from binfeed.images.geometry import Placement, geometry_of, place, require_resizable, to_resize
 from binfeed.images.loss import Inspect
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
@@ -51,16 +52,17 @@ class OpenCvProducer:
     def check(self, record: Record) -> None:
         self._decode(record)
 
-    def fill(self, record: Record, row: NDArray[Any]) -> None:
-        self._store(*self._decode(record), row)
+    def fill(self, record: Record, row: NDArray[Any]) -> Geometry:
+        return self._store(*self._decode(record), row)
 
-    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> Geometry:
         """Resize, crop and normalise RGB `pixels` [height, width, 3] into `row`."""
         is_grey = self._recipe.channels == 1
         turned = self._cv2.cvtColor(pixels, self._cv2.COLOR_RGB2GRAY) if is_grey else pixels[..., ::-1]
-        self._store(turned, place(self._recipe, *pixels.shape[:2]), row)
+        return self._store(turned, place(self._recipe, *pixels.shape[:2]), row)
 
-    def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> None:
+    def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> Geometry:
+        geometry = geometry_of(self._recipe, placement, *bgr.shape[:2])
         bgr, (rows, columns) = to_resize(self._recipe, bgr), placement
         with self._one_huge_at_a_time if rows.resized * columns.resized > _HUGE_PIXELS else nullcontext():
             resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
@@ -68,6 +70,7 @@ class OpenCvProducer:
             crop = resized[rows.first :, columns.first :][: rows.kept, : columns.kept]
             crop = np.dstack([crop] * 3) if crop.ndim == 2 else crop[..., ::-1]
             self._tensor.store(crop, self._tensor.picture_area(row, placement))
+        return geometry
 
     def _decode(self, record: Record) -> tuple[NDArray[np.uint8], Placement]:
         data = read_source(self._root, record)

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
+from binfeed.batches.sample import Geometry
 from binfeed.core.progress import warn
 from binfeed.images import jpeg
 from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import place, resize_and_crop, to_resize
+from binfeed.images.geometry import geometry_of, place, resize_and_crop, to_resize
 from binfeed.images.loss import Inspect
 from binfeed.images.tensor import KEPT_SIZES, TensorFormat
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
@@ -76,11 +77,11 @@ class ImageProducer:
     def check(self, record: Record) -> None:
         place(self._recipe, *decoded_size(read_source(self._root, record), self._recipe.exif, self._inspect))
 
-    def fill(self, record: Record, row: NDArray[Any]) -> None:
+    def fill(self, record: Record, row: NDArray[Any]) -> Geometry:
         data = read_source(self._root, record)
-        self.store(decode(data, self._recipe.exif, self._fast_buffer, self._inspect), row)
+        return self.store(decode(data, self._recipe.exif, self._fast_buffer, self._inspect), row)
 
-    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> Geometry:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
         pixels = to_grey(pixels) if self._recipe.channels == 1 else pixels
         height, width = pixels.shape[:2]
@@ -91,6 +92,7 @@ class ImageProducer:
             resizer.store(pixels, placement, area)
         else:
             self._tensor.store(resize_and_crop(pixels, placement, self._interpolation), area)
+        return geometry_of(self._recipe, placement, height, width)
 
     def _kernel(self) -> "Resizer | None":
         """Load the kernel on first use. Gives None, after one warning, if it cannot be used."""

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
+from binfeed.batches.sample import Geometry
 from binfeed.core.extras import require_extra
 from binfeed.images.decode import decode, decoded_size, decoder_versions, to_grey
 from binfeed.images.file import Store, read_source
-from binfeed.images.geometry import Placement, place, require_resizable, to_resize
+from binfeed.images.geometry import Placement, geometry_of, place, require_resizable, to_resize
 from binfeed.images.loss import Inspect
 from binfeed.images.tensor import TensorFormat
 from binfeed.recipes.recipe import ImageRecipe
@@ -35,11 +36,11 @@ class TorchvisionProducer:
     def check(self, record: Record) -> None:
         self._place(*decoded_size(read_source(self._root, record), self._recipe.exif, self._inspect))
 
-    def fill(self, record: Record, row: NDArray[Any]) -> None:
+    def fill(self, record: Record, row: NDArray[Any]) -> Geometry:
         data = read_source(self._root, record)
-        self.store(decode(data, self._recipe.exif, None, self._inspect), row)
+        return self.store(decode(data, self._recipe.exif, None, self._inspect), row)
 
-    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> None:
+    def store(self, pixels: NDArray[np.uint8], row: NDArray[Any]) -> Geometry:
         """Resize, crop and normalise grey or RGB `pixels` [height, width, 1 or 3] into `row`."""
         import torch
         from torchvision.transforms.v2 import InterpolationMode, functional
@@ -51,6 +52,7 @@ class TorchvisionProducer:
         resized = functional.resize(planes, [rows.resized, columns.resized], mode, antialias=True)
         crop = resized[:, rows.first :, columns.first :][:, : rows.kept, : columns.kept].expand(3, -1, -1)
         self._tensor.store(crop.permute(1, 2, 0).numpy(), self._tensor.picture_area(row, placement))
+        return geometry_of(self._recipe, placement, *pixels.shape[:2])
 
     def _place(self, height: int, width: int) -> Placement:
         placement = place(self._recipe, height, width)

@@ -49,16 +49,6 @@ _FOREIGN_FILTERS = {
     "opencv": ("box", "hamming"),
     "torchvision": ("area", "box", "hamming"),
 }
-# Left out of the stored form at these values, so that sets and models from before them still compare equal.
-_IMPLIED: dict[str, Any] = {
-    "library": "pillow",
-    "arithmetic": "float32",
-    "crop_rounding": "round",
-    "resize_rounding": "floor",
-    "quantisation": None,
-    "changed": [],
-}
-_IMPLIED_FOR_OPENCV = _IMPLIED | {"crop_rounding": "floor"}
 _GEOMETRY = (
     "size",
     "crop",
@@ -254,14 +244,11 @@ class ImageRecipe(Recipe):
 
     def to_json(self) -> dict[str, Any]:
         values = {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items()}
-        implied = _IMPLIED_FOR_OPENCV if self.library == "opencv" else _IMPLIED
-        stated = {name: v for name, v in values.items() if name not in implied or v != implied[name]}
-        return {"kind": "image", **stated}
+        return {"kind": "image", **values}
 
     @classmethod
     def parse(cls, stored: Mapping[str, Any]) -> Self:
-        implied = _IMPLIED_FOR_OPENCV if stored.get("library") == "opencv" else _IMPLIED
-        return from_json(cls, {**implied, **stored})
+        return from_json(cls, upgrade_recipe(stored))
 
     @property
     def normalisation(self) -> Normalisation:
@@ -333,6 +320,21 @@ IMPORTED = "imported"
 VIDEO = "video"
 MMPRETRAIN = "mmpretrain"
 _KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}
+
+
+def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the steps that an older image recipe leaves unsaid."""
+    if stored.get("kind") != "image":
+        return dict(stored)
+    unsaid: dict[str, Any] = {
+        "library": "pillow",
+        "arithmetic": "float32",
+        "crop_rounding": "floor" if stored.get("library") == "opencv" else "round",
+        "resize_rounding": "floor",
+        "quantisation": None,
+        "changed": [],
+    }
+    return unsaid | dict(stored)
 
 
 def recipe_title(stored: Mapping[str, Any]) -> str:

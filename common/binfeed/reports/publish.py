@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.sample import Sample
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines
 from binfeed.core.publishing import Draft
@@ -25,8 +26,7 @@ from binfeed.reports.run import markdown_report
 def publish_run(
     draft: Draft,
     run: Run,
-    sources: Sequence[str],
-    labels: NDArray[np.int64] | None,
+    samples: Sequence[Sample],
     first_copy: NDArray[np.int64],
     *,
     figure: bool = True,
@@ -34,7 +34,7 @@ def publish_run(
     write_lines(draft.file(MARKDOWN), markdown_report(run))
     if figure:
         save_figure(lambda: run_figure(run), draft.file(FIGURE))
-    write_run(draft, run, sources, labels, first_copy)
+    write_run(draft, run, samples, first_copy)
     draft.publish()
 
 

@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from binfeed.batches.format import BATCH_SUFFIXES, METADATA, SAMPLES, BatchFile, Record, Settings, Skipped
-from binfeed.batches.manifest import REPAIR, Manifest, check_samples, content_fault
+from binfeed.batches.format import (
+    BATCH_SUFFIXES,
+    GEOMETRY,
+    METADATA,
+    SAMPLES,
+    BatchFile,
+    Record,
+    Settings,
+    Skipped,
+)
+from binfeed.batches.manifest import REPAIR, Manifest, check_samples, content_fault, read_geometries
 from binfeed.batches.reader import finished_manifest, is_batch_set
 from binfeed.core.checked_json import DamagedFileError
 from binfeed.core.errors import BinfeedError
@@ -63,6 +72,10 @@ class BatchSetSource(Source):
             kind = "damaged" if (self.path / SAMPLES).exists() else "missing"
             reason = f"{kind}: it holds the samples' names and labels"
             faults.append(Skipped(SAMPLES.as_posix(), kind, reason))
+        try:
+            read_geometries(self.path, self._manifest)
+        except DamagedFileError:
+            faults.append(Skipped(GEOMETRY.as_posix(), "damaged", "damaged: it says where each picture lies"))
         settings = contents.settings
         records = [Record(file.name, None, settings.file_bytes(file), 0) for file in contents.files]
         return Dataset(self.path, records, settings.class_names, {}, settings.demo, faults=faults)

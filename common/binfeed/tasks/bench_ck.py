@@ -96,7 +96,7 @@ def _bench(
     if made and (skipped := list(made.skipped)):
         left_out(f"{made.path} was written without {counted(len(skipped), 'image')}: {some_names(skipped)}.")
     if not model.untrained:
-        steps = ImageRecipe.from_json(made.recipe) if made else None
+        steps = made.image_recipe if made else None
         check_steps(settings.loading, steps, model.name, model.recipe or named)
     results, timer_file = given.path(ck.RESULTS) or options.out / _DEFAULT_RESULTS, options.out / TIMER_FILE
     gpu = f"cuda:{given.count(ck.CUDA_DEVICE, 0, lowest=0)}" if given.found(ck.CUDA_DEVICE) else None
@@ -208,7 +208,7 @@ def _with_images(
     """Fill in the variables for the images `data`, which are preprocessed first if they are photos."""
     if isinstance(data, BatchSet):
         images, data = data, data.path
-        made = ImageRecipe.from_json(images.recipe)
+        made = images.image_recipe
         if made is None or not (data / layout.IMAGE_LIST).exists():
             raise BinfeedError(
                 f"{data} is a batch set without CK's {layout.IMAGE_LIST}. Give --data the photos, or a "

@@ -41,7 +41,7 @@ def compare_inputs(batches: Path, theirs: Path, data: Path, png: Path) -> InputC
     batch_set = open_batches(batches)
     files = list_tensor_files(theirs)
     source = open_source(data)
-    base = ImageRecipe.from_json(batch_set.recipe)
+    base = batch_set.image_recipe
     as_ours = TensorFiles(theirs, files, batch_set.dtype, batch_set.sample_shape)
     stored = _stored_tensors(batch_set)
     found = None

@@ -72,7 +72,7 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
 
 def _for_set(model: Model, batch_set: BatchSet) -> Model:
     """Export a PyTorch model for the set's shape, as validate does with a recipe that --size has changed."""
-    made = ImageRecipe.from_json(batch_set.recipe)
+    made = batch_set.image_recipe
     own = model.recipe if "torch" in model.forms else None
     if made and isinstance(own, ImageRecipe) and made.sample_shape != own.sample_shape:
         note(f"{model.name} is given the recipe of {batch_set.path}, whose samples have another shape.")

@@ -206,5 +206,5 @@ class _Recorder:
             unstored_outputs=list(runner.unstored_outputs),
         )
         run = self._scorer.finish(run, first_copy)
-        publish_run(self._draft, run, batch_set.sources, self._scorer.labels, first_copy, figure=job.figure)
+        publish_run(self._draft, run, self._scorer.samples, first_copy, figure=job.figure)
         return run

@@ -14,7 +14,7 @@ from binfeed.core.text import counted
 from binfeed.models.hub import WeightsUnavailableError
 from binfeed.models.kinds import find_model, is_published
 from binfeed.models.model import DEFAULT_MODEL, NAME_A_RECIPE, Model, ModelOptions
-from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, Recipe, recipe_title
+from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, recipe_title
 from binfeed.sources.options import SourceOptions
 from binfeed.sources.source import Source
 from binfeed.tasks.preprocess import preprocess, stream_set
@@ -106,7 +106,7 @@ def choose_model(name: str | Model | None, options: ModelOptions, batch_set: Bat
     """Find the model named, else the set's own or the default, which alone may go without its weights."""
     if name is not None:
         return find_model(name, options)
-    recipe = None if batch_set is None else Recipe.from_json(batch_set.recipe)
+    recipe = None if batch_set is None else batch_set.parsed_recipe
     if batch_set is not None and isinstance(recipe, ConfigRecipe):
         raise UsageError(
             f"{batch_set.path} was made from the config {recipe.name}, which has no weights. Pass "

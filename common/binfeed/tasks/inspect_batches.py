@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Contents
-from binfeed.batches.manifest import read_manifest, read_samples
+from binfeed.batches.manifest import read_manifest, read_sample_lines
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, printable, tensor_type
@@ -108,13 +108,13 @@ class Inspection:
 def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = False) -> Inspection:
     """Inspect the set at `path`, and draw its contact sheet if there is a `png` to write."""
     batch_set = open_batches(path)
-    recipe = Recipe.from_json(batch_set.recipe)
+    recipe = batch_set.parsed_recipe
     if png:
         require_outside_sets(png, "--png")
         contact_sheet.require_replaceable(png)
     manifest = read_manifest(path)
     # BatchSet.labels is None as soon as one sample has no label.
-    labels = [label for _, label in read_samples(path, manifest)]
+    labels = [record.label for record, _ in read_sample_lines(path, manifest)]
     counts = Counter(label for label in labels if label is not None)
     classes = [
         ClassCount(label, _class_name(batch_set, label), counts[label])

@@ -13,6 +13,7 @@ from binfeed.batches.existing import locked_for_reading
 from binfeed.batches.format import (
     BATCH_SUFFIXES,
     DROPPED,
+    GEOMETRY_KEY,
     BatchFile,
     Contents,
     Record,
@@ -39,7 +40,6 @@ from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note
 from binfeed.core.text import counted, some_names
-from binfeed.recipes.recipe import Recipe
 from binfeed.tasks.preprocess import Preprocessed
 from binfeed.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
@@ -64,8 +64,7 @@ def rebatch(
     with locked_for_reading(source):
         batch_set, manifest = open_batches(source), finished_manifest(source)
         old = manifest.contents
-        recipe = Recipe.from_json(batch_set.recipe)
-        is_video = recipe is not None and recipe.is_video
+        recipe, is_video = batch_set.parsed_recipe, batch_set.is_video
         noun = "video" if is_video else "image"
         naming = _naming(source, old.files[0].name, naming, is_video=is_video)
         if label_file and naming == "labels":
@@ -76,7 +75,12 @@ def rebatch(
             require_outside(source, label_file, "--label-file")
             require_replaceable(label_file)
         settings = replace(old.settings, batch_size=batch_size, tail=tail or old.settings.tail)
-        samples = read_sample_lines(source, manifest)
+        samples = [
+            (record, {**extras, GEOMETRY_KEY: sample.geometry} if sample.geometry else extras)
+            for (record, extras), sample in zip(
+                read_sample_lines(source, manifest), batch_set.samples, strict=True
+            )
+        ]
         written = write_set(
             out,
             settings,

@@ -14,7 +14,6 @@ from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted
 from binfeed.evaluate.metrics.label_diagnosis import IMAGENET_CLASSES
-from binfeed.evaluate.views import is_video_set
 from binfeed.vendors.formats import BadOutputError, FaultKind, Values
 from binfeed.vendors.matching import FoundOutput, Span
 
@@ -63,7 +62,7 @@ class OutputHints:
             classes=output.classes,
             set_classes=len(batch_set.class_names),
             highest_label=0 if batch_set.labels is None else int(batch_set.labels.max()),
-            most_views=batch_set.sample_shape[0] if is_video_set(batch_set) else 1,
+            most_views=batch_set.sample_shape[0] if batch_set.is_video else 1,
         )
 
     @property

@@ -16,7 +16,6 @@ from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.flags import option
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, printable, shell_word, some_names
-from binfeed.evaluate.views import is_video_set
 from binfeed.recipes.quantisation import Quantisation
 from binfeed.vendors.ck.layout import SUFFIXES, as_file_name
 from binfeed.vendors.formats import (
@@ -263,7 +262,7 @@ def _index_batches(batch_set: BatchSet, contents: Contents) -> _NameIndex:
     size = batch_set.batch_size
     spans = [Span(file.name, number * size, file.rows, size) for number, file in enumerate(contents.files)]
     names = [[span.name] for span in spans]
-    if is_video_set(batch_set) and batch_set.labels is not None:
+    if batch_set.is_video and batch_set.labels is not None:
         records = [Record("", label, 0, 0) for label in batch_set.labels.tolist()]
         name_by_labels = file_namer("labels", size)
         for number, span in enumerate(spans):

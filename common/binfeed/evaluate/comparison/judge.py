@@ -87,9 +87,10 @@ def _paired_figure(pair: OutputPair, pairing: Pairing) -> PairedDifference | Non
     task = pairing.task
     if pair.labels is None or not (task.reads(pair.reference[0]) and task.reads(pair.run[0])):
         return None
-    targets = pair.labels + pair.label_offset
-    before = task.stats(task.decode(pair.reference), targets)
-    after = task.stats(task.decode(pair.run), targets[np.argsort(pair.order)] + pair.column_shift)
+    before = task.score(pair.reference, pairing.reference.samples, pair.label_offset)
+    after = task.score(
+        pair.run, pairing.run.samples, pair.label_offset + pair.column_shift - pairing.label_shift
+    )
     return task.difference(before, {name: each[pair.order] for name, each in after.items()}, pair.distinct)
 
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.sample import Sample
 from binfeed.core.text import counted
 from binfeed.evaluate.metrics.class_scorer import (
     AMONG_CLASSES,
@@ -91,11 +92,11 @@ class Classification(Task[_Predictions]):
     def scorer(self, sample_output: NDArray[Any], scoring: Scoring) -> Scorer:
         return ClassScorer(sample_output.size, scoring)
 
-    def decode(self, outputs: NDArray[Any]) -> _Predictions:
+    def decode(self, outputs: NDArray[Any], samples: Sequence[Sample]) -> _Predictions:
         return _Predictions(predictions(outputs), outputs)
 
-    def stats(self, predictions: _Predictions, targets: NDArray[np.int64]) -> Stats:
-        classes, scores = predictions
+    def stats(self, predictions: _Predictions, samples: Sequence[Sample]) -> Stats:
+        (classes, scores), targets = predictions, np.array([each.target for each in samples], np.int64)
         stats = {"predicted": classes, "target": targets, "top1": classes == targets}
         if not 0 <= targets.min() <= targets.max() < scores.shape[1] or scores.shape[1] == 1:
             return stats

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
+from binfeed.batches.sample import Sample
 from binfeed.core.doubts import Caveat, DoubtError, doubt
 from binfeed.core.progress import Remarks, note
 from binfeed.core.text import counted, some_names
@@ -95,6 +96,12 @@ class Scorer:
     def targets(self) -> NDArray[np.int64] | None:
         """What the predictions are held against, or None if the run has no figures."""
         return None if self.no_accuracy_reason or self.labels is None else self.labels + self.label_offset
+
+    def samples(self) -> list[Sample]:
+        """Give the set's samples, with their labels in the model's own order of classes if it has one."""
+        samples = self.scoring.batch_set.samples
+        labels = [None] * len(samples) if self.labels is None else self.labels.tolist()
+        return [sample._replace(target=label) for sample, label in zip(samples, labels, strict=True)]
 
     def fit_labels(self) -> None:
         """Number the labels as the model does, before any long pass. Withhold the figures if that fails."""
@@ -225,12 +232,12 @@ class Task(Generic[Prediction]):
     def scorer(self, sample_output: NDArray[Any], scoring: Scoring) -> Scorer:
         return Scorer(scoring, None if self.figure_kinds else f"the task is {self.name}")
 
-    def decode(self, outputs: NDArray[Any]) -> Prediction:
-        """Turn outputs, which may be a file larger than memory, into what the model predicts."""
+    def decode(self, outputs: NDArray[Any], samples: Sequence[Sample]) -> Prediction:
+        """Turn outputs, which may be larger than memory, into predictions in the pictures' own pixels."""
         return cast(Prediction, outputs)
 
-    def stats(self, predictions: Prediction, targets: NDArray[np.int64]) -> Stats:
-        """Hold predictions against their targets. The default `figures` averages the one of each name."""
+    def stats(self, predictions: Prediction, samples: Sequence[Sample]) -> Stats:
+        """Hold predictions against the samples' targets. By default a figure is the mean of its namesake."""
         raise NotImplementedError
 
     def figures(self, stats: Stats, distinct: NDArray[np.bool_]) -> dict[str, Figure]:
@@ -243,6 +250,12 @@ class Task(Generic[Prediction]):
         """Pair the first figure of two runs, whose samples are in one order."""
         kind = self.figure_kinds[0]
         return mean_difference(kind, reference[kind.name], run[kind.name], distinct)
+
+    def score(self, outputs: NDArray[Any], samples: Sequence[Sample], label_offset: int = 0) -> Stats:
+        """Decode outputs and give their stats. `label_offset` turns a class into the model's own number."""
+        if label_offset:
+            samples = [each._replace(target=cast(int, each.target) + label_offset) for each in samples]
+        return self.stats(self.decode(outputs, samples), samples)
 
     def is_near_chance(self, value: float, sample_shape: Sequence[int]) -> bool:
         """Whether a model with outputs of this shape may reach that first figure by guessing."""

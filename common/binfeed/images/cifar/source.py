@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, new_checksum
+from binfeed.batches.sample import Geometry
 from binfeed.core.doubts import DoubtError
 from binfeed.core.progress import note
 from binfeed.execution.cluster.node_requirements import NodeRequirements
 from binfeed.images.cifar.archive import cifar_split, is_cifar
 from binfeed.images.cifar.contents import SIDE
 from binfeed.images.cifar.reader import Cifar, CifarImages, dataset_name, read_cifar
-from binfeed.images.geometry import Axis, place
+from binfeed.images.geometry import Axis, geometry_of, place
 from binfeed.images.source import RecipeProducer, image_producer, library_versions, recipe_production
 from binfeed.images.tensor import TensorFormat
 from binfeed.labels.dataset import Dataset
@@ -87,6 +88,7 @@ class CifarProducer:
         self._images = images
         self._tensor = TensorFormat(recipe)
         self._placement = place(recipe, SIDE, SIDE)
+        self._geometry = geometry_of(recipe, self._placement, SIDE, SIDE)
         is_untouched = self._placement == (_UNTOUCHED, _UNTOUCHED) and recipe.channels == 3
         self._resizing = None if is_untouched else resizing
 
@@ -97,12 +99,12 @@ class CifarProducer:
     def check(self, record: Record) -> None:
         """Do nothing, since every file was checked as it was read."""
 
-    def fill(self, record: Record, row: NDArray[Any]) -> None:
+    def fill(self, record: Record, row: NDArray[Any]) -> Geometry:
         pixels = self._images.planes(record.source).transpose(1, 2, 0)
         if self._resizing:
-            self._resizing.store(np.ascontiguousarray(pixels), row)
-        else:
-            self._tensor.store(pixels, self._tensor.picture_area(row, self._placement))
+            return self._resizing.store(np.ascontiguousarray(pixels), row)
+        self._tensor.store(pixels, self._tensor.picture_area(row, self._placement))
+        return self._geometry
 
 
 @dataclass(frozen=True)

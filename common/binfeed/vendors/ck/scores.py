@@ -21,7 +21,7 @@ class ListedImages(BatchSet):
     """The images that were run, each once. Only their names and labels are at hand."""
 
     def __init__(self, settings: CkSettings) -> None:
-        self._samples = list({image.entry: image.label for image in settings.images}.items())
+        self._listed = list({image.entry: image.label for image in settings.images}.items())
         tensors = Settings(
             sample_shape=settings.loading.sample_shape,
             dtype=settings.loading.input_type.name,
@@ -31,7 +31,7 @@ class ListedImages(BatchSet):
             recipe={},
             class_names=tuple(settings.class_names),
         )
-        files = tuple(BatchFile(entry, 1) for entry, _ in self._samples)
+        files = tuple(BatchFile(entry, 1) for entry, _ in self._listed)
         super().__init__(settings.folder, Manifest(Contents(tensors, files, ()), "", ""))
 
     def _rows_of(self, index: int) -> NDArray[Any]:
