@@ -6,8 +6,10 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import backend_option, device_option
-from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, label_options
+from binfeed.cli.keyword_options import gathered_options, keyword_options
+from binfeed.cli.options import BATCH_SIZE, PATH, accept_option
+from binfeed.tasks.keywords import BackendKeywords, LabelKeywords
+from binfeed.tasks.settings import labelling_of
 
 
 @click.command(
@@ -24,8 +26,7 @@ from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, label_options
     "--recipe", metavar="NAME", show_default="the model's", help="For the photos, such as ck-resnet."
 )
 @click.option("--batch-size", type=BATCH_SIZE, metavar="N", show_default="1")
-@backend_option
-@device_option
+@keyword_options(BackendKeywords, "backend", "device")
 @click.option(
     "-o",
     "--out",
@@ -34,7 +35,7 @@ from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, label_options
     metavar="FOLDER",
     help="For the timer file, the results and the preprocessed photos.",
 )
-@label_options
+@gathered_options("labelling", labelling_of, LabelKeywords)
 @accept_option
 def main(**options: Any) -> None:
     from binfeed.reports.ck import ck_summary

@@ -1,16 +1,16 @@
 """Judge a run against a reference, sample by sample: PASS, FAIL or INCONCLUSIVE."""
 
+import json
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import gate_options, json_option
-from binfeed.cli.options import PATH, accept_option
-
-if TYPE_CHECKING:
-    from binfeed.evaluate.comparison.gates import Gates
+from binfeed.cli.keyword_options import json_option, keyword_options
+from binfeed.cli.options import PATH
+from binfeed.tasks.keywords import CompareKeywords
 
 _EXIT_CODES = "Exits with 0 for PASS, 1 for FAIL or runs that cannot be compared, 3 for INCONCLUSIVE."
 
@@ -23,17 +23,14 @@ _EXIT_CODES = "Exits with 0 for PASS, 1 for FAIL or runs that cannot be compared
 )
 @click.argument("reference", metavar="REFERENCE_RUN", type=PATH)
 @click.argument("run", type=PATH)
-@gate_options
-@click.option("-o", "--out", type=PATH, metavar="DIR", help="Write the report and the changed samples here.")
-@accept_option
+@keyword_options(CompareKeywords)
 @json_option
-def main(reference: Path, run: Path, gates: "Gates", out: Path | None, as_json: bool) -> None:
-    from binfeed.reports.comparison import comparison_json, comparison_summary
+def main(reference: Path, run: Path, as_json: bool, **options: Any) -> None:
     from binfeed.tasks.compare import compare
 
-    comparison = compare(reference, run, gates, out=out)
-    say(comparison_json(comparison) if as_json else comparison_summary(comparison))
-    click.get_current_context().exit(comparison.exit_code)
+    result = compare(reference, run, **options)
+    say(json.dumps(result.to_json(), indent=1) if as_json else str(result))
+    sys.exit(result.exit_code)
 
 
 if __name__ == "__main__":

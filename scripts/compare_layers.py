@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import keep_float_option, model_options
+from binfeed.cli.keyword_options import allow_mismatch_option, keep_float_option, model_options
 from binfeed.cli.options import PATH, accept_option
 
 
@@ -25,8 +25,8 @@ from binfeed.cli.options import PATH, accept_option
     "--precision", type=click.Choice(["fp16"]), help="Convert PORT, or without one a copy of REFERENCE."
 )
 @keep_float_option
-@click.option("--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs.")
-@model_options(recipe=True)
+@allow_mismatch_option
+@model_options
 @click.option("--json", "as_json", is_flag=True, help="Print every layer as JSON, the most to blame first.")
 @accept_option
 def main(reference: str, port: str | None, as_json: bool, **values: Any) -> None:

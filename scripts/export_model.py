@@ -6,14 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import (
-    TORCH_MODELS,
-    gather_backend_options,
-    keep_float_option,
-    model_options,
-    task_option,
-)
-from binfeed.cli.options import PATH, option_group
+from binfeed.cli.keyword_options import TORCH_MODELS, backend_options, model_options, task_option
+from binfeed.cli.options import PATH
 from binfeed.core.text import byte_size, shell_word
 
 if TYPE_CHECKING:
@@ -28,7 +22,7 @@ if TYPE_CHECKING:
 )
 @click.argument("name")
 @click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
-@model_options(recipe=True)
+@model_options
 @task_option
 @click.option(
     "--input",
@@ -37,15 +31,10 @@ if TYPE_CHECKING:
     default="float32",
     help="uint8 puts the normalisation into the graph, for sets made with --dtype uint8.",
 )
-@option_group(
-    click.option(
-        "--precision",
-        type=click.Choice(["fp32", "fp16"]),
-        default="fp32",
-        help="Of the weights and the arithmetic. The input and outputs keep their types.",
-    ),
-    keep_float_option,
-    gather=gather_backend_options,
+@backend_options(
+    "precision",
+    "keep_float",
+    precision={"choices": ("fp32", "fp16"), "default": "fp32", "shown_default": None},
 )
 def main(
     name: str,

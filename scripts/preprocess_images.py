@@ -6,16 +6,32 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.keyword_options import DATASET, gathered_options, source_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, tuned_option, write_options
-from binfeed.cli.source_options import DATASET_FLAGS, RecipeChoice, recipe_options, source_option_group
 from binfeed.cli.summary import set_summary
+from binfeed.core.options import declared, flag_of
 from binfeed.core.text import printable
 from binfeed.sources.options import SourceOptions
+from binfeed.tasks.keywords import RecipeKeywords
+from binfeed.tasks.settings import RecipeChoice, Values, recipe_choice_of
 
 _CONFIG_HELP = (
     "An mmpretrain config, by path or shipped name, whose validation set and pipeline are used. "
     "SRC then replaces its data_root, and may be left out."
 )
+
+
+def _recipe(values: Values) -> RecipeChoice:
+    for name in (*declared(RecipeKeywords), "tuned") if values["config"] is not None else ():
+        if values[name] is not None:
+            flag = "--tuned/--plain" if name == "tuned" else flag_of(name)
+            raise click.UsageError(
+                f"{flag} does not go with --config, which decides every step. "
+                "Change the config with --cfg-options."
+            )
+    if values["file_format"] == "ck" and values["layout"] == "nchw":
+        raise click.UsageError("CK's files are always height x width x channels. Leave --layout out.")
+    return recipe_choice_of(values)
 
 
 @click.command(
@@ -35,10 +51,8 @@ _CONFIG_HELP = (
     "image, and their lists.",
 )
 @click.option("--input-list", type=PATH, metavar="FILE", help="Also list the files, for Qualcomm's tools.")
-@source_option_group(
-    "--config", "--cfg-options", *DATASET_FLAGS, changes={"--config": {"help": _CONFIG_HELP}}
-)
-@recipe_options
+@source_options("config", "cfg_options", *DATASET, config={"help": _CONFIG_HELP})
+@gathered_options("recipe", _recipe, RecipeKeywords, recipe={"shown_default": "resnet50, or CIFAR's own"})
 @tuned_option
 @write_options
 @accept_option

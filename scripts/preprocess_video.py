@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.keyword_options import source_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, write_options
-from binfeed.cli.source_options import source_option_group
 from binfeed.cli.summary import set_summary
 from binfeed.sources.options import SourceOptions
 
@@ -19,10 +19,10 @@ _CONFIG_HELP = "A 0.x or 1.x config: a file, or the name of one that mmaction2 s
     example="binfeed preprocess-video --config tsn.py --ann-file val.txt --data-root val --bts 4 -o out/tsn",
     help=__doc__,
 )
-@source_option_group(
-    *("--config", "--cfg-options", "--ann-file", "--data-root"),
-    *("--class-map", "--label-offset", "--file-column", "--label-column", "--where", "--time-limit"),
-    changes={"--config": {"required": True, "help": _CONFIG_HELP}},
+@source_options(
+    *("config", "cfg_options", "ann_file", "data_root"),
+    *("class_map", "label_offset", "file_column", "label_column", "where", "time_limit"),
+    config={"is_required": True, "help": _CONFIG_HELP},
 )
 @click.option(
     "--bts",

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.keyword_options import LABELS, source_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, tuned_option, write_options
-from binfeed.cli.source_options import source_option_group
 from binfeed.cli.summary import set_summary
-from binfeed.sources.options import LABEL_FLAGS, SourceOptions
+from binfeed.sources.options import SourceOptions
 
 
 @click.command(
@@ -29,7 +29,7 @@ from binfeed.sources.options import LABEL_FLAGS, SourceOptions
     help="Images in each file.",
 )
 @click.option("--label-file", type=PATH, show_default="volo_val_bsN.txt", help="The label file to write.")
-@source_option_group(*LABEL_FLAGS)
+@source_options(*LABELS)
 @tuned_option
 @write_options
 @accept_option

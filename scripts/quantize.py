@@ -6,9 +6,15 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import keep_float_option, max_drop_option, model_options, output_name_option
+from binfeed.cli.keyword_options import (
+    allow_mismatch_option,
+    keep_float_option,
+    keyword_options,
+    model_options,
+)
 from binfeed.cli.options import PATH, accept_option
 from binfeed.core.text import byte_size, counted, printable, shell_command
+from binfeed.tasks.keywords import BackendKeywords, GateKeywords
 
 
 @click.command(
@@ -30,10 +36,10 @@ from binfeed.core.text import byte_size, counted, printable, shell_command
 )
 @keep_float_option
 @click.option("--batches", type=PATH, metavar="SET", help="Other samples, with labels, for a verdict.")
-@max_drop_option("It is 1.0 with --batches.")
-@output_name_option
-@click.option("--allow-mismatch", is_flag=True, help="Run although normalisation or channel order differs.")
-@model_options(recipe=True)
+@keyword_options(GateKeywords, "max_drop", max_drop={"shown_default": "the task's own, with --batches"})
+@keyword_options(BackendKeywords, "output_name")
+@allow_mismatch_option
+@model_options
 @accept_option
 def main(model: str, out: Path, **values: Any) -> None:
     from binfeed.reports.comparison import comparison_summary

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import gate_options
+from binfeed.cli.keyword_options import gate_options
 
 if TYPE_CHECKING:
     from binfeed.evaluate.comparison.gates import Gates

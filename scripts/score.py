@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.model_options import task_option
+from binfeed.cli.keyword_options import task_option
 from binfeed.cli.options import PATH, accept_option
 
 

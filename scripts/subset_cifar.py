@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.keyword_options import source_options
 from binfeed.cli.options import PATH, SEED, accept_option
-from binfeed.cli.source_options import source_option_group
 from binfeed.core.text import counted, printable, shell_word
 from binfeed.sources.options import SourceOptions
 
@@ -43,10 +43,10 @@ from binfeed.sources.options import SourceOptions
     help="Images of each class, and rows of each file.",
 )
 @click.option("--seed", type=SEED, default=0, metavar="S", help="Decides the images' order.")
-@source_option_group(
-    "--split",
-    "--cifar-labels",
-    changes={"--split": {"show_default": "train", "metavar": "train|test", "help": "Which images to take."}},
+@source_options(
+    "split",
+    "cifar_labels",
+    split={"shown_default": "train", "metavar": "train|test", "help": "Which images to take."},
 )
 @accept_option
 def main(source: Path, out: Path, chunk_size: int, seed: int, source_options: SourceOptions) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
+from binfeed.cli.keyword_options import DATASET, source_options
 from binfeed.cli.options import PATH, accept_option, ray_option, workers_option
-from binfeed.cli.source_options import DATASET_FLAGS, source_option_group
-from binfeed.cli.summary import verify_summary
 from binfeed.sources.options import SourceOptions
+from binfeed.tasks.verify_summary import verify_summary
 
 _SPLIT_HELP = "Which shards, or which folder in an archive. For CIFAR: train or test, and by default both."
 _LABELS_HELP = "A list of a folder's images or videos and their labels, such as val.txt or a CSV file."
@@ -18,10 +18,11 @@ _LABELS_HELP = "A list of a folder's images or videos and their labels, such as 
 
 @click.command(cls=Command, example="binfeed verify-dataset /data/val --labels val.txt", help=__doc__)
 @click.argument("target")
-@source_option_group(
-    *DATASET_FLAGS,
-    *("--phase", "--ann-file", "--data-root", "--cfg-options", "--time-limit"),
-    changes={"--labels": {"help": _LABELS_HELP}, "--split": {"help": _SPLIT_HELP}},
+@source_options(
+    *DATASET,
+    *("phase", "ann_file", "data_root", "cfg_options", "time_limit"),
+    labels={"help": _LABELS_HELP},
+    split={"help": _SPLIT_HELP},
 )
 @click.option(
     "-o",

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from binfeed.scripts import validate
 
 import binfeed
 from binfeed.backends import BACKENDS
@@ -22,7 +21,7 @@ from binfeed.models import kinds
 from binfeed.models.model import Kind
 from binfeed.models.torch_model import TorchModel
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.tasks.bench import BenchOptions, bench
+from binfeed.tasks.bench import BenchOptions, _bench
 from tests.support.images import class_folders
 from tests.support.models import classifier_logits, write_classifier
 from tests.support.runs import figure_of
@@ -39,7 +38,7 @@ def batches():
 
 def benched(batches, out, **options):
     options = BenchOptions(time_budget_s=0, device="cpu", **options)
-    return bench(batches, "m.onnx", options, out=Path(out), work_dir=Path("out")).run
+    return read_run(_bench(batches, "m.onnx", options, Path(out), Path("out")).folder).run
 
 
 def test_a_backend(batches, monkeypatch):
@@ -111,8 +110,6 @@ class Counting(Task):
 def test_a_task_reaches_the_verdict_the_json_and_the_page(monkeypatch, error, verdict, drop):
     monkeypatch.setitem(sys.modules, "counting", SimpleNamespace(TASK=Counting()))
     monkeypatch.setitem(TASKS, "counting", "counting")
-    [choice] = (each.type for each in validate.main.params if each.name == "task")
-    monkeypatch.setattr(choice, "choices", tuple(TASKS))
     counts = np.arange(40)
     write_arrays(Path("set"), np.tile(np.float32(counts)[:, None, None, None], (1, 3, 8, 8)), counts)
 

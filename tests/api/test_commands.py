@@ -16,9 +16,12 @@ import torch
 
 import binfeed
 from binfeed import BinfeedError
-from binfeed.api.keywords import parse
+from binfeed.api import in_keywords
 from binfeed.cli.main import main
+from binfeed.core.options import declared, read_options
 from binfeed.core.progress import warn
+from binfeed.tasks.bench import BenchOptions
+from binfeed.tasks.keywords import BenchKeywords, ValidateKeywords
 from tests.support.images import class_folders
 from tests.support.manual import CHECKOUT
 from tests.support.models import classifier_logits, write_classifier
@@ -74,6 +77,31 @@ def test_importing_binfeed_loads_no_library():
     assert all(getattr(binfeed, name).__name__ == name for name in binfeed.__all__)
 
 
+def test_a_call_loads_no_click(batches):
+    call = "binfeed.validate('set', 'm.onnx', reference='m.onnx', time_budget=0, device='cpu')"
+    code = f"import binfeed, sys; print({call}.verdict, 'click' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "INCONCLUSIVE False\n"
+
+
+@pytest.mark.parametrize(
+    ("said", "in_python"),
+    [
+        (
+            "Fix them, or pass --on-error skip to leave them out.",
+            "Fix them, or pass on_error=skip to leave them out.",
+        ),
+        ("Pass --allow-mismatch or --no-tf32.", "Pass allow_mismatch=True or tf32=False."),
+        ("Give -o a folder, or --accept missing-shards.", "Give out= a folder, or accept=missing-shards."),
+        ("Try --label-offset -1, --batch-size 1,8.", "Try label_offset=-1, batch_size=1,8."),
+        ("a/--limit and my--seed lack --tail.", "a/--limit and my--seed lack --tail."),
+        ("Give --size. Or run preprocess-images --size 8.", "Give size=. Or run preprocess-images --size 8."),
+        ("Try: binfeed bench set --limit 3", "Try: binfeed bench set --limit 3"),
+    ],
+)
+def test_an_error_names_the_calls_own_flags_as_keywords(said, in_python):
+    assert in_keywords(said, declared(ValidateKeywords), []) == in_python
+
+
 @pytest.mark.parametrize("name", ["bench", "compare", "validate"])
 def test_the_keywords_are_the_flags_with_their_choices(name):
     keywords = dict(inspect.signature(getattr(binfeed, name)).parameters)
@@ -81,7 +109,7 @@ def test_the_keywords_are_the_flags_with_their_choices(name):
         if each.name == "as_json":  # a function prints nothing
             continue
         keyword = keywords.pop(each.opts[-1].lstrip("-").replace("-", "_"))
-        if isinstance(each.type, click.Choice):
+        if isinstance(each.type, click.Choice) and each.name not in ("task", "backend"):  # those have tables
             assert get_origin(keyword.annotation) is Literal
             assert set(get_args(keyword.annotation)) == set(each.type.choices)
     assert list(keywords) == ["verbose"]
@@ -101,14 +129,14 @@ def test_keywords_become_what_the_flags_would():
         "label_offset": -1,
         "limit": None,
     }
-    values = parse("bench", [Path("--help")], keywords)
-    assert (values["source"], values["batch_sizes"], values["subset"]) == (Path("--help"), (1, 8), None)
-    model, backend = values["model_options"], values["backend_options"]
+    asked = BenchOptions.of(read_options(BenchKeywords, keywords))
+    assert (asked.batch_sizes, asked.subset) == ((1, 8), None)
+    model, backend = asked.model_options, asked.backend_options
     assert model.recipe_changes == {"size": (32, 48), "mean": (-0.5, 0, 1e-3)}
     assert (model.arguments, model.untrained) == ({"depths": (1, 2), "act": "relu"}, False)
     assert (backend.tf32, backend.plugins) == (False, (Path("a,b.so"), Path("c.so")))
-    assert values["source_options"].flags() == ["--label-offset", "-1", "--where", "split=a b"]
-    assert (values["allow_mismatch"], values["time_budget_s"]) == (True, 5)
+    assert asked.source_options.flags() == ["--label-offset", "-1", "--where", "split=a b"]
+    assert (asked.allow_mismatch, asked.time_budget_s) == (True, 5)
 
 
 @pytest.mark.parametrize(
@@ -119,16 +147,16 @@ def test_keywords_become_what_the_flags_would():
         ({"batch_size": 2.5}, "whole numbers"),
         ({"time_budget": float("nan")}, "0 to 3600 seconds"),
         ({"backend": "tpu"}, "'tpu' is not one of"),
-        ({"seed": 1}, "--limit or --per-class"),
-        ({"precision": "int8"}, "needs --calibration"),
+        ({"seed": 1}, "seed= chooses the samples of limit= or per_class="),
+        ({"precision": "int8"}, "precision=int8 needs calibration="),
         ({"untrained": "no"}, "True or False"),
-        ({"out": True}, "what --out takes"),
+        ({"out": True}, "for out=: True. Give a value"),
         ({"out": "a\0"}, "null character"),
         ({"batchsize": 1}, "Did you mean batch_size"),
         ({"help": True}, "no option help"),
         ({"model": 3}, "an instance of torch.nn.Module"),
         ({"model": torch.nn.Identity}, "the class Identity"),
-        ({"model": np.negative, "backend": "torch"}, "Leave --backend out"),
+        ({"model": np.negative, "backend": "torch"}, "Leave backend= out"),
         ({"model": np.negative, "precision": "fp16"}, "does not apply to the function backend"),
         ({"model": torch.nn.Identity(), "checkpoint": "m.onnx"}, "built already"),
         ({"source": DATA}, "Give a path"),
@@ -294,7 +322,7 @@ def test_any_kind_on_either_side(batches):
     pruned = network()
     pruned[5].weight.data[:, :8] = 0
     assert verdict(pruned, network(), **ON_TORCH) == "FAIL"
-    with pytest.raises(BinfeedError, match="--reference"):
+    with pytest.raises(BinfeedError, match="as reference="):
         verdict(classifier_logits, None)
 
 

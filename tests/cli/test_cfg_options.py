@@ -6,13 +6,15 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from binfeed.cli.command import Command, cfg_options
+from binfeed.cli.command import Command
+from binfeed.cli.keyword_options import keyword_options
+from binfeed.tasks.keywords import WeightsKeywords
 
 
 @click.command(cls=Command, example="")
 @click.argument("target")
 @click.option("--phase")
-@cfg_options
+@keyword_options(WeightsKeywords, "cfg_options")
 def echo(target, phase, cfg_options):
     click.echo(json.dumps([target, phase, cfg_options]))
 

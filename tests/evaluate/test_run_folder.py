@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from binfeed.backends.timing import Latency
+from binfeed.batches.sample import Sample
 from binfeed.core.errors import BinfeedError
 from binfeed.core.publishing import drafting
 from binfeed.evaluate.metrics.figures import Figure
@@ -47,7 +48,7 @@ def publish(folder, run=RUN):
     with drafting(RUN_FOLDER, folder) as draft:
         for result in run.results:
             np.save(draft.file(outputs_name(result.batch_size)), np.eye(2, 3))
-        publish_run(draft, run, SOURCES, np.array([0, 2]), np.arange(2))
+        publish_run(draft, run, list(map(Sample, SOURCES, [0, 2])), np.arange(2))
     return folder
 
 

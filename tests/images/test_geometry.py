@@ -33,7 +33,7 @@ def test_a_spot_in_the_tensor_is_found_again_in_the_picture(run, mode, library):
     steps = ["--size", "96,128", "--crop-mode", mode, "--resize-library", library, "--mean", 0, "--std", 1]
     run("preprocess-images", "photos", *steps, "--interpolation", "bilinear", "-o", "set")
     batch_set = open_batches("set")
-    for sample, tensor in zip(batch_set.samples, batch_set[0].data, strict=True):
+    for sample, tensor in zip(batch_set.samples, next(batch_set.read(3)).data, strict=True):
         placed, light = sample.geometry, tensor[0] / tensor[0].sum()
         row, column = ((light * (places + 0.5)).sum() for places in np.indices(light.shape))
         found = (

@@ -82,11 +82,11 @@ def test_a_grey_set_is_torchvision_s(run, path):
     run("inspect-batches", "set", "--png", "sheet.png")
 
 
-def test_the_rounding_is_stored_only_where_it_is_not_the_library_s_usual_one():
+def test_a_recipe_that_does_not_state_its_rounding_has_its_library_s_usual_one():
     for name, usual, other in (("volo", "round", "floor"), ("ck-resnet", "floor", "round")):
         recipe = find_recipe(name)
-        assert "crop_rounding" not in recipe.to_json()
-        assert ImageRecipe.from_json(recipe.to_json()).crop_rounding == usual
+        older = {step: value for step, value in recipe.to_json().items() if step != "crop_rounding"}
+        assert ImageRecipe.from_json(older).crop_rounding == usual
         assert ImageRecipe.from_json(replace(recipe, crop_rounding=other).to_json()).crop_rounding == other
 
 

@@ -8,7 +8,7 @@ import pytest
 from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.run_folder import read_run
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 from tests.support.resnet18 import MODEL
 from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
@@ -51,7 +51,7 @@ def test_a_folder_scores_on_torch_as_with_timm_alone_and_as_a_set_does(run, phot
     options = ["--backend", "torch", "--device", "cpu", "--batch-size", 7, "--time-budget", 0]
     assert "torch on cpu" in run("bench", photos, "--model", MODEL, *options, "-o", "run").stdout
     assert_scores_as(timm_alone, Path("run"), "torch")
-    (row,) = compare(Path("run"), resnet18.run, Gates(max_drop=2)).rows
+    (row,) = compare_runs(Path("run"), resnet18.run, Gates(max_drop=2)).rows
     assert (row.reference_batch_size, row.batch_size, row.changed, row.figure.verdict) == (7, 16, 0, "PASS")
     assert row.outputs.largest < 1e-3
 

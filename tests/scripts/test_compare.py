@@ -11,7 +11,7 @@ import pytest
 from scipy.special import softmax
 
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 from tests.support.runs import scores_for, write_run
 from tests.support.sets import snapshot, write_arrays
 
@@ -60,15 +60,17 @@ def test_samples_are_paired_by_source_whatever_the_order():
     order = np.random.default_rng(0).permutation(400)
     before, after = wrong([0, 1, 2]), wrong([2, 3, 4, 5, 6], by=2)
     a = write_run("a", {8: before}, LABELS)
-    (row,) = compare(a, write_run("b", {8: after[order]}, LABELS[order], sources=map(str, order))).rows
+    (row,) = compare_runs(a, write_run("b", {8: after[order]}, LABELS[order], sources=map(str, order))).rows
     assert (row.changed, row.figure.lost, row.figure.gained, row.figure.difference) == (7, 4, 2, -0.005)
     assert (row.figure.reference, row.figure.run) == (397 / 400, 395 / 400)
-    assert row.outputs == compare(a, write_run("c", {8: after}, LABELS)).rows[0].outputs
+    assert row.outputs == compare_runs(a, write_run("c", {8: after}, LABELS)).rows[0].outputs
 
 
 def test_each_size_meets_its_own_or_the_first_and_the_worst_decides():
     a = write_run("a", {8: RIGHT, 1: wrong(slice(40))}, LABELS)
-    comparison = compare(a, write_run("b", {1: wrong(slice(40)), 4: wrong(slice(40)), 8: wrong([0])}, LABELS))
+    comparison = compare_runs(
+        a, write_run("b", {1: wrong(slice(40)), 4: wrong(slice(40)), 8: wrong([0])}, LABELS)
+    )
     judged = [(row.batch_size, row.reference_batch_size, row.figure.verdict) for row in comparison.rows]
     assert judged == [(1, 1, "PASS"), (4, 8, "FAIL"), (8, 8, "INCONCLUSIVE")]
     assert (comparison.verdict, comparison.worst.batch_size) == ("FAIL", 4)
@@ -85,14 +87,14 @@ def test_a_background_class_is_lined_up_either_way_round(a, label_shift, offset)
     wide = np.hstack([np.full((400, 1), -9, np.float32), RIGHT])
     wide[5, 0] = 9
     b = write_run("b", {8: wide}, LABELS + label_shift, label_offset=offset)
-    for comparison, moves in ((compare(a, b), (1, 0)), (compare(b, a), (0, 1))):
+    for comparison, moves in ((compare_runs(a, b), (1, 0)), (compare_runs(b, a), (0, 1))):
         (row,) = comparison.rows
         assert (row.changed, (row.figure.lost, row.figure.gained), row.outputs.largest) == (1, moves, 0)
         assert "background class" in comparison.notes[0]
 
 
 def test_other_widths_compare_predictions_only(a):
-    comparison = compare(a, write_run("b", {8: scores_for(LABELS, 16)}, LABELS))
+    comparison = compare_runs(a, write_run("b", {8: scores_for(LABELS, 16)}, LABELS))
     assert (comparison.verdict, comparison.rows[0].outputs) == ("PASS", None)
     assert "only predictions are compared" in comparison.notes[0]
 
@@ -166,7 +168,7 @@ def test_speed_ups_and_their_doubts():
 
     def against(sizes=(8, 64), **fields):
         fields.setdefault("throughputs", dict.fromkeys(sizes, 125))
-        comparison = compare(a, write_run("b", dict.fromkeys(sizes, RIGHT), LABELS, **fields))
+        comparison = compare_runs(a, write_run("b", dict.fromkeys(sizes, RIGHT), LABELS, **fields))
         return {each.batch_size: each.ratio for each in comparison.speed_ups}, " ".join(comparison.notes)
 
     assert against() == ({8: 2.5}, "")
@@ -181,9 +183,9 @@ def test_a_speed_up_says_when_only_one_time_leaves_out_the_copies():
     timed = {"throughputs": {8: 50}}
     whole = write_run("whole", {8: RIGHT}, LABELS, **timed)
     npu = write_run("npu", {8: RIGHT}, LABELS, backend="ais_bench", timed_by="tool, compute only", **timed)
-    assert "too high: the run's time is ais_bench's compute" in " ".join(compare(whole, npu).notes)
-    assert "too low: the reference's time is ais_bench's compute" in " ".join(compare(npu, whole).notes)
-    assert "copies" not in " ".join(compare(npu, npu).notes)
+    assert "too high: the run's time is ais_bench's compute" in " ".join(compare_runs(whole, npu).notes)
+    assert "too low: the reference's time is ais_bench's compute" in " ".join(compare_runs(npu, whole).notes)
+    assert "copies" not in " ".join(compare_runs(npu, npu).notes)
 
 
 def test_what_differs_is_named():
@@ -192,7 +194,7 @@ def test_what_differs_is_named():
 
     a = write_run("a", {8: RIGHT}, LABELS, facts=recipe(224))
     b = write_run("b", {8: RIGHT}, LABELS, facts=recipe(256, {"type": "Flip"}), precision="float16")
-    assert [(each.what, each.reference, each.run) for each in compare(a, b).differences] == [
+    assert [(each.what, each.reference, each.run) for each in compare_runs(a, b).differences] == [
         ("precision", "float32", "float16"),
         ("recipe pipeline", "Crop, Pack", "Flip, Crop, Pack"),
         ("recipe pipeline Crop size", "224", "256"),

@@ -15,7 +15,7 @@ from binfeed.evaluate.metrics.statistics import Pairs, establishes_drop
 from binfeed.evaluate.run_folder import read_run
 from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
 from binfeed.models.onnx import CLASSES_KEY, TASK_KEY
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 from tests.support.images import class_folders
 from tests.support.models import write_classifier, write_graph
 from tests.support.runs import figure_of, judged, scores_for, write_outputs, write_run
@@ -57,7 +57,7 @@ class TestTheTask:
     def test_comes_from_the_option_then_either_model_then_the_labels(self):
         def task(named, of_reference, of_run):
             a = write_outputs("a", RIGHT, LABELS, task=of_reference)
-            return compare(a, write_outputs("b", RIGHT, LABELS, task=of_run), Gates(task=named)).task
+            return compare_runs(a, write_outputs("b", RIGHT, LABELS, task=of_run), Gates(task=named)).task
 
         assert task("tensor", "embedding", "classification") == "tensor"
         assert task(None, "embedding", None) == task(None, None, "embedding") == "embedding"
@@ -194,7 +194,7 @@ class TestWhateverWasNamed:
             write_run(name, {8: sign * VECTORS}, None, throughputs={8: 9})
             for name, sign in zip("ab", (1, -1), strict=True)
         )
-        assert compare(a, b, Gates(max_slowdown=2)).verdict == "INCONCLUSIVE"
+        assert compare_runs(a, b, Gates(max_slowdown=2)).verdict == "INCONCLUSIVE"
 
     @pytest.mark.parametrize("is_labelled", [True, False])
     def test_a_lost_class_fails(self, is_labelled):
@@ -213,7 +213,7 @@ class TestWhateverWasNamed:
     @pytest.mark.parametrize("side", "ab")
     def test_calibration_samples_prove_nothing(self, side):
         a, b = (write_run(name, {8: RIGHT}, LABELS, calibrated_samples=int(name == side)) for name in "ab")
-        [gate] = compare(a, b, Gates(max_error=1)).gates
+        [gate] = compare_runs(a, b, Gates(max_error=1)).gates
         assert (gate.verdict, "calibrated on 1 of these" in gate.finding) == ("INCONCLUSIVE", True)
 
 
@@ -245,9 +245,9 @@ def test_classes_within_the_limit_seldom_fail(classes, each, lost, gained):
 def test_an_emulated_precision_has_no_speed_up_and_passes_no_gate_on_speed():
     a = write_run("a", {8: RIGHT}, LABELS, throughputs={8: 10})
     b = write_run("b", {8: RIGHT}, LABELS, throughputs={8: 20}, emulated=True)
-    assert (compare(a, b).verdict, compare(a, b).speed_ups) == ("PASS", [])
+    assert (compare_runs(a, b).verdict, compare_runs(a, b).speed_ups) == ("PASS", [])
     for gates in (Gates(max_slowdown=9), Gates(max_latency_ms=9000)):
-        assert "emulated" in compare(a, b, gates).deciding_gates[0].finding
+        assert "emulated" in compare_runs(a, b, gates).deciding_gates[0].finding
 
 
 def test_what_was_accepted_or_left_out_stands_beside_the_verdict(run):

@@ -16,7 +16,7 @@ from binfeed.evaluate.run import Result
 from binfeed.evaluate.run_folder import read_run
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 from tests.support.models import classifier_logits, write_classifier
 from tests.support.runs import figure_of, judged, scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays
@@ -42,7 +42,7 @@ class TestInconclusive:
 
     def test_labelled_runs_without_a_top1(self):
         a, b = (write_run(name, {8: RIGHT}, LABELS, no_accuracy_reason="it is narrow") for name in "ab")
-        assert compare(a, b).verdict == "INCONCLUSIVE"
+        assert compare_runs(a, b).verdict == "INCONCLUSIVE"
 
     def test_labels_that_were_diagnosed_as_wrong(self, run):
         labels = np.arange(2000) // 20  # sorted, so that a shift by one costs only five points
@@ -86,7 +86,7 @@ class TestInconclusive:
     def test_a_time_without_the_copies_against_one_with_them(self):
         a = write_run("a", {8: RIGHT}, LABELS, throughputs={8: 100})
         b = write_run("b", {8: RIGHT}, LABELS, throughputs={8: 100}, timed_by="tool, compute only")
-        verdicts = [compare(*runs, Gates(max_slowdown=2)).verdict for runs in ((a, b), (b, a))]
+        verdicts = [compare_runs(*runs, Gates(max_slowdown=2)).verdict for runs in ((a, b), (b, a))]
         assert verdicts == ["INCONCLUSIVE", "PASS"]
 
     def test_agreement_on_an_output_without_classes(self):
@@ -109,7 +109,7 @@ def test_copies_of_a_sample_count_once(run, command):
     assert read_run(Path("a")).run.results[0].figures["top1"].interval[0] == pytest.approx(
         0.51, abs=0.01
     )  # of 4
-    comparison = compare(Path("a"), Path("b"))
+    comparison = compare_runs(Path("a"), Path("b"))
     assert (comparison.distinct_samples, comparison.verdict) == (4, "INCONCLUSIVE")
 
 
@@ -120,7 +120,7 @@ def test_samples_that_only_the_port_s_preprocessor_makes_equal_all_count(run):
     for name, tensors in {"a": data, "b": blanked}.items():
         write_arrays(Path(f"set-{name}"), tensors, labels, batch_size=64)
         run("bench", f"set-{name}", "--model", write_classifier("m.onnx"), "--time-budget", 0, "-o", name)
-    comparison = compare(Path("a"), Path("b"), Gates(max_drop=5))
+    comparison = compare_runs(Path("a"), Path("b"), Gates(max_drop=5))
     assert (comparison.distinct_samples, comparison.verdict) == (600, "FAIL")
 
 
@@ -227,7 +227,7 @@ def test_speed_gates(seconds, gates, verdict):
         write_run("a", {8: RIGHT}, LABELS, results=[result]),
         write_run("b", {8: RIGHT}, LABELS, results=[slower]),
     )
-    comparison = compare(a, b, Gates(**gates))
+    comparison = compare_runs(a, b, Gates(**gates))
     assert (comparison.verdict, len(comparison.gates)) == (verdict, 2)  # --max-drop still applies
 
 

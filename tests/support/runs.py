@@ -10,7 +10,7 @@ from binfeed.evaluate.comparison.gates import Gates
 from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
 from binfeed.evaluate.run_folder import write_run as write_record
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 
 
 def figure_of(result, name="top1"):
@@ -88,4 +88,4 @@ def write_outputs(folder, arrays, labels=None, **fields):
 def judged(before, after, labels=None, **gates):
     """The comparison of the runs `a` and `b` with these outputs, each an array or a dict of them."""
     a, b = write_outputs("a", before, labels), write_outputs("b", after, labels)
-    return compare(a, b, Gates(**gates))
+    return compare_runs(a, b, Gates(**gates))

@@ -88,10 +88,11 @@ def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) 
 def store_manifest(folder: Path, manifest: Manifest) -> None:
     stored = manifest.contents.to_json() | {
         "samples_checksum": manifest.samples_checksum,
-        "geometry_checksum": manifest.geometry_checksum,
         "identity": manifest.identity,
         "written_by": f"binfeed {version('binfeed')}",
     }
+    if manifest.geometry_checksum:
+        stored["geometry_checksum"] = manifest.geometry_checksum
     write_json(folder / MANIFEST, stored)
     sync_folder(folder / METADATA)
 

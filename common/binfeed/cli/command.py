@@ -1,22 +1,27 @@
 """The click command class of every script: expected failures become a message and an exit code."""
 
+import functools
 import io
 import os
-import re
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
-from binfeed.core.errors import BinfeedError, UsageError, describe_os_error
+from binfeed.core.errors import BinfeedError, UsageError, system_errors_explained
+from binfeed.core.options import SETTING
 from binfeed.core.progress import without_repeats
 from binfeed.core.text import printable_lines
 
+Script = Callable[..., None]
+Decorator = Callable[[Script], Script]
+
 _INTERRUPTED, _TERMINATED = 130, 143
+_MOST_IN_ONE_LIST = 16
 
 
 class _Terminated(KeyboardInterrupt):
@@ -29,6 +34,14 @@ class _PipeThatMayClose(io.FileIO):
             return super().write(data)
         except BrokenPipeError:  # a reader such as `head` has left, which changes no result
             return len(data)
+
+
+class GroupedOption(click.Option):
+    """An option that a long help lists under a `heading`. Those without one come first."""
+
+    def __init__(self, *args: Any, heading: str | None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.heading = heading
 
 
 class Command(click.Command):
@@ -47,6 +60,16 @@ class Command(click.Command):
         _make_streams_forgiving()
         return super().parse_args(ctx, _with_a_flag_for_each_setting(args))
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                heading = getattr(option, "heading", None) if len(self.params) > _MOST_IN_ONE_LIST else None
+                sections.setdefault(heading or "Options", []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_epilog(ctx, formatter)
         with formatter.section("Example"):
@@ -63,18 +86,6 @@ class Command(click.Command):
         except KeyboardInterrupt as interrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(_TERMINATED if isinstance(interrupt, _Terminated) else _INTERRUPTED)
-
-
-@contextmanager
-def system_errors_explained() -> Iterator[None]:
-    """Raise a fault of the disk, or a lack of memory, as a BinfeedError with a way out."""
-    try:
-        yield
-    except OSError as error:
-        subject = f"{error.filename}: " if error.filename else ""
-        raise BinfeedError(subject + describe_os_error(error)) from error
-    except MemoryError as error:
-        raise BinfeedError("Out of memory. Use a smaller batch or fewer workers.") from error
 
 
 def _make_streams_forgiving() -> None:
@@ -105,13 +116,30 @@ def _sigterm_unwinds() -> Iterator[None]:
         yield
 
 
+def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] | None = None) -> Decorator:
+    """One decorator for `options`. `gather` may rework the parsed values in place before the script runs."""
+
+    def decorate(script: Script) -> Script:
+        @functools.wraps(script)
+        def gathered(**values: Any) -> None:
+            if gather:
+                gather(values)
+            script(**values)
+
+        decorated: Script = gathered
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
 def say(result: str, *, err: bool = False) -> None:
     """Print a result on standard output, or on standard error where JSON has that to itself."""
     click.echo(printable_lines(result), err=err)
 
 
 _SETTINGS_FLAGS = ("--cfg-options", "--model-kwargs")
-_SETTING = re.compile(r"[^-=/\s][^=/\s]*=")
 
 
 def _with_a_flag_for_each_setting(words: Sequence[str]) -> list[str]:
@@ -124,7 +152,7 @@ def _with_a_flag_for_each_setting(words: Sequence[str]) -> list[str]:
     for index, word in enumerate(words):
         if word == "--":
             return [*rewritten, *words[index:]]
-        if flag and _SETTING.match(word) and not os.path.lexists(word):
+        if flag and SETTING.match(word) and not os.path.lexists(word):
             rewritten += [flag, word]
         else:
             flag = next(
@@ -132,21 +160,3 @@ def _with_a_flag_for_each_setting(words: Sequence[str]) -> list[str]:
             )
             rewritten.append(word)
     return rewritten
-
-
-def require_settings(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
-    for word in words:
-        if not _SETTING.match(word):
-            example = "num_classes=10" if param.name == "model_kwargs" else "test_dataloader.batch_size=8"
-            raise click.BadParameter(f"{word!r} is not KEY=VALUE, such as {example}.")
-    return words
-
-
-cfg_options = click.option(
-    "--cfg-options",
-    multiple=True,
-    metavar="KEY=VALUE ...",
-    callback=require_settings,
-    help='Change settings of the config, such as a.b=1 c="[1,2]".',
-)
-"""Gives `cfg_options`, the KEY=VALUE words as they were typed."""

@@ -131,11 +131,13 @@ def _recipe_name(make: Make, images: Word) -> str:
     """The name that the set's recipe will have, after ARGS."""
     from binfeed.models.kinds import recipe_named
     from binfeed.recipes.catalog import MODEL_STEPS, named_for_its_steps
+    from binfeed.recipes.recipe import step_keyword
     from binfeed.tasks.sources import open_source
 
     given = _parsed("preprocess-images", [*make.options("RECIPE"), *make.args])
     name = given["recipe"] or open_source(images).default_recipe()
-    if name and (changes := {step: given[step] for step in MODEL_STEPS if given.get(step) is not None}):
+    steps = {step: given.get(step_keyword(step)) for step in MODEL_STEPS}
+    if name and (changes := {step: value for step, value in steps.items() if value is not None}):
         return named_for_its_steps(recipe_named(name).with_changes(changes)).name
     return name or Path(images).name
 

@@ -2,91 +2,28 @@
 
 import functools
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
 from binfeed.batches.share import Shard, ShareWritten
-from binfeed.batches.subset import Subset
-from binfeed.cli.command import say
+from binfeed.cli.command import Decorator, Script, option_group, say
+from binfeed.cli.keyword_options import keyword_options
 from binfeed.cli.summary import share_summary
 from binfeed.core.doubts import accepting
-from binfeed.core.errors import UsageError
 from binfeed.core.extras import require_extra
-from binfeed.labels.listing import Labelling
-
-Script = Callable[..., None]
-Decorator = Callable[[Script], Script]
+from binfeed.tasks.keywords import CallKeywords, SubsetKeywords, ValidateKeywords
+from binfeed.tasks.settings import subset_of
 
 BATCH_SIZE = click.IntRange(1, 1_000_000)
 SEED = click.IntRange(0, 2**32 - 1)
 PATH = click.Path(path_type=Path, readable=False)  # the command itself says what is wrong with a path
 
-_MAX_LABEL_OFFSET = 100_000
 _MAX_SHARDS = 100_000
 _LAST_PORT = 65_535
 _ADDRESS = re.compile(r"local|auto|([\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
 _SHARD = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
-
-
-def option_group(*options: Decorator, gather: Callable[[dict[str, Any]], None] | None = None) -> Decorator:
-    """One decorator for `options`. `gather` may rework the parsed values in place before the script runs."""
-
-    def decorate(script: Script) -> Script:
-        @functools.wraps(script)
-        def gathered(**values: Any) -> None:
-            if gather:
-                gather(values)
-            script(**values)
-
-        # In the order that they run, for `gathered_values`.
-        vars(gathered)["gathers"] = [*([gather] if gather else []), *getattr(script, "gathers", ())]
-        decorated: Script = gathered
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
-
-    return decorate
-
-
-def gathered_values(command: click.Command, parsed: dict[str, Any]) -> dict[str, Any]:
-    """Give what a script's groups would hand to it, without running it."""
-    values = dict(parsed)
-    for gather in getattr(command.callback, "gathers", ()):
-        gather(values)
-    return values
-
-
-def _gather_subset(values: dict[str, Any]) -> None:
-    limit, per_class, seed = values.pop("limit"), values.pop("per_class"), values.pop("seed")
-    if limit is None and per_class is None:
-        if seed is not None:
-            raise UsageError("--seed chooses the samples of --limit or --per-class. Give one of them too.")
-        values["subset"] = None
-    else:
-        values["subset"] = Subset(limit=limit, per_class=per_class, seed=seed or 0)
-
-
-_SUBSET_OPTIONS = (
-    click.option(
-        "--limit",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Take N samples: one from each class, then in proportion to the classes' sizes.",
-    ),
-    click.option("--per-class", type=click.IntRange(1), metavar="N", help="Take N samples of each class."),
-    click.option(
-        "--seed",
-        type=SEED,
-        metavar="N",
-        show_default="0",
-        help="Which samples --limit and --per-class take.",
-    ),
-)
-subset_options = option_group(*_SUBSET_OPTIONS, gather=_gather_subset)
-"""Gives `subset`."""
 
 
 def _address(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
@@ -154,12 +91,7 @@ def accept_option(script: Script) -> Script:
         with accepting(accept):
             script(**values)
 
-    return click.option(
-        "--accept",
-        multiple=True,
-        metavar="NAME",
-        help="Go on despite the doubt of this name, which an error gave. Results record it. May be repeated.",
-    )(accepting_doubts)
+    return keyword_options(CallKeywords)(accepting_doubts)
 
 
 def workers_option(*aliases: str) -> Decorator:
@@ -171,14 +103,6 @@ def workers_option(*aliases: str) -> Decorator:
         metavar="N",
         show_default="every usable core",
     )
-
-
-on_error_option = click.option(
-    "--on-error",
-    type=click.Choice(["stop", "skip"]),
-    default="stop",
-    help="Stop at broken samples, or leave them out and record them.",
-)
 
 
 def _tail_option(**default: Any) -> Decorator:
@@ -204,15 +128,15 @@ def _gather_writer(values: dict[str, Any], **more: Any) -> None:
 
 
 def _gather_write_options(values: dict[str, Any]) -> None:
-    _gather_subset(values)
+    subset = subset_of({name: values.pop(name) for name in ("limit", "per_class", "seed")})
     spread = {name: values.pop(name) for name in ("ray", "shard")}
-    _gather_writer(values, on_error=values.pop("on_error"), subset=values.pop("subset"), **spread)
+    _gather_writer(values, on_error=values.pop("on_error"), subset=subset, **spread)
 
 
 write_options = option_group(
-    *_SUBSET_OPTIONS,
+    keyword_options(SubsetKeywords),
     _tail_option(default="pad"),
-    on_error_option,
+    keyword_options(ValidateKeywords, "on_error"),
     click.option(
         "--exclude",
         "exclude_file",
@@ -233,61 +157,6 @@ writer_options = option_group(*_WRITER_OPTIONS, gather=_gather_writer)
 copy_options = option_group(_tail_option(show_default="the set's"), *_WRITER_OPTIONS, gather=_gather_writer)
 """Gives `tail`, which may be None, and `options`."""
 
-
-def _require_conditions(
-    ctx: click.Context, param: click.Parameter, words: tuple[str, ...]
-) -> tuple[str, ...]:
-    for word in words:
-        if word.find("=") < 1:
-            raise click.BadParameter(f"{word!r} is not COLUMN=VALUE, such as split=val.")
-    return words
-
-
-LABEL_OPTIONS: dict[str, dict[str, Any]] = {
-    "--labels": {
-        "type": PATH,
-        "metavar": "FILE",
-        "show_default": "the class folders",
-        "help": "A list of the images and their labels, such as val.txt or a CSV file.",
-    },
-    "--class-map": {
-        "metavar": "auto|folders|FILE",
-        "default": "auto",
-        "help": "auto follows the model's own names, and gives WordNet ids their ImageNet-1k indices; "
-        "folders numbers the classes from 0 as timm does; a file lists them in the model's order.",
-    },
-    "--label-offset": {
-        "type": click.IntRange(-_MAX_LABEL_OFFSET, _MAX_LABEL_OFFSET),
-        "metavar": "N",
-        "help": "Added to every label: -1 for a list that counts from 1, 0 to confirm its numbers, 1 for a "
-        "model with a background class.",
-    },
-    "--file-column": {"metavar": "COLUMN", "help": "The column of files: its title, or its number from 1."},
-    "--label-column": {"metavar": "COLUMN", "help": "The column of labels: its title, or its number from 1."},
-    "--where": {
-        "metavar": "COLUMN=VALUE",
-        "multiple": True,
-        "callback": _require_conditions,
-        "help": "Take only these rows. Repeat it for another column, or another value of the same.",
-    },
-}
-"""click's settings for each flag of a `Labelling`."""
-
-
-def gather_labelling(values: dict[str, Any]) -> None:
-    """Replace the values of the label flags, of which only --labels may be absent, by `labelling`."""
-    class_map = values.pop("class_map")
-    values["labelling"] = Labelling(
-        labels=values.pop("labels", None),
-        class_map=class_map if class_map in ("auto", "folders") else Path(class_map),
-        **{name: values.pop(name) for name in ("label_offset", "file_column", "label_column", "where")},
-    )
-
-
-label_options = option_group(
-    *(click.option(flag, **settings) for flag, settings in LABEL_OPTIONS.items()), gather=gather_labelling
-)
-"""Gives `labelling`."""
 
 tuned_option = click.option(
     "--tuned/--plain",

@@ -1,24 +1,21 @@
 """What the commands that check a dataset or this machine, or write a batch set, print."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
+from binfeed.tasks.verify_summary import ignored_line
 
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
     from binfeed.batches.share import ShareWritten
     from binfeed.sources.options import SourceOptions
-    from binfeed.sources.source import Finding
     from binfeed.tasks.doctor import Diagnosis
     from binfeed.tasks.preprocess import Preprocessed
-    from binfeed.tasks.verify_dataset import Report
 
-_BROKEN_SHOWN = 10
-_NOTES_SHOWN = 3
+_SKIPPED_SHOWN = 10
 _FOR_CUDA_12 = (
     "The newest GPU packages need driver 580, for CUDA 13. `make setup` installs CUDA 12's, and so does:\n"
     "  pip uninstall onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]<1.27' "
@@ -55,10 +52,10 @@ def set_summary(
     if dropped:
         lines.append(f"Left out: {counted(dropped, noun)} of a short last batch, by --tail drop.")
     if skipped:
-        lines += ["Skipped:", reason_table(skipped, _BROKEN_SHOWN)]
+        lines += ["Skipped:", reason_table(skipped, _SKIPPED_SHOWN)]
     lines += map(printable, settings.caveats)
     if result.ignored:
-        lines.append(_ignored(result.ignored))
+        lines.append(ignored_line(result.ignored))
     if result.method:
         lines.append(result.method)
     if label_file:
@@ -110,43 +107,6 @@ def _ranges(numbers: Sequence[int]) -> str:
     groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     runs = ([number for _, number in group] for _, group in groups)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def verify_summary(report: "Report") -> str:
-    checked = " and ".join(counted(count, noun) for noun, count in report.checked.items())
-    broken = len({finding.source for finding in report.broken})
-    verdict = f"{broken:,} broken" if broken else "nothing is broken" if report.ok else "no file is broken"
-    lines = [f"Checked {checked} in {printable(report.target)}: {verdict}."]
-    if report.layout_fault:
-        lines.append(f"The layout is wrong: {report.layout_fault}")
-    lines += _section("Broken", report.broken, _BROKEN_SHOWN)
-    lines += _section("Notes", report.notes, _NOTES_SHOWN)
-    if report.ignored:
-        lines.append(_ignored(report.ignored))
-    if report.out_path:
-        lines.append(f"The broken files are listed in {printable(report.out_path)}.")
-    return "\n".join([*lines, *report.ways_out])
-
-
-def _section(title: str, findings: Sequence["Finding"], shown_of_a_kind: int) -> list[str]:
-    """List a few findings of each kind, so that a flood of one cannot hide another."""
-    if not findings:
-        return []
-    counts: Counter[str] = Counter()
-    rows = []
-    for source, kind, reason in findings:
-        counts[kind] += 1
-        if counts[kind] <= shown_of_a_kind:
-            rows.append((source, reason))
-    tally = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
-    lines = [f"{title} ({tally}):", reason_table(rows, len(rows))]
-    if len(rows) < len(findings):
-        lines.append(f"  ... and {len(findings) - len(rows):,} more, which --json gives")
-    return lines
-
-
-def _ignored(counts: Mapping[str, int]) -> str:
-    return "Ignored: " + ", ".join(counted(count, kind) for kind, count in counts.items())
 
 
 def doctor_summary(diagnosis: "Diagnosis") -> str:

@@ -1,6 +1,8 @@
 """Failures that are expected, and so are shown without a traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _LONGEST_CAUSE = 400
@@ -52,6 +54,18 @@ _WAYS_OUT = {
 def describe_os_error(error: OSError) -> str:
     """Give the cause of an operating system error, and the way out."""
     return f"{error.strerror or error}. {_WAYS_OUT.get(error.errno or 0, 'Check the path.')}"
+
+
+@contextmanager
+def system_errors_explained() -> Iterator[None]:
+    """Raise a fault of the disk, or a lack of memory, as a BinfeedError with a way out."""
+    try:
+        yield
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        raise BinfeedError(subject + describe_os_error(error)) from error
+    except MemoryError as error:
+        raise BinfeedError("Out of memory. Use a smaller batch or fewer workers.") from error
 
 
 def first_line(error: BaseException) -> str:

@@ -1,7 +1,8 @@
 """Options as the words that give them on a command line, for messages and for commands to repeat."""
 
+from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 Value = TypeVar("Value")
 
@@ -9,6 +10,13 @@ Value = TypeVar("Value")
 def option(flag: str, default: Value) -> Value:
     """Declare a dataclass field that `flag` sets. A sequence repeats its flag, and a bool is its flag."""
     return field(default=default, metadata={"flag": flag})
+
+
+def from_keywords(kind: type[Value], values: Mapping[str, Any]) -> Value:
+    """Make a dataclass from the values that a command has for its `option`s, by their keywords."""
+    flags = {each.name: each.metadata["flag"] for each in fields(cast(Any, kind)) if each.metadata}
+    keywords = {name: flag[2:].removeprefix("no-").replace("-", "_") for name, flag in flags.items()}
+    return kind(**{name: values[keyword] for name, keyword in keywords.items() if keyword in values})
 
 
 def given_flags(options: Any) -> dict[str, list[str]]:

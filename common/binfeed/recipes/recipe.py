@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.options import flag_of, listed
 from binfeed.recipes.quantisation import Quantisation
 
 TimmCropMode = Literal["center", "squash", "border"]
@@ -59,7 +60,7 @@ _GEOMETRY = (
     "exif",
     "library",
 )
-_FLAGS = {"library": "--resize-library", "quantisation": "--quantize"}
+_KEYWORDS = {"library": "resize_library", "quantisation": "quantize"}
 _NOT_GEOMETRY = ("Init", "Decode", "Normalize", "Collect", "ToTensor", "Inputs", "FormatShape")
 _GREY_LEVEL_TOLERANCE = 0.05  # forgives rounded constants, and no real difference
 
@@ -343,12 +344,16 @@ def recipe_title(stored: Mapping[str, Any]) -> str:
     return recipe.title if recipe else str(stored.get("name", "unnamed"))
 
 
+def step_keyword(step: str) -> str:
+    """Give the keyword of the option that sets a field of ImageRecipe."""
+    return _KEYWORDS.get(step, step)
+
+
 def recipe_flags(values: Mapping[str, Any]) -> list[str]:
     """Write values of ImageRecipe's fields as the flags that set them."""
     words = []
     for name, value in values.items():
-        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-        words += [flag, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
+        words += [flag_of(step_keyword(name)), listed(value) if type(value) is tuple else str(value)]
     return words
 
 

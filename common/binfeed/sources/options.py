@@ -66,7 +66,3 @@ class SourceOptions:
 
 
 NO_OPTIONS = SourceOptions()
-FIELDS = {
-    each.metadata["flag"]: each.name for each in (*fields(SourceOptions), *fields(Labelling)) if each.metadata
-}
-"""The field that each flag sets, here or in `Labelling`."""

@@ -6,15 +6,19 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self, Unpack
 
 from binfeed.backends.choose import AUTO
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.subset import Subset
+from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
+from binfeed.core.flags import from_keywords
+from binfeed.core.options import read_options
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
-from binfeed.evaluate.run import Run
+from binfeed.evaluate.loadgen import LoadOptions
 from binfeed.evaluate.run_folder import REPORT, load_record
 from binfeed.evaluate.runner import PendingSet
 from binfeed.evaluate.session_runner import RunOptions, SessionRunner
@@ -22,7 +26,10 @@ from binfeed.models.model import Model, ModelOptions
 from binfeed.recipes.catalog import TIMM_PREFIX, named_for_its_steps
 from binfeed.sources.options import NO_OPTIONS, SourceOptions
 from binfeed.tasks.evaluate import Job, evaluate
-from binfeed.tasks.inputs import Unprocessed, choose_model, given_set, unprocessed
+from binfeed.tasks.inputs import AnyModel, Unprocessed, choose_model, given_model, given_set, unprocessed
+from binfeed.tasks.keywords import AnyPath, BenchKeywords
+from binfeed.tasks.results import RunResult, path_of, run_result
+from binfeed.tasks.settings import Values, backend_options_of, model_options_of, source_options_of, subset_of
 
 _LONGEST_NAME_PART = 48
 
@@ -37,22 +44,48 @@ class BenchOptions(RunOptions):
     subset: Subset | None = None
     stream: bool = False
 
+    @classmethod
+    def of(cls, values: Values) -> Self:
+        """Gather the values of bench's or validate's options."""
+        return cls(
+            model_options=model_options_of(values),
+            task=values["task"],
+            backend=values["backend"],
+            device=values["device"],
+            backend_options=backend_options_of(values),
+            batch_sizes=values["batch_size"] or (),
+            time_budget_s=values["time_budget"],
+            allow_mismatch=values["allow_mismatch"],
+            source_options=source_options_of({**values, "cfg_options": ()}),  # those are the model's
+            subset=subset_of(values),
+            stream=values["stream"],
+        )
+
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
         subset = self.subset.flags() if self.subset else []
         return [*self.source_options.flags(), *subset, *(["--stream"] if self.stream else [])]
 
 
-@dataclass(frozen=True)
-class Benched:
-    run: Run
-    folder: Path
-
-
 def bench(
-    target: Path, model_name: str | Model | None, options: BenchOptions, *, out: Path | None, work_dir: Path
-) -> Benched:
-    """Measure a model on the set or dataset at `target`. A dataset's batches go under `work_dir`."""
+    source: AnyPath | BatchSet, model: AnyModel | None = None, **options: Unpack[BenchKeywords]
+) -> RunResult:
+    """Measure a model's accuracy and speed, and write the run's folder. Every fault raises BinfeedError.
+
+    Args:
+        source: A batch set, or a dataset to make one from.
+        model: A name or a file, a torch.nn.Module, or a function from a NumPy batch to its outputs.
+    """
+    values = read_options(BenchKeywords, options)
+    with accepting(values["accept"]):
+        named = None if model is None else given_model(model, values)
+        asked = replace(BenchOptions.of(values), load=from_keywords(LoadOptions, values))
+        return _bench(path_of(source), named, asked, values["out"], values["work_dir"])
+
+
+def _bench(
+    target: Path, model_name: str | Model | None, options: BenchOptions, out: Path | None, work_dir: Path
+) -> RunResult:
     batch_set = given_set(target, options.dataset_flags())
     model = choose_model(model_name, options.model_options, batch_set)
     data = batch_set or unprocessed(target, options.source_options, model, options.model_options)
@@ -63,7 +96,7 @@ def bench(
     samples = _own_set(data, model, options, work_dir / "batches") if isinstance(data, Unprocessed) else data
     job = bench_job(SessionRunner(model, target, options, Remarks()), target, options, folder, "bench")
     [run] = evaluate(samples, options.task, [job])
-    return Benched(run, folder)
+    return run_result(run, folder)
 
 
 def bench_job(runner: SessionRunner, target: Path, options: BenchOptions, folder: Path, made_by: str) -> Job:

@@ -3,9 +3,12 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from binfeed.batches.reader import BatchSet, require_outside_sets
+from binfeed.core.doubts import accepting
 from binfeed.core.flags import flag_words
+from binfeed.core.options import read_options
 from binfeed.core.publishing import drafting
 from binfeed.core.text import shell_command, shell_word
 from binfeed.evaluate.comparison.align import pair_runs
@@ -17,15 +20,34 @@ from binfeed.evaluate.run import CLASSIFICATION, now, software_versions
 from binfeed.evaluate.run_folder import StoredRun, read_run
 from binfeed.reports import run_differences
 from binfeed.reports.changed import Evidence
+from binfeed.reports.comparison import comparison_summary
 from binfeed.reports.page import Port, write_page
 from binfeed.reports.publish import publish_comparison
 from binfeed.reports.run import class_title
+from binfeed.tasks.keywords import AnyPath, CompareKeywords
+from binfeed.tasks.results import ComparisonResult, RunResult, comparison_result, path_of
 from binfeed.tasks.run_samples import find_set
+from binfeed.tasks.settings import gates_of
 
 _NO_GATES = Gates()
 
 
 def compare(
+    reference: AnyPath | RunResult, run: AnyPath | RunResult, **options: Unpack[CompareKeywords]
+) -> ComparisonResult:
+    """Judge a run against a reference, sample by sample. A FAIL is returned, not raised.
+
+    Args:
+        reference: A run's folder, or a result of `bench`.
+        run: The same for the port.
+    """
+    values = read_options(CompareKeywords, options)
+    with accepting(values["accept"]):
+        comparison = compare_runs(path_of(reference), path_of(run), gates_of(values), out=values["out"])
+    return comparison_result(comparison, comparison_summary(comparison))
+
+
+def compare_runs(
     reference: Path,
     run: Path,
     gates: Gates = _NO_GATES,

@@ -1,5 +1,6 @@
 """The samples and the model that bench, validate and bench-ck work on."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,16 @@ from binfeed.core.progress import note
 from binfeed.core.text import counted
 from binfeed.models.hub import WeightsUnavailableError
 from binfeed.models.kinds import find_model, is_published
+from binfeed.models.live import BatchFunction, FunctionModel, live_model
 from binfeed.models.model import DEFAULT_MODEL, NAME_A_RECIPE, Model, ModelOptions
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, recipe_title
 from binfeed.sources.options import SourceOptions
 from binfeed.sources.source import Source
+from binfeed.tasks.keywords import AnyPath
 from binfeed.tasks.preprocess import preprocess, stream_set
 from binfeed.tasks.sources import open_source
+
+AnyModel = AnyPath | BatchFunction
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,16 @@ def unprocessed(
         f"{target} is not a batch set, and {model.name} stores no recipe to make one with. "
         f"{NAME_A_RECIPE}. Or run preprocess-images with the model's settings, and give its set."
     )
+
+
+def given_model(given: AnyModel, values: dict[str, Any]) -> str | Model:
+    """Give a model's name, or a model of a Python object. A function takes the device out of `values`."""
+    if isinstance(given, str | os.PathLike):
+        return os.fspath(given)
+    model = live_model(given)
+    if isinstance(model, FunctionModel):
+        model, values["device"] = model.on_device(values.get("device")), None
+    return model
 
 
 def choose_model(name: str | Model | None, options: ModelOptions, batch_set: BatchSet | None) -> Model:

@@ -40,7 +40,7 @@ from binfeed.models.kinds import find_model
 from binfeed.models.model import Model, ModelOptions
 from binfeed.models.onnx import CAVEATS_KEY, INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
 from binfeed.tasks.bench import BenchOptions, bench_job
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 from binfeed.tasks.evaluate import evaluate
 
 REFERENCE, DEPLOYED, COMPARISON = "reference", "deployed", "comparison"
@@ -137,7 +137,7 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
         comparison = None
         if judging:
             runs, gates = (folder / REFERENCE, folder / DEPLOYED), Gates(max_drop=max_drop)
-            comparison = compare(*runs, gates, out=folder / COMPARISON, made_by=_COMMAND)
+            comparison = compare_runs(*runs, gates, out=folder / COMPARISON, made_by=_COMMAND)
     in_float = list(dict.fromkeys([*options.keep_float, *found]))
     return Quantized(
         int8_layers=len(set(draft.layers) - set(in_float)),

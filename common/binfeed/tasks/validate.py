@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Unpack
 
 from binfeed.backends.choose import AUTO, backends_to_try, first_usable
 from binfeed.backends.emulated_fp16 import Float16OverflowError
 from binfeed.backends.session import Backend
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, require_outside_sets
-from binfeed.core.doubts import accept_flags
+from binfeed.core.doubts import accept_flags, accepting
 from binfeed.core.errors import BinfeedError, UnusableSamplesError
 from binfeed.core.flags import flag_words, given_flags
 from binfeed.core.locks import holding
+from binfeed.core.options import read_options
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import drafting
@@ -26,17 +27,23 @@ from binfeed.evaluate.session_runner import ReferenceRunner, SessionRunner
 from binfeed.models.model import Model
 from binfeed.models.reference import Side, find_port, pair_with_reference
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.reports.comparison import comparison_summary
 from binfeed.reports.page import withdraw_page
+from binfeed.reports.run import results_summary
 from binfeed.sources.options import NO_OPTIONS
 from binfeed.sources.source import Source
-from binfeed.tasks.bench import Benched, BenchOptions, bench_job, require_not_replaced
+from binfeed.tasks.bench import BenchOptions, bench_job, require_not_replaced
 from binfeed.tasks.broken_list import BROKEN_FILES, withdraw_list
-from binfeed.tasks.compare import compare
+from binfeed.tasks.compare import compare_runs
 from binfeed.tasks.compare_layers import compare_layers_command
 from binfeed.tasks.evaluate import Job, evaluate
-from binfeed.tasks.inputs import Unprocessed, given_set, unprocessed
+from binfeed.tasks.inputs import AnyModel, Unprocessed, given_model, given_set, unprocessed
+from binfeed.tasks.keywords import AnyPath, ValidateKeywords
+from binfeed.tasks.results import ComparisonResult, comparison_result, path_of
+from binfeed.tasks.settings import gates_of
 from binfeed.tasks.sources import open_source
 from binfeed.tasks.verify_dataset import Report, verify
+from binfeed.tasks.verify_summary import verify_summary
 
 BATCHES, REFERENCE, DEPLOYED, COMPARISON = "batches", "reference", "deployed", "comparison"
 PAGE = "report.html"
@@ -44,7 +51,7 @@ PAGE = "report.html"
 _COMMAND = "validate"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ValidateOptions:
     """`bench` is for the deployed model, but its `model_options` are the reference's too."""
 
@@ -54,31 +61,50 @@ class ValidateOptions:
     gates: Gates
 
 
-@dataclass(frozen=True)
-class Validated:
-    """`next_step` is a sentence with the command to try after a FAIL, where any could help."""
-
-    deployed: Benched
-    comparison: Comparison
-    page: Path
-    next_step: str | None = None
-
-
 def validate(
-    target: Path, model: str | Model, out: Path, options: ValidateOptions, show: Callable[[Report], None]
-) -> Validated:
-    """Judge a model against its reference. `show` gets verify's findings as soon as there are any."""
+    source: AnyPath | BatchSet,
+    model: AnyModel,
+    *,
+    reference: AnyModel | None = None,
+    **options: Unpack[ValidateKeywords],
+) -> ComparisonResult:
+    """Judge a port against its reference: verify, preprocess, run both and compare. A FAIL is returned.
+
+    Args:
+        source: A batch set, or a dataset to make one from.
+        model: The port, in any form that `bench` takes. A PyTorch model alone is exported, and is its own
+            reference.
+        reference: The model that it was made from, unless its file names that.
+    """
+    values = read_options(ValidateKeywords, options)
+    target, out, port = path_of(source), values["out"], given_model(model, values)
+    original = None if reference is None else given_model(reference, {})
+    asked = ValidateOptions(BenchOptions.of(values), original, values["on_error"], gates_of(values))
+    reports: list[Report] = []
     require_outside_sets(out, "-o")
-    asked = replace(options.bench, task=options.gates.task)
-    with holding(out):
+    with accepting(values["accept"]), holding(out):
         COMPARISON_FOLDER.of(_COMMAND).withdraw(out / COMPARISON)  # so that a failure leaves no earlier PASS
         withdraw_page(out / PAGE, _COMMAND)
-        return _validate(target, model, out, replace(options, bench=asked), show)
+        try:
+            comparison, next_step = _validate(target, port, out, asked, reports.append)
+        except BinfeedError as error:
+            faults = [verify_summary(report) for report in reports if not report.ok]
+            error.args = ("\n".join([*faults, str(error)]),) if faults else error.args
+            raise
+    before, after = list(map(verify_summary, reports)), [f"One page: {out / PAGE}"]
+    if comparison.verdict == "FAIL" and next_step:
+        after.append(next_step)
+    summary = comparison_summary(comparison, results=results_summary(comparison.run.record))
+    faults = [verify_summary(report) for report in reports if not report.ok]
+    return comparison_result(
+        comparison, "\n".join([*before, summary, *after]), "\n".join([*before, *after]), faults
+    )
 
 
 def _validate(
     target: Path, model: str | Model, out: Path, options: ValidateOptions, show: Callable[[Report], None]
-) -> Validated:
+) -> tuple[Comparison, str | None]:
+    """Give the comparison, and a sentence with the command to try after a FAIL, where any could help."""
     remarks, asked, skip = Remarks(), options.bench, options.on_error == "skip"
     batch_set = given_set(target, [*asked.dataset_flags(), *(["--on-error skip"] if skip else [])])
     for name in (*([] if batch_set else [BATCHES]), REFERENCE, DEPLOYED, COMPARISON):
@@ -135,14 +161,14 @@ def _validate(
         verifier.broken_samples()  # which refuses copies of a file under two labels
 
     runs, page = (out / REFERENCE, out / DEPLOYED), out / PAGE
-    comparison = compare(
+    comparison = compare_runs(
         *runs, options.gates, out=out / COMPARISON, made_by=_COMMAND, page=page, batch_set=data
     )
     next_step = layers and f"To find the layers behind it: {layers}"
     figure = comparison.worst.figure
     if asked.backend_options.calibration and figure and data.is_stored and not run.calibrated_samples:
         next_step = f"To mend its {figure.kind.title}: {_quantize_command(port, options, run, out)}"
-    return Validated(Benched(run, out / DEPLOYED), comparison, page, next_step)
+    return comparison, next_step
 
 
 def _port_backend(model: Model, options: BenchOptions, remarks: Remarks) -> Backend:

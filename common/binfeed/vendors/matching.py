@@ -195,10 +195,10 @@ def _raw_type(text: str) -> str:
     return text
 
 
-def parse_shape(text: str) -> tuple[int, ...]:
-    """Read --shape, which is one sample's."""
+def parse_shape(text: str, flag: str = "--shape") -> tuple[int, ...]:
+    """Read one sample's shape."""
     if not re.fullmatch("[1-9][0-9]{0,8}([,x][1-9][0-9]{0,8}){0,7}", text):
-        raise UsageError(f"--shape is {text!r}. Give one sample's sides, without the batch: 3,224,224.")
+        raise UsageError(f"{flag} is {text!r}. Give one sample's sides, without the batch: 3,224,224.")
     return tuple(map(int, re.split("[,x]", text)))
 
 

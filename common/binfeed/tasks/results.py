@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from binfeed.core.errors import BinfeedError
+from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import files_sha256
 from binfeed.evaluate.comparison.result import Comparison
 from binfeed.evaluate.metrics.statistics import Verdict
@@ -60,6 +62,7 @@ class ComparisonResult:
 
     The figures are named after the gates and have their units: `drop` is that of --max-drop, and `agreement`
     a percentage. Each is the worst of any batch size and output, or None where there is none.
+    `remarks` are the printed lines that are not about the comparison, such as the dataset's check.
     """
 
     verdict: Verdict
@@ -73,16 +76,27 @@ class ComparisonResult:
     run: RunResult = field(repr=False)
     folder: Path | None
     warnings: tuple[str, ...] = field(repr=False)
+    remarks: str = field(repr=False)
     _summary: str = field(repr=False)
+    _comparison: Comparison = field(repr=False)
 
     def __bool__(self) -> bool:
         return self.verdict == "PASS"
+
+    @property
+    def exit_code(self) -> int:
+        """The command's: 0 for PASS, 1 for FAIL and 3 for INCONCLUSIVE."""
+        return self._comparison.exit_code
+
+    def to_json(self) -> dict[str, Any]:
+        """Give what --json prints."""
+        return self._comparison.to_json()
 
     def __str__(self) -> str:
         return self._summary
 
 
-def run_result(run: Run, folder: Path, warnings: Sequence[str] = ()) -> RunResult:
+def run_result(run: Run, folder: Path) -> RunResult:
     figures = [
         Figures(
             batch_size=each.batch_size,
@@ -97,14 +111,25 @@ def run_result(run: Run, folder: Path, warnings: Sequence[str] = ()) -> RunResul
         samples=run.batch_set.samples,
         folder=folder.absolute(),
         by_batch_size={each.batch_size: each for each in figures},
-        warnings=tuple(dict.fromkeys([*warnings, *run.warnings, *run.doubts, *map(str, run.caveats)])),
+        warnings=tuple(dict.fromkeys([*run.warnings, *run.doubts, *map(str, run.caveats)])),
         _given_folder=folder,
         _summary=run_summary(run, folder),
         _report_sha256=files_sha256([folder / REPORT]),
     )
 
 
-def folder_of(run: RunResult) -> Path:
+def path_of(given: object) -> Path:
+    """Give the path of a dataset, a batch set or a run, which a Python caller may give as an object."""
+    if isinstance(given, BatchSet):
+        return given.path
+    if isinstance(given, RunResult):
+        return _folder_of(given)
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fsdecode(given):
+        raise UsageError(f"Samples and runs are read from disk. Give a path, not {given!r:.40}.")
+    return Path(given)
+
+
+def _folder_of(run: RunResult) -> Path:
     """Give a result's folder, if that still holds the run. It goes into reports, so it is as it was given."""
     report = run.folder / REPORT
     if report.is_file() and files_sha256([report]) != run._report_sha256:
@@ -113,7 +138,9 @@ def folder_of(run: RunResult) -> Path:
     return run._given_folder if is_still_there else Path(os.path.relpath(run.folder))
 
 
-def comparison_result(comparison: Comparison, summary: str, warnings: Sequence[str]) -> ComparisonResult:
+def comparison_result(
+    comparison: Comparison, summary: str, remarks: str = "", warnings: Sequence[str] = ()
+) -> ComparisonResult:
     reference, run = (
         run_result(side.record, Path(side.path)) for side in (comparison.reference, comparison.run)
     )
@@ -133,4 +160,6 @@ def comparison_result(comparison: Comparison, summary: str, warnings: Sequence[s
         folder=comparison.folder and comparison.folder.absolute(),
         warnings=tuple(dict.fromkeys([*warnings, *reference.warnings, *run.warnings])),
         _summary=summary,
+        _comparison=comparison,
+        remarks=remarks,
     )
