@@ -93,6 +93,8 @@ def test_a_huge_header_is_not_read_to_tell_whether_an_archive_is_cifar():
     write_archive("a.tgz", {"a" * 30 * MB: JPEG})
     with within(20 * MB):
         assert open_source("a.tgz").kind == "an archive of images"
+        with pytest.raises(BinfeedError, match="a header is too long"):
+            read_all("a.tgz")
 
 
 def repeated_text():

@@ -230,6 +230,29 @@ def test_a_broken_shard_is_named_and_never_skipped(damage, cause, run, preproces
     assert report["checked"]["image"] >= 5
 
 
+@pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_a_tar_is_refused_wherever_it_is_cut_before_its_end(format):
+    data = write_archive("a.tar", {f"{'a' * 120}.jpg": JPEG, "b.jpg": JPEG}, format=format).read_bytes()
+    with tarfile.open("a.tar") as archive:
+        archive.getmembers()
+        end = archive.offset + tarfile.BLOCKSIZE
+    for size in range(tarfile.BLOCKSIZE, end, 128):
+        Path("a.tar").write_bytes(data[:size])
+        assert "cut short" in refusal("a.tar"), size
+    Path("a.tar").write_bytes(data[:end])
+    assert len(contents("a.tar")) == 2
+
+
+def test_a_sparse_member_and_a_cut_inner_tar_are_refused():
+    sparse = tarfile.TarInfo()
+    sparse.type = tarfile.GNUTYPE_SPARSE
+    assert "without --sparse" in refusal(write_archive("a.tar", {"0.jpg": sparse}, format=tarfile.GNU_FORMAT))
+    inner = write_archive("inner.tar", {"1.JPEG": JPEG}).read_bytes().rstrip(b"\0")
+    assert f"holds {ALP}.tar, which is cut short" in refusal(
+        write_archive("train.tar", {f"{ALP}.tar": inner})
+    )
+
+
 @pytest.mark.parametrize("form", ["zip", "parquet"])
 def test_a_cut_file_without_its_index_is_named(form):
     path = Path(FORMS[form]())

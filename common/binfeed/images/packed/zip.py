@@ -26,7 +26,6 @@ from binfeed.images.packed.members import (
     Member,
     Read,
     linked_members,
-    member_text,
     require_readable,
     tidy_name,
 )
@@ -52,7 +51,7 @@ class _ThreadsOwnFile(threading.local):
         return self.position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self.position, self.size)[whence]
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self.size}[whence]
         if position < 0:
             raise OSError(errno.EINVAL, "an offset lies before its start")
         self.position = position
@@ -114,7 +113,7 @@ class Zip:
                 yield name, 0, FOLDER
             elif stat.S_ISLNK(info.external_attr >> 16) and info.file_size <= _LONGEST_LINK:
                 room.take(info.file_size)
-                target = member_text(self.read(index, info.file_size))
+                target = os.fsdecode(self.read(index, info.file_size))
                 links[name] = tidy_name(posixpath.join(posixpath.dirname(name), target))
             else:
                 files[name] = member = name, info.file_size, index
