@@ -24,7 +24,9 @@ from benchmarks.race import (
 from binfeed.batches.format import Record
 from binfeed.core.extras import require_extra
 from binfeed.core.text import reason_table
-from binfeed.labels.listing import list_images
+from binfeed.labels.listed import label_files
+from binfeed.labels.listing import BY_FOLDERS
+from binfeed.labels.tree import walk_images
 
 _PHOTOS = 5_000
 _GROWTH = 10
@@ -64,7 +66,7 @@ def run(bench: Bench) -> None:
 
 def _contenders(bench: Bench, folder: Path, *flags: object) -> list[Contender]:
     """Pack the folder in each form, and give the command that preprocesses each."""
-    records = list_images(folder).records
+    records = label_files(walk_images(folder), BY_FOLDERS).records
     forms = {name: Path(f"{folder}{end}") for name, end in _ENDS.items()}
     _write_tar(forms["tar"], ((record.source, (folder / record.source).read_bytes()) for record in records))
     for first in range(0, len(records), _SHARD_SAMPLES):

@@ -6,7 +6,9 @@ from pathlib import Path
 import click
 
 from benchmarks.race import Bench
-from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.listed import label_files
+from binfeed.labels.listing import Labelling
+from binfeed.labels.tree import walk_images
 
 
 def photo_folder(bench: Bench, count: int) -> Path:
@@ -16,7 +18,7 @@ def photo_folder(bench: Bench, count: int) -> Path:
         return folder
     if bench.data is None:
         raise click.UsageError("This benchmark needs photos in class folders. Give --data, or DATA to make.")
-    records = list_images(bench.data, Labelling(class_map="folders")).records
+    records = label_files(walk_images(bench.data), Labelling(class_map="folders")).records
     for index in range(count):
         record = records[index * len(records) // count]
         copy = folder / f"class{record.label or 0:04}" / f"{index}{Path(record.source).suffix}"

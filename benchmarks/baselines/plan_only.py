@@ -5,14 +5,19 @@ from pathlib import Path
 
 from binfeed.batches.format import Settings
 from binfeed.batches.plan import Request, index_name, make_plan, write_plan
-from binfeed.labels.listing import list_images
+from binfeed.execution.resources import gc_paused
+from binfeed.labels.listed import label_files
+from binfeed.labels.listing import BY_FOLDERS
+from binfeed.labels.tree import walk_images
 
 
 def main(source: Path, out: Path) -> None:
     settings = Settings(
         sample_shape=(3, 224, 224), dtype="float32", layout="nchw", batch_size=16, tail="pad", recipe={}
     )
-    request = Request(settings, list_images(source).records, (), index_name, "image")
+    with gc_paused():
+        dataset = label_files(walk_images(source), BY_FOLDERS)
+    request = Request(settings, dataset.records, (), index_name, "image")
     write_plan(out, make_plan(request), request)
 
 

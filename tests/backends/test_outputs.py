@@ -10,7 +10,7 @@ from binfeed.backends.session import BackendOptions, NoSuchOutputError
 from binfeed.core.errors import BinfeedError
 from binfeed.models.kinds import find_model
 from binfeed.models.live import live_model
-from binfeed.models.torch_model import named_outputs
+from binfeed.models.module_model import named_outputs
 from tests.support.engines import SAMPLE, batches, fake_engine, opened
 from tests.support.models import write_graph
 from tests.support.torch_modules import Returning, model_of

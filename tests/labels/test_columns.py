@@ -11,8 +11,9 @@ from binfeed import open_batches
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.labels.classes import read_class_map
 from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.listing import Labelling
 from tests.labels.test_every_reader import LIST, ROOT, by_stem, images, videos, write
+from tests.support.labels import list_images
 from tests.support.packed import photo
 
 TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))

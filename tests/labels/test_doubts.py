@@ -8,9 +8,10 @@ import pytest
 from binfeed.core.doubts import DoubtError, accepting, gathering_caveats
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.listing import Labelling
 from tests.labels.test_every_reader import images, videos
 from tests.labels.test_folders import PETS, labels, tree
+from tests.support.labels import list_images
 
 ABC = ("a", "b", "c")
 MODEL = ("Zebra", "tabby, tabby cat", "sea_lion", "crane, bird", "crane, hoist")

@@ -8,11 +8,12 @@ import pytest
 
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.dataset import refuse_faults
-from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.listing import Labelling
 from binfeed.openmmlab.config import load_config
 from binfeed.openmmlab.dataset import list_mmpretrain
 from binfeed.vendors.ck.settings import read_truth
 from binfeed.video.listing import list_video_folder
+from tests.support.labels import list_images
 
 ROOT, LIST = Path("root"), Path("list.txt")
 STEMS = ("b", "a 1", "é")

@@ -8,7 +8,8 @@ from timm.data.readers.reader_image_folder import ReaderImageFolder
 
 from binfeed.core.errors import BinfeedError
 from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.listing import Labelling
+from tests.support.labels import list_images
 
 TENCH, SPRINGER, CASSETTE = "n01440764", "n02102040", "n02979186"
 PETS = {"cat/1.jpg": 0, "dog/1.jpg": 1}

@@ -12,8 +12,9 @@ from binfeed.core.errors import BinfeedError
 from binfeed.labels.classes import read_class_map
 from binfeed.labels.imagenet import imagenet_wnids
 from binfeed.labels.listed import label_files
-from binfeed.labels.listing import Labelling, list_images
+from binfeed.labels.listing import Labelling
 from binfeed.labels.tree import walk_images
+from tests.support.labels import list_images
 
 TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))
 ROOT = Path("val")

@@ -13,7 +13,8 @@ from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
 from binfeed.models import timm as timm_kind
 from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions, unchanged
+from binfeed.models.model import ModelOptions
+from binfeed.models.model_file import unchanged
 from tests.support.models import write_classifier
 
 

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 from timm.data import ImageNetInfo
 
-from binfeed.labels.listing import list_images
 from binfeed.tasks.sample_data import SUBJECTS
+from tests.support.labels import list_images
 
 
 def contents(folder):

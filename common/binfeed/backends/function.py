@@ -23,7 +23,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names, tensor_type
 from binfeed.models.live import FunctionModel
 from binfeed.models.model import Model, TensorSpec
-from binfeed.models.torch_model import named_outputs
+from binfeed.models.module_model import named_outputs
 from binfeed.openmmlab.config import library_fault
 
 _UNKNOWN = "unknown precision"

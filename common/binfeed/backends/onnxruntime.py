@@ -31,7 +31,8 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.fp16 import cached_fp16
-from binfeed.models.model import Model, TensorSpec, total_bytes
+from binfeed.models.model import Model, TensorSpec
+from binfeed.models.model_file import total_bytes
 from binfeed.models.onnx import OnnxFile, import_onnxruntime, load_structure, opset_of, subgraphs
 
 _OLDEST_OPSET = 7

@@ -29,7 +29,8 @@ from binfeed.backends.session import (
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.execution.resources import usable_cores
-from binfeed.models.model import Model, TensorSpec, total_bytes
+from binfeed.models.model import Model, TensorSpec
+from binfeed.models.model_file import total_bytes
 from binfeed.models.onnx import OnnxFile
 from binfeed.models.openvino_ir import IrModel
 

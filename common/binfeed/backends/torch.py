@@ -31,8 +31,9 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.execution.resources import usable_cores
 from binfeed.models.model import Model, TensorSpec
+from binfeed.models.module_model import named_outputs
 from binfeed.models.saved_program import SavedProgram
-from binfeed.models.torch_model import TorchModel, named_outputs
+from binfeed.models.torch_model import TorchModel
 from binfeed.openmmlab.config import library_fault
 
 _FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}

@@ -12,7 +12,7 @@ from binfeed.evaluate.views import Feed, feed_for
 from binfeed.execution.resources import total_memory
 from binfeed.models.input_quantisation import input_quantisation
 from binfeed.models.model import Model, TensorSpec
-from binfeed.models.onnx import OnnxModel
+from binfeed.models.onnx_model import OnnxModel
 from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Normalisation, Recipe
 
 _BATCHES_IN_MEMORY = 4

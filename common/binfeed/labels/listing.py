@@ -1,16 +1,11 @@
-"""The options that label a dataset, and a folder of images listed by them."""
+"""The options that label a dataset."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import flag_words, option
-from binfeed.execution.resources import gc_paused
-
-if TYPE_CHECKING:
-    from binfeed.labels.dataset import Dataset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,16 +43,3 @@ class Labelling:
 
 
 BY_FOLDERS = Labelling()
-
-
-@gc_paused()  # it would go over a million records again and again
-def list_images(root: Path, labelling: Labelling = BY_FOLDERS) -> "Dataset":
-    """List and label a folder of images. A list's wrong entries are refused."""
-    # Every script imports Labelling, and these bring numpy.
-    from binfeed.labels.dataset import refuse_faults
-    from binfeed.labels.listed import label_files
-    from binfeed.labels.tree import walk_images
-
-    dataset = label_files(walk_images(root), replace(labelling, needs_every_file=True))
-    refuse_faults(labelling.labels or root, dataset.faults)
-    return dataset

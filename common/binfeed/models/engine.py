@@ -16,16 +16,8 @@ from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import note
-from binfeed.models.model import (
-    ENGINE_SUFFIXES,
-    Kind,
-    Model,
-    ModelOptions,
-    Origin,
-    model_file_start,
-    names_a_file,
-    unchanged,
-)
+from binfeed.models.model import ENGINE_SUFFIXES, Kind, Model, ModelOptions, names_a_file
+from binfeed.models.model_file import Origin, model_file_start, unchanged
 from binfeed.models.onnx import FIRST_BYTE, MODEL_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe, Recipe
 

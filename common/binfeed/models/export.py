@@ -23,8 +23,8 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size, tensor_type
 from binfeed.models import onnx as onnx_file
 from binfeed.models.model import TensorSpec
+from binfeed.models.module_model import ModuleModel, named_outputs
 from binfeed.models.onnx import LARGEST_FILE, cpu_session, import_onnxruntime, read_onnx_file
-from binfeed.models.torch_model import TorchModel, named_outputs
 from binfeed.models.torch_module import Adapted, OnPixels, build_module
 
 OPSET = 18
@@ -50,7 +50,7 @@ class ExportCheck:
     batch_sizes: tuple[int, ...]
 
 
-def export_module(model: TorchModel, path: Path) -> ExportCheck:
+def export_module(model: ModuleModel, path: Path) -> ExportCheck:
     """Export a model to `path`, which appears only once the file has passed its check."""
     name, takes = model.short_name, model.input
     metadata = {

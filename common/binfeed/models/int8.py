@@ -21,14 +21,8 @@ from binfeed.models import int8_graph
 from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
 from binfeed.models.graph import load_model, require_nodes
 from binfeed.models.model import Model, TensorSpec
-from binfeed.models.onnx import (
-    INT8_TARGET_KEY,
-    MODEL_KEY,
-    OnnxFile,
-    OnnxModel,
-    import_onnxruntime,
-    read_onnx_file,
-)
+from binfeed.models.onnx import INT8_TARGET_KEY, MODEL_KEY, OnnxFile, import_onnxruntime, read_onnx_file
+from binfeed.models.onnx_model import OnnxModel
 
 Target = Literal["tensorrt", "cpu"]
 

@@ -5,7 +5,7 @@ from binfeed.core.flags import given_flags
 from binfeed.core.progress import note
 from binfeed.models import (
     engine,
-    onnx,
+    onnx_model,
     openmmlab,
     openvino_ir,
     own_code,
@@ -29,7 +29,7 @@ KINDS: list[Kind] = [
         openvino_ir,
         engine,
         timm,
-        onnx,
+        onnx_model,
     )
 ]
 """The first that claims a name has it. timm claims any name that is no path, and ONNX any path."""
@@ -45,7 +45,7 @@ def kind_of(name: str) -> Kind:
 
 def is_converted(name: str) -> bool:
     """Whether a name means a file that was made for deployment, and not a PyTorch model."""
-    return kind_of(name) in (onnx.KIND, engine.KIND, openvino_ir.KIND)
+    return kind_of(name) in (onnx_model.KIND, engine.KIND, openvino_ir.KIND)
 
 
 def is_published(name: str) -> bool:

@@ -2,24 +2,19 @@
 
 import ast
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from binfeed.core.doubts import Caveat
-from binfeed.core.errors import BinfeedError, describe_os_error, require_file
-from binfeed.core.files import files_sha256
+from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words, option
-from binfeed.core.text import tensor_type
+from binfeed.models.model_file import Origin
+from binfeed.models.model_file import TensorSpec as TensorSpec
+from binfeed.models.onnx import OnnxFile
 from binfeed.recipes.recipe import ImageRecipe, Recipe, recipe_flags
-
-if TYPE_CHECKING:
-    from binfeed.models.onnx import OnnxFile
 
 Form = Literal["torch", "onnx", "engine", "ir", "function"]
 """What a backend can be given: a torch module, an ONNX file, an engine, OpenVINO's IR or a function."""
@@ -28,7 +23,6 @@ DEFAULT_MODEL = "resnet50.a1_in1k"
 NAME_A_RECIPE = (
     "Name a recipe, as in --recipe resnet50, and change its steps with --size, --mean and the like"
 )
-LOAD_A_PICKLE = "For a whole pickled module, write a function that loads it, and name that as FILE.py:NAME"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 FILE_SUFFIXES = (
     *ENGINE_SUFFIXES,
@@ -42,34 +36,6 @@ FILE_SUFFIXES = (
     ".bin",
     ".safetensors",
 )
-
-_LFS_POINTER = b"version https://git-lfs"
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """A model's input. `shape[0]` is the batch, and None marks a dynamic dimension."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]
-
-    def __str__(self) -> str:
-        return tensor_type(self.dtype, ("N" if size is None else size for size in self.shape))
-
-    def takes_samples(self, sample_shape: Sequence[int]) -> bool:
-        """Whether samples of this shape fit, whatever their type and number."""
-        return len(sample_shape) == len(self.shape) - 1 and all(
-            size in (None, given) for size, given in zip(self.shape[1:], sample_shape, strict=True)
-        )
-
-    def check(self, batch: NDArray[Any]) -> None:
-        fits = batch.ndim and self.takes_samples(batch.shape[1:]) and self.shape[0] in (None, len(batch))
-        if not fits or batch.dtype != self.dtype:
-            raise BinfeedError(
-                f"The model takes {self}, and was given {tensor_type(batch.dtype, batch.shape)}. "
-                "Preprocess with the model's recipe."
-            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,33 +70,6 @@ def _literal(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
         return text
-
-
-@contextmanager
-def unchanged(files: Sequence[Path], sha256: str | None = None) -> Iterator[None]:
-    """Refuse what the block has read, unless the files stood still meanwhile and have the hash `sha256`."""
-
-    def states() -> list[tuple[int, ...]]:
-        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(os.stat, files)]
-
-    before = states()
-    yield
-    if (sha256 and files_sha256(files) != sha256) or states() != before:
-        raise BinfeedError(
-            f"{files[0]} changed while binfeed was using it, so nothing made from it was kept. "
-            "Run the command again, on a copy if something still writes to the file."
-        )
-
-
-def total_bytes(files: Sequence[Path]) -> int:
-    return sum(path.stat().st_size for path in files)
-
-
-class Origin(NamedTuple):
-    """The model that a file was exported from, and the SHA-256 of that model's weights."""
-
-    name: str
-    weights_sha256: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +126,7 @@ class Model:
         """A block in which a backend may read the model's file. It fails if that is not the one hashed."""
         return nullcontext()
 
-    def onnx_file(self) -> "OnnxFile":
+    def onnx_file(self) -> OnnxFile:
         """The model as an ONNX file, which is exported when first needed."""
         raise BinfeedError(f"{self.name} is {self.description}, which cannot be turned into an ONNX file.")
 
@@ -213,18 +152,3 @@ class Kind(NamedTuple):
 def names_a_file(name: str) -> bool:
     """Whether `name` is meant as a path. A folder that bears a timm model's name does not hide that model."""
     return os.path.isfile(name) or os.sep in name or Path(name).suffix.lower() in FILE_SUFFIXES
-
-
-def model_file_start(path: Path, what: str, way_out: str) -> bytes:
-    """Read the first bytes of a model's file, refusing one that is missing, empty or only a placeholder."""
-    require_file(path, what, way_out)
-    try:
-        with path.open("rb") as file:
-            start = file.read(len(_LFS_POINTER))
-    except OSError as error:
-        raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
-    if not start:
-        raise BinfeedError(f"{what} {path} is empty. Copy or make it again.")
-    if start == _LFS_POINTER:
-        raise BinfeedError(f"{path} is only a Git LFS pointer. Fetch it with: git lfs pull")
-    return start

@@ -1,4 +1,4 @@
-"""ONNX files: what one says about itself, and the kind of model that is one."""
+"""Reads what an ONNX file says about itself."""
 
 import ast
 import json
@@ -17,21 +17,16 @@ import numpy as np
 
 from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.doubts import Caveat
-from binfeed.core.errors import BinfeedError, require_file
+from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
 from binfeed.core.text import byte_size
 from binfeed.execution.resources import usable_cores
 from binfeed.models.calibration_samples import SAMPLES_KEY
-from binfeed.models.model import (
-    FILE_SUFFIXES,
+from binfeed.models.model_file import (
     LOAD_A_PICKLE,
-    Kind,
-    Model,
-    ModelOptions,
     Origin,
     TensorSpec,
     model_file_start,
-    names_a_file,
     total_bytes,
     unchanged,
 )
@@ -49,7 +44,7 @@ WEIGHTS_KEY = "binfeed.weights_sha256"
 FIRST_BYTE = b"\x08"  # the tag of ir_version, which every writer puts first
 LARGEST_FILE = 2_100_000_000  # a protobuf ends at 2 GiB
 
-_GIVE_A_MODEL = "Give an ONNX file or the name of a timm model."
+GIVE_A_MODEL = "Give an ONNX file or the name of a timm model."
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _NARROWEST_FIRST = ("float4", "int4", "uint4", "float8", "int8", "uint8")
 _FLOAT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -181,51 +176,6 @@ class OnnxFile(Metadata):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class OnnxModel(Model):
-    file: OnnxFile
-
-    forms = frozenset({"onnx"})
-    description = "an ONNX file"
-
-    @property
-    def input(self) -> TensorSpec | None:
-        only = self.file.inputs[0] if len(self.file.inputs) == 1 else None
-        # TensorRT narrows float64, so only the backend can tell what such an input takes.
-        return only if only and only.shape and only.dtype.kind != "O" and only.dtype != "float64" else None
-
-    def loading(self) -> AbstractContextManager[None]:
-        return self.file.loading()
-
-    def onnx_file(self) -> OnnxFile:
-        return self.file
-
-    def origin(self) -> Origin | None:
-        return self.file.origin
-
-
-def _find(name: str, options: ModelOptions) -> Model:
-    path = Path(name)
-    require_file(path, "The model", _other_kinds(name))
-    with unchanged([path]):
-        file = read_onnx_file(path)
-        sha256 = file.sha256
-    return OnnxModel(name=name, sha256=sha256, file=file, **file.model_fields())
-
-
-def _other_kinds(name: str) -> str:
-    """Say what else a name that is no file may have meant."""
-    if os.path.isdir(name):
-        return "Give an ONNX file, or a folder with the config.json that save_pretrained writes."
-    if re.fullmatch(r"\w[\w.-]*/[\w.@-]+", name) and not name.lower().endswith(FILE_SUFFIXES):
-        prefix = "hf-hub" if name.startswith("timm/") else "hf"
-        return f"If it is on the Hugging Face Hub, name it {prefix}:{name}."
-    return _GIVE_A_MODEL
-
-
-KIND = Kind(OnnxModel.description, names_a_file, _find)
-
-
 def import_onnxruntime() -> Any:
     """Import ONNX Runtime with its telemetry off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
@@ -252,7 +202,7 @@ def cpu_session(model: Path | bytes, *, as_written: bool = False) -> Any:
 
 def read_onnx_file(path: Path) -> OnnxFile:
     """Describe an ONNX file. Fails unless the file is whole, and its external data too."""
-    start = model_file_start(path, "The model", _GIVE_A_MODEL)
+    start = model_file_start(path, "The model", GIVE_A_MODEL)
     if not start.startswith(FIRST_BYTE):
         raise BinfeedError(
             f"{path} is not an ONNX file (it begins {start[:8]!r}). For PyTorch weights, name the model "

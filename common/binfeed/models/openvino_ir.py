@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
-from binfeed.models.model import Kind, Model, ModelOptions, Origin, model_file_start, unchanged
+from binfeed.models.model import Kind, Model, ModelOptions
+from binfeed.models.model_file import Origin, model_file_start, unchanged
 from binfeed.models.onnx import Metadata
 
 

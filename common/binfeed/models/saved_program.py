@@ -14,8 +14,10 @@ from binfeed.core.extras import require_extra
 from binfeed.core.files import files_sha256
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
-from binfeed.models.model import Kind, Model, ModelOptions, TensorSpec, model_file_start, unchanged
-from binfeed.models.torch_model import TorchModel, Weights, named_outputs
+from binfeed.models.model import Kind, Model, ModelOptions, TensorSpec
+from binfeed.models.model_file import model_file_start, unchanged
+from binfeed.models.module_model import Weights, named_outputs
+from binfeed.models.torch_model import TorchModel
 from binfeed.recipes.recipe import ImageRecipe
 
 

@@ -10,8 +10,8 @@ import torch
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
-from binfeed.models.model import unchanged
-from binfeed.models.torch_model import TorchModel
+from binfeed.models.model_file import unchanged
+from binfeed.models.module_model import ModuleModel
 from binfeed.openmmlab.config import library_fault
 from binfeed.recipes.recipe import ImageRecipe
 
@@ -55,7 +55,7 @@ def on_a_copy(module: Any) -> Adapted:
     return Adapted(module.cpu(), lambda model, batch: model(batch.clone()))
 
 
-def build_module(model: TorchModel) -> Any:
+def build_module(model: ModuleModel) -> Any:
     """Build the module on the CPU, in evaluation mode. The same `model` always gives the same weights."""
 
     def build() -> Any:

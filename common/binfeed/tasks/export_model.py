@@ -10,7 +10,8 @@ from binfeed.core.errors import UsageError
 from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
 from binfeed.models.kinds import find_model, is_converted, kind_of
-from binfeed.models.model import FILE_SUFFIXES, LOAD_A_PICKLE, NAME_A_RECIPE, Model, ModelOptions
+from binfeed.models.model import FILE_SUFFIXES, NAME_A_RECIPE, Model, ModelOptions
+from binfeed.models.model_file import LOAD_A_PICKLE
 from binfeed.models.onnx import INT8_TARGET_KEY, MODEL_KEY, read_onnx_file
 from binfeed.models.torch_model import TorchModel
 
