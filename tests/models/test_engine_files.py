@@ -59,19 +59,18 @@ def test_an_engine_keeps_its_calibration_samples_however_many(one_fake_gpu):
     assert find_model(str(ENGINE)).caveats == (Caveat("collapse", "It has collapsed."),)
 
 
-def test_facts_tell_a_cut_engine_from_another_one(one_fake_gpu, capsys):
+def test_a_sidecar_is_used_only_for_the_bytes_that_it_describes(one_fake_gpu, capsys):
     build()
     whole = ENGINE.read_bytes()
     Path("latest.engine").symlink_to(ENGINE)
     assert read_sidecar(Path("latest.engine")).engine_bytes == len(whole)
-    ENGINE.write_bytes(whole[:100] + bytes(1000))
-    assert read_sidecar(ENGINE) is None
-    assert "describes another engine" in capsys.readouterr().err
-    for size in (0, 3, 1024, len(whole) - 1):
-        ENGINE.write_bytes(whole[:size])
-        with pytest.raises(BinfeedError, match=f"truncated: it has {size:,} of its {len(whole):,} bytes"):
-            read_sidecar(ENGINE)
-    build()
+    for other in (whole[:100] + bytes(1000), whole[:-1]):
+        ENGINE.write_bytes(other)
+        assert read_sidecar(ENGINE) is None
+        said = capsys.readouterr().err
+        assert "describes another engine" in said
+        assert f"had {len(whole):,} bytes, and this has {len(other):,}" in said
+    ENGINE.write_bytes(whole)
     sidecar = Path("m.engine.json")
     sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"untrained": "no"}))
     with pytest.raises(BinfeedError, match=r"m\.engine\.json is damaged.* or remove it"):

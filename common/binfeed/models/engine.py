@@ -3,30 +3,26 @@
 The record is a sidecar file, so that the engine itself stays loadable by trtexec and Triton.
 """
 
-import hashlib
 import os
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from binfeed.core.checked_json import from_json, load_json
 from binfeed.core.doubts import Caveat
-from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import note
 from binfeed.models.model import ENGINE_SUFFIXES, Kind, Model, ModelOptions, names_a_file
 from binfeed.models.model_file import Origin, model_file_start, unchanged
 from binfeed.models.onnx import FIRST_BYTE, MODEL_KEY, read_onnx_file
-from binfeed.recipes.recipe import ImageRecipe, Recipe
+from binfeed.recipes.recipe import Recipe
 
 _ENGINE_START = b"ftrt"
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
 _LARGEST_SIDECAR = 1 << 26  # room for the fingerprints of all ImageNet
-_LARGEST_READ = 1 << 24
-
-_State = Literal["unknown", "damaged", "whole", "truncated", "changed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,65 +108,55 @@ def sidecar_of(engine: Path) -> Path:
     return target.with_name(f"{target.name}.json")
 
 
-def write_sidecar(engine: Path, metadata: EngineMetadata, content: Path) -> None:
-    """Describe `engine`, whose bytes are still in the draft `content`."""
-    recipe = metadata.recipe
-    key = "recipe" if isinstance(recipe, ImageRecipe) else "config_recipe"
-    recipes = {"recipe": None, "config_recipe": None, key: recipe.to_json() if recipe else None}
-    stored = vars(metadata) | recipes | {"prefix_hashes": _hashes(content)[1]}
-    stored["caveats"] = list(map(vars, metadata.caveats))
+def write_sidecar(engine: Path, metadata: EngineMetadata) -> None:
+    recipe = metadata.recipe.to_json() if metadata.recipe else None
+    stored = vars(metadata) | {"recipe": recipe, "caveats": list(map(vars, metadata.caveats))}
     write_json(sidecar_of(engine), {_FORMAT_KEY: _FORMAT, **stored})
 
 
 def read_sidecar(engine: Path) -> EngineMetadata | None:
-    """Read the sidecar, if it describes these very bytes. Fails where either is damaged."""
-    state, metadata = _examine(engine)
-    if state == "truncated" and metadata:
-        raise BinfeedError(
-            f"The engine {engine} is truncated: it has {engine.stat().st_size:,} of its "
-            f"{metadata.engine_bytes:,} bytes. Copy or build it again."
+    """Read the sidecar, if it describes these very bytes. Fails where it is damaged."""
+    metadata = _metadata(engine)
+    if metadata and files_sha256([engine]) != metadata.engine_sha256:
+        note(
+            f"{sidecar_of(engine)} describes another engine than today's {engine.name}, so it is not used. "
+            f"That one had {metadata.engine_bytes:,} bytes, and this has {engine.stat().st_size:,}."
         )
-    if state == "damaged":
-        raise BinfeedError(
-            f"{sidecar_of(engine)} is damaged, and it holds the engine's recipe and classes. Copy it again, "
-            "or remove it to run the engine without them."
-        )
-    if state == "changed":
-        note(f"{sidecar_of(engine)} describes another engine than today's {engine.name}, so it is not used.")
-    return metadata if state == "whole" else None
+        return None
+    return metadata
 
 
 def is_as_built(engine: Path) -> bool:
-    return _examine(engine)[0] == "whole"
+    """Whether the engine is the one that its sidecar describes."""
+    with suppress(BinfeedError):
+        if engine.is_file() and (metadata := _metadata(engine)):
+            return files_sha256([engine]) == metadata.engine_sha256
+    return False
 
 
 def require_own_engine(engine: Path) -> None:
     """Refuse whatever binfeed did not write in the places of an engine and its sidecar."""
     way_out = "Move it, or choose another -o."
-    require_replaceable(
-        [engine],
-        lambda path: _examine(path)[0] in ("whole", "truncated"),
-        what="an engine that binfeed built",
-        way_out=way_out,
-    )
+    require_replaceable([engine], is_as_built, what="an engine that binfeed built", way_out=way_out)
     require_replaceable([sidecar_of(engine)], _stored, what="an engine's description", way_out=way_out)
 
 
-def _examine(engine: Path) -> tuple[_State, EngineMetadata | None]:
-    stored = _stored(sidecar_of(engine))
-    if stored is None or not engine.is_file():
-        return "unknown", None
+def _metadata(engine: Path) -> EngineMetadata | None:
+    if (stored := _stored(sidecar_of(engine))) is None:
+        return None
     try:
-        recipe = Recipe.from_json(stored["recipe"] or stored.get("config_recipe") or {})
-        metadata = from_json(EngineMetadata, stored | {"recipe": recipe})
-        known_prefixes = from_json(list[str], stored["prefix_hashes"])
-    except (KeyError, ValueError, AttributeError, BinfeedError):
-        return "damaged", None
-    sha256, prefixes = _hashes(engine)
-    if sha256 == metadata.engine_sha256:
-        return "whole", metadata
-    cut = engine.stat().st_size < metadata.engine_bytes and prefixes == known_prefixes[: len(prefixes)]
-    return "truncated" if cut else "changed", metadata
+        stored = _upgrade(stored)
+        return from_json(EngineMetadata, stored | {"recipe": Recipe.from_json(stored["recipe"] or {})})
+    except (KeyError, ValueError, AttributeError, BinfeedError) as error:
+        raise BinfeedError(
+            f"{sidecar_of(engine)} is damaged, and it holds the engine's recipe and classes. Copy it again, "
+            "or remove it to run the engine without them."
+        ) from error
+
+
+def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    """Bring an older sidecar to today's form. It kept a config's recipe under a key of its own."""
+    return stored | {"recipe": stored["recipe"] or stored.get("config_recipe")}
 
 
 def _stored(sidecar: Path) -> dict[str, Any] | None:
@@ -178,19 +164,3 @@ def _stored(sidecar: Path) -> dict[str, Any] | None:
         if sidecar.is_file() and sidecar.stat().st_size <= _LARGEST_SIDECAR:
             return load_json(sidecar, "", newest_format=_FORMAT, key=_FORMAT_KEY)
     return None
-
-
-def _hashes(path: Path) -> tuple[str, list[str]]:
-    """Hash the file, and its first 1, 2, 4, ... bytes, which tell a cut file from another one."""
-    digest, done = hashlib.sha256(), 0
-    prefixes: list[str] = []
-    try:
-        with path.open("rb") as file:
-            while block := file.read(min(done, _LARGEST_READ) or 1):
-                digest.update(block)
-                done += len(block)
-                if done == 1 << len(prefixes):
-                    prefixes.append(digest.hexdigest()[:8])
-    except OSError as error:
-        raise BinfeedError(f"Cannot read {path}: {describe_os_error(error)}") from error
-    return digest.hexdigest(), prefixes

@@ -102,7 +102,7 @@ def _build(
         )
         if before_replacing:
             before_replacing(out)
-        write_sidecar(out, metadata, content=draft)
+        write_sidecar(out, metadata)
     return metadata
 
 
