@@ -13,10 +13,8 @@ import pytest
 WEIGHTS = b"some weights"
 FIND = """
 import sys
-from binfeed.models import hub
 from binfeed.models.hub import WeightsUnavailableError
 from binfeed.models.kinds import find_model
-hub._ANSWER_WITHIN_S = 2.5
 try:
     print(find_model("resnet18").sha256)
 except WeightsUnavailableError as error:
@@ -28,7 +26,7 @@ assert "torch" not in sys.modules
 def find(endpoint, **settings):
     env = {key: value for key, value in os.environ.items() if not key.upper().endswith("_PROXY")}
     env = {key: value for key, value in env.items() if not key.startswith("HF_")}
-    env |= {"HF_ENDPOINT": endpoint, "HF_HOME": "hub", "HF_HUB_ETAG_TIMEOUT": "1500000000", **settings}
+    env |= {"HF_ENDPOINT": endpoint, "HF_HOME": "hub", **settings}
     done = subprocess.run([sys.executable, "-c", FIND], env=env, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     assert all(line.startswith("Note: ") for line in done.stderr.splitlines())
@@ -40,11 +38,7 @@ def hub():
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             server.requests.append(self.path)
-            if self.path == "/":
-                server.awake.set()
             is_file = self.path == f"/timm/resnet18.a1_in1k/resolve/main/{server.file_name}"
-            if is_file:
-                server.awake.wait(30)
             self.send_response(server.status if is_file else 404)
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", '"abc"')
@@ -61,8 +55,6 @@ def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.status, server.file_name, server.requests = 200, "model.safetensors", []
-        server.awake = threading.Event()
-        server.awake.set()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -83,12 +75,6 @@ def test_weights_are_downloaded_once(hub, file_name):
     assert hub.requests == []
 
 
-def test_a_slow_mirror_that_shows_life_is_waited_for(hub):
-    hub.awake.clear()
-    assert find(hub.url).strip() == hashlib.sha256(WEIGHTS).hexdigest()
-    assert "/" in hub.requests
-
-
 @pytest.mark.parametrize("status", [403, 404, 503])
 def test_a_refusal(hub, status):
     hub.status = status
@@ -100,10 +86,13 @@ def test_offline_mode(hub):
     assert hub.requests == []
 
 
-@pytest.mark.parametrize(("listening", "reason"), [(False, "refused"), (True, "no answer in")])
+@pytest.mark.parametrize(
+    ("listening", "reason"), [(False, "refused"), (True, "no answer in time (HF_HUB_ETAG_TIMEOUT")]
+)
 def test_a_closed_port_and_a_black_hole(listening, reason):
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if listening:
             server.listen()
-        assert_unavailable(find(f"http://127.0.0.1:{server.getsockname()[1]}"), reason)
+        said = find(f"http://127.0.0.1:{server.getsockname()[1]}", HF_HUB_ETAG_TIMEOUT="1")
+    assert_unavailable(said, reason)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from binfeed.reports import contact_sheet
 from binfeed.reports.contact_sheet import draw
 
 RED = np.full((32, 32, 3), (255, 0, 0), np.uint8)
@@ -35,17 +34,6 @@ def test_any_caption_is_drawn_within_its_own_cell(caption):
     assert columns.max() <= 171
 
 
-def test_without_a_font_characters_stay_distinct(monkeypatch, capsys):
-    monkeypatch.setattr(contact_sheet, "_system_fonts", list)
+def test_only_characters_that_the_font_lacks_become_escapes():
     assert np.array_equal(sheet([RED], ["猫"]), sheet([RED], ["\\u732b"]))
-    assert "No installed font" in capsys.readouterr().err
-
-
-def test_another_font_fills_in(monkeypatch, capsys):
-    fonts = Path(next(contact_sheet._font_files())).parent
-    Path("damaged.ttf").write_text("no font")
-    monkeypatch.setattr(
-        contact_sheet, "_system_fonts", lambda: ["damaged.ttf", str(fonts / "STIXGeneral.ttf")]
-    )
-    assert not np.array_equal(sheet([RED], ["\U0001d49c"]), sheet([RED], ["\\U0001d49c"]))
-    assert not capsys.readouterr().err
+    assert not np.array_equal(sheet([RED], ["ж"]), sheet([RED], ["\\u0436"]))

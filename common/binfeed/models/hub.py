@@ -1,16 +1,12 @@
 """A model's files from the Hugging Face Hub, or a quick answer that they can't be had."""
 
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
-
-_ANSWER_WITHIN_S = 5.0
 
 
 class WeightsUnavailableError(BinfeedError):
@@ -61,7 +57,6 @@ def _fetch(hub_id: str, file_names: Sequence[str], what: str, failure: Callable[
     for file_name in file_names:
         try:
             with library_logs_hidden():
-                _require_answer()
                 note(f"Downloading {what}.")
                 # The download itself would retry a refusal for minutes.
                 url = hub.hf_hub_url(filename=file_name, **where)
@@ -81,26 +76,6 @@ def _reason(error: Exception, status: int | None, repository: str) -> str:
         return f"{constants.ENDPOINT} answered {status} for {repository}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {describe_os_error(error).rstrip('.')}"
+    if "Timeout" in type(error).__name__:
+        return f"{constants.ENDPOINT} gave no answer in time (HF_HUB_ETAG_TIMEOUT allows more seconds)"
     return f"the request to {constants.ENDPOINT} failed ({first_line(error)})"
-
-
-def _require_answer() -> None:
-    """Give up within seconds where nothing answers at the Hub's address.
-
-    A short timeout on the file would not do, since a mirror may fetch all of it before it answers.
-    """
-    from huggingface_hub import constants, get_session
-
-    session = get_session()  # slow to make on a busy machine, so made before the clock starts
-    answer: Future[object] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(session.head(constants.ENDPOINT, timeout=2 * _ANSWER_WITHIN_S))
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, daemon=True).start()  # no timeout covers a DNS look-up
-    if not wait([answer], _ANSWER_WITHIN_S).done:
-        raise TimeoutError(f"no answer in {_ANSWER_WITHIN_S:g} s")
-    answer.result()

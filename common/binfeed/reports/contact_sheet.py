@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,6 @@ from PIL.PngImagePlugin import PngImageFile, PngInfo
 
 from binfeed.core import ownership
 from binfeed.core.files import replacing
-from binfeed.core.progress import note
 from binfeed.core.text import printable
 
 Picture = NDArray[np.uint8]
@@ -56,23 +55,18 @@ def draw(pictures: Sequence[Picture], captions: Sequence[str], path: Path, *, ti
     top = _GAP + (_LINE_HEIGHT + _GAP if title else 0)
     size = _GAP + columns * across, top + -(-len(tiles) // columns) * down
     sheet = Image.new("RGB", size, _PAPER)
-    pen = _Pen(sheet)
-    pen.write(title, _GAP, _GAP, sheet.width - 2 * _GAP, _INK)
+    canvas = ImageDraw.Draw(sheet)
+    _write(canvas, title, _GAP, _GAP, sheet.width - 2 * _GAP, _INK)
     for place, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):
         x, y = _GAP + place % columns * across, top + place // columns * down
         sheet.paste(tile, (x, y))
         for number, line in enumerate(caption.split("\n")):
             line_top = y + tile_height + 2 + number * _LINE_HEIGHT
-            pen.write(line, x, line_top, cell_width, _FAINT_INK if number else _INK)
+            _write(canvas, line, x, line_top, cell_width, _FAINT_INK if number else _INK)
     mark = PngInfo()
     mark.add_text(*_MARK)
     with replacing(path) as draft:
         sheet.save(draft, "PNG", pnginfo=mark, compress_level=3)
-    if pen.lacked_a_font:
-        note(
-            f"No installed font has every character of the captions, so {path} shows some as escapes. "
-            "Install a font that has them, such as Noto."
-        )
 
 
 def _tile(picture: Picture) -> Image.Image:
@@ -91,24 +85,15 @@ def _sized(image: Image.Image) -> Image.Image:
     return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
 
 
-class _Pen:
-    """Writes each line in the first font that has all its characters."""
-
-    def __init__(self, sheet: Image.Image) -> None:
-        self._canvas = ImageDraw.Draw(sheet)
-        self.lacked_a_font = False
-
-    def write(self, line: str, x: int, y: int, width: int, colour: str) -> None:
-        text = unicodedata.normalize("NFC", printable(line))
-        text = _shortened(text, min(len(text), width))  # no character is narrower than a pixel
-        file = next((file for file in _font_files() if set(map(ord, text)) <= _characters(file)), None)
-        if file is None:
-            self.lacked_a_font, file = True, next(_font_files())
-            text = "".join(char if ord(char) in _characters(file) else ascii(char)[1:-1] for char in text)
-        font = _font(file)
-        shorter = (_shortened(text, kept) for kept in range(len(text), 0, -1))
-        fitting = next((each for each in shorter if font.getlength(each) <= width), "")
-        self._canvas.text((x, y + _FONT_SIZE), fitting, colour, font, anchor="ls")
+def _write(canvas: ImageDraw.ImageDraw, line: str, x: int, y: int, width: int, colour: str) -> None:
+    """Write as much of a line as fits. What the font lacks becomes escapes, which stay distinct."""
+    font, characters = _font()
+    text = unicodedata.normalize("NFC", printable(line))
+    text = "".join(char if ord(char) in characters else ascii(char)[1:-1] for char in text)
+    most = min(len(text), width)  # no character is narrower than a pixel
+    shorter = (_shortened(text, kept) for kept in range(most, 0, -1))
+    fitting = next((each for each in shorter if font.getlength(each) <= width), "")
+    canvas.text((x, y + _FONT_SIZE), fitting, colour, font, anchor="ls")
 
 
 def _shortened(text: str, kept: int) -> str:
@@ -116,35 +101,11 @@ def _shortened(text: str, kept: int) -> str:
     return text if kept >= len(text) else f"{text[: kept - kept // 2]}…{text[len(text) - kept // 2 :]}"
 
 
-def _font_files() -> Iterator[str]:
-    """The font that matplotlib ships, then the system's."""
+@cache
+def _font() -> tuple[ImageFont.FreeTypeFont, frozenset[int]]:
+    """Give the font that matplotlib ships, and the code points that it has."""
     import matplotlib
-
-    yield os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-    yield from _system_fonts()
-
-
-@cache
-def _system_fonts() -> list[str]:
-    from matplotlib.font_manager import findSystemFonts
-
-    # A last-resort font claims every character, and draws a box for each.
-    files = [file for file in findSystemFonts() if "lastresort" not in file.lower()]
-    return sorted(files, key=lambda file: ("regular" not in file.lower(), file))
-
-
-@cache
-def _characters(file: str) -> frozenset[int]:
-    """The code points that a font has: none if it is damaged, or has no outlines to scale."""
     from matplotlib.ft2font import FT2Font
 
-    try:
-        _font(file)
-        return frozenset(FT2Font(file).get_charmap())
-    except (OSError, RuntimeError):
-        return frozenset()
-
-
-@cache
-def _font(file: str) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(file, _FONT_SIZE)
+    file = os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+    return ImageFont.truetype(file, _FONT_SIZE), frozenset(FT2Font(file).get_charmap())
