@@ -108,7 +108,11 @@ def test_an_interrupted_run_changes_nothing(folder, published, name):
 def test_what_a_killed_run_left_is_cleared(folder, published):
     (folder / ".binfeed-draft/outputs").mkdir(parents=True)
     (folder / ".binfeed-draft/outputs/bs9.npy").touch()
-    (folder / "report.json").rename(folder / ".binfeed-swapping")
+    (folder / "report.json").unlink()
+    (folder / ".binfeed-swapping").touch()
+    with pytest.raises(BinfeedError, match="not a run that this binfeed can replace"):
+        publish(folder)
+    (folder / ".binfeed-swapping").write_text(json.dumps(list(published)))
     with pytest.raises(BinfeedError, match="is not a run"):
         read_run(folder)
     assert snapshot(publish(folder)) == published

@@ -72,10 +72,8 @@ class ResultFolder:
     def _own_files(self, folder: Path) -> set[str]:
         listed: Collection[str] = ()
         if (folder / _SWAPPING).exists():
-            try:
+            with suppress(ValueError):  # a damaged list vouches for no file
                 listed = from_json(list[str], json.loads((folder / _SWAPPING).read_bytes()))
-            except ValueError:  # 0.1.0 left the marker empty
-                listed = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
         else:
             made_by = None
             with suppress(BinfeedError):
@@ -144,5 +142,8 @@ def drafting(kind: ResultFolder, folder: Path) -> Iterator[Draft]:
             stack.enter_context(locked(folder, path, os.O_RDONLY | os.O_DIRECTORY))
             stack.callback(shutil.rmtree, path, ignore_errors=True)
             for entry in path.iterdir():  # what a killed command left
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
         yield Draft(kind, folder, path)

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from binfeed.core.text import counted
 from binfeed.evaluate.loadgen import LOG_NAMES
 from binfeed.evaluate.metrics import TASKS
 from binfeed.evaluate.metrics.choose import task_named
-from binfeed.evaluate.run import CLASSIFICATION, OutputInfo, Run
+from binfeed.evaluate.run import CLASSIFICATION, Run
 
 FORMAT = 1
 REPORT = "report.json"
@@ -69,7 +70,7 @@ def read_run(folder: Path) -> StoredRun:
         raise BinfeedError(f"{folder} is not a run: {cause}. Give a folder that bench or score wrote.")
     report = load_record(folder / REPORT, _WAY_OUT)
     with parsing(folder / REPORT, _WAY_OUT):
-        run = _from_record(_upgrade(report))
+        run = _from_record(_upgrade(report, folder))
         if not run.results:
             raise ValueError("it has no results")
         checksums = from_json(dict[str, str], report["checksums"])
@@ -83,16 +84,10 @@ def read_run(folder: Path) -> StoredRun:
         labels = None if None in listed else np.array(from_json(list[int], listed), np.int64)
         first_copy = np.array([sample.get("same_as", row) for row, sample in enumerate(samples)], np.int64)
     outputs = {
-        size: [_load(folder, outputs_name(size, n), checksums) for n in range(len(run.outputs) or 1)]
+        size: [_load(folder, outputs_name(size, n), checksums) for n in range(len(run.outputs))]
         for size in (result.batch_size for result in run.results)
         if outputs_name(size) in checksums
     }
-    if outputs and not run.outputs:  # 0.1.0 stored class scores alone
-        [scores] = next(iter(outputs.values()))
-        info = OutputInfo(
-            name="scores", shape=list(scores.shape[1:]), dtype=scores.dtype.name, metric=CLASSIFICATION
-        )
-        run = replace(run, outputs=[info])
     return StoredRun(folder, run, checksums, sources, labels, first_copy, outputs)
 
 
@@ -164,7 +159,7 @@ def _listed_files(folder: Path) -> tuple[str | None, list[str]]:
     report = load_record(folder / REPORT, _WAY_OUT)
     with parsing(folder / REPORT, _WAY_OUT):
         files = [MARKDOWN, FIGURE, *from_json(dict[str, str], report["checksums"])]
-        return _upgrade(report).get("made_by"), files
+        return _upgrade(report, folder).get("made_by"), files
 
 
 RUN_FOLDER = ResultFolder(
@@ -178,8 +173,8 @@ RUN_FOLDER = ResultFolder(
 )
 
 
-def _upgrade(report: dict[str, Any]) -> dict[str, Any]:
-    """Add the keys that an older run lacks, as far as its other keys tell."""
+def _upgrade(report: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Add the keys that an older run lacks, as far as its other keys and its files tell."""
     inferred: dict[str, Any] = {"emulated": "(emulated)" in str(report.get("precision"))}
     if str(report.get("command")).startswith("binfeed score"):
         is_compute_only = report.get("backend") == "ais_bench"  # the only scored timings of 0.1.0
@@ -191,6 +186,13 @@ def _upgrade(report: dict[str, Any]) -> dict[str, Any]:
         inferred["caveats"] = [Caveat(LEFT_OUT, f"The set left out {counted(skipped, 'sample')}.")]
     if overlap := re.search(r"The model was calibrated on ([0-9,]+) of", str(report.get("warnings"))):
         inferred["calibrated_samples"] = int(overlap[1].replace(",", ""))
+    stored = [name for name in report["checksums"] if re.fullmatch(r"outputs/bs\d+\.npy", name)]
+    if stored and "outputs" not in report:  # 0.1.0 stored class scores alone
+        scores: NDArray[Any] = np.empty(0)
+        with suppress(OSError, ValueError, EOFError):  # read_run names a damaged file, by its checksum
+            scores = np.load(folder / stored[0], mmap_mode="r")
+        shape, dtype = list(scores.shape[1:]), scores.dtype.name
+        inferred["outputs"] = [{"name": "scores", "shape": shape, "dtype": dtype, "metric": CLASSIFICATION}]
     return inferred | report
 
 
