@@ -326,7 +326,7 @@ def _classes(
             names.setdefault(number, []).extend(_spellings(given))
     if faults:
         raise BinfeedError(f"{printable(path)} is no class map:\n{reason_table(faults)}\nCorrect it.")
-    first_id = int(may_count_from_1 and min(names) == 1 and max(names) == len(names))
+    first_id = 1 if may_count_from_1 and min(names) == 1 and max(names) == len(names) else 0
     if first_id:
         note(f"{printable(path)} counts from 1, so its class 1 gets the label 0.")
     aliases = {number - first_id: spellings for number, spellings in names.items()}

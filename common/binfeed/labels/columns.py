@@ -233,7 +233,7 @@ def _class_columns(
         and 2 * sum(_comparable(cell) in (0, 1) for cell in table.column(column)) > rows
     ]
     columns = [c for c in columns if c not in conditioned or not _is_flag(table, c, columns, several)]
-    if len(columns) < 2 + bool(titled) or not set(titled) <= set(columns):
+    if len(columns) < (3 if titled else 2) or not set(titled) <= set(columns):
         return []
     if several:
         return columns

@@ -98,8 +98,8 @@ class SourceMatcher:
 
     def rate(self, cell: str, suffixes: tuple[str, ...]) -> int:
         """Rate how surely a cell names a file. A number may fit one by chance, so a suffix counts too."""
-        has_suffix = cell.lower().endswith(suffixes)
-        return has_suffix + 2 * bool(cell and self.matches(cell))
+        rating = 2 if cell and self.matches(cell) else 0
+        return rating + 1 if cell.lower().endswith(suffixes) else rating
 
     def _readings(self, name: str) -> list[str]:
         """List the sources that a path may mean. Under `val`, `val/cat/1.jpg` may mean `cat/1.jpg`."""

@@ -5,14 +5,11 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, overload
+from typing import NamedTuple, overload
 
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.progress import note
 from binfeed.core.text import byte_size, printable
-
-if TYPE_CHECKING:
-    from bs4 import UnicodeDammit
 
 MAX_LIST_BYTES = 1_000_000_000
 MAX_LINE_CHARACTERS = 500_000
@@ -107,28 +104,33 @@ def read_text(path: Path) -> str:
 
 def read_list_text(path: Path) -> ListText:
     """Read a list or a class map, with every kind of line end as a line feed."""
-    decoded = _decoded(read_list_bytes(path))
-    text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
-    if "\0" in text or (text and decoded.contains_replacement_characters):
+    text, guess = decode(read_list_bytes(path))
+    if "\0" in text or (guess and "\ufffd" in text):
         raise BinfeedError(
             f"{printable(path)} is not text in UTF-8, in Windows-1252, or with a byte order mark. "
             "Save it as UTF-8."
         )
-    if not (is_unicode := encoding.startswith("utf")):
-        note(f"{printable(path)} is not Unicode, and is read as {encoding}.")
+    if guess:
+        note(f"{printable(path)} is not Unicode, and is read as {guess}.")
     text = text.replace("\ufeff", "")  # files that were joined have byte order marks in the middle
-    return ListText(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), is_unicode)
+    return ListText(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), not guess)
 
 
 def decode_text(data: bytes) -> str:
-    """Decode bytes as their byte order mark says, else as UTF-8, else as Windows-1252. It never fails."""
-    return _decoded(data).unicode_markup or ""
+    return decode(data)[0]
 
 
-def _decoded(data: bytes) -> "UnicodeDammit":
+def decode(data: bytes) -> tuple[str, str | None]:
+    """Decode bytes as their byte order mark says, else as UTF-8, else as Windows-1252. It never fails.
+
+    Returns the text, and the encoding that was guessed if the bytes are not sound Unicode.
+    """
     from bs4 import UnicodeDammit
 
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
+    is_unicode = encoding.startswith("utf-") and not decoded.contains_replacement_characters
+    return text, encoding if text and not is_unicode else None
 
 
 def _not_a_list(path: Path, cause: str) -> BinfeedError:

@@ -39,7 +39,8 @@ class Layout(NamedTuple):
 
     def __str__(self) -> str:
         sides = "".join(f"{side:,} x " for side in self.shape)
-        return f"{f'{self.views:,} views x ' * (self.views > 1)}{sides}{self.dtype}"
+        views = f"{self.views:,} views x " if self.views > 1 else ""
+        return f"{views}{sides}{self.dtype}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +162,9 @@ def _choices_and_flags(hints: OutputHints, fitting: Sequence[Layout], possible: 
         flags.append("--dtype with the outputs' type")
     if not (hints.classes or hints.shape) and (types < len(choices) or not fitting):
         flags.append("--classes with the number of classes that the model scores, or --shape")
-    readings = f"so a sample may be {' or '.join(map(str, choices[:4]))}{' and so on' * (len(choices) > 4)}"
+    readings = f"so a sample may be {' or '.join(map(str, choices[:4]))}"
+    if len(choices) > 4:
+        readings += " and so on"
     if fitting:
         return f"{readings}. Pass {', and '.join(flags) or '--batches a set with full batches'}."
     way_out = (

@@ -139,12 +139,12 @@ def _chosen_outputs(
     groups: dict[str | None, list[OutputFile]] = {}
     for file in files:
         groups.setdefault(file.output, []).append(file)
-    for file in files if file_type.output_names else ():
-        with suppress(BadOutputError, OSError):  # reported when it is read
-            assert file_type.output_names
-            groups = {name: list(files) for name in file_type.output_names(folder / file.name)}
-            break
-    names = sorted(filter(None, groups), key=lambda name: (name.isdecimal() and len(name), name))
+    if file_type.output_names:
+        for file in files:
+            with suppress(BadOutputError, OSError):  # reported when it is read
+                groups = {name: list(files) for name in file_type.output_names(folder / file.name)}
+                break
+    names = sorted(filter(None, groups), key=lambda name: (len(name) if name.isdecimal() else 0, name))
     if options.dtype and not file_type.raw:
         raise UsageError(f"--dtype is for raw outputs, and these are {file_type.suffix} files. Leave it out.")
     if options.output_name and not (names or file_type.output_names):
@@ -342,8 +342,9 @@ def _run_folder(
         return given
     if len(runs) > 1:
         listing = "".join(f"  {printable(name)}\n" for name in runs[-20:])
+        shown = ", the last 20 being" if len(runs) > 20 else ""
         raise BinfeedError(
-            f"{given} holds the folders of {len(runs):,} runs{', the last 20 being' * (len(runs) > 20)}:\n"
+            f"{given} holds the folders of {len(runs):,} runs{shown}:\n"
             f"{listing}Give the one to score, such as {shell_word(given / runs[-1])}."
         )
     return given / runs[0]

@@ -72,8 +72,8 @@ def match_tensors(
             accept(row, tensors.read(row), sample)
             advance(1)
         others = [row for row in (*paired.values(), *extra) if row not in samples]
-        for sample in range(len(marks)) if others else ():
-            if sample not in paired:
+        for sample in range(len(marks)):
+            if others and sample not in paired:
                 ours(sample)
         taken = np.isin(np.arange(len(marks)), list(samples.values()))
         for row in others:
@@ -108,9 +108,9 @@ def readings(
             )
             if all(tensors.counts) and max(size) <= MAX_SIZE:
                 spare = len(tensors.rows) - batch_set.sample_count
-                oddities = ((channels, size) != (recipe.channels, recipe.size)) + (
-                    not 0 <= spare < tensors.counts[-1]
-                )
+                has_our_size = (channels, size) == (recipe.channels, recipe.size)
+                has_our_count = 0 <= spare < tensors.counts[-1]
+                oddities = [has_our_size, has_our_count].count(False)
                 rows = tensors.rows[: batch_set.sample_count]
                 shown = (as_planes(tensors.read(row), layout) for row in rows[:: max(1, len(rows) // 3)])
                 if (roughness := float(np.median(list(map(_roughness, shown))))) < math.inf:

@@ -1,6 +1,5 @@
 """Tar and zip archives of images as a source: one file, several, or WebDataset's shards."""
 
-import codecs
 import json
 import posixpath
 from collections import Counter
@@ -26,7 +25,7 @@ from binfeed.labels.folders import SPLIT, split_rank
 from binfeed.labels.imagenet import is_wnid
 from binfeed.labels.listing import Labelling
 from binfeed.labels.table import cell_text, table_of_objects, unquoted
-from binfeed.labels.text import decode_text
+from binfeed.labels.text import decode
 from binfeed.labels.tree import (
     ARCHIVE_SUFFIXES,
     DEMO_MARKER,
@@ -46,7 +45,7 @@ _UNREADABLE = "its label cannot be read"
 
 _Fields = tuple[tuple[str, str], ...]
 
-_short_text = lru_cache(maxsize=1 << 10)(decode_text)  # a class recurs in many samples
+_decode_short = lru_cache(maxsize=1 << 10)(decode)  # a class recurs in many samples
 
 
 class _Image(NamedTuple):
@@ -133,9 +132,12 @@ class _Scan:
         suffixes = {suffix[1:] for suffix in IMAGE_SUFFIXES} | (
             set() if self.labelling.labels else {"json", *self.text_suffixes}
         )
-        last_folder, is_in_hidden, others, empty_allowed = None, False, 0, _MOST_EMPTY_FILES
+        last_folder, is_in_hidden, empty_allowed = None, False, _MOST_EMPTY_FILES
         for path, size, place in members:
-            empty_allowed += 10 if size else -(place != FOLDER)
+            if size:
+                empty_allowed += 10
+            elif place != FOLDER:
+                empty_allowed -= 1
             if empty_allowed < 0:
                 raise BrokenSampleError(
                     "damaged", f"has over {_MOST_EMPTY_FILES:,} empty files, and little else"
@@ -148,14 +150,14 @@ class _Scan:
             stem, _, suffix = name.rpartition(".")
             if is_in_hidden or is_hidden(name):
                 self.demo |= name == DEMO_MARKER
-                self.ignored["hidden or system file"] += bool(name)
+                if name:
+                    self.ignored["hidden or system file"] += 1
             elif stem and suffix.lower() in suffixes:
                 yield path, size, place
             elif place == NOWHERE and not stem:  # it may have been a folder of images
                 self.dead_links.append(path)
             elif name:
-                others += 1
-        self.ignored["other file"] += others
+                self.ignored["other file"] += 1
 
     def _fields(self, suffix: str, read: Callable[[], bytes], size: int) -> _Fields:
         """Read a text or `.json` member. A value that cannot matter is left blank."""
@@ -164,8 +166,8 @@ class _Scan:
             if size > (most := _MOST_TEXT_BYTES if is_text else _MOST_JSON_BYTES):
                 raise ValueError(f"over {byte_size(most)}")
             data = read() if size else b""
-            text = _short_text(data) if is_text else decode_text(data)
-            self.is_unicode &= _is_unicode(data, text)
+            text, guess = _decode_short(data) if is_text else decode(data)
+            self.is_unicode &= guess is None
             if is_text:
                 return ((suffix, unquoted(text)),)
             values = json.loads(text)
@@ -176,11 +178,6 @@ class _Scan:
         return tuple(
             (key, cell_text(value) if key == "cls" or self._may_matter(key) else "") for key, value in pairs
         )
-
-
-def _is_unicode(data: bytes, text: str) -> bool:
-    """Whether `text` is sure to be what `data` means, and no guess at a code page."""
-    return data.endswith(text.encode()) or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def _is_of_a_sample(key: str, fields: _Fields) -> bool:
