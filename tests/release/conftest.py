@@ -14,12 +14,12 @@ assert RELEASES, "tests/release/data holds no release"
 
 
 class Release:
-    """A folder that store.py wrote: `files` as the release left them, its `record` and its `names`."""
+    """A folder that store.py wrote: `files` as the release left them, and its `record`."""
 
     def __init__(self, folder):
         self.files = folder / "files"
         self.record = json.loads((folder / "record.json").read_text())
-        self.names = json.loads((folder / "names.json").read_text())
+        self.runs = [thing for thing in self.record["commands"] if thing.endswith("-run")]
 
     def command(self, thing):
         """The words of the command that wrote `thing`."""

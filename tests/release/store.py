@@ -1,4 +1,4 @@
-"""Store what a release writes, and its names, as a new folder in tests/release/data.
+"""Store what a release writes as a new folder in tests/release/data.
 
 Run it in a clean checkout of the release, with that checkout's environment:
 
@@ -11,7 +11,6 @@ files that users have. Every picture, clip and weight is generated, and every pa
 import json
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -20,7 +19,6 @@ import tempfile
 from pathlib import Path
 
 import av
-import names
 import numpy as np
 import onnx
 from click.testing import CliRunner
@@ -45,6 +43,8 @@ COMMANDS = {
     "--time-budget 0.05 -o bench-run",
     "score-run": "score outputs.npy --batches image-set --model port.om --device NPU -o score-run",
     "comparison": "compare bench-run score-run --max-drop 60 -o comparison",
+    "features-run": "bench image-set --model features.onnx --backend onnxruntime "
+    "--device cpu --batch-size 4 --time-budget 0 -o features-run",
     "model.engine": "build-engine model.onnx --batch-size 4 --precision fp16 -o model.engine",
     "ck-results": "bench-ck --backend onnxruntime -o ck-results",
 }
@@ -102,17 +102,6 @@ sys.addaudithook(die)
 main()
 """
 
-# What a target is given before each other variable is tried on it.
-_MAKE_NEEDS = {
-    "compare": ["A", "B"],
-    "inspect-batches": ["BATCHES"],
-    "preprocess-video": ["CONFIG"],
-    "rebatch": ["BATCHES"],
-    "score": ["OUTPUTS", "BATCHES"],
-    "validate": ["DATA"],
-}
-_MAKE_VALUES = {"BS": "4321", "MODEL": "given-model.onnx", "CONFIG": "given-config.py", "BACKEND": "torch"}
-
 
 def write_sources():
     random = np.random.default_rng(0)
@@ -153,6 +142,11 @@ def write_model(recipe):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
     helper.set_model_props(model, {"binfeed.recipe": json.dumps(recipe)})
     onnx.save(model, "model.onnx")
+    del model.graph.output[:]  # what is left is no classifier: an embedding and a map
+    model.graph.node.append(helper.make_node("Relu", ["input"], ["map"]))
+    for name, shape in (("rows", [192]), ("map", [3, 8, 8])):
+        model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape]))
+    onnx.save(model, "features.onnx")
 
 
 def run(thing, env=None):
@@ -175,6 +169,7 @@ def write_things():
     np.save("outputs.npy", outputs)
     run("score-run")
     run("comparison")
+    run("features-run")
     run("ck-results", CK_VARIABLES)
     with installed_double():
         run("model.engine")
@@ -188,66 +183,6 @@ def set_info(folder):
     return facts | {"labels": batches.labels.tolist(), "dtype": batches.dtype.name}
 
 
-def command_names(command):
-    arguments, options = names.parameters(command)
-    return {
-        "arguments": [
-            {"name": each.name, "required": each.required, "words": each.nargs} for each in arguments
-        ],
-        "options": [
-            {
-                "spellings": each.opts,
-                "opposites": each.secondary_opts,
-                "value": names.value_taken(command, each),
-                "choices": names.choices(each),
-                "repeats": each.multiple,
-                "required": each.required,
-                "hidden": each.hidden,
-            }
-            for each in dict.fromkeys(options.values())
-        ],
-    }
-
-
-def make_names(folder):
-    """The targets and variables of `make help`, and for each target the variables whose values it shows."""
-    names.link_checkout(CHECKOUT, folder)
-    listed = subprocess.check_output(["make", "-s", "help"], cwd=folder, text=True)
-    targets, variables = (re.findall(r"^  (\S+)", part, re.M) for part in listed.split("Variables:"))
-    values = {name: _MAKE_VALUES.get(name, f"given-{name.lower()}-value") for name in variables}
-    tried = [name for name in variables if not name.startswith(("DOCKER", "PREINSTALLED", "PYTHON", "VENV"))]
-    takes = {}
-    for target in targets:
-        needs = {name: values[name] for name in _MAKE_NEEDS.get(target, [])}
-        shown = [
-            name
-            for name in (["ARGS"] if target == "docker-build" else [] if "docker" in target else tried)
-            if values[name] in names.dry_run(folder, target, needs | {name: values[name]}).stdout
-        ]
-        takes[target] = {"needs": list(needs), "takes": shown}
-    return {"variables": values, "targets": takes}
-
-
-def environment_names():
-    pages = "".join(path.read_text() for path in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")))
-    found = set(re.findall(r"\b(?:(?:BINFEED|CK|ML_MODEL)_[A-Z0-9_]+|CUDA_DEVICE)\b", pages))
-    return sorted(found | {name.replace("HEIGHT", "WIDTH") for name in found})  # "and likewise ..._WIDTH"
-
-
-def python_names():
-    batches = binfeed.open_batches("image-set")
-    public = [name for name in dir(batches) if not name.startswith("_")]
-    methods = ["__len__", "__getitem__", "__iter__", *(n for n in public if callable(getattr(batches, n)))]
-    exported = {name: getattr(binfeed, name) for name in binfeed.__all__}
-    return {
-        "all": list(exported),
-        "functions": {name: names.signature(it) for name, it in exported.items() if not isinstance(it, type)},
-        "set_methods": {name: names.signature(getattr(batches, name)) for name in methods},
-        "set_attributes": [name for name in public if name not in methods],
-        "batch_attributes": [name for name in dir(batches[0]) if not name.startswith("_")],
-    }
-
-
 def write_json(path, value):
     path.write_text(json.dumps(value, indent=1) + "\n")
 
@@ -255,8 +190,7 @@ def write_json(path, value):
 def store(folder, scratch):
     os.environ["BINFEED_CACHE"] = str(scratch / "cache")
     platform.platform = platform.system  # a run would record the kernel's build, which can name a host
-    for name in ("files", "checkout"):
-        (scratch / name).mkdir()
+    (scratch / "files").mkdir()
     os.chdir(scratch / "files")
     write_sources()
     write_things()
@@ -268,13 +202,6 @@ def store(folder, scratch):
         "sets": {name: set_info(name) for name in ("image-set", "ck-set", "video-set")},
     }
     write_json(folder / "record.json", record)
-    known = {
-        "commands": {name: command_names(command) for name, command in names.commands().items()},
-        "make": make_names(scratch / "checkout"),
-        "environment": environment_names(),
-        "python": python_names(),
-    }
-    write_json(folder / "names.json", known)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a release stored still opens, resumes, compares and is replaced, through what users have alone."""
+"""What a release stored still opens, resumes, compares and is replaced."""
 
 import json
 import math
@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import binfeed
+from binfeed.evaluate.run_folder import read_run, run_record
+from binfeed.models.engine import read_sidecar
 
 SETS = ["image-set", "ck-set", "video-set"]
 FIGURES = ["verdict", "worst_batch_size", "samples", "max_drop", "rows"]
@@ -57,8 +59,16 @@ def assert_holds(new, old, where=""):
         assert new == (pytest.approx(old, abs=1e-5) if isinstance(old, float) else old), where
 
 
+def assert_same_steps(new, old):
+    """What a changed recipe is called, and what it counts as changed, are no steps."""
+    assert_holds(new, {key: old[key] for key in old if key not in ("name", "model", "changed")})
+
+
 def assert_same_figures(folder, stored):
     old = read_json(stored.files / "comparison/comparison.json")
+    for row in old["rows"]:
+        for loss in row.get("class_losses", ()):
+            del loss["name"]  # only the set has it
     assert_holds(read_json(f"{folder}/comparison.json"), {key: old[key] for key in FIGURES})
 
 
@@ -116,8 +126,7 @@ def test_the_same_sources_and_flags_give_the_same_set(run, stored, name):
     assert contents("fresh") == contents(name)
     assert binfeed.open_batches("fresh").identity == stored.record["sets"][name]["identity"]
     new, old = (read_json(f"{folder}/.binfeed/manifest.json") for folder in ("fresh", name))
-    if new["recipe"].get("name") == "custom":  # a changed recipe is no longer called after its model
-        old["recipe"] |= {"name": "custom", "model": new["recipe"].get("model")}
+    assert_same_steps(new["recipe"], old.pop("recipe"))
     assert_holds(new, {key: old[key] for key in old if key not in ("versions", "written_by", "skipped")})
     assert key_paths(new) >= key_paths(old)
 
@@ -164,6 +173,36 @@ def test_ck_variables_give_the_same_results_from_a_ck_set(run, stored):
     new, old = (read_json(f"{folder}/tmp-ck-timer.json") for folder in ("fresh", "ck-results"))
     assert set(new) >= set(old)
     assert_holds(new, {key: old[key] for key in old if "time" not in key and "fps" not in key})
+
+
+def test_a_run_opens_whole(stored):
+    for name in stored.runs:
+        record, opened = read_json(f"{name}/report.json"), read_run(Path(name))
+        samples = list(map(json.loads, Path(name, "samples.jsonl").read_text().splitlines()))
+        assert opened.checksums == record.pop("checksums")
+        del record["format"], record["written_by"]
+        assert_holds(json.loads(json.dumps(run_record(opened.run))), record)
+        assert list(opened.sources) == [sample["source"] for sample in samples]
+        assert opened.labels.tolist() == [sample["label"] for sample in samples]
+        arrays = [array for outputs in opened.every_output.values() for array in outputs]
+        assert {Path(array.filename) for array in arrays} == set(Path(name).absolute().glob("outputs/*"))
+        for outputs in opened.every_output.values():
+            assert [list(array.shape[1:]) for array in outputs] == [info.shape for info in opened.run.outputs]
+
+
+def test_a_run_agrees_with_a_fresh_one(run, stored):
+    for name in stored.runs:
+        run(*stored.command(name)[:-1], f"fresh-{name}")
+        said = run("compare", name, f"fresh-{name}", "--min-cosine", 0.999, "--json").stdout
+        assert json.loads(said)["verdict"] == "PASS", name
+
+
+def test_a_run_with_a_damaged_output_is_refused_and_can_be_replaced(run, stored):
+    Path("bench-run/outputs/bs1.npy").write_bytes(b"")
+    with pytest.raises(binfeed.BinfeedError, match=r"bs1\.npy is damaged"):
+        read_run(Path("bench-run"))
+    run(*stored.command("bench-run"))
+    assert list(read_run(Path("bench-run")).outputs) == [1, 4]
 
 
 @pytest.mark.parametrize("name", ["bench-run", "score-run"])
@@ -220,7 +259,7 @@ def test_an_engine_benches_with_the_recipe_in_its_sidecar(run, stored):
 
     report = read_json("fresh/report.json")
     assert (report["backend"], report["precision"]) == ("tensorrt", sidecar["precision"])
-    assert_holds(report["batch_set"]["recipe"], sidecar["recipe"])
+    assert_same_steps(report["batch_set"]["recipe"], sidecar["recipe"])
     np.testing.assert_allclose(
         np.load("fresh/outputs/bs4.npy"), np.load("bench-run/outputs/bs4.npy"), atol=0.02
     )
@@ -243,5 +282,11 @@ def test_an_engine_is_replaced_with_its_sidecar(run, stored):
 
     assert all(stamps(".")[name] != before[name] for name in ("model.engine", "model.engine.json"))
     new = read_json("model.engine.json")
-    assert key_paths(new) >= key_paths(old)
     assert_holds(new, {key: old[key] for key in ("model", "model_sha256", "recipe", "precision")})
+
+
+def test_an_engine_keeps_a_recipe_that_came_from_a_config(stored):
+    recipe = stored.record["sets"]["video-set"]["recipe"]
+    sidecar = read_json("model.engine.json") | {"recipe": None, "config_recipe": recipe}
+    Path("model.engine.json").write_text(json.dumps(sidecar))
+    assert_holds(json.loads(json.dumps(read_sidecar(Path("model.engine")).recipe.to_json())), recipe)

@@ -219,6 +219,34 @@ def test_skipping_and_the_single_image(bench):
     assert os.listdir("predictions") == ["2.rgb8.txt"]
 
 
+@pytest.mark.parametrize("prefix", ["ML", "CK_ENV_ONNX", "CK_ENV_TENSORFLOW"])
+def test_each_spelling_of_the_size_shapes_the_images(bench, prefix):
+    turned = planes(X.reshape(6, W, H, 3))
+    echo_model(turned)
+    classes(turned[0].size)
+    usual = {"CK_ENV_ONNX_MODEL_IMAGE_HEIGHT": None, "CK_ENV_TENSORFLOW_MODEL_IMAGE_WIDTH": None}
+    bench(**RAW | usual | {f"{prefix}_MODEL_IMAGE_HEIGHT": str(W), f"{prefix}_MODEL_IMAGE_WIDTH": str(H)})
+    assert np.array_equal(results(), turned.reshape(6, -1))
+
+
+def test_the_given_extension_is_cut_from_names_to_find_their_labels(bench):
+    best = classifier_logits(planes(CENTRED)).argmax(axis=1)
+    Path("aux/val.txt").write_text("".join(f"{index}.JPEG {label}\n" for index, label in enumerate(best)))
+    for index in range(6):
+        Path(f"images/{index}.rgb8").rename(f"images/{index}.rgb8.raw")
+    Path("images/list.txt").write_text("".join(f"{index}.rgb8.raw\n" for index in range(6)))
+    bench(CK_ENV_DATASET_IMAGENET_PREPROCESSED_NEW_EXTENSION="rgb8.raw")
+    assert timer()["accuracy_top1"] == 1
+    assert "names none of the images" in bench().stdout
+
+
+def test_the_variables_without_effect_change_no_result(bench):
+    bench()
+    before = results()
+    bench(ML_MODEL_DATA_TYPE="int8", CK_LOADGEN_SUPPORT="YES")
+    assert np.array_equal(results(), before)
+
+
 def test_dla_pads_the_batch(bench):
     echo_model(planes(X), batch=4)
     classes(72)
@@ -263,6 +291,7 @@ def test_only_results_are_cleared(bench):
         ("ML_MODEL_GIVEN_CHANNEL_MEANS", "1,2,3"),
         ("ML_MODEL_GIVEN_CHANNEL_STDS", "1 0 1"),
         ("ML_MODEL_TENSORRT_PLUGIN", "nowhere.so"),
+        ("CK_ENV_TENSORRT_PLUGIN_PATH", "nowhere.so"),
     ],
 )
 def test_a_bad_variable_is_named_and_nothing_is_lost(bench, name, value):

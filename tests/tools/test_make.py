@@ -1,6 +1,5 @@
 """The Makefile, in a folder of its own so that the checkout's data and output play no part."""
 
-import json
 import os
 import re
 import shlex
@@ -174,17 +173,38 @@ def test_a_command_gets_the_extra_that_it_comes_to_need():
     assert "Error: The [ray] extra could not be installed" in result.stderr
 
 
-def test_every_released_variable_reaches_a_command():
-    for names in CHECKOUT.glob("tests/release/data/*/names.json"):
-        released = json.loads(names.read_text())["make"]
-        values = released["variables"]
-        class_folders(Path(values["DATA"]), {"n01440764": 1})
-        sets.write(Path(values["BATCHES"]))
-        for target, old in released["targets"].items():
-            for name in old["takes"] if not target.startswith(("test", "docker")) else ():
-                found, _ = planned(target, *(f"{each}={values[each]}" for each in {*old["needs"], name}))
-                assert values[name] in " ".join(found[-1]), (target, name)
-    assert found
+VALUES = {"BS": "4321", "MODEL": "given-model.onnx", "CONFIG": "given-config.py", "BACKEND": "torch"}
+
+
+@pytest.mark.parametrize(
+    ("target", "needs", "takes"),
+    [
+        ("bench", "", "DATA LABELS OUT BS MODEL BACKEND BATCHES CONFIG ARGS"),
+        ("preprocess-volo", "", "DATA LABELS OUT BS ARGS"),
+        ("preprocess-images", "", "DATA LABELS OUT BS RECIPE CONFIG ARGS"),
+        ("preprocess-video", "CONFIG", "DATA LABELS OUT BS CONFIG ARGS"),
+        ("subset-cifar", "", "DATA OUT ARGS"),
+        ("rebatch", "BATCHES", "OUT BS BATCHES ARGS"),
+        ("inspect-batches", "BATCHES", "OUT BATCHES ARGS"),
+        ("score", "OUTPUTS BATCHES", "OUT BATCHES OUTPUTS ARGS"),
+        ("compare", "A B", "OUT A B ARGS"),
+        ("validate", "DATA", "DATA LABELS OUT BS MODEL BACKEND BATCHES CONFIG ARGS"),
+        ("verify-dataset", "", "DATA LABELS OUT BATCHES CONFIG ARGS"),
+        ("export-model", "", "OUT MODEL CONFIG ARGS"),
+        ("build-engine", "", "OUT BS MODEL ARGS"),
+        ("bench-ck", "", "DATA LABELS OUT BS RECIPE MODEL BACKEND ARGS"),
+        ("sample-data", "", "OUT"),
+        ("sample-videos", "", "OUT"),
+        ("speed", "", "DATA OUT ARGS"),
+    ],
+)
+def test_every_variable_reaches_the_command_that_is_run(target, needs, takes):
+    values = {name: VALUES.get(name, f"given-{name.lower()}") for name in f"{needs} {takes}".split()}
+    class_folders(Path("given-data"), {"n01440764": 1})
+    sets.write(Path("given-batches"))
+    for name in takes.split():
+        found, _ = planned(target, *(f"{each}={values[each]}" for each in {*needs.split(), name}))
+        assert values[name] in " ".join(found[-1]), name
 
 
 def test_a_variable_that_no_goal_takes_is_refused():
