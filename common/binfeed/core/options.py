@@ -118,8 +118,7 @@ def declared(keywords: type) -> dict[str, Option]:
     for name, annotation in keywords.__annotations__.items():
         if get_origin(annotation) is Annotated:
             kind, option = get_args(annotation)
-            origin: object = get_origin(kind)
-            if origin is Literal:
+            if get_origin(kind) in (Literal,):
                 option = replace(option, choices=get_args(kind))
             elif kind is bool:
                 option = replace(option, is_switch=True, default=bool(option.default))
