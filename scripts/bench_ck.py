@@ -37,7 +37,7 @@ from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, label_options
 @label_options
 @accept_option
 def main(**options: Any) -> None:
-    from binfeed.reports.ck import ck_summary
+    from binfeed.cli.ck_summary import ck_summary
     from binfeed.tasks.bench_ck import CkOptions, bench_ck
 
     say(ck_summary(bench_ck(os.environ, CkOptions(**options), say)))

@@ -30,15 +30,6 @@ QUICK = {"time_budget": 0}
 ON_TORCH = {"backend": "torch", "device": "cpu", **QUICK}
 
 
-@pytest.fixture(autouse=True)
-def _no_figures(monkeypatch):
-    """Drawing takes most of a tiny run's time, and other tests look at the pictures."""
-    from matplotlib.figure import Figure
-    from PIL import Image
-
-    monkeypatch.setattr(Figure, "savefig", lambda self, file, **_: Image.new("L", (1, 1)).save(file, "PNG"))
-
-
 @pytest.fixture
 def batches():
     write_classifier("m.onnx")

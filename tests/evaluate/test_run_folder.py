@@ -13,8 +13,9 @@ from binfeed.core.publishing import drafting
 from binfeed.evaluate.metrics.figures import Figure
 from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
 from binfeed.evaluate.run_folder import RUN_FOLDER, outputs_name, read_run
+from binfeed.reports.markdown import markdown
 from binfeed.reports.publish import publish_run
-from binfeed.reports.run import markdown_report
+from binfeed.reports.run import run_sections
 from tests.support.sets import snapshot
 
 SOURCES = ("a/1.jpg", "b/caf\udce9\n.jpg")
@@ -156,14 +157,14 @@ def test_unknown_keys_are_ignored(folder, published):
 def test_names_stay_text(tmp_path):
     name = "<b>$\\frac{$|[x](y)```\x1b\udce9\n# 模型.onnx"
     run = replace(RUN, model=replace(RUN.model, name=name), command=f"binfeed bench {name}", notes=[name])
-    prose, command = "\n".join(markdown_report(run)).split("To repeat it:\n\n")
+    prose, command = markdown(run_sections(run)).split("To repeat it\n\n")
     assert (
         prose.count(r"\<b\>\$\\frac{\$\|\[x\](y)\`\`\`\\x1b\\udce9\\n\# 模型.onnx")
         == prose.count("模型")
         == 3
     )
     assert command.split("\n")[::2] == ["````sh", "````"]
-    with Image.open(publish(tmp_path / "run", run) / "report.png") as figure:  # as maths, it would not parse
+    with Image.open(publish(tmp_path / "run", run) / "report.png") as figure:
         assert figure.width > 1000
 
 

@@ -2,16 +2,25 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pytest
+from PIL.ImageDraw import ImageDraw
 
 from binfeed.backends.timing import GpuTimes, Spread
+from binfeed.core.sections import Bar, Heading, Plot, Table, Text
+from binfeed.evaluate.comparison.result import Side
 from binfeed.evaluate.metrics.figures import Figure
 from binfeed.reports import run_differences
-from binfeed.reports.figures import run_figure
-from binfeed.reports.run import markdown_report, run_summary
-from tests.evaluate.test_run_folder import RUN
+from binfeed.reports.markdown import markdown as as_markdown
+from binfeed.reports.page import html
+from binfeed.reports.plots import plot_image, report_image
+from binfeed.reports.run import run_sections, run_summary
+from binfeed.reports.terminal import terminal_text
+from tests.evaluate.test_run_folder import RUN as OF_THREE_CLASSES
 
+RUN = replace(OF_THREE_CLASSES, outputs=[replace(OF_THREE_CLASSES.outputs[0], shape=[10])])
 SCORED = replace(
     RUN.results[0],
     figures={
@@ -23,32 +32,80 @@ SCORED = replace(
 
 
 def markdown(run):
-    return "\n".join(markdown_report(run))
+    return as_markdown(run_sections(run))
 
 
 def figure_words(run):
-    from matplotlib.text import Text
-
-    return " ".join(text.get_text().replace("\n", " ") for text in run_figure(run).findobj(Text))
+    with patch.object(ImageDraw, "text") as write:
+        report_image(run_sections(run))
+    return " ".join(call.args[1] for call in write.call_args_list)
 
 
 def everywhere(run):
-    return [run_summary(run, folder=Path("run")), markdown(run), figure_words(run)]
+    return [
+        run_summary(run, folder=Path("run")),
+        markdown(run),
+        figure_words(run),
+        html(run_sections(run), "report"),
+    ]
 
 
 def test_the_tables_have_intervals_and_the_record_has_the_machine():
     run = replace(RUN, results=[SCORED], machine={"cpu": "Some CPU", "memory": "8.0 GB"})
     lines = markdown(run).splitlines()
     assert "| 4 | 50.00% | 9.45% to 90.55% | 100.00% | 34.24% to 100.00% | 25.00% |" in lines
-    assert r"| 4 | \~2,000 | 2.00 | - | - | 5 |" in lines
+    assert r"| 4 | 50.00% | 9.45% to 90.55% | 100.00% | \~2,000 | 2.00 | 5 |" in lines
     assert {"| Machine: memory | 8.0 GB |", "| Model SHA-256 | ab |", "binfeed bench set"} <= set(lines)
     assert "50.00%  9.45% to 90.55%  100.00%" in everywhere(run)[0]
 
 
-def test_the_figure_draws_the_intervals_in_percent():
-    *_, accuracy = run_figure(replace(RUN, results=[SCORED])).axes
-    ends = [end for line in accuracy.lines for end in line.get_ydata()]
-    assert ends == pytest.approx([9.45, 90.55, 34.24, 100])
+def test_the_plots_have_the_intervals():
+    plots = [each for each in run_sections(replace(RUN, results=[SCORED])) if isinstance(each, Plot)]
+    assert [plot.bars[0].interval for plot in plots] == [(0.0945, 0.9055), (0.3424, 1.0), (), ()]
+
+
+def test_a_plot_is_drawn_to_scale():
+    def span(bar):
+        image = plot_image(Plot("", [bar, Bar("", 10, "", verdict="PASS")]))
+        columns = np.flatnonzero((np.asarray(image) == (0xB2, 0x18, 0x2B)).all(axis=2).any(axis=0))
+        return pytest.approx(((columns[[0, -1]] - 20) / 60).tolist(), abs=0.05)
+
+    assert span(Bar("", 4, "", verdict="FAIL")) == [0, 4]
+    assert span(Bar("", 4, "", (3, 7), "FAIL")) == [3, 7]
+    assert span(Bar("", np.inf, "", verdict="FAIL")) == [0, 10]
+
+
+def test_top_5_is_left_out_for_a_few_classes():
+    assert all("top-5" in text for text in everywhere(RUN))
+    assert not any("top-5" in text for text in everywhere(OF_THREE_CLASSES))
+
+
+def test_each_renderer_escapes_every_place_once():
+    name = "<b>&|\x1b"
+    sections = [
+        Heading(name),
+        Text(name, [name, name], "PASS"),
+        Text(name, [name]),
+        Table(name, [{name: name}], [name]),
+    ]
+    assert terminal_text(sections).count("<b>&|\\x1b") == 6
+    assert as_markdown(sections).count(r"\<b\>\&\|\\x1b") == 10
+    assert html(sections, "report").count("&lt;b&gt;&amp;|\\x1b") == 11
+
+
+@pytest.mark.parametrize(
+    ("changes", "names"),
+    [
+        ([{"backend": "openvino", "precision": "int8 (emulated)"}], ["", "OpenVINO INT8"]),
+        ([{"backend": "msame", "precision": "unknown precision"}], ["", "msame"]),
+        ([{"device": "cuda:0"}, {"backend": "torch"}], [" (cpu)", " (cuda:0)", "PyTorch float32"]),
+        ([{"model": replace(RUN.model, name="a/b.onnx")}], [" (net.onnx)", " (b.onnx)"]),
+        ([{}], [" (run 1)", " (run 2)"]),
+    ],
+)
+def test_runs_are_named_by_what_tells_them_apart(changes, names):
+    sides = [Side(path="run", checksums={}, record=replace(RUN, **each)) for each in [{}, *changes]]
+    assert [name.removeprefix("ONNX Runtime float32") for name in run_differences.run_names(sides)] == names
 
 
 def test_a_gpu_that_is_timed_a_call_at_a_time_is_told_from_one_that_overlaps():
@@ -66,7 +123,6 @@ def test_a_gpu_that_is_timed_a_call_at_a_time_is_told_from_one_that_overlaps():
 def test_what_was_not_timed_gets_no_columns_and_no_panels():
     run = replace(RUN, results=[replace(SCORED, throughput=None, latency_ms=None)])
     assert not any("samples/s" in text or "p50" in text for text in everywhere(run))
-    assert "## Speed\n\nNot measured." in markdown(run)
 
 
 def test_a_subset_is_in_the_title_and_the_caveats():

@@ -202,7 +202,8 @@ def test_the_neighbours_kept_are_those_of_a_plain_search():
         return map(set, np.argsort(-unit @ unit.T)[:, 1:11])
 
     expected = np.mean([len(a & b) / 10 for a, b in zip(nearest(vectors), nearest(port), strict=True)])
-    assert judged(vectors, port).worst.each_output[0].shares == {
+    assert judged(vectors, port).worst.each_output[0].shares == {}  # they may be logits
+    assert judged(vectors, port, task="embedding").worst.each_output[0].shares == {
         "of 10 nearest neighbours kept": pytest.approx(expected, abs=1e-3)
     }
 

@@ -14,6 +14,7 @@ from binfeed.models import int8_graph
 from binfeed.models.kinds import find_model
 from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.reports.plots import report_image
 from binfeed.tasks.quantize import fewest_passing
 from tests.support.residual_net import LAYERS, clear_samples, write_residual_net
 from tests.support.runs import figure_of
@@ -208,7 +209,9 @@ def test_an_opset_that_cannot_be_converted_is_named(quantize):
 
 def test_the_exit_code_is_the_verdicts_and_no_trial_is_drawn(quantize, monkeypatch):
     drawn = []
-    monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _, path: drawn.append(path))
+    monkeypatch.setattr(
+        "binfeed.reports.publish.report_image", lambda each: drawn.append(each) or report_image(each)
+    )
     result = quantize("--batches", "val", ok=False)
     assert (result.exit_code, "Kept in float" in result.stdout) == (3, False)
     assert "100 samples can hardly rule out" in result.stderr

@@ -9,7 +9,7 @@ import pytest
 
 from binfeed.recipes.catalog import BUILT_IN
 from tests.support.models import write_classifier
-from tests.support.runs import scores_for, write_outputs
+from tests.support.runs import scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays
 
 HOSTILE = '<script>alert(1)</script>"><img src=//x>$\\frac{$\udce9'
@@ -71,6 +71,44 @@ def test_a_classifier_s_page_is_whole_and_keeps_names_as_text(run, write):
         assert fact in page.text
 
 
+def test_a_few_classes_get_a_confusion_matrix_below_the_first_sheet(run, write):
+    before, after = LABELS.copy(), LABELS.copy()
+    before[1], after[:12:4], after[3] = 3, 2, 9
+    runs = write("a", scores_for(before)), write("b", scores_for(after))
+    run("compare", *runs, "-o", "out", ok=False)
+    assert {
+        "| 1 b | 0 | 10 (+1) | 0 | 0 (-1) | 0 |",
+        "| 3 d | 0 | 0 | 0 | 9 (-1) | 1 (+1) |",
+    } <= set(Path("out/report.md").read_text().splitlines())
+    run("report", *runs, "-o", "page.html")
+    assert "Confusion matrix" in Path("page.html").read_text().partition("<h2>")[2]
+    many = np.arange(40) % 11
+    run("report", *(write(name, scores_for(many, 11), many) for name in "ab"), "-o", "page.html")
+    assert "Confusion matrix" not in Page("page.html").text
+
+
+def test_what_the_runs_share_is_said_once(run, write):
+    shared = {"device_name": "Some CPU", "warnings": ["It was busy."]}
+    write("a", scores_for(LABELS), **shared)
+    write("b", scores_for(LABELS), backend="openvino", precision="int8", mismatches=["scale"], **shared)
+    write("c", scores_for(LABELS), backend="onnxruntime", **shared)
+    run("report", "a", "b", "c", "-o", "page.html")
+    for text in (Page("page.html").text, run("compare", "a", "b", ok=False).stdout):
+        assert (text.count("Some CPU"), text.count("It was busy.")) == (1, 1)
+        assert "OpenVINO INT8: Mismatch allowed in scale." in text
+
+
+def test_of_many_batch_sizes_the_first_sheet_has_the_deciding_and_the_fastest(run):
+    speeds = {1: 101, 2: 102, 4: 904, 8: 108}
+    right = dict.fromkeys(speeds, scores_for(LABELS))
+    write_run("a", right, LABELS, throughputs=dict.fromkeys(speeds, 50))
+    write_run("b", right | {2: scores_for(LABELS + 1)}, LABELS, throughputs=speeds)
+    run("report", "a", "b", "-o", "page.html")
+    sheet, _, rest = Path("page.html").read_text().partition("<h2>")
+    assert [size for size, speed in speeds.items() if f">{speed}<" in sheet] == [2, 4]
+    assert all(f">{speed}<" in rest for speed in speeds.values())
+
+
 def test_with_a_gate_named_it_exits_by_the_worst_verdict(run, write):
     vectors = PICTURES.reshape(40, -1)
     ports = {"good": vectors * 1.01, "narrow": vectors[:, :9], "bad": vectors * 2}
@@ -91,7 +129,7 @@ def test_an_embedder_s_page_has_a_verdict_by_cosine(run, write):
     page = Page("page.html")
     assert "FAIL: the lowest cosine is -1" in page.text
     assert "100.00% of 10 nearest neighbours kept" in page.text
-    assert len(page.values("img", "src")) == 1 + 8  # the chart, and the worst samples
+    assert len(page.values("img", "src")) == 2 + 8  # the plots, and the worst samples
 
 
 def test_one_run_has_its_model_s_size_and_no_verdict(run, write):

@@ -23,13 +23,6 @@ LABELS = np.where(np.arange(45) % 5, SCORES.argmax(1), SCORES.argmin(1))  # top-
 NAMES = tuple("abcdefgh")
 
 
-@pytest.fixture(autouse=True)
-def _no_figure(monkeypatch, request):
-    """Drawing takes longer than all the rest."""
-    if "resnet18" not in request.fixturenames:
-        monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _run, path: path.touch())
-
-
 @pytest.fixture
 def score(run):
     def call(*flags, outputs="result", ok=True):

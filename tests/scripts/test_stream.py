@@ -30,13 +30,6 @@ from tests.support.videos import keep_first_half, write_video
 MODEL = ("--model", "m.onnx", "--recipe", "resnet18", "--time-budget", 0)
 
 
-@pytest.fixture(autouse=True)
-def _no_charts(monkeypatch):
-    """Drawing takes most of a tiny run's time."""
-    monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _draw, file: file.touch())
-    monkeypatch.setattr("binfeed.reports.page.save_figure", lambda _draw, _file: None)
-
-
 @pytest.fixture
 def photos():
     class_folders(Path("photos"), {"ant": 30, "bee": 25, "cat": 15})

@@ -25,9 +25,7 @@ def _own_cache(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def score(run, monkeypatch):
-    monkeypatch.setattr("binfeed.reports.publish.save_figure", lambda _run, path: path.touch())
-
+def score(run):
     def call(*flags, scores=SCORES, age_s=0, name="test_{}.npy", size=4, ok=True):
         Path("result").mkdir(exist_ok=True)
         for number, first in enumerate(range(0, len(scores), size)):

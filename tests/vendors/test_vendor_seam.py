@@ -46,7 +46,6 @@ TOY = SimpleNamespace(
 
 @pytest.fixture
 def score(run, monkeypatch):
-    monkeypatch.setattr("binfeed.reports.figures.save_figure", lambda _run, path: path.touch())
     monkeypatch.setattr(table, "VENDORS", [*table.VENDORS, TOY])
     write_arrays(Path("set"), np.ones((24, 1), np.float32), SCORES.argmax(1), batch_size=2)
     for number, rows in enumerate(SCORES.reshape(12, 2, 3)):

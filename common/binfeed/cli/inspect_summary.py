@@ -6,6 +6,7 @@ from typing import Any
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
 from binfeed.recipes.recipe import CUSTOM, IMPORTED, ConfigRecipe, ImageRecipe, Recipe
+from binfeed.reports.terminal import aligned
 from binfeed.tasks.inspect_batches import Inspection, class_title
 
 _CLASSES_SHOWN = 20
@@ -115,5 +116,4 @@ def _values(found: Inspection) -> list[str]:
     for name, *figures, nan, infinite in values.channels:
         texts = ["-" if figure is None else f"{figure:.5g}" for figure in figures]
         table.append([name, *texts, f"{nan:,}", f"{infinite:,}"])
-    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
-    return [heading, *("".join(map(str.rjust, row, widths)) for row in table)]
+    return [heading, *(f"  {line}" for line in aligned(table))]

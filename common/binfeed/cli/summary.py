@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from binfeed.core.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
+from binfeed.reports.terminal import aligned
 
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
@@ -160,8 +161,7 @@ def doctor_summary(diagnosis: "Diagnosis") -> str:
     for each in checks:
         result = f"ok, in {each.detail}" if each.status == "ok" else each.status
         table.append((each.backend, each.version or "-", each.device, result))
-    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
-    lines += ["".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    lines += aligned(table, text_columns=4)
 
     faults = [each for each in checks if each.status != "ok"]
     mends = list(dict.fromkeys(f"{each.backend}: {each.detail}" for each in faults))

@@ -3,22 +3,25 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
-from binfeed.core.text import printable
+from binfeed.core.sections import Captioned, Pictures, Section
+from binfeed.core.text import counted, printable
 from binfeed.evaluate.comparison.align import Pairing
 from binfeed.evaluate.comparison.judge import Judged
+from binfeed.evaluate.comparison.result import SHEET, WORST, Comparison
 from binfeed.evaluate.metrics.class_scorer import class_name
 from binfeed.evaluate.metrics.task import Change
 from binfeed.evaluate.run_folder import StoredRun
 from binfeed.recipes.recipe import VideoRecipe
+from binfeed.reports.comparison import has_predictions
 from binfeed.reports.contact_sheet import Picture
 from binfeed.reports.pictures import sample_pictures, spread
 from binfeed.reports.run import class_title
@@ -29,14 +32,11 @@ _CLASSES = ("label", "reference", "run")
 _HEADINGS = ("source", "batch_size", "outcome", *_CLASSES, *(f"{each}_name" for each in _CLASSES))
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_VALUE = re.compile(
-    rf"\s*(true|false|#.*|'.*|(?=.*\d)([-+\d\s.,:/%$()e]|[ap]m|{_MONTH}(?![a-z]))+)", re.IGNORECASE
-)
+_VALUE = re.compile(r"\s*(true|false|#.*|'.*|(?=.*\d)[-+\d\s.,:/%$()e]+)", re.IGNORECASE)
 
 
 def spreadsheet_text(name: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run, or turn into a number or a date."""
+    """Put an apostrophe before what a spreadsheet would run, or turn into a number."""
     text = printable(name)
     guarded = _FORMULA_START.sub(r"\1'", text)
     return f"'{text}" if guarded == text and _VALUE.fullmatch(text) else guarded
@@ -53,13 +53,6 @@ def write_changed_csv(
             classes = change.label, change.reference, change.run
             names = (spreadsheet_text(name_of(each)) for each in classes)
             writer.writerow([spreadsheet_text(change.source), batch_size, change.outcome, *classes, *names])
-
-
-class Shown(NamedTuple):
-    """A sample to show, with the lines of its caption. The first is a change's outcome, or else its error."""
-
-    picture: Picture
-    lines: list[str]
 
 
 class Evidence:
@@ -88,8 +81,25 @@ class Evidence:
         names = (class_name(batch_set.class_names, label + shift) for batch_set, shift in self._sets)
         return next(filter(None, names), "background" if label < 0 else "")
 
-    def changed_samples(self, batch_size: int) -> list[Shown]:
-        """Choose some of the changes, the lost ones first. Raises BinfeedError if they cannot be drawn."""
+    def sections(self, comparison: Comparison) -> tuple[Comparison, list[Section]]:
+        """Give the task's own sections and the pictures, and the comparison with a note if those are gone."""
+        worst = comparison.worst
+        _, findings, errors = self.judged[worst.batch_size]
+        sections = list(findings.sections(lambda label: class_title(label, self.class_name(label))))
+        try:
+            if row := next((each for each in (worst, *comparison.rows) if each.changed), None):
+                shown = self._changed_samples(row.batch_size)
+                title = f"{len(shown)} of {counted(row.changed, 'change')} at batch size {row.batch_size}"
+                sections.append(Pictures(title, shown, SHEET))
+            if errors.any() and not (worst.figure and worst.figure.verdict and has_predictions(comparison)):
+                title = f"The samples whose outputs differ most at batch size {worst.batch_size}"
+                sections.append(Pictures(title, self._worst_samples(worst.batch_size), WORST))
+        except BinfeedError as error:
+            comparison = replace(comparison, notes=[*comparison.notes, f"No contact sheet: {error}"])
+        return comparison, sections
+
+    def _changed_samples(self, batch_size: int) -> list[Captioned]:
+        """Choose some of the changes, the lost ones first."""
         ordered = sorted(
             self.judged[batch_size].findings.changes, key=lambda each: _OUTCOMES.index(each.outcome)
         )
@@ -98,9 +108,11 @@ class Evidence:
             ordered[place] for place in spread(len(ordered), _STRIPS_DRAWN if is_video else _IMAGES_DRAWN)
         ]
         pictures = self._pictures([change.source for change in shown])
-        return [Shown(picture, self.caption(change)) for picture, change in zip(pictures, shown, strict=True)]
+        return [
+            Captioned(picture, self._caption(change)) for picture, change in zip(pictures, shown, strict=True)
+        ]
 
-    def worst_samples(self, batch_size: int) -> list[Shown]:
+    def _worst_samples(self, batch_size: int) -> list[Captioned]:
         """Choose the samples whose outputs differ most, each with its task's pictures of the two."""
         _, findings, errors = self.judged[batch_size]
         rows = [row for row in np.argsort(-errors, kind="stable")[:_STRIPS_DRAWN].tolist() if errors[row]]
@@ -118,10 +130,10 @@ class Evidence:
                     np.stack([picture[0], *map(np.asarray, maps)]),
                     [*lines, "input, reference, run"],
                 )
-            shown.append(Shown(picture, lines))
+            shown.append(Captioned(picture, lines))
         return shown
 
-    def caption(self, change: Change) -> list[str]:
+    def _caption(self, change: Change) -> list[str]:
         classes = {
             "true": (change.label, None),
             "ref": (change.reference, change.reference_confidence),

@@ -1,38 +1,73 @@
-"""A comparison in words and tables, for the terminal and report.md."""
+"""The sections of a report on one or more runs, each judged against the same reference."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from binfeed.core.text import counted, markdown_text, printable, reason_table, some_names
-from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, SHEET, WORST, Comparison, Row, Side
+from binfeed.core.sections import ABSENT, Bar, Heading, Plot, Section, Table, Text
+from binfeed.core.text import counted, some_names
+from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, Comparison, Row, Side
 from binfeed.evaluate.metrics.figures import PairedDifference
-from binfeed.evaluate.run_folder import FIGURE, MARKDOWN
-from binfeed.reports.run import (
-    Table,
-    aligned,
-    class_title,
-    figure_text,
-    markdown_command,
-    markdown_list,
-    markdown_section,
-    model_title,
-    record,
-    runtime_title,
-)
+from binfeed.evaluate.run_folder import MARKDOWN
+from binfeed.reports import run as of_runs
+from binfeed.reports.run import bar_label, class_title, each_once, fact_table, figure_text
+from binfeed.reports.run_differences import run_names
+from binfeed.reports.terminal import terminal_text
+
+_Ports = Mapping[str, Comparison]
+"""Each run's comparison with the reference, by the run's name."""
 
 _EXACT_BELOW = 1000
 _FEWEST_OF_A_CLASS = 3
+_MOST_ROWS_ON_THE_SHEET = 6
+_IN_THE_SETUP = ("model", "backend", "device", "precision")
 
 
-def side_title(side: Side) -> str:
-    return f"{side.path} ({model_title(side.record)}, {runtime_title(side.record)})"
+def comparison_sections(
+    comparisons: Sequence[Comparison], shown: Sequence[Sequence[Section]], said: Collection[str] = ()
+) -> list[Section]:
+    """Give the report on some ports of one reference.
+
+    Args:
+        comparisons: One for each port.
+        shown: For each, the sections that need its samples or outputs.
+        said: Caveats to leave out, since the reader has seen them.
+    """
+    in_order = [comparisons[0].reference, *(each.run for each in comparisons)]
+    sides = dict(zip(run_names(in_order), in_order, strict=True))
+    reference, *names = sides
+    ports = dict(zip(names, comparisons, strict=True))
+    runs = {name: side.record for name, side in sides.items()}
+    sections: list[Section] = [
+        Heading(f"{of_runs.run_title(runs[reference])}, {comparisons[0].created[:10]}")
+    ]
+    for name, port in ports.items():
+        lines = [*conclusion(port), *_cautions(port)]
+        sections.append(Text(f"{name} against {reference}", lines, port.verdict))
+    sections += [of_runs.caveat_list(runs, said), *_setup(sides, comparisons[0].task), *_figures(runs, ports)]
+    for (name, port), own in zip(ports.items(), shown, strict=True):
+        sections += [Heading(f"{name} against {reference}"), *_details(port, own)]
+    return [*sections, *(replace(each, in_terminal=False) for each in _record(sides, comparisons[0]))]
 
 
-def headline(comparison: Comparison) -> str:
-    """The verdict, never without its qualifiers."""
-    qualifiers = f" ({'; '.join(comparison.qualifiers)})" if comparison.qualifiers else ""
-    return comparison.verdict + qualifiers
+def comparison_summary(comparison: Comparison, *, results: Sequence[str] | None = None) -> str:
+    """Give a comparison for a terminal.
+
+    A command that has just made the runs gives the port's further `results`. It has said their warnings.
+    """
+    runs = (comparison.reference.record, comparison.run.record) if results is not None else ()
+    sections = comparison_sections([comparison], [[]], said=[line for run in runs for line in run.warnings])
+    next_step = []
+    if comparison.folder:
+        next_step.append(f"Report: {comparison.folder / MARKDOWN}")
+    elif any(row.changed for row in comparison.rows):
+        next_step.append("Add -o DIR for a report with the changed samples.")
+    return terminal_text([*sections, Text("", results or []), Text("", next_step, "caveats")])
+
+
+def comparison_json(comparison: Comparison) -> str:
+    return json.dumps(comparison.to_json(), indent=1)
 
 
 def conclusion(comparison: Comparison) -> list[str]:
@@ -40,17 +75,19 @@ def conclusion(comparison: Comparison) -> list[str]:
     samples = counted(comparison.samples, "sample")
     rows = {each.batch_size: each for each in comparison.rows}
     several = len(rows) > 1
+    qualifiers = f" ({'; '.join(comparison.qualifiers)})" if comparison.qualifiers else ""
     lines: list[str] = []
     for gate in comparison.deciding_gates:
-        where = f" at batch size {gate.batch_size}, the worst" if several else ""
-        lead = f"{gate.gate} gives {gate.verdict}" if lines else headline(comparison)
+        lead = f"{gate.gate} gives {gate.verdict}" if lines else comparison.verdict + qualifiers
         if gate.gate != MAX_DROP or (figure := rows[gate.batch_size].figure) is None:
-            lines.append(f"{lead}{where and f' (batch size {gate.batch_size})'}: {gate.finding}.")
+            where = f" (batch size {gate.batch_size})" if several else ""
+            lines.append(f"{lead}{where}: {gate.finding}.")
             continue
-        amount = f"{signed(figure.difference * figure.kind.scale)} {figure.kind.difference_unit}".rstrip()
+        where = f" at batch size {gate.batch_size}, the worst" if several else ""
+        amount = f"{_signed(figure.difference * figure.kind.scale)} {figure.kind.difference_unit}".rstrip()
         lines += [
             f"{lead}: {gate.finding}.",
-            f"The difference is {amount} (95% interval {interval_text(figure, gate.limit)}) over "
+            f"The difference is {amount} (95% interval {_interval_text(figure, gate.limit)}) over "
             f"{samples}{where}.",
         ]
         if figure.verdict_at(gate.limit / figure.kind.scale) == "INCONCLUSIVE":
@@ -58,8 +95,8 @@ def conclusion(comparison: Comparison) -> list[str]:
     return lines
 
 
-def cautions(comparison: Comparison) -> list[str]:
-    """Say what the figures hide at the batch size that decides, and what the runs accepted or left out."""
+def _cautions(comparison: Comparison) -> list[str]:
+    """Say what the figures hide at the batch size that decides."""
     row = comparison.worst
     lines = []
     if lost := [
@@ -79,7 +116,7 @@ def cautions(comparison: Comparison) -> list[str]:
                 f"The output {output.name} looks clipped: {counted(apart.clipped, 'value')} stop at the "
                 f"ends of its range, {own}, where the reference's runs from {theirs}."
             )
-    return [*lines, *row.cautions, *comparison.caveats]
+    return [*lines, *row.cautions]
 
 
 def has_predictions(comparison: Comparison) -> bool:
@@ -99,11 +136,11 @@ def _what_would_settle(figure: PairedDifference, max_drop: float) -> str:
     return f"About {about:,} samples in all would settle it, as {outcome} if {figure.premise}."
 
 
-def signed(amount: float, decimals: int = 2) -> str:
+def _signed(amount: float, decimals: int = 2) -> str:
     return f"{amount:+.{decimals}f}" if amount else "0.00"
 
 
-def interval_text(figure: PairedDifference, max_drop: float) -> str:
+def _interval_text(figure: PairedDifference, max_drop: float) -> str:
     """Write a difference's interval, with more decimals where two would hide an end's side of the limit."""
     ends = [end * figure.kind.scale for end in figure.interval]
 
@@ -111,179 +148,200 @@ def interval_text(figure: PairedDifference, max_drop: float) -> str:
         return all(abs(end + max_drop) > 10**-decimals / 2 for end in ends)
 
     decimals = next(filter(is_clear, range(2, 6)), 6)
-    return " to ".join(signed(end, decimals) for end in ends)
+    return " to ".join(_signed(end, decimals) for end in ends)
 
 
-def size_text(row: Row) -> str:
+def _shared(facts: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    return {what: value for what, value in facts[0].items() if all(each.get(what) == value for each in facts)}
+
+
+def _setup(sides: Mapping[str, Side], task: str) -> list[Section]:
+    """Say once what all the runs share, and the rest in a row for each."""
+    facts = [of_runs.setup(side.record) | {"folder": side.path} for side in sides.values()]
+    shared = _shared(facts)
+    rows = [
+        {"run": name} | {what: value or ABSENT for what, value in own.items() if what not in shared}
+        for name, own in zip(sides, facts, strict=True)
+    ]
+    rows[0]["run"] += " (reference)"
+    lines = of_runs.fact_lines(shared | {"task": task})
+    return [Text("What was run", lines), Table("Runs", rows, text_columns=len(rows[0]))]
+
+
+def _figures(runs: of_runs.Runs, ports: _Ports) -> list[Section]:
+    """Give the tables, notes and plots. What would not fit on the first sheet follows under a heading."""
+    tables, notes = _tables(runs, ports), Text("Notes", _notes(ports))
+    plots = [*_difference_plots(ports), of_runs.throughput_plot(runs)]
+    if sum(len(run.results) for run in runs.values()) > _MOST_ROWS_ON_THE_SHEET:
+        brief = [replace(each, in_terminal=False) for each in _tables(_with_fewer_sizes(runs, ports), ports)]
+        return [*brief, notes, Heading("Every batch size"), *tables, *plots]
+    if len(ports) > 1:
+        return [*tables, notes, Heading("Side by side"), *plots]
+    return [*tables, notes, *plots]
+
+
+def _tables(runs: of_runs.Runs, ports: _Ports) -> list[Table]:
+    """Give the tables of the batch sizes that `runs` have."""
+    results = of_runs.results_table(runs)
+    speed_ups = {
+        (name, str(speed.batch_size)): f"{'~' if speed.unstable else ''}{figure_text(speed.ratio)}x"
+        for name, port in ports.items()
+        for speed in port.speed_ups
+    }
+    speeds = [{**row, "speed-up": speed_ups.get((row["run"], row["batch"]), ABSENT)} for row in results.rows]
+    paired, outputs = [], []
+    for name, port in ports.items():
+        own = {result.batch_size: result for result in runs[name].results}
+        for row in (row for row in port.rows if row.batch_size in own):
+            start = {"run": name if len(ports) > 1 else ABSENT, "batch": _size_text(row)}
+            if cells := _paired_cells(row, port, with_values=not own[row.batch_size].figures):
+                paired.append(start | cells)
+            if not row.figure:
+                outputs += [start | cells for cells in _output_cells(row)]
+    names = 1 if len(ports) > 1 else 0
+    return [
+        replace(results, rows=speeds),
+        Table("Against the reference", paired, _legend(ports), names),
+        Table("Outputs", outputs, text_columns=names),
+    ]
+
+
+def _with_fewer_sizes(runs: of_runs.Runs, ports: _Ports) -> of_runs.Runs:
+    """Keep only each run's deciding and fastest batch sizes."""
+    reference, *_ = runs
+    deciding = {name: {port.worst.batch_size} for name, port in ports.items()}
+    deciding[reference] = {port.worst.reference_batch_size for port in ports.values()}
+    fewer = {}
+    for name, run in runs.items():
+        fastest = max(run.results, key=lambda result: result.throughput or 0)
+        kept = [each for each in run.results if each is fastest or each.batch_size in deciding[name]]
+        fewer[name] = replace(run, results=kept)
+    return fewer
+
+
+def _size_text(row: Row) -> str:
     other = row.reference_batch_size
     return str(row.batch_size) + (f" vs {other}" if other != row.batch_size else "")
 
 
-def accuracy_table(comparison: Comparison) -> Table:
-    rows = [cells for row in comparison.rows if (cells := _accuracy_cells(row, comparison))]
-    return [list(rows[0]), *(list(cells.values()) for cells in rows)] if rows else []
-
-
-def _accuracy_cells(row: Row, comparison: Comparison) -> dict[str, str]:
+def _paired_cells(row: Row, comparison: Comparison, *, with_values: bool) -> dict[str, str]:
     changed = {"changed": f"{row.changed:,}"} if has_predictions(comparison) else {}
     if (figure := row.figure) is None:
-        agreement = _agreement(row.changed, comparison.samples)
-        return changed and {"batch": size_text(row), **changed, "agreement": agreement}
+        agreement = (comparison.samples - row.changed) * 10_000 // comparison.samples  # so 100% means all
+        return changed | {"agreement": f"{agreement / 100:.2f}%"} if changed else {}
     kind, star = figure.kind, "*" if comparison.qualifiers else ""
     return {
-        "batch": size_text(row),
-        f"reference {kind.title}": kind.text(figure.reference),
-        f"run {kind.title}": kind.text(figure.run),
-        kind.difference_unit or "difference": signed(figure.difference * kind.scale),
-        "95% interval": interval_text(figure, comparison.max_drop),
+        f"reference {kind.title}": kind.text(figure.reference) if with_values else ABSENT,
+        f"run {kind.title}": kind.text(figure.run) if with_values else ABSENT,
+        f"{kind.difference_unit or 'difference'} of {kind.title}": _signed(figure.difference * kind.scale),
+        "95% interval": _interval_text(figure, comparison.max_drop),
         **changed,
         **{what: f"{count:,}" for what, count in figure.counts.items()},
-        "verdict": figure.verdict + star if figure.verdict else "-",
+        "verdict": figure.verdict + star if figure.verdict else ABSENT,
     }
 
 
-def _agreement(changed: int, samples: int) -> str:
-    """Rounded down, so that 100% means all."""
-    return f"{(samples - changed) * 10_000 // samples / 100:.2f}%"
+def _output_cells(row: Row) -> Iterator[dict[str, str]]:
+    for output in row.each_output:
+        if apart := output.difference:
+            yield {
+                "output": output.name if len(row.each_output) > 1 else ABSENT,
+                "largest output difference": f"{apart.largest:.3g}",
+                "worst relative error": f"{apart.worst_error:.3g}",
+                "worst 1 - cosine": f"{apart.worst_cosine:.3g}",
+                "mean 1 - cosine": f"{apart.mean_cosine:.3g}",
+            }
 
 
-def outputs_table(comparison: Comparison) -> Table:
-    several = len(comparison.worst.each_output) > 1
-    rows = [
-        [
-            size_text(row),
-            *[output.name] * several,
-            *(f"{v:.3g}" for v in (apart.largest, apart.worst_error, apart.worst_cosine, apart.mean_cosine)),
+def _legend(ports: _Ports) -> list[str]:
+    lines = []
+    for each in ports.values():
+        if each.qualifiers and each.worst.figure and each.worst.figure.verdict:
+            lines.append("* Read with care: see the caveats.")
+        if any(row.batch_size != row.reference_batch_size for row in each.rows):
+            lines.append("'vs' gives the reference's first batch size, used where it lacks the run's.")
+    return list(dict.fromkeys(lines))
+
+
+def _notes(ports: _Ports) -> list[str]:
+    """Give the task's own figures at the batch size that decides, and what bears on reading the others."""
+    lines = {}
+    for name, port in ports.items():
+        shares = [
+            f"{output.name}: {', '.join(f'{share:.2%} {what}' for what, share in output.shares.items())}."
+            for output in port.worst.each_output
+            if output.shares
         ]
+        lines[name] = [*shares, *port.notes]
+        if not port.differences:
+            lines[name].append("Model, batch set, recipe, backend, device and precision are the same.")
+    return each_once(lines)
+
+
+def _difference_plots(ports: _Ports) -> Iterator[Plot]:
+    """Plot each row's paired figure with its interval, or else its largest relative error."""
+    paired, errors = [], []
+    for name, port in ports.items():
+        for row in port.rows:
+            label = bar_label(name, _size_text(row))
+            if figure := row.figure:
+                kind, text = figure.kind, _interval_text(figure, port.max_drop)
+                ends = [end * kind.scale for end in figure.interval]
+                paired.append(Bar(label, figure.difference * kind.scale, text, ends, figure.verdict))
+            elif worst := [each.difference.worst_error for each in row.each_output if each.difference]:
+                errors.append(Bar(label, max(worst), f"{max(worst):.3g}"))
+    limits = {gate.gate: gate.limit for port in ports.values() for gate in port.gates}
+    if paired:
+        title = f"Difference in {kind.title}, 95% interval in {kind.difference_unit or 'its own unit'}"
+        yield Plot(title, paired, -limits[MAX_DROP] if MAX_DROP in limits else None)
+    yield Plot("Relative error of the worst sample and output", errors, limits.get("--max-error"))
+
+
+def _details(comparison: Comparison, shown: Sequence[Section]) -> Iterator[Section]:
+    differences = [
+        {"differs": each.what, "reference": each.reference, "run": each.run}
+        for each in comparison.differences
+        if each.what not in _IN_THE_SETUP
+    ]
+    yield Table("What else differs", differences, text_columns=3)
+    outputs = [
+        {"batch": _size_text(row)} | cells
         for row in comparison.rows
-        for output in row.each_output
-        if (apart := output.difference)
+        if row.figure  # or else they are on the first sheet
+        for cells in _output_cells(row)
     ]
-    figures = ["largest output difference", "worst relative error", "worst 1 - cosine", "mean 1 - cosine"]
-    return [["batch", *["output"] * several, *figures], *rows] if rows else []
-
-
-def share_lines(comparison: Comparison) -> list[str]:
-    """Give the task's own figures, at the batch size that decides."""
-    return [
-        f"{output.name}: {', '.join(f'{share:.2%} {what}' for what, share in output.shares.items())}."
-        for output in comparison.worst.each_output
-        if output.shares
-    ]
-
-
-def class_table(comparison: Comparison) -> Table:
-    rows = [
-        [
-            class_title(each.label, each.name),
-            *(f"{n:,}" for n in (each.samples, each.reference_right, each.run_right)),
-        ]
+    yield Table("Outputs", outputs)
+    losses = [
+        {
+            "class": class_title(each.label, each.name),
+            "samples": f"{each.samples:,}",
+            "right in the reference": f"{each.reference_right:,}",
+            "right in the run": f"{each.run_right:,}",
+        }
         for each in comparison.worst.class_losses
     ]
-    return [["class", "samples", "right in the reference", "right in the run"], *rows] if rows else []
-
-
-def speed_table(comparison: Comparison) -> Table:
-    rows = [
-        [
-            str(speed.batch_size),
-            figure_text(speed.reference),
-            figure_text(speed.run),
-            f"{'~' * speed.unstable}{figure_text(speed.ratio)}x",
-        ]
-        for speed in comparison.speed_ups
-    ]
-    return [["batch", "reference samples/s", "run samples/s", "speed-up"], *rows] if rows else []
-
-
-def differences_table(comparison: Comparison) -> Table:
-    rows = [[each.what, each.reference, each.run] for each in comparison.differences]
-    return [["differs", "reference", "run"], *rows] if rows else []
-
-
-def legend(comparison: Comparison) -> list[str]:
-    lines = []
-    if comparison.qualifiers and comparison.worst.figure and comparison.worst.figure.verdict:
-        lines.append(f"* Read with care: {'; '.join(comparison.qualifiers)}.")
-    if any(row.batch_size != row.reference_batch_size for row in comparison.rows):
-        lines.append("'vs' gives the reference's first batch size, used where it lacks the run's.")
-    if any(speed.unstable for speed in comparison.speed_ups):
-        lines.append("~ marks unstable timings.")
-    if not comparison.differences:
-        lines.append("Model, batch set, recipe, backend, device and precision are the same.")
-    return lines
-
-
-def comparison_markdown(comparison: Comparison, files: Sequence[str]) -> Iterator[str]:
-    reference, run = comparison.reference, comparison.run
-    yield f"# {markdown_text(headline(comparison))}\n"
-    yield f"- Reference: {markdown_text(side_title(reference))}"
-    yield f"- Run: {markdown_text(side_title(run))}"
-    yield f"- Task: {comparison.task}\n"
-    finding, *grounds = map(markdown_text, conclusion(comparison))
-    yield f"**{finding}** {' '.join(grounds)}\n"
-    yield markdown_list(cautions(comparison))
-    yield f"![The comparison at each batch size]({FIGURE})\n"
-    yield from markdown_section("Predictions", accuracy_table(comparison))
-    if figure := comparison.worst.figure:
-        yield f"{figure.method}\n"
-    yield from markdown_section("Classes that lost most", class_table(comparison))
-    yield from markdown_section("Outputs", outputs_table(comparison))
-    yield markdown_list(share_lines(comparison))
-    yield from markdown_section("Speed", speed_table(comparison))
-    yield from markdown_section("What differs", differences_table(comparison), "---")
-    if remarks := [*legend(comparison), *comparison.notes]:
-        yield "## Notes\n"
-        yield markdown_list(remarks)
+    yield Table("Classes that lost most", losses, text_columns=1, in_terminal=False)
+    yield from shown
+    method = [comparison.worst.figure.method] if comparison.worst.figure else []
     if any(row.changed for row in comparison.rows):
-        yield f"## Changed samples\n\n[{CHANGED}]({CHANGED}) lists them all.\n"
-    if WORST in files:
-        yield f"## Worst samples\n\n![The samples whose outputs differ most]({WORST})\n"
-    if SHEET in files:
-        yield f"![Changed samples]({SHEET})\n"
-    before, after = _record(reference), _record(run)
-    rows = [
-        [name, ours.get(name, "-"), theirs.get(name, "-")]
-        for ours, theirs in zip(before, after, strict=True)
-        for name in ours | theirs
+        method.append(f"In the comparison's folder, {CHANGED} lists every changed sample.")
+    yield Text("Method", method, in_terminal=False)
+    yield Text("To repeat the comparison", [comparison.command], "commands", in_terminal=False)
+
+
+def _record(sides: Mapping[str, Side], first: Comparison) -> Iterator[Section]:
+    facts = [
+        of_runs.record(side.record) | {f"Checksum of {file}": value for file, value in side.checksums.items()}
+        for side in sides.values()
     ]
-    yield from markdown_section("Record", [["What", "Reference", "Run"], *rows], "---")
-    versions = ", ".join(f"{name} {version}" for name, version in comparison.versions.items())
-    yield f"Compared at {comparison.created} with {markdown_text(versions)}. To repeat the comparison:\n"
-    yield markdown_command(comparison.command) + "\n"
-    for name, side in (("reference", reference), ("run", run)):
-        yield f"The {name} was made by:\n\n{markdown_command(side.record.command)}\n"
-
-
-def _record(side: Side) -> list[dict[str, str]]:
-    return [*record(side.record), {f"Checksum of {name}": value for name, value in side.checksums.items()}]
-
-
-def comparison_summary(comparison: Comparison, *, results: Sequence[str] = ()) -> str:
-    """Give a comparison for a terminal. With the run's own `results`, the two sides differ by design."""
-    tables = accuracy_table(comparison), outputs_table(comparison), speed_table(comparison)
-    differing = [(each.what, f"{each.reference} -> {each.run}") for each in comparison.differences]
-    paragraphs = [
-        [
-            f"Reference: {side_title(comparison.reference)}",
-            f"Run:       {side_title(comparison.run)}",
-            f"Task:      {comparison.task}",
-        ],
-        list(results),
-        *(aligned(table) for table in tables if table),
-        ["What differs:", *reason_table(differing).split("\n")] if differing and not results else [],
-        [*share_lines(comparison), *legend(comparison), *comparison.notes],
-        [*conclusion(comparison), *cautions(comparison), *_next_step(comparison)],
-    ]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
-
-
-def comparison_json(comparison: Comparison) -> str:
-    return json.dumps(comparison.to_json(), indent=1)
-
-
-def _next_step(comparison: Comparison) -> list[str]:
-    if comparison.folder:
-        return [f"Report: {comparison.folder / MARKDOWN}"]
-    changed = any(row.changed for row in comparison.rows)
-    return ["Add -o DIR for a report with the changed samples."] if changed else []
+    shared = _shared(facts)
+    for (name, side), own in zip(sides.items(), facts, strict=True):
+        yield Heading(name)
+        yield from of_runs.run_details(side.record)
+        if side is first.reference:
+            yield of_runs.worst_classes(side.record)
+        yield fact_table("Record", {what: value for what, value in own.items() if what not in shared})
+        yield Text("To repeat the run", [side.record.command], "commands")
+    versions = ", ".join(f"{name} {version}" for name, version in first.versions.items())
+    yield Heading("Every run")
+    yield fact_table("Record", shared | {"Compared with": versions})

@@ -89,7 +89,9 @@ class InputComparison:
         if not (self.recipe and self.base):
             return []
         dtype = self.agreement.tensors.dtype
-        found = [f"type: theirs is {dtype}, and the set's is {self.base.dtype}"] * (dtype != self.base.dtype)
+        found = []
+        if dtype != self.base.dtype:
+            found.append(f"type: theirs is {dtype}, and the set's is {self.base.dtype}")
         for step, title in _STEPS.items():
             theirs, ours = getattr(self.recipe, step), getattr(self.base, step)
             if theirs != ours and theirs is not None:
@@ -194,8 +196,9 @@ def inputs_summary(found: InputComparison) -> str:
                 f"{left.largest:.3g} in {left.samples:,} of those. "
                 + ("It is no proven cause:" if found.step_differences else "It is the set's own recipe."),
                 *(f"  {difference}" for difference in found.step_differences),
-                *[command] * bool(found.step_differences),
             ]
+            if found.step_differences:
+                lines.append(command)
         lines += found.untried
     if found.png:
         lines.append(f"Pictures: {printable(found.png)}")

@@ -1,25 +1,22 @@
 """Writes the reports of a run or a comparison into its draft, and publishes it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_lines
 from binfeed.core.publishing import Draft
-from binfeed.core.text import counted
-from binfeed.evaluate.comparison.result import CHANGED, SHEET, WORST, Comparison, write_comparison
+from binfeed.core.sections import Pictures, Section
+from binfeed.evaluate.comparison.result import CHANGED, Comparison, write_comparison
 from binfeed.evaluate.run import Run
 from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, write_run
 from binfeed.reports import contact_sheet
-from binfeed.reports.changed import Evidence, Shown, write_changed_csv
-from binfeed.reports.comparison import comparison_markdown, has_predictions
-from binfeed.reports.comparison_figure import comparison_figure
-from binfeed.reports.figures import run_figure, save_figure
-from binfeed.reports.run import markdown_report
+from binfeed.reports.changed import Evidence, write_changed_csv
+from binfeed.reports.comparison import comparison_sections
+from binfeed.reports.markdown import markdown
+from binfeed.reports.plots import report_image
+from binfeed.reports.run import run_sections
 
 
 def publish_run(
@@ -31,9 +28,7 @@ def publish_run(
     *,
     figure: bool = True,
 ) -> None:
-    write_lines(draft.file(MARKDOWN), markdown_report(run))
-    if figure:
-        save_figure(lambda: run_figure(run), draft.file(FIGURE))
+    _write_reports(draft, run_sections(run), figure=figure)
     write_run(draft, run, sources, labels, first_copy)
     draft.publish()
 
@@ -42,27 +37,19 @@ def publish_comparison(draft: Draft, comparison: Comparison, evidence: Evidence)
     """Publish a comparison, and give it back with any note on its report."""
     listed = ((size, change) for size, each in evidence.judged.items() for change in each.findings.changes)
     write_changed_csv(draft.file(CHANGED), listed, evidence.class_name)
-    worst = comparison.worst
-    try:
-        if row := next((each for each in (worst, *comparison.rows) if each.changed), None):
-            shown = evidence.changed_samples(row.batch_size)
-            title = f"{len(shown)} of {counted(row.changed, 'change')} at batch size {row.batch_size}"
-            _draw(shown, draft.file(SHEET), title)
-        if (
-            not (worst.figure and worst.figure.verdict and has_predictions(comparison))
-            and evidence.judged[worst.batch_size].errors.any()
-        ):
-            title = f"The samples whose outputs differ most at batch size {worst.batch_size}"
-            _draw(evidence.worst_samples(worst.batch_size), draft.file(WORST), title)
-    except BinfeedError as error:
-        comparison = replace(comparison, notes=[*comparison.notes, f"No contact sheet: {error}"])
-    save_figure(lambda: comparison_figure(comparison), draft.file(FIGURE))
-    write_lines(draft.file(MARKDOWN), comparison_markdown(comparison, draft.names()))
+    comparison, shown = evidence.sections(comparison)
+    _write_reports(draft, comparison_sections([comparison], [shown]))
     write_comparison(draft, comparison)
     draft.publish()
     return comparison
 
 
-def _draw(shown: Sequence[Shown], path: Path, title: str) -> None:
-    captions = ["\n".join(each.lines) for each in shown]
-    contact_sheet.draw([each.picture for each in shown], captions, path, title=title)
+def _write_reports(draft: Draft, sections: Sequence[Section], *, figure: bool = True) -> None:
+    write_lines(draft.file(MARKDOWN), [markdown(sections)])
+    if figure:
+        report_image(sections).save(draft.file(FIGURE), "PNG", compress_level=1)
+    for section in sections:
+        if isinstance(section, Pictures) and section.samples and section.file:
+            pictures = [each.picture for each in section.samples]
+            captions = ["\n".join(each.lines) for each in section.samples]
+            contact_sheet.draw(pictures, captions, draft.file(section.file), title=section.title)

@@ -1,17 +1,50 @@
-"""What else tells two runs apart: speed, settings, and whatever bears on reading the figures."""
+"""What tells runs apart: their names, speed, settings, and whatever bears on reading the figures."""
 
 import json
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from binfeed.core.doubts import LEFT_OUT
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.comparison.align import Pairing, width
-from binfeed.evaluate.comparison.result import Difference, Row, SpeedUp
+from binfeed.evaluate.comparison.result import Difference, Row, Side, SpeedUp
 from binfeed.evaluate.run import Run
+from binfeed.recipes.recipe import recipe_title
 from binfeed.reports.run import caveats, model_title
 
 _UNSTATED = "unstated"
+# The backends' own titles would cost the import of their libraries. Any other goes by its name.
+_RUNTIMES = {
+    "torch": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "tensorrt": "TensorRT",
+}
+
+
+def run_names(sides: Sequence[Side]) -> list[str]:
+    """Name runs by runtime and precision, as "OpenVINO INT8". Namesakes add the first thing that differs."""
+    marks = [_marks(side, place) for place, side in enumerate(sides, 1)]
+    names = [own[0] for own in marks]
+    for further in list(zip(*marks, strict=True))[1:]:
+        pairs = list(zip(names, further, strict=True))
+        names = [
+            f"{name} ({mark})" if pairs.count((name, mark)) < names.count(name) else name
+            for name, mark in pairs
+        ]
+    return names
+
+
+def _marks(side: Side, place: int) -> list[str]:
+    """List what could tell a run from others, the most telling first."""
+    run = side.record
+    name = _RUNTIMES.get(run.backend, run.backend)
+    if not run.precision.startswith("unknown"):
+        name += " " + run.precision.partition(" (")[0].replace("int8", "INT8")
+    hardware, recipe = run.device_name or run.device, recipe_title(run.batch_set.recipe)
+    model, folder = Path(run.model.name).name, Path(side.path).name
+    return [name, run.device, run.precision, model, recipe, hardware, folder, side.path, f"run {place}"]
 
 
 def speed_ups(reference: Run, run: Run) -> list[SpeedUp]:
@@ -78,7 +111,6 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, str]]:
 def notes(pairing: Pairing, rows: Sequence[Row], speeds: Sequence[SpeedUp]) -> list[str]:
     reference, run = pairing.reference.run, pairing.run.run
     return [
-        *_by_side(reference.warnings, run.warnings),
         *_output_notes(pairing, rows[0]),
         *_speed_notes(reference, run, speeds),
     ]
@@ -86,23 +118,22 @@ def notes(pairing: Pairing, rows: Sequence[Row], speeds: Sequence[SpeedUp]) -> l
 
 def both_caveats(reference: Run, run: Run) -> list[str]:
     """Repeat what each run said of itself, since it bears on the verdict too."""
-    return list(_by_side(caveats(reference), caveats(run)))
+    of_reference, of_run = caveats(reference), caveats(run)
+    whose = dict.fromkeys(of_reference, "Reference")
+    whose |= {line: "Both runs" if line in of_reference else "Run" for line in of_run}
+    return [f"{side}: {line}" for line, side in whose.items()]
 
 
 def qualifiers(reference: Run, run: Run) -> list[str]:
     """Give the few words that go wherever the verdict goes."""
     words = []
     for side in (reference, run):
-        words += ["only a demonstration"] if side.batch_set.demo else []
-        words += ["a mismatch allowed"] if side.mismatches else []
+        if side.batch_set.demo:
+            words.append("only a demonstration")
+        if side.mismatches:
+            words.append("a mismatch allowed")
         words += [f"accepted {each.name}" for each in side.caveats if each.name != LEFT_OUT]
     return list(dict.fromkeys(words))
-
-
-def _by_side(of_reference: Sequence[str], of_run: Sequence[str]) -> Iterator[str]:
-    for line in dict.fromkeys([*of_reference, *of_run]):
-        whose = "Run" if line not in of_reference else "Reference" if line not in of_run else "Both runs"
-        yield f"{whose}: {line}"
 
 
 def _output_notes(pairing: Pairing, row: Row) -> Iterator[str]:

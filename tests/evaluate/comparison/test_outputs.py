@@ -41,12 +41,12 @@ def test_memory_does_not_grow_with_the_outputs():
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+a", "-a.jpg", "@a", " =a", "007", "1e5", "3/4", "MARCH1", "TRUE"])
+@pytest.mark.parametrize("name", ["=1+1", "+a", "-a.jpg", "@a", " =a", "007", "1e5", "3/4", "TRUE"])
 def test_what_a_spreadsheet_would_run_or_convert_is_marked_as_text(name):
     assert spreadsheet_text(name) == f"'{name}"
 
 
-@pytest.mark.parametrize("name", ["n01/1.JPEG", "7.jpg", "a-b=c", "marmot", "may", "猫.png", ""])
+@pytest.mark.parametrize("name", ["n01/1.JPEG", "7.jpg", "a-b=c", "marmot", "may", "MARCH1", "猫.png", ""])
 def test_other_names_are_left_alone(name):
     assert spreadsheet_text(name) == name
 

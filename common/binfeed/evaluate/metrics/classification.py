@@ -4,7 +4,7 @@ A sample's output is a score for each class, or else one value: the class's numb
 classes. Ties go to the lower class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.core.sections import Table
 from binfeed.core.text import counted
 from binfeed.evaluate.metrics.class_scorer import (
     AMONG_CLASSES,
@@ -48,6 +49,7 @@ from binfeed.evaluate.run import CLASSIFICATION
 _MANY_TIES = 0.01
 _MANY_CHANGES = 0.05
 _FEWEST_CANCELLED = 3
+_MOST_CLASSES_IN_A_MATRIX = 10
 
 _TOP1 = FigureKind(
     "top1",
@@ -68,7 +70,7 @@ class Classification(Task[_Predictions]):
     name = CLASSIFICATION
     figure_kinds = (
         _TOP1,
-        FigureKind("top5", "top-5"),
+        FigureKind("top5", "top-5", fewest_scores=10),
         FigureKind(
             "mean_class_accuracy",
             "mean class",
@@ -236,7 +238,33 @@ def _compare(pair: OutputPair) -> Findings:
         findings,
         class_losses=_class_losses(labels, before == labels, after == labels),
         cautions=cautions,
+        sections=partial(_confusion_matrix, labels, before, after),
     )
+
+
+def _confusion_matrix(
+    labels: NDArray[np.int64],
+    before: NDArray[np.int64],
+    after: NDArray[np.int64],
+    title: Callable[[int], str],
+) -> list[Table]:
+    """Count what the run predicts for each true class, against the reference, if there are only a few."""
+    classes = np.unique(labels).tolist()
+    if not 1 < len(classes) <= _MOST_CLASSES_IN_A_MATRIX:
+        return []
+    columns = {title(label): (before == label, after == label) for label in classes}
+    strays = ~np.isin(before, classes), ~np.isin(after, classes)
+    if np.any(strays):
+        columns["another class"] = strays
+    rows = []
+    for label in classes:
+        row = {"true class": title(label)}
+        for heading, sides in columns.items():
+            was, count = (int(predicted[labels == label].sum()) for predicted in sides)
+            row[heading] = f"{count:,}" if count == was else f"{count:,} ({count - was:+,})"
+        rows.append(row)
+    legend = "A column is a class that the run predicts. In brackets is the change from the reference."
+    return [Table("Confusion matrix", rows, [legend], text_columns=1)]
 
 
 def true_ranks(scores: NDArray[Any], columns: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -32,6 +32,7 @@ class FigureKind(NamedTuple):
         unit: Such as "dB". With "%" it is stored as a fraction, and differences are in points.
         shown: Whether it is a column of every table, only of a run's own report, or a sentence.
         legend: What a report says of it. In a sentence, `{}` stands for its value.
+        fewest_scores: Reports leave it out where the model gives a sample fewer scores. report.json keeps it.
     """
 
     name: str
@@ -39,6 +40,7 @@ class FigureKind(NamedTuple):
     unit: str = "%"
     shown: Literal["always", "report", "sentence"] = "always"
     legend: str = ""
+    fewest_scores: int = 0
 
     @property
     def scale(self) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.doubts import Caveat, DoubtError, doubt
 from binfeed.core.progress import Remarks, note
+from binfeed.core.sections import Section
 from binfeed.core.text import counted, some_names
 from binfeed.evaluate.metrics.figures import (
     Figure,
@@ -183,7 +184,8 @@ class Findings:
     `class_axis` is the axis of [samples, ...] that a softmax would run along. `draw` gives pictures of one
     sample's two outputs. `lost_classes` gives those that have lost more than a fraction, where it can tell.
     `blind_spot` says why the task's own gate would prove nothing here. `against_reference` is the first
-    figure's difference if the reference's predictions were the labels.
+    figure's difference if the reference's predictions were the labels. `sections` gives the task's own parts
+    of the report, given a function that names a class.
     """
 
     changes: Sequence[Change] = ()
@@ -196,6 +198,7 @@ class Findings:
     draw: Callable[[int], Sequence[NDArray[np.uint8]]] | None = None
     lost_classes: Callable[[float], Sequence[LostClass]] | None = None
     blind_spot: str | None = None
+    sections: Callable[[Callable[[int], str]], Sequence[Section]] = lambda _class_title: ()
 
 
 class Task(Generic[Prediction]):

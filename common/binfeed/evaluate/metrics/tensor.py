@@ -5,8 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from binfeed.core.text import tensor_type
-from binfeed.evaluate.metrics.embedding import neighbours_kept
-from binfeed.evaluate.metrics.task import Findings, OutputPair, Scorer, Scoring, Task
+from binfeed.evaluate.metrics.task import Scorer, Scoring, Task
 
 
 class Tensor(Task[NDArray[Any]]):
@@ -15,9 +14,6 @@ class Tensor(Task[NDArray[Any]]):
     def scorer(self, sample_output: NDArray[Any], scoring: Scoring) -> Scorer:
         output = tensor_type(sample_output.dtype, sample_output.shape)
         return Scorer(scoring, f"a sample's output, {output}, is not read as class scores")
-
-    def explain(self, pair: OutputPair) -> Findings:
-        return Findings(shares=neighbours_kept(pair))
 
 
 TASK = Tensor()
