@@ -1,6 +1,7 @@
 """What a reader of the terminal, report.md and report.png is told."""
 
 from dataclasses import replace
+from html import unescape
 from pathlib import Path
 from unittest.mock import patch
 
@@ -46,7 +47,7 @@ def everywhere(run):
         run_summary(run, folder=Path("run")),
         markdown(run),
         figure_words(run),
-        html(run_sections(run), "report"),
+        unescape(html(run_sections(run), "report")),
     ]
 
 

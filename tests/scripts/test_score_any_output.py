@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from binfeed.evaluate.run_folder import outputs_name, read_run
-from tests.scripts.test_score import SCORES, _no_figure, make_set, score, stored  # noqa: F401
+from tests.scripts.test_score import SCORES, make_set, score, stored  # noqa: F401
 from tests.support.outside import batch_outputs, trtexec_json, write_outputs
 from tests.support.runs import figure_of
 

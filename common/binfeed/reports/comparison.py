@@ -194,7 +194,7 @@ def _tables(runs: of_runs.Runs, ports: _Ports) -> list[Table]:
         own = {result.batch_size: result for result in runs[name].results}
         for row in (row for row in port.rows if row.batch_size in own):
             start = {"run": name if len(ports) > 1 else ABSENT, "batch": _size_text(row)}
-            if cells := _paired_cells(row, port, with_values=not own[row.batch_size].figures):
+            if cells := _paired_cells(row, port, own[row.batch_size].figures):
                 paired.append(start | cells)
             if not row.figure:
                 outputs += [start | cells for cells in _output_cells(row)]
@@ -224,15 +224,16 @@ def _size_text(row: Row) -> str:
     return str(row.batch_size) + (f" vs {other}" if other != row.batch_size else "")
 
 
-def _paired_cells(row: Row, comparison: Comparison, *, with_values: bool) -> dict[str, str]:
+def _paired_cells(row: Row, comparison: Comparison, listed: Collection[str]) -> dict[str, str]:
+    """Give the difference, and the two values too unless the run's own table has `listed` that figure."""
     changed = {"changed": f"{row.changed:,}"} if has_predictions(comparison) else {}
     if (figure := row.figure) is None:
         agreement = (comparison.samples - row.changed) * 10_000 // comparison.samples  # so 100% means all
         return changed | {"agreement": f"{agreement / 100:.2f}%"} if changed else {}
     kind, star = figure.kind, "*" if comparison.qualifiers else ""
     return {
-        f"reference {kind.title}": kind.text(figure.reference) if with_values else ABSENT,
-        f"run {kind.title}": kind.text(figure.run) if with_values else ABSENT,
+        f"reference {kind.title}": ABSENT if kind.name in listed else kind.text(figure.reference),
+        f"run {kind.title}": ABSENT if kind.name in listed else kind.text(figure.run),
         f"{kind.difference_unit or 'difference'} of {kind.title}": _signed(figure.difference * kind.scale),
         "95% interval": _interval_text(figure, comparison.max_drop),
         **changed,
