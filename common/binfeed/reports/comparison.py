@@ -47,7 +47,7 @@ def comparison_sections(
         sections.append(Text(f"{name} against {reference}", lines, port.verdict))
     sections += [of_runs.caveat_list(runs, said), *_setup(sides, comparisons[0].task), *_figures(runs, ports)]
     for (name, port), own in zip(ports.items(), shown, strict=True):
-        sections += [Heading(f"{name} against {reference}"), *_details(port, own)]
+        sections += [Heading(f"How {name} differs"), *_details(port, own)]
     return [*sections, *(replace(each, in_terminal=False) for each in _record(sides, comparisons[0]))]
 
 
@@ -228,7 +228,8 @@ def _paired_cells(row: Row, comparison: Comparison, listed: Collection[str]) -> 
     """Give the difference, and the two values too unless the run's own table has `listed` that figure."""
     changed = {"changed": f"{row.changed:,}"} if has_predictions(comparison) else {}
     if (figure := row.figure) is None:
-        agreement = (comparison.samples - row.changed) * 10_000 // comparison.samples  # so 100% means all
+        # Rounded down, so that 100% means all.
+        agreement = (comparison.samples - row.changed) * 10_000 // comparison.samples
         return changed | {"agreement": f"{agreement / 100:.2f}%"} if changed else {}
     kind, star = figure.kind, "*" if comparison.qualifiers else ""
     return {
@@ -337,7 +338,7 @@ def _record(sides: Mapping[str, Side], first: Comparison) -> Iterator[Section]:
     ]
     shared = _shared(facts)
     for (name, side), own in zip(sides.items(), facts, strict=True):
-        yield Heading(name)
+        yield Heading(f"The run of {name}")
         yield from of_runs.run_details(side.record)
         if side is first.reference:
             yield of_runs.worst_classes(side.record)

@@ -38,7 +38,9 @@ def plot_image(plot: Plot) -> Image.Image:
     pen.text((left, 0), printable(plot.title), _INK, _font(bold=True))
     for row, bar in enumerate(plot.bars):
         y, colour = _LINE + _ROW * (row + 1), _COLOURS.get(bar.verdict or "", _BAR)
-        label = _shortened(printable(bar.label), right - left - _MARGIN - _font().getlength(bar.text))
+        label = _shortened(
+            printable(bar.label)[-_LINE_CHARACTERS:], right - left - _MARGIN - _font().getlength(bar.text)
+        )
         pen.text((left, y - 15), label, _INK, _font(), anchor="ls")
         pen.text((right, y - 15), printable(bar.text), _INK, _font(), anchor="rs")
         pen.line([(left, y), (right, y)], "#f3f5f7", 16)
