@@ -59,7 +59,8 @@ def test_the_page_does_what_it_says(run, photos):
         assert row["changed"] == 0
         assert row["outputs"]["largest"] < 1e-3
 
-    assert all(text in failed for text in ("FAIL (a mismatch allowed): ", "rgb -> bgr", "69.50%"))
+    assert all(text in failed for text in ("FAIL (a mismatch allowed): ", "69.50%"))
+    assert re.search("recipe channel order +rgb +bgr", failed)
     swapped = comparison("out/bgr-verdict")
     assert "bgr" in json.dumps(swapped["differences"]).lower()
     (row,) = swapped["rows"]
