@@ -38,7 +38,7 @@ from binfeed.tasks.settings import labelling_of
 @gathered_options("labelling", labelling_of, LabelKeywords)
 @accept_option
 def main(**options: Any) -> None:
-    from binfeed.reports.ck import ck_summary
+    from binfeed.cli.ck_summary import ck_summary
     from binfeed.tasks.bench_ck import CkOptions, bench_ck
 
     say(ck_summary(bench_ck(os.environ, CkOptions(**options), say)))

@@ -59,7 +59,7 @@ def main(model: str, out: Path, **values: Any) -> None:
         allowed = ["--allow-mismatch"] if options.allow_mismatch else []
         say(f"Next, on other samples: {shell_command(['binfeed', 'bench', 'SET', '--model', out, *allowed])}")
         return
-    say(f"\n{comparison_summary(result.comparison)}")
+    say(f"\n{comparison_summary(result.comparison, results=[])}")
     if result.comparison.exit_code:
         say(f"Other gates can be added to: {result.comparison.command}")
     click.get_current_context().exit(result.comparison.exit_code)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from binfeed.core.errors import UsageError
 
@@ -116,9 +116,9 @@ def declared(keywords: type) -> dict[str, Option]:
     """Give the options of a TypedDict, by keyword."""
     options = {}
     for name, annotation in keywords.__annotations__.items():
-        if get_origin(annotation) is Annotated:
+        if hasattr(annotation, "__metadata__"):  # Annotated
             kind, option = get_args(annotation)
-            if get_origin(kind) in (Literal,):
+            if get_origin(kind) is Literal:
                 option = replace(option, choices=get_args(kind))
             elif kind is bool:
                 option = replace(option, is_switch=True, default=bool(option.default))

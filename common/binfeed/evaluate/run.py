@@ -3,6 +3,7 @@
 import platform
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +15,7 @@ from binfeed.core.doubts import Caveat
 from binfeed.core.text import byte_size
 from binfeed.evaluate.metrics.figures import Figure
 from binfeed.execution.resources import total_memory
+from binfeed.recipes.recipe import Recipe
 
 CLASSIFICATION = "classification"
 
@@ -41,6 +43,14 @@ class SetInfo:
     recipe: dict[str, Any]
     subset: str | None = None
     streamed: dict[str, Any] | None = None
+
+    @cached_property
+    def parsed_recipe(self) -> Recipe | None:
+        return Recipe.from_json(self.recipe)
+
+    @property
+    def is_video(self) -> bool:
+        return self.parsed_recipe is not None and self.parsed_recipe.is_video
 
 
 @dataclass(frozen=True, kw_only=True)

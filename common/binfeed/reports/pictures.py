@@ -36,7 +36,7 @@ def channel_names(batch_set: BatchSet) -> list[str]:
     if axes is None:
         return ["all"]
     count = batch_set.sample_shape[axes.index("C")]
-    letters = _frame_channels(Recipe.from_json(batch_set.recipe), count)
+    letters = _frame_channels(batch_set.parsed_recipe, count)
     if len(letters) == 1:
         return list(map(str, range(count)))
     frames = [""] if count == len(letters) else list(map(str, range(count // len(letters))))
@@ -56,7 +56,7 @@ def sample_pictures(batch_set: BatchSet, indices: Iterable[int]) -> list[Picture
             f"Cannot draw {batch_set.path}: its layout does not say which axes of {tensor} are a picture's. "
             "End the pipeline with FormatShape."
         )
-    recipe = Recipe.from_json(batch_set.recipe)
+    recipe = batch_set.parsed_recipe
     if is_imported := batch_set.recipe.get("name") == IMPORTED:
         recipe = ConfigRecipe(stored={}, channel_order="rgb")
     if recipe is None:

@@ -149,9 +149,7 @@ def _scored(settings: CkSettings, runner: ScoresRunner) -> Run:
     """Score the benchmark as bench would. CK's own files are its record, so the run's folder is not kept."""
     remedy = f"Correct {settings.truth_file}, or what it was made from"
     with TemporaryDirectory() as scratch, silence():
-        job = Job(
-            runner=runner, folder=Path(scratch, "run"), made_by="bench-ck", label_remedy=remedy, figure=False
-        )
+        job = Job(runner=runner, folder=Path(scratch, "run"), made_by="bench-ck", label_remedy=remedy)
         return evaluate(ListedImages(settings), CLASSIFICATION, [job])[0]
 
 

@@ -38,7 +38,6 @@ class Job:
         inputs_key: Tells apart runs whose data and model have the same names in other folders.
         has_class_map: Whether the set was made with one, which comes before the model's own names.
         label_remedy: How to mend doubtful labels, where making a set again would not.
-        figure: Whether to draw report.png, which takes longer than a small trial.
     """
 
     runner: Runner
@@ -48,7 +47,6 @@ class Job:
     inputs_key: str | None = None
     has_class_map: bool = False
     label_remedy: str | None = None
-    figure: bool = True
 
 
 def evaluate(samples: BatchSet | PendingSet, task: str | None, jobs: Sequence[Job]) -> list[Run]:
@@ -206,5 +204,5 @@ class _Recorder:
             unstored_outputs=list(runner.unstored_outputs),
         )
         run = self._scorer.finish(run, first_copy)
-        publish_run(self._draft, run, self._scorer.samples, first_copy, figure=job.figure)
+        publish_run(self._draft, run, self._scorer.samples, first_copy)
         return run

@@ -285,7 +285,7 @@ class _Search:
         return findings.against_reference, f"{changes}. Each counts as lost, since {cause}"
 
     def _run(self, path: Path, name: str) -> None:
-        quick: dict[str, Any] = {"batch_sizes": (self._batch_size,), "time_budget_s": 0, "figure": False}
+        quick: dict[str, Any] = {"batch_sizes": (self._batch_size,), "time_budget_s": 0}
         quick["allow_mismatch"] = True  # the set fits the model, whose recipe flags may have changed
         with silence(), accepting([CALIBRATION_OVERLAP]):  # a trial only guides the search, and is deleted
             _run(find_model(str(path)), self._samples, self._scratch / name, self._options, **quick)
@@ -308,15 +308,7 @@ def fewest_passing(
     return kept
 
 
-def _run(
-    model: Model,
-    batch_set: BatchSet,
-    folder: Path,
-    options: QuantizeOptions,
-    *,
-    figure: bool = True,
-    **changes: Any,
-) -> Run:
+def _run(model: Model, batch_set: BatchSet, folder: Path, options: QuantizeOptions, **changes: Any) -> Run:
     """Bench a model without TF32, on ONNX Runtime unless the `changes` to its options say otherwise."""
     bench = BenchOptions(
         backend="onnxruntime",
@@ -329,7 +321,7 @@ def _run(
     job = bench_job(
         SessionRunner(model, batch_set.path, bench, Remarks()), batch_set.path, bench, folder, _COMMAND
     )
-    [run] = evaluate(batch_set, None, [replace(job, figure=figure)])
+    [run] = evaluate(batch_set, None, [job])
     return run
 
 

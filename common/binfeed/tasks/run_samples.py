@@ -55,7 +55,7 @@ def _streamed_again(base: Path, stored: StoredRun) -> BatchSet | None:
     info = stored.run.batch_set
     origin = dict(info.streamed or {})
     fingerprint = origin.pop(FINGERPRINT)
-    options, recipe = SourceOptions.from_json(origin, base), ImageRecipe.from_json(info.recipe)
+    options = SourceOptions.from_json(origin, base)
     if options.config and (options.cfg_options or os.path.exists(options.config)):
         return None
     # The run has said all that listing it has to say.
@@ -63,7 +63,7 @@ def _streamed_again(base: Path, stored: StoredRun) -> BatchSet | None:
         source = open_source(base / info.path, options)
         found = stream_set(
             source,
-            recipe=None if options.config else recipe,
+            recipe=info.parsed_recipe if isinstance(info.parsed_recipe, ImageRecipe) else None,
             batch_size=1,
             options=WriteOptions(on_error="skip"),
         )
