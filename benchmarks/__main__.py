@@ -8,7 +8,7 @@ import click
 
 from benchmarks.race import Bench
 from binfeed.cli.command import Command
-from binfeed.execution.resources import usable_cores
+from binfeed.core.execution.resources import usable_cores
 
 _BENCHMARKS = (
     "cifar",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.photos import photo_folder
 from benchmarks.race import Bench, Contender, baseline, binfeed, print_table, race, run_once
-from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.batches.class_names import imagenet_wnids
 
 _FEW, _MANY = 5_000, 50_000
 _FILES_A_CLASS = 1_300

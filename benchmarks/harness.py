@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from benchmarks.photos import photo_folder
 from benchmarks.race import Bench, Contender, baseline, binfeed, run_once
 from binfeed.core.text import reason_table
-from binfeed.evaluate.run_folder import read_run
+from binfeed.verdict.run_folder import read_run
 
 _ROUNDS_EACH = 3  # processes differ by more than the few percent in question, so this needs more rounds
 _PHOTOS = 320  # whole batches at each size

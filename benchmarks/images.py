@@ -14,7 +14,7 @@ from benchmarks.race import (
     race,
     require_same_bytes,
 )
-from binfeed.images.kernel.machine_code import host_cpu
+from binfeed.data.images.kernel.machine_code import host_cpu
 
 _PHOTOS = 5_000
 _BATCH_SIZE = 16

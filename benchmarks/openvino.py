@@ -12,7 +12,7 @@ import click
 from benchmarks.photos import photo_folder
 from benchmarks.race import Bench, Contender, binfeed, run_once
 from binfeed.core.extras import require_extra
-from binfeed.evaluate.run_folder import read_run
+from binfeed.verdict.run_folder import read_run
 
 _BATCH_SIZE = 1
 _SECONDS = 2

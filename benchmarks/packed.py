@@ -24,9 +24,9 @@ from benchmarks.race import (
 from binfeed.batches.format import Record
 from binfeed.core.extras import require_extra
 from binfeed.core.text import reason_table
-from binfeed.labels.listed import label_files
-from binfeed.labels.listing import BY_FOLDERS
-from binfeed.labels.tree import walk_images
+from binfeed.data.labels.listed import label_files
+from binfeed.data.labels.listing import BY_FOLDERS
+from binfeed.data.labels.tree import walk_images
 
 _PHOTOS = 5_000
 _GROWTH = 10

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from benchmarks.race import Bench
-from binfeed.labels.listed import label_files
-from binfeed.labels.listing import Labelling
-from binfeed.labels.tree import walk_images
+from binfeed.data.labels.listed import label_files
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.labels.tree import walk_images
 
 
 def photo_folder(bench: Bench, count: int) -> Path:

@@ -13,8 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks.photos import photo_folder
 from benchmarks.race import Bench, Contender, binfeed, print_table, race, run_once
 from binfeed.batches.reader import open_batches
-from binfeed.evaluate.run_folder import read_run
-from binfeed.images.producer import TUNED_FROM_IMAGES
+from binfeed.data.images.producer import TUNED_FROM_IMAGES
+from binfeed.verdict.run_folder import read_run
 
 _PHOTOS = 5_000
 _GROWTH = 10

@@ -8,7 +8,7 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import ANY_MODEL, keyword_options
 from binfeed.cli.options import PATH
-from binfeed.tasks.keywords import BenchKeywords
+from binfeed.commands.keywords import BenchKeywords
 
 
 @click.command(
@@ -18,7 +18,7 @@ from binfeed.tasks.keywords import BenchKeywords
 @click.option("--model", show_default="the set's own, else resnet50.a1_in1k", help=ANY_MODEL)
 @keyword_options(BenchKeywords)
 def main(source: Path, model: str | None, **options: Any) -> None:
-    from binfeed.tasks.bench import bench
+    from binfeed.commands.bench import bench
 
     say(str(bench(source, model, **options)))
 

@@ -8,8 +8,8 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import gathered_options, keyword_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option
-from binfeed.tasks.keywords import BackendKeywords, LabelKeywords
-from binfeed.tasks.settings import labelling_of
+from binfeed.commands.keywords import BackendKeywords, LabelKeywords
+from binfeed.commands.settings import labelling_of
 
 
 @click.command(
@@ -39,7 +39,7 @@ from binfeed.tasks.settings import labelling_of
 @accept_option
 def main(**options: Any) -> None:
     from binfeed.cli.ck_summary import ck_summary
-    from binfeed.tasks.bench_ck import CkOptions, bench_ck
+    from binfeed.commands.bench_ck import CkOptions, bench_ck
 
     say(ck_summary(bench_ck(os.environ, CkOptions(**options), say)))
 

@@ -9,12 +9,12 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import backend_options, keyword_options
 from binfeed.cli.options import PATH
+from binfeed.commands.keywords import MeasureKeywords
 from binfeed.core.flags import given_flags
 from binfeed.core.text import byte_size, shell_word, tensor_type
-from binfeed.tasks.keywords import MeasureKeywords
 
 if TYPE_CHECKING:
-    from binfeed.backends.session import BackendOptions
+    from binfeed.runtime.backends.session import BackendOptions
 
 _BATCH_SIZE = {
     "help": "The sizes to tune for, such as 1,8,64. Smaller batches fit too.",
@@ -54,9 +54,9 @@ def main(
     device: str,
     backend_options: "BackendOptions",
 ) -> None:
+    from binfeed.commands.build_engine import build_engine
     from binfeed.recipes.recipe import ImageRecipe
-    from binfeed.tasks.build_engine import build_engine
-    from binfeed.vendors.matching import parse_shape
+    from binfeed.runtime.vendors.matching import parse_shape
 
     shape = None if sample_shape is None else parse_shape(sample_shape, "--sample-shape")
     options = replace(backend_options, batch_sizes=batch_size or (), sample_shape=shape)

@@ -10,7 +10,7 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import json_option, keyword_options
 from binfeed.cli.options import PATH
-from binfeed.tasks.keywords import CompareKeywords
+from binfeed.commands.keywords import CompareKeywords
 
 _EXIT_CODES = "Exits with 0 for PASS, 1 for FAIL or runs that cannot be compared, 3 for INCONCLUSIVE."
 
@@ -26,7 +26,7 @@ _EXIT_CODES = "Exits with 0 for PASS, 1 for FAIL or runs that cannot be compared
 @keyword_options(CompareKeywords)
 @json_option
 def main(reference: Path, run: Path, as_json: bool, **options: Any) -> None:
-    from binfeed.tasks.compare import compare
+    from binfeed.commands.compare import compare
 
     result = compare(reference, run, **options)
     say(json.dumps(result.to_json(), indent=1) if as_json else str(result))

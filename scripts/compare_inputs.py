@@ -30,8 +30,8 @@ from binfeed.cli.options import PATH, accept_option
 @click.option("--json", "as_json", is_flag=True, help="Print the finding as JSON.")
 @accept_option
 def main(batches: Path, theirs: Path, data: Path, png: Path, as_json: bool) -> None:
+    from binfeed.commands.compare_inputs import compare_inputs
     from binfeed.reports.inputs import inputs_summary
-    from binfeed.tasks.compare_inputs import compare_inputs
 
     found = compare_inputs(batches, theirs, data, png)
     say(json.dumps(found.to_json(), indent=1) if as_json else inputs_summary(found))

@@ -30,8 +30,8 @@ from binfeed.cli.options import PATH, accept_option
 @click.option("--json", "as_json", is_flag=True, help="Print every layer as JSON, the most to blame first.")
 @accept_option
 def main(reference: str, port: str | None, as_json: bool, **values: Any) -> None:
+    from binfeed.commands.compare_layers import LayersOptions, compare_layers
     from binfeed.reports.layers import layers_json, layers_summary
-    from binfeed.tasks.compare_layers import LayersOptions, compare_layers
 
     options = LayersOptions(**values)
     found = compare_layers(reference, port, options)

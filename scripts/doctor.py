@@ -12,7 +12,7 @@ _EXIT_CODES = "It installs nothing. Exits with 1 if a backend fails, or if none 
 @click.command(cls=Command, example="binfeed doctor", help=__doc__, epilog=_EXIT_CODES)
 def main() -> None:
     from binfeed.cli.summary import doctor_summary
-    from binfeed.tasks.doctor import doctor
+    from binfeed.commands.doctor import doctor
 
     diagnosis = doctor()
     say(doctor_summary(diagnosis))

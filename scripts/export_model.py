@@ -11,8 +11,8 @@ from binfeed.cli.options import PATH
 from binfeed.core.text import byte_size, shell_word
 
 if TYPE_CHECKING:
-    from binfeed.backends.session import BackendOptions
-    from binfeed.models.model import ModelOptions
+    from binfeed.runtime.backends.session import BackendOptions
+    from binfeed.runtime.models.model import ModelOptions
 
 
 @click.command(
@@ -44,8 +44,8 @@ def main(
     input_dtype: str,
     backend_options: "BackendOptions",
 ) -> None:
-    from binfeed.models.kinds import is_published
-    from binfeed.tasks.export_model import export_model
+    from binfeed.commands.export_model import export_model
+    from binfeed.runtime.models.kinds import is_published
 
     result = export_model(
         name, out, model_options, task=task, input_dtype=input_dtype, running=backend_options

@@ -34,7 +34,7 @@ from binfeed.cli.summary import set_summary
 @writer_options
 @accept_option
 def main(folder: Path, out: Path, **choices: Any) -> None:
-    from binfeed.tasks.import_batches import import_batches
+    from binfeed.commands.import_batches import import_batches
 
     say(set_summary(import_batches(folder, out, **choices)))
 

@@ -26,7 +26,7 @@ from binfeed.cli.options import PATH
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON, not a summary.")
 def main(batch_set: Path, png: Path | None, everything: bool, as_json: bool) -> None:
     from binfeed.cli.inspect_summary import inspect_summary
-    from binfeed.tasks.inspect_batches import inspect_batches
+    from binfeed.commands.inspect_batches import inspect_batches
 
     found = inspect_batches(batch_set, png=png, everything=everything)
     say(json.dumps(found.to_json(), indent=1) if as_json else inspect_summary(found))

@@ -9,11 +9,11 @@ from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import DATASET, gathered_options, source_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, tuned_option, write_options
 from binfeed.cli.summary import set_summary
+from binfeed.commands.keywords import RecipeKeywords
+from binfeed.commands.settings import RecipeChoice, Values, recipe_choice_of
 from binfeed.core.options import declared, flag_of
 from binfeed.core.text import printable
-from binfeed.sources.options import SourceOptions
-from binfeed.tasks.keywords import RecipeKeywords
-from binfeed.tasks.settings import RecipeChoice, Values, recipe_choice_of
+from binfeed.data.sources.options import SourceOptions
 
 _CONFIG_HELP = (
     "An mmpretrain config, by path or shipped name, whose validation set and pipeline are used. "
@@ -64,9 +64,9 @@ def main(
     recipe: RecipeChoice,
     **choices: Any,
 ) -> None:
-    from binfeed.tasks.preprocess import preprocess
-    from binfeed.tasks.sources import open_source
-    from binfeed.vendors.qualcomm import check_input_list, write_input_list
+    from binfeed.commands.preprocess import preprocess
+    from binfeed.commands.sources import open_source
+    from binfeed.runtime.vendors.qualcomm import check_input_list, write_input_list
 
     if source_options.config is None and source_options.cfg_options:
         raise click.UsageError("--cfg-options changes an mmpretrain config. Give one as --config.")

@@ -9,7 +9,7 @@ from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import source_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, write_options
 from binfeed.cli.summary import set_summary
-from binfeed.sources.options import SourceOptions
+from binfeed.data.sources.options import SourceOptions
 
 _CONFIG_HELP = "A 0.x or 1.x config: a file, or the name of one that mmaction2 ships."
 
@@ -57,8 +57,8 @@ _CONFIG_HELP = "A 0.x or 1.x config: a file, or the name of one that mmaction2 s
 @write_options
 @accept_option
 def main(out: Path, source_options: SourceOptions, **choices: Any) -> None:
-    from binfeed.tasks.preprocess import preprocess
-    from binfeed.video.source import VideoConfigSource
+    from binfeed.commands.preprocess import preprocess
+    from binfeed.data.video.source import VideoConfigSource
 
     # Not open_source: this command takes a config for mmaction2's even if nothing in it says so.
     result = preprocess(VideoConfigSource(None, source_options), out, **choices)

@@ -9,7 +9,7 @@ from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import LABELS, source_options
 from binfeed.cli.options import BATCH_SIZE, PATH, accept_option, tuned_option, write_options
 from binfeed.cli.summary import set_summary
-from binfeed.sources.options import SourceOptions
+from binfeed.data.sources.options import SourceOptions
 
 
 @click.command(
@@ -34,8 +34,8 @@ from binfeed.sources.options import SourceOptions
 @write_options
 @accept_option
 def main(source: Path, out: Path, source_options: SourceOptions, **choices: Any) -> None:
-    from binfeed.tasks.preprocess import preprocess_volo
-    from binfeed.tasks.sources import open_source
+    from binfeed.commands.preprocess import preprocess_volo
+    from binfeed.commands.sources import open_source
 
     result, label_file = preprocess_volo(open_source(source, source_options), out, **choices)
     say(set_summary(result, label_file=label_file))

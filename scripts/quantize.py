@@ -13,8 +13,8 @@ from binfeed.cli.keyword_options import (
     model_options,
 )
 from binfeed.cli.options import PATH, accept_option
+from binfeed.commands.keywords import BackendKeywords, GateKeywords
 from binfeed.core.text import byte_size, counted, printable, shell_command
-from binfeed.tasks.keywords import BackendKeywords, GateKeywords
 
 
 @click.command(
@@ -42,8 +42,8 @@ from binfeed.tasks.keywords import BackendKeywords, GateKeywords
 @model_options
 @accept_option
 def main(model: str, out: Path, **values: Any) -> None:
+    from binfeed.commands.quantize import QuantizeOptions, quantize
     from binfeed.reports.comparison import comparison_summary
-    from binfeed.tasks.quantize import QuantizeOptions, quantize
 
     options = QuantizeOptions(**values)
     result = quantize(model, out, options)

@@ -32,7 +32,7 @@ from binfeed.cli.summary import set_summary
 @copy_options
 @accept_option
 def main(source: Path, out: Path, **choices: Any) -> None:
-    from binfeed.tasks.rebatch import rebatch
+    from binfeed.commands.rebatch import rebatch
 
     result, label_file = rebatch(source, out, **choices)
     say(set_summary(result, label_file=label_file))

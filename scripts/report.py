@@ -9,7 +9,7 @@ from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import gate_options
 
 if TYPE_CHECKING:
-    from binfeed.evaluate.comparison.gates import Gates
+    from binfeed.verdict.comparison.gates import Gates
 
 _PATH = click.Path(path_type=Path)
 
@@ -24,9 +24,9 @@ _PATH = click.Path(path_type=Path)
 @click.option("-o", "--out", type=_PATH, metavar="FILE.html", required=True, help="The page to write.")
 @gate_options
 def main(runs: tuple[Path, ...], out: Path, gates: "Gates") -> None:
-    from binfeed.evaluate.comparison.result import worst_exit_code
+    from binfeed.commands.report import report
     from binfeed.reports.comparison import conclusion
-    from binfeed.tasks.report import report
+    from binfeed.verdict.comparison.result import worst_exit_code
 
     comparisons = report(runs, out, gates)
     for comparison in comparisons:

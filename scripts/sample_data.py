@@ -17,7 +17,7 @@ from binfeed.core.text import counted, printable
     help="A new or empty folder.",
 )
 def main(out: Path) -> None:
-    from binfeed.tasks.sample_data import make_sample_data
+    from binfeed.commands.sample_data import make_sample_data
 
     photos = counted(make_sample_data(out), "sample photo")
     say(f"{photos} in {printable(out)} (only a demonstration: the labels are model-labelled)")

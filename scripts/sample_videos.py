@@ -17,7 +17,7 @@ from binfeed.core.text import counted, printable
     help="A new or empty folder.",
 )
 def main(out: Path) -> None:
-    from binfeed.tasks.sample_data import make_sample_videos
+    from binfeed.commands.sample_data import make_sample_videos
 
     clips = counted(make_sample_videos(out), "generated clip")
     say(f"{clips} in {printable(out)}, with list.txt and the config tsn.py (only a demonstration)")

@@ -62,9 +62,9 @@ from binfeed.cli.options import PATH, accept_option
 def main(
     outputs: Path, batches: Path, out: Path, model: str | None, task: str | None, **options: Any
 ) -> None:
+    from binfeed.commands.score import score
     from binfeed.reports.run import run_summary
-    from binfeed.tasks.score import score
-    from binfeed.vendors.files_runner import FileOptions
+    from binfeed.runtime.vendors.files_runner import FileOptions
 
     say(run_summary(score(outputs, batches, out, FileOptions(**options), model, task), out))
 

@@ -8,7 +8,7 @@ from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import source_options
 from binfeed.cli.options import PATH, SEED, accept_option
 from binfeed.core.text import counted, printable, shell_word
-from binfeed.sources.options import SourceOptions
+from binfeed.data.sources.options import SourceOptions
 
 
 @click.command(
@@ -50,9 +50,9 @@ from binfeed.sources.options import SourceOptions
 )
 @accept_option
 def main(source: Path, out: Path, chunk_size: int, seed: int, source_options: SourceOptions) -> None:
-    from binfeed.images.cifar.archive import cifar_split
+    from binfeed.commands.subset_cifar import subset_cifar
+    from binfeed.data.images.cifar.archive import cifar_split
     from binfeed.recipes.catalog import cifar_recipe_name
-    from binfeed.tasks.subset_cifar import subset_cifar
 
     split, kind = cifar_split(source_options.split), source_options.cifar_labels
     subset = subset_cifar(source, out, chunk_size=chunk_size, seed=seed, split=split, kind=kind)

@@ -10,7 +10,7 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import ANY_MODEL, json_option, keyword_options
 from binfeed.cli.options import PATH
-from binfeed.tasks.keywords import ValidateKeywords
+from binfeed.commands.keywords import ValidateKeywords
 
 
 @click.command(
@@ -27,7 +27,7 @@ from binfeed.tasks.keywords import ValidateKeywords
 @keyword_options(ValidateKeywords)
 @json_option
 def main(source: Path, model: str, as_json: bool, **options: Any) -> None:
-    from binfeed.tasks.validate import validate
+    from binfeed.commands.validate import validate
 
     result = validate(source, model, **options)
     say(json.dumps(result.to_json(), indent=1) if as_json else str(result))

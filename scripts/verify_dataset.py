@@ -9,8 +9,8 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import DATASET, source_options
 from binfeed.cli.options import PATH, accept_option, ray_option, workers_option
-from binfeed.sources.options import SourceOptions
-from binfeed.tasks.verify_summary import verify_summary
+from binfeed.commands.verify_summary import verify_summary
+from binfeed.data.sources.options import SourceOptions
 
 _SPLIT_HELP = "Which shards, or which folder in an archive. For CIFAR: train or test, and by default both."
 _LABELS_HELP = "A list of a folder's images or videos and their labels, such as val.txt or a CSV file."
@@ -40,7 +40,7 @@ _LABELS_HELP = "A list of a folder's images or videos and their labels, such as 
 @click.option("--json", "as_json", is_flag=True, help="Print every finding as JSON, not a summary.")
 @click.option("--exit-zero", is_flag=True, help="Exit with 0 even when something is broken.")
 def main(target: str, source_options: SourceOptions, as_json: bool, exit_zero: bool, **how: Any) -> None:
-    from binfeed.tasks.verify_dataset import open_to_check, verify
+    from binfeed.commands.verify_dataset import open_to_check, verify
 
     report = verify(open_to_check(target, source_options), **how)
     say(json.dumps(report.to_json(), indent=1) if as_json else verify_summary(report))

@@ -11,17 +11,17 @@ import numpy as np
 import pytest
 
 import binfeed
-from binfeed.backends import BACKENDS
-from binfeed.backends.session import Backend, BackendInfo, Session
-from binfeed.evaluate.metrics import TASKS
-from binfeed.evaluate.metrics.figures import FigureKind
-from binfeed.evaluate.metrics.task import Task
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models import kinds
-from binfeed.models.model import Kind
-from binfeed.models.torch_model import TorchModel
+from binfeed.commands.bench import BenchOptions, _bench
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.tasks.bench import BenchOptions, _bench
+from binfeed.runtime.backends import BACKENDS
+from binfeed.runtime.backends.session import Backend, BackendInfo, Session
+from binfeed.runtime.models import kinds
+from binfeed.runtime.models.model import Kind
+from binfeed.runtime.models.torch_model import TorchModel
+from binfeed.verdict.run_folder import read_run
+from binfeed.verdict.tasks import TASKS
+from binfeed.verdict.tasks.figures import FigureKind
+from binfeed.verdict.tasks.task import Task
 from tests.support.images import class_folders
 from tests.support.models import classifier_logits, write_classifier
 from tests.support.runs import figure_of

@@ -2,7 +2,7 @@
 
 import runpy
 
-from binfeed.images.kernel import machine_code
+from binfeed.data.images.kernel import machine_code
 
 if __name__ == "__main__":
     machine_code.host_cpu = lambda: ("x86-64-v3", "")

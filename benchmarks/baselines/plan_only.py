@@ -5,10 +5,10 @@ from pathlib import Path
 
 from binfeed.batches.format import Settings
 from binfeed.batches.plan import Request, index_name, make_plan, write_plan
-from binfeed.execution.resources import gc_paused
-from binfeed.labels.listed import label_files
-from binfeed.labels.listing import BY_FOLDERS
-from binfeed.labels.tree import walk_images
+from binfeed.core.execution.resources import gc_paused
+from binfeed.data.labels.listed import label_files
+from binfeed.data.labels.listing import BY_FOLDERS
+from binfeed.data.labels.tree import walk_images
 
 
 def main(source: Path, out: Path) -> None:

@@ -8,7 +8,7 @@ from binfeed.core.errors import BinfeedError
 if TYPE_CHECKING:
     from binfeed.api import bench, compare, validate
     from binfeed.batches.reader import BatchSet, open_batches
-    from binfeed.tasks.results import ComparisonResult, Figures, RunResult
+    from binfeed.commands.results import ComparisonResult, Figures, RunResult
 
 __all__ = [
     "BatchSet",
@@ -22,7 +22,7 @@ __all__ = [
     "validate",
 ]
 
-_MODULES = ("batches.reader", "tasks.results", "api")  # the lightest first
+_MODULES = ("batches.reader", "commands.results", "api")  # the lightest first
 
 
 def __getattr__(name: str) -> Any:

@@ -9,14 +9,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
+from binfeed.commands import bench as benching
+from binfeed.commands import compare as comparing
+from binfeed.commands import validate as validating
+from binfeed.commands.results import ComparisonResult, RunResult
 from binfeed.core.errors import BinfeedError, system_errors_explained
 from binfeed.core.options import Option, declared
 from binfeed.core.progress import captured_warnings, silence, warn, without_repeats
 from binfeed.core.text import printable_lines
-from binfeed.tasks import bench as benching
-from binfeed.tasks import compare as comparing
-from binfeed.tasks import validate as validating
-from binfeed.tasks.results import ComparisonResult, RunResult
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", RunResult, ComparisonResult)

@@ -18,10 +18,10 @@ import binfeed
 from binfeed import BinfeedError
 from binfeed.api import in_keywords
 from binfeed.cli.main import main
+from binfeed.commands.bench import BenchOptions
+from binfeed.commands.keywords import BenchKeywords, ValidateKeywords
 from binfeed.core.options import declared, read_options
 from binfeed.core.progress import warn
-from binfeed.tasks.bench import BenchOptions
-from binfeed.tasks.keywords import BenchKeywords, ValidateKeywords
 from tests.support.images import class_folders
 from tests.support.manual import CHECKOUT
 from tests.support.models import classifier_logits, write_classifier
@@ -55,7 +55,7 @@ def network():
 
 
 def stored_outputs(result):
-    from binfeed.evaluate.run_folder import read_run
+    from binfeed.verdict.run_folder import read_run
 
     return read_run(result.folder).outputs[result.batch_size]
 
@@ -164,7 +164,7 @@ def test_a_fault_of_the_disk_is_raised_as_ours(batches, monkeypatch):
     def full(*_, **_options):
         raise OSError(28, "No space left on device", "run")
 
-    monkeypatch.setattr("binfeed.tasks.evaluate.publish_run", full)
+    monkeypatch.setattr("binfeed.commands.evaluate.publish_run", full)
     with pytest.raises(BinfeedError, match="No space left on device"):
         binfeed.bench(batches, "m.onnx", **QUICK)
 

@@ -5,13 +5,13 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from binfeed.backends import devices
-from binfeed.backends.choose import open_session
-from binfeed.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import import_onnxruntime
+from binfeed.runtime.backends import devices
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.devices import Device, DeviceUnavailableError, gpu_names, parse_device
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.onnx import import_onnxruntime
 from tests.support.models import write_classifier
 
 without_gpu = pytest.mark.skipif(bool(gpu_names()), reason="needs a machine without a GPU")

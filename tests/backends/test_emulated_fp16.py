@@ -9,13 +9,13 @@ from onnx import TensorProto, helper
 from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.emulated_fp16 import Float16OverflowError
-from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.models import fp16_emulation
-from binfeed.models.fp16_emulation import RoundingSession
-from binfeed.models.kinds import find_model
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.emulated_fp16 import Float16OverflowError
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models import fp16_emulation
+from binfeed.runtime.models.fp16_emulation import RoundingSession
+from binfeed.runtime.models.kinds import find_model
 from tests.support.models import write_graph
 
 X = np.array([[1.0, 0.5]], np.float32)

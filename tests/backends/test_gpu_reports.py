@@ -10,11 +10,12 @@ import pynvml
 import pytest
 from onnx import helper
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.gpu_state import GpuState, _sees_every_process
-from binfeed.backends.session import BackendOptions
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.kinds import find_model
+from binfeed.core.speed import GpuState
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.gpu_state import _sees_every_process
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models.kinds import find_model
+from binfeed.verdict.run_folder import read_run
 from tests.support.engines import SAMPLE, batches
 from tests.support.fake_gpu import builder
 from tests.support.models import classifier_logits, write_classifier, write_graph

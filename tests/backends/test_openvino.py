@@ -11,14 +11,14 @@ import pytest
 from onnx.helper import make_node
 
 from binfeed import open_batches
-from binfeed.backends import openvino
-from binfeed.backends.choose import backends_to_try, open_session
-from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
-from binfeed.models.kinds import find_model
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.backends import openvino
+from binfeed.runtime.backends.choose import backends_to_try, open_session
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models.calibration_samples import SAMPLES_KEY, fingerprints
+from binfeed.runtime.models.kinds import find_model
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import classifier_logits, write_classifier, write_graph
 from tests.support.sets import write_arrays
 
@@ -96,8 +96,8 @@ def test_compressed_weights_are_computed_in_float32(bench):
 
 
 def test_the_threads_are_those_that_openvino_took(bench, monkeypatch):
-    monkeypatch.setattr("binfeed.backends.openvino.usable_cores", lambda: 4096)
-    monkeypatch.setattr("binfeed.backends.devices.usable_cores", lambda: 4096)
+    monkeypatch.setattr("binfeed.runtime.backends.openvino.usable_cores", lambda: 4096)
+    monkeypatch.setattr("binfeed.runtime.backends.devices.usable_cores", lambda: 4096)
     with open_session(find_model("m.onnx"), backend="openvino") as session:
         assert 1 <= int(session.info.device_name.split()[-2].replace(",", "")) <= os.cpu_count()
 
@@ -141,6 +141,6 @@ def test_outputs_are_chosen_by_name_and_outlive_the_next_call():
 
 def test_telemetry_is_off_before_openvino_is_imported():
     Path("openvino.py").write_text("import os\nprint(os.environ['OPENVINO_TELEMETRY_OPTOUT'])")
-    code = "from binfeed.backends.openvino import _import_openvino; _import_openvino()"
+    code = "from binfeed.runtime.backends.openvino import _import_openvino; _import_openvino()"
     env = os.environ | {"PYTHONPATH": os.getcwd(), "OPENVINO_TELEMETRY_OPTOUT": "0"}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "1\n"

@@ -5,12 +5,12 @@ import pytest
 import torch
 from onnx import TensorProto, helper
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
-from binfeed.models.kinds import find_model
-from binfeed.models.live import live_model
-from binfeed.models.module_model import named_outputs
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.live import live_model
+from binfeed.runtime.models.module_model import named_outputs
 from tests.support.engines import SAMPLE, batches, fake_engine, opened
 from tests.support.models import write_graph
 from tests.support.torch_modules import Returning, model_of

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.saturation import cpu_saturates
-from binfeed.models.kinds import find_model
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.saturation import cpu_saturates
+from binfeed.runtime.models.kinds import find_model
 from tests.backends.test_openvino import write_ir
 from tests.support.models import write_graph
 
@@ -61,7 +61,7 @@ def test_any_other_file_gets_a_note_where_it_saturates(form):
     ("activations", "remark"), [(np.int8, "without saturation"), (np.uint8, "may saturate")]
 )
 def test_a_cpu_without_vnni_is_told_of_in_the_report(monkeypatch, backend, activations, remark):
-    monkeypatch.setattr("binfeed.backends.saturation.cpu_saturates", lambda: True)
+    monkeypatch.setattr("binfeed.runtime.backends.saturation.cpu_saturates", lambda: True)
     assert ran(write_largest_products(activations, 127), backend, 1, 127) == (
         True,
         f"int8 (sums {remark})",

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.devices import Device, DeviceUnavailableError
-from binfeed.backends.session import BackendOptions
-from binfeed.backends.torch import TorchSession
+from binfeed.commands.bench import BenchOptions
+from binfeed.commands.validate import _port_backend
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
-from binfeed.models.kinds import find_model
-from binfeed.tasks.bench import BenchOptions
-from binfeed.tasks.validate import _port_backend
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.backends.torch import TorchSession
+from binfeed.runtime.models.kinds import find_model
 from tests.support.engines import batches, named
 from tests.support.torch_modules import Returning, model_of
 
@@ -177,7 +177,7 @@ def test_bfloat16_before_ampere_is_called_an_emulation(fake_cuda):
 
 @pytest.mark.parametrize(("flags", "emulated"), [("avx2 f16c avx512f", True), ("avx2 avx512_bf16", False)])
 def test_bfloat16_on_a_cpu_without_it_is_called_an_emulation(monkeypatch, flags, emulated):
-    monkeypatch.setattr("binfeed.backends.devices._cpu_fact", lambda name: flags)
+    monkeypatch.setattr("binfeed.runtime.backends.devices._cpu_fact", lambda name: flags)
     with opened(Network(), precision="bf16") as session:
         assert session.info.emulated == bool(session.warnings) == emulated
 

@@ -6,7 +6,7 @@ import pytest
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.writer import write_set
 from binfeed.core.errors import BinfeedError
-from binfeed.execution.processes import Processes
+from binfeed.core.execution.processes import Processes
 from tests.support.sets import Samples, records, sample, settings, snapshot, write
 
 

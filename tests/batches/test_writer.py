@@ -14,7 +14,7 @@ from binfeed.batches import batch_file
 from binfeed.batches.format import Record, Skipped
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.writer import write_set
-from binfeed.execution import resources as memory
+from binfeed.core.execution import resources as memory
 from tests.support.sets import Samples, records, sample, settings, snapshot, write
 
 OUT = Path("set")

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from binfeed.cli.command import Command
 from binfeed.cli.keyword_options import keyword_options
-from binfeed.tasks.keywords import WeightsKeywords
+from binfeed.commands.keywords import WeightsKeywords
 
 
 @click.command(cls=Command, example="")

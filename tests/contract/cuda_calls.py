@@ -7,8 +7,8 @@ import ctypes
 import json
 import re
 
-from binfeed.backends.tensorrt.cuda import CudaError
-from binfeed.backends.tensorrt.cuda_bindings import connect
+from binfeed.runtime.backends.tensorrt.cuda import CudaError
+from binfeed.runtime.backends.tensorrt.cuda_bindings import connect
 
 _HOST_MEMORY = (ctypes.c_uint8 * 64)()
 

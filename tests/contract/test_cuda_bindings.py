@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 
-from binfeed.backends.tensorrt.cuda import Cuda
+from binfeed.runtime.backends.tensorrt.cuda import Cuda
 from tests.contract import cuda_calls
 from tests.contract.real import names_in_binfeed, on_linux, real_surface, run_beside, sources
 from tests.contract.surface import differences, names_in_source, public_surface

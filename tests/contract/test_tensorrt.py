@@ -20,7 +20,7 @@ each_version = pytest.mark.parametrize("major", TENSORRT_VERSIONS)
 ON_THE_REAL_CLASSES = """
 import json, types
 import tensorrt_bindings as trt
-from binfeed.backends.tensorrt import build as build_network, library
+from binfeed.runtime.backends.tensorrt import build as build_network, library
 
 logger = library.make_logger(trt)
 logger.log(trt.ILogger.Severity.ERROR, "kept")

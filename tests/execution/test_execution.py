@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from binfeed.execution import resources
-from binfeed.execution.resources import cgroup_cpu_quota, usable_cores
-from binfeed.execution.threads import run_in_threads, stop_if_cancelled
+from binfeed.core.execution import resources
+from binfeed.core.execution.resources import cgroup_cpu_quota, usable_cores
+from binfeed.core.execution.threads import run_in_threads, stop_if_cancelled
 
 
 def test_each_unit_is_done_once_and_collected_on_the_calling_thread():

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.core.execution import resources as memory
+from binfeed.core.execution.cluster.node_requirements import NO_REQUIREMENTS
+from binfeed.core.execution.executor import Executor
 from binfeed.core.progress import warn
-from binfeed.execution import resources as memory
-from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS
-from binfeed.execution.executor import Executor
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.execution.processes import Processes
-from binfeed.execution.sample_timeout import restart_clock, timeout_paused, working_on
+from binfeed.core.execution.processes import Processes
+from binfeed.core.execution.sample_timeout import restart_clock, timeout_paused, working_on
 
 LIMIT_S = 2
 
@@ -94,8 +94,8 @@ def test_a_death_between_samples_blames_none():
 
 PARENT = """
 import ctypes, os, sys
-from binfeed.execution.processes import Processes
-from binfeed.execution.sample_timeout import working_on
+from binfeed.core.execution.processes import Processes
+from binfeed.core.execution.sample_timeout import working_on
 
 def work(seconds):
     with working_on("video"):
@@ -131,8 +131,8 @@ def test_workers_end_with_their_parent(send, number, code):
 SUSPENDED_PARENT = """
 import os, signal
 from pathlib import Path
-from binfeed.execution.processes import Processes
-from binfeed.execution.sample_timeout import working_on
+from binfeed.core.execution.processes import Processes
+from binfeed.core.execution.sample_timeout import working_on
 
 def work(name):
     with working_on(name):

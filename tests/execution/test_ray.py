@@ -16,10 +16,10 @@ import pytest
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.writer import write_set
 from binfeed.core.errors import BinfeedError
-from binfeed.execution.cluster import dispatch, ray_internals
-from binfeed.execution.cluster.node_requirements import Expectation, NodeRequirements
-from binfeed.execution.processes import Processes
-from binfeed.images.decode import decoder_versions
+from binfeed.core.execution.cluster import dispatch, ray_internals
+from binfeed.core.execution.cluster.node_requirements import Expectation, NodeRequirements
+from binfeed.core.execution.processes import Processes
+from binfeed.data.images.decode import decoder_versions
 from tests.support import cifar
 from tests.support.cluster import (
     Complaining,

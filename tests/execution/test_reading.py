@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from binfeed.execution.reading import read_ahead, shared
+from binfeed.core.execution.reading import read_ahead, shared
 
 
 def test_exactly_one_item_is_read_ahead():

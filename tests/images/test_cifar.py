@@ -8,8 +8,8 @@ import pytest
 from binfeed import open_batches
 from binfeed.core.doubts import DoubtError, accepting
 from binfeed.core.errors import BinfeedError
-from binfeed.images.cifar import archive
-from binfeed.images.cifar.reader import read_cifar
+from binfeed.data.images.cifar import archive
+from binfeed.data.images.cifar.reader import read_cifar
 from tests.support import cifar
 from tests.support.cifar import pack, python3_pickle, split_of, write_binary, write_pickles
 

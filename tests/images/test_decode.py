@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from binfeed.core.errors import BrokenSampleError
-from binfeed.images import jpeg
-from binfeed.images.decode import decode, decoded_size
+from binfeed.data.images import jpeg
+from binfeed.data.images.decode import decode, decoded_size
 from tests.support.images import encoded, picture
 
 PHOTO = encoded(picture(320, 240), quality=90)

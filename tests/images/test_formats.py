@@ -9,13 +9,13 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from binfeed import open_batches
+from binfeed.commands.preprocess import plan_set, stream_set
+from binfeed.commands.sources import open_source
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BrokenSampleError, UnusableSamplesError
-from binfeed.images.decode import decode
-from binfeed.labels.tree import IMAGE_FORMATS, IMAGE_SUFFIXES
+from binfeed.data.images.decode import decode
+from binfeed.data.labels.tree import IMAGE_FORMATS, IMAGE_SUFFIXES
 from binfeed.recipes.catalog import find_recipe
-from binfeed.tasks.preprocess import plan_set, stream_set
-from binfeed.tasks.sources import open_source
 from tests.support.images import encoded, picture, save_picture
 
 RAMP = np.tile(np.linspace(0.1, 0.9, 16), (16, 1))

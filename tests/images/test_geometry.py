@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from binfeed import BinfeedError, open_batches
-from binfeed.evaluate.run_folder import read_run
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_classifier
 
 PICTURES = {"a/tall.png": (150, 90), "a/wide.png": (80, 200), "b/small.png": (40, 44)}

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from binfeed.images.checker import ImageChecker
-from binfeed.labels.tree import walk_images
-from binfeed.sources.checking import check_chunk
+from binfeed.data.images.checker import ImageChecker
+from binfeed.data.labels.tree import walk_images
+from binfeed.data.sources.checking import check_chunk
 from tests.support.images import encoded, picture
 
 TURNED = Image.Exif()

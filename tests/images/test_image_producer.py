@@ -12,8 +12,8 @@ import simplejpeg
 from PIL import Image
 
 from binfeed.core.errors import BrokenSampleError
-from binfeed.images.kernel import machine_code
-from binfeed.images.producer import TUNED_FROM_IMAGES, ImageProducer
+from binfeed.data.images.kernel import machine_code
+from binfeed.data.images.producer import TUNED_FROM_IMAGES, ImageProducer
 from binfeed.recipes.catalog import BUILT_IN
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import save_picture
@@ -81,7 +81,7 @@ def test_a_decoder_that_differs_from_pillow_is_not_used(tmp_path, monkeypatch, c
 
 
 def test_a_kernel_that_cannot_load_leaves_the_work_to_pillow(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "binfeed.images.kernel.resizer", None)
+    monkeypatch.setitem(sys.modules, "binfeed.data.images.kernel.resizer", None)
     path = save_picture(tmp_path / "a.jpg")
     producer = ImageProducer(tmp_path, VOLO, tuned=True)
     producer.prepare(1)
@@ -120,7 +120,8 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
 
 def test_the_kernel_is_cached_outside_the_package_and_compiled_again_if_damaged(tmp_path):
     program = (
-        "import sys, pathlib; from binfeed.recipes import catalog; from binfeed.images import producer as p;"
+        "import sys, pathlib; from binfeed.recipes import catalog;"
+        "from binfeed.data.images import producer as p;"
         "producer = p.ImageProducer(pathlib.Path(), catalog.BUILT_IN['volo'], tuned=True);"
         "producer.prepare(1); print(producer.tuned, 'numba' in sys.modules)"
     )

@@ -11,7 +11,7 @@ from PIL import Image
 
 from binfeed import open_batches
 from binfeed.core.errors import BrokenSampleError, UsageError
-from binfeed.images.opencv import OpenCvProducer
+from binfeed.data.images.opencv import OpenCvProducer
 from binfeed.recipes.catalog import find_recipe
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.ck import opencv_pixels, opencv_tensor

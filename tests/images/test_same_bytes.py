@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from binfeed.core.errors import BrokenSampleError
-from binfeed.images.geometry import place, resize_and_crop
-from binfeed.images.kernel import resizer
-from binfeed.images.kernel.machine_code import host_cpu
-from binfeed.images.tensor import TensorFormat, noise
+from binfeed.data.images.kernel import resizer
+from binfeed.data.images.kernel.machine_code import host_cpu
 from binfeed.recipes.catalog import BUILT_IN
+from binfeed.recipes.placement import place, resize_and_crop
 from binfeed.recipes.recipe import ImageRecipe, Interpolation, TimmCropMode
+from binfeed.recipes.tensor import TensorFormat, noise
 from tests.support.images import picture, save_picture
 from tests.support.reference import assert_both_paths_give, binfeed_tensor, timm_tensor
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from binfeed import open_batches
+from binfeed.batches.class_names import imagenet_wnids
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.labels.classes import read_class_map
-from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling
+from binfeed.data.labels.classes import read_class_map
+from binfeed.data.labels.listing import Labelling
 from tests.labels.test_every_reader import LIST, ROOT, by_stem, images, videos, write
 from tests.support.labels import list_images
 from tests.support.packed import photo
@@ -201,8 +201,8 @@ def test_a_long_list_of_missing_files_is_refused_in_one_line(read):
 
 
 def test_a_long_list_of_missing_files_serves_where_they_may_be_missing(run, monkeypatch):
-    monkeypatch.setattr("binfeed.labels.read._LONG_LIST", 20)
-    monkeypatch.setattr("binfeed.labels.read._NAMES_TRIED", 20)
+    monkeypatch.setattr("binfeed.data.labels.read._LONG_LIST", 20)
+    monkeypatch.setattr("binfeed.data.labels.read._NAMES_TRIED", 20)
     write("f,label\na.X,7\n" + "".join(f"{n}.X,0\n" for n in range(30)), ".jpg", "a")
     (ROOT / "a.jpg").write_bytes(photo(0))
     command = ("preprocess-images", ROOT, "--labels", LIST, "-o", "set", "--size", 8, "--overwrite")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.batches.class_names import imagenet_wnids
 from binfeed.core.doubts import DoubtError, accepting, gathering_caveats
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling
+from binfeed.data.labels.listing import Labelling
 from tests.labels.test_every_reader import images, videos
 from tests.labels.test_folders import PETS, labels, tree
 from tests.support.labels import list_images

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.commands.ck_settings import read_truth
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.dataset import refuse_faults
-from binfeed.labels.listing import Labelling
-from binfeed.openmmlab.config import load_config
-from binfeed.openmmlab.dataset import list_mmpretrain
-from binfeed.vendors.ck.settings import read_truth
-from binfeed.video.listing import list_video_folder
+from binfeed.data.labels.dataset import refuse_faults
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.mmpretrain.dataset import list_mmpretrain
+from binfeed.data.video.listing import list_video_folder
+from binfeed.recipes.openmmlab.config import load_config
 from tests.support.labels import list_images
 
 ROOT, LIST = Path("root"), Path("list.txt")

@@ -6,9 +6,9 @@ import pytest
 from timm.data import ImageNetInfo
 from timm.data.readers.reader_image_folder import ReaderImageFolder
 
+from binfeed.batches.class_names import imagenet_wnids
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling
+from binfeed.data.labels.listing import Labelling
 from tests.support.labels import list_images
 
 TENCH, SPRINGER, CASSETTE = "n01440764", "n02102040", "n02979186"

@@ -7,13 +7,13 @@ import pytest
 from scipy.io import savemat
 from timm.data.readers.class_map import load_class_map
 
+from binfeed.batches.class_names import imagenet_wnids
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.classes import read_class_map
-from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listed import label_files
-from binfeed.labels.listing import Labelling
-from binfeed.labels.tree import walk_images
+from binfeed.data.labels.classes import read_class_map
+from binfeed.data.labels.listed import label_files
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.labels.tree import walk_images
 from tests.support.labels import list_images
 
 TENCH, SNAKE, ALP = (imagenet_wnids()[index] for index in (0, 65, 970))

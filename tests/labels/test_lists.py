@@ -9,10 +9,11 @@ import pytest
 
 from binfeed.core.doubts import DoubtError, accepting
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.match import SourceMatcher
-from binfeed.labels.table import parse_table
-from binfeed.labels.text import decode_text, read_lines
-from binfeed.sources.selection import read_exclusions
+from binfeed.core.names import decode_text
+from binfeed.data.labels.match import SourceMatcher
+from binfeed.data.labels.table import parse_table
+from binfeed.data.labels.text import read_lines
+from binfeed.data.sources.selection import read_exclusions
 
 LIST = Path("list.txt")
 SOURCES = ["cat/Café 1.avi", "cat/1.avi", "dog/1.avi", "dog/x.avi", "dog/X.avi", "dog/v1.2.avi", "#1.avi"]

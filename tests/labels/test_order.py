@@ -2,7 +2,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from timm.utils.misc import natural_key as timm_key
 
-from binfeed.labels.tree import natural_key
+from binfeed.core.names import natural_key
 
 PIECES = [*"aAbZ_-. /019\x01éİΣ\udcff", "\N{ARABIC-INDIC DIGIT THREE}", "007", "10", "9" * 30, ".jpg"]
 

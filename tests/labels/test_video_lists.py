@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError
-from binfeed.labels.listing import Labelling
-from binfeed.labels.tree import walk_files
-from binfeed.openmmlab.config import is_video_config, load_config
-from binfeed.video.config import video_config, video_recipe
-from binfeed.video.listing import list_video_folder, list_videos
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.labels.tree import walk_files
+from binfeed.data.video.listing import list_video_folder, list_videos
+from binfeed.recipes.openmmlab.config import is_video_config, load_config
+from binfeed.recipes.openmmlab.video_config import video_config, video_recipe
 from tests.support.legacy_cases import VARIANTS, write_legacy_config
 from tests.support.mmaction import HAS_MMACTION, mmaction_dataset
 

@@ -8,16 +8,16 @@ import onnx
 import pytest
 from numpy.random import _common
 
-from binfeed.backends.devices import Device
-from binfeed.backends.session import BackendOptions
-from binfeed.backends.tensorrt.build import build_engine, cached_engine
 from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import cache_folder
-from binfeed.models.calibration_samples import SAMPLES_KEY
-from binfeed.models.engine import read_sidecar
-from binfeed.models.kinds import find_model
-from binfeed.models.onnx import CAVEATS_KEY, CLASSES_KEY, TASK_KEY, read_onnx_file
+from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.backends.tensorrt.build import build_engine, cached_engine
+from binfeed.runtime.models.calibration_samples import SAMPLES_KEY
+from binfeed.runtime.models.engine import read_sidecar
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.onnx import CAVEATS_KEY, CLASSES_KEY, TASK_KEY, read_onnx_file
 from tests.support.fake_gpu import builder
 from tests.support.models import write_classifier
 

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from binfeed.core.errors import BinfeedError
-from binfeed.models import export
-from binfeed.models.export import check_export, export_module, trace
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import import_onnxruntime
+from binfeed.runtime.models import export
+from binfeed.runtime.models.export import check_export, export_module, trace
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.onnx import import_onnxruntime
 from tests.support.models import classifier_logits, write_classifier
 
 SHAPE = (3, 8, 8)

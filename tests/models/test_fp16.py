@@ -14,12 +14,12 @@ from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.fp16 import cached_fp16
-from binfeed.models.hub import WeightsUnavailableError
-from binfeed.models.kinds import find_model
-from binfeed.models.onnx import import_onnxruntime, read_onnx_file
 from binfeed.recipes.catalog import BUILT_IN
+from binfeed.runtime.models.fp16 import cached_fp16
+from binfeed.runtime.models.hub import WeightsUnavailableError
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.onnx import import_onnxruntime, read_onnx_file
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_classifier, write_graph
 from tests.support.quantised import write_quantised
 
@@ -156,7 +156,7 @@ def test_what_cannot_be_converted_is_refused(tmp_path, monkeypatch):
     mixed = graph(tmp_path / "bad.onnx", [make_node("Add", ["x", "i"], ["y"])], [2, 4], i=np.arange(4))
     with pytest.raises(BinfeedError, match=r"Cannot convert .*bad\.onnx to float16: .*Add"):
         converted(mixed)
-    monkeypatch.setattr("binfeed.models.onnx.LARGEST_FILE", 1000)
+    monkeypatch.setattr("binfeed.runtime.models.onnx.LARGEST_FILE", 1000)
     with pytest.raises(BinfeedError, match=r"conversion to float16 takes 1\.0 kB"):
         converted(write_classifier(tmp_path / "large.onnx"))
 

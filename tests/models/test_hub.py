@@ -13,8 +13,8 @@ import pytest
 WEIGHTS = b"some weights"
 FIND = """
 import sys
-from binfeed.models.hub import WeightsUnavailableError
-from binfeed.models.kinds import find_model
+from binfeed.runtime.models.hub import WeightsUnavailableError
+from binfeed.runtime.models.kinds import find_model
 try:
     print(find_model("resnet18").sha256)
 except WeightsUnavailableError as error:

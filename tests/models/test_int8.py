@@ -11,12 +11,12 @@ import pytest
 from onnx import numpy_helper
 from onnx.helper import make_node
 
-from binfeed.backends.choose import open_session
 from binfeed.core.errors import BinfeedError
-from binfeed.models.fp16 import cached_fp16
-from binfeed.models.int8 import KEPT_KEY, Calibrated
-from binfeed.models.kinds import find_model
-from binfeed.models.onnx import cpu_session, import_onnxruntime, read_onnx_file
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.fp16 import cached_fp16
+from binfeed.runtime.models.int8 import KEPT_KEY, Calibrated
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.onnx import cpu_session, import_onnxruntime, read_onnx_file
 from tests.support.models import write_graph
 from tests.support.quantised import tensorrt_faults
 from tests.support.residual_net import LAYERS, SHAPE, write_residual_net

@@ -18,14 +18,14 @@ from PIL import Image
 
 from binfeed import open_batches
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models import timm as timm_kind
-from binfeed.models.hub import WeightsUnavailableError
-from binfeed.models.kinds import find_model, is_published, recipe_named
-from binfeed.models.model import ModelOptions
-from binfeed.models.torch_module import build_module
-from binfeed.models.torchvision import _fetch
 from binfeed.recipes.catalog import crop_for
+from binfeed.runtime.models import timm as timm_kind
+from binfeed.runtime.models.hub import WeightsUnavailableError
+from binfeed.runtime.models.kinds import find_model, is_published, recipe_named
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.torch_module import build_module
+from binfeed.runtime.models.torchvision import _fetch
+from binfeed.verdict.run_folder import read_run
 from tests.support.images import class_folders, save_picture
 from tests.support.reference import assert_both_paths_give
 

@@ -9,13 +9,13 @@ import onnx
 import pytest
 from onnx import helper
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import CLASSES_KEY, RECIPE_KEY, TASK_KEY
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.onnx import CLASSES_KEY, RECIPE_KEY, TASK_KEY
 from tests.backends.test_openvino import write_ir
 from tests.support.models import classifier_logits, write_classifier, write_graph
 
@@ -33,7 +33,7 @@ def with_external_data(path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_a_file_without_metadata_runs(dtype, monkeypatch):
-    monkeypatch.setattr("binfeed.backends.onnxruntime.usable_cores", lambda: 3)
+    monkeypatch.setattr("binfeed.runtime.backends.onnxruntime.usable_cores", lambda: 3)
     path = write_classifier(Path("my modèle.onnx"), dtype=dtype)
     model = find_model(str(path))
     assert (model.recipe, model.untrained) == (None, False)
@@ -270,8 +270,8 @@ def watch(event, args):
         if os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
             os._exit(0)
 sys.addaudithook(watch)
-from binfeed.backends.choose import open_session
-from binfeed.models.kinds import find_model
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.kinds import find_model
 with open_session(find_model("m.onnx"), backend="auto", device="cpu"):
     pass
 """

@@ -8,13 +8,13 @@ import pytest
 import timm
 import torch
 
-from binfeed.backends.choose import open_session
-from binfeed.backends.session import BackendOptions
 from binfeed.core.errors import BinfeedError
-from binfeed.models import timm as timm_kind
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.model_file import unchanged
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models import timm as timm_kind
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.model_file import unchanged
 from tests.support.models import write_classifier
 
 

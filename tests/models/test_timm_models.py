@@ -13,13 +13,13 @@ import safetensors.torch
 import timm
 import torch
 
-from binfeed.backends.choose import open_session
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.models.hub import WeightsUnavailableError
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.torch_module import build_module
 from binfeed.recipes.catalog import BUILT_IN
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.hub import WeightsUnavailableError
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.torch_module import build_module
 
 TINY = "test_resnet.r160_in1k"
 
@@ -246,9 +246,9 @@ def test_an_export_is_cached_by_its_weights_and_then_needs_no_torch(monkeypatch,
 
     program = """
 import pathlib, sys
-from binfeed.backends.choose import open_session
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
 options = ModelOptions(checkpoint=pathlib.Path("c.pth"))
 with open_session(find_model("test_resnet", options), backend="auto", device="cpu"):
     assert not {"torch", "timm"} & set(sys.modules)

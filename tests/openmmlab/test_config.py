@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError, UsageError
-from binfeed.openmmlab.config import is_config, load_config
+from binfeed.recipes.openmmlab.config import is_config, load_config
 
 RESNET = "resnet18_8xb32_in1k"
 TSN = "tsn_imagenet-pretrained-r50_8xb32-1x1x3-100e_kinetics400-rgb"
@@ -29,7 +29,9 @@ def test_what_is_a_config():
 
 
 def test_asking_imports_nothing_heavy():
-    code = f"from binfeed.openmmlab.config import *; assert is_config({RESNET!r}); print(*sys.modules)"
+    code = (
+        f"from binfeed.recipes.openmmlab.config import *; assert is_config({RESNET!r}); print(*sys.modules)"
+    )
     code = f"import sys; {code}"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"mmengine", "mmpretrain", "torch", "numpy", "cv2"} & set(modules)

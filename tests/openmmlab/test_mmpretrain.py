@@ -9,8 +9,8 @@ import pytest
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.openmmlab.config import load_config
-from binfeed.openmmlab.dataset import list_mmpretrain
+from binfeed.data.mmpretrain.dataset import list_mmpretrain
+from binfeed.recipes.openmmlab.config import load_config
 
 FILES = ["cat/10.jpg", "cat/2.jpg", "dog/é b.png"]
 FOLDERS = {"type": "CustomDataset", "data_root": "data", "data_prefix": "val"}

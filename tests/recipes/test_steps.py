@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision.transforms.v2 import InterpolationMode, functional
 
 from binfeed import open_batches
-from binfeed.images.source import image_producer
+from binfeed.data.images.source import image_producer
 from binfeed.recipes.catalog import find_recipe
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import class_folders, save_picture

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import binfeed
-from binfeed.evaluate.run_folder import read_run, run_record
-from binfeed.models.engine import read_sidecar
+from binfeed.runtime.models.engine import read_sidecar
+from binfeed.verdict.run_folder import read_run, run_record
 
 SETS = ["image-set", "ck-set", "video-set"]
 FIGURES = ["verdict", "worst_batch_size", "samples", "max_drop", "rows"]

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 from PIL.ImageDraw import ImageDraw
 
-from binfeed.backends.timing import GpuTimes, Spread
 from binfeed.core.sections import Bar, Heading, Plot, Table, Text
-from binfeed.evaluate.comparison.result import Side
-from binfeed.evaluate.metrics.figures import Figure
+from binfeed.core.speed import GpuTimes, Spread
 from binfeed.reports import run_differences
 from binfeed.reports.markdown import markdown as as_markdown
 from binfeed.reports.page import html
 from binfeed.reports.plots import plot_image, report_image
 from binfeed.reports.run import run_sections, run_summary
 from binfeed.reports.terminal import terminal_text
-from tests.evaluate.test_run_folder import RUN as OF_THREE_CLASSES
+from binfeed.verdict.comparison.result import Side
+from binfeed.verdict.tasks.figures import Figure
+from tests.verdict.test_run_folder import RUN as OF_THREE_CLASSES
 
 RUN = replace(OF_THREE_CLASSES, outputs=[replace(OF_THREE_CLASSES.outputs[0], shape=[10])])
 SCORED = replace(

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from binfeed.evaluate.run_folder import read_run
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.verdict.run_folder import read_run
 from tests.support.images import class_folders, save_picture
 from tests.support.models import classifier_logits, write_classifier, write_graph
 from tests.support.sets import Samples, write, write_arrays

@@ -10,12 +10,12 @@ import pytest
 from onnx import TensorProto, helper
 
 from binfeed import open_batches
+from binfeed.commands.preprocess import preprocess
+from binfeed.commands.sources import open_source
 from binfeed.core.locks import locked
-from binfeed.models.onnx import CLASSES_KEY, RECIPE_KEY
 from binfeed.recipes.catalog import find_recipe
-from binfeed.tasks.preprocess import preprocess
-from binfeed.tasks.sources import open_source
-from binfeed.vendors.ck.timer import Times, timing_keys
+from binfeed.runtime.models.onnx import CLASSES_KEY, RECIPE_KEY
+from binfeed.runtime.vendors.ck.timer import Times, timing_keys
 from tests.support.images import class_folders
 from tests.support.models import classifier_logits, write_classifier, write_graph
 

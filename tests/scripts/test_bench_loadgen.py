@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from binfeed import open_batches
-from binfeed.backends.onnxruntime import OnnxRuntimeSession
-from binfeed.evaluate import loadgen
-from binfeed.evaluate.run_folder import read_run
+from binfeed.runtime import loadgen
+from binfeed.runtime.backends.onnxruntime import OnnxRuntimeSession
+from binfeed.verdict.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.models import write_classifier
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.backends.onnxruntime import OnnxRuntimeSession
-from binfeed.evaluate.run_folder import read_run
-from binfeed.tasks import evaluate
+from binfeed.commands import evaluate
+from binfeed.runtime.backends.onnxruntime import OnnxRuntimeSession
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_classifier
 from tests.support.sets import write_arrays
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.onnx import import_onnxruntime
+from binfeed.runtime.models.onnx import import_onnxruntime
+from binfeed.verdict.run_folder import read_run
 from tests.support.engines import batches, fake_engine, profile, write_three_outputs
 from tests.support.fake_gpu import builder
 from tests.support.models import classifier_logits, write_classifier

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from binfeed.evaluate.comparison.gates import Gates
-from binfeed.evaluate.run_folder import read_run
+from binfeed.commands.compare import compare_runs
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.tasks.compare import compare_runs
+from binfeed.verdict.comparison.gates import Gates
+from binfeed.verdict.run_folder import read_run
 from tests.support.resnet18 import MODEL
 from tests.support.runs import figure_of
 from tests.support.sets import write_arrays

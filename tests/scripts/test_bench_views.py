@@ -9,9 +9,9 @@ import pytest
 from onnx import helper
 from scipy.special import softmax
 
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.onnx import RECIPE_KEY
 from binfeed.reports.run import caveats
+from binfeed.runtime.models.onnx import RECIPE_KEY
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_graph
 from tests.support.runs import figure_of
 from tests.support.sets import write_arrays

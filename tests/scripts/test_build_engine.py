@@ -7,13 +7,13 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from binfeed.backends.choose import open_session
 from binfeed.core.files import cache_folder
-from binfeed.models.engine import read_sidecar
-from binfeed.models.fp16 import cached_fp16
-from binfeed.models.kinds import find_model
-from binfeed.models.onnx import read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.engine import read_sidecar
+from binfeed.runtime.models.fp16 import cached_fp16
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.onnx import read_onnx_file
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.engine_format import VERSIONS, parse_engine
 from tests.support.models import classifier_logits, write_classifier, write_graph

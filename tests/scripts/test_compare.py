@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from binfeed.commands.compare import compare_runs
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.tasks.compare import compare_runs
 from tests.support.runs import scores_for, write_run
 from tests.support.sets import snapshot, write_arrays
 

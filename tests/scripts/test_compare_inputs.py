@@ -54,7 +54,7 @@ def theirs(made):
 @pytest.fixture(autouse=True)
 def _without_torch(monkeypatch):
     """It is slow to import, so one test alone tries its resize."""
-    monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: False)
+    monkeypatch.setattr("binfeed.commands.compare_inputs.has_extra", lambda _: False)
 
 
 @pytest.fixture
@@ -118,8 +118,8 @@ def test_mistakes_are_named_and_the_flags_reproduce_them(run, made, compare, the
 
 
 def test_torchvision_is_tried_though_one_picture_needs_no_resize(compare, theirs, monkeypatch):
-    monkeypatch.setattr("binfeed.tasks.compare_inputs.has_extra", lambda _: True)
-    monkeypatch.setattr("binfeed.tasks.compare_inputs._PROBES", len(SIDES))
+    monkeypatch.setattr("binfeed.commands.compare_inputs.has_extra", lambda _: True)
+    monkeypatch.setattr("binfeed.commands.compare_inputs._PROBES", len(SIDES))
     found = compare(theirs(tool="tensors", filter="bilinear", short=40))
     assert titles(found["differences"]) == {"crop share", "resize library", "resize filter"}
 

@@ -10,13 +10,13 @@ from onnx.helper import make_node, make_tensor_value_info
 from PIL import Image
 
 from binfeed.batches.reader import open_batches
+from binfeed.commands.compare_layers import compare_layers_command
 from binfeed.core.doubts import accepting
-from binfeed.evaluate.layers import spread_samples
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import RECIPE_KEY, import_onnxruntime, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.tasks.compare_layers import compare_layers_command
+from binfeed.runtime.layers import spread_samples
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.onnx import RECIPE_KEY, import_onnxruntime, read_onnx_file
 from tests.support.models import write_classifier, write_graph
 from tests.support.planted_faults import plant, weighted_layers, write_quantised, write_residual_net
 from tests.support.sets import write_arrays

@@ -8,14 +8,14 @@ import onnx
 import pytest
 
 import binfeed
+from binfeed.commands.compare import compare_runs
 from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.comparison.gates import Gates
-from binfeed.evaluate.metrics.statistics import Pairs, establishes_drop
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.calibration_samples import SAMPLES_KEY, fingerprints
-from binfeed.models.onnx import CLASSES_KEY, TASK_KEY
-from binfeed.tasks.compare import compare_runs
+from binfeed.runtime.models.calibration_samples import SAMPLES_KEY, fingerprints
+from binfeed.runtime.models.onnx import CLASSES_KEY, TASK_KEY
+from binfeed.verdict.comparison.gates import Gates
+from binfeed.verdict.run_folder import read_run
+from binfeed.verdict.tasks.statistics import Pairs, establishes_drop
 from tests.support.images import class_folders
 from tests.support.models import write_classifier, write_graph
 from tests.support.runs import figure_of, judged, scores_for, write_outputs, write_run

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from binfeed.backends import BACKENDS, onnxruntime
+from binfeed.commands import doctor
 from binfeed.core.extras import installing_extras
-from binfeed.tasks import doctor
+from binfeed.runtime.backends import BACKENDS, onnxruntime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the worker must inherit the patches")
 

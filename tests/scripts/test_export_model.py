@@ -8,12 +8,12 @@ import pytest
 import timm
 import torch
 
-from binfeed.backends.choose import open_session
-from binfeed.models.hub import WeightsUnavailableError
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.onnx import MODEL_KEY
 from binfeed.recipes.catalog import BUILT_IN
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.hub import WeightsUnavailableError
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.onnx import MODEL_KEY
 from tests.support.models import write_classifier
 
 BATCH = np.random.default_rng(1).standard_normal((4, 3, 224, 224), dtype=np.float32)

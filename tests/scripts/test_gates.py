@@ -10,13 +10,13 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import t
 
-from binfeed.backends.timing import summarise
-from binfeed.evaluate.comparison.gates import Gates
-from binfeed.evaluate.run import Result
-from binfeed.evaluate.run_folder import read_run
-from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.batches.class_names import imagenet_wnids
+from binfeed.commands.compare import compare_runs
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.tasks.compare import compare_runs
+from binfeed.runtime.backends.timing import summarise
+from binfeed.verdict.comparison.gates import Gates
+from binfeed.verdict.run import Result
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import classifier_logits, write_classifier
 from tests.support.runs import figure_of, judged, scores_for, write_outputs, write_run
 from tests.support.sets import write_arrays

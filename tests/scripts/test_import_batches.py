@@ -7,8 +7,8 @@ import pytest
 
 import binfeed
 from binfeed.batches.format import Record
-from binfeed.evaluate.run_folder import read_run
 from binfeed.reports.pictures import sample_pictures
+from binfeed.verdict.run_folder import read_run
 from tests.support.runs import figure_of
 from tests.support.sets import snapshot, write, write_arrays
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from binfeed.labels.imagenet import imagenet_wnids, readable_name
+from binfeed.batches.class_names import imagenet_wnids, readable_name
+from binfeed.commands import inspect_batches as inspect_values
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.tasks import inspect_batches as inspect_values
 from tests.support.images import class_folders, save_picture
 from tests.support.sets import snapshot, write_arrays
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from binfeed import open_batches
-from binfeed.labels.imagenet import imagenet_wnids
+from binfeed.batches.class_names import imagenet_wnids
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.images import save_picture
 from tests.support.models import classifier_logits, write_classifier

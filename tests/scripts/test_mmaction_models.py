@@ -11,12 +11,12 @@ import torch
 from mmengine import Config
 
 from binfeed.core.errors import BinfeedError
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.checkpoint import read_weights
-from binfeed.models.kinds import find_model
-from binfeed.models.model import ModelOptions
-from binfeed.models.torch_module import build_module
-from binfeed.openmmlab.config import import_mmaction_models, load_config
+from binfeed.recipes.openmmlab.config import import_mmaction_models, load_config
+from binfeed.runtime.models.checkpoint import read_weights
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.torch_module import build_module
+from binfeed.verdict.run_folder import read_run
 from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does, seeded_model
 from tests.support.runs import figure_of
 from tests.support.videos import write_video

@@ -12,8 +12,8 @@ from PIL import Image
 from scipy.special import softmax
 
 from binfeed import open_batches
-from binfeed.evaluate.run_folder import read_run
-from binfeed.openmmlab.config import load_config
+from binfeed.recipes.openmmlab.config import load_config
+from binfeed.verdict.run_folder import read_run
 from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does, seeded_model
 from tests.support.runs import figure_of
 from tests.support.videos import keep_first_half, picture

@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 import binfeed
-from binfeed.evaluate.run_folder import read_run
 from binfeed.reports.pictures import sample_pictures
+from binfeed.verdict.run_folder import read_run
 from tests.support.sets import write
 
 

@@ -7,8 +7,8 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from binfeed.evaluate.run_folder import read_run
-from binfeed.tasks import evaluate
+from binfeed.commands import evaluate
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_graph
 from tests.support.runs import figure_of
 from tests.support.sets import write_arrays

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from binfeed import open_batches
-from binfeed.evaluate.run_folder import read_run
+from binfeed.verdict.run_folder import read_run
 from tests.support.manual import CHECKOUT, shell_lines
 from tests.support.runs import figure_of
 

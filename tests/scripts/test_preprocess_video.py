@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import binfeed
-from binfeed.execution import processes
-from binfeed.execution import resources as memory
-from binfeed.labels.listing import Labelling
-from binfeed.sources.options import SourceOptions
-from binfeed.tasks import preprocess as tasks
-from binfeed.tasks.sources import open_source
-from binfeed.video import producer
+from binfeed.commands import preprocess as tasks
+from binfeed.commands.sources import open_source
+from binfeed.core.execution import processes
+from binfeed.core.execution import resources as memory
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.sources.options import SourceOptions
+from binfeed.data.video import producer
 from tests.support.sets import snapshot
 from tests.support.videos import keep_first_half, write_frames, write_sound, write_video
 

@@ -117,4 +117,6 @@ def test_the_script_runs_by_itself_without_torch(source):
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "llvmlite" in modules
     assert not modules & {"torch", "timm"}
-    assert not [name for name in modules if name.startswith(("binfeed.video", "binfeed.openmmlab"))]
+    assert not [
+        name for name in modules if name.startswith(("binfeed.data.video", "binfeed.data.mmpretrain"))
+    ]

@@ -8,14 +8,14 @@ from pathlib import Path
 import onnx
 import pytest
 
+from binfeed.commands.quantize import fewest_passing
 from binfeed.core.locks import locked
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models import int8_graph
-from binfeed.models.kinds import find_model
-from binfeed.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.plots import report_image
-from binfeed.tasks.quantize import fewest_passing
+from binfeed.runtime.models import int8_graph
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
+from binfeed.verdict.run_folder import read_run
 from tests.support.residual_net import LAYERS, clear_samples, write_residual_net
 from tests.support.runs import figure_of
 from tests.support.sets import snapshot, write_arrays
@@ -261,7 +261,7 @@ def test_refusals_write_nothing(quantize):
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypatch):
     # On two threads, OpenVINO 2026.5 gives this net of 8 channels other INT8 outputs from call to call.
-    monkeypatch.setattr("binfeed.backends.openvino.usable_cores", lambda: 1)
+    monkeypatch.setattr("binfeed.runtime.backends.openvino.usable_cores", lambda: 1)
     monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
     words = ("--model", "m.onnx", "--backend", backend, "--precision", "int8", "--calibration", "train")
     assert "Quantising for cpu" in bench("val", *words, "-o", "run").stderr

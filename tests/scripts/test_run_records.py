@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from binfeed.evaluate import compatibility
-from binfeed.evaluate.run_folder import read_run
+from binfeed.runtime import compatibility
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_classifier
 from tests.support.runs import figure_of
 from tests.support.sets import write_arrays

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from timm.data import ImageNetInfo
 
-from binfeed.tasks.sample_data import SUBJECTS
+from binfeed.commands.sample_data import SUBJECTS
 from tests.support.labels import list_images
 
 

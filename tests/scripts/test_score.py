@@ -12,7 +12,7 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 
 from binfeed.batches.format import Record
-from binfeed.evaluate.run_folder import read_run
+from binfeed.verdict.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.outside import FORMS, trtexec_json, write_outputs, write_summary
 from tests.support.runs import figure_of
@@ -343,7 +343,7 @@ def test_outputs_joined_in_string_order_are_diagnosed_and_not_mended(score):
 
 
 def test_the_scores_are_never_all_in_memory(score, monkeypatch):
-    monkeypatch.setattr("binfeed.evaluate.outputs._CHUNK_VALUES", 1 << 16)
+    monkeypatch.setattr("binfeed.core.arrays._CHUNK_VALUES", 1 << 16)
     scores = np.random.default_rng(0).random((400, 10_000), np.float32)
     make_set(scores.argmax(1), batch_size=20, class_names=())
     np.save("all.npy", scores)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from binfeed.evaluate.run_folder import outputs_name, read_run
+from binfeed.verdict.run_folder import outputs_name, read_run
 from tests.scripts.test_score import SCORES, make_set, score, stored  # noqa: F401
 from tests.support.outside import batch_outputs, trtexec_json, write_outputs
 from tests.support.runs import figure_of
@@ -150,6 +150,6 @@ def test_outputs_that_would_not_fit_are_refused_before_they_are_copied(score, mo
     make_set()
     write_outputs("result", "set", MAPS, "npy plain")
     monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": MAPS.nbytes - 1}))
-    monkeypatch.setattr("binfeed.tasks.evaluate.NpyWriter", None)
+    monkeypatch.setattr("binfeed.commands.evaluate.NpyWriter", None)
     assert "Give -o a folder on another disk" in score(ok=False)
     assert not Path("run").exists()

@@ -16,12 +16,12 @@ import pytest
 import binfeed
 from binfeed import BinfeedError
 from binfeed.batches import stream
-from binfeed.evaluate.run_folder import read_run
-from binfeed.images.producer import ImageProducer
-from binfeed.models.onnx import CLASSES_KEY
-from binfeed.tasks import run_samples
-from binfeed.tasks.preprocess import preprocess, stream_set
-from binfeed.tasks.sources import open_source
+from binfeed.commands import run_samples
+from binfeed.commands.preprocess import preprocess, stream_set
+from binfeed.commands.sources import open_source
+from binfeed.data.images.producer import ImageProducer
+from binfeed.runtime.models.onnx import CLASSES_KEY
+from binfeed.verdict.run_folder import read_run
 from tests.scripts import test_mmaction_models as video
 from tests.support.images import class_folders, encoded, picture
 from tests.support.models import write_classifier
@@ -117,7 +117,7 @@ def test_two_torch_sides_keep_their_threads_and_put_the_callers_back(photos, mon
             return batch[:, :, 0, 0]
 
     before = torch.get_num_threads()
-    monkeypatch.setattr("binfeed.backends.torch.usable_cores", lambda: before + 1)
+    monkeypatch.setattr("binfeed.runtime.backends.torch.usable_cores", lambda: before + 1)
     options = {"recipe": "resnet18", "size": 8, "backend": "torch", "device": "cpu", "time_budget": 0}
     binfeed.validate(photos, Corner(), limit=3, stream=True, **options)
     assert (seen, torch.get_num_threads()) == ({before + 1}, before)
@@ -183,7 +183,7 @@ def test_a_dataset_is_found_again_only_while_the_runs_samples_are_unchanged(run,
 def test_validate_decodes_each_sample_once_for_both_sides(run, photos, decoded, monkeypatch):
     command = ["validate", photos, *MODEL, "--reference", "m.onnx", "--max-error", 0.01, "--batch-size", 6]
     with monkeypatch.context() as patch:
-        patch.setattr("binfeed.tasks.validate.verify", None)
+        patch.setattr("binfeed.commands.validate.verify", None)
         assert "\nPASS" in run(*command, "--stream", "-o", "streamed").stdout
     assert set(Counter(decoded).values()) == {1}
     assert len(decoded) == 70

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from binfeed import open_batches
-from binfeed.images.producer import ImageProducer
+from binfeed.data.images.producer import ImageProducer
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.cifar import cifar10_files, write_pickles
 from tests.support.images import class_folders, save_picture

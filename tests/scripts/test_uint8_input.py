@@ -10,12 +10,12 @@ import timm
 import torch
 
 from binfeed.batches.reader import open_batches
-from binfeed.evaluate.run_folder import read_run
-from binfeed.images.tensor import TensorFormat
-from binfeed.models.fp16 import cached_fp16
-from binfeed.models.onnx import read_onnx_file
-from binfeed.models.torch_module import OnPixels
 from binfeed.recipes.catalog import BY_NAME
+from binfeed.recipes.tensor import TensorFormat
+from binfeed.runtime.models.fp16 import cached_fp16
+from binfeed.runtime.models.onnx import read_onnx_file
+from binfeed.runtime.models.torch_module import OnPixels
+from binfeed.verdict.run_folder import read_run
 from tests.support.fake_gpu import builder
 from tests.support.images import class_folders
 from tests.support.resnet18 import BATCH_SIZE, MODEL

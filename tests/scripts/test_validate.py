@@ -11,10 +11,10 @@ import torch
 from onnx import numpy_helper
 from PIL import Image
 
-from binfeed.backends import devices
-from binfeed.backends.devices import Device
-from binfeed.backends.torch import TorchSession
-from binfeed.evaluate.run_folder import read_run
+from binfeed.runtime.backends import devices
+from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.backends.torch import TorchSession
+from binfeed.verdict.run_folder import read_run
 from tests.support.images import class_folders
 from tests.support.models import write_classifier
 from tests.support.packed import photo, write_parquet

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.evaluate.run_folder import read_run
-from binfeed.openmmlab.config import load_config
+from binfeed.recipes.openmmlab.config import load_config
+from binfeed.verdict.run_folder import read_run
 from tests.scripts import test_mmaction_models as video
 from tests.scripts import test_mmpretrain_config as image
 from tests.support.images import save_picture

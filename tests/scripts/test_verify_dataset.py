@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from binfeed import open_batches
-from binfeed.images import checker as image_checker
+from binfeed.data.images import checker as image_checker
 from tests.support import sets
 from tests.support.images import class_folders, encoded, picture
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from binfeed.openmmlab.config import load_config
-from binfeed.video.config import video_config
+from binfeed.recipes.openmmlab.config import load_config
+from binfeed.recipes.openmmlab.video_config import video_config
 from tests.support.mmaction import binfeed_answers, data_for, distinct_pipelines, mmaction_answers
 
 

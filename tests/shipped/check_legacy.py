@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from binfeed.core.errors import BinfeedError
-from binfeed.openmmlab.config import load_config
-from binfeed.video.config import video_config
-from binfeed.video.listing import list_videos
-from binfeed.video.samplers import build_sampler
+from binfeed.data.video.listing import list_videos
+from binfeed.recipes.openmmlab.config import load_config
+from binfeed.recipes.openmmlab.samplers import build_sampler
+from binfeed.recipes.openmmlab.video_config import video_config
 from tests.support.legacy_cases import PINNED_INDICES, VARIANTS, write_legacy_config
 from tests.support.mmaction import binfeed_answers, data_for, distinct_pipelines
 from tests.support.videos import write_frames, write_video

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from binfeed import open_batches
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.kinds import recipe_named
+from binfeed.runtime.models.kinds import recipe_named
+from binfeed.verdict.run_folder import read_run
 from tests.support.images import save_picture
 from tests.support.reference import assert_both_paths_give
 

@@ -12,8 +12,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from binfeed.evaluate.run_folder import read_run
-from binfeed.models.kinds import find_model
+from binfeed.runtime.models.kinds import find_model
+from binfeed.verdict.run_folder import read_run
 from tests.support.quantised import tensorrt_faults
 from tests.support.resnet18 import MODEL
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from binfeed.batches.reader import open_batches
-from binfeed.evaluate.layers import rank_layers, spread_samples
-from binfeed.models.kinds import find_model
-from binfeed.models.onnx import cpu_session, read_onnx_file
+from binfeed.runtime.layers import rank_layers, spread_samples
+from binfeed.runtime.models.kinds import find_model
+from binfeed.runtime.models.onnx import cpu_session, read_onnx_file
 from tests.support.planted_faults import FAULTS, plant, weighted_layers, write_quantised, write_transformer
 from tests.support.resnet18 import MODEL
 

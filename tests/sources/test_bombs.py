@@ -13,11 +13,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from binfeed.commands.sources import open_source
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.images.packed import parquet, room
-from binfeed.labels.listing import Labelling
-from binfeed.sources.options import SourceOptions
-from binfeed.tasks.sources import open_source
+from binfeed.data.images.packed import parquet, room
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.sources.options import SourceOptions
 from tests.support import cifar
 from tests.support.packed import photo, write_archive
 

@@ -14,18 +14,18 @@ from pathlib import Path
 import pytest
 
 from binfeed import open_batches
+from binfeed.batches.class_names import imagenet_wnids
 from binfeed.batches.format import Record
+from binfeed.commands.sources import open_source
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.evaluate.run_folder import read_run
-from binfeed.images.packed import parquet
-from binfeed.images.packed.members import Tar
-from binfeed.labels.dataset import refuse_faults
-from binfeed.labels.imagenet import imagenet_wnids
-from binfeed.labels.listing import Labelling
+from binfeed.data.images.packed import parquet
+from binfeed.data.images.packed.members import Tar
+from binfeed.data.labels.dataset import refuse_faults
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.sources.options import SourceOptions
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.sources.options import SourceOptions
-from binfeed.tasks.sources import open_source
+from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_classifier
 from tests.support.packed import photo, write_archive, write_parquet
 

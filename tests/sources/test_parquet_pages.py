@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow.parquet
 import pytest
 
+from binfeed.commands.sources import open_source
 from binfeed.core.errors import BrokenSampleError
-from binfeed.tasks.sources import open_source
 from tests.support.packed import write_parquet
 
 

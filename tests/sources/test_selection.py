@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from binfeed.batches.format import Record
 from binfeed.batches.subset import Subset
-from binfeed.sources.selection import select
+from binfeed.data.sources.selection import select
 
 SIZES = st.lists(st.integers(1, 12), min_size=1, max_size=6)
 

@@ -10,15 +10,15 @@ import pytest
 
 from binfeed import open_batches
 from binfeed.batches.format import Record
+from binfeed.commands.preprocess import plan_set, preprocess
+from binfeed.commands.sources import SOURCES, open_source
+from binfeed.commands.verify_dataset import verify
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.images import source as image_source
-from binfeed.labels.dataset import Dataset
-from binfeed.labels.listing import Labelling
-from binfeed.sources.options import SourceOptions
-from binfeed.sources.source import CheckResult, Checks, Production, Source
-from binfeed.tasks.preprocess import plan_set, preprocess
-from binfeed.tasks.sources import SOURCES, open_source
-from binfeed.tasks.verify_dataset import verify
+from binfeed.data.images import source as image_source
+from binfeed.data.labels.dataset import Dataset
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.sources.options import SourceOptions
+from binfeed.data.sources.source import CheckResult, Checks, Production, Source
 from tests.support import cifar
 from tests.support.images import class_folders
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from binfeed.commands.sources import open_source
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.labels.listing import Labelling
-from binfeed.sources.options import SourceOptions
-from binfeed.tasks.sources import open_source
+from binfeed.data.labels.listing import Labelling
+from binfeed.data.sources.options import SourceOptions
 from tests.support.packed import photo, write_archive
 
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]

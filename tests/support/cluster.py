@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
+from binfeed.core.execution.cluster.ray_internals import NO_TPU, without_api_server
+from binfeed.core.execution.sample_timeout import working_on
 from binfeed.core.progress import warn
-from binfeed.execution.cluster.ray_internals import NO_TPU, without_api_server
-from binfeed.execution.sample_timeout import working_on
 from tests.support.sets import Samples, sample
 
 CHECKOUT = Path(__file__).parents[2]

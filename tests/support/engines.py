@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper
 
-from binfeed.backends.choose import open_session
-from binfeed.models.kinds import find_model
+from binfeed.runtime.backends.choose import open_session
+from binfeed.runtime.models.kinds import find_model
 from tests.support.fake_gpu.engine_format import serialize_engine
 from tests.support.models import classifier_logits, write_classifier, write_graph
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from binfeed.labels.dataset import refuse_faults
-from binfeed.labels.listed import label_files
-from binfeed.labels.listing import BY_FOLDERS
-from binfeed.labels.tree import walk_images
+from binfeed.data.labels.dataset import refuse_faults
+from binfeed.data.labels.listed import label_files
+from binfeed.data.labels.listing import BY_FOLDERS
+from binfeed.data.labels.tree import walk_images
 
 
 def list_images(root, labelling=BY_FOLDERS):

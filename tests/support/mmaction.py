@@ -8,8 +8,8 @@ import xxhash
 from PIL import Image
 
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.openmmlab.config import import_mmaction_models, load_config
-from binfeed.video.config import video_config
+from binfeed.recipes.openmmlab.config import import_mmaction_models, load_config
+from binfeed.recipes.openmmlab.video_config import video_config
 
 HAS_MMACTION = find_spec("mmaction") is not None
 
@@ -126,9 +126,9 @@ def answer(rendered):
 
 def binfeed_answers(config):
     """For a VideoConfig, the answers of each path that covers it: "reference", and perhaps "tuned"."""
-    from binfeed.video.listing import list_videos
-    from binfeed.video.reference import ReferenceRenderer
-    from binfeed.video.tuned import tuned_renderer
+    from binfeed.data.video.listing import list_videos
+    from binfeed.data.video.tuned import tuned_renderer
+    from binfeed.recipes.openmmlab.video_pipeline import ReferenceRenderer
 
     listed = list_videos(config)
     assert not listed.dataset.faults

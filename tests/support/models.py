@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from binfeed.models.onnx import RECIPE_KEY, UNTRAINED_KEY
+from binfeed.runtime.models.onnx import RECIPE_KEY, UNTRAINED_KEY
 
 _FEATURES = 64
 

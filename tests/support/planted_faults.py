@@ -8,8 +8,8 @@ from onnx import numpy_helper
 from onnx.helper import make_node
 
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.models.fp16 import write_fp16
-from binfeed.models.onnx import cpu_session, import_onnxruntime, read_onnx_file
+from binfeed.runtime.models.fp16 import write_fp16
+from binfeed.runtime.models.onnx import cpu_session, import_onnxruntime, read_onnx_file
 from tests.support.models import write_graph
 
 FAULTS = ("activation scale", "weight scale", "altered weights", "overflow")

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from binfeed.batches.format import Record
-from binfeed.images.producer import ImageProducer
+from binfeed.data.images.producer import ImageProducer
 
 
 def timm_tensor(path, recipe):

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx.helper import make_node
 
-from binfeed.models.onnx import cpu_session
+from binfeed.runtime.models.onnx import cpu_session
 from tests.support.models import write_graph
 
 LAYERS = ["stem", "a1", "a2", "b1", "b2", "down", "head"]

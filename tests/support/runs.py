@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from binfeed.batches.sample import Sample
+from binfeed.commands.compare import compare_runs
 from binfeed.core.publishing import drafting
-from binfeed.evaluate.comparison.gates import Gates
-from binfeed.evaluate.run import ModelInfo, OutputInfo, Result, Run, SetInfo
-from binfeed.evaluate.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
-from binfeed.evaluate.run_folder import write_run as write_record
-from binfeed.tasks.compare import compare_runs
+from binfeed.core.sample import Sample
+from binfeed.verdict.comparison.gates import Gates
+from binfeed.verdict.run import ModelInfo, OutputInfo, Result, Run, SetInfo
+from binfeed.verdict.run_folder import MARKDOWN, RUN_FOLDER, outputs_name
+from binfeed.verdict.run_folder import write_run as write_record
 
 
 def figure_of(result, name="top1"):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from binfeed.models.torch_model import TorchModel
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.models.torch_model import TorchModel
 
 
 class Returning(torch.nn.Module):

@@ -11,7 +11,7 @@ import pytest
 
 from binfeed.batches.format import IMPORTER
 from binfeed.core.doubts import DoubtError
-from binfeed.vendors.freshness import doubt_unwritten
+from binfeed.runtime.vendors.freshness import doubt_unwritten
 from tests.support.sets import write_arrays
 
 INPUTS = np.arange(10, dtype="f4")[:, None]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from binfeed.core.progress import Remarks
-from binfeed.vendors import ascend, trtexec
-from binfeed.vendors.formats import BadOutputError, FaultKind
-from binfeed.vendors.plain import TEXT
+from binfeed.runtime.vendors import ascend, trtexec
+from binfeed.runtime.vendors.formats import BadOutputError, FaultKind
+from binfeed.runtime.vendors.plain import TEXT
 from tests.support.outside import trtexec_json
 
 ENCODINGS = ["ascii", "utf-8-sig", "utf-16"]

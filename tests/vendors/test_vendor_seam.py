@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from binfeed.evaluate.run_folder import read_run
-from binfeed.vendors import table
-from binfeed.vendors.formats import FileType, OutputFile, Timings, Values, VendorFormat
+from binfeed.runtime.vendors import table
+from binfeed.runtime.vendors.formats import FileType, OutputFile, Timings, Values, VendorFormat
+from binfeed.verdict.run_folder import read_run
 from tests.support.runs import figure_of
 from tests.support.sets import write_arrays
 

@@ -5,7 +5,7 @@ import av
 import pytest
 
 from binfeed.core.errors import BrokenSampleError
-from binfeed.video.damage import FrameFolder, decode_every_frame, require_intact_video
+from binfeed.data.video.damage import FrameFolder, decode_every_frame, require_intact_video
 from tests.support.videos import keep_first_half, write_frames, write_sound, write_video
 
 FILES = [

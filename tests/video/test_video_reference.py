@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.openmmlab.config import load_config
-from binfeed.video.config import video_config
-from binfeed.video.listing import list_videos
-from binfeed.video.reference import ReferenceRenderer
-from binfeed.video.samplers import build_sampler
-from binfeed.video.seeking import steady_last_frames
-from binfeed.video.steps import library_step
+from binfeed.data.video.listing import list_videos
+from binfeed.recipes.openmmlab.config import load_config
+from binfeed.recipes.openmmlab.samplers import build_sampler
+from binfeed.recipes.openmmlab.seeking import steady_last_frames
+from binfeed.recipes.openmmlab.video_config import video_config
+from binfeed.recipes.openmmlab.video_pipeline import ReferenceRenderer
+from binfeed.recipes.openmmlab.video_steps import library_step
 from tests.support.legacy_cases import PINNED_INDICES, VARIANTS, write_legacy_config
 from tests.support.mmaction import HAS_MMACTION, answer, binfeed_answers, data_for, mmaction_answers
 from tests.support.videos import picture, write_video

@@ -17,14 +17,14 @@ if not mmaction.HAS_MMACTION:
     pytest.skip("needs mmaction2", allow_module_level=True)
 
 from binfeed.core.errors import BrokenSampleError
-from binfeed.openmmlab.config import load_config
-from binfeed.video.config import VideoConfig, video_config
-from binfeed.video.damage import decode_every_frame
-from binfeed.video.decoders import Decord
-from binfeed.video.listing import list_videos
-from binfeed.video.reference import ReferenceRenderer
-from binfeed.video.seeking import seeking_hazard, seeks_exactly
-from binfeed.video.tuned import tuned_renderer
+from binfeed.data.video.damage import decode_every_frame
+from binfeed.data.video.decoders import Decord
+from binfeed.data.video.listing import list_videos
+from binfeed.data.video.tuned import tuned_renderer
+from binfeed.recipes.openmmlab.config import load_config
+from binfeed.recipes.openmmlab.seeking import seeking_hazard, seeks_exactly
+from binfeed.recipes.openmmlab.video_config import VideoConfig, video_config
+from binfeed.recipes.openmmlab.video_pipeline import ReferenceRenderer
 from tests.support.videos import picture, write_frames, write_video
 
 _OVERLAPPING = {"type": "SampleFrames", "clip_len": 6, "frame_interval": 3, "num_clips": 5, "test_mode": True}
@@ -379,8 +379,8 @@ def test_memory_holds_the_distinct_frames_and_not_the_tensor(sources):
 def test_rendering_imports_neither_torch_nor_mmaction(sources):
     program = f"""
 import sys
-from binfeed.video.config import VideoConfig
-from binfeed.video.tuned import tuned_renderer
+from binfeed.recipes.openmmlab.video_config import VideoConfig
+from binfeed.data.video.tuned import tuned_renderer
 list(tuned_renderer({config_of()!r}).render({sources["Decord"][0]!r}).chunks)
 print(sorted({{"decord", "mmaction", "mmcv", "torch"}} & sys.modules.keys()))
 """

@@ -31,11 +31,11 @@ from binfeed.batches.producer import (
     StreamProducer,
     Write,
 )
-from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BinfeedError, BrokenSampleError, SetExistsError
+from binfeed.core.execution.sample_timeout import timeout_paused
+from binfeed.core.execution.threads import run_in_threads, stop_if_cancelled
 from binfeed.core.files import sync_folder, writing
-from binfeed.execution.sample_timeout import timeout_paused
-from binfeed.execution.threads import run_in_threads, stop_if_cancelled
+from binfeed.core.sample import Geometry
 
 FROM_SET_BYTES = 1 << 30
 """The size from which `write_behind` frees pages. Most of a smaller set stays for the next command."""

@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 import xxhash
 
-from binfeed.batches.sample import Target
 from binfeed.batches.subset import Subset
 from binfeed.core.checked_json import Positive, from_json, load_json, parsing
 from binfeed.core.doubts import Caveat
+from binfeed.core.sample import Target
 from binfeed.recipes.recipe import upgrade_recipe
 
 FORMAT = 1

@@ -24,11 +24,11 @@ from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UnusableSamplesError
+from binfeed.core.execution.executor import Executor
+from binfeed.core.execution.threads import Runner, stop_if_cancelled
 from binfeed.core.files import sync_folder, writing
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, reason_table
-from binfeed.execution.executor import Executor
-from binfeed.execution.threads import Runner, stop_if_cancelled
 
 _RECORDS_CHECKED_TOGETHER = 16
 

@@ -24,10 +24,10 @@ from binfeed.batches.format import (
     new_checksum,
     parsing_metadata,
 )
-from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BrokenSampleError
+from binfeed.core.execution.threads import stop_if_cancelled
 from binfeed.core.files import sync_folder, write_json, write_lines
-from binfeed.execution.threads import stop_if_cancelled
+from binfeed.core.sample import Geometry
 
 _READ_BYTES = 1 << 20
 

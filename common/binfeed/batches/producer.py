@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, SampleExtras
-from binfeed.batches.sample import Geometry
+from binfeed.core.sample import Geometry
 
 Write = Callable[[memoryview], None]
 

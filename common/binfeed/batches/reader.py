@@ -24,10 +24,10 @@ from binfeed.batches.manifest import (
     read_sample_lines,
     size_fault,
 )
-from binfeed.batches.sample import Geometry, Sample, Target
 from binfeed.batches.subset import Subset
 from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, describe_os_error
+from binfeed.core.sample import Geometry, Sample, Target
 from binfeed.core.text import counted, reason_table, tensor_type
 from binfeed.recipes.recipe import ImageRecipe, Recipe
 

@@ -22,9 +22,9 @@ from binfeed.batches.format import (
 )
 from binfeed.batches.manifest import content_fault, size_fault
 from binfeed.batches.share import Shard
+from binfeed.core.execution.executor import Executor
 from binfeed.core.files import write_lines, writing
 from binfeed.core.progress import progress
-from binfeed.execution.executor import Executor
 
 Receipts = dict[str, dict[str, tuple[SampleExtras, ...]]]
 """By file name, the checksums and their samples' extras."""

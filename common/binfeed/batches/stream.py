@@ -20,11 +20,11 @@ from binfeed.batches.manifest import Manifest, geometries_of, manifest_of
 from binfeed.batches.plan import Plan, fingerprint_of
 from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
-from binfeed.batches.sample import Geometry
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
-from binfeed.execution.processes import START_METHOD, thread_local_objects
-from binfeed.execution.resources import usable_cores, workers_that_fit
-from binfeed.execution.threads import Runner, run_in_threads, stop_if_cancelled
+from binfeed.core.execution.processes import START_METHOD, thread_local_objects
+from binfeed.core.execution.resources import usable_cores, workers_that_fit
+from binfeed.core.execution.threads import Runner, run_in_threads, stop_if_cancelled
+from binfeed.core.sample import Geometry
 
 _SPARE_SLOTS = 2
 _POLL_S = 0.005

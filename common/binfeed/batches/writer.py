@@ -27,13 +27,13 @@ from binfeed.batches.resume import whole_by_receipt, whole_by_size
 from binfeed.batches.shards import ShareLocks, write_share
 from binfeed.core.doubts import gathering_caveats
 from binfeed.core.errors import SetExistsError
+from binfeed.core.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
+from binfeed.core.execution.executor import Executor
+from binfeed.core.execution.threads import Runner, run_in_threads
 from binfeed.core.files import writing
 from binfeed.core.ownership import ForeignFileError
 from binfeed.core.progress import note, warn
 from binfeed.core.text import counted
-from binfeed.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
-from binfeed.execution.executor import Executor
-from binfeed.execution.threads import Runner, run_in_threads
 
 
 def write_set(

@@ -1,7 +1,7 @@
 """A CK benchmark as the terminal shows it."""
 
 from binfeed.core.text import counted, printable, tensor_type
-from binfeed.vendors.ck.benchmark import CkRun
+from binfeed.runtime.vendors.ck.benchmark import CkRun
 
 
 def ck_summary(run: CkRun) -> str:

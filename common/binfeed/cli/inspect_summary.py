@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from binfeed.commands.inspect_batches import Inspection, class_title
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
 from binfeed.recipes.recipe import CUSTOM, IMPORTED, ConfigRecipe, ImageRecipe, Recipe
 from binfeed.reports.terminal import aligned
-from binfeed.tasks.inspect_batches import Inspection, class_title
 
 _CLASSES_SHOWN = 20
 _EXTREMES_SHOWN = 3

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Decorator, GroupedOption, option_group
+from binfeed.commands import keywords as groups
+from binfeed.commands import settings
 from binfeed.core.options import Option, declared, flag_of
-from binfeed.tasks import keywords as groups
-from binfeed.tasks import settings
 
 _HEADED_GROUPS = (
     groups.GateKeywords,

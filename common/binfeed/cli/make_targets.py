@@ -129,10 +129,10 @@ def _preprocess_images(make: Make) -> None:
 
 def _recipe_name(make: Make, images: Word) -> str:
     """The name that the set's recipe will have, after ARGS."""
-    from binfeed.models.kinds import recipe_named
+    from binfeed.commands.sources import open_source
     from binfeed.recipes.catalog import MODEL_STEPS, named_for_its_steps
     from binfeed.recipes.recipe import step_keyword
-    from binfeed.tasks.sources import open_source
+    from binfeed.runtime.models.kinds import recipe_named
 
     given = _parsed("preprocess-images", [*make.options("RECIPE"), *make.args])
     name = given["recipe"] or open_source(images).default_recipe()
@@ -210,7 +210,7 @@ def _quantize(make: Make) -> None:
 
 
 def _build_engine(make: Make) -> None:
-    from binfeed.models.kinds import is_converted
+    from binfeed.runtime.models.kinds import is_converted
 
     request_extra("tensorrt")
     source: Word = make["MODEL"]
@@ -348,15 +348,15 @@ _TARGETS: dict[str, Callable[[Make], None]] = {
 
 
 def _model_or_default(make: Make) -> str:
-    from binfeed.models.model import DEFAULT_MODEL
+    from binfeed.runtime.models.model import DEFAULT_MODEL
 
     return make["MODEL"] or make.config() or DEFAULT_MODEL
 
 
 def _request_backend(make: Make, command: str, model: str) -> None:
     """Install what the backend needs for a GPU. A failure stops only a command that names TensorRT."""
-    from binfeed.backends.devices import gpu_names
-    from binfeed.models.engine import is_engine
+    from binfeed.runtime.backends.devices import gpu_names
+    from binfeed.runtime.models.engine import is_engine
 
     given = _parsed(command, [*make.options("BACKEND"), *make.args])
     if given["backend"] == "tensorrt" or is_engine(Path(given["model"] or model)):

@@ -11,10 +11,10 @@ from binfeed.batches.share import Shard, ShareWritten
 from binfeed.cli.command import Decorator, Script, option_group, say
 from binfeed.cli.keyword_options import keyword_options
 from binfeed.cli.summary import share_summary
+from binfeed.commands.keywords import CallKeywords, SubsetKeywords, ValidateKeywords
+from binfeed.commands.settings import subset_of
 from binfeed.core.doubts import accepting
 from binfeed.core.extras import require_extra
-from binfeed.tasks.keywords import CallKeywords, SubsetKeywords, ValidateKeywords
-from binfeed.tasks.settings import subset_of
 
 BATCH_SIZE = click.IntRange(1, 1_000_000)
 SEED = click.IntRange(0, 2**32 - 1)

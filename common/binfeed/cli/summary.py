@@ -5,16 +5,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.commands.verify_summary import ignored_line
 from binfeed.core.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
 from binfeed.reports.terminal import aligned
-from binfeed.tasks.verify_summary import ignored_line
 
 if TYPE_CHECKING:
     from binfeed.batches.reader import BatchSet
     from binfeed.batches.share import ShareWritten
-    from binfeed.sources.options import SourceOptions
-    from binfeed.tasks.doctor import Diagnosis
-    from binfeed.tasks.preprocess import Preprocessed
+    from binfeed.commands.doctor import Diagnosis
+    from binfeed.commands.preprocess import Preprocessed
+    from binfeed.data.sources.options import SourceOptions
 
 _SKIPPED_SHOWN = 10
 _FOR_CUDA_12 = (
@@ -81,7 +81,7 @@ def _model_words(batch_set: "BatchSet", made_with: "SourceOptions | None", *, is
 
 def _has_own_classes(class_names: Sequence[str]) -> bool:
     """Whether the names show that the classes are not ImageNet's. Bare numbers show nothing."""
-    from binfeed.labels.imagenet import imagenet_wnids
+    from binfeed.batches.class_names import imagenet_wnids
 
     wnids, names = set(imagenet_wnids()), {name.lower() for name in class_names}
     if len(class_names) - len(wnids) in (0, 1) or names & wnids:  # 1 is a background class

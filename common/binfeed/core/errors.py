@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+MISSING = "missing"
+"""The kind of a BrokenSampleError for a file that is not there."""
+
 _LONGEST_CAUSE = 400
 
 

@@ -14,16 +14,16 @@ from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.sections import Captioned, Pictures, Section
 from binfeed.core.text import counted, printable
-from binfeed.evaluate.comparison.align import Pairing
-from binfeed.evaluate.comparison.judge import Judged
-from binfeed.evaluate.comparison.result import SHEET, WORST, Comparison
-from binfeed.evaluate.metrics.class_scorer import class_name
-from binfeed.evaluate.metrics.task import Change
-from binfeed.evaluate.run_folder import StoredRun
 from binfeed.reports.comparison import has_predictions
 from binfeed.reports.contact_sheet import Picture
 from binfeed.reports.pictures import sample_pictures, spread
 from binfeed.reports.run import class_title
+from binfeed.verdict.comparison.align import Pairing
+from binfeed.verdict.comparison.judge import Judged
+from binfeed.verdict.comparison.result import SHEET, WORST, Comparison
+from binfeed.verdict.run_folder import StoredRun
+from binfeed.verdict.tasks.class_scorer import class_name
+from binfeed.verdict.tasks.task import Change
 
 _IMAGES_DRAWN, _STRIPS_DRAWN = 32, 8
 _OUTCOMES = ("lost", "gained", "both wrong", "changed")

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from binfeed.core.sections import ABSENT, Bar, Heading, Plot, Section, Table, Text
 from binfeed.core.text import counted, some_names
-from binfeed.evaluate.comparison.result import CHANGED, MAX_DROP, Comparison, Row, Side
-from binfeed.evaluate.metrics.figures import PairedDifference
-from binfeed.evaluate.run_folder import MARKDOWN
 from binfeed.reports import run as of_runs
 from binfeed.reports.run import bar_label, class_title, each_once, fact_table, figure_text
 from binfeed.reports.run_differences import run_names
 from binfeed.reports.terminal import terminal_text
+from binfeed.verdict.comparison.result import CHANGED, MAX_DROP, Comparison, Row, Side
+from binfeed.verdict.run_folder import MARKDOWN
+from binfeed.verdict.tasks.figures import PairedDifference
 
 _Ports = Mapping[str, Comparison]
 """Each run's comparison with the reference, by the run's name."""

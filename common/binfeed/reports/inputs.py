@@ -16,7 +16,7 @@ from binfeed.recipes.catalog import BY_NAME
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports import contact_sheet
 from binfeed.reports.pictures import NOT_FINITE_COLOUR
-from binfeed.vendors.tensor_match import Agreement
+from binfeed.runtime.vendors.tensor_match import Agreement
 
 _STEPS = {
     "layout": "layout",

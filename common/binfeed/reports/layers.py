@@ -7,7 +7,7 @@ from pathlib import Path
 
 from binfeed.core.doubts import Caveat
 from binfeed.core.text import counted, printable, shell_command, some_names
-from binfeed.evaluate.layers import Layer, Ranking
+from binfeed.runtime.layers import Layer, Ranking
 
 _LISTED = 10
 _CHART_COLUMNS = 90
@@ -92,7 +92,9 @@ def layers_summary(
 
 def _nodes_to_keep(ranking: Ranking) -> list[str]:
     """Name the nodes to try in float: those around an overflow, else the few that add the most error."""
-    from binfeed.models.int8_graph import LAYER_TYPES  # validate imports this module, and needs no quantiser
+    from binfeed.runtime.models.int8_graph import (
+        LAYER_TYPES,
+    )  # validate imports this module, and needs no quantiser
 
     if ranking.overflow:
         return ranking.beyond_float16

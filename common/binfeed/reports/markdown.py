@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from binfeed.core.sections import Heading, Pictures, Plot, Section, Table, Text
 from binfeed.core.text import markdown_text, printable
-from binfeed.evaluate.run_folder import FIGURE
+from binfeed.verdict.run_folder import FIGURE
 
 
 def markdown(sections: Iterable[Section]) -> str:

@@ -18,12 +18,12 @@ from binfeed.core.locks import require_not_held
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.sections import Section
 from binfeed.core.text import printable
-from binfeed.evaluate.comparison.result import Comparison
-from binfeed.evaluate.run_folder import StoredRun
 from binfeed.reports.changed import Evidence
 from binfeed.reports.comparison import comparison_sections
 from binfeed.reports.plots import plot_image
 from binfeed.reports.run import run_sections
+from binfeed.verdict.comparison.result import Comparison
+from binfeed.verdict.run_folder import StoredRun
 
 if TYPE_CHECKING:
     from jinja2 import Template

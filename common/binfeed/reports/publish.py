@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.sample import Sample
 from binfeed.core.files import write_lines
 from binfeed.core.publishing import Draft
+from binfeed.core.sample import Sample
 from binfeed.core.sections import Pictures, Section
-from binfeed.evaluate.comparison.result import CHANGED, Comparison, write_comparison
-from binfeed.evaluate.run import Run
-from binfeed.evaluate.run_folder import FIGURE, MARKDOWN, write_run
 from binfeed.reports import contact_sheet
 from binfeed.reports.changed import Evidence, write_changed_csv
 from binfeed.reports.comparison import comparison_sections
 from binfeed.reports.markdown import markdown
 from binfeed.reports.plots import report_image
 from binfeed.reports.run import run_sections
+from binfeed.verdict.comparison.result import CHANGED, Comparison, write_comparison
+from binfeed.verdict.run import Run
+from binfeed.verdict.run_folder import FIGURE, MARKDOWN, write_run
 
 
 def publish_run(draft: Draft, run: Run, samples: Sequence[Sample], first_copy: NDArray[np.int64]) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from binfeed.backends.timing import calls_needed
 from binfeed.core.sections import ABSENT, Bar, Heading, Plot, Section, Table, Text
 from binfeed.core.text import byte_size, counted
-from binfeed.evaluate.metrics.choose import task_named
-from binfeed.evaluate.metrics.figures import FigureKind
-from binfeed.evaluate.run import Result, Run
-from binfeed.evaluate.run_folder import MARKDOWN
 from binfeed.recipes.recipe import recipe_title
 from binfeed.reports.terminal import terminal_text
+from binfeed.runtime.backends.timing import calls_needed
+from binfeed.verdict.run import Result, Run
+from binfeed.verdict.run_folder import MARKDOWN
+from binfeed.verdict.tasks.choose import task_named
+from binfeed.verdict.tasks.figures import FigureKind
 
 Runs = Mapping[str, Run]
 """Runs by their names. A run that stands alone has the name ""."""

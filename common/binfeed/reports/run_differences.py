@@ -7,11 +7,11 @@ from typing import Any
 
 from binfeed.core.doubts import LEFT_OUT
 from binfeed.core.text import counted, some_names
-from binfeed.evaluate.comparison.align import Pairing, width
-from binfeed.evaluate.comparison.result import Difference, Row, Side, SpeedUp
-from binfeed.evaluate.run import Run
 from binfeed.recipes.recipe import recipe_title
 from binfeed.reports.run import caveats, model_title
+from binfeed.verdict.comparison.align import Pairing, width
+from binfeed.verdict.comparison.result import Difference, Row, Side, SpeedUp
+from binfeed.verdict.run import Run
 
 _UNSTATED = "unstated"
 # The backends' own titles would cost the import of their libraries. Any other goes by its name.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.backends.tensorrt.profiles import Profile, Profiles
 from binfeed.core.errors import BinfeedError
+from binfeed.runtime.backends.tensorrt.profiles import Profile, Profiles
 from tests.support.engines import assert_logits, batches, fake_engine, named, opened, outputs_of, profile
 from tests.support.fake_gpu.device import ILLEGAL_ADDRESS, OUT_OF_MEMORY
 

@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from binfeed.backends.tensorrt.cuda_bindings import CudaBindings
-from binfeed.backends.tensorrt.cuda_pycuda import PyCuda
-from binfeed.backends.tensorrt.engine import Context, Engine
-from binfeed.backends.tensorrt.pipeline import Pipeline, Slot
 from binfeed.core.errors import BinfeedError
+from binfeed.runtime.backends.tensorrt.cuda_bindings import CudaBindings
+from binfeed.runtime.backends.tensorrt.cuda_pycuda import PyCuda
+from binfeed.runtime.backends.tensorrt.engine import Context, Engine
+from binfeed.runtime.backends.tensorrt.pipeline import Pipeline, Slot
 from tests.support.engines import assert_logits, batches, fake_engine, opened, outputs_of
 from tests.support.fake_gpu.fixtures import installed_double
 

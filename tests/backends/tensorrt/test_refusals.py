@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from binfeed.backends.devices import gpu_names
 from binfeed.core.doubts import DoubtError, accepting
+from binfeed.runtime.backends.devices import gpu_names
 from tests.support.engines import SAMPLE, batches, fake_engine, opened, write_three_outputs
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.device import OUT_OF_MEMORY

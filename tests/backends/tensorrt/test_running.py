@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from binfeed.backends.devices import Device
-from binfeed.backends.tensorrt.cuda import CudaError, open_cuda
 from binfeed.core.errors import BinfeedError
+from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.backends.tensorrt.cuda import CudaError, open_cuda
 from tests.support.engines import (
     SAMPLE,
     assert_logits,

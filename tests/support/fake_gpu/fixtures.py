@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from binfeed.backends import devices
-from binfeed.backends.devices import Device
-from binfeed.backends.session import BackendOptions
-from binfeed.backends.tensorrt.cuda import open_cuda
-from binfeed.backends.tensorrt.library import import_tensorrt, major_version, make_logger
+from binfeed.runtime.backends import devices
+from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.backends.tensorrt.cuda import open_cuda
+from binfeed.runtime.backends.tensorrt.library import import_tensorrt, major_version, make_logger
 from tests.support.fake_gpu import builder
 from tests.support.fake_gpu.cuda_packages import (
     cuda_runtime_module,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from binfeed.models.onnx import import_onnxruntime
+from binfeed.runtime.models.onnx import import_onnxruntime
 from tests.support.fake_gpu.context import IExecutionContext
 from tests.support.fake_gpu.device import OUT_OF_MEMORY, StatusError
 from tests.support.fake_gpu.engine_format import VERSIONS, parse_engine

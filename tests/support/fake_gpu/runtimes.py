@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from binfeed.backends import gpu_state
-from binfeed.backends.devices import Device
-from binfeed.models.onnx import import_onnxruntime
+from binfeed.runtime.backends import gpu_state
+from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.models.onnx import import_onnxruntime
 from tests.support.fake_gpu.fixtures import ON_HARDWARE, installed_double
 
 _CUDA = "CUDAExecutionProvider"

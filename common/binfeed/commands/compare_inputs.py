@@ -1,0 +1,295 @@
+"""compare-inputs: whether someone's files hold a set's tensors, and if not, which recipe made them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.format import Record
+from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
+from binfeed.commands.sources import open_source
+from binfeed.core.arrays import agree
+from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.extras import has_extra, import_cv2
+from binfeed.core.ownership import require_outside
+from binfeed.core.progress import note
+from binfeed.core.text import counted, reason_table, some_names, tensor_type
+from binfeed.data.images.search.geometry import Picture, Probe, find_geometry, least_rough_error
+from binfeed.data.images.search.values import find_values
+from binfeed.data.images.source import ImageFiles, image_producer
+from binfeed.recipes.quantisation import Quantisation
+from binfeed.recipes.recipe import Dtype, ImageRecipe, Layout, Library
+from binfeed.reports import contact_sheet
+from binfeed.reports.inputs import InputComparison, LeftOver, draw_inputs, grey_levels
+from binfeed.reports.pictures import spread
+from binfeed.runtime.vendors.tensor_files import LARGEST_INPUT, Row, TensorFiles, list_tensor_files
+from binfeed.runtime.vendors.tensor_match import Agreement, as_planes, match_tensors, readings, thumbnail
+
+_PROBES = 6
+_ROUNDS = 5
+_READINGS_TRIED = 4
+_LOOK_ALIKES = 4
+# Shares of a tensor's deviation that a picture's best crop leaves unexplained.
+_SURELY_ITS_PICTURE, _PERHAPS_ITS_PICTURE, _NEARLY_EXACT = 0.35, 0.8, 0.1
+
+
+def compare_inputs(batches: Path, theirs: Path, data: Path, png: Path) -> InputComparison:
+    """Compare the files in `theirs` with the set that was made from `data`. If they differ, draw `png`."""
+    batch_set = open_batches(batches)
+    files = list_tensor_files(theirs)
+    source = open_source(data)
+    base = batch_set.image_recipe
+    as_ours = TensorFiles(theirs, files, batch_set.dtype, batch_set.sample_shape)
+    stored = _stored_tensors(batch_set)
+    found = None
+    if all(as_ours.counts):
+        agreement = match_tensors(as_ours, batch_set, stored)
+        found = InputComparison(
+            batch_set=batch_set, data=data, agreement=agreement, are_the_sets=True, base=base, recipe=base
+        )
+        if found.same:
+            return found
+    for _ in batch_set.read():  # by its checksums, so that they are not blamed for a damaged set
+        pass
+    if base is None or not isinstance(source, ImageFiles):
+        if found is None:
+            raise _no_reading(as_ours)
+        untried = "Other recipes are tried only for image files that were preprocessed without --config."
+        return replace(found, untried=[untried])
+    search = _Search(batch_set, base, source, stored)
+    found = search.explain(as_ours, found)
+    try:
+        require_outside_sets(png, "--png")
+        require_outside(data, png, "--png")
+        contact_sheet.require_replaceable(png)
+        draw_inputs(found, search.pairs_to_draw(found), png)
+    except BinfeedError as error:  # the finding matters more
+        note(f"There are no pictures. {error}")
+        return found
+    return replace(found, png=png)
+
+
+def _stored_tensors(batch_set: BatchSet) -> Callable[[int], NDArray[Any]]:
+    data = lru_cache(1)(lambda file: np.asarray(batch_set[file].data))
+    return lambda sample: data(sample // batch_set.batch_size)[sample % batch_set.batch_size]
+
+
+def _no_reading(as_ours: TensorFiles) -> BinfeedError:
+    wanted = tensor_type(as_ours.dtype, as_ours.shape)
+    odd = [file for file, count in zip(as_ours.files, as_ours.counts, strict=True) if not count]
+    return BinfeedError(
+        f"{counted(len(odd), 'file')} in {as_ours.folder} cannot be whole samples of {wanted}, and no other "
+        f"type or size fits them all:\n{reason_table([(file.name, file) for file in odd], 10)}\n"
+        "Copy them again. If they have another shape, save them as .npy files, which state it."
+    )
+
+
+class _Search:
+    """Fits a recipe to a few tensors, holds it against all, and fits again with those that it fails."""
+
+    def __init__(
+        self,
+        batch_set: BatchSet,
+        base: ImageRecipe,
+        source: ImageFiles,
+        stored: Callable[[int], NDArray[Any]],
+    ) -> None:
+        self._set, self._base, self._source, self._stored = batch_set, base, source, stored
+        by_source = {record.source: record for record in source.files.files}
+        if missing := [name for name in batch_set.sources if name not in by_source]:
+            raise BinfeedError(
+                f"{source.name} lacks {len(missing):,} of the pictures of {batch_set.path}: "
+                f"{some_names(missing)}. Give --data what the set was made from."
+            )
+        self._records = [by_source[name] for name in batch_set.sources]
+        self._libraries: list[Library] = ["pillow"]
+        self._untried: list[str] = []
+        try:
+            import_cv2("Trying OpenCV's resize")
+            self._libraries.append("opencv")
+        except BinfeedError as error:
+            self._untried.append(str(error))
+        self._probes: dict[Row, tuple[int, Probe]] = {}
+
+    def explain(self, as_ours: TensorFiles, found: InputComparison | None) -> InputComparison:
+        """Give the best explanation. `found` is how the files agree with the set, if they have its size."""
+        if found and found.exact:
+            return found
+        tensors, start = self._choose_reading(as_ours)
+        paired, extra = tensors.paired(self._set)
+        places = {row: sample for sample, row in paired.items()}
+        best = found if found and found.agreement.samples else None
+        for _ in range(_ROUNDS):
+            recipe = self._fit(start)
+            tensor_of = self._producing(recipe)
+            agreement = Agreement(tensors, places, {}, extra, identical=False)
+            if any(agree(tensors.read(row), tensor_of(sample)) for row, (sample, _) in self._probes.items()):
+                agreement = match_tensors(tensors, self._set, tensor_of)
+            if best is None or len(agreement.samples) > len(best.agreement.samples):
+                best = InputComparison(
+                    batch_set=self._set,
+                    data=self._source.path,
+                    agreement=agreement,
+                    are_the_sets=False,
+                    base=self._base,
+                    recipe=recipe,
+                    untried=self._untried,
+                )
+            fresh = [row for row in agreement.unexplained if row not in self._probes]
+            if not (agreement.samples and (more := self._identify(tensors, start, places, fresh, 2))):
+                break
+            self._probes |= more
+        assert best is not None
+        errors = [probe.error(recipe) for _, probe in self._probes.values()]
+        if not best.agreement.samples and min(errors) > _PERHAPS_ITS_PICTURE:
+            unlike = (
+                "They look like none of the set's pictures, whatever their type and layout are taken to be."
+            )
+            return replace(found or replace(best, recipe=start), untried=[unlike])
+        return best if best.exact else replace(best, left_over=self._left_over(best))
+
+    def _choose_reading(self, as_ours: TensorFiles) -> tuple[TensorFiles, ImageRecipe]:
+        """Find the files' type and shape, as a recipe to start from, and take the first probes."""
+        base, tried = self._base, []
+        for tensors, layout in readings(as_ours.folder, as_ours.files, self._set, base)[:_READINGS_TRIED]:
+            start = _start(base, tensors, layout)
+            places = {row: sample for sample, row in tensors.paired(self._set)[0].items()}
+            if probes := self._identify(tensors, start, places, list(places), _PROBES):
+                errors = [
+                    least_rough_error(probe, start, _SURELY_ITS_PICTURE) for _, probe in probes.values()
+                ]
+                errors += [_PERHAPS_ITS_PICTURE] * (min(_PROBES, len(places)) - len(probes))
+                tried.append((float(np.mean(errors)), tensors, start, probes))
+                if tried[-1][0] < _SURELY_ITS_PICTURE:
+                    break
+        if not (tried or all(as_ours.counts)):
+            raise _no_reading(as_ours)
+        if not tried:
+            raise BinfeedError(
+                f"The files in {as_ours.folder} are not the set's tensors, and cannot be read as pictures of "
+                "any type: they hold NaN, infinite or huge values. Check their byte order."
+            )
+        _, tensors, start, self._probes = min(tried, key=lambda each: each[0])
+        return tensors, start
+
+    def _identify(
+        self,
+        tensors: TensorFiles,
+        start: ImageRecipe,
+        places: Mapping[Row, int],
+        rows: Sequence[Row],
+        count: int,
+    ) -> dict[Row, tuple[int, Probe]]:
+        """Make probes of some `rows`, each with the picture in its place, or else one that looks like it."""
+        found = []
+        for row in (rows[index] for index in spread(len(rows), count)) if rows else ():
+            planes = as_planes(tensors.read(row), start.layout)
+            if not (abs(planes.astype(np.float64)) < LARGEST_INPUT).all():
+                continue
+            tried = [self._probe(places[row], planes, start)]
+            if tried[0][0] > _SURELY_ITS_PICTURE:
+                alike = np.argsort(-self._thumbnails @ thumbnail(planes))[:_LOOK_ALIKES].tolist()
+                for sample in (sample for sample in alike if sample != places[row]):
+                    tried.append(self._probe(sample, planes, start))
+                    if tried[-1][0] < _SURELY_ITS_PICTURE:
+                        break
+            found.append((row, *min(tried, key=lambda each: each[0])))
+        likely = [each for each in found if each[1] < _PERHAPS_ITS_PICTURE]
+        return {row: (sample, probe) for row, _, sample, probe in likely or found}
+
+    def _probe(self, sample: int, planes: NDArray[Any], start: ImageRecipe) -> tuple[float, int, Probe]:
+        try:
+            probe = Probe(Picture(self._source.store, self._records[sample]), planes)
+        except BrokenSampleError as error:
+            raise self._broken(self._records[sample], error) from error
+        return least_rough_error(probe, start, _SURELY_ITS_PICTURE), sample, probe
+
+    @cached_property
+    def _thumbnails(self) -> NDArray[np.float32]:
+        samples = range(self._set.sample_count)
+        return np.stack([thumbnail(as_planes(self._stored(sample), self._base.layout)) for sample in samples])
+
+    def _fit(self, start: ImageRecipe) -> ImageRecipe:
+        probes = [probe for _, probe in self._probes.values()]
+        recipe = find_values(probes, find_geometry(probes, start, self._libraries))
+        tensor_of = self._producing(recipe)
+        # Its pixels are within a level or two of Pillow's, and it takes seconds to import.
+        is_near_miss = any(
+            probe.error(recipe) < _NEARLY_EXACT
+            and not agree(probe.planes, as_planes(tensor_of(sample), recipe.layout))
+            for sample, probe in self._probes.values()
+        )
+        if "torchvision" not in self._libraries and is_near_miss and has_extra("timm"):
+            self._libraries.append("torchvision")
+            return self._fit(start)
+        return recipe
+
+    def _producing(self, recipe: ImageRecipe) -> Callable[[int], NDArray[Any]]:
+        producer = image_producer(self._source.store, recipe, None)
+        producer.prepare(self._set.sample_count)
+
+        def tensor_of(sample: int) -> NDArray[Any]:
+            tensor = np.empty(recipe.sample_shape, recipe.dtype)
+            try:
+                producer.fill(self._records[sample], tensor)
+            except BrokenSampleError as error:
+                raise self._broken(self._records[sample], error) from error
+            return tensor
+
+        return tensor_of
+
+    def _broken(self, record: Record, error: BrokenSampleError) -> BinfeedError:
+        return BinfeedError(f"{record.source} in {self._source.name} cannot be used: {error}. Restore it.")
+
+    def _shown(self, agreement: Agreement) -> dict[Row, int]:
+        """Choose some rows that are not the set's, each with its sample as far as that is known."""
+        known = {**agreement.places, **{row: sample for row, (sample, _) in self._probes.items()}}
+        known |= agreement.samples
+        rows = agreement.unexplained or list(agreement.places)
+        probed = [row for row in self._probes if row in rows][-_PROBES:]
+        return {row: known[row] for row in probed or [rows[index] for index in spread(len(rows), _PROBES)]}
+
+    def _left_over(self, found: InputComparison) -> LeftOver | None:
+        recipe = found.recipe or self._base
+        tensor_of, gaps = self._producing(recipe), []
+        for row, sample in self._shown(found.agreement).items():
+            tensors = (found.agreement.tensors.read(row), tensor_of(sample))
+            theirs, ours = (grey_levels(as_planes(tensor, recipe.layout), recipe) for tensor in tensors)
+            if (abs(theirs) < LARGEST_INPUT**2).all():
+                gaps.append(abs(theirs - ours))
+        return (
+            LeftOver(float(np.sqrt(np.square(gaps).mean())), float(np.max(gaps)), len(gaps)) if gaps else None
+        )
+
+    def pairs_to_draw(self, found: InputComparison) -> list[tuple[str, NDArray[Any], NDArray[Any]]]:
+        """Give a name, our planes and theirs for some rows. If only the order differs, ours go by place."""
+        assert found.recipe
+        agreement = found.agreement
+        shown = self._shown(agreement)
+        if found.exact and not found.step_differences:
+            moved = [row for row, sample in agreement.places.items() if agreement.samples[row] != sample]
+            shown = {row: agreement.places[row] for row in moved[:_PROBES]} or shown
+        return [
+            (
+                f"{self._set.sources[sample]} and {agreement.tensors.title(row)}",
+                as_planes(self._stored(sample), self._base.layout),
+                as_planes(agreement.tensors.read(row), found.recipe.layout),
+            )
+            for row, sample in shown.items()
+        ]
+
+
+def _start(base: ImageRecipe, tensors: TensorFiles, layout: Layout) -> ImageRecipe:
+    """Give the set's recipe with the files' type and shape."""
+    channels, *size = tensors.shape if layout == "nchw" else (tensors.shape[2], *tensors.shape[:2])
+    dtype = tensors.dtype.name if tensors.dtype.name in get_args(Dtype) else "float32"
+    changes: dict[str, Any] = {"dtype": dtype, "layout": layout, "size": tuple(size)}
+    changes["quantisation"] = (base.quantisation or Quantisation(1, 0)) if dtype == "int8" else None
+    if channels != base.channels:
+        changes["channel_order"] = "grey" if channels == 1 else "rgb"
+        changes |= {"mean": base.mean[:1] * 3, "std": base.std[:1] * 3}
+    return replace(base, **changes)

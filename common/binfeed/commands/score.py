@@ -1,0 +1,48 @@
+"""score: the files that another tool wrote for a batch set, to a run."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.commands.evaluate import Job, evaluate
+from binfeed.core.errors import BinfeedError
+from binfeed.core.files import files_sha256
+from binfeed.core.ownership import require_outside
+from binfeed.runtime.models.kinds import find_model, is_converted
+from binfeed.runtime.models.model import Model
+from binfeed.runtime.vendors.files_runner import FileOptions, FilesRunner
+from binfeed.verdict.run import Run
+
+
+def score(
+    outputs: Path,
+    batches: Path,
+    out: Path,
+    options: FileOptions,
+    model: str | None = None,
+    task: str | None = None,
+) -> Run:
+    """Write the run `out` from a tool's `outputs`. A `model` that cannot be read is only for the report."""
+    batch_set = BatchSet(batches, finished_manifest(batches))  # unchecked: its batch files may be gone
+    require_outside(batches, out, "-o")
+    if Path(os.path.realpath(outputs)).is_relative_to(os.path.realpath(out)):
+        raise BinfeedError(f"{outputs} lies in {out}, which this run would replace. Give -o another folder.")
+    runner = FilesRunner(_described(model), outputs, batch_set, options)
+    # The folder that was read, since the tool's later runs will add time-stamped ones.
+    words: list[str | Path] = ["binfeed", "score", runner.source, "--batches", batches, "-o", out]
+    words += [*(["--task", task] if task else []), *(["--model", model] if model else [])]
+    [run] = evaluate(batch_set, task, [Job(runner=runner, folder=out, made_by="score", command=words)])
+    return run
+
+
+def _described(name: str | None) -> Model:
+    """Give as much of a model as its name or file tells. A file is hashed as bench would hash it."""
+    unknown = Model(name=name or "unnamed model", sha256="", recipe=None, untrained=False)
+    if not (name and os.path.isfile(name)):
+        return unknown
+    with suppress(BinfeedError):  # any device's own format
+        if is_converted(name):
+            return replace(find_model(name), untrained=False)
+    return replace(unknown, sha256=files_sha256([Path(name)]))

@@ -1,0 +1,77 @@
+"""One way to run a command's units of work, on this machine or on a Ray cluster."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
+
+from binfeed.core.execution.cluster.node_requirements import NodeRequirements
+from binfeed.core.execution.resources import usable_cores, workers_that_fit
+from binfeed.core.execution.threads import Result, Runner, Unit, run_in_threads
+from binfeed.core.text import byte_size, counted
+
+if TYPE_CHECKING:
+    from binfeed.core.execution.cluster.dispatch import Cluster
+
+
+class Executor:
+    """Runs units of work here, or on the Ray cluster at the address `ray`.
+
+    It connects only when there is work. `workers` of None means every core.
+    """
+
+    def __init__(
+        self, workers: int | None, ray: str | None, needs: NodeRequirements, *, warn: Callable[[str], None]
+    ) -> None:
+        self._warn = warn
+        self._workers, self._address, self._needs = workers, ray, needs
+        self._cluster: Cluster | None = None
+        self._connection = ExitStack()
+        self._told_of_memory = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    @property
+    def needs_connecting(self) -> bool:
+        return bool(self._address) and self._cluster is None
+
+    def connect(self) -> None:
+        """Connect to the cluster, if any, and refuse it if a node is unfit for the work. Safe to repeat."""
+        if self._address and not self._cluster:
+            from binfeed.core.execution.cluster.connection import connected
+            from binfeed.core.execution.cluster.dispatch import Cluster
+
+            ray = self._connection.enter_context(connected(self._address, self._workers))
+            self._cluster = Cluster(ray, self._needs, self._workers, self._warn)
+
+    def map(
+        self,
+        work: Callable[[Unit], Result],
+        units: Sequence[Unit],
+        collect: Callable[[Result], None],
+        *,
+        run: Runner = run_in_threads,
+        worker_bytes: int = 0,
+    ) -> None:
+        """Call `work` on each unit, and `collect` on each result, in any order but on this thread.
+
+        `run` runs the units on whichever machine gets them, where a worker takes `worker_bytes` of memory.
+        """
+        if not units:
+            return
+        self.connect()
+        if self._cluster:
+            self._cluster.map(work, units, collect, run=run, worker_bytes=worker_bytes)
+            return
+        wanted = min(len(units), usable_cores() if self._workers is None else self._workers)
+        workers = workers_that_fit(wanted, worker_bytes)
+        if workers < wanted and not self._told_of_memory:
+            self._told_of_memory = True
+            self._warn(
+                f"There is memory for {counted(workers, 'worker')}, not {wanted:,}: "
+                f"each may take {byte_size(worker_bytes)}."
+            )
+        run(work, units, workers=workers, collect=collect)

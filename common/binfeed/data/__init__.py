@@ -1,0 +1,1 @@
+"""From a dataset to its samples' tensors and targets."""

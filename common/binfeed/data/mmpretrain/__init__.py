@@ -1,0 +1,1 @@
+"""The image datasets that mmpretrain's configs describe."""

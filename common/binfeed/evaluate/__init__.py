@@ -1,1 +1,0 @@
-"""Accuracy, timing and the run folder that records them."""

@@ -1,0 +1,163 @@
+"""Works out how a recipe resizes, crops and pads a picture, and does the reference resize with Pillow."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from binfeed.core.errors import BrokenSampleError
+from binfeed.core.sample import Geometry
+from binfeed.recipes.recipe import ImageRecipe, Interpolation
+
+_MAX_RESIZED_PIXELS = 400_000_000
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"floor": math.floor, "round": round, "ceil": math.ceil}
+
+
+class Axis(NamedTuple):
+    """The resize and crop along one axis.
+
+    `source` pixels are resized to `resized`. Of those, `kept` from `first` on go to `offset` in the output.
+    """
+
+    source: int
+    resized: int
+    first: int
+    kept: int
+    offset: int
+
+
+class Placement(NamedTuple):
+    """The resize and crop of one picture, along both axes."""
+
+    rows: Axis
+    columns: Axis
+
+
+class Window(NamedTuple):
+    """The pixels along one axis of a picture that are resized."""
+
+    first: int
+    length: int
+
+
+def first_crop(recipe: ImageRecipe, height: int, width: int) -> tuple[Window, Window]:
+    """Give the rows and columns to resize, which are all unless the recipe crops first."""
+    if recipe.crop_mode != "first":
+        return Window(0, height), Window(0, width)
+    rounding, (high, wide) = _ROUNDINGS[recipe.crop_rounding], recipe.size
+    rows = max(1, int(min(height, width * high / wide) * recipe.crop))
+    columns = max(1, int(min(width, height * wide / high) * recipe.crop))
+    return Window(rounding((height - rows) / 2), rows), Window(rounding((width - columns) / 2), columns)
+
+
+def to_resize(recipe: ImageRecipe, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Give the part of `pixels` [height, width, ...] that is the source of their placement."""
+    if recipe.crop_mode != "first":
+        return pixels
+    (top, rows), (left, columns) = first_crop(recipe, *pixels.shape[:2])
+    return pixels[top : top + rows, left : left + columns].copy()
+
+
+def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    """Work out the resize and crop for a picture of this size, rounding as the recipe's library does."""
+    if recipe.crop_mode == "first":
+        sides = zip(first_crop(recipe, height, width), recipe.size, strict=True)
+        return Placement(*(Axis(window.length, side, first=0, kept=side, offset=0) for window, side in sides))
+    as_mlperf = recipe.library == "opencv" and recipe.crop_mode == "center" and recipe.crop <= 1
+    resized_height, resized_width = (_mlperf_size if as_mlperf else _resized_size)(recipe, height, width)
+    if recipe.resize_rounding != "floor":
+        resized_height, resized_width = _rounded_size(recipe, height, width)
+    if resized_height < 1 or resized_width < 1:
+        raise BrokenSampleError(
+            "too-thin", f"too thin for this recipe: {width} x {height} resizes to nothing"
+        )
+    rounding = _ROUNDINGS[recipe.crop_rounding]
+    return Placement(
+        _centred(height, resized_height, recipe.size[0], rounding),
+        _centred(width, resized_width, recipe.size[1], rounding),
+    )
+
+
+def geometry_of(recipe: ImageRecipe, placement: Placement, height: int, width: int) -> Geometry:
+    """Say where the whole of a picture of this size lies in its tensor, which has it by `placement`."""
+    windows = first_crop(recipe, height, width)
+    scales = [axis.resized / axis.source for axis in placement]
+    top, left = (
+        axis.offset - axis.first - window.first * scale
+        for axis, window, scale in zip(placement, windows, scales, strict=True)
+    )
+    return Geometry(
+        height, width, *(round(each, 4) for each in (top, left, height * scales[0], width * scales[1]))
+    )
+
+
+def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
+    """The RGB pixel around a picture that does not fill the output."""
+    if recipe.crop_mode != "border":
+        return (0, 0, 0)
+    return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)
+
+
+def require_resizable(placement: Placement, library: str) -> None:
+    """Refuse a picture so thin that `library`, which resizes before it crops, would make it huge."""
+    rows, columns = placement
+    if rows.resized * columns.resized > _MAX_RESIZED_PIXELS:
+        raise BrokenSampleError(
+            "too-thin", f"too thin for {library}: it resizes to {columns.resized:,} x {rows.resized:,}"
+        )
+
+
+def resize_and_crop(
+    pixels: NDArray[np.uint8], placement: Placement, interpolation: Interpolation
+) -> NDArray[np.uint8]:
+    """Resize and crop `pixels` [height, width, 1 or 3] with Pillow, to RGB [rows.kept, columns.kept, 3]."""
+    rows, columns = placement
+    require_resizable(placement, "Pillow alone")
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    resized = picture.resize((columns.resized, rows.resized), Image.Resampling[interpolation.upper()])
+    box = (columns.first, rows.first, columns.first + columns.kept, rows.first + rows.kept)
+    return np.asarray(resized.crop(box))
+
+
+def _mlperf_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    """Size a picture as MLPerf and CK do, from a percentage."""
+    percent = round(100 * recipe.crop, 10)
+    rows, columns = (int(100.0 * side / percent) for side in recipe.size)
+    return (int(rows * height / width), columns) if height > width else (rows, int(columns * width / height))
+
+
+def _rounded_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    """Size a picture as hand-written code does. With a float factor, the short side can lose a pixel."""
+    rows, columns = (math.floor(side / recipe.crop) for side in recipe.size)
+    target, side = (rows, height) if rows * width >= columns * height else (columns, width)
+    if recipe.resize_rounding == "factor":
+        return int(height * (target / side)), int(width * (target / side))
+    rounding = _ROUNDINGS[recipe.resize_rounding]
+    return rounding(height * target / side), rounding(width * target / side)
+
+
+def _resized_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
+    # Each rounding here is timm's own. Any other changes the bytes of many photos.
+    target_height, target_width = (math.floor(side / recipe.crop) for side in recipe.size)
+    if recipe.crop_mode == "squash":
+        return target_height, target_width
+    if recipe.crop_mode == "center" and target_height == target_width:
+        long_side = int(target_height * max(height, width) / min(height, width))
+        return (long_side, target_width) if width <= height else (target_height, long_side)
+    ratios = (height / target_height, width / target_width)
+    ratio = max(ratios) if recipe.crop_mode == "border" else min(ratios)
+    return round(height / ratio), round(width / ratio)
+
+
+def _centred(source: int, resized: int, output: int, rounding: Callable[[float], int]) -> Axis:
+    if resized < output:
+        return Axis(source, resized, first=0, kept=resized, offset=(output - resized) // 2)
+    return Axis(source, resized, first=rounding((resized - output) / 2.0), kept=output, offset=0)
+
+
+def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Turn RGB `pixels` into [height, width, 1], as Pillow's convert("L") does."""
+    return pixels if pixels.shape[2] == 1 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]

@@ -1,0 +1,125 @@
+"""Turns a session's answers to whole batches into a row of each output for each real sample."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import BatchSet
+from binfeed.core.arrays import sample_rows, score_vectors
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import Remarks
+from binfeed.core.text import tensor_type
+from binfeed.runtime.backends.session import Arrays, Session
+from binfeed.runtime.models.model import Model
+from binfeed.runtime.views import (
+    Averaging,
+    Feed,
+    SingleViews,
+    average_views,
+    plan_averaging,
+    regroup,
+    view_scores,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputPlan:
+    """An output to store. `example` is one sample's, and `averaging` is for the scores of a video's views."""
+
+    name: str
+    example: NDArray[Any]
+    averaging: Averaging | None = None
+
+
+class _Answer(NamedTuple):
+    """The outputs for a batch of `rows`, of which those after `real_rows` are padding."""
+
+    outputs: Arrays
+    rows: int
+    real_rows: int
+
+
+def plan_outputs(
+    outputs: Arrays, rows: int, model: Model, batch_set: BatchSet, feed: Feed, remarks: Remarks
+) -> list[OutputPlan]:
+    """Decide how to store the outputs, from those for one batch of `rows`."""
+    name, main = next(iter(outputs.items()))
+    if (views := _views_of_first_video(main, rows, batch_set, feed)) is not None:
+        averaging = plan_averaging(views, batch_set, model.recipe, remarks)
+        return [OutputPlan(name, average_views(views[None], 1, averaging.method)[0], averaging)]
+    examples = {name: each[0] for name in outputs if (each := sample_rows(outputs[name], rows)) is not None}
+    if name not in examples or isinstance(feed, SingleViews):
+        raise BinfeedError(
+            f"The model gave {tensor_type(main.dtype, main.shape)} for a batch of {rows:,}, which is "
+            "neither a row for each sample nor class scores for each view. Export it with the batch as the "
+            "first dimension of its output."
+        )
+    return [OutputPlan(name, example) for name, example in examples.items()]
+
+
+def _views_of_first_video(
+    output: NDArray[Any], rows: int, batch_set: BatchSet, feed: Feed
+) -> NDArray[Any] | None:
+    """Give [views, classes], where the model's output is scores that are yet to be averaged."""
+    if isinstance(feed, SingleViews):
+        scores = score_vectors(output, rows)
+        return None if scores is None else np.resize(scores, (feed.views, scores.shape[1]))
+    views = view_scores(output, rows) if batch_set.is_video else None
+    # A clip is a whole number of the sample's views. Any other count is boxes or a map.
+    if views is None or batch_set.sample_shape[0] % views.shape[1] or output.shape == (rows, views.shape[2]):
+        return None
+    return np.asarray(views[0])
+
+
+def sample_outputs(
+    session: Session, batches: Iterable[NDArray[Any]], feed: Feed, plans: Sequence[OutputPlan]
+) -> Generator[Arrays, None, None]:
+    """Run batches of `feed`'s rows, and yield the outputs of their samples as `plans` store them."""
+    with closing(_answers(session, batches)) as answers:
+        if isinstance(feed, SingleViews):
+            [plan] = plans
+            method, unaveraged = plan.averaging and plan.averaging.method, OutputPlan(plan.name, plan.example)
+            views = (_rows_of(answer, unaveraged, any_type=True) for answer in answers)
+            for video in regroup(views, feed.views):
+                yield {plan.name: average_views(video[None], 1, method)}
+        else:
+            for answer in answers:
+                yield {plan.name: _rows_of(answer, plan) for plan in plans}
+
+
+def _answers(session: Session, batches: Iterable[NDArray[Any]]) -> Generator[_Answer, None, None]:
+    waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
+
+    def padded(data: NDArray[Any]) -> Arrays:
+        real_rows = len(data)
+        rows = session.input.shape[0] or real_rows
+        waiting.append((rows, real_rows))
+        if rows > real_rows:
+            data = np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
+        return {session.input.name: data}
+
+    with closing(session.run_each(map(padded, batches))) as answers:
+        for outputs in answers:
+            yield _Answer(outputs, *waiting.popleft())
+
+
+def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> NDArray[Any]:
+    output, example, averaging = answer.outputs.get(plan.name, np.zeros(())), plan.example, plan.averaging
+    if averaging is None:
+        rows = sample_rows(output, answer.rows)
+    elif (views := view_scores(output, answer.rows)) is None or views.shape[1] != averaging.views:
+        rows = None
+    else:
+        rows = average_views(views[: answer.real_rows], answer.real_rows, averaging.method)
+    if rows is None or rows.shape[1:] != example.shape or not (any_type or rows.dtype == example.dtype):
+        raise BinfeedError(
+            f"The model answered a batch of {answer.rows:,} with {tensor_type(output.dtype, output.shape)} "
+            f"as {plan.name}, not {tensor_type(example.dtype, (answer.rows, *example.shape))}. Export it so "
+            "that only the batch axis varies, or choose another output with --output-name."
+        )
+    return rows[: answer.real_rows]

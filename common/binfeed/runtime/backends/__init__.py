@@ -1,0 +1,12 @@
+"""The runtimes that run models, a module each."""
+
+BACKENDS = {
+    "tensorrt": "binfeed.runtime.backends.tensorrt.session",
+    "onnxruntime": "binfeed.runtime.backends.onnxruntime",
+    "torch": "binfeed.runtime.backends.torch",
+    "openvino": "binfeed.runtime.backends.openvino",
+}
+"""The module that holds each one's `BACKEND`, the best first. They are named so that --help loads none."""
+
+PYTHON_BACKENDS = {"function": "binfeed.runtime.backends.function"}
+"""The same for those whose models no command line can give, which --backend and doctor leave out."""

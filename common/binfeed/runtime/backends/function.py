@@ -1,0 +1,100 @@
+"""The `function` backend: calls a Python caller's own function, which may drive any device."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import some_names, tensor_type
+from binfeed.recipes.openmmlab.config import library_fault
+from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.backends.session import (
+    UNREADABLE,
+    Arrays,
+    Backend,
+    BackendInfo,
+    BackendOptions,
+    OutputChoice,
+    Session,
+)
+from binfeed.runtime.backends.timing import Speed, time_on_host
+from binfeed.runtime.models.live import FunctionModel
+from binfeed.runtime.models.model import Model, TensorSpec
+from binfeed.runtime.models.module_model import named_outputs
+
+_UNKNOWN = "unknown precision"
+
+
+class FunctionSession(Session):
+    """Where one batch size is asked for, it is fixed, since a device's compiled model often takes no other.
+
+    The function may write to its input, and may return the same buffers each time.
+    """
+
+    def __init__(self, model: Model, options: BackendOptions) -> None:
+        assert isinstance(model, FunctionModel)
+        assert model.input
+        sizes = set(options.batch_sizes)
+        fixed = sizes.pop() if len(sizes) == 1 else None
+        self.input = replace(model.input, shape=(fixed, *model.input.shape[1:]))
+        self.info = BackendInfo(BACKEND.name, model.device or "an unnamed device", "", _UNKNOWN, {})
+        self.model_name, self._function, self._options = model.name, model.function, options
+
+    def run(self, inputs: Arrays) -> Arrays:
+        batch = inputs[self.input.name]
+        self.input.check(batch)
+        outputs = self._call(np.array(batch, order="C"))
+        if self.output_choice is None:  # only a call shows what it returns
+            specs = {
+                name: TensorSpec(name, each.dtype, (None,) * each.ndim)
+                if each.dtype.kind in "fiub"
+                else UNREADABLE
+                for name, each in outputs.items()
+            }
+            self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
+        if missing := [name for name in self.output_choice.names if name not in outputs]:
+            raise BinfeedError(
+                f"{self.model_name} returned {some_names(missing)} for one batch and not for another. "
+                "Have it return the same arrays each time, each with a row for each sample."
+            )
+        return self.output_choice.pick(outputs, len(batch))
+
+    def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
+        """Copy the inputs once, and not within the time."""
+        arrays = [np.array(inputs[self.input.name], order="C") for inputs in batches]
+        return time_on_host(self._call, arrays, len(arrays[0]), budget_s)
+
+    def _call(self, batch: NDArray[Any]) -> Arrays:
+        """Give the outputs as copies on the host, which also waits for a library that works ahead."""
+        try:
+            returned = self._function(batch)
+            outputs = {name: np.asarray(each).copy() for name, each in named_outputs(returned).items()}
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:  # the code is the user's own
+            raise BinfeedError(
+                f"{self.model_name} failed on {tensor_type(batch.dtype, batch.shape)}: "
+                f"{library_fault(error)}. Check that it takes such a batch, and returns NumPy arrays."
+            ) from error
+        if not outputs:
+            raise BinfeedError(
+                f"{self.model_name} returned no array, but a {type(returned).__name__}. Have it return an "
+                "array with a row for each sample, or a tuple or dict of them."
+            )
+        return outputs
+
+
+BACKEND = Backend(
+    name="function",
+    title="a Python function",
+    forms=frozenset({"function"}),
+    options=frozenset({"output_name"}),
+    precisions=(),
+    probe=lambda device, options: None,
+    open=lambda model, device, options: nullcontext(FunctionSession(model, options)),
+    devices=lambda text: [Device()],
+)

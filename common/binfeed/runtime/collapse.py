@@ -1,0 +1,180 @@
+"""Runs an INT8 file beside its float model, and tells whether its outputs have collapsed. It needs no labels.
+
+The error is held against an output's norm, and also against its spread between samples, since most of the
+norm may be a constant: ResNet-18's logits are within 25% of float's when most predictions have changed.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.text import printable
+from binfeed.runtime.layers import FLOATS
+from binfeed.runtime.models.graph import load_model, reads, tensor_types
+from binfeed.runtime.models.int8_graph import LAYER_TYPES
+from binfeed.runtime.models.onnx import INT8_TARGET_KEY, OnnxFile, cpu_session
+from binfeed.runtime.views import regroup
+
+# docs/int8.md has the measurements on either side of these.
+_MOST_OF_NORM = 0.4
+_MOST_OF_SPREAD = 0.75  # the mean output, given for every sample, would score 1
+
+_REARRANGING = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_BRANCHING = {"If", "Loop", "Scan"}
+
+
+class CannotRunError(BinfeedError):
+    """ONNX Runtime cannot load or run the INT8 file. The message is only its own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Damage:
+    """How far INT8 moves `tensor`, which is `output` or a part that it is made from, on `samples`.
+
+    The root mean square of the difference is `of_spread` times that of the float tensor about its mean over
+    the samples, and `of_norm` times that of the float tensor. Both are infinite if a value is not finite.
+    """
+
+    output: str
+    tensor: str
+    samples: int
+    of_spread: float
+    of_norm: float
+
+    @property
+    def collapsed(self) -> bool:
+        return self.of_norm > _MOST_OF_NORM or self.of_spread > _MOST_OF_SPREAD
+
+    def __str__(self) -> str:
+        part = "" if self.tensor == self.output else f"{printable(self.tensor)}, for "
+        name = f"{part}the output {printable(self.output)}{',' if part else ''}"
+        if self.of_norm == math.inf:
+            return f"{name} is not finite"
+        return (
+            f"{name} differs from the float model's by {self.of_norm:.1%} of its norm, and "
+            f"{self.of_spread:.0%} of its spread between samples"
+        )
+
+
+class _Sums:
+    """One tensor's running sums, so that memory does not grow with the samples."""
+
+    def __init__(self) -> None:
+        self._count, self._error, self._norm, self._spread = 0, 0.0, 0.0, 0.0
+        self._mean = np.zeros(0)
+
+    def add(self, expected: NDArray[Any], given: NDArray[Any]) -> None:
+        size = max(expected.size, given.size, self._mean.size)  # a list of boxes has any length
+        expected, given, mean = (
+            np.pad(each.astype(np.float64).ravel(), (0, size - each.size))
+            for each in (expected, given, self._mean)
+        )
+        masked = np.isinf(expected) & (expected == given)
+        expected[masked] = given[masked] = 0
+        self._count += 1
+        with np.errstate(invalid="ignore"):
+            self._mean = mean + (expected - mean) / self._count  # Welford's
+            self._spread += float(np.vdot(expected - mean, expected - self._mean))
+            self._error += float(np.vdot(given - expected, given - expected))
+            self._norm += float(np.vdot(expected, expected))
+
+    def shares(self) -> dict[str, float]:
+        if not math.isfinite(self._error):
+            return {"of_spread": math.inf, "of_norm": math.inf}
+        norm = self._norm or self._error or 1
+        # Where all samples give one answer, the norm is the only scale.
+        spread = self._spread * self._count / (self._count - 1) if self._spread else norm
+        return {"of_spread": math.sqrt(self._error / spread), "of_norm": math.sqrt(self._error / norm)}
+
+
+def worst_damage(reference: OnnxFile, int8: OnnxFile, batches: Iterable[NDArray[Any]]) -> Damage:
+    """Run both files on the CPU, and give the tensor that fares worst of those behind any output."""
+    model, takes = load_model(reference), reference.inputs[0]
+    outputs = _tensors_to_judge(model)
+    sums = {name: _Sums() for name in outputs}
+    rows, samples = takes.shape[0] or 1, 0
+    for_gpu = int8.metadata[INT8_TARGET_KEY] != "cpu"  # a CPU's integer kernels say nothing of a GPU's
+    with _explained(reference):
+        expecting = cpu_session(_also_giving(model, outputs), as_written=True)
+    with _explained():
+        giving = cpu_session(_also_giving(load_model(int8), outputs), as_written=for_gpu)
+    for real in regroup(batches, rows):
+        feed = {takes.name: np.resize(real, (rows, *real.shape[1:]))}
+        with _explained(reference):
+            results = [_results(expecting, feed)]
+        with _explained():
+            results.append(_results(giving, feed))
+            if not samples:  # the very file too, since more outputs change how its nodes are fused
+                cpu_session(int8.path, as_written=for_gpu).run(None, feed)
+        samples += len(real)
+        for name, tensor in sums.items():
+            expected, given = (each[name] for each in results)
+            has_rows = expected.shape[:1] == given.shape[:1] == (rows,)
+            for row in range(len(real)) if has_rows else [...]:
+                tensor.add(expected[row], given[row])
+    found = [
+        Damage(output=outputs[name], tensor=name, samples=samples, **sums[name].shares()) for name in sums
+    ]
+    if not found:
+        raise BinfeedError(f"No output of {reference.path} depends on its input's values. Export it again.")
+    return max(found, key=lambda damage: (damage.collapsed, damage.of_spread))
+
+
+@contextmanager
+def _explained(reference: OnnxFile | None = None) -> Iterator[None]:
+    """Explain a failure of ONNX Runtime on the `reference`, or without one on the INT8 file."""
+    try:
+        yield
+    except (BinfeedError, OSError, MemoryError):
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        if reference is None:
+            raise CannotRunError(first_line(error)) from error
+        raise BinfeedError(
+            f"{reference.path} does not run in float on ONNX Runtime: {first_line(error)}. Export it again."
+        ) from error
+
+
+def _results(session: Any, feed: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
+
+
+def _also_giving(model: Any, tensors: Iterable[str]) -> bytes:
+    given = {each.name for each in model.graph.output}
+    model.graph.output.extend(helper.make_empty_tensor_value_info(n) for n in tensors if n not in given)
+    return bytes(model.SerializeToString())
+
+
+def _tensors_to_judge(model: Any) -> dict[str, str]:
+    """Map the float tensors that the outputs are made from to those outputs.
+
+    Each part of a Concat counts alone, or a detector's boxes would hide its scores. Classes, and boxes after
+    NMS, jump at the least change, so what they were chosen from counts in their place.
+    """
+    types = tensor_types(model)
+    parts = {each.name: [each.name] for each in model.graph.input}  # of each tensor that the input decides
+    chosen: set[str] = set()
+    for node in model.graph.node:
+        read = [name for name in reads(node) if name in parts]
+        if not read or node.op_type in ("Shape", "Size"):
+            continue
+        gives_floats = all(types.get(name) in FLOATS for name in node.output if name)
+        chooses = not gives_floats and any(types.get(name) in FLOATS for name in read)
+        follows_choice = node.op_type not in LAYER_TYPES and not chosen.isdisjoint(read)
+        if is_chosen := chooses or follows_choice or node.op_type in _BRANCHING:
+            chosen.update(node.output)
+        sources = list(dict.fromkeys(part for name in read for part in parts[name]))
+        for name in node.output:
+            parts[name] = sources if is_chosen or node.op_type in _REARRANGING else [name]
+    judged: dict[str, str] = {}
+    for output in (each.name for each in model.graph.output if each.name in parts):
+        is_whole = len(parts[output]) == 1 and output not in chosen
+        judged |= dict.fromkeys([output] if is_whole else parts[output], output)
+    return judged

@@ -1,0 +1,259 @@
+"""Runs a model on one of this machine's backends, and times it at each batch size."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import BatchSet, open_batches
+from binfeed.core.doubts import gathering_caveats
+from binfeed.core.errors import BinfeedError
+from binfeed.core.flags import flag_words
+from binfeed.core.progress import Remarks, note
+from binfeed.core.publishing import Draft
+from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.answers import plan_outputs, sample_outputs
+from binfeed.runtime.backends.choose import AUTO, backend_named, open_session
+from binfeed.runtime.backends.devices import DeviceUnavailableError
+from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions
+from binfeed.runtime.backends.timing import Speed, review_timings
+from binfeed.runtime.compatibility import check_fit, require_memory, require_tensor
+from binfeed.runtime.loadgen import LoadOptions, measure_under_load
+from binfeed.runtime.models.calibration_samples import fingerprints
+from binfeed.runtime.models.model import Model, TensorSpec
+from binfeed.runtime.runner import PendingSet, Runner
+from binfeed.runtime.views import feed_for, regroup
+
+_MOST_TIMING_BATCHES = 8
+_TIMING_BYTES = 128 << 20
+_REFERENCE_BUDGET_S = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How to run and time a model. With no `batch_sizes` it takes the set's."""
+
+    backend: str = AUTO
+    device: str | None = None
+    backend_options: BackendOptions = DEFAULT_OPTIONS
+    batch_sizes: tuple[int, ...] = ()
+    time_budget_s: float
+    allow_mismatch: bool = False
+    load: LoadOptions = field(default_factory=LoadOptions)
+
+
+class SessionRunner(Runner):
+    """A model in a session. `source` is the set or dataset that it is to run on, as errors name it."""
+
+    def __init__(self, model: Model, source: Path, options: RunOptions, remarks: Remarks) -> None:
+        super().__init__(model, remarks)
+        self.options, self._source = options, source
+        self._speeds: dict[int, Speed] = {}
+        self._timing_batches: list[NDArray[Any]] = []
+
+    def check(self, tensors: BatchSet | ImageRecipe | None) -> None:
+        """Refuse a set, or the recipe that will make one, as far as that needs no session."""
+        if tensors is not None:
+            self.model = self.model.for_input(str(tensors.dtype), tensors.sample_shape)
+            if self.model.input:
+                self._require_fit(tensors, self.model.input)
+        if (path := self.options.backend_options.calibration) is not None:
+            calibration = open_batches(path)
+            if self.model.input:
+                self._require_fit(calibration, self.model.input)
+            self.calibrated_on = fingerprints(calibration)
+
+    def rehearse(self, tensors: BatchSet | ImageRecipe | None) -> None:
+        """`check`, and also refuse what a session would, where one opens with no export or build."""
+        self.check(tensors)
+        model, options = self.model, self.options
+        is_quick = "engine" in model.forms or not backend_named(options.backend).compiles
+        if tensors is None or model.is_original or model.is_live or not is_quick:
+            return
+        choices = options.backend_options
+        with open_session(model, backend=options.backend, device=options.device, options=choices) as session:
+            require_tensor(self._source, tensors, model, session.input)
+            if isinstance(tensors, ImageRecipe):
+                session.batch_sizes(options.batch_sizes, 1, tensors.sample_shape)
+
+    def open(self, samples: BatchSet | PendingSet, stack: ExitStack) -> None:
+        tensors, options = samples if isinstance(samples, BatchSet) else samples.recipe, self.options
+        self.check(tensors)
+        sample_shape, default_size = self._rows_for(self.model.input, samples)
+        planned = replace(
+            options.backend_options,
+            batch_sizes=options.batch_sizes or (default_size,),
+            sample_shape=sample_shape,
+            row_per_view=isinstance(samples, BatchSet) and samples.is_video,
+        )
+        self._session = session = stack.enter_context(
+            open_session(self.model, backend=options.backend, device=options.device, options=planned)
+        )
+        require_tensor(self._source, tensors, self.model, session.input)
+        sample_shape, default_size = self._rows_for(session.input, samples)
+        self.batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
+        self.info, self.time_budget_s = session.info, options.time_budget_s
+
+    def examples(self, batch_set: BatchSet) -> Arrays:
+        session = self._session
+        fit = check_fit(batch_set, self.model, session.input, allow_mismatch=self.options.allow_mismatch)
+        self._batch_set, self.mismatches = batch_set, fit.mismatches
+        for line in fit.notes:
+            self.remarks.note(line)
+        self._feed = feed = feed_for(batch_set, session.input.shape)
+        self._views = feed.sample_count // batch_set.sample_count
+        require_memory(feed, max(self.batch_sizes))
+        if feed is not batch_set:
+            self.remarks.note(
+                f"The model takes single views, so a batch size counts views ({self._views:,} a video), "
+                "and samples/s counts videos."
+            )
+        rows = session.input.shape[0] or min(2, max(self.batch_sizes))  # two tell a batch axis from others
+        answer = self._first_answer(_filled(next(feed.read(rows, limit=rows)).data, rows))
+        with gathering_caveats() as caveats:
+            self._plans = plan_outputs(answer, rows, self.model, batch_set, feed, self.remarks)
+        examples = {plan.name: plan.example for plan in self._plans}
+        self.caveats += [*session.caveats, *caveats]
+        self.took_another_output = bool(session.output_choice and not session.output_choice.has_first)
+        self.unstored_outputs = [
+            *(name for name in answer if name not in examples),
+            *session.left_out_outputs,
+        ]
+        return examples
+
+    def samples_a_batch(self, batch_size: int) -> int:
+        return max(1, batch_size // self._views)
+
+    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+        def kept_for_timing(batch: NDArray[Any]) -> NDArray[Any]:
+            most = min(_MOST_TIMING_BATCHES, _TIMING_BYTES // batch.nbytes) if len(batch) == batch_size else 0
+            if len(self._timing_batches) < max(1, most):
+                self._timing_batches.append(_filled(batch, batch_size))
+            return batch
+
+        rows = regroup((batch.reshape(-1, *self._feed.sample_shape) for batch in batches), batch_size)
+        return sample_outputs(self._session, map(kept_for_timing, rows), self._feed, self._plans)
+
+    def speed(self, batch_size: int, draft: Draft) -> Speed:
+        session, load, budget_s = self._session, self.options.load, self.options.time_budget_s
+        speed = session.measure_speed([{session.input.name: each} for each in self._timing_batches], budget_s)
+        self._timing_batches.clear()
+        speed = speed._replace(throughput=speed.throughput / self._views)
+        if load.scenario:
+            found = measure_under_load(
+                session, self._batch_set, batch_size, speed.throughput, load, budget_s, draft
+            )
+            if found.fault:
+                self.remarks.warn(f"LoadGen's result at batch size {batch_size} is INVALID: {found.fault}")
+            speed = speed._replace(under_load=found)
+        self._speeds[batch_size] = speed
+        return speed
+
+    def review(self, outputs: Arrays) -> None:
+        review_timings(self._speeds, self.options.time_budget_s, self.remarks)
+        self.remarks.notes.extend(self._session.notes)  # shown already
+        self.remarks.warnings.extend(self._session.warnings)
+        self.info, self.model_bytes = self._session.info, self._session.model_bytes
+
+    def flags(self) -> list[str]:
+        options, sizes = self.options, ",".join(map(str, self.batch_sizes))
+        return [
+            *("--backend", self.info.name, "--device", self.info.device, "--batch-size", sizes),
+            *flag_words(options.backend_options),
+            *flag_words(options.load),
+            *("--time-budget", f"{options.time_budget_s:g}"),
+            *(["--allow-mismatch"] if options.allow_mismatch else []),
+        ]
+
+    def _require_fit(self, tensors: BatchSet | ImageRecipe, takes: TensorSpec) -> None:
+        if isinstance(tensors, BatchSet):
+            check_fit(tensors, self.model, takes, allow_mismatch=self.options.allow_mismatch)
+        else:
+            require_tensor(self._source, tensors, self.model, takes)
+
+    def _rows_for(
+        self, takes: TensorSpec | None, samples: BatchSet | PendingSet
+    ) -> tuple[tuple[int, ...], int]:
+        """Give the shape of a batch's row, and the default batch size, which a scenario may set."""
+        samples_a_query = self.options.load.samples_a_query
+        if isinstance(samples, PendingSet):
+            return samples.recipe.sample_shape, samples_a_query or samples.batch_size
+        feed = feed_for(samples, takes.shape if takes else ())
+        rows_a_sample = feed.sample_count // samples.sample_count
+        return feed.sample_shape, (samples_a_query or 0) * rows_a_sample or feed.batch_size
+
+    def _first_answer(self, batch: NDArray[Any]) -> Arrays:
+        session = self._session
+        try:
+            return session.run({session.input.name: batch})
+        except BinfeedError as error:
+            with suppress(BinfeedError):
+                if len(batch) > 1 and session.input.shape[0] is None:
+                    session.run({session.input.name: batch[:1]})
+                    error.args = (
+                        f"{error}\nIt does run a batch of 1, so something within it is fixed to that, though "
+                        "its input is open. Pass --batch-size 1, or export it with a dynamic batch "
+                        "throughout.",
+                    )
+            raise
+
+
+class ReferenceRunner(SessionRunner):
+    """The model that `port` was made from, run as its kind says a reference is. It opens after the port.
+
+    Unless a gate `needs_speed`, that is only for information, and is measured briefly at one batch size.
+    """
+
+    def __init__(self, model: Model, source: Path, port: SessionRunner, *, needs_speed: bool) -> None:
+        assert model.reference is not None
+        asked = port.options
+        # Another runtime's device, such as OpenVINO's npu, is none of the reference's.
+        uses_gpu = model.reference.uses_gpu and (asked.device is None or asked.device.startswith("cuda"))
+        plain = BackendOptions(
+            output_name=asked.backend_options.output_name,
+            tf32=not model.reference.uses_gpu,
+            renamed_output=True,
+        )
+        options = RunOptions(
+            backend=model.reference.backend,
+            device=asked.device if uses_gpu else "cpu",
+            backend_options=plain,
+            time_budget_s=asked.time_budget_s
+            if needs_speed
+            else min(asked.time_budget_s, _REFERENCE_BUDGET_S),
+            allow_mismatch=asked.allow_mismatch,
+        )
+        super().__init__(model, source, options, Remarks())
+        self._port, self._needs_speed, self._how = port, needs_speed, model.reference.description
+
+    def open(self, samples: BatchSet | PendingSet, stack: ExitStack) -> None:
+        sizes = self._port.batch_sizes
+        if self.model.input and self.model.input.shape[0]:
+            sizes = ()  # it has only one
+        elif not self._needs_speed:
+            sizes = [samples.batch_size] if isinstance(samples, BatchSet) and samples.is_video else sizes[:1]
+        self.options = replace(self.options, batch_sizes=tuple(sizes))
+        note(f"Running the reference, {self.model.name}, {self._how}.")
+        try:
+            super().open(samples, stack)
+        except DeviceUnavailableError as error:  # TensorRT may have a GPU that this PyTorch cannot use
+            if self.options.device == "cpu":
+                raise
+            note(f"The reference runs on the CPU. {error}")
+            self.options = replace(self.options, device="cpu")
+            super().open(samples, stack)
+
+    def examples(self, batch_set: BatchSet) -> Arrays:
+        examples, choices = super().examples(batch_set), self.options.backend_options
+        if choices.output_name not in examples:  # for the command that repeats the run
+            self.options = replace(self.options, backend_options=replace(choices, output_name=None))
+        return examples
+
+
+def _filled(batch: NDArray[Any], rows: int) -> NDArray[Any]:
+    """Repeat the samples of a set that is smaller than one batch, to fill it."""
+    return batch if len(batch) == rows else np.resize(batch, (rows, *batch.shape[1:]))

@@ -1,1 +1,0 @@
-"""One module per job: each joins the rooms below it and returns a result to print."""

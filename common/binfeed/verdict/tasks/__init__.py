@@ -1,0 +1,11 @@
+"""What a model's outputs mean and are judged by, a module for each task."""
+
+CLASSIFICATION = "classification"
+
+TASKS = {
+    CLASSIFICATION: "binfeed.verdict.tasks.classification",
+    "embedding": "binfeed.verdict.tasks.embedding",
+    "segmentation": "binfeed.verdict.tasks.segmentation",
+    "tensor": "binfeed.verdict.tasks.tensor",
+}
+"""Each task's module, which has a TASK. They are named and not imported, so that --help stays instant."""

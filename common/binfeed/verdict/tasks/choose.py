@@ -1,0 +1,36 @@
+"""Chooses a model's task. A shape can rule a task out, but never decides it."""
+
+from importlib import import_module
+from typing import Any
+
+from numpy.typing import NDArray
+
+from binfeed.core.errors import BinfeedError
+from binfeed.core.text import tensor_type
+from binfeed.verdict.tasks import TASKS, classification, tensor
+from binfeed.verdict.tasks.task import Task
+
+
+def task_named(name: str | None) -> Task[Any]:
+    """Give the task of this name. One that is unknown, as a later version's may be, is `tensor`."""
+    task: Task[Any] = import_module(TASKS[name]).TASK if name in TASKS else tensor.TASK
+    return task
+
+
+def stated_task(named: str | None, own: str | None, sample_output: NDArray[Any]) -> Task[Any] | None:
+    """Find the task that --task has `named`, else the model's `own`, if that reads its main output."""
+    if (name := named or own) in TASKS and (task := task_named(name)).reads(sample_output):
+        return task
+    if named:
+        raise BinfeedError(
+            f"--task {named} does not fit the model, whose main output for a sample is "
+            f"{tensor_type(sample_output.dtype, sample_output.shape)}. Name another task, or choose another "
+            "output with --output-name."
+        )
+    return None
+
+
+def task_of_labels(labels: NDArray[Any] | None, sample_output: NDArray[Any]) -> Task[Any]:
+    """Find the task of a model that says nothing of itself. Labels that are classes make it a classifier."""
+    is_classifier = labels is not None and classification.can_score(sample_output, labels)
+    return classification.TASK if is_classifier else tensor.TASK

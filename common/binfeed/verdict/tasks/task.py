@@ -1,0 +1,269 @@
+"""What a task is: how it reads a model's outputs, its figures for a run, and its findings on two."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from binfeed.batches.reader import BatchSet
+from binfeed.core.doubts import Caveat, DoubtError, doubt
+from binfeed.core.progress import Remarks, note
+from binfeed.core.sample import Sample
+from binfeed.core.sections import Section
+from binfeed.core.text import counted, some_names
+from binfeed.verdict.tasks.figures import (
+    ClassAccuracy,
+    Figure,
+    FigureKind,
+    PairedDifference,
+    mean_difference,
+    mean_figure,
+)
+from binfeed.verdict.tasks.statistics import Agreement
+
+Prediction = TypeVar("Prediction")
+Stats = Mapping[str, NDArray[Any]]
+"""A few numbers for each sample, by name, from which the figures follow."""
+
+CALIBRATION_OVERLAP = "calibration-overlap"
+ONE_CLASS = "the reference predicts only one class, as a port that ignores its input could"
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """What an output is scored against. `input_files` name the set's files where another tool read them.
+
+    `task` is the one that was named, and `model_task` the one that the model gives itself. `model_classes`
+    are the model's own names for its scores, and `calibrated_on` the set's samples that calibrated it.
+    A `label_remedy` replaces the usual advice on doubtful labels.
+    """
+
+    batch_set: BatchSet
+    untrained: bool
+    remarks: Remarks
+    input_files: Sequence[str] = ()
+    task: str | None = None
+    model_task: str | None = None
+    model_classes: Sequence[str] = ()
+    calibrated_on: Sequence[str] = ()
+    label_remedy: str | None = None
+
+    def of_another_output(self) -> "Scoring":
+        """Drop the model's own task, for an output chosen by name. Any output of an embedder is features."""
+        return self if self.model_task == "embedding" else replace(self, model_task=None)
+
+
+class Scorer:
+    """Decides whether one run's main output can be held against the labels, and keeps the reasons.
+
+    Attributes:
+        labels: The samples', in the model's own order of classes if it has one. `class_names` then has that.
+        label_offset: What turns a label into the model's own number for it.
+        no_accuracy_reason: Why the run has no figures, or None if it has.
+        doubts: Those that withhold the figures. `caveats` are those that were accepted.
+        label_fault: A mistake in the labels that `review` has found.
+        omitted: The names of figures that mean nothing on this set.
+    """
+
+    label_offset = 0
+    label_fault: str | None = None
+    class_names: Sequence[str] = ()
+    omitted: Collection[str] = ()
+
+    def __init__(self, scoring: Scoring, no_accuracy_reason: str | None = None) -> None:
+        self.scoring, self.labels = scoring, scoring.batch_set.labels
+        self.doubts: list[str] = []
+        self.caveats: list[Caveat] = []
+        self.no_accuracy_reason = no_accuracy_reason
+        if scoring.untrained:
+            self.no_accuracy_reason = "the model is untrained"
+        elif self.labels is None:
+            self.no_accuracy_reason = "the set has no labels"
+        if self.no_accuracy_reason is None:
+            self.fit_labels()
+        if self.no_accuracy_reason is None and (shared := scoring.calibrated_on):
+            self.withhold(
+                CALIBRATION_OVERLAP,
+                "the model was calibrated on these samples",
+                f"The model was calibrated on {len(shared):,} of the "
+                f"{counted(scoring.batch_set.sample_count, 'sample')} ({some_names(shared)}), which flatters "
+                "its accuracy.",
+                "Calibrate on other samples",
+            )
+
+    @property
+    def targets(self) -> NDArray[np.int64] | None:
+        """What the predictions are held against, or None if the run has no figures."""
+        return None if self.no_accuracy_reason or self.labels is None else self.labels + self.label_offset
+
+    def samples(self) -> list[Sample]:
+        """Give the set's samples, with their labels in the model's own order of classes if it has one."""
+        samples = self.scoring.batch_set.samples
+        labels = [None] * len(samples) if self.labels is None else self.labels.tolist()
+        return [sample._replace(target=label) for sample, label in zip(samples, labels, strict=True)]
+
+    def fit_labels(self) -> None:
+        """Number the labels as the model does, before any long pass. Withhold the figures if that fails."""
+
+    def review(self, outputs: Mapping[int, NDArray[Any]]) -> None:
+        """Remark on what the outputs at all batch sizes show, and withhold figures that are in doubt."""
+
+    def worst_classes(self, stats: Stats) -> list[ClassAccuracy]:
+        return []
+
+    def withhold(self, name: str, reason: str, finding: str, way_out: str) -> None:
+        """Withhold the figures for `reason`, unless the doubt `name` is accepted."""
+        try:
+            self.caveats.append(doubt(name, finding, self.scoring.label_remedy or way_out))
+        except DoubtError as error:
+            self.no_accuracy_reason = reason
+            self.doubts.append(str(error))
+            note(f"The accuracy is withheld. {error}")
+
+
+@dataclass(frozen=True, eq=False)
+class OutputPair:
+    """One output of two runs. The reference's sample i is the run's `order[i]`.
+
+    The reference's column c is the run's c + `column_shift`, and stands for the label c - `label_offset`.
+    `labels` are the reference's, where there is an accuracy to judge, and `is_labelled` tells whether the
+    samples have any. `distinct` marks the first of the samples that have one tensor. `channels_last` is the
+    layout of the reference's input.
+    """
+
+    sources: Sequence[str]
+    reference: NDArray[Any]
+    run: NDArray[Any]
+    order: NDArray[np.int64]
+    distinct: NDArray[np.bool_]
+    labels: NDArray[np.int64] | None = None
+    is_labelled: bool = False
+    label_offset: int = 0
+    column_shift: int = 0
+    channels_last: bool = False
+
+
+class Change(NamedTuple):
+    """A changed prediction. Classes are numbered as the reference's labels, and -1 is a background class.
+
+    A confidence is the probability of the class predicted, where the output gives one.
+    """
+
+    source: str
+    label: int | None
+    reference: int
+    run: int
+    reference_confidence: float | None = None
+    run_confidence: float | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.label is None:
+            return "changed"
+        return (
+            "lost" if self.reference == self.label else "gained" if self.run == self.label else "both wrong"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassLoss:
+    """A class of `samples`, of which the run gets fewer right than the reference."""
+
+    label: int
+    name: str = ""
+    samples: int
+    reference_right: int
+    run_right: int
+
+
+class LostClass(NamedTuple):
+    """A class that has certainly lost more than a margin. `evidence` follows its name in a sentence."""
+
+    label: int
+    evidence: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a task found in a pair of outputs.
+
+    `shares` are its own figures, as fractions by their names. `cautions` say what the figures hide.
+    `class_axis` is the axis of [samples, ...] that a softmax would run along. `draw` gives pictures of one
+    sample's two outputs. `lost_classes` gives those that have lost more than a fraction, where it can tell.
+    `blind_spot` says why the task's own gate would prove nothing here. `against_reference` is the first
+    figure's difference if the reference's predictions were the labels. `sections` gives the task's own parts
+    of the report, given a function that names a class.
+    """
+
+    changes: Sequence[Change] = ()
+    against_reference: PairedDifference | None = None
+    agreement: Agreement | None = None
+    class_losses: Sequence[ClassLoss] = ()
+    shares: Mapping[str, float] = field(default_factory=dict)
+    cautions: Sequence[str] = ()
+    class_axis: int | None = None
+    draw: Callable[[int], Sequence[NDArray[np.uint8]]] | None = None
+    lost_classes: Callable[[float], Sequence[LostClass]] | None = None
+    blind_spot: str | None = None
+    sections: Callable[[Callable[[int], str]], Sequence[Section]] = lambda _class_title: ()
+
+
+class Task(Generic[Prediction]):
+    """What a model's main output means, and how it is judged. Arrays have a row for each sample.
+
+    A task with figures writes `stats`, and `decode` unless its outputs are its predictions. The other
+    methods' defaults suit a figure that is the mean of a value for each sample.
+
+    Attributes:
+        name: What --task takes.
+        figure_kinds: Its figures. Gates act on the first.
+        max_drop: The default for --max-drop, in that figure's points or unit.
+        gate_without_figures: Fields of Gates. With none, only outputs equal to float32's rounding pass.
+    """
+
+    name: ClassVar[str]
+    figure_kinds: ClassVar[Sequence[FigureKind]] = ()
+    max_drop: ClassVar[float] = 1.0
+    gate_without_figures: ClassVar[Mapping[str, Any]] = {}
+
+    def reads(self, sample_output: NDArray[Any]) -> bool:
+        """Whether one sample's output can have this meaning."""
+        return True
+
+    def scorer(self, sample_output: NDArray[Any], scoring: Scoring) -> Scorer:
+        return Scorer(scoring, None if self.figure_kinds else f"the task is {self.name}")
+
+    def decode(self, outputs: NDArray[Any], samples: Sequence[Sample]) -> Prediction:
+        """Turn outputs, which may be larger than memory, into predictions in the pictures' own pixels."""
+        return cast(Prediction, outputs)
+
+    def stats(self, predictions: Prediction, samples: Sequence[Sample]) -> Stats:
+        """Hold predictions against the samples' targets. By default a figure is the mean of its namesake."""
+        raise NotImplementedError
+
+    def figures(self, stats: Stats, distinct: NDArray[np.bool_]) -> dict[str, Figure]:
+        """Give a run's figures by name. Only `distinct` samples count in an interval."""
+        return {kind.name: mean_figure(stats[kind.name], distinct) for kind in self.figure_kinds}
+
+    def difference(
+        self, reference: Stats, run: Stats, distinct: NDArray[np.bool_]
+    ) -> PairedDifference | None:
+        """Pair the first figure of two runs, whose samples are in one order."""
+        kind = self.figure_kinds[0]
+        return mean_difference(kind, reference[kind.name], run[kind.name], distinct)
+
+    def score(self, outputs: NDArray[Any], samples: Sequence[Sample], label_offset: int = 0) -> Stats:
+        """Decode outputs and give their stats. `label_offset` turns a class into the model's own number."""
+        if label_offset:
+            samples = [each._replace(target=cast(int, each.target) + label_offset) for each in samples]
+        return self.stats(self.decode(outputs, samples), samples)
+
+    def is_near_chance(self, value: float, sample_shape: Sequence[int]) -> bool:
+        """Whether a model with outputs of this shape may reach that first figure by guessing."""
+        return False
+
+    def explain(self, pair: OutputPair) -> Findings:
+        """Find what else tells two runs' outputs apart."""
+        return Findings()
