@@ -56,3 +56,16 @@ def test_a_new_script_is_listed_with_no_other_edit_and_is_not_imported(run, monk
 def test_python_runs_the_package():
     output = subprocess.check_output([sys.executable, "-m", "binfeed", "--help"], text=True)
     assert sorted(listed(output)) == sorted(NAMES)
+
+
+def test_a_shared_option_takes_the_next_word_whatever_it_is(run):
+    bench = main.get_command(click.Context(main), "bench")
+    assert bench.make_context("bench", ["set", "--label-offset", "-1"]).params["label_offset"] == -1
+    assert "requires an argument" in run("bench", "set", "--labels", ok=False).stderr
+
+
+def test_a_long_help_has_headings_after_its_common_options(run):
+    common, heading, rest = run("validate", "--help").stdout.partition("\nThe verdict:\n")
+    assert heading
+    assert [flag in common for flag in ("--max-drop", "--backend", "--dla-core")] == [True, True, False]
+    assert rest.index("What runs the model:") < rest.index("--dla-core") < rest.index("How it is measured:")

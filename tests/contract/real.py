@@ -11,7 +11,7 @@ import pytest
 import binfeed
 from tests.contract import surface
 
-SOURCE = Path(binfeed.__file__).parent / "backends" / "tensorrt"
+SOURCE = Path(binfeed.__file__).parent / "runtime/backends/tensorrt"
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stub libraries are written for Linux")
 

@@ -13,7 +13,7 @@ from binfeed import open_batches
 from binfeed.core.errors import BrokenSampleError, UsageError
 from binfeed.data.images.opencv import OpenCvProducer
 from binfeed.recipes.catalog import find_recipe
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.recipe import ImageRecipe, upgrade_recipe
 from tests.support.ck import opencv_pixels, opencv_tensor
 from tests.support.images import class_folders, encoded, picture, save_picture
 from tests.support.reference import record_of
@@ -141,6 +141,7 @@ def test_steps_that_the_library_lacks_are_refused(name, change):
 def test_stored_recipes():
     for recipe in map(find_recipe, NAMES):
         assert ImageRecipe.from_json(recipe.to_json()) == recipe
-    # Any other key would make every existing set look outdated.
+    # A step that older sets leave unsaid must not make them look outdated.
     keys = "kind name model size crop crop_mode interpolation scale mean std channel_order layout dtype exif"
-    assert list(find_recipe("volo").to_json()) == keys.split()
+    stored = find_recipe("volo").to_json()
+    assert upgrade_recipe({key: stored[key] for key in keys.split()}) == stored

@@ -139,7 +139,7 @@ def test_a_subset_is_in_the_title_and_the_caveats():
     ("kind", "is_said", "is_not"), [("image", "photos", "clips"), ("video", "clips", "photos")]
 )
 def test_a_demonstration_is_called_what_it_is(kind, is_said, is_not):
-    run = replace(RUN, batch_set=replace(RUN.batch_set, demo=True, recipe={"kind": kind}))
+    run = replace(RUN, batch_set=replace(RUN.batch_set, demo=True, recipe={"kind": kind, "name": "mine"}))
     for text in everywhere(run):
         assert "Only a demonstration" in text
         assert is_said in text

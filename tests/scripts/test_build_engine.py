@@ -242,7 +242,7 @@ def test_a_file_of_the_users_is_never_replaced(one_fake_gpu, build, workshop, na
         ("m.plan -o m.engine", 2, "is an engine already"),
         ("m.onnx -o m.onnx", 2, "ends in .engine"),
         ("m.onnx -o m.engine --device cpu", 2, "Pass --device cuda"),
-        ("m.onnx -o m.engine --sample-shape 3,0", 2, "such as 3,224,224"),
+        ("m.onnx -o m.engine --sample-shape 3,0", 2, "without the batch: 3,224,224"),
         ("gone.onnx -o m.engine", 1, "gone.onnx does not exist"),
         ("m.onnx -o m.onnx/m.engine", 1, "Cannot write m.onnx/m.engine"),
         ("m.onnx -o m.engine --plugin gone.so", 1, "gone.so does not exist"),

@@ -216,7 +216,9 @@ def test_the_command_for_a_failed_verdict(run):
 
     def command(port, precision):
         weights = ModelOptions(checkpoint=Path("c.pth"))
-        return compare_layers_command(reference, port, Path("set"), precision=precision, options=weights)
+        return compare_layers_command(
+            reference, port, open_batches("set"), precision=precision, options=weights
+        )
 
     start = f"binfeed compare-layers {reference.name}"
     assert command(file, None) == f"{start} 'a b.onnx' --batches set --checkpoint c.pth"
@@ -230,7 +232,7 @@ def test_that_command_and_the_advice_after_it_keep_the_models_options(run):
     run("quantize", "test_resnet", *options.flags(), "--calibration", "set", "-o", "q.onnx")
     with accepting(["unmatched-layers"]):
         command = compare_layers_command(
-            reference, find_model("q.onnx"), Path("set"), precision=None, options=options
+            reference, find_model("q.onnx"), open_batches("set"), precision=None, options=options
         )
     assert command.endswith("--accept unmatched-layers")
     run(*advised(run(*advised(command)).stdout))
@@ -238,7 +240,7 @@ def test_that_command_and_the_advice_after_it_keep_the_models_options(run):
 
     more = {"keep_float": ["a"], "allow_mismatch": True}
     command = compare_layers_command(
-        reference, reference, Path("set"), precision="fp16", options=options, **more
+        reference, reference, open_batches("set"), precision="fp16", options=options, **more
     )
     assert "--precision fp16 --keep-float a --allow-mismatch --untrained" in command
 

@@ -41,6 +41,8 @@ def follow_the_page(run, photos):
         assert program == "binfeed"
         if words[0] == "score":
             write_as_msame_would()
+        elif words[0] in ("bench", "validate"):
+            words += ["--time-budget", "0"]  # no verdict here is on speed
         code = int(match[1]) if (match := re.search(r"# exits with (\d)", line)) else 0
         result = run(*words, ok=code == 0)
         assert result.exit_code == code, result.output

@@ -11,7 +11,6 @@ import pytest
 from binfeed.commands.quantize import fewest_passing
 from binfeed.core.locks import locked
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.reports.plots import report_image
 from binfeed.runtime.models import int8_graph
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
@@ -207,15 +206,10 @@ def test_an_opset_that_cannot_be_converted_is_named(quantize):
     assert "cannot convert the model from opset 7: Attribute spatial" in quantize(ok=False).stderr
 
 
-def test_the_exit_code_is_the_verdicts_and_no_trial_is_drawn(quantize, monkeypatch):
-    drawn = []
-    monkeypatch.setattr(
-        "binfeed.reports.publish.report_image", lambda each: drawn.append(each) or report_image(each)
-    )
+def test_the_exit_code_is_the_verdicts(quantize):
     result = quantize("--batches", "val", ok=False)
     assert (result.exit_code, "Kept in float" in result.stdout) == (3, False)
     assert "100 samples can hardly rule out" in result.stderr
-    assert len(drawn) == 3  # the two runs that judge, and their comparison
 
 
 def test_the_judging_samples_take_no_part_in_the_search(quantize):

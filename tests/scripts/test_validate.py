@@ -112,7 +112,7 @@ def test_auto_never_deploys_on_torch(validate, monkeypatch):
 def test_broken_files_stop_it_unless_they_are_skipped(validate):
     Path("photos/n01440764/page.jpg").write_text("<html>")
     stopped = validate(code=1)
-    assert "page.jpg" in stopped.stdout
+    assert "page.jpg" in stopped.stderr
     assert "--on-error skip" in stopped.stderr
     assert [path.name for path in OUT.iterdir()] == ["brokenfiles.log"]
     validate(*LENIENT, "--on-error", "skip")
@@ -138,7 +138,7 @@ def test_labels_and_subsets_pass_through_and_a_set_can_be_the_source(validate):
     assert "lies in the batch set" in validate("-o", "set/v", source="set", code=1).stderr
     with Path("set/test_0.bin").open("r+b") as file:
         file.write(b"damage")
-    assert "test_0.bin" in validate(source="set", code=1).stdout
+    assert "test_0.bin" in validate(source="set", code=1).stderr
 
 
 def test_a_note_on_the_dataset_is_said_once(validate):

@@ -38,7 +38,7 @@ def test_an_mmaction2_config_takes_src_and_labels_as_its_videos(run):
     Path("mine.txt").write_text("".join(f"{file.name} 1\n" for file in files))
     command = ["validate", "clips", "--labels", "mine.txt", "--model", video.TSN, *WORDS]
     command += ["--cfg-options", *video.SMALL_TSN]
-    assert "2.mp4" in run(*command, ok=False).stdout
+    assert "2.mp4" in run(*command, ok=False).stderr
     assert "\nPASS" in run(*command, "--on-error", "skip").stdout
     deployed = read_run(Path("out/validate/deployed"))
     assert (deployed.run.backend, deployed.sources) == ("onnxruntime", ("0.mp4", "1.mp4"))

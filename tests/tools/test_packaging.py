@@ -57,7 +57,7 @@ def test_the_wheel_has_one_top_level_name_and_every_file(wheel):
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
     modules = {path.relative_to(CHECKOUT / "common").as_posix() for path in CHECKOUT.glob("common/**/*.py")}
     scripts = {f"binfeed/scripts/{path.name}" for path in CHECKOUT.glob("scripts/*.py")}
-    data = {"py.typed", "labels/imagenet_names.txt", "labels/imagenet_wnids.txt", "reports/page.html"}
+    data = {"py.typed", "batches/imagenet_names.txt", "batches/imagenet_wnids.txt", "reports/page.html"}
     assert names == modules | scripts | {f"binfeed/{name}" for name in data}
 
 

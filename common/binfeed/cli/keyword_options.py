@@ -72,7 +72,7 @@ def _flag(name: str, declaration: Option, changes: Mapping[str, Any]) -> Decorat
         cls=GroupedOption,
         heading=None if name in _COMMON else next((group.__doc__ for group in holders), None),
         type=kind,
-        is_flag=option.is_switch,
+        is_flag=option.is_switch or None,  # False would make the value optional
         multiple=option.many,
         required=option.is_required,
         show_default=option.shown_default or bool(option.default),

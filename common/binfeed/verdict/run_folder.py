@@ -197,12 +197,12 @@ def _upgrade(report: dict[str, Any], folder: Path) -> dict[str, Any]:
         inferred["calibrated_samples"] = int(overlap[1].replace(",", ""))
     report["batch_set"]["recipe"] = upgrade_recipe(report["batch_set"]["recipe"])
     stored = [name for name in report["checksums"] if re.fullmatch(r"outputs/bs\d+\.npy", name)]
-    if stored and "outputs" not in report:  # 0.1.0 stored class scores alone
+    if stored and not report.get("outputs"):  # 0.1.0 stored class scores alone
         scores: NDArray[Any] = np.empty(0)
         with suppress(OSError, ValueError, EOFError):  # read_run names a damaged file, by its checksum
             scores = np.load(folder / stored[0], mmap_mode="r")
         shape, dtype = list(scores.shape[1:]), scores.dtype.name
-        inferred["outputs"] = [{"name": "scores", "shape": shape, "dtype": dtype, "metric": CLASSIFICATION}]
+        report["outputs"] = [{"name": "scores", "shape": shape, "dtype": dtype, "metric": CLASSIFICATION}]
     return inferred | report
 
 
