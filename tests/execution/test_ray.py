@@ -162,6 +162,14 @@ def test_a_copy_is_not_the_same_file_and_the_output_must_be_writable():
     assert expectation.check_node() == "sees another a.jpg: its size or time differs"
 
 
+def test_a_node_with_other_code_in_any_wing_is_told_apart(monkeypatch):
+    expectation, read = Expectation.of(NodeRequirements()), Path.read_bytes
+    monkeypatch.setattr(
+        Path, "read_bytes", lambda path: read(path) + (b"#" if path.name == "jpeg.py" else b"")
+    )
+    assert expectation.check_node().startswith("has binfeed ")
+
+
 def test_images_are_verified_screened_and_written(both_ways, run, cluster):
     class_folders(Path("photos"), {"cat": 9, "dog": 10})
     Path("photos/cat/cat_3.jpg").write_text("<html>")
