@@ -79,18 +79,23 @@ def test_a_call_loads_no_click(batches):
     [
         (
             "Fix them, or pass --on-error skip to leave them out.",
-            "Fix them, or pass on_error=skip to leave them out.",
+            'Fix them, or pass on_error="skip" to leave them out.',
         ),
         ("Pass --allow-mismatch or --no-tf32.", "Pass allow_mismatch=True or tf32=False."),
-        ("Give -o a folder, or --accept missing-shards.", "Give out= a folder, or accept=missing-shards."),
-        ("Try --label-offset -1, --batch-size 1,8.", "Try label_offset=-1, batch_size=1,8."),
+        ("Give -o a folder, or --accept missing-shards.", 'Give `out` a folder, or accept="missing-shards".'),
+        ("Try --label-offset -1, --batch-size 1,8.", "Try label_offset=-1, batch_size=[1,8]."),
         ("a/--limit and my--seed lack --tail.", "a/--limit and my--seed lack --tail."),
-        ("Give --size. Or run preprocess-images --size 8.", "Give size=. Or run preprocess-images --size 8."),
+        (
+            "Give --size. Or run preprocess-images --size 8.",
+            "Give `size`. Or run preprocess-images --size 8.",
+        ),
+        ("Make the set again with --label-offset -1.", "Make the set again with --label-offset -1."),
+        ("Bad:\n  my --seed 1.jpg  empty\nGive --seed 1.", "Bad:\n  my --seed 1.jpg  empty\nGive seed=1."),
         ("Try: binfeed bench set --limit 3", "Try: binfeed bench set --limit 3"),
     ],
 )
 def test_an_error_names_the_calls_own_flags_as_keywords(said, in_python):
-    assert in_keywords(said, declared(ValidateKeywords), []) == in_python
+    assert in_keywords(said, declared(ValidateKeywords)) == in_python
 
 
 @pytest.mark.parametrize("name", ["bench", "compare", "validate"])
@@ -138,16 +143,19 @@ def test_keywords_become_what_the_flags_would():
         ({"batch_size": 2.5}, "whole numbers"),
         ({"time_budget": float("nan")}, "0 to 3600 seconds"),
         ({"backend": "tpu"}, "'tpu' is not one of"),
-        ({"seed": 1}, "seed= chooses the samples of limit= or per_class="),
-        ({"precision": "int8"}, "precision=int8 needs calibration="),
+        ({"seed": 1}, "`seed` chooses the samples of `limit` or `per_class`"),
+        ({"precision": "int8"}, "precision=.int8. needs `calibration`"),
         ({"untrained": "no"}, "True or False"),
-        ({"out": True}, "for out=: True. Give a value"),
+        ({"tf32": 0}, "for tf32: 0. Give True or False"),
+        ({"model": "my --seed 1.onnx"}, "my --seed 1.onnx"),
+        ({"model": lambda batch: int("sdk --device 0 -o x")}, "'sdk --device 0 -o x'"),
+        ({"out": True}, "for out: True. Give a value"),
         ({"out": "a\0"}, "null character"),
         ({"batchsize": 1}, "Did you mean batch_size"),
         ({"help": True}, "no option help"),
         ({"model": 3}, "an instance of torch.nn.Module"),
         ({"model": torch.nn.Identity}, "the class Identity"),
-        ({"model": np.negative, "backend": "torch"}, "Leave backend= out"),
+        ({"model": np.negative, "backend": "torch"}, "Leave `backend` out"),
         ({"model": np.negative, "precision": "fp16"}, "does not apply to the function backend"),
         ({"model": torch.nn.Identity(), "checkpoint": "m.onnx"}, "built already"),
         ({"source": DATA}, "Give a path"),
@@ -313,7 +321,7 @@ def test_any_kind_on_either_side(batches):
     pruned = network()
     pruned[5].weight.data[:, :8] = 0
     assert verdict(pruned, network(), **ON_TORCH) == "FAIL"
-    with pytest.raises(BinfeedError, match="as reference="):
+    with pytest.raises(BinfeedError, match="as `reference`"):
         verdict(classifier_logits, None)
 
 

@@ -328,3 +328,9 @@ def test_a_class_map_comes_before_the_model_s_own_names(run, command):
     for flags, labels in (([], [1, 0, 0]), (["--class-map", "map.txt"], [0, 1, 1])):
         run(command, *words, *flags, ok=None)
         assert read_run(Path("deployed")).labels.tolist() == labels
+
+
+def test_a_namesake_of_another_size_is_not_the_main_outputs_partner():
+    scores, maps = scores_for(np.arange(400) % 10), np.ones((400, 3, 4, 4), np.float32)
+    comparison = judged({"0": scores}, {"1": scores, "0": maps}, min_agreement=90, task="classification")
+    assert (comparison.verdict, comparison.worst.changed) == ("PASS", 0)

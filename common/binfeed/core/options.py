@@ -140,5 +140,5 @@ def read_options(keywords: type, given: Mapping[str, Any]) -> dict[str, Any]:
         try:
             values[name] = option.read(given.get(name))
         except ValueError as error:
-            raise UsageError(f"Invalid value for {flag_of(name)}: {error}") from None
+            raise UsageError(f"Invalid value for {name}: {error}") from None
     return values

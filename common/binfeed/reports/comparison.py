@@ -38,9 +38,8 @@ def comparison_sections(
     reference, *names = sides
     ports = dict(zip(names, comparisons, strict=True))
     runs = {name: side.record for name, side in sides.items()}
-    sections: list[Section] = [
-        Heading(f"{of_runs.run_title(runs[reference])}, {comparisons[0].created[:10]}")
-    ]
+    subject = runs[names[0] if len(ports) == 1 else reference]
+    sections: list[Section] = [Heading(f"{of_runs.run_title(subject)}, {comparisons[0].created[:10]}")]
     for name, port in ports.items():
         lines = [*conclusion(port), *_cautions(port)]
         sections.append(Text(f"{name} against {reference}", lines, port.verdict))
@@ -158,7 +157,7 @@ def _setup(sides: Mapping[str, Side], task: str) -> list[Section]:
         {"run": name} | {what: value or ABSENT for what, value in own.items() if what not in shared}
         for name, own in zip(sides, facts, strict=True)
     ]
-    rows[0]["run"] += " (reference)"
+    rows[0]["run"] += ", the reference"
     lines = of_runs.fact_lines(shared | {"task": task})
     return [Text("What was run", lines), Table("Runs", rows, text_columns=len(rows[0]))]
 

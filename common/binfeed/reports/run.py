@@ -208,7 +208,7 @@ def results_table(runs: Runs) -> Table:
             if latency := result.latency_ms:
                 times = {"p50 ms": latency.p50, "p90 ms": latency.p90, "p99 ms": latency.p99}
                 cells |= {heading: figure_text(ms) for heading, ms in times.items()}
-                legend.append("p50, p90 and p99 are percentiles of the time for one batch.")
+                legend.append("Percentiles such as p50 are of the time for one batch.")
                 cells["calls"] = ABSENT if name else f"{latency.calls:,}"
                 if latency.p99 is None and run.time_budget_s != 0 and not name:
                     way_out = ": --time-budget buys more" if run.timed_by == "binfeed" else ""

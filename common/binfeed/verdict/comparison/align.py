@@ -1,5 +1,6 @@
 """Lines two runs up, sample to sample and class to class, or says why they cannot be compared."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -141,9 +142,13 @@ def _own_task(run: Run) -> str | None:
 
 
 def _partners(reference: StoredRun, run: StoredRun) -> dict[int, int | None]:
-    """Pair outputs by name where the run has the reference's main one, else in their order."""
+    """Pair outputs by name where the run has the reference's main one, else in their order.
+
+    Files' outputs are named by their numbers, so a namesake of another size is no match.
+    """
     ours, theirs = ([output.name for output in stored.run.outputs] for stored in (reference, run))
-    if ours[0] in theirs:
+    sizes = {output.name: math.prod(output.shape) for output in run.run.outputs}
+    if ours[0] == theirs[0] or sizes.get(ours[0]) == math.prod(reference.run.outputs[0].shape):
         return {n: theirs.index(name) if name in theirs else None for n, name in enumerate(ours)}
     return {n: n if n < len(theirs) else None for n in range(len(ours))}
 
