@@ -5,7 +5,6 @@ import pytest
 from binfeed.core.execution import resources as memory
 from binfeed.core.execution.cluster.node_requirements import NO_REQUIREMENTS
 from binfeed.core.execution.executor import Executor
-from binfeed.core.progress import warn
 
 
 @pytest.mark.parametrize(
@@ -34,7 +33,7 @@ def test_a_container_s_limit_caps_the_memory(monkeypatch, membership, files, lim
 def test_fewer_workers_are_started_and_the_user_is_told(monkeypatch, capsys):
     monkeypatch.setattr(memory, "usable_memory", lambda: 16 * 10**9)
     started = []
-    Executor(64, None, NO_REQUIREMENTS, warn=warn).map(
+    Executor(64, None, NO_REQUIREMENTS).map(
         abs,
         range(99),
         print,

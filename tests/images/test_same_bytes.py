@@ -17,8 +17,9 @@ from PIL import Image, ImageOps
 from binfeed.core.errors import BrokenSampleError
 from binfeed.data.images.kernel import resizer
 from binfeed.data.images.kernel.machine_code import host_cpu
+from binfeed.recipes.apply import resize_and_crop
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.recipes.placement import place, resize_and_crop
+from binfeed.recipes.placement import place
 from binfeed.recipes.recipe import ImageRecipe, Interpolation, TimmCropMode
 from binfeed.recipes.tensor import TensorFormat, noise
 from tests.support.images import picture, save_picture

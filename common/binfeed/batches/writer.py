@@ -32,7 +32,7 @@ from binfeed.core.execution.executor import Executor
 from binfeed.core.execution.threads import Runner, run_in_threads
 from binfeed.core.files import writing
 from binfeed.core.ownership import ForeignFileError
-from binfeed.core.progress import note, warn
+from binfeed.core.progress import note
 from binfeed.core.text import counted
 
 
@@ -63,7 +63,7 @@ def write_set(
     with (
         gathering_caveats() as of_locking,
         locked_for_writing(folder, shared=options.shard is not None) as require_writable,
-        Executor(options.workers, options.ray, needs, warn=warn) as executor,
+        Executor(options.workers, options.ray, needs) as executor,
     ):
         if of_locking:
             request = replace(request, settings=settings.with_caveats(of_locking))

@@ -11,12 +11,11 @@ from binfeed.batches.format import MANIFEST
 from binfeed.batches.reader import is_batch_set
 from binfeed.commands.broken_list import BROKEN_FILES, require_list_path, store_list
 from binfeed.commands.sources import open_source
-from binfeed.core.doubts import Caveat, DoubtError, accepting, gathering_caveats
+from binfeed.core.doubts import Caveat, DoubtError, accepting, collecting_unsettled, gathering_caveats
 from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.executor import Executor
 from binfeed.core.names import natural_key
-from binfeed.core.progress import note, silence, warn
-from binfeed.data.labels.unsettled import collecting_unsettled
+from binfeed.core.progress import note, silence
 from binfeed.data.sources.batch_set import BatchSetSource
 from binfeed.data.sources.checking import Findings, run_checks
 from binfeed.data.sources.options import NO_OPTIONS, SourceOptions
@@ -103,7 +102,7 @@ def verify(
 
     found, checked, ways_out = Findings(), {}, []
     for unit, checks in parts.items():
-        with Executor(workers, ray, checks.needs, warn=warn) as executor:
+        with Executor(workers, ray, checks.needs) as executor:
             part = run_checks(checks, unit, executor)
         checked[unit] = part.checked
         found.add(part)

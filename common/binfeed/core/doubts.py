@@ -1,13 +1,14 @@
 """Doubts, which stop a command unless they are accepted, and the caveats that results then carry.
 
 A doubt is anything that could make a sample, a label, a figure or a verdict wrong. One that an option can
-settle, such as --class-map, is a plain BinfeedError that names the option. `doubt` is for the others.
+settle, such as --class-map, is an error that names the option. `doubt` is for the others.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
@@ -15,8 +16,10 @@ from binfeed.core.progress import note
 LEFT_OUT = "left-out"
 BLANK_PICTURES = "blank-pictures"
 
+_Value = TypeVar("_Value")
 _accepted: ContextVar[tuple[str, ...]] = ContextVar("accepted", default=())
 _gathering: ContextVar[tuple[list["Caveat"], ...]] = ContextVar("gathering", default=())
+_unsettled: ContextVar[list[str] | None] = ContextVar("unsettled", default=None)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,16 @@ def doubt(name: str, finding: str, way_out: str) -> Caveat:
     return _keep(Caveat(name, finding))
 
 
+def unsettled(message: str) -> None:
+    """Stop the command at a doubt about labels, whose message names the option that settles it.
+
+    verify-dataset collects these instead, and goes on.
+    """
+    if (messages := _unsettled.get()) is None:
+        raise DoubtError(message)
+    messages.append(message)
+
+
 def left_out(finding: str) -> Caveat:
     """Say what was rightly left out of a dataset, and keep that for its set and reports."""
     return _keep(Caveat(LEFT_OUT, finding))
@@ -76,20 +89,30 @@ def accept_flags() -> list[str]:
 
 @contextmanager
 def accepting(names: Iterable[str]) -> Iterator[None]:
-    """Let the doubts of these names pass, besides those that are accepted already."""
-    token = _accepted.set(tuple(dict.fromkeys([*accepted(), *names])))
-    try:
+    """Let the doubts of these names pass in the block, besides those that are accepted already."""
+    with _set_within(_accepted, tuple(dict.fromkeys([*accepted(), *names]))):
         yield
-    finally:
-        _accepted.reset(token)
 
 
 @contextmanager
 def gathering_caveats() -> Iterator[list[Caveat]]:
     """Yield a list that gets each caveat of the block."""
-    caveats: list[Caveat] = []
-    token = _gathering.set((*_gathering.get(), caveats))
+    with _set_within(_gathering, (*_gathering.get(), [])) as lists:
+        yield lists[-1]
+
+
+@contextmanager
+def collecting_unsettled() -> Iterator[list[str]]:
+    """Yield a list that gets the `unsettled` messages. With any, the listed labels must not be used."""
+    messages: list[str] = []
+    with _set_within(_unsettled, messages):
+        yield messages
+
+
+@contextmanager
+def _set_within(variable: ContextVar[_Value], value: _Value) -> Iterator[_Value]:
+    token = variable.set(value)
     try:
-        yield caveats
+        yield value
     finally:
-        _gathering.reset(token)
+        variable.reset(token)

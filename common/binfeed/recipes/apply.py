@@ -4,8 +4,9 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from binfeed.recipes.placement import Placement, require_resizable, resize_and_crop, to_resize
+from binfeed.recipes.placement import Placement, first_crop, require_resizable
 from binfeed.recipes.recipe import ImageRecipe, Interpolation
 from binfeed.recipes.tensor import TensorFormat
 
@@ -24,6 +25,31 @@ def apply_recipe(
     else:
         crop = resize_and_crop(pixels, placement, cast(Interpolation, recipe.interpolation))
     tensor.store(crop, tensor.picture_area(row, placement))
+
+
+def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Turn RGB `pixels` into [height, width, 1], as Pillow's convert("L") does."""
+    return pixels if pixels.shape[2] == 1 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+
+
+def to_resize(recipe: ImageRecipe, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Give the part of `pixels` [height, width, ...] that is the source of their placement."""
+    if recipe.crop_mode != "first":
+        return pixels
+    (top, rows), (left, columns) = first_crop(recipe, *pixels.shape[:2])
+    return pixels[top : top + rows, left : left + columns].copy()
+
+
+def resize_and_crop(
+    pixels: NDArray[np.uint8], placement: Placement, interpolation: Interpolation
+) -> NDArray[np.uint8]:
+    """Resize and crop `pixels` [height, width, 1 or 3] with Pillow, to RGB [rows.kept, columns.kept, 3]."""
+    rows, columns = placement
+    require_resizable(placement, "Pillow alone")
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    resized = picture.resize((columns.resized, rows.resized), Image.Resampling[interpolation.upper()])
+    box = (columns.first, rows.first, columns.first + columns.kept, rows.first + rows.kept)
+    return np.asarray(resized.crop(box))
 
 
 def _with_torchvision(

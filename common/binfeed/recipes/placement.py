@@ -1,16 +1,15 @@
-"""Works out how a recipe resizes, crops and pads a picture, and does the reference resize with Pillow."""
+"""Works out how a recipe resizes, crops and pads a picture. It touches no pixels."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.sample import Geometry
-from binfeed.recipes.recipe import ImageRecipe, Interpolation
+from binfeed.recipes.recipe import ImageRecipe
+
+KEPT_SIZES = 4096
+"""For how many sizes of picture the geometry is remembered."""
 
 _MAX_RESIZED_PIXELS = 400_000_000
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"floor": math.floor, "round": round, "ceil": math.ceil}
@@ -51,14 +50,6 @@ def first_crop(recipe: ImageRecipe, height: int, width: int) -> tuple[Window, Wi
     rows = max(1, int(min(height, width * high / wide) * recipe.crop))
     columns = max(1, int(min(width, height * wide / high) * recipe.crop))
     return Window(rounding((height - rows) / 2), rows), Window(rounding((width - columns) / 2), columns)
-
-
-def to_resize(recipe: ImageRecipe, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Give the part of `pixels` [height, width, ...] that is the source of their placement."""
-    if recipe.crop_mode != "first":
-        return pixels
-    (top, rows), (left, columns) = first_crop(recipe, *pixels.shape[:2])
-    return pixels[top : top + rows, left : left + columns].copy()
 
 
 def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
@@ -110,18 +101,6 @@ def require_resizable(placement: Placement, library: str) -> None:
         )
 
 
-def resize_and_crop(
-    pixels: NDArray[np.uint8], placement: Placement, interpolation: Interpolation
-) -> NDArray[np.uint8]:
-    """Resize and crop `pixels` [height, width, 1 or 3] with Pillow, to RGB [rows.kept, columns.kept, 3]."""
-    rows, columns = placement
-    require_resizable(placement, "Pillow alone")
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
-    resized = picture.resize((columns.resized, rows.resized), Image.Resampling[interpolation.upper()])
-    box = (columns.first, rows.first, columns.first + columns.kept, rows.first + rows.kept)
-    return np.asarray(resized.crop(box))
-
-
 def _mlperf_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:
     """Size a picture as MLPerf and CK do, from a percentage."""
     percent = round(100 * recipe.crop, 10)
@@ -156,8 +135,3 @@ def _centred(source: int, resized: int, output: int, rounding: Callable[[float],
     if resized < output:
         return Axis(source, resized, first=0, kept=resized, offset=(output - resized) // 2)
     return Axis(source, resized, first=rounding((resized - output) / 2.0), kept=output, offset=0)
-
-
-def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Turn RGB `pixels` into [height, width, 1], as Pillow's convert("L") does."""
-    return pixels if pixels.shape[2] == 1 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]

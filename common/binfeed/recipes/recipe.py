@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import cycle, islice
-from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
 
 from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
@@ -33,18 +33,6 @@ CUSTOM = "custom"
 MAX_SIZE = 4096
 CROP_RANGE = (0.1, 2.0)
 
-_CHOICES = {
-    "crop_mode": CropMode,
-    "crop_rounding": CropRounding,
-    "resize_rounding": ResizeRounding,
-    "interpolation": Filter,
-    "channel_order": ChannelOrder,
-    "layout": Layout,
-    "dtype": Dtype,
-    "exif": Exif,
-    "library": Library,
-    "arithmetic": Arithmetic,
-}
 _FOREIGN_FILTERS = {
     "pillow": ("area",),
     "opencv": ("box", "hamming"),
@@ -177,8 +165,8 @@ class ImageRecipe(Recipe):
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in get_args(choices):
-                raise UsageError(f"{name} is {getattr(self, name)!r}. Use {', '.join(get_args(choices))}.")
+            if getattr(self, name) not in choices:
+                raise UsageError(f"{name} is {getattr(self, name)!r}. Use {', '.join(choices)}.")
         if len(self.size) != 2 or not all(1 <= side <= MAX_SIZE for side in self.size):
             raise UsageError(f"The size is {self.size}. Give a height and a width from 1 to {MAX_SIZE}.")
         if not CROP_RANGE[0] <= self.crop <= CROP_RANGE[1] or min(self.size) < self.crop:
@@ -265,6 +253,11 @@ class ImageRecipe(Recipe):
         return {name.replace("_", " "): getattr(self, name) for name in _GEOMETRY}
 
 
+_CHOICES = {
+    each.name: get_args(each.type) for each in fields(ImageRecipe) if get_origin(each.type) is Literal
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConfigRecipe(Recipe):
     """The pipeline of an mmpretrain config. `stored` is kept whole, since a set's identity hashes it."""
@@ -340,7 +333,7 @@ def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def recipe_title(stored: Mapping[str, Any]) -> str:
     """Give the `title` of a stored recipe of any kind."""
-    recipe = Recipe.from_json(stored) if "changed" in stored else None
+    recipe = ImageRecipe.from_json(stored)
     return recipe.title if recipe else str(stored.get("name", "unnamed"))
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+from binfeed.core.execution.cluster.connection import connected
+from binfeed.core.execution.cluster.dispatch import Cluster
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements
 from binfeed.core.execution.resources import usable_cores, workers_that_fit
 from binfeed.core.execution.threads import Result, Runner, Unit, run_in_threads
+from binfeed.core.progress import warn
 from binfeed.core.text import byte_size, counted
-
-if TYPE_CHECKING:
-    from binfeed.core.execution.cluster.dispatch import Cluster
 
 
 class Executor:
@@ -19,10 +19,7 @@ class Executor:
     It connects only when there is work. `workers` of None means every core.
     """
 
-    def __init__(
-        self, workers: int | None, ray: str | None, needs: NodeRequirements, *, warn: Callable[[str], None]
-    ) -> None:
-        self._warn = warn
+    def __init__(self, workers: int | None, ray: str | None, needs: NodeRequirements) -> None:
         self._workers, self._address, self._needs = workers, ray, needs
         self._cluster: Cluster | None = None
         self._connection = ExitStack()
@@ -41,11 +38,8 @@ class Executor:
     def connect(self) -> None:
         """Connect to the cluster, if any, and refuse it if a node is unfit for the work. Safe to repeat."""
         if self._address and not self._cluster:
-            from binfeed.core.execution.cluster.connection import connected
-            from binfeed.core.execution.cluster.dispatch import Cluster
-
             ray = self._connection.enter_context(connected(self._address, self._workers))
-            self._cluster = Cluster(ray, self._needs, self._workers, self._warn)
+            self._cluster = Cluster(ray, self._needs, self._workers)
 
     def map(
         self,
@@ -66,12 +60,12 @@ class Executor:
         if self._cluster:
             self._cluster.map(work, units, collect, run=run, worker_bytes=worker_bytes)
             return
-        wanted = min(len(units), usable_cores() if self._workers is None else self._workers)
-        workers = workers_that_fit(wanted, worker_bytes)
-        if workers < wanted and not self._told_of_memory:
+        requested = min(len(units), usable_cores() if self._workers is None else self._workers)
+        workers = workers_that_fit(requested, worker_bytes)
+        if workers < requested and not self._told_of_memory:
             self._told_of_memory = True
-            self._warn(
-                f"There is memory for {counted(workers, 'worker')}, not {wanted:,}: "
+            warn(
+                f"There is memory for {counted(workers, 'worker')}, not {requested:,}: "
                 f"each may take {byte_size(worker_bytes)}."
             )
         run(work, units, workers=workers, collect=collect)

@@ -3,7 +3,8 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 Unit = TypeVar("Unit")
@@ -47,24 +48,18 @@ def run_in_threads(
     """
     if workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
-    waiting = iter(units)
-    taking = threading.Lock()
+    waiting = deque(units)
     cancelled = threading.Event()
     outcomes: queue.SimpleQueue[tuple[Result] | BaseException] = queue.SimpleQueue()
-
-    def next_units() -> Iterator[Unit]:
-        while not cancelled.is_set():
-            try:
-                with taking:
-                    unit = next(waiting)
-            except StopIteration:
-                return
-            yield unit
 
     def serve() -> None:
         _worker.cancelled = cancelled
         try:
-            for unit in next_units():
+            while not cancelled.is_set():
+                try:
+                    unit = waiting.popleft()
+                except IndexError:
+                    return
                 outcomes.put((work(unit),))
         except BaseException as error:
             outcomes.put(error)

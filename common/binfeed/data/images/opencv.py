@@ -15,11 +15,12 @@ from binfeed.data.images import jpeg
 from binfeed.data.images.decode import decoded_size
 from binfeed.data.images.file import Store, read_source
 from binfeed.data.images.loss import Inspect
-from binfeed.recipes.placement import Placement, geometry_of, place, require_resizable, to_resize
+from binfeed.data.images.producer import ImageProducer
+from binfeed.recipes.apply import to_resize
+from binfeed.recipes.placement import Placement, geometry_of, require_resizable
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.recipes.tensor import TensorFormat
 
-_FILTERS = {
+OPENCV_FILTERS = {
     "nearest": "INTER_NEAREST",
     "bilinear": "INTER_LINEAR",
     "bicubic": "INTER_CUBIC",
@@ -29,25 +30,18 @@ _FILTERS = {
 _HUGE_PIXELS = 20_000_000
 
 
-class OpenCvProducer:
-    """Turns the image files in `root` into tensors, for a recipe whose library is OpenCV."""
+class OpenCvProducer(ImageProducer):
+    """The producer for a recipe whose library is OpenCV, which has no tuned path."""
 
-    def __init__(self, root: Store, recipe: ImageRecipe, inspect: Inspect | None = None) -> None:
+    def __init__(
+        self, root: Store, recipe: ImageRecipe, inspect: Inspect | None = None, tuned: bool | None = None
+    ) -> None:
         self._cv2 = cv2 = import_cv2(f"The recipe {recipe.name}")
-        self._root = root
-        self._inspect = inspect
-        self._recipe = recipe
-        self._tensor = TensorFormat(recipe)
-        self._filter = getattr(cv2, _FILTERS[recipe.interpolation])
+        super().__init__(root, recipe, inspect, tuned)
+        self._filter = getattr(cv2, OPENCV_FILTERS[recipe.interpolation])
         colours = cv2.IMREAD_GRAYSCALE if recipe.channels == 1 else cv2.IMREAD_COLOR
         self._flags = colours | (cv2.IMREAD_IGNORE_ORIENTATION if recipe.exif == "ignore" else 0)
         self._one_huge_at_a_time = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OpenCvProducer, (self._root, self._recipe, self._inspect)
-
-    def prepare(self, sample_count: int) -> None:
-        """There is nothing to load."""
 
     def check(self, record: Record) -> None:
         self._decode(record)
@@ -59,7 +53,7 @@ class OpenCvProducer:
         """Resize, crop and normalise RGB `pixels` [height, width, 3] into `row`."""
         is_grey = self._recipe.channels == 1
         turned = self._cv2.cvtColor(pixels, self._cv2.COLOR_RGB2GRAY) if is_grey else pixels[..., ::-1]
-        return self._store(turned, place(self._recipe, *pixels.shape[:2]), row)
+        return self._store(turned, self._place(*pixels.shape[:2]), row)
 
     def _store(self, bgr: NDArray[np.uint8], placement: Placement, row: NDArray[Any]) -> Geometry:
         geometry = geometry_of(self._recipe, placement, *bgr.shape[:2])
@@ -82,11 +76,6 @@ class OpenCvProducer:
             bgr = None
         if bgr is None:
             raise BrokenSampleError("unreadable", "OpenCV cannot read it: convert it to PNG or JPEG")
-        placement = place(self._recipe, *bgr.shape[:2])
+        placement = self._place(*bgr.shape[:2])
         require_resizable(placement, "OpenCV")
         return bgr, placement
-
-
-def opencv_versions() -> dict[str, str]:
-    """Give the version of OpenCV, which could change a set's bytes."""
-    return {"opencv": str(import_cv2("An OpenCV recipe").__version__)}

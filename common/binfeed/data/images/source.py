@@ -2,8 +2,9 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,20 +12,20 @@ from binfeed.batches.producer import Producer
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements
 from binfeed.core.execution.resources import gc_paused
+from binfeed.core.extras import import_cv2
 from binfeed.data.images.checker import ImageChecker
 from binfeed.data.images.decode import decoder_versions
 from binfeed.data.images.file import Store
 from binfeed.data.images.loss import Inspect, loss_check
-from binfeed.data.images.opencv import OpenCvProducer, opencv_versions
+from binfeed.data.images.opencv import OpenCvProducer
 from binfeed.data.images.producer import ImageProducer
-from binfeed.data.images.torchvision import TorchvisionProducer, torchvision_versions
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.listed import label_files
 from binfeed.data.labels.tree import FileTree, walk_images
 from binfeed.data.sources.options import LABEL_FLAGS
 from binfeed.data.sources.selection import requirements_of
 from binfeed.data.sources.source import Checks, Production, Source, Wanted
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.recipe import ImageRecipe, Library
 
 
 class ImageFiles(Source):
@@ -46,9 +47,9 @@ class ImageFiles(Source):
         """What `read_source` takes the samples' bytes from."""
         return self.path
 
-    def needs(self, versions: Callable[[], Mapping[str, str]]) -> NodeRequirements:
-        """What a cluster's node needs to read the files."""
-        return requirements_of(self.files.unlabelled(), versions)
+    def spot_paths(self) -> Sequence[Path]:
+        """Choose a few of the files, by which a cluster's node shows that it has the dataset."""
+        return requirements_of(self.files.unlabelled()).paths
 
     @gc_paused()  # it would go over a million records again and again
     def list_samples(self) -> Dataset:
@@ -61,7 +62,7 @@ class ImageFiles(Source):
         assert wanted.recipe is not None
         inspect = loss_check(scales_16_bit=wanted.recipe.library == "opencv")
         producer = image_producer(self.store, wanted.recipe, wanted.tuned, inspect)
-        return recipe_production(wanted.recipe, producer, self.needs(library_versions(wanted.recipe)))
+        return recipe_production(wanted.recipe, producer, self.spot_paths())
 
     def checks(self) -> Checks:
         """Unsure labels or absent shards do not keep the files from being checked."""
@@ -72,7 +73,8 @@ class ImageFiles(Source):
             if isinstance(error, UsageError) or labelling.labels or isinstance(labelling.class_map, Path):
                 raise
             dataset, layout_fault = files.unlabelled(), str(error)
-        checker, needs = ImageChecker(self.store, loss_check()), self.needs(decoder_versions)
+        checker = ImageChecker(self.store, loss_check())
+        needs = NodeRequirements(self.spot_paths(), decoder_versions)
         return Checks(dataset=dataset, checker=checker, layout_fault=layout_fault, needs=needs)
 
 
@@ -86,41 +88,31 @@ class ImageFolder(ImageFiles):
         return walk_images(self.path)
 
 
-RecipeProducer = ImageProducer | OpenCvProducer | TorchvisionProducer
-
-
 def image_producer(
     root: Store, recipe: ImageRecipe, tuned: bool | None, inspect: Inspect | None = None
-) -> RecipeProducer:
-    """The producer that follows `recipe` with the library that it names. `inspect` may refuse a picture."""
-    if recipe.library == "opencv":
-        return OpenCvProducer(root, recipe, inspect)
-    if recipe.library == "torchvision":
-        return TorchvisionProducer(root, recipe, inspect)
-    return ImageProducer(root, recipe, inspect, tuned=tuned)
+) -> ImageProducer:
+    """Make the producer that follows `recipe` with its own library. `inspect` may refuse a picture."""
+    kind = OpenCvProducer if recipe.library == "opencv" else ImageProducer
+    return kind(root, recipe, inspect, tuned)
 
 
-def library_versions(recipe: ImageRecipe) -> Callable[[], Mapping[str, str]]:
-    """A function that gives the versions of the libraries that decide the recipe's bytes."""
-    others = {"opencv": opencv_versions, "torchvision": torchvision_versions}
-    return others.get(recipe.library, decoder_versions)
+def library_versions(library: Library) -> dict[str, str]:
+    """Give the versions of the packages that could change the bytes of a recipe with this library."""
+    if library == "opencv":
+        return {"opencv": str(import_cv2("An OpenCV recipe").__version__)}
+    if library == "torchvision":
+        return decoder_versions() | {name: version(name) for name in ("torch", "torchvision")}
+    return decoder_versions()
 
 
-def recipe_production(recipe: ImageRecipe, producer: Producer, needs: NodeRequirements) -> Production:
-    """The production of a `producer` that follows `recipe`."""
+def recipe_production(recipe: ImageRecipe, producer: Producer, paths: Sequence[Path] = ()) -> Production:
+    """Describe what a `producer` that follows `recipe` makes. A cluster's nodes must see the `paths`."""
     return Production(
         producer=producer,
         sample_shape=recipe.sample_shape,
         dtype=recipe.dtype,
         layout=recipe.layout,
         recipe=recipe.to_json(),
-        versions=library_versions(recipe)(),
-        needs=needs,
+        versions=library_versions(recipe.library),
+        needs=NodeRequirements(paths, partial(library_versions, recipe.library)),
     )
-
-
-def image_checks(dataset: Dataset) -> Checks:
-    """The checks of a dataset whose samples are image files, which OpenCV will decode."""
-    needs = requirements_of(dataset, decoder_versions)
-    checker = ImageChecker(dataset.root, loss_check(scales_16_bit=True))
-    return Checks(dataset=dataset, checker=checker, needs=needs)

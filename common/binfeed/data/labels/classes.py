@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from binfeed.batches.class_names import ClassNames, is_wnid
-from binfeed.core.doubts import doubt
+from binfeed.core.doubts import doubt, unsettled
 from binfeed.core.errors import BinfeedError
 from binfeed.core.names import visible
 from binfeed.core.progress import note
@@ -26,7 +26,6 @@ from binfeed.data.labels.table import (
     whole_number,
 )
 from binfeed.data.labels.text import Line, NumberedLines, read_text
-from binfeed.data.labels.unsettled import unsettled
 
 BACKGROUND = "background"
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from binfeed.batches.class_names import is_wnid
-from binfeed.core.doubts import left_out
+from binfeed.core.doubts import left_out, unsettled
 from binfeed.core.errors import BinfeedError
 from binfeed.core.names import folded
 from binfeed.core.progress import note
@@ -16,7 +16,6 @@ from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.data.labels.dataset import BAD_ENTRY, Fault
 from binfeed.data.labels.listing import Labelling
 from binfeed.data.labels.table import Table, is_number, title_key, whole_number
-from binfeed.data.labels.unsettled import unsettled
 
 _NAME_TITLE = re.compile(
     r"(frames?(?=..))?(image|img|video|clip|file|rel|relative|full)*(path|name|file|id|dir|directory|folder)?s?"

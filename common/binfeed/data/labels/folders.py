@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from binfeed.batches.class_names import imagenet_wnids, is_wnid
 from binfeed.batches.format import Record, Skipped
-from binfeed.core.doubts import doubt, left_out
+from binfeed.core.doubts import doubt, left_out, unsettled
 from binfeed.core.errors import BinfeedError
 from binfeed.core.names import natural_key, visible
 from binfeed.core.progress import note
@@ -18,7 +18,6 @@ from binfeed.data.labels.classes import Classes, Numbering, require_first_class,
 from binfeed.data.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.data.labels.index import Labels, index_labels
 from binfeed.data.labels.tree import FileTree
-from binfeed.data.labels.unsettled import unsettled
 
 # The folders that hold images, at any depth, each with its own such folders.
 Outline = dict[str, "Outline"]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from binfeed.batches.class_names import IMAGENET_CLASSES, imagenet_wnids, is_wnid, loose_name
-from binfeed.core.doubts import doubt
+from binfeed.core.doubts import doubt, unsettled
 from binfeed.core.errors import BinfeedError
 from binfeed.core.names import natural_key, visible
 from binfeed.core.progress import note
@@ -15,7 +15,6 @@ from binfeed.core.text import counted, printable, some_names
 from binfeed.data.labels.classes import BACKGROUND, Classes, Numbering, require_first_class, require_one_order
 from binfeed.data.labels.dataset import BAD_ENTRY, MAX_CLASSES, OUT_OF_RANGE, Fault, LabelRange
 from binfeed.data.labels.table import THOUSANDS, is_number, whole_number
-from binfeed.data.labels.unsettled import unsettled
 
 Labels = tuple[tuple[str, ...], Sequence[int | Fault | None]]
 """The names of the classes, and each entry's label or why it has none."""

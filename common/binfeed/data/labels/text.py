@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import overload
 
 from binfeed.core.errors import BinfeedError, describe_os_error
 from binfeed.core.names import decode, visible
@@ -17,13 +17,6 @@ Line = tuple[int, str]
 """A line's number, from 1, and its text."""
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
-
-class ListText(NamedTuple):
-    """A list's text. Unless the file `is_unicode`, its characters beyond ASCII are a guess."""
-
-    text: str
-    is_unicode: bool
 
 
 class NumberedLines(Sequence[Line]):
@@ -86,11 +79,14 @@ def read_list_bytes(path: Path, what: str = "") -> bytes:
 
 
 def read_text(path: Path) -> str:
-    return read_list_text(path).text
+    return read_list_text(path)[0]
 
 
-def read_list_text(path: Path) -> ListText:
-    """Read a list or a class map, with every kind of line end as a line feed."""
+def read_list_text(path: Path) -> tuple[str, bool]:
+    """Read a list or a class map, with every kind of line end as a line feed.
+
+    Returns the text, and whether the file is Unicode. If not, its characters beyond ASCII are a guess.
+    """
     text, guess = decode(read_list_bytes(path))
     if "\0" in text or (guess and "\ufffd" in text):
         raise BinfeedError(
@@ -100,7 +96,7 @@ def read_list_text(path: Path) -> ListText:
     if guess:
         note(f"{printable(path)} is not Unicode, and is read as {guess}.")
     text = text.replace("\ufeff", "")  # files that were joined have byte order marks in the middle
-    return ListText(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), not guess)
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), not guess
 
 
 def _not_a_list(path: Path, cause: str) -> BinfeedError:

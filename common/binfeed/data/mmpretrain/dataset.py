@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,7 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable, some_names
 from binfeed.data.labels.dataset import BAD_ENTRY, Dataset, Fault, LabelRange, RecordCollector, stat_record
 from binfeed.data.mmpretrain.annotations import CheckedLine, check_lines, misreading
-from binfeed.recipes.openmmlab.config import PHASES, library_fault, type_name
-
-if TYPE_CHECKING:
-    from mmengine import Config
+from binfeed.recipes.openmmlab.config import PHASES, Config, library_errors, type_name
 
 _PLACES = ("data_root", "data_prefix", "ann_file", "classes")
 
@@ -38,30 +35,27 @@ class Part:
     lines: Sequence[CheckedLine]
 
 
-def build_parts(config: "Config", phase: str) -> list[Part]:
+def build_parts(config: Config, phase: str) -> list[Part]:
     """The datasets of a phase, in order. Lines that would stop mmpretrain are mended or left out."""
     key = f"{phase}_dataloader.dataset"
-    with library_logs_hidden(), tempfile.TemporaryDirectory() as scratch:
-        try:
-            from mmengine import DefaultScope
-            from mmpretrain.datasets import build_dataset
+    way_out = "Correct the config or its data; relative paths start from the current folder."
+    with (
+        library_logs_hidden(),
+        tempfile.TemporaryDirectory() as scratch,
+        library_errors(f"mmpretrain cannot build {key}", way_out),
+    ):
+        from mmengine import DefaultScope
+        from mmpretrain.datasets import build_dataset
 
-            settings = _dataset_settings(config, phase)
-            builder = _Builder(Path(scratch))
-            # Wrappers are mmengine's, and look up what they wrap in the default scope.
-            with DefaultScope.overwrite_default_scope("mmpretrain"):
-                builder.prepare(settings, key)
-                return [builder.part(dataset) for dataset in _unwrapped(build_dataset(settings))]
-        except BinfeedError:
-            raise
-        except Exception as error:
-            raise BinfeedError(
-                f"mmpretrain cannot build {key}: {library_fault(error)}. Correct the config or its data; "
-                "relative paths start from the current folder."
-            ) from error
+        settings = _dataset_settings(config, phase)
+        builder = _Builder(Path(scratch))
+        # Wrappers are mmengine's, and look up what they wrap in the default scope.
+        with DefaultScope.overwrite_default_scope("mmpretrain"):
+            builder.prepare(settings, key)
+            return [builder.part(dataset) for dataset in _unwrapped(build_dataset(settings))]
 
 
-def _dataset_settings(config: "Config", phase: str) -> dict[str, Any]:
+def _dataset_settings(config: Config, phase: str) -> dict[str, Any]:
     if config.get("default_scope") == "mmaction":
         raise BinfeedError("This is an mmaction2 config, of videos. Give an mmpretrain config.")
     phases = [name for name in PHASES if (config.get(f"{name}_dataloader") or {}).get("dataset")]
@@ -200,7 +194,7 @@ class _Entry(NamedTuple):
     place: str
 
 
-def list_mmpretrain(config: "Config", phase: str) -> Dataset:
+def list_mmpretrain(config: Config, phase: str) -> Dataset:
     """The files of the "train", "val" or "test" dataset, each once. `root / source` is mmpretrain's path.
 
     A record has a label only if mmpretrain gives it a single one, and that is in range.
@@ -258,7 +252,7 @@ def _common_root(parts: Sequence[Part], entries: Sequence[Sequence[_Entry]]) -> 
     return root if all(path.startswith((root, "/")) for path in paths) else ""
 
 
-def _head_classes(config: "Config") -> int | None:
+def _head_classes(config: Config) -> int | None:
     """Give an ImageClassifier's number of classes. A head with one output may stand for two."""
     model = config.get("model") or {}
     if not type_name(model).endswith("ImageClassifier"):

@@ -3,21 +3,20 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from binfeed.core.errors import UsageError
-from binfeed.data.images.source import image_checks
+from binfeed.data.images.checker import ImageChecker
+from binfeed.data.images.decode import decoder_versions
+from binfeed.data.images.loss import loss_check
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.mmpretrain.dataset import list_mmpretrain
 from binfeed.data.mmpretrain.producer import MmpretrainProducer
 from binfeed.data.sources.options import CHECKED_PHASE, CONFIG_FLAGS
 from binfeed.data.sources.selection import requirements_of
 from binfeed.data.sources.source import Checks, Production, Source, Wanted
-from binfeed.recipes.openmmlab.config import is_video_config, load_config
+from binfeed.recipes.openmmlab.config import Config, is_video_config, load_config
 from binfeed.recipes.openmmlab.image_pipeline import MmpretrainPipeline, mmpretrain_versions, validation_phase
-
-if TYPE_CHECKING:
-    from mmengine import Config
 
 
 class MmpretrainSource(Source):
@@ -31,7 +30,7 @@ class MmpretrainSource(Source):
         return not is_video_config(self._config)
 
     @cached_property
-    def _config(self) -> "Config":
+    def _config(self) -> Config:
         return load_config(self.name, self.options.cfg_options)
 
     @property
@@ -84,4 +83,6 @@ class MmpretrainSource(Source):
         )
 
     def checks(self) -> Checks:
-        return image_checks(self.dataset)
+        checker = ImageChecker(self.dataset.root, loss_check(scales_16_bit=True))  # OpenCV will decode them
+        needs = requirements_of(self.dataset, decoder_versions)
+        return Checks(dataset=self.dataset, checker=checker, needs=needs)

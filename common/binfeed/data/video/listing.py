@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from binfeed.batches.format import Record
-from binfeed.core.doubts import DoubtError
+from binfeed.core.doubts import DoubtError, unsettled
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
@@ -30,9 +30,8 @@ from binfeed.data.labels.listed import leave_out_unlisted
 from binfeed.data.labels.listing import BY_FOLDERS, Labelling
 from binfeed.data.labels.table import THOUSANDS, is_number, whole_number
 from binfeed.data.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
-from binfeed.data.labels.unsettled import unsettled
 from binfeed.data.video.entries import VIDEO_SUFFIXES, DiskMatcher, read_video_entries
-from binfeed.recipes.openmmlab.config import import_custom_modules, library_fault, require_mmaction
+from binfeed.recipes.openmmlab.config import import_custom_modules, library_errors, require_mmaction
 from binfeed.recipes.openmmlab.video_config import FRAMES, VIDEOS, MisplacedError, VideoConfig
 
 NO_LABEL = -1
@@ -317,15 +316,11 @@ def _infos_of_custom_type(config: VideoConfig, settings: Mapping[str, Any]) -> l
     require_mmaction(f"A {kind}")
     with library_logs_hidden():
         import_custom_modules(config.custom_imports)
-        try:
+        with library_errors(f"mmaction2 cannot build the {kind}", "Correct the config or its data."):
             from mmaction.registry import DATASETS
 
             dataset = DATASETS.build(dict(settings))
             infos = [dataset.get_data_info(index) for index in range(len(dataset))]
-        except Exception as error:
-            raise BinfeedError(
-                f"mmaction2 cannot build the {kind}: {library_fault(error)}. Correct the config or its data."
-            ) from error
     for info in infos:
         if _OTHER_TASKS & info.keys() or not (info.get("filename") or info.get("frame_dir")):
             raise BinfeedError(

@@ -17,12 +17,16 @@ from binfeed.core.execution.threads import Runner
 from binfeed.core.extras import import_cv2
 from binfeed.core.progress import progress
 from binfeed.core.text import reason_table, tensor_type
-from binfeed.data.sources.source import CheckResult
+from binfeed.data.labels.dataset import Dataset
+from binfeed.data.sources.selection import requirements_of
+from binfeed.data.sources.source import CheckResult, Checks
 from binfeed.data.video.damage import FrameFolder, decode_every_frame, require_intact_video, unchanged_video
 from binfeed.recipes.openmmlab.video_config import VideoConfig
+from binfeed.recipes.openmmlab.video_pipeline import ReferenceRenderer
 from binfeed.recipes.openmmlab.video_steps import Rendered, Renderer
 
 _PURPOSE = "Preprocessing video"
+_PROBED_VIDEOS = 8
 _DECODER_BYTES = 256 << 20
 _PLAIN_BYTES_PER_VALUE = 12  # two float32 copies of the tensor, and the frames that it is made of
 
@@ -46,23 +50,16 @@ class Pipeline:
         self._arguments = config, tuned
         # The workers fill the cores, and a fork must not inherit a pool of threads.
         import_cv2(_PURPOSE).setNumThreads(1)
-        from binfeed.data.video.tuned import tuned_renderer
+        from binfeed.data.video.tuned import tuned_renderer  # it needs OpenCV
 
         found = None if tuned is False else tuned_renderer(config)
         if tuned and isinstance(found, str):
             raise UsageError(f"The tuned path does not cover {found}. Leave --tuned out.")
         self.plain_because: str | None = None
         if found is None or isinstance(found, str):
-            from binfeed.recipes.openmmlab.video_pipeline import ReferenceRenderer
-
             self.plain_because = f"the tuned path does not cover {found}" if found else "--plain was given"
             found = ReferenceRenderer(config)
         self.renderer: Renderer = found
-
-    def working_bytes(self, sample_type: SampleType) -> int:
-        """Estimate a worker's memory, generously. The tuned path holds 8-bit frames, never a tensor."""
-        values = math.prod(sample_type.shape)
-        return _DECODER_BYTES + values * (_PLAIN_BYTES_PER_VALUE if self.plain_because else 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, self._arguments
@@ -82,7 +79,11 @@ class VideoProducer:
 
     @property
     def working_bytes(self) -> int:
-        return self.pipeline.working_bytes(self.sample_type) if self.sample_type else 0
+        """A worker's memory, estimated generously. The tuned path holds 8-bit frames, never a tensor."""
+        if not self.sample_type:
+            return 0
+        value_bytes = _PLAIN_BYTES_PER_VALUE if self.pipeline.plain_because else 1
+        return _DECODER_BYTES + math.prod(self.sample_type.shape) * value_bytes
 
     def prepare(self, sample_count: int) -> None:
         """There is nothing to load."""
@@ -152,6 +153,27 @@ class VideoChecker:
                 restart_clock()
                 self.pipeline.renderer.render(info)
         return result
+
+
+def video_checks(
+    dataset: Dataset, infos: Mapping[str, Mapping[str, Any]], config: VideoConfig | None, run: Runner
+) -> Checks:
+    """Give the checks of a dataset of videos. With a `config`, they include its pipeline."""
+    pipeline, worker_bytes = Pipeline(config, None) if config else None, 0
+    if pipeline and pipeline.plain_because:  # only a video tells the memory that mmaction2's transforms take
+        with suppress(BinfeedError):  # the check itself will say what is wrong
+            probed, _ = with_sample_type(
+                VideoProducer(pipeline, infos), dataset.records[:_PROBED_VIDEOS], run
+            )
+            worker_bytes = probed.working_bytes
+    return Checks(
+        dataset=dataset,
+        checker=VideoChecker(dataset.root, infos, pipeline),
+        chunk_records=1,
+        worker_bytes=worker_bytes,
+        needs=requirements_of(dataset, video_versions),
+        run=run,
+    )
 
 
 def with_sample_type(

@@ -3,11 +3,9 @@
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, UsageError
@@ -22,7 +20,7 @@ from binfeed.data.sources.selection import requirements_of
 from binfeed.data.sources.source import Checks, Production, Source, Wanted
 from binfeed.data.video.entries import VIDEO_SUFFIXES
 from binfeed.data.video.listing import VideoDataset, list_video_folder, list_videos
-from binfeed.recipes.openmmlab.config import is_video_config, load_config
+from binfeed.recipes.openmmlab.config import Config, is_video_config, load_config
 from binfeed.recipes.openmmlab.video_config import (
     MisplacedError,
     VideoConfig,
@@ -31,13 +29,7 @@ from binfeed.recipes.openmmlab.video_config import (
     video_recipe,
 )
 
-if TYPE_CHECKING:
-    from mmengine import Config
-
-    from binfeed.data.video.producer import Pipeline
-
 _EVALUATED_PHASE = "test"
-_PROBED_VIDEOS = 8
 _GLANCE_FILES = 2000
 _GLANCE_FOLDERS = 2000
 
@@ -69,28 +61,9 @@ class _VideoSource(Source):
     def checks(self) -> Checks:
         dataset, config = self.dataset, self._config_to_run()
         require_extra("openmmlab", "Checking videos")
-        from binfeed.data.video.producer import Pipeline, VideoChecker, video_versions
+        from binfeed.data.video.producer import video_checks  # it needs the extra
 
-        pipeline = Pipeline(config, None) if config else None
-        run = Processes(self.options.time_limit_s)
-        return Checks(
-            dataset=dataset,
-            checker=VideoChecker(dataset.root, self._videos.infos, pipeline),
-            chunk_records=1,
-            worker_bytes=self._worker_bytes(pipeline, run) if pipeline else 0,
-            needs=requirements_of(dataset, video_versions),
-            run=run,
-        )
-
-    def _worker_bytes(self, pipeline: "Pipeline", run: Processes) -> int:
-        """The memory that mmaction2's own transforms take, which only a video can tell."""
-        from binfeed.data.video.producer import VideoProducer, with_sample_type
-
-        if pipeline.plain_because:
-            with suppress(BinfeedError):  # the check itself will say what is wrong
-                producer = VideoProducer(pipeline, self._videos.infos)
-                return with_sample_type(producer, self.dataset.records[:_PROBED_VIDEOS], run)[0].working_bytes
-        return 0
+        return video_checks(dataset, self._videos.infos, config, Processes(self.options.time_limit_s))
 
 
 class VideoFolder(_VideoSource):
@@ -135,7 +108,7 @@ class VideoConfigSource(_VideoSource):
         return is_video_config(self._loaded)
 
     @cached_property
-    def _loaded(self) -> "Config":
+    def _loaded(self) -> Config:
         return load_config(self.name, self.options.cfg_options)
 
     @property

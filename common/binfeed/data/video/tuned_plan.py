@@ -14,27 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BrokenSampleError
+from binfeed.data.images.opencv import OPENCV_FILTERS
 from binfeed.data.video import decoders
 from binfeed.recipes.openmmlab.samplers import NUMPY_SAMPLERS, build_sampler
 from binfeed.recipes.openmmlab.video_config import Generation, VideoConfig
 from binfeed.recipes.openmmlab.video_steps import Step
 
 OpenVideo = Callable[[Mapping[str, Any]], decoders.Decoder]
-
 Accepts = Callable[[Any], bool]
-
-_CROPS = ("CenterCrop", "ThreeCrop", "TenCrop")
 Size = tuple[int, int]
 """Width and height."""
 
-_INTERPOLATIONS = {
-    "nearest": cv2.INTER_NEAREST,
-    "bilinear": cv2.INTER_LINEAR,
-    "bicubic": cv2.INTER_CUBIC,
-    "area": cv2.INTER_AREA,
-    "lanczos": cv2.INTER_LANCZOS4,
-}
-
+_CROPS = ("CenterCrop", "ThreeCrop", "TenCrop")
 _LEVELS = np.arange(256, dtype=np.uint8)
 
 
@@ -108,9 +99,8 @@ class Resize:
         step.read("lazy", _one_of(False), False)
         self._keeps_ratio = step.read("keep_ratio", _is_flag, True)
         self._scale = step.read("scale", self._is_scale)
-        self._interpolation = _INTERPOLATIONS[
-            step.read("interpolation", _one_of(*_INTERPOLATIONS), "bilinear")
-        ]
+        interpolation = step.read("interpolation", _one_of(*OPENCV_FILTERS), "bilinear")
+        self._interpolation = getattr(cv2, OPENCV_FILTERS[interpolation])
 
     def _is_scale(self, scale: object) -> bool:
         if not self._keeps_ratio:
@@ -233,7 +223,8 @@ def read_plan(config: VideoConfig) -> TunedPlan:
 
     step = steps.take("FormatShape")
     step.read("collapse", _one_of(False), False)
-    layout = step.read("input_format", _one_of("NCTHW", "NCHW", *["NCHW_Flow"] * (is_legacy and is_flow)))
+    layouts = ("NCTHW", "NCHW", "NCHW_Flow") if is_legacy and is_flow else ("NCTHW", "NCHW")
+    layout = step.read("input_format", _one_of(*layouts))
     stacks_time = layout == "NCHW_Flow" or (layout == "NCHW" and is_flow and not is_legacy)
     channels = (2 if is_flow else 3) * (sampler.clip_len if stacks_time else 1)
     _read_packing(steps, is_legacy)

@@ -10,19 +10,20 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import import_cv2, require_extra
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable, shell_word, some_names
 
-if TYPE_CHECKING:
-    from mmengine import Config
+Config: TypeAlias = Any
+"""An `mmengine.Config`. mmengine is an extra, and has no types."""
 
 PHASES = ("train", "val", "test")
 
@@ -38,16 +39,16 @@ _SPACE_IN_AN_ITEM = re.compile(r"[^\s,\[(] +[^\s,\])]")
 _DRN = "mmaction.models.localizers.drn"
 
 
-def load_config(name: str, options: Sequence[str] = ()) -> "Config":
+def load_config(name: str, options: Sequence[str] = ()) -> Config:
     """Load a config by path or shipped name, merge in KEY=VALUE `options`, and import its custom_imports."""
     require_extra("openmmlab", _PURPOSE)
     import_cv2(_PURPOSE, same_bytes=False)
     path = _find(name)
     with library_logs_hidden():
-        from mmengine import Config
+        import mmengine
 
         try:
-            config = Config.fromfile(path, import_custom_modules=False)
+            config = mmengine.Config.fromfile(path, import_custom_modules=False)
         except (Exception, SystemExit) as error:
             raise BinfeedError(f"Cannot load {printable(path)}: {_load_fault(path, error)}") from error
         _merge_options(config, options)
@@ -62,7 +63,7 @@ def is_config(text: str) -> bool:
     return text.endswith(".py") or _split_package(text)[0] is not None or bool(_shipped_matches(text))
 
 
-def is_video_config(config: "Config") -> bool:
+def is_video_config(config: Config) -> bool:
     """Whether the config is mmaction2's rather than mmpretrain's."""
     if scope := config.get("default_scope"):
         return bool(scope == "mmaction")
@@ -118,7 +119,7 @@ def inner_datasets(settings: Any) -> Iterator[dict[str, Any]]:
         yield settings
 
 
-def custom_modules(config: "Config") -> dict[str, Any] | None:
+def custom_modules(config: Config) -> dict[str, Any] | None:
     """Describe the config's `custom_imports` and where to find them, as plain data for another process."""
     if not config.get("custom_imports"):
         return None
@@ -173,6 +174,17 @@ def library_fault(error: BaseException) -> str:
     if isinstance(error, KeyError) and error.args:
         error = LookupError(error.args[0])  # a KeyError would show its message in quotes
     return printable(f"{kind}: {first_line(error)}" if str(error).strip() else kind)
+
+
+@contextmanager
+def library_errors(failure: str, way_out: str) -> Iterator[None]:
+    """Raise whatever OpenMMLab raises in the block as a BinfeedError: `failure: Type: gist. way_out`."""
+    try:
+        yield
+    except BinfeedError:
+        raise
+    except Exception as error:
+        raise BinfeedError(f"{failure}: {library_fault(error)}. {way_out}") from error
 
 
 def _split_package(text: str) -> tuple[str | None, str]:
@@ -251,7 +263,7 @@ def _load_fault(path: Path, error: BaseException) -> str:
     return f"line {lines[-1]}{within} raised {library_fault(error)}." if lines else f"{library_fault(error)}."
 
 
-def _merge_options(config: "Config", options: Sequence[str]) -> None:
+def _merge_options(config: Config, options: Sequence[str]) -> None:
     from mmengine import DictAction
 
     for word in options:

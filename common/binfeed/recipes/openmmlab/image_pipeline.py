@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,15 @@ from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.extras import import_cv2
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
-from binfeed.recipes.openmmlab.config import custom_modules, import_custom_modules, library_fault, type_name
+from binfeed.recipes.openmmlab.config import (
+    Config,
+    custom_modules,
+    import_custom_modules,
+    library_errors,
+    library_fault,
+    type_name,
+)
 from binfeed.recipes.recipe import MMPRETRAIN
-
-if TYPE_CHECKING:
-    from mmengine import Config
-
 
 _LOADER = "LoadImageFromFile"
 _RANDOM_STEP = re.compile("Rand|AutoAugment|Jitter|Lighting")
@@ -40,7 +43,7 @@ class MmpretrainPipeline:
     Images may be rendered from several threads at once.
     """
 
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: Config) -> None:
         self.versions = mmpretrain_versions()
         self._config = config
         self._name = Path(config.filename or "config").stem
@@ -57,18 +60,14 @@ class MmpretrainPipeline:
         return _unpickle_pipeline, (custom_modules(self._config), self._config)
 
     def _build(self, steps: list[dict[str, Any]], preprocessor: dict[str, Any]) -> None:
-        try:
+        failure = f"mmpretrain cannot build the validation pipeline of {self._name}"
+        with library_errors(failure, "Correct the config."):
             from mmengine import DefaultScope
             from mmpretrain.registry import MODELS, TRANSFORMS
 
             with DefaultScope.overwrite_default_scope("mmpretrain"):
                 built = [TRANSFORMS.build(step) for step in steps]
                 self._preprocessor = MODELS.build(preprocessor)
-        except Exception as error:
-            raise BinfeedError(
-                f"mmpretrain cannot build the validation pipeline of {self._name}: {library_fault(error)}. "
-                "Correct the config."
-            ) from error
         # A dataset that holds its images in arrays, such as CIFAR, has no step that loads them.
         self.loader: Any = built.pop(0) if type_name(steps[0]) == _LOADER else None
         self._steps = built
@@ -119,23 +118,23 @@ def mmpretrain_versions() -> dict[str, str]:
     return {"opencv": opencv, **{name: version(name) for name in ("mmpretrain", "pillow")}}
 
 
-def validation_phase(config: "Config") -> str:
+def validation_phase(config: Config) -> str:
     """Choose the phase to read: "val", or "test" in a config that has only a test set."""
     return "test" if config.get("test_dataloader") and not config.get("val_dataloader") else "val"
 
 
-def _unpickle_pipeline(modules: Mapping[str, Any] | None, config: "Config") -> MmpretrainPipeline:
+def _unpickle_pipeline(modules: Mapping[str, Any] | None, config: Config) -> MmpretrainPipeline:
     with library_logs_hidden():
         import_custom_modules(modules)
     return MmpretrainPipeline(config)
 
 
-def _validation_dataset(config: "Config") -> dict[str, Any]:
+def _validation_dataset(config: Config) -> dict[str, Any]:
     loader = config.get(f"{validation_phase(config)}_dataloader")
     return dict((loader and loader.to_dict().get("dataset")) or {})
 
 
-def _validation_steps(config: "Config", name: str) -> list[dict[str, Any]]:
+def _validation_steps(config: Config, name: str) -> list[dict[str, Any]]:
     pipelines = list(_inner_pipelines(_validation_dataset(config)))
     if not pipelines:
         way_out = "Give an mmpretrain config that has one."

@@ -5,13 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import printable, some_names
 from binfeed.recipes.openmmlab.config import (
     PHASES,
+    Config,
     as_plain_data,
     custom_modules,
     dataset_of_phase,
@@ -19,10 +20,6 @@ from binfeed.recipes.openmmlab.config import (
     section,
 )
 from binfeed.recipes.recipe import VIDEO
-
-if TYPE_CHECKING:
-    from mmengine import Config
-
 
 Generation = Literal["0.x", "1.x"]
 
@@ -79,7 +76,7 @@ class MisplacedError(BinfeedError):
 
 
 def video_config(
-    config: "Config", *, phase: str = "test", ann_file: Path | None = None, data_root: Path | None = None
+    config: Config, *, phase: str = "test", ann_file: Path | None = None, data_root: Path | None = None
 ) -> VideoConfig:
     """Read one phase of an mmaction2 config, and refuse what binfeed cannot reproduce.
 

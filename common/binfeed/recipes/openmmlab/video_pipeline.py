@@ -13,6 +13,7 @@ from binfeed.core.text import printable, tensor_type
 from binfeed.recipes.openmmlab.config import (
     import_custom_modules,
     import_mmaction_models,
+    library_errors,
     library_fault,
     require_mmaction,
 )
@@ -136,22 +137,13 @@ def _library_preprocessor(settings: Mapping[str, Any]) -> Preprocessor:
     import_mmaction_models()
     from mmaction.registry import MODELS
 
-    try:
-        with library_logs_hidden():
-            module = MODELS.build(dict(settings)).eval()
-    except Exception as error:
-        raise BinfeedError(
-            f"Cannot build the data_preprocessor {printable(settings['type'])}: {library_fault(error)}. "
-            "Correct the config."
-        ) from error
+    failure = f"Cannot build the data_preprocessor {printable(settings['type'])}"
+    with library_errors(failure, "Correct the config."), library_logs_hidden():
+        module = MODELS.build(dict(settings)).eval()
 
     def preprocess(packed: Mapping[str, Any]) -> NDArray[Any]:
-        try:
+        with library_errors("The data_preprocessor fails on the pipeline's tensor", "Correct it."):
             batch = module({key: [value] for key, value in packed.items()}, training=False)
             return np.asarray(batch["inputs"][0].detach().numpy())
-        except Exception as error:
-            raise BinfeedError(
-                f"The data_preprocessor fails on the pipeline's tensor: {library_fault(error)}. Correct it."
-            ) from error
 
     return preprocess

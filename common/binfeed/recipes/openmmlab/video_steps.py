@@ -15,7 +15,7 @@ import numpy as np
 from binfeed.core.errors import BinfeedError
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable
-from binfeed.recipes.openmmlab.config import library_fault, require_mmaction
+from binfeed.recipes.openmmlab.config import library_errors, require_mmaction
 from binfeed.recipes.openmmlab.seeking import steady_last_frames
 
 Results = dict[str, Any]
@@ -42,7 +42,6 @@ class Renderer(Protocol):
 
     def render(self, info: Mapping[str, Any]) -> Rendered:
         """Render the video that mmaction2's `info` describes. A BrokenSampleError comes before any chunk."""
-        ...
 
 
 def library_step(step: Mapping[str, Any]) -> Step:
@@ -54,7 +53,7 @@ def library_step(step: Mapping[str, Any]) -> Step:
         from mmengine import DefaultScope
 
         import_module("mmaction.datasets")
-        try:
+        with library_errors(f"Cannot build the step {kind}", "Correct it."):
             if TRANSFORMS.get(step["type"]) is None:
                 raise BinfeedError(
                     f"The pipeline has the step {kind}, which mmaction2 1.x does not know. "
@@ -63,12 +62,6 @@ def library_step(step: Mapping[str, Any]) -> Step:
             # A step that wraps others looks them up in the default scope.
             with DefaultScope.overwrite_default_scope("mmaction"):
                 built: Step = TRANSFORMS.build(dict(step))
-        except BinfeedError:
-            raise
-        except Exception as error:
-            raise BinfeedError(
-                f"Cannot build the step {kind}: {library_fault(error)}. Correct it."
-            ) from error
     if backend := step.get("decoding_backend"):
         _require_image_backend(backend)
     return _with_steady_last_frames(built) if step["type"] == "DecordDecode" else built
@@ -111,10 +104,6 @@ def _require_image_backend(backend: str) -> None:
     """Refuse an unusable `decoding_backend` now. mmaction2 would fail at the first frame, blaming a video."""
     import mmcv
 
-    try:
+    failure = f"The decoding_backend {printable(backend)} cannot be used"
+    with library_errors(failure, "Install it, or set cv2 in the config."):
         mmcv.use_backend(backend)
-    except Exception as error:
-        raise BinfeedError(
-            f"The decoding_backend {printable(backend)} cannot be used: {library_fault(error)}. "
-            "Install it, or set cv2 in the config."
-        ) from error

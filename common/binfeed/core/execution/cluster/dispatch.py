@@ -11,6 +11,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.cluster.node_requirements import Expectation, NodeRequirements
 from binfeed.core.execution.cluster.on_node import Outcome
 from binfeed.core.execution.threads import Runner
+from binfeed.core.progress import warn
 from binfeed.core.text import counted, reason_table, some_names
 
 ATTEMPTS = 4
@@ -30,10 +31,8 @@ _WAY_OUT = (
 class Cluster:
     """A connected Ray cluster whose nodes all meet `needs`. `most_tasks` bounds the tasks in flight."""
 
-    def __init__(
-        self, ray: ModuleType, needs: NodeRequirements, most_tasks: int | None, warn: Callable[[str], None]
-    ) -> None:
-        self._ray, self._most_tasks, self._warn = ray, most_tasks, warn
+    def __init__(self, ray: ModuleType, needs: NodeRequirements, most_tasks: int | None) -> None:
+        self._ray, self._most_tasks = ray, most_tasks
         # Retries are ours, to split a task and name its unit.
         self._task = ray.remote(max_retries=0)(_task_function())
         self._expectation = ray.put(Expectation.of(needs))
@@ -149,12 +148,12 @@ class Cluster:
         for warning in outcome.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                self._warn(warning)
+                warn(warning)
         if outcome.unfit:
             if node not in self._unfit:
                 self._unfit[node] = outcome.unfit
                 self._wait_for_nodes()
-                self._warn(f"The Ray node {self._names.get(node, node)} gets no work: it {outcome.unfit}.")
+                warn(f"The Ray node {self._names.get(node, node)} gets no work: it {outcome.unfit}.")
             queue.put_back(taken)
             return
         queue.record_time(len(outcome.results), outcome.work_s)

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -99,7 +100,7 @@ def _state(path: Path) -> str:
 
 def _versions(needs: NodeRequirements) -> dict[str, str]:
     """The versions to compare. Two checkouts of binfeed have one number, so a hash of its code is added."""
-    package = Path(__file__).parents[2]
+    package = Path(str(files("binfeed")))
     sources = sorted(package.rglob("*.py"))
     code = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]
     ours = {"binfeed": f"{version('binfeed')}+{code}", "numpy": version("numpy"), "CPU": platform.machine()}

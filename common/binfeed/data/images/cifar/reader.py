@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +75,9 @@ class Cifar:
         return Dataset(self.archive.root, records, self.class_names, ignored, False, self.faults)
 
     def images(self) -> "CifarImages":
-        return CifarImages({member.stem: rows.images for member, rows in self.files})
+        return CifarImages(
+            {member.stem: rows.images.reshape(-1, 3, SIDE, SIDE) for member, rows in self.files}
+        )
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,10 @@ class CifarImages:
 
     by_file: dict[str, NDArray[np.uint8]]
 
-    @cached_property
-    def _planes(self) -> dict[str, NDArray[np.uint8]]:
-        return {stem: images.reshape(-1, 3, SIDE, SIDE) for stem, images in self.by_file.items()}
-
     def planes(self, source: str) -> NDArray[np.uint8]:
         """Give one image as contiguous RGB [3, 32, 32]."""
         stem, _, row = source.partition("#")
-        planes: NDArray[np.uint8] = self._planes[stem][int(row)]
+        planes: NDArray[np.uint8] = self.by_file[stem][int(row)]
         return planes
 
 

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import Record, new_checksum
 from binfeed.core.doubts import DoubtError
-from binfeed.core.execution.cluster.node_requirements import NodeRequirements
 from binfeed.core.progress import note
 from binfeed.core.sample import Geometry
 from binfeed.data.images.cifar.archive import cifar_split, is_cifar
 from binfeed.data.images.cifar.contents import SIDE
 from binfeed.data.images.cifar.reader import Cifar, CifarImages, dataset_name, read_cifar
-from binfeed.data.images.source import RecipeProducer, image_producer, library_versions, recipe_production
+from binfeed.data.images.producer import ImageProducer
+from binfeed.data.images.source import image_producer, recipe_production
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.sources.source import EXCLUDE_THEM, CheckResult, Checks, Production, Source, Wanted
 from binfeed.recipes.catalog import cifar_recipe_name
@@ -61,11 +61,9 @@ class CifarSource(Source):
     def production(self, wanted: Wanted) -> Production:
         recipe = wanted.recipe
         assert recipe is not None
-        producer = CifarProducer(
-            self._cifar.images(), recipe, image_producer(self.path, recipe, wanted.tuned)
-        )
+        resizing = image_producer(self.path, recipe, wanted.tuned)
         # The pixels travel with the producer, so a cluster's nodes need no files.
-        return recipe_production(recipe, producer, NodeRequirements(versions=library_versions(recipe)))
+        return recipe_production(recipe, CifarProducer(self._cifar.images(), recipe, resizing))
 
     def checks(self) -> Checks:
         try:
@@ -84,7 +82,7 @@ class CifarSource(Source):
 class CifarProducer:
     """Turns CIFAR's images into tensors, handing them to `resizing` if the recipe resizes or crops."""
 
-    def __init__(self, images: CifarImages, recipe: ImageRecipe, resizing: RecipeProducer) -> None:
+    def __init__(self, images: CifarImages, recipe: ImageRecipe, resizing: ImageProducer) -> None:
         self._images = images
         self._tensor = TensorFormat(recipe)
         self._placement = place(recipe, SIDE, SIDE)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from binfeed.batches.class_names import is_wnid
 from binfeed.batches.format import Record, Skipped
-from binfeed.core.doubts import doubt
+from binfeed.core.doubts import doubt, unsettled
 from binfeed.core.errors import BinfeedError, BrokenSampleError, first_line
 from binfeed.core.names import decode, natural_key
 from binfeed.core.progress import note
@@ -34,7 +34,6 @@ from binfeed.data.labels.tree import (
     holds_no_images,
     is_hidden,
 )
-from binfeed.data.labels.unsettled import unsettled
 
 _MOST_EMPTY_FILES = 10_000
 _MOST_JSON_BYTES, _MOST_TEXT_BYTES = 10_000_000, 10_000

@@ -4,7 +4,7 @@ import os
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple, Protocol
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, BrokenSampleError
-from binfeed.core.execution.cluster.node_requirements import NodeRequirements, spot_checks
+from binfeed.core.execution.cluster.node_requirements import spot_checks
 from binfeed.core.execution.resources import gc_paused
 from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, reason_table, shell_word, some_names
@@ -144,9 +144,9 @@ class PackedImages(ImageFiles):
     def store(self) -> Shards:
         return self._contents.store
 
-    def needs(self, versions: Callable[[], Mapping[str, str]]) -> NodeRequirements:
+    def spot_paths(self) -> Sequence[Path]:
         shards = self._shards[0]
-        return NodeRequirements([shards.root / file.source for file in spot_checks(shards.files)], versions)
+        return [shards.root / file.source for file in spot_checks(shards.files)]
 
     @gc_paused()
     def list_samples(self) -> Dataset:
