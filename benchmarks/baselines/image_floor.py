@@ -13,7 +13,7 @@ import simplejpeg
 import xxhash
 
 from binfeed.batches.batch_file import write_behind
-from binfeed.data.images.kernel.resizer import Scratch
+from binfeed.recipes.tensor import Scratch
 
 _ROW = os.urandom(3 * 224 * 224 * 4)
 

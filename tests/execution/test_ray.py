@@ -162,6 +162,12 @@ def test_a_copy_is_not_the_same_file_and_the_output_must_be_writable():
     assert expectation.check_node() == "sees another a.jpg: its size or time differs"
 
 
+def test_a_node_whose_code_differs_in_any_part_is_unfit(monkeypatch):
+    expectation, read_bytes = Expectation.of(NodeRequirements()), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: b"" if path.name == "jpeg.py" else read_bytes(path))
+    assert expectation.check_node().startswith("has binfeed ")
+
+
 def test_images_are_verified_screened_and_written(both_ways, run, cluster):
     class_folders(Path("photos"), {"cat": 9, "dog": 10})
     Path("photos/cat/cat_3.jpg").write_text("<html>")

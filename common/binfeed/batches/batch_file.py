@@ -160,7 +160,7 @@ def _fill_rows(
 
 
 def _buffer(settings: Settings) -> NDArray[Any]:
-    """This thread's array of rows, which is reused from file to file."""
+    """Give this thread's array of rows, which is reused from file to file."""
     kind = (_buffer_rows(settings), *settings.sample_shape), settings.stored_dtype
     if getattr(_thread, "kind", None) != kind:
         _thread.buffer, _thread.kind = np.empty(*kind), kind
@@ -207,7 +207,7 @@ def _buffer_rows(settings: Settings) -> int:
 
 
 def worker_bytes(settings: Settings, producer: Producer) -> int:
-    """The memory to allow for each worker. It does not grow with the batch size."""
+    """Estimate each worker's memory. It does not grow with the batch size."""
     if isinstance(producer, HeavyProducer):
         return producer.working_bytes
     if isinstance(producer, StreamProducer | BatchProducer):

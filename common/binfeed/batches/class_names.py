@@ -1,4 +1,4 @@
-"""Classes by their names: ImageNet's, and how two spellings are matched.
+"""Finds a class by its name, however it is spelt, and knows ImageNet's ids and names.
 
 The package has its own list of ImageNet's ids, since timm's cannot be read without importing torch.
 """
@@ -13,7 +13,6 @@ from binfeed.core.names import folded
 
 IMAGENET_CLASSES = 1000
 
-
 _WNID = re.compile(r"n[0-9]{8}", re.IGNORECASE)
 
 
@@ -24,18 +23,18 @@ def is_wnid(name: str) -> bool:
 
 @cache
 def imagenet_wnids() -> tuple[str, ...]:
-    """The 1,000 WordNet ids of ImageNet-1k, in the order of a model's outputs."""
+    """Give the 1,000 WordNet ids of ImageNet-1k, in the order of a model's outputs."""
     return tuple(files("binfeed.batches").joinpath("imagenet_wnids.txt").read_text("ascii").split())
 
 
 def readable_name(class_name: str) -> str:
-    """`tench` for `n01440764`. Any name but an id of ImageNet-1k is returned as it is."""
+    """Give `tench` for `n01440764`. Any name but an id of ImageNet-1k is returned as it is."""
     return _english_names().get(class_name.lower(), class_name)
 
 
 @cache
 def _english_names() -> dict[str, str]:
-    """The first word that Princeton's WordNet has for each id."""
+    """Read the first word that Princeton's WordNet has for each id."""
     names = files("binfeed.batches").joinpath("imagenet_names.txt").read_text("ascii").splitlines()
     return dict(zip(imagenet_wnids(), names, strict=True))
 

@@ -110,8 +110,8 @@ def locked_for_reading(folder: Path) -> Iterator[None]:
         yield
 
 
-def check_location(folder: Path, wanted: Collection[str]) -> None:
-    """Refuse a folder where the set would mix with others' files. `wanted` are the names to be written.
+def check_location(folder: Path, planned_names: Collection[str]) -> None:
+    """Refuse a folder where the set would mix with others' files. `planned_names` will be written.
 
     This comes before the lock, whose file would be left behind in a folder that is not binfeed's.
     """
@@ -119,7 +119,7 @@ def check_location(folder: Path, wanted: Collection[str]) -> None:
         raise BinfeedError(f"{folder} is not a folder. Choose another output folder.")
     entries = {entry.name: entry for entry in _entries(folder)}
     if METADATA not in entries:
-        _refuse_foreign(folder, list(entries), wanted)
+        _refuse_foreign(folder, list(entries), planned_names)
         return
     metadata = entries[METADATA]
     inside = _entries(folder / METADATA) if metadata.is_dir(follow_symlinks=False) else None
@@ -131,8 +131,8 @@ def check_location(folder: Path, wanted: Collection[str]) -> None:
         )
 
 
-def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
-    """Read the folder's metadata. A newer format, or a .bin or `wanted` file that isn't ours, is refused."""
+def read_existing(folder: Path, planned_names: Collection[str]) -> Existing:
+    """Read the folder's metadata. A newer format, or another's file in the way, is refused."""
     damage: list[DamagedFileError] = []
 
     def attempt(read: Callable[[Path], _Parsed]) -> _Parsed | None:
@@ -147,11 +147,11 @@ def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
     plan = attempt(read_plan) if finished or os.path.exists(folder / PLAN) else None
     if plan and manifest:
         attempt(lambda _: _require_agreement(folder, plan.contents, manifest))
-    ours = {file.name for each in (plan, manifest) if each for file in each.contents.files}
+    recorded_names = {file.name for each in (plan, manifest) if each for file in each.contents.files}
     if damage or not plan:
-        ours.update(read_receipts(folder))
+        recorded_names.update(read_receipts(folder))
     listings = own_listings(folder)
-    names = _our_names(folder, ours | listings, wanted) - listings
+    names = _our_names(folder, recorded_names | listings, planned_names) - listings
     made_by = stored.contents.settings.made_by if (stored := manifest or plan) else None
     if damage:
         return Existing(damage=damage[0], batch_names=names, listing_names=listings, made_by=made_by)
@@ -160,12 +160,12 @@ def read_existing(folder: Path, wanted: Collection[str]) -> Existing:
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """The files that a killed run was in the middle of."""
+    """List the files that a killed run was in the middle of."""
     return [*partial_files(folder), *abandoned_drafts(folder / METADATA)]
 
 
 def partial_files(folder: Path, share: range | None = None) -> list[Path]:
-    """The batch files in progress: all, or those whose index is in `share`."""
+    """List the batch files in progress: all, or those whose index is in `share`."""
     paths = list((folder / PARTIAL).glob("*.part"))
     if share is None:
         return paths
@@ -175,7 +175,7 @@ def partial_files(folder: Path, share: range | None = None) -> list[Path]:
 
 
 def files_of_set(folder: Path, existing: Existing) -> list[Path]:
-    """Every file of the old set, in an order of deletion that may be cut short anywhere.
+    """List every file of the old set, in an order of deletion that may be cut short anywhere.
 
     Batch files go while the metadata still proves them ours, and the plan outlasts the manifest. The record
     of when it was made stays, since the same set may follow.
@@ -205,13 +205,15 @@ def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> N
     read_geometries(folder, manifest)
 
 
-def _our_names(folder: Path, ours: set[str], wanted: Collection[str]) -> frozenset[str]:
+def _our_names(folder: Path, recorded_names: set[str], planned_names: Collection[str]) -> frozenset[str]:
     entries = _entries(folder)
     names = frozenset(
-        entry.name for entry in entries if entry.name in ours and entry.is_file(follow_symlinks=False)
+        entry.name
+        for entry in entries
+        if entry.name in recorded_names and entry.is_file(follow_symlinks=False)
     )
     foreign = sorted(entry.name for entry in entries if entry.name not in names)
-    _refuse_foreign(folder, foreign, wanted)
+    _refuse_foreign(folder, foreign, planned_names)
     if visible := [name for name in foreign if not name.startswith(".")]:
         note(
             f"{folder} also holds {some_names(visible)}. "
@@ -220,9 +222,9 @@ def _our_names(folder: Path, ours: set[str], wanted: Collection[str]) -> frozens
     return names
 
 
-def _refuse_foreign(folder: Path, foreign: Collection[str], wanted: Collection[str]) -> None:
+def _refuse_foreign(folder: Path, foreign: Collection[str], planned_names: Collection[str]) -> None:
     batches = [name for name in foreign if name.lower().endswith(".bin") and not name.startswith(".")]
-    if names := sorted(batches or (name for name in foreign if name in wanted)):
+    if names := sorted(batches or (name for name in foreign if name in planned_names)):
         count = counted(len(names), ".bin file" if batches else "file")
         raise ForeignFileError(
             f"{folder} holds {count} that binfeed has no record of writing: "
@@ -240,7 +242,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def own_listings(folder: Path) -> frozenset[str]:
-    """The names of the listings that are as binfeed wrote them. An edited one belongs to the user."""
+    """Name the listings that are as binfeed wrote them. An edited one belongs to the user."""
     with suppress(OSError, ValueError, RecursionError):
         recorded = from_json(dict[str, str], json.loads((folder / LISTINGS).read_bytes()))
         return frozenset(
@@ -318,7 +320,7 @@ def require_space(
 
 
 def _metadata_bytes(plan: Plan) -> int:
-    """The metadata's size, roughly: a sample is listed in two files, and a batch file in four."""
+    """Estimate the metadata's size: a sample is listed in two files, and a batch file in four."""
     samples = sum(len(record.source) + _SAMPLE_LINE_BYTES for record in plan.records)
     return 2 * samples + 4 * sum(len(file.name) + _FILE_LINE_BYTES for file in plan.contents.files)
 

@@ -117,11 +117,11 @@ class Settings:
         return math.prod(self.sample_shape) * self.stored_dtype.itemsize
 
     def stored_rows(self, file: BatchFile) -> int:
-        """The file's rows, padding included."""
+        """Count the file's rows, padding included."""
         return self.batch_size if self.tail == "pad" else file.rows
 
     def header(self, file: BatchFile) -> bytes:
-        """What precedes the file's rows: nothing, or a .npy header, which is the same with any NumPy."""
+        """Give what precedes the file's rows: nothing, or a .npy header, which is the same with any NumPy."""
         if not file.name.endswith(".npy"):
             return b""
         shape = (self.stored_rows(file), *self.sample_shape)
@@ -201,7 +201,7 @@ class _StoredLists(msgspec.Struct):
 
 
 def parsing_metadata(path: Path) -> AbstractContextManager[None]:
-    """`parsing`, with the way out for a damaged set."""
+    """Report what goes wrong in the block as damage to this file of a set."""
     return parsing(path, _WAY_OUT)
 
 

@@ -25,7 +25,7 @@ from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UnusableSamplesError
 from binfeed.core.execution.executor import Executor
-from binfeed.core.execution.threads import Runner, stop_if_cancelled
+from binfeed.core.execution.threads import UnitRunner, stop_if_cancelled
 from binfeed.core.files import sync_folder, writing
 from binfeed.core.progress import progress
 from binfeed.core.text import counted, reason_table
@@ -42,7 +42,7 @@ class Job:
     producer: Producer
     options: WriteOptions
     listings: Listings
-    run: Runner
+    run: UnitRunner
     executor: Executor
     existing: Existing = field(default_factory=Existing)
 
@@ -52,7 +52,7 @@ class Job:
         return f"{self.folder} holds a set that was made from something else:\n{changes}"
 
     def whole_manifest(self, plan: Plan) -> Manifest | None:
-        """The manifest of the folder's set, which must be of this plan, if the set lacks nothing."""
+        """Give the manifest of the folder's set, which must be of this plan, if the set lacks nothing."""
         manifest = self.existing.manifest
         if (
             manifest
@@ -63,7 +63,7 @@ class Job:
         return None
 
     def up_to_date(self, plan: Plan) -> Written | None:
-        """The folder's set, if it is whole already."""
+        """Give the folder's set, if it is whole already."""
         manifest = self.whole_manifest(plan)
         return self._written(plan, self._confirm(plan, manifest), 0, False) if manifest else None
 
@@ -180,7 +180,7 @@ class Job:
         return broken
 
     def _broken_samples_error(self, rest: Sequence[Record], count: int, first: Skipped) -> BinfeedError:
-        """The error for a `first` broken sample. It checks the `rest`, so as to name them all at once."""
+        """Make the error for a `first` broken sample. It checks the `rest`, to name them all at once."""
         if self.options.on_error == "skip":
             return UnusableSamplesError(
                 f"{first.source} passed the check, and now cannot be read: {first.reason}. "

@@ -126,7 +126,7 @@ def read_geometries(folder: Path, manifest: Manifest) -> list[Geometry | None]:
 
 
 def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, SampleExtras]]:
-    """Each sample's record, which has no size or time, and the rest of its line."""
+    """Read each sample's record, which has no size or time, and the rest of its line."""
     check_samples(folder, manifest)
     with parsing_metadata(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
         samples = [
@@ -138,7 +138,7 @@ def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, Sa
 
 
 def _identity(contents: Contents, samples_checksum: str) -> str:
-    """A hash of the tensors, sources and labels, which does not depend on where or when they were made."""
+    """Hash the tensors, sources and labels. Where and when they were made does not count."""
     settings = contents.settings
     batches = [(file.rows, file.checksum) for file in contents.files]
     hashed = [settings.dtype, settings.sample_shape, settings.layout, samples_checksum, batches]
@@ -146,7 +146,7 @@ def _identity(contents: Contents, samples_checksum: str) -> str:
 
 
 def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
-    """What is wrong with a batch file, as far as its size and type tell."""
+    """Say what is wrong with a batch file, as far as its size and type tell."""
     try:
         status = os.lstat(f"{folder}/{file.name}")  # making a Path would cost as much as the call
     except FileNotFoundError:
@@ -163,7 +163,7 @@ def size_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampl
 
 
 def content_fault(folder: Path, settings: Settings, file: BatchFile) -> BrokenSampleError | None:
-    """What is wrong with a batch file, its checksum included."""
+    """Say what is wrong with a batch file, its checksum included."""
     if fault := size_fault(folder, settings, file):
         return fault
     try:

@@ -68,7 +68,7 @@ class Plan(StoredPlan):
 
 @dataclass(frozen=True)
 class Request:
-    """The set that was asked for. `records` still holds the samples that will be left out.
+    """The set to be written. `records` still holds the samples that will be left out.
 
     `left_out` are those that are known to be absent already, with their reasons.
     """
@@ -92,7 +92,7 @@ class Request:
 
 
 def fingerprint_of(records: Sequence[Record]) -> str:
-    """A hash of the records, which changes if a sample is added, moved, relabelled or modified."""
+    """Hash the records, to tell if a sample is added, moved, relabelled or modified."""
     checksum = new_checksum()
     for first in range(0, len(records), _FINGERPRINT_RECORDS):
         checksum.update(json.dumps(list(records[first : first + _FINGERPRINT_RECORDS])).encode())
@@ -136,7 +136,7 @@ def read_plan(folder: Path) -> StoredPlan:
 
 
 def read_sources(folder: Path) -> dict[str, Record]:
-    """The records that the stored plan was made from."""
+    """Read the records that the stored plan was made from."""
     with parsing_metadata(folder / SOURCES), (folder / SOURCES).open("rb") as lines:
         return {record.source: record for record in (Record(*json.loads(line)) for line in lines)}
 
@@ -152,7 +152,7 @@ def index_name(index: int, records: Sequence[Record], suffix: str = ".bin") -> s
 
 
 def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:
-    """`bin0-1_3_7.bin`. A short last batch is named with the full range too."""
+    """Name a file like `bin0-1_3_7.bin`. A short last batch is named with the full range too."""
     labels = "".join(f"_{record.label}" for record in records if record.label is not None)
     return f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
 
@@ -209,7 +209,7 @@ def deciding(contents: Contents) -> Contents:
 
 
 def list_changes(folder: Path, old: StoredPlan, new: StoredPlan, request: Request) -> list[_Change]:
-    """What changed and how, for two plans that differ. Causes only: a new source moves every later row."""
+    """Say how two plans differ. It names causes only, since a new source moves every later row."""
     was, now = (
         replace(deciding(plan.contents).settings, tail=plan.contents.settings.tail) for plan in (old, new)
     )
@@ -278,7 +278,7 @@ def _left_out_changes(old: StoredPlan, new: StoredPlan) -> list[_Change]:
 
 
 def _dropped_changes(old: StoredPlan, new: StoredPlan) -> list[_Change]:
-    """The samples that a rebatched set lacks because the set that it was made from had dropped them."""
+    """List the samples that a rebatched set lacks because the set that it came from had dropped them."""
     still = {sample.source for sample in new.contents.skipped}
     return [
         (sample.source, "was lost to --tail drop, now included")

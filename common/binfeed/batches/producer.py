@@ -18,7 +18,7 @@ class _Producer(Protocol):
     """
 
     def prepare(self, sample_count: int) -> None:
-        """Called once before the first sample is made, with the number of those that are left to make."""
+        """Get ready for the number of samples that are left to make. It is called once, before the first."""
 
     def check(self, record: Record) -> None:
         """Raise BrokenSampleError if making the sample would. This may be called without `prepare`."""
@@ -47,7 +47,7 @@ class BatchProducer(_Producer, Protocol):
     """A producer of samples whose bytes lie side by side already."""
 
     def stream_batch(self, records: Sequence[Record], write: Write) -> Sequence[SampleExtras]:
-        """`StreamProducer.stream` for all of a file's samples at once."""
+        """Pass the bytes of all of a file's samples to `write` in order, and give each one's extras."""
 
 
 @runtime_checkable

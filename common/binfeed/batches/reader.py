@@ -34,7 +34,13 @@ from binfeed.recipes.recipe import ImageRecipe, Recipe
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Samples without padding: `data` is [rows, *sample_shape], and `labels` is int64 [rows] or None."""
+    """Some consecutive samples of a set, without padding.
+
+    Attributes:
+        data: The tensors, [rows, *sample_shape].
+        labels: The classes, int64 [rows], or None unless every sample of the set has one.
+        sources: Where each sample came from, within its dataset.
+    """
 
     data: NDArray[Any]
     labels: NDArray[np.int64] | None
@@ -42,7 +48,20 @@ class Batch:
 
 
 class BatchSet:
-    """A finished batch set, from `open_batches`. It is a sequence of its batches, memory-mapped."""
+    """A finished batch set, from `open_batches`: a sequence with a memory-mapped `Batch` for each file.
+
+    Attributes:
+        path: The set's folder.
+        sample_count: How many samples it holds, without padding.
+        batch_size: The samples in each file. The last may have fewer.
+        sample_shape: The shape of one sample's tensor.
+        dtype: The type of the tensors.
+        layout: The order of a batch's axes, such as "nchw".
+        recipe: The steps that made the tensors, as JSON.
+        class_names: The name of each label, or none if they are not known.
+        skipped: Why each sample that was left out is not in the set, by its source.
+        demo: Whether it holds the sample photos, whose accuracy means nothing.
+    """
 
     is_stored = True
 
@@ -121,7 +140,7 @@ class BatchSet:
         return len(self._files)
 
     def __getitem__(self, index: int) -> Batch:
-        """One file's samples, memory-mapped and read-only. Its checksum is not checked."""
+        """Map one file's samples into memory, read-only. Its checksum is not checked."""
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no batch {index} in a set of {counted(len(self), 'file')}")
@@ -144,9 +163,14 @@ class BatchSet:
         return (self[index] for index in range(len(self)))
 
     def read(self, batch_size: int | None = None, *, limit: int | None = None) -> Iterator[Batch]:
-        """Every sample, or the first `limit`, in fresh arrays of `batch_size` rows; the last may be short.
+        """Yield the samples in order, in fresh arrays.
 
-        A file's checksum is checked as its last row is read.
+        Args:
+            batch_size: The rows in each batch; the last may have fewer. By default the set's own.
+            limit: Stop after this many samples.
+
+        Raises:
+            BinfeedError: A file is damaged. Its checksum is checked only as its last row is read.
         """
         size = self.batch_size if batch_size is None else batch_size
         if size < 1:
@@ -223,7 +247,7 @@ def require_outside_sets(path: Path, flag: str) -> None:
 
 
 def finished_manifest(folder: Path) -> Manifest:
-    """The manifest of the set at `folder`, or an error that says what lies there instead."""
+    """Read the manifest of the set at `folder`, or fail with what lies there instead."""
     if not folder.exists():
         raise BinfeedError(f"{folder} does not exist. Give the folder that a preprocess command wrote.")
     if not is_batch_set(folder):
@@ -237,7 +261,14 @@ def finished_manifest(folder: Path) -> Manifest:
 
 
 def open_batches(path: str | os.PathLike[str]) -> BatchSet:
-    """Open a finished batch set. Raises BinfeedError if it is unfinished, or a file is missing or short."""
+    """Open a finished batch set.
+
+    Args:
+        path: The folder that a preprocess command wrote.
+
+    Raises:
+        BinfeedError: The set is unfinished, or a file is missing or has the wrong size.
+    """
     folder = Path(path)
     manifest = finished_manifest(folder)
     settings = manifest.contents.settings

@@ -50,7 +50,7 @@ def write_share_receipts(folder: Path, shard: Shard, files: Iterable[BatchFile])
 
 
 def read_share_receipts(folder: Path) -> Receipts:
-    """The receipts of the shards that have ended."""
+    """Read the receipts of the shards that have ended."""
     return _read(sorted((folder / METADATA).glob(_OF_SHARE.format("*"))))
 
 
@@ -91,17 +91,17 @@ def _line(file: BatchFile) -> str:
 
 
 def whole_by_size(folder: Path, finished: Contents) -> dict[str, BatchFile]:
-    """The files of a finished set that have the right size."""
+    """Find the files of a finished set that have the right size."""
     return {file.name: file for file in finished.files if not size_fault(folder, finished.settings, file)}
 
 
 def whole_by_receipt(folder: Path, planned: Contents, executor: Executor) -> dict[str, BatchFile]:
-    """The files that match a receipt. Each is read back: a receipt may outlast its data in a power cut."""
+    """Find the files that match a receipt. Each is read back, as a power cut may lose only its data."""
     return _read_back(folder, planned.settings, _receipted(folder, planned), executor)
 
 
 def whole_by_share_receipt(folder: Path, planned: Contents, executor: Executor) -> dict[str, BatchFile]:
-    """The files that shards have written and synced. Only one whose receipts disagree is read back."""
+    """Find the files that shards have written and synced. Only one whose receipts disagree is read back."""
     receipted = _receipted(folder, planned)
     counts = Counter(file.name for file in receipted)
     sure = (file for file in receipted if counts[file.name] == 1)
@@ -112,7 +112,7 @@ def whole_by_share_receipt(folder: Path, planned: Contents, executor: Executor) 
 
 
 def _receipted(folder: Path, planned: Contents) -> list[BatchFile]:
-    """Each planned file, once for each checksum that a receipt gives it."""
+    """List each planned file, once for each checksum that a receipt gives it."""
     receipts = read_receipts(folder)
     return [
         file._replace(checksum=checksum, extras=extras)

@@ -37,15 +37,17 @@ from binfeed.core.text import counted
 _START_AFRESH = "Remove it while no shard runs, or choose another output folder."
 
 
-def write_share(job: Job, plan: Plan, shard: Shard, locks: "ShareLocks", wanted: Collection[str]) -> Written:
+def write_share(
+    job: Job, plan: Plan, shard: Shard, locks: "ShareLocks", planned_names: Collection[str]
+) -> Written:
     """Write the shard's files. Returns the finished set, or raises `ShareWritten` if others have yet to end.
 
-    `wanted` are the names of all the set's files.
+    `planned_names` are the names of all the set's files.
     """
     folder, files = job.folder, plan.contents.files
     share = shard.share(len(files))
     with locks.metadata():
-        job = _agree_on_plan(replace(job, existing=read_existing(folder, wanted)), plan, locks)
+        job = _agree_on_plan(replace(job, existing=read_existing(folder, planned_names)), plan, locks)
         if up_to_date := job.up_to_date(plan):
             return up_to_date
         if not locks.take(share):
@@ -69,7 +71,7 @@ def write_share(job: Job, plan: Plan, shard: Shard, locks: "ShareLocks", wanted:
         job.write_files(plan, to_write, whole, manifest, share)
     sync_files(folder, [files[index].name for index in share])  # those that a killed run wrote, too
     with locks.metadata():
-        job = replace(job, existing=read_existing(folder, wanted))
+        job = replace(job, existing=read_existing(folder, planned_names))
         return _end_share(
             job, plan, shard, locks, [whole[files[index].name] for index in share], len(to_write)
         )

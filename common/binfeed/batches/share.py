@@ -16,7 +16,7 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.total}"
 
     def share(self, file_count: int) -> range:
-        """The indices of its files. With more shards than files, some have none."""
+        """Give the indices of its files. With more shards than files, some have none."""
         return range(self.number * file_count // self.total, (self.number + 1) * file_count // self.total)
 
 

@@ -23,7 +23,7 @@ from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
 from binfeed.core.execution.processes import START_METHOD, thread_local_objects
 from binfeed.core.execution.resources import usable_cores, workers_that_fit
-from binfeed.core.execution.threads import Runner, run_in_threads, stop_if_cancelled
+from binfeed.core.execution.threads import UnitRunner, run_in_threads, stop_if_cancelled
 from binfeed.core.sample import Geometry
 
 _SPARE_SLOTS = 2
@@ -43,7 +43,7 @@ class StreamedSet(BatchSet):
     is_stored = False
 
     def __init__(
-        self, path: Path, plan: Plan, producer: Producer, run: Runner, origin: dict[str, Any]
+        self, path: Path, plan: Plan, producer: Producer, run: UnitRunner, origin: dict[str, Any]
     ) -> None:
         if run is not run_in_threads and START_METHOD != "fork":
             raise UsageError("For this dataset --stream needs Linux. Leave it out, and a set is written.")
@@ -51,7 +51,7 @@ class StreamedSet(BatchSet):
         self.origin = origin
         self._plan, self._producer, self._run = plan, producer, run
         self._listed = [(record.source, record.label) for record in plan.records]
-        self._made: dict[int, BatchFile] = {}
+        self._produced: dict[int, BatchFile] = {}
         self._kept: list[Rows] = []
         producer.prepare(self.sample_count)
         self._thread_locals = () if run is run_in_threads else thread_local_objects()  # another thread forks
@@ -59,14 +59,14 @@ class StreamedSet(BatchSet):
     @property
     def identity(self) -> str:
         if not self._manifest.identity:
-            self._manifest = manifest_of(self._as_made(), self._plan.records)
+            self._manifest = manifest_of(self._as_produced(), self._plan.records)
         return self._manifest.identity
 
     def _geometries(self) -> list[Geometry | None]:
-        return geometries_of(self._as_made())
+        return geometries_of(self._as_produced())
 
-    def _as_made(self) -> Contents:
-        return replace(self.contents, files=tuple(self._made[index] for index in range(len(self))))
+    def _as_produced(self) -> Contents:
+        return replace(self.contents, files=tuple(self._produced[index] for index in range(len(self))))
 
     def fingerprint(self, sources: Iterable[str]) -> str:
         """Hash these samples' labels, sizes and times, to tell without decoding whether one has changed."""
@@ -74,14 +74,14 @@ class StreamedSet(BatchSet):
         return fingerprint_of([records[source] for source in sources if source in records])
 
     def _rows_of(self, index: int) -> Rows:
-        [rows] = map(np.copy, self._make(range(index, index + 1)))
+        [rows] = map(np.copy, self._produce(range(index, index + 1)))
         return rows
 
     def _regrouped(self, size: int, limit: int | None) -> Iterator[Rows]:
         total = self.sample_count if limit is None else min(limit, self.sample_count)
         stop = -(-total // self.batch_size)
         if limit is not None and not self._kept:
-            self._kept = list(map(np.copy, self._make(range(stop))))
+            self._kept = list(map(np.copy, self._produce(range(stop))))
         files = self._files_before(stop)
         rows = np.empty(0)
         for first in range(0, total, size):
@@ -95,11 +95,11 @@ class StreamedSet(BatchSet):
 
     def _files_before(self, stop: int) -> Iterator[Rows]:
         kept = self._kept[:stop]
-        made = self._make(range(len(kept), stop))
+        produced = self._produce(range(len(kept), stop))
         # Workers are forked while the reader waits, since a fork can hang a model that is running.
-        yield from chain(kept, list(islice(made, 1)), made)
+        yield from chain(kept, list(islice(produced, 1)), produced)
 
-    def _make(self, indices: range) -> Generator[Rows, None, None]:
+    def _produce(self, indices: range) -> Generator[Rows, None, None]:
         """Yield the real rows of these files, in order. Each array is overwritten after the next is taken."""
         if not indices:
             return
@@ -128,7 +128,7 @@ class StreamedSet(BatchSet):
                         raise outcome
                     ready[outcome[0]] = outcome[1]
                 file = ready.pop(place)
-                if self._made.setdefault(index, file).checksum != file.checksum:
+                if self._produced.setdefault(index, file).checksum != file.checksum:
                     raise BinfeedError(
                         f"{self._plan.records_of(index)[0].source}, or a sample just after it, gave other "
                         "bytes when it was read again. Leave --stream out, so that it is decoded once."

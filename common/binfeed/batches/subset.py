@@ -13,7 +13,7 @@ class Subset:
     chosen_from: int | None = None
 
     def flags(self) -> list[str]:
-        """The words that ask for this on a command line."""
+        """Give the words that ask for this on a command line."""
         values = {"--limit": self.limit, "--per-class": self.per_class, "--seed": self.seed}
         return [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
 

@@ -29,7 +29,7 @@ from binfeed.core.doubts import gathering_caveats
 from binfeed.core.errors import SetExistsError
 from binfeed.core.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
 from binfeed.core.execution.executor import Executor
-from binfeed.core.execution.threads import Runner, run_in_threads
+from binfeed.core.execution.threads import UnitRunner, run_in_threads
 from binfeed.core.files import writing
 from binfeed.core.ownership import ForeignFileError
 from binfeed.core.progress import note
@@ -46,7 +46,7 @@ def write_set(
     noun: str = "image",
     file_name: FileName = index_name,
     listings: Listings = lambda _plan: {},
-    run: Runner = run_in_threads,
+    run: UnitRunner = run_in_threads,
     left_out: Sequence[Skipped] = (),
     needs: NodeRequirements = NO_REQUIREMENTS,
 ) -> Written:
@@ -57,8 +57,8 @@ def write_set(
     settings = replace(settings, subset=options.subset or settings.subset, made_by=options.made_by)
     request = Request(settings, records, frozenset(options.exclude), file_name, noun, left_out)
     unchecked = make_plan(request)
-    wanted = {*(file.name for file in unchecked.contents.files), *listings(unchecked)}
-    check_location(folder, wanted)
+    planned_names = {*(file.name for file in unchecked.contents.files), *listings(unchecked)}
+    check_location(folder, planned_names)
     needs = replace(needs, paths=[*needs.paths, folder, folder / LOCK], writable=folder / METADATA)
     with (
         gathering_caveats() as of_locking,
@@ -72,7 +72,7 @@ def write_set(
         if options.shard:
             require_writable()
             with closing(ShareLocks(folder)) as locks:
-                return write_share(job, unchecked, options.shard, locks, wanted)
+                return write_share(job, unchecked, options.shard, locks, planned_names)
 
         def begin() -> None:
             require_writable()
@@ -80,7 +80,7 @@ def write_set(
                 with writing(folder):
                     (folder / LOCK).touch()  # by its time, a node tells this folder from a copy
 
-        job = replace(job, existing=read_existing(folder, wanted))
+        job = replace(job, existing=read_existing(folder, planned_names))
         if options.existing == "refresh" and _is_anothers(job.existing, options.made_by):
             return _borrow(job, unchecked)
         return _execute(job, _choose_plan(job, unchecked, begin), begin)
@@ -106,7 +106,7 @@ def _borrow(job: Job, plan: Plan) -> Written:
 
 
 def _choose_plan(job: Job, plan: Plan, begin: Callable[[], None]) -> Plan:
-    """The plan to carry out. It differs from the folder's only where that one may be replaced.
+    """Choose the plan to carry out. It differs from the folder's only where that one may be replaced.
 
     `begin` is called before any work or change.
     """

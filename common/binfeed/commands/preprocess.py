@@ -16,7 +16,7 @@ from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import UsageError
 from binfeed.core.text import some_names
 from binfeed.data.sources.selection import select_samples
-from binfeed.data.sources.source import Production, Source, Wanted
+from binfeed.data.sources.source import OutputSpec, Production, Source
 from binfeed.recipes.catalog import BUILT_IN, find_recipe, named_for_its_steps
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.vendors.ck.layout import LISTS, ck_recipe, write_ck_set
@@ -105,7 +105,9 @@ def plan_set(
         if out:
             check_location(out, {file.name for file in files})
     with gathering_caveats() as of_production:
-        made = source.production(Wanted(records=request.wanted, recipe=recipe, tuned=tuned, naming=naming))
+        made = source.production(
+            OutputSpec(records=request.wanted, recipe=recipe, tuned=tuned, naming=naming)
+        )
     settings = Settings(
         sample_shape=made.sample_shape,
         dtype=made.dtype,

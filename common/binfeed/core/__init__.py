@@ -1,1 +1,1 @@
-"""What every part shares: errors, progress, atomic files, locks, checked JSON and extras."""
+"""What every part shares: errors and doubts, options, samples, files, workers and the parts of a report."""

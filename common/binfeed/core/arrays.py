@@ -1,4 +1,4 @@
-"""Inputs and outputs as arrays with a row for each sample, which may be files larger than memory."""
+"""Reads and compares arrays that have a row for each sample. They may be files larger than memory."""
 
 import math
 import mmap
@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from binfeed.core.text import counted, some_names
 
 _FLOAT32_STEPS = 8  # what a few operations in another order can leave
-_FLOAT16_TIES = 0.05
-
+_FLOAT16_TIES = 0.05  # the share of float16 values that such rounding may tip
 _CHUNK_VALUES = 1 << 17  # several float64 copies of a chunk stay in the processor's cache
 _OVERSHOOT = 0.01
 _SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
@@ -103,21 +102,24 @@ class SingleValue(Enum):
         return np.asarray(values > (0.5 if self is SingleValue.PROBABILITY else 0), np.int64)
 
 
-def tolerance(ours: NDArray[Any]) -> float:
-    """Give the largest difference from `ours` that rounding explains."""
-    if ours.dtype.kind != "f":
+def tolerance(expected: NDArray[Any]) -> float:
+    """Give the largest difference from `expected` that rounding explains."""
+    if expected.dtype.kind != "f":
         return 0.0
-    largest = max(float(ours.max()), -float(ours.min()), 1.0)
-    return largest * float(
-        _FLOAT32_STEPS * np.finfo(np.float32).eps + (ours.dtype == "f2") * np.finfo("f2").eps
-    )
+    largest = max(float(expected.max()), -float(expected.min()), 1.0)
+    relative = _FLOAT32_STEPS * np.finfo(np.float32).eps
+    if expected.dtype == np.float16:
+        relative += np.finfo(np.float16).eps
+    return largest * float(relative)
 
 
-def agree(theirs: NDArray[Any], ours: NDArray[Any]) -> bool:
+def agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     """Whether two tensors are equal but for float32's rounding, which tips a few float16 values too."""
-    unequal = theirs != ours
-    if ours.dtype.kind != "f" or not unequal.any():
+    unequal = actual != expected
+    if expected.dtype.kind != "f" or not unequal.any():
         return not unequal.any()
     with np.errstate(all="ignore"):
-        largest = abs(theirs.astype(np.float32, copy=False) - ours).max()
-    return bool(largest <= tolerance(ours) and (ours.dtype != "f2" or unequal.mean() <= _FLOAT16_TIES))
+        largest = abs(actual.astype(np.float32, copy=False) - expected).max()
+    return bool(
+        largest <= tolerance(expected) and (expected.dtype != "f2" or unequal.mean() <= _FLOAT16_TIES)
+    )

@@ -35,7 +35,7 @@ class MissingExtraError(BinfeedError):
 
 @contextmanager
 def installing_extras(installer: Callable[[str], None] | None) -> Iterator[None]:
-    """Within this block, an extra is installed when it is first required.
+    """Install each extra when the block first requires it.
 
     `installer` is called even if the extra's modules are here: it alone knows of changed pins and of an
     install that was interrupted. It raises BinfeedError if it fails.

@@ -42,7 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def abandoned_drafts(folder: Path) -> list[Path]:
-    """What `replacing` left in a folder when its process was killed. The caller must be the only writer."""
+    """List what a killed `replacing` left in a folder. The caller must be the only writer."""
     return list(folder.glob(_DRAFT.format("*")))
 
 
@@ -67,7 +67,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def files_sha256(paths: Iterable[Path]) -> str:
-    """Of the files' bytes, one file after another."""
+    """Hash the files' bytes, one file after another."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -77,7 +77,7 @@ def files_sha256(paths: Iterable[Path]) -> str:
 
 
 def cache_folder(name: str) -> Path:
-    """A writable cache folder: in $BINFEED_CACHE, else the user's cache, else the temporary folder."""
+    """Make a writable cache folder: in $BINFEED_CACHE, else the user's cache, else the temporary folder."""
     if chosen := os.environ.get("BINFEED_CACHE"):
         folder = Path(chosen, name)
         with writing(folder):
@@ -94,7 +94,7 @@ def cache_folder(name: str) -> Path:
 
 
 def _private_temporary_folder() -> Path:
-    """Caches hold compiled code, so a folder that another user could have prepared is not used."""
+    """Make a temporary folder that no other user could have prepared, since caches hold compiled code."""
     folder = Path(tempfile.gettempdir(), f"binfeed-{os.getuid()}")
     with writing(folder):
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Users' names and lists: how their bytes become text, and how names are compared and sorted."""
+"""Decodes users' text files, and compares and sorts the names of their files and classes."""
 
 import logging
 import os

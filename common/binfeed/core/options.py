@@ -41,14 +41,14 @@ def _items(value: object) -> Iterable[object]:
     return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
 
 
-def number(kind: Callable[[str], Any], is_valid: Callable[[Any], bool], wanted: str) -> Parser:
-    """Make a parser of one int or float. `wanted` follows "Give" in its error."""
+def number(kind: Callable[[str], Any], is_valid: Callable[[Any], bool], description: str) -> Parser:
+    """Make a parser of one int or float. `description` follows "Give" in its error."""
 
     def parse(value: object) -> Any:
         with suppress(ValueError):
             if is_valid(parsed := kind(listed(value))):
                 return parsed
-        raise ValueError(f"{value!r}. Give {wanted}.")
+        raise ValueError(f"{value!r}. Give {description}.")
 
     return parse
 
@@ -58,10 +58,10 @@ def whole_number(low: int, high: float = math.inf) -> Parser:
     return number(int, lambda value: low <= value <= high, f"a whole number from {low} {upper}")
 
 
-def numbers(kind: type, are_valid: Callable[[tuple[Any, ...]], bool], wanted: str) -> Parser:
+def numbers(kind: type, are_valid: Callable[[tuple[Any, ...]], bool], description: str) -> Parser:
     """Make a parser of several numbers, such as 1,8,64 or 3x224x224."""
     return number(
-        lambda words: tuple(map(kind, re.split(r"[\s,xX]+", words.strip("[](), ")))), are_valid, wanted
+        lambda words: tuple(map(kind, re.split(r"[\s,xX]+", words.strip("[](), ")))), are_valid, description
     )
 
 

@@ -1,4 +1,4 @@
-"""What a timing records. The runtime measures it, and a run stores it."""
+"""The figures of a timing, which the runtime measures and a run stores."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,9 +7,10 @@ from typing import Literal
 from binfeed.core.text import counted
 
 LOG_NAMES = r"loadgen/mlperf_log_(summary|detail)_bs[0-9]+\.txt"
+"""LoadGen's logs, which a run keeps."""
+UNSTABLE_SHARE = 0.10
 
 TimedBy = Literal["binfeed", "tool", "tool, compute only"]
-UNSTABLE_SHARE = 0.10
 
 
 @dataclass(kw_only=True)

@@ -12,7 +12,7 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~#!$]")
 
 
 def printable(text: object) -> str:
-    """One line that cannot steer a terminal: control characters and undecodable bytes become escapes."""
+    """Escape control characters and undecodable bytes, leaving one line that cannot steer a terminal."""
     plain = str(text)
     if plain.isprintable():
         return plain
@@ -22,12 +22,12 @@ def printable(text: object) -> str:
 
 
 def printable_lines(text: object) -> str:
-    """`printable` for a message of several lines."""
+    """Make each line of a message `printable`."""
     return "\n".join(printable(line) for line in str(text).split("\n"))
 
 
 def markdown_text(text: object) -> str:
-    """Text that Markdown shows as it is, in a table cell too."""
+    """Escape text so that Markdown shows it as it is, in a table cell too."""
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
 
 
@@ -50,12 +50,12 @@ def shell_command(words: Iterable[str | PathLike[str]]) -> str:
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 image`, `50,000 images`."""
+    """Write a count with its noun: `1 image`, `50,000 images`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def byte_size(count: float) -> str:
-    """`30.1 GB`, in powers of 1,000."""
+    """Write a size in powers of 1,000: `30.1 GB`."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
@@ -63,18 +63,18 @@ def byte_size(count: float) -> str:
 
 
 def tensor_type(dtype: object, shape: Iterable[object]) -> str:
-    """`float32[16,3,224,224]`."""
+    """Write a type with its shape: `float32[16,3,224,224]`."""
     return f"{dtype}[{','.join(map(str, shape))}]"
 
 
 def some_names(names: Sequence[object], limit: int = 3) -> str:
-    """`a, b, c and 7 more`."""
+    """List the first few names: `a, b, c and 7 more`."""
     shown = ", ".join(printable(name) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
 def reason_table(rows: Sequence[tuple[object, object]], limit: int = 20) -> str:
-    """Indented lines of a name and its reason, cut off after `limit`."""
+    """Lay out indented lines of a name and its reason, cut off after `limit`."""
     shown = [(printable(name), printable(reason)) for name, reason in rows[:limit]]
     width = min(max((len(name) for name, _ in shown), default=0), 60)
     lines = [f"  {name:<{width}}  {reason}" for name, reason in shown]

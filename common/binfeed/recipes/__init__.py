@@ -1,1 +1,1 @@
-"""Recipes as data, and the catalogue of named ones."""
+"""The steps from a sample to its tensor: recipes as data, their reference code, and OpenMMLab's configs."""

@@ -86,7 +86,7 @@ def geometry_of(recipe: ImageRecipe, placement: Placement, height: int, width: i
 
 
 def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
-    """The RGB pixel around a picture that does not fill the output."""
+    """Give the RGB pixel around a picture that does not fill the output."""
     if recipe.crop_mode != "border":
         return (0, 0, 0)
     return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)

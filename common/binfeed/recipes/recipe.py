@@ -29,6 +29,10 @@ Arithmetic = Literal["float32", "float64"]
 
 CUSTOM = "custom"
 """The name of a recipe that is no model's."""
+IMPORTED = "imported"
+"""The name of a recipe that is not known, since the tensors were made elsewhere."""
+VIDEO = "video"
+MMPRETRAIN = "mmpretrain"
 
 MAX_SIZE = 4096
 CROP_RANGE = (0.1, 2.0)
@@ -69,15 +73,15 @@ class Normalisation(NamedTuple):
         return Normalisation(*(tuple(islice(cycle(values), count)) for values in self))
 
     def reversed(self) -> "Normalisation":
-        """The same normalisation for the other order of colours."""
+        """Give the same normalisation for the other order of colours."""
         return Normalisation(self.mean[::-1], self.std[::-1])
 
-    def matches(self, other: "Normalisation", tolerance: float = _GREY_LEVEL_TOLERANCE) -> bool:
+    def matches(self, other: "Normalisation") -> bool:
         """Whether black and white, normalised by this one, look the same to a model that expects `other`."""
         channels = math.lcm(*map(len, (*self, *other)))
         columns = zip(*self.for_channels(channels), *other.for_channels(channels), strict=True)
         return all(
-            std != 0 and abs((level - mean) / std * other_std + other_mean - level) <= tolerance
+            std != 0 and abs((level - mean) / std * other_std + other_mean - level) <= _GREY_LEVEL_TOLERANCE
             for mean, std, other_mean, other_std in columns
             for level in (0, 255)
         )
@@ -309,10 +313,6 @@ class VideoRecipe(ConfigRecipe):
         return super().geometry | {"the version of mmaction2 that samples the frames": self.generation}
 
 
-IMPORTED = "imported"
-"""The name of a recipe that is not known, since the tensors were made elsewhere."""
-VIDEO = "video"
-MMPRETRAIN = "mmpretrain"
 _KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}
 
 

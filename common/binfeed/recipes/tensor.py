@@ -1,7 +1,8 @@
-"""Stores 8-bit pixels as a recipe's tensor, and makes the picture that self-checks use."""
+"""Stores 8-bit pixels as a recipe's tensor, and supplies the tuned path's buffers and test picture."""
 
 import hashlib
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from binfeed.core.errors import UsageError
 from binfeed.recipes.placement import Placement, padding_colour
 from binfeed.recipes.recipe import ImageRecipe
+
+_LARGEST_KEPT_BYTES = 16 << 20
 
 
 class TensorFormat:
@@ -73,6 +76,28 @@ def _formula(recipe: ImageRecipe, colours: NDArray[Any], table: NDArray[Any]) ->
         pixels, (high, low, mean, std) = np.arange(256, dtype=np.float32), formula.T[..., None]
         levels = (pixels * high + pixels * low - mean) / std
     return formula if levels.tobytes() == table.tobytes() else None
+
+
+class Scratch(threading.local):
+    """A reusable buffer for each thread. A rare huge picture gets one of its own, which is not kept."""
+
+    def __init__(self) -> None:
+        self._kept: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._kept_address = 0
+        self.address = 0
+        """Where this thread's last buffer begins. numpy is slow to tell."""
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        """Give at least `size` bytes, valid until this thread's next call."""
+        if size > _LARGEST_KEPT_BYTES:
+            own: NDArray[np.uint8] = np.empty(size, np.uint8)
+            self.address = own.ctypes.data
+            return own
+        if size > len(self._kept):
+            self._kept = np.empty(min(2 * size, _LARGEST_KEPT_BYTES), np.uint8)
+            self._kept_address = self._kept.ctypes.data
+        self.address = self._kept_address
+        return self._kept
 
 
 def noise(height: int, width: int, colours: int) -> NDArray[np.uint8]:

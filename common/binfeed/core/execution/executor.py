@@ -8,7 +8,7 @@ from binfeed.core.execution.cluster.connection import connected
 from binfeed.core.execution.cluster.dispatch import Cluster
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements
 from binfeed.core.execution.resources import usable_cores, workers_that_fit
-from binfeed.core.execution.threads import Result, Runner, Unit, run_in_threads
+from binfeed.core.execution.threads import Result, Unit, UnitRunner, run_in_threads
 from binfeed.core.progress import warn
 from binfeed.core.text import byte_size, counted
 
@@ -47,7 +47,7 @@ class Executor:
         units: Sequence[Unit],
         collect: Callable[[Result], None],
         *,
-        run: Runner = run_in_threads,
+        run: UnitRunner = run_in_threads,
         worker_bytes: int = 0,
     ) -> None:
         """Call `work` on each unit, and `collect` on each result, in any order but on this thread.

@@ -35,7 +35,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Processes:
-    """A `Runner` that uses processes, for units that mark each sample with `working_on`.
+    """A `UnitRunner` that uses processes, for units that mark each sample with `working_on`.
 
     A sample that hangs or crashes its worker is remembered as broken, and a new worker repeats the unit.
     """
@@ -170,7 +170,7 @@ class _Worker:
 
 
 def _poll(busy: Sequence[_Worker]) -> list[_Worker]:
-    """The workers that have a message or have died. A dead worker's child may still hold its pipe open."""
+    """Wait for workers that have a message or have died. A dead one's child may hold its pipe open."""
     ready = wait([worker.pipe for worker in busy], _POLL_S)
     return [worker for worker in busy if worker.pipe in ready or not worker.process.is_alive()]
 
@@ -186,7 +186,7 @@ def _cause_of_death(exit_code: int | None) -> str:
 def _serve(
     pipe: Connection, work: Callable[[Any], Any], time_limit_s: float, fatal: Mapping[str, BrokenSampleError]
 ) -> None:
-    """A worker's main function: answer each unit from `pipe` with its result or its error."""
+    """Run a worker: answer each unit from `pipe` with its result or its error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends us
     _die_with_parent()
     _silence_native_code()
@@ -226,7 +226,7 @@ def _silence_native_code() -> None:
 
 
 def picklable_error(error: Exception) -> Exception:
-    """A copy of `error` that can be sent to another process, with its traceback as a note."""
+    """Copy `error` so that it can be sent to another process, with its traceback as a note."""
     trace = "".join(traceback.format_exception(error))
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))

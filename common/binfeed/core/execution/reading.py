@@ -16,13 +16,13 @@ def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None
 
     Closing this closes `items`.
     """
-    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
     fetched: queue.SimpleQueue[tuple[Item] | BaseException] = queue.SimpleQueue()
 
     def fetch() -> None:
         try:
             with closing(items):
-                while wanted.get():
+                while requests.get():
                     fetched.put((next(items),))
         except BaseException as error:
             fetched.put(error)
@@ -30,14 +30,14 @@ def read_ahead(items: Generator[Item, None, None]) -> Generator[Item, None, None
     # A daemon, so that Ctrl-C does not wait for a read from a dead network mount.
     threading.Thread(target=fetch, daemon=True).start()
     try:
-        wanted.put(True)
+        requests.put(True)
         while not isinstance(outcome := fetched.get(), StopIteration):
             if isinstance(outcome, BaseException):
                 raise outcome
-            wanted.put(True)
+            requests.put(True)
             yield outcome[0]
     finally:
-        wanted.put(False)
+        requests.put(False)
 
 
 def shared(items: Iterator[Item], readers: int) -> list[Iterator[Item]]:

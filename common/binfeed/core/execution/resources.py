@@ -14,20 +14,20 @@ _SHARE_FOR_WORKERS = 0.75  # the rest is for the plan, the libraries and files o
 
 
 def usable_cores() -> int:
-    """The cores in this process's affinity mask, capped by its container's CPU quota."""
+    """Count the cores in this process's affinity mask, capped by its container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota = cgroup_cpu_quota(CGROUP_MOUNT, CGROUP_MEMBERSHIP)
     return cores if quota is None else max(1, min(cores, math.ceil(quota)))
 
 
 def total_memory() -> int:
-    """The machine's memory in bytes, capped by the limit of this process's container or Slurm job."""
+    """Give the machine's memory in bytes, capped by the limit of the container or Slurm job."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(installed, _cgroup_memory_limit(CGROUP_MOUNT, CGROUP_MEMBERSHIP) or installed)
 
 
 def usable_memory() -> int:
-    """The bytes of `total_memory` that are available now."""
+    """Give the bytes of `total_memory` that are available now."""
     with suppress(OSError, ValueError, IndexError):
         available = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
         return min(available, total_memory())
@@ -35,7 +35,7 @@ def usable_memory() -> int:
 
 
 def workers_that_fit(workers: int, worker_bytes: int) -> int:
-    """As many of `workers` as there is memory for, and at least one."""
+    """Reduce `workers` to as many as there is memory for, and at least one."""
     if not worker_bytes:
         return workers
     return min(workers, max(1, int(usable_memory() * _SHARE_FOR_WORKERS) // worker_bytes))
@@ -54,7 +54,7 @@ def gc_paused() -> Iterator[None]:
 
 
 def cgroup_cpu_quota(mount: Path, membership: Path) -> float | None:
-    """The tightest quota, in cores, on this process's cgroup and those above it."""
+    """Give the tightest quota, in cores, on this process's cgroup and those above it."""
     quotas = []
     for folder in _cgroup_folders(mount, membership, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -66,7 +66,7 @@ def cgroup_cpu_quota(mount: Path, membership: Path) -> float | None:
 
 
 def _cgroup_memory_limit(mount: Path, membership: Path) -> int | None:
-    """The tightest limit, in bytes, on this process's cgroup (v1 or v2) and those above it."""
+    """Give the tightest limit, in bytes, on this process's cgroup (v1 or v2) and those above it."""
     limits = []
     for folder in _cgroup_folders(mount, membership, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
@@ -76,7 +76,7 @@ def _cgroup_memory_limit(mount: Path, membership: Path) -> int | None:
 
 
 def _cgroup_folders(mount: Path, membership: Path, controller: str) -> set[Path]:
-    """Where this process's cgroup (v1 or v2) and those above it may keep a controller's limits."""
+    """List where this process's cgroup (v1 or v2) and those above it may keep a controller's limits."""
     folders = {mount, mount / controller}
     with suppress(OSError, ValueError):
         for line in membership.read_text().splitlines():

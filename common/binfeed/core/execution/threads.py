@@ -14,7 +14,7 @@ _WIND_DOWN_S = 1.0
 _worker = threading.local()
 
 
-class Runner(Protocol):
+class UnitRunner(Protocol):
     """A way to run units. Outside threads, `work`, the units and the results must be picklable."""
 
     def __call__(
@@ -42,7 +42,7 @@ def stop_if_cancelled() -> None:
 def run_in_threads(
     work: Callable[[Unit], Result], units: Sequence[Unit], *, workers: int, collect: Callable[[Result], None]
 ) -> None:
-    """A `Runner` that uses daemon threads.
+    """Run the units in daemon threads. This is the usual `UnitRunner`.
 
     ThreadPoolExecutor's threads are joined at exit, so one that hangs on a dead mount would block Ctrl-C.
     """

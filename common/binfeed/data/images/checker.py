@@ -58,7 +58,7 @@ def _header_notices(source: str, data: bytes) -> Iterator[Notice]:
 
 
 def _bit_depth(image: Image.Image, data: bytes) -> int:
-    """Bits a channel in the file. Pillow's mode hides them for colour pictures."""
+    """Count the bits of a channel in the file. Pillow's mode hides them for colour pictures."""
     if image.format == "PNG":
         return data[_PNG_DEPTH_AT]
     if image.format == "TIFF":

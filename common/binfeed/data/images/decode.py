@@ -80,7 +80,7 @@ def open_image(data: bytes) -> Image.Image:
 
 
 def orientation(image: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8. Unreadable EXIF data counts as upright."""
+    """Read the EXIF orientation, 1 to 8. Unreadable EXIF data counts as upright."""
     with suppress(Exception):
         value = image.getexif().get(ExifTags.Base.Orientation, 1)
         if value in range(2, 9):

@@ -20,7 +20,7 @@ class Container(Protocol):
     """Files that hold many samples each. It can be pickled, and is read from several threads at once."""
 
     def read(self, record: Record) -> bytes:
-        """Raises BrokenSampleError."""
+        """Read a sample's bytes. Raises BrokenSampleError."""
 
 
 Store = Path | Container

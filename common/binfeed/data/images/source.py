@@ -24,7 +24,7 @@ from binfeed.data.labels.listed import label_files
 from binfeed.data.labels.tree import FileTree, walk_images
 from binfeed.data.sources.options import LABEL_FLAGS
 from binfeed.data.sources.selection import requirements_of
-from binfeed.data.sources.source import Checks, Production, Source, Wanted
+from binfeed.data.sources.source import Checks, OutputSpec, Production, Source
 from binfeed.recipes.recipe import ImageRecipe, Library
 
 
@@ -58,14 +58,14 @@ class ImageFiles(Source):
     def default_recipe(self) -> str:
         return "resnet50"
 
-    def production(self, wanted: Wanted) -> Production:
-        assert wanted.recipe is not None
-        inspect = loss_check(scales_16_bit=wanted.recipe.library == "opencv")
-        producer = image_producer(self.store, wanted.recipe, wanted.tuned, inspect)
-        return recipe_production(wanted.recipe, producer, self.spot_paths())
+    def production(self, spec: OutputSpec) -> Production:
+        assert spec.recipe is not None
+        inspect = loss_check(scales_16_bit=spec.recipe.library == "opencv")
+        producer = image_producer(self.store, spec.recipe, spec.tuned, inspect)
+        return recipe_production(spec.recipe, producer, self.spot_paths())
 
     def checks(self) -> Checks:
-        """Unsure labels or absent shards do not keep the files from being checked."""
+        """Check the files, even where their labels are unsure or shards are absent."""
         labelling, files, layout_fault = self.options.labelling, self.files, None
         try:
             dataset = self.dataset

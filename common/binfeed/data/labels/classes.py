@@ -32,6 +32,11 @@ BACKGROUND = "background"
 _BACKGROUND_NAMES = {BACKGROUND, "dummy", "unused", ""}
 _UNSURE_MAP = "unsure-class-map"
 _NUMBER_THE_LINES = "give each class its number, as in 0,cat"
+_TITLE = re.compile(r"((class|label|category|synset)(e?s)?)?(name|id|index|idx)?s?|wnids?|categories|words")
+_WNID_FIRST = re.compile(r"""["']?(n[0-9]{8})["']?(?:[\s,;:|]+(.*))?""", re.IGNORECASE)
+_NUMBER_FIRST = re.compile(r"\{?\s*([0-9]+)[:.)]?\s+(.+?),?\}?")
+_NUMBER_LAST = re.compile(r"(.+?):?\s+([0-9]+)")
+_MOST_TITLE_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -102,11 +107,11 @@ def require_one_order(names: Sequence[str]) -> None:
     """Doubt names in timm's order, unless torchvision sorts them alike or the dataset has that order."""
     if len(names) == 101 and (names[0], names[-1]) == ("ApplyEyeMakeup", "YoYo"):
         return  # UCF101, whose own classInd.txt has Hammering before HammerThrow, as timm would
-    for label, (ours, theirs) in enumerate(zip(names, sorted(names), strict=True)):
-        if ours != theirs:
+    for label, (in_timm, in_torchvision) in enumerate(zip(names, sorted(names), strict=True)):
+        if in_timm != in_torchvision:
             unsettled(
-                f"The order of the classes is not sure: {label} is {printable(ours)} to timm, and "
-                f"{printable(theirs)} to torchvision. Pass --class-map folders for timm's order, or "
+                f"The order of the classes is not sure: {label} is {printable(in_timm)} to timm, and "
+                f"{printable(in_torchvision)} to torchvision. Pass --class-map folders for timm's order, or "
                 "--class-map FILE with a class a line, in the model's order."
             )
             return
@@ -127,13 +132,6 @@ def require_first_class(classes: Classes, used: Collection[int]) -> None:
             "A title there would shift every label.",
             f"Remove it from {classes.origin} if it is a title, or else {_NUMBER_THE_LINES}",
         )
-
-
-_TITLE = re.compile(r"((class|label|category|synset)(e?s)?)?(name|id|index|idx)?s?|wnids?|categories|words")
-_WNID_FIRST = re.compile(r"""["']?(n[0-9]{8})["']?(?:[\s,;:|]+(.*))?""", re.IGNORECASE)
-_NUMBER_FIRST = re.compile(r"\{?\s*([0-9]+)[:.)]?\s+(.+?),?\}?")
-_NUMBER_LAST = re.compile(r"(.+?):?\s+([0-9]+)")
-_MOST_TITLE_LINES = 5
 
 
 class _Class(NamedTuple):

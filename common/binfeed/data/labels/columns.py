@@ -65,16 +65,21 @@ class Entries:
 
 
 def entries_of(
-    path: Path, table: Table, asked: Labelling, counts: Sequence[str] = (), *, several_labels: bool = False
+    path: Path,
+    table: Table,
+    labelling: Labelling,
+    counts: Sequence[str] = (),
+    *,
+    several_labels: bool = False,
 ) -> Entries:
     """Take the entries from the table of the list `path`. Several labels in a row are joined by spaces."""
     conditions: dict[int, list[str]] = {}
-    for word in asked.where:
+    for word in labelling.where:
         title, _, value = word.partition("=")
         conditions.setdefault(_find_column(path, table, "--where", title), []).append(value)
     in_order = bool(counts or several_labels)
-    if asked.file_column:
-        name = _find_column(path, table, "--file-column", asked.file_column)
+    if labelling.file_column:
+        name = _find_column(path, table, "--file-column", labelling.file_column)
     elif in_order:
         name = min(_titled_names(table) or table.name_columns) if table.header else 0
     else:
@@ -90,8 +95,8 @@ def entries_of(
     entries = Entries(table.lines, table.column(name), None, faults, unit=table.unit)
     entries = replace(entries, counts={count: table.column(column) for count, column in numbers.items()})
 
-    if asked.label_column:
-        labels = [_find_column(path, table, "--label-column", asked.label_column)]
+    if labelling.label_column:
+        labels = [_find_column(path, table, "--label-column", labelling.label_column)]
         if labels == [name]:
             raise BinfeedError(
                 f"In {printable(path)}, {_described(table, labels)} names the files. "
@@ -102,7 +107,7 @@ def entries_of(
     elif in_order:
         labels = numbered or [c for c in free if c > name and not _is_split(table, c)]
     else:
-        labels = _label_column(path, table, name, free, titled, file_is_named=bool(asked.file_column))
+        labels = _label_column(path, table, name, free, titled, file_is_named=bool(labelling.file_column))
     if len(labels) == 1:
         cells, own_classes = table.column(labels[0]), table.class_names.get(labels[0], ())
         entries = replace(
@@ -125,26 +130,26 @@ def entries_of(
     return entries
 
 
-def may_matter(title: str, position: int | None, asked: Labelling) -> bool:
+def may_matter(title: str, position: int | None, labelling: Labelling) -> bool:
     """Whether a column could choose or label samples, for formats whose other columns are costly to read."""
-    named = [asked.label_column, *(word.partition("=")[0] for word in asked.where)]
+    named = [labelling.label_column, *(word.partition("=")[0] for word in labelling.where)]
     key = title_key(title)
     is_named = any(title_key(each) in (key, str(position)) for each in named if each)
     # `x` tells whether `y` is a coordinate.
     return is_named or key == "x" or bool(_LABEL_TITLE.fullmatch(key) or _SPLIT_TITLE.fullmatch(key))
 
 
-def _find_column(path: Path, table: Table, flag: str, wanted: str) -> int:
+def _find_column(path: Path, table: Table, flag: str, title: str) -> int:
     """Find the column that an option names: by its title, else by its number from 1."""
     columns = range(len(table.header))
-    found = [c for c in columns if table.header[c] == wanted] or [
-        c for c in columns if _title(table, c) == title_key(wanted) != ""
+    found = [c for c in columns if table.header[c] == title] or [
+        c for c in columns if _title(table, c) == title_key(title) != ""
     ]
-    if not found and 0 < (number := whole_number(wanted) or 0) <= table.width:
+    if not found and 0 < (number := whole_number(title) or 0) <= table.width:
         found = [number - 1]
     if len(found) != 1:
         raise BinfeedError(
-            f"{printable(path)} has {'several columns' if found else 'no column'} {printable(wanted)}. Give "
+            f"{printable(path)} has {'several columns' if found else 'no column'} {printable(title)}. Give "
             f"{flag} a title, or a number from 1 to {table.width}: {_described(table, range(table.width))}."
         )
     return found[0]
@@ -163,11 +168,11 @@ def _chosen_rows(path: Path, table: Table, conditions: Mapping[int, Sequence[str
                     f"{_option_word(table, column)}={printable(value)}. "
                     f"Give --where one of its values: {some_names(list(present), 8)}."
                 )
-        wanted = set(map(_comparable, values))
+        accepted = set(map(_comparable, values))
         before = len(rows)
         # A row with too many fields stays, to be refused: its value may be in another column.
-        rows = [row for row in rows if present[cells[row]] in wanted or table.lines[row] in table.overlong]
-        if others := [cell or '""' for cell, value in present.items() if value not in wanted]:
+        rows = [row for row in rows if present[cells[row]] in accepted or table.lines[row] in table.overlong]
+        if others := [cell or '""' for cell, value in present.items() if value not in accepted]:
             left_out(
                 f"--where leaves out {before - len(rows):,} of {counted(before, 'row')}, whose "
                 f"{'' if table.header else 'column '}{_option_word(table, column)} is "

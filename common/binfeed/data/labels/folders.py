@@ -37,7 +37,7 @@ def class_folders(sources: Iterable[str]) -> list[str]:
 
 
 def _outline_of(folders: Iterable[str]) -> Outline:
-    """The outline of these POSIX paths, in natural order."""
+    """Build the outline of these POSIX paths, in natural order."""
     outline: Outline = {}
     for folder in sorted(filter(None, folders), key=lambda path: [*map(natural_key, path.split("/"))]):
         level = outline
@@ -76,7 +76,7 @@ def _refuse_wrapper(tree: FileTree, outline: Outline) -> None:
 
 
 def _splits(outline: Outline) -> list[str]:
-    """The folders that are splits, the best to evaluate on first. A `train` among vehicles is a class."""
+    """List the folders that are splits, the best to evaluate on first. A `train` among cars is a class."""
     matches = {name: match for name in outline if (match := SPLIT.fullmatch(name))}
     plain = [name for name, match in matches.items() if not match[2] or match[2].isdigit()]
     kinds = {name[:3].lower() for name in matches}

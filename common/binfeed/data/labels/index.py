@@ -264,8 +264,8 @@ def _by_number(
     moved = min(offset, 0) if guide.has_background else max(offset, 0)
     if numbering.given_offset == 0 and gaps == {1} and not guide.origin:
         moved = 1  # the numbers are confirmed, so a class comes before the folders'
-    wanted_gap = moved - offset
-    if classes and gaps in ({wanted_gap - 1}, {wanted_gap + 1}):
+    expected_gap = moved - offset
+    if classes and gaps in ({expected_gap - 1}, {expected_gap + 1}):
         [gap] = gaps
         unsettled(
             f"The labels in {printable(path)} count from {gap}: each is its class folder's index {gap:+}. "
@@ -278,15 +278,17 @@ def _by_number(
     if is_unsure and not guide.has_background and (runs_from_1 or gaps == {1}):
         span = f"from {min(in_any_row):,} to {highest:,}"
         unsettled(f"The labels in {printable(path)} run {span}, with no 0. {_FROM_0_OR_1}")
-    if classes is None and not (gaps == {wanted_gap} and len(expected) == len(numbers) and len(folders) > 1):
+    if classes is None and not (
+        gaps == {expected_gap} and len(expected) == len(numbers) and len(folders) > 1
+    ):
         unnamed = {pair: LabelRange().check(number, offset) for pair, number in numbers.items()}
         return _numbered_classes(set(numbers.values()), offset), unnamed
     names = guide.shifted_names(moved)
     outcomes = {pair: LabelRange(len(names)).check(number, offset) for pair, number in numbers.items()}
     for pair, index in expected.items():
-        if isinstance(outcomes[pair], int) and numbers[pair] - index != wanted_gap:
+        if isinstance(outcomes[pair], int) and numbers[pair] - index != expected_gap:
             way_out = "if the model was trained on the list's numbers, pass --class-map folders"
-            cause = f"contradicts its folder, which is class {index + wanted_gap}"
+            cause = f"contradicts its folder, which is class {index + expected_gap}"
             outcomes[pair] = Fault(BAD_ENTRY, f"label {pair[0]} {cause}; {way_out}")
     return names, outcomes
 

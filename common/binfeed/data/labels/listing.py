@@ -32,7 +32,7 @@ class Labelling:
         return bool(self.file_column or self.label_column or self.where)
 
     def flags(self) -> list[str]:
-        """The words that ask for this on a command line. A file called auto or folders is ./auto."""
+        """Give the words that ask for this on a command line. A file called auto or folders is ./auto."""
         is_file = self.class_map in (Path("auto"), Path("folders"))
         return flag_words(replace(self, class_map=f"./{self.class_map}") if is_file else self)
 

@@ -56,7 +56,7 @@ class SourceMatcher:
         return tuple({_stem(name) for name in names if name.startswith("#")})
 
     def matches(self, name: str) -> list[str]:
-        """The sources that fit best. The name is usable only if there is exactly one."""
+        """Find the sources that fit best. The name is usable only if there is exactly one."""
         if name in self._sources:
             return [name]
         if "\\" in name:  # a Linux name may hold one
@@ -73,12 +73,12 @@ class SourceMatcher:
         return next((found for path in paths if (found := self._by_path.lookup(path))), [])
 
     def source_for(self, name: str) -> str:
-        """What to call a listed file that is not among the sources."""
+        """Name a listed file that is not among the sources."""
         path = _tidy(name)
         return next((path[len(prefix) :] for prefix in self._prefixes if path.startswith(prefix)), path)
 
     def namesakes(self, name: str) -> list[str]:
-        """Sources with this file name, in any folder and with any extension."""
+        """Find the sources with this file name, in any folder and with any extension."""
         return self._by_file_name.find(_stem(folded(_file_name(_tidy(name)))))
 
     def rate(self, cell: str, suffixes: tuple[str, ...]) -> int:

@@ -35,7 +35,7 @@ def read_entries(
     lines: Sequence[Line],
     matcher: SourceMatcher,
     suffixes: tuple[str, ...],
-    asked: Labelling = BY_FOLDERS,
+    labelling: Labelling = BY_FOLDERS,
     *,
     counts: Sequence[str] = (),
     several_labels: bool = False,
@@ -47,12 +47,12 @@ def read_entries(
         raise _not_a_table(path)
     bare = bare_labels(lines)
     if bare and (matcher.matches(image_name(1)) or not any(matcher.matches(cell) for _, cell in bare[:20])):
-        asked.refuse_columns(f"{printable(path)} has labels alone")
+        labelling.refuse_columns(f"{printable(path)} has labels alone")
         names = [image_name(position) for position in range(1, len(bare) + 1)]
         return Entries([line for line, _ in bare], names, *wordnet_ids(path, matcher.root, bare))
-    require_some_files(path, lines, matcher, suffixes, asked)
+    require_some_files(path, lines, matcher, suffixes, labelling)
     more_labels: dict[int, str] = {}
-    if several_labels and not (asked.names_columns or _has_titles_for_all(lines)):
+    if several_labels and not (labelling.names_columns or _has_titles_for_all(lines)):
         cut = [(number, *_cut_after(line, len(counts) + 1)) for number, line in lines]
         lines, more_labels = [row[:2] for row in cut], {number: rest for number, _, rest in cut}
     table = parse_table(path, lines, lambda cell: matcher.rate(cell, suffixes))
@@ -63,7 +63,7 @@ def read_entries(
             f"{printable(path)} names no {matcher.noun} in {printable(matcher.root)}. "
             f"Line {lines[-1][0]:,} is: {printable(lines[-1][1][:100])}\n{_what_it_is(path, lines)}"
         )
-    entries = entries_of(path, table, asked, counts, several_labels=several_labels)
+    entries = entries_of(path, table, labelling, counts, several_labels=several_labels)
     if entries.labels and more_labels:
         pairs = zip(entries.labels, entries.lines, strict=True)
         return replace(entries, labels=[f"{first} {more_labels[line]}".strip() for first, line in pairs])
@@ -71,10 +71,10 @@ def read_entries(
 
 
 def require_some_files(
-    path: Path, lines: Sequence[Line], matcher: SourceMatcher, suffixes: tuple[str, ...], asked: Labelling
+    path: Path, lines: Sequence[Line], matcher: SourceMatcher, suffixes: tuple[str, ...], labelling: Labelling
 ) -> None:
     """Refuse a long list of which next to no file is there, without the time that reading it would take."""
-    if len(lines) <= _LONG_LIST or asked.where or not asked.needs_every_file:
+    if len(lines) <= _LONG_LIST or labelling.where or not labelling.needs_every_file:
         return
     some = [*lines[:_TITLE_LINES], *lines[_TITLE_LINES :: len(lines) // _NAMES_TRIED]]
     if not (table := parse_table(path, some, lambda cell: matcher.rate(cell, suffixes))):

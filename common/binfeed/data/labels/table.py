@@ -27,16 +27,24 @@ THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,]000")
 """A spreadsheet's thousand, which `whole_number` would take for 1.0."""
 
 Row = tuple[int, list[str]]
+Rate = Callable[[str], int]
+"""How surely a cell is a name: 0 for not at all."""
 
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d)(?!\S)|\S+""")
 _REMARK = re.compile(r"\s+#\s.*")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]{1,2})?")
 _LONGEST_CELL_LINES = 20
+_SAMPLE_LINES = 100
+_MOST_KEYS = 200
+_ROWS_AT_ONCE = 5000
+_LONGEST_NAME_WORDS = 24
+_DATA_LIKE = re.compile(r"^\W*\d|\d\d")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 
 def split_rows(lines: Sequence[Line], delimiter: str) -> Iterator[Row]:
-    """Each row that is not empty, without its empty last cells. A quoted cell may span lines."""
+    """Yield each row that is not empty, without its empty last cells. A quoted cell may span lines."""
     resume = 0
     for index, (number, line) in enumerate(lines):
         if index < resume:
@@ -87,19 +95,8 @@ def whole_number(cell: str) -> int | None:
 
 
 def title_key(title: str) -> str:
-    """A column's title without case, spaces and punctuation."""
+    """Take case, spaces and punctuation out of a column's title."""
     return re.sub(r"[\W_]+", "", title.casefold())
-
-
-Rate = Callable[[str], int]
-"""How surely a cell is a name: 0 for not at all."""
-
-_SAMPLE_LINES = 100
-_MOST_KEYS = 200
-_ROWS_AT_ONCE = 5000
-_LONGEST_NAME_WORDS = 24
-_DATA_LIKE = re.compile(r"^\W*\d|\d\d")
-_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 
 @dataclass(frozen=True)

@@ -77,11 +77,11 @@ class FileTree:
         return Dataset(self.root, self.files, (), self.ignored, self.demo)
 
     def folder_of(self, source: str) -> str:
-        """The outermost folder, which may be the source's class, or ""."""
+        """Give the outermost folder, which may be the source's class, or ""."""
         return source.partition("/")[0] if "/" in source and not self.in_shards else ""
 
     def way_to(self, folder: Path) -> str:
-        """What to put on a command line to read only this folder."""
+        """Say what to put on a command line to read only this folder."""
         return (
             f"--split {shell_word(folder.relative_to(self.archive))}" if self.archive else shell_word(folder)
         )

@@ -42,7 +42,7 @@ def check_lines(path: Path, *, labelled: bool) -> list[CheckedLine]:
 
 
 def misreading(path: str) -> str | None:
-    """Why a path from a list names no file, where the way it was written is to blame."""
+    """Say why a path from a list names no file, where the way it was written is to blame."""
     if path != path.rstrip() and os.path.isfile(path.rstrip()):
         return "mmpretrain takes the extra space after the name as part of it"
     if path.endswith((",", ";")) and os.path.isfile(path[:-1]):

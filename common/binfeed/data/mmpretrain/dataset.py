@@ -36,7 +36,7 @@ class Part:
 
 
 def build_parts(config: Config, phase: str) -> list[Part]:
-    """The datasets of a phase, in order. Lines that would stop mmpretrain are mended or left out."""
+    """Build the datasets of a phase, in order. Lines that would stop mmpretrain are mended or left out."""
     key = f"{phase}_dataloader.dataset"
     way_out = "Correct the config or its data; relative paths start from the current folder."
     with (
@@ -195,7 +195,7 @@ class _Entry(NamedTuple):
 
 
 def list_mmpretrain(config: Config, phase: str) -> Dataset:
-    """The files of the "train", "val" or "test" dataset, each once. `root / source` is mmpretrain's path.
+    """List the files of a phase's dataset, each once. `root / source` is mmpretrain's path.
 
     A record has a label only if mmpretrain gives it a single one, and that is in range.
     """
@@ -243,7 +243,7 @@ def _tidy(path: str) -> str:
 
 
 def _common_root(parts: Sequence[Part], entries: Sequence[Sequence[_Entry]]) -> str:
-    """The folder that all prefixes share, ready for a name to be added. A path outside it is absolute."""
+    """Find the folder that all prefixes share, ready for a name to be added. A path outside is absolute."""
     try:
         root = os.path.join(os.path.commonpath([part.prefix for part in parts]), "")
     except ValueError:  # some are absolute and some relative

@@ -65,7 +65,7 @@ class MmpretrainProducer:
     def _render(self, record: Record) -> NDArray[np.float32]:
         pixels = self._decode(read_source(self._root, record))
         tensor = self._pipeline.render(pixels, str(self._root / record.source))
-        if tensor.shape != (wanted := self._pipeline.sample_shape):
-            shapes = f"{tensor_type('', tensor.shape)}, not {tensor_type('', wanted)}"
+        if tensor.shape != (expected := self._pipeline.sample_shape):
+            shapes = f"{tensor_type('', tensor.shape)}, not {tensor_type('', expected)}"
             raise BrokenSampleError("unreadable", f"the pipeline makes it {shapes}")
         return tensor

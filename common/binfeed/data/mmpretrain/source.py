@@ -14,7 +14,7 @@ from binfeed.data.mmpretrain.dataset import list_mmpretrain
 from binfeed.data.mmpretrain.producer import MmpretrainProducer
 from binfeed.data.sources.options import CHECKED_PHASE, CONFIG_FLAGS
 from binfeed.data.sources.selection import requirements_of
-from binfeed.data.sources.source import Checks, Production, Source, Wanted
+from binfeed.data.sources.source import Checks, OutputSpec, Production, Source
 from binfeed.recipes.openmmlab.config import Config, is_video_config, load_config
 from binfeed.recipes.openmmlab.image_pipeline import MmpretrainPipeline, mmpretrain_versions, validation_phase
 
@@ -70,7 +70,7 @@ class MmpretrainSource(Source):
             return Path(settings.get("data_root") or "", settings.ann_file)
         return Path(self.name)
 
-    def production(self, wanted: Wanted) -> Production:
+    def production(self, spec: OutputSpec) -> Production:
         pipeline = self._pipeline
         return Production(
             producer=MmpretrainProducer(self.dataset.root, pipeline),

@@ -45,7 +45,7 @@ class BatchSetSource(Source):
     unit = "batch file"
 
     def claims(self) -> bool:
-        """Batch files count even without their metadata, unless they were written among their images."""
+        """Whether it holds batch files, even without their metadata, and not among their images."""
         path = self.path
         if not (os.path.isdir(path) and (is_batch_set(path) or any(path.glob("*.bin")))):
             return False

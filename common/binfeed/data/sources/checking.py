@@ -45,7 +45,7 @@ def check_chunk(checker: Checker, records: Sequence[Record]) -> Findings:
 
 
 def run_checks(checks: Checks, unit: str, executor: Executor) -> Findings:
-    """What listing, reading and comparing the samples found, in no particular order."""
+    """List, read and compare the samples, and give the findings in no particular order."""
     records = list({record.source: record for record in checks.dataset.records}.values())
     size = checks.chunk_records
     chunks = [records[first : first + size] for first in range(0, len(records), size)]

@@ -19,7 +19,7 @@ CHECKED_PHASE = "train"
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
-    """What was asked of a source. Each source names the flags that it honours, and the rest are refused.
+    """The options given to a source. Each source names the flags that it honours, and the rest are refused.
 
     None leaves the choice to the source.
     """
@@ -35,11 +35,11 @@ class SourceOptions:
     time_limit_s: float | None = option("--time-limit", None)
 
     def given(self) -> list[str]:
-        """The flags that were set."""
+        """List the flags that were set."""
         return [words[0] for part in (self.labelling, self) for words in given_flags(part).values()]
 
     def flags(self) -> list[str]:
-        """The words that ask for this on a command line."""
+        """Give the words that ask for this on a command line."""
         return [*self.labelling.flags(), *flag_words(self)]
 
     @property
@@ -47,7 +47,7 @@ class SourceOptions:
         return isinstance(self.labelling.class_map, Path)
 
     def to_json(self) -> dict[str, Any]:
-        """The options that were set, by field. A path is `{"path": ...}`."""
+        """Give the options that were set, by field. A path is `{"path": ...}`."""
         values = {name: getattr(part, name) for part in (self.labelling, self) for name in given_flags(part)}
         if self.labelling.model_classes:
             values["model_classes"] = list(self.labelling.model_classes)

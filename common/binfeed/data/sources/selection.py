@@ -21,7 +21,7 @@ from binfeed.data.labels.text import read_lines
 
 
 def select(records: Iterable[Record], subset: Subset) -> set[str]:
-    """The names of the samples that `subset` chooses. Samples without a label form one class.
+    """Name the samples that `subset` chooses. Samples without a label form one class.
 
     All samples stand in one queue, of which a limit takes the front, so a smaller selection lies inside a
     larger one. A sample's place is the share of its class that comes before it: every class is served once,
@@ -122,7 +122,7 @@ def read_exclusions(path: Path, root: Path, sources: Collection[str], suffixes: 
 
 
 def requirements_of(dataset: Dataset, versions: Callable[[], Mapping[str, str]] = dict) -> NodeRequirements:
-    """What a cluster's node needs to read the dataset. `#` begins the place of a clip in its folder."""
+    """Say what a cluster's node needs to read the dataset. `#` begins the place of a clip in its folder."""
     sources = (record.source for record in spot_checks(dataset.records))
     names = dict.fromkeys(name for source in sources for name in (source, source.rpartition("#")[0]))
     return NodeRequirements([dataset.root / name for name in names], versions)

@@ -13,7 +13,7 @@ from binfeed.batches.producer import Producer
 from binfeed.core.doubts import Caveat, gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.execution.cluster.node_requirements import NO_REQUIREMENTS, NodeRequirements
-from binfeed.core.execution.threads import Runner, run_in_threads
+from binfeed.core.execution.threads import UnitRunner, run_in_threads
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.tree import IMAGE_SUFFIXES
 from binfeed.data.sources.options import NO_OPTIONS, SourceOptions
@@ -23,8 +23,8 @@ EXCLUDE_THEM = "Fix them, or leave them out of a batch set by giving their list 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wanted:
-    """The samples that a source is asked to turn into tensors, and how.
+class OutputSpec:
+    """Which samples a source is to turn into tensors, and how.
 
     `recipe` is None only for a source without a default one. `tuned` forces the fast path or the plain one.
     """
@@ -50,7 +50,7 @@ class Production:
     recipe: Mapping[str, Any]
     versions: Mapping[str, str]
     needs: NodeRequirements = NO_REQUIREMENTS
-    run: Runner = run_in_threads
+    run: UnitRunner = run_in_threads
     method: str | None = None
 
 
@@ -99,11 +99,11 @@ class Checks:
     chunk_records: int = 16
     worker_bytes: int = 0
     needs: NodeRequirements = NO_REQUIREMENTS
-    run: Runner = run_in_threads
+    run: UnitRunner = run_in_threads
 
 
 class Source(ABC):
-    """One kind of dataset. A new kind is a subclass, and its line in `tasks.sources.SOURCES`.
+    """One kind of dataset. A new kind is a subclass, and its line in `commands.sources.SOURCES`.
 
     Making one reads nothing. `only_checking` is verify-dataset's view of it: where the options leave the
     part open, that is the part to check rather than the part to evaluate a model on.
@@ -142,14 +142,14 @@ class Source(ABC):
 
     @abstractmethod
     def checks(self) -> Checks:
-        """How to find the broken samples."""
+        """Say how to find the broken samples."""
 
-    def production(self, wanted: Wanted) -> Production:
-        """How to make the tensors."""
+    def production(self, spec: OutputSpec) -> Production:
+        """Say how to make the tensors."""
         raise BinfeedError(f"{self.name} is {self.kind}, which can only be checked.")
 
     def default_recipe(self) -> str | None:
-        """The name of the recipe to use if none is given, or None where the source decides every step."""
+        """Name the recipe to use if none is given, or give None where the source decides every step."""
         return None
 
     @cached_property

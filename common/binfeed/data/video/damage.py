@@ -26,7 +26,6 @@ _STREAMED = 0xFFFFFFFF  # written to a pipe, so never filled in
 # Other names are not trusted, as some cameras append data of their own.
 _MP4_BOXES = set(b"ftyp moov mdat moof mfra free skip wide uuid sidx styp".split())
 _HEADER_BYTES = 16
-
 _BLOCK_BYTES = 1 << 20
 _MATROSKA = "matroska,webm"
 # FFmpeg opens pictures and text too.
@@ -133,7 +132,7 @@ class FrameFolder:
         # Lazily, as a count may be absurd.
         lacking = (name for index in self.indices for name in self._names([index]) if not exists(name))
         if absent := list(islice(lacking, _NAMES_SHOWN + 1)):
-            shown = ", ".join(absent[:_NAMES_SHOWN]) + " and more" * (len(absent) > _NAMES_SHOWN)
+            shown = ", ".join(absent[:_NAMES_SHOWN]) + (" and more" if len(absent) > _NAMES_SHOWN else "")
             raise BrokenSampleError("missing-frames", f"listed with {count:,} frames, but lacks {shown}")
         if self.offset is None and all(map(exists, beyond := self._names([self.indices.stop]))):
             raise BrokenSampleError(

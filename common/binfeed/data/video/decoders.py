@@ -84,24 +84,24 @@ class PyAV(Decoder):
         return av.open(io.BytesIO(self._content))
 
     def frames(self, indices: list[int]) -> Frames:
-        wanted = _positions_by_index(indices)
-        while wanted:
+        pending = _positions_by_index(indices)
+        while pending:
             count = 0
             with self._open() as container:
                 container.streams.video[0].codec_context.thread_count = 1
                 for frame in container.decode(video=0):
                     self.size = self.size or (frame.width, frame.height)
-                    if places := wanted.pop(count, None):
+                    if places := pending.pop(count, None):
                         yield places, [frame.to_rgb().to_ndarray()]
-                    if not wanted:
+                    if not pending:
                         return
                     count += 1
             if not count:
                 raise BrokenSampleError("unreadable", "PyAV finds no frame in it")
             # With fewer frames than the header claims, as behind an edit list, mmaction2 starts over.
-            beyond, wanted = wanted, {}
+            beyond, pending = pending, {}
             for index, places in beyond.items():
-                wanted.setdefault(index % count, []).extend(places)
+                pending.setdefault(index % count, []).extend(places)
 
 
 class OpenCV(Decoder):

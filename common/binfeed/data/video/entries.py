@@ -58,28 +58,34 @@ class DiskMatcher(SourceMatcher):
         return [first] if (first := next(found, None)) else []
 
 
-def read_video_entries(dataset: Mapping[str, Any], asked: Labelling) -> Entries:
+def read_video_entries(dataset: Mapping[str, Any], labelling: Labelling) -> Entries:
     """Read the ann_file of one of `VideoConfig.parts`."""
     path = Path(dataset["ann_file"])
     text, is_unicode = read_list_text(path)
-    return replace(_entries_in(path, text, dataset, asked), is_unicode=is_unicode)
+    return replace(_entries_in(path, text, dataset, labelling), is_unicode=is_unicode)
 
 
-def _entries_in(path: Path, text: str, dataset: Mapping[str, Any], asked: Labelling) -> Entries:
+def _entries_in(path: Path, text: str, dataset: Mapping[str, Any], labelling: Labelling) -> Entries:
     counts: tuple[str, ...] = ()
     if dataset["type"] == FRAMES:
         counts = ("offset", "total_frames") if dataset["with_offset"] else ("total_frames",)
     if path.suffix.lower() == ".json":
-        asked.refuse_columns(f"{printable(path)} has mmaction2's own keys")
+        labelling.refuse_columns(f"{printable(path)} has mmaction2's own keys")
         return _from_json(path, text, counts)
     matcher = DiskMatcher(dataset, text)
     lines = NumberedLines(path, text, not_comments=matcher.hash_names)
     try:
-        require_some_files(path, lines, matcher, VIDEO_SUFFIXES, asked)
-        if not asked.names_columns and (entries := _as_mmaction_reads(lines, dataset, counts, matcher)):
+        require_some_files(path, lines, matcher, VIDEO_SUFFIXES, labelling)
+        if not labelling.names_columns and (entries := _as_mmaction_reads(lines, dataset, counts, matcher)):
             return entries
         return read_entries(
-            path, lines, matcher, VIDEO_SUFFIXES, asked, counts=counts, several_labels=dataset["multi_class"]
+            path,
+            lines,
+            matcher,
+            VIDEO_SUFFIXES,
+            labelling,
+            counts=counts,
+            several_labels=dataset["multi_class"],
         )
     except UnmatchedListError as error:
         remedy = (

@@ -13,7 +13,7 @@ from binfeed.batches.format import DTYPES, Record, SampleExtras
 from binfeed.batches.producer import Write
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UsageError
 from binfeed.core.execution.sample_timeout import restart_clock, working_on
-from binfeed.core.execution.threads import Runner
+from binfeed.core.execution.threads import UnitRunner
 from binfeed.core.extras import import_cv2
 from binfeed.core.progress import progress
 from binfeed.core.text import reason_table, tensor_type
@@ -156,7 +156,7 @@ class VideoChecker:
 
 
 def video_checks(
-    dataset: Dataset, infos: Mapping[str, Mapping[str, Any]], config: VideoConfig | None, run: Runner
+    dataset: Dataset, infos: Mapping[str, Mapping[str, Any]], config: VideoConfig | None, run: UnitRunner
 ) -> Checks:
     """Give the checks of a dataset of videos. With a `config`, they include its pipeline."""
     pipeline, worker_bytes = Pipeline(config, None) if config else None, 0
@@ -177,7 +177,7 @@ def video_checks(
 
 
 def with_sample_type(
-    producer: VideoProducer, records: Sequence[Record], run: Runner
+    producer: VideoProducer, records: Sequence[Record], run: UnitRunner
 ) -> tuple[VideoProducer, SampleType]:
     """Learn the sample type from the first readable video, and give a producer that holds the rest to it.
 

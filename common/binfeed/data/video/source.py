@@ -17,7 +17,7 @@ from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.tree import DEMO_MARKER, IMAGE_SUFFIXES
 from binfeed.data.sources.options import CHECKED_PHASE, CONFIG_FLAGS, LABEL_FLAGS
 from binfeed.data.sources.selection import requirements_of
-from binfeed.data.sources.source import Checks, Production, Source, Wanted
+from binfeed.data.sources.source import Checks, OutputSpec, Production, Source
 from binfeed.data.video.entries import VIDEO_SUFFIXES
 from binfeed.data.video.listing import VideoDataset, list_video_folder, list_videos
 from binfeed.recipes.openmmlab.config import Config, is_video_config, load_config
@@ -55,7 +55,7 @@ class _VideoSource(Source):
         return replace(dataset, demo=(dataset.root / DEMO_MARKER).exists())
 
     def _config_to_run(self) -> VideoConfig | None:
-        """The config whose pipeline is part of the check, as its decoder may fail where PyAV does not."""
+        """Give the config whose pipeline is checked too, as its decoder may fail where PyAV does not."""
         return None
 
     def checks(self) -> Checks:
@@ -160,14 +160,14 @@ class VideoConfigSource(_VideoSource):
     def label_file(self) -> Path:
         return Path(self._config.parts[0]["ann_file"])
 
-    def production(self, wanted: Wanted) -> Production:
+    def production(self, spec: OutputSpec) -> Production:
         from binfeed.data.video.producer import Pipeline, VideoProducer, video_versions, with_sample_type
 
         recipe, versions = video_recipe(self._config), video_versions()
-        self._remark_on(wanted)
-        pipeline, run = Pipeline(self._config, wanted.tuned), Processes(self.options.time_limit_s)
+        self._remark_on(spec)
+        pipeline, run = Pipeline(self._config, spec.tuned), Processes(self.options.time_limit_s)
         unprobed = VideoProducer(pipeline, self._videos.infos)
-        producer, (dtype, shape, _) = with_sample_type(unprobed, wanted.records, run)
+        producer, (dtype, shape, _) = with_sample_type(unprobed, spec.records, run)
         path = "the tuned path, which covers this pipeline"
         if pipeline.plain_because:
             path = f"mmaction2's own transforms, because {printable(pipeline.plain_because)}"
@@ -183,15 +183,15 @@ class VideoConfigSource(_VideoSource):
             method=f"{counted(shape[0], 'view')} a video, by {path}.",
         )
 
-    def _remark_on(self, wanted: Wanted) -> None:
+    def _remark_on(self, spec: OutputSpec) -> None:
         if self.dataset.demo:
             note(
                 "This is only a demonstration, on a few generated clips. "
                 "Give a config and a list of your own."
             )
-        present = [one for one in wanted.records if one.source in self._videos.infos]
+        present = [one for one in spec.records if one.source in self._videos.infos]
         if unlabelled := [one.source for one in present if one.label is None]:
-            names = ", and the file names leave those labels out" if wanted.naming == "labels" else ""
+            names = ", and the file names leave those labels out" if spec.naming == "labels" else ""
             finding = f"No single label for {some_names(unlabelled)}, so the set gives no accuracy{names}."
             if len(unlabelled) == len(present):
                 note(finding)
@@ -203,7 +203,7 @@ class VideoConfigSource(_VideoSource):
 
 
 def _layout(input_format: str | None, shape: Sequence[int]) -> str:
-    """The set's axes. FormatShape's N counts a video's views; here that is V, and N counts the videos."""
+    """Name the set's axes. FormatShape's N counts a video's views; here that is V, and N the videos."""
     axes = (input_format or "").partition("_")[0]
     is_known = axes.startswith("N") and len(axes) == len(shape)
     return "NV" + (axes[1:] if is_known else "?" * (len(shape) - 1))

@@ -121,7 +121,7 @@ class _TestModeSampler:
         if self.out_of_bound_opt == "loop":
             return indices % frames
         inside = indices < frames
-        return np.where(inside, indices, (indices * inside).max(axis=1, keepdims=True))
+        return np.where(inside, indices, np.where(inside, indices, 0).max(axis=1, keepdims=True))
 
     def _dense_starts(self, frames: int) -> _Indices:
         positions = np.linspace(0, max(0, frames - self.sample_range), self.num_sample_positions, dtype=int)

@@ -77,25 +77,27 @@ def steady_last_frames(path: str, reader: Any, indices: Collection[int]) -> dict
     import decord
 
     total = len(reader)
-    wanted = {index for index in indices if total - _HELD_BACK <= index < total}
-    if not wanted or abs(reader.get_frame_timestamp(0)[0]) < _NO_TIME_S:  # frames without a time sort first
+    to_reread = {index for index in indices if total - _HELD_BACK <= index < total}
+    if (
+        not to_reread or abs(reader.get_frame_timestamp(0)[0]) < _NO_TIME_S
+    ):  # frames without a time sort first
         return {}
     with open(path, "rb") as file:
         fresh = decord.VideoReader(file, num_threads=1)
     keys = fresh.get_key_indices()
-    starts = {max((key for key in keys if key <= index), default=0) for index in wanted}
+    starts = {max((key for key in keys if key <= index), default=0) for index in to_reread}
     if keys == [0]:
-        wanted = {index for index in indices if 0 <= index < total}
+        to_reread = {index for index in indices if 0 <= index < total}
     in_order = ((index, fresh.next()) for index in range(total))
-    kept = {*starts, *wanted, *range(total - _HELD_BACK, total)}
+    kept = {*starts, *to_reread, *range(total - _HELD_BACK, total)}
     frames = {index: frame.asnumpy() for index, frame in in_order if index in kept}
     has_every_frame = total > 1 and not np.array_equal(frames[total - 1], frames[total - 2])
     seeks_exactly = all(np.array_equal(fresh[start].asnumpy(), frames[start]) for start in starts)
-    return {index: frames[index] for index in wanted} if has_every_frame and seeks_exactly else {}
+    return {index: frames[index] for index in to_reread} if has_every_frame and seeks_exactly else {}
 
 
 def _read_packets(path: str) -> _Packets | None:
-    """Gives None for a file that cannot be read, or whose container has no index."""
+    """Read a video's packets. Gives None if it cannot be read, or its container has no index."""
     try:
         with open(path, "rb") as file, av.open(file, metadata_errors="ignore") as container:
             kind, streams = container.format.name.partition(",")[0], container.streams.video

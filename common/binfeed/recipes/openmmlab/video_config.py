@@ -36,7 +36,6 @@ _WITHOUT_EFFECT = {
 }  # fmt: skip
 
 _RANDOM_IN_TRAINING = {"SampleFrames", "DenseSampleFrames", "UniformSample", "UniformSampleFrames"}
-
 _AUGMENTATIONS = {"MultiScaleCrop", "ColorJitter", "ImgAug", "Imgaug"}
 
 
@@ -45,7 +44,6 @@ class VideoConfig:
     """The dataset, pipeline and preprocessor of one phase of an mmaction2 config, as picklable data.
 
     `dataset` has type, ann_file, prefix, modality, start_index and the like, with defaults filled in.
-
     A ConcatDataset has type, modality and its `datasets`. A user's own type keeps its `settings` too.
     `preprocessor` is None for 0.x, whose pipeline normalises. `averages_frames` says that the head takes the
     mean of the logits of all of a video's frames, whatever `average_clips` is.

@@ -10,7 +10,7 @@ from typing import Any
 from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.cluster.node_requirements import Expectation, NodeRequirements
 from binfeed.core.execution.cluster.on_node import Outcome
-from binfeed.core.execution.threads import Runner
+from binfeed.core.execution.threads import UnitRunner
 from binfeed.core.progress import warn
 from binfeed.core.text import counted, reason_table, some_names
 
@@ -42,7 +42,7 @@ class Cluster:
         self._check_nodes()
 
     def _nodes(self) -> dict[str, dict[str, float]]:
-        """The resources of each node that can be given work."""
+        """Give the resources of each node that can be given work."""
         nodes = {}
         for node in self._ray.nodes():
             key = node["NodeID"]
@@ -77,7 +77,7 @@ class Cluster:
         )
 
     def _receive(self, task: Any) -> tuple[str, Outcome] | None:
-        """A task's node and outcome, or None if its worker or node died."""
+        """Fetch a task's node and outcome, or None if its worker or node died."""
         try:
             node, answer = self._ray.get(task)
         except self._ray.exceptions.RayTaskError:
@@ -92,10 +92,10 @@ class Cluster:
         units: Sequence[Any],
         collect: Callable[[Any], None],
         *,
-        run: Runner,
+        run: UnitRunner,
         worker_bytes: int,
     ) -> None:
-        """`Executor.map` on the nodes. `work` reaches each process once; a task carries only its units."""
+        """Do `Executor.map` on the nodes. `work` reaches each process once; a task carries only its units."""
         shared = [self._expectation, self._ray.put((work, run))]
         queue = _Queue(units)
         in_flight: dict[Any, list[int]] = {}
@@ -107,8 +107,10 @@ class Cluster:
                 window = self._most_tasks or _TASKS_PER_CPU * int(sum(each["CPU"] for each in nodes.values()))
                 task = self._task.options(**self._placement(nodes.values(), worker_bytes))
                 while queue and len(in_flight) < window:
-                    taken = queue.take(window)
-                    in_flight[task.remote(shared, pickle.dumps([units[each] for each in taken]))] = taken
+                    positions = queue.take(window)
+                    in_flight[task.remote(shared, pickle.dumps([units[each] for each in positions]))] = (
+                        positions
+                    )
                 self._ray.wait(list(in_flight), timeout=_POLL_S)
                 for ended in self._ray.wait(list(in_flight), num_returns=len(in_flight), timeout=0)[0]:
                     self._handle(self._receive(ended), in_flight.pop(ended), queue, collect)
@@ -129,7 +131,7 @@ class Cluster:
         return nodes
 
     def _placement(self, nodes: Iterable[dict[str, float]], worker_bytes: int) -> dict[str, Any]:
-        """Ray's options for a task. One that asked for more memory than any node has would wait for ever."""
+        """Give Ray's options for a task. One that needs more memory than any node has would wait for ever."""
         memory = min(worker_bytes, int(max(node.get("memory", 0) for node in nodes)))
         elsewhere = {"ray.io/node-id": f"!in({','.join(self._unfit)})"} if self._unfit else None
         return {"num_cpus": 1, "memory": memory or None, "label_selector": elsewhere}
@@ -137,12 +139,12 @@ class Cluster:
     def _handle(
         self,
         answer: tuple[str, Outcome] | None,
-        taken: list[int],
+        positions: list[int],
         queue: "_Queue",
         collect: Callable[..., None],
     ) -> None:
         if answer is None:
-            queue.retry_after_death(taken)
+            queue.retry_after_death(positions)
             return
         node, outcome = answer
         for warning in outcome.warnings:
@@ -154,7 +156,7 @@ class Cluster:
                 self._unfit[node] = outcome.unfit
                 self._wait_for_nodes()
                 warn(f"The Ray node {self._names.get(node, node)} gets no work: it {outcome.unfit}.")
-            queue.put_back(taken)
+            queue.put_back(positions)
             return
         queue.record_time(len(outcome.results), outcome.work_s)
         for result in outcome.results:
@@ -178,26 +180,26 @@ class _Queue:
     def take(self, window: int) -> list[int]:
         in_task_time = int(_TASK_S * self._done / self._spent_s) if self._spent_s else 1
         size = min(in_task_time, _MOST_UNITS_IN_TASK, len(self._waiting) // window)
-        taken = [self._waiting.popleft()]
-        while len(taken) < size and not (self._deaths[taken[0]] or self._deaths[self._waiting[0]]):
-            taken.append(self._waiting.popleft())
-        return taken
+        positions = [self._waiting.popleft()]
+        while len(positions) < size and not (self._deaths[positions[0]] or self._deaths[self._waiting[0]]):
+            positions.append(self._waiting.popleft())
+        return positions
 
     def record_time(self, count: int, seconds: float) -> None:
         self._done += count
         self._spent_s += seconds
 
-    def put_back(self, taken: Sequence[int]) -> None:
-        self._waiting.extendleft(reversed(taken))
+    def put_back(self, positions: Sequence[int]) -> None:
+        self._waiting.extendleft(reversed(positions))
 
-    def retry_after_death(self, taken: Sequence[int]) -> None:
-        self._deaths.update(taken)
-        if self._deaths[taken[0]] >= ATTEMPTS:
+    def retry_after_death(self, positions: Sequence[int]) -> None:
+        self._deaths.update(positions)
+        if self._deaths[positions[0]] >= ATTEMPTS:
             raise BinfeedError(
-                f"A Ray worker died {ATTEMPTS} times on {_name(self._units[taken[0]])}. Its node may be out "
-                "of memory, or a sample may crash its decoder. Repeat the command with fewer --workers."
+                f"A Ray worker died {ATTEMPTS} times on {_name(self._units[positions[0]])}. Its node may be "
+                "out of memory, or a sample may crash its decoder. Repeat the command with fewer --workers."
             )
-        self.put_back(taken)
+        self.put_back(positions)
 
 
 def _name(unit: Any) -> str:
@@ -206,7 +208,7 @@ def _name(unit: Any) -> str:
 
 
 def _task_function() -> Callable[..., tuple[str, bytes | str]]:
-    """The function that Ray runs. A nested one is sent whole, so even a node without binfeed can answer."""
+    """Make the function that Ray runs. A nested one is sent whole, so a node without binfeed can answer."""
 
     def binfeed_task(shared: Sequence[Any], units: bytes) -> tuple[str, bytes | str]:
         import ray

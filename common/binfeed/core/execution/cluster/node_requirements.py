@@ -89,7 +89,7 @@ class Expectation:
 
 
 def _state(path: Path) -> str:
-    """A file's size and time. Opening it proves the permission, and makes NFS ask its server."""
+    """Read a file's size and time. Opening it proves the permission, and makes NFS ask its server."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)
@@ -99,7 +99,7 @@ def _state(path: Path) -> str:
 
 
 def _versions(needs: NodeRequirements) -> dict[str, str]:
-    """The versions to compare. Two checkouts of binfeed have one number, so a hash of its code is added."""
+    """Give the versions to compare, with a hash of binfeed's code, as two checkouts have one number."""
     package = Path(str(files("binfeed")))
     sources = sorted(package.rglob("*.py"))
     code = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]

@@ -7,7 +7,7 @@ from typing import Any
 
 from binfeed.core.execution.cluster.node_requirements import Expectation
 from binfeed.core.execution.processes import picklable_error
-from binfeed.core.execution.threads import Runner, run_in_threads
+from binfeed.core.execution.threads import UnitRunner, run_in_threads
 from binfeed.core.progress import captured_warnings
 
 
@@ -22,7 +22,7 @@ class Outcome:
     work_s: float = 0.0
 
 
-_ready: dict[str, tuple[Callable[[Any], Any], Runner]] = {}
+_ready: dict[str, tuple[Callable[[Any], Any], UnitRunner]] = {}
 
 
 def serve(shared: Sequence[Any], units: Sequence[Any]) -> Outcome:
@@ -41,7 +41,7 @@ def serve(shared: Sequence[Any], units: Sequence[Any]) -> Outcome:
     return outcome
 
 
-def _do_units(work: Callable[[Any], Any], run: Runner, units: Sequence[Any], outcome: Outcome) -> None:
+def _do_units(work: Callable[[Any], Any], run: UnitRunner, units: Sequence[Any], outcome: Outcome) -> None:
     start = time.monotonic()
     try:
         if run is run_in_threads:  # a new thread would need new buffers

@@ -66,7 +66,7 @@ def one_attempt_to_join() -> Iterator[None]:
 
 
 def resolve_address(address: str) -> str:
-    """The HOST:PORT that Ray would connect to for `address`, which may be "auto"."""
+    """Give the HOST:PORT that Ray would connect to for `address`, which may be "auto"."""
     return str(_private("services", "canonicalize_bootstrap_address")(address))
 
 
@@ -76,7 +76,7 @@ def is_node() -> bool:
 
 
 def _private(module: str, name: str) -> Any:
-    """One of Ray's private names. A Ray that lacks it is refused, before anything is started or joined."""
+    """Fetch one of Ray's private names. A Ray that lacks it is refused before anything starts."""
     ray = import_ray()
     try:
         return attrgetter(name)(import_module(f"ray._private.{module}"))

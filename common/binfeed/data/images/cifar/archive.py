@@ -110,7 +110,7 @@ def _begins_as_cifar(path: Path) -> bool:
         for name, _, place in islice(members, _MOST_MEMBERS):
             if place != FOLDER and name.lower().endswith((*IMAGE_SUFFIXES, ".tar")):
                 return False
-            if place != FOLDER and _is_wanted(name.rpartition("/")[2]):
+            if place != FOLDER and _is_cifar_name(name.rpartition("/")[2]):
                 return True
     return False
 
@@ -152,7 +152,7 @@ def _inner_folder(folder: Path) -> Path:
     return folder / names[0] if len(names) == 1 and names[0] in _FOLDERS else folder
 
 
-def _is_wanted(name: str) -> bool:
+def _is_cifar_name(name: str) -> bool:
     return bool(_DATA.fullmatch(name) or _NAMES.fullmatch(name))
 
 
@@ -164,7 +164,7 @@ def _folder_members(folder: Path) -> tuple[list[CifarFile], int]:
     """Give the folder's CIFAR files, and the count of all its files."""
     files = [entry for entry in _entries(folder) if not entry.is_dir()]
     members = []
-    for entry in (entry for entry in files if _is_wanted(entry.name)):
+    for entry in (entry for entry in files if _is_cifar_name(entry.name)):
         status = entry.stat()
         if not entry.is_file():
             raise BinfeedError(f"{printable(entry.path)} is a pipe or a device. Put the file itself there.")
@@ -194,7 +194,7 @@ def _tar_members(path: Path) -> tuple[list[CifarFile], int]:
                 if place == FOLDER or name.name.startswith("."):
                     continue
                 sizes.append(size)
-                if _is_wanted(name.name):
+                if _is_cifar_name(name.name):
                     _require_small(path, sizes)
                     room.take(size)
                     opener = partial(io.BytesIO, tar.read(place, size))

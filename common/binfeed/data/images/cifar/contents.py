@@ -65,14 +65,14 @@ class SubsetStamp:
     caveats: tuple[str, ...] = ()
 
 
-def read_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
+def read_rows(member: CifarFile, label_kind: LabelKind) -> CifarRows:
     """Read a file of images, in any of its forms. Raises BrokenSampleError."""
     if member.name.endswith(".bin"):
-        rows = _binary_rows(member, wanted)
+        rows = _binary_rows(member, label_kind)
     elif isinstance(loaded := _unpickled(member), PickledArray):
         rows = _subset_rows(loaded, member.size)
     else:
-        rows = _dict_rows(_by_text_keys(loaded), wanted)
+        rows = _dict_rows(_by_text_keys(loaded), label_kind)
     if len(rows.images) != len(rows.labels):
         counts = f"{counted(len(rows.images), 'row')} and {counted(len(rows.labels), 'label')}"
         raise _damaged(f"it has {counts}")
@@ -147,7 +147,7 @@ def _by_text_keys(loaded: object) -> dict[str, object]:
     return {as_text(key): value for key, value in loaded.items()}
 
 
-def _binary_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
+def _binary_rows(member: CifarFile, label_kind: LabelKind) -> CifarRows:
     label_bytes = 1 if "batch" in member.stem else 2
     with member.open() as file:
         data = np.frombuffer(file.read(), np.uint8)
@@ -156,16 +156,16 @@ def _binary_rows(member: CifarFile, wanted: LabelKind) -> CifarRows:
             "truncated", f"it is truncated: {len(data):,} bytes are no whole number of {width:,}-byte records"
         )
     records = data.reshape(-1, width)
-    labels = records[:, 0 if wanted == "coarse" else label_bytes - 1].tolist()
-    return CifarRows(records[:, label_bytes:], labels, wanted if label_bytes == 2 else None)
+    labels = records[:, 0 if label_kind == "coarse" else label_bytes - 1].tolist()
+    return CifarRows(records[:, label_bytes:], labels, label_kind if label_bytes == 2 else None)
 
 
-def _dict_rows(stored: dict[str, object], wanted: LabelKind) -> CifarRows:
-    key = f"{wanted}_labels" if stored.keys() & {"fine_labels", "coarse_labels"} else "labels"
+def _dict_rows(stored: dict[str, object], label_kind: LabelKind) -> CifarRows:
+    key = f"{label_kind}_labels" if stored.keys() & {"fine_labels", "coarse_labels"} else "labels"
     if lacking := [name for name in ("data", key) if name not in stored]:
         raise _damaged(f"it has no {' and no '.join(map(repr, lacking))}")
     return CifarRows(
-        _pixels(stored["data"], 2), _labels(_items(stored[key])), None if key == "labels" else wanted
+        _pixels(stored["data"], 2), _labels(_items(stored[key])), None if key == "labels" else label_kind
     )
 
 

@@ -152,18 +152,18 @@ def _stamp(member: CifarFile) -> SubsetStamp | None:
 
 
 def _choose_split(
-    archive: CifarArchive, stamp: SubsetStamp | None, asked: Split | None, prefer: Split | None
+    archive: CifarArchive, stamp: SubsetStamp | None, requested: Split | None, prefer: Split | None
 ) -> tuple[Split | None, list[CifarFile]]:
     splits: dict[Split, list[CifarFile]] = {}
     for member in archive.data:
         splits.setdefault(stamp.split if stamp else member.split, []).append(member)
     first = next(iter(splits))
-    if asked and asked not in splits:
+    if requested and requested not in splits:
         raise BinfeedError(
-            f"{printable(archive.root)} has no {asked} split, only {first} images. "
+            f"{printable(archive.root)} has no {requested} split, only {first} images. "
             f"Give the whole dataset, or --split {first}."
         )
-    split = asked or (first if len(splits) == 1 else prefer)
+    split = requested or (first if len(splits) == 1 else prefer)
     return split, splits[split] if split else archive.data
 
 

@@ -17,7 +17,7 @@ from binfeed.data.images.cifar.reader import Cifar, CifarImages, dataset_name, r
 from binfeed.data.images.producer import ImageProducer
 from binfeed.data.images.source import image_producer, recipe_production
 from binfeed.data.labels.dataset import Dataset
-from binfeed.data.sources.source import EXCLUDE_THEM, CheckResult, Checks, Production, Source, Wanted
+from binfeed.data.sources.source import EXCLUDE_THEM, CheckResult, Checks, OutputSpec, Production, Source
 from binfeed.recipes.catalog import cifar_recipe_name
 from binfeed.recipes.placement import Axis, geometry_of, place
 from binfeed.recipes.recipe import ImageRecipe
@@ -58,10 +58,10 @@ class CifarSource(Source):
     def default_recipe(self) -> str:
         return cifar_recipe_name(dataset_name(self.path))
 
-    def production(self, wanted: Wanted) -> Production:
-        recipe = wanted.recipe
+    def production(self, spec: OutputSpec) -> Production:
+        recipe = spec.recipe
         assert recipe is not None
-        resizing = image_producer(self.path, recipe, wanted.tuned)
+        resizing = image_producer(self.path, recipe, spec.tuned)
         # The pixels travel with the producer, so a cluster's nodes need no files.
         return recipe_production(recipe, CifarProducer(self._cifar.images(), recipe, resizing))
 

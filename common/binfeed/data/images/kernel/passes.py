@@ -96,16 +96,20 @@ def kernel(pixels: int, area: int, scratch: int, arguments: int) -> None:
     inner_step, outer_step = (stride, colours) if vertical_first else (colours, stride)
     corner = pixels + inner_origin * inner_step + outer_origin * outer_step
 
-    made, plane = 0, blocks * LANES
+    paired, plane = 0, blocks * LANES
     for index in range(lines):
-        while made < outer_taps[index, START] + outer_taps[index, COUNT]:
-            target, strip = outer_ring + (made & (outer_pairs - 1)) * pitch, corner + 2 * made * outer_step
+        while paired < outer_taps[index, START] + outer_taps[index, COUNT]:
+            target, strip = (
+                outer_ring + (paired & (outer_pairs - 1)) * pitch,
+                corner + 2 * paired * outer_step,
+            )
             _first_pass(
                 target, pitch, strip, stride, colours, vertical_first,
                 inner_taps, inner_ring, inner_pairs, squares,
             )  # fmt: skip
-            made += LANES // 2
-        line, taps = resized + vertical_first * index * 3 * plane, outer_table + index * outer_taps.strides[0]
+            paired += LANES // 2
+        line = resized + index * 3 * plane if vertical_first else resized
+        taps = outer_table + index * outer_taps.strides[0]
         for block in range(blocks):
             ring = outer_ring + block * PAIR_BYTES
             weighted_sum(colours, line + block * LANES, plane, ring, pitch, outer_pairs - 1, taps)
@@ -135,22 +139,22 @@ def _first_pass(
     taps: NDArray[np.int32], ring: int, ring_pairs: int, squares: int,
 ) -> None:  # fmt: skip
     """Resample the LANES lines at `strip`, and store them as rows of pairs, `pitch` apart."""
-    made = 0
+    paired = 0
     for first in range(0, len(taps), LANES):
         stop = min(len(taps), first + LANES)
-        while made < taps[stop - 1, START] + taps[stop - 1, COUNT]:
-            pairs = ring + (made & (ring_pairs - 1)) * PAIR_BYTES
+        while paired < taps[stop - 1, START] + taps[stop - 1, COUNT]:
+            pairs = ring + (paired & (ring_pairs - 1)) * PAIR_BYTES
             if vertical:
-                source = strip + 2 * made * stride
+                source = strip + 2 * paired * stride
                 pair_rows(colours, pairs, source, stride)
                 ahead = source + 2 * LANES * colours
             else:
-                source = strip + 2 * made * colours
+                source = strip + 2 * paired * colours
                 pair_columns(colours, pairs, source, stride)
-                ahead = source + (LANES + 2 * made % LANES) * stride
+                ahead = source + (LANES + 2 * paired % LANES) * stride
             for row in range(4):  # what the next strip will read
                 prefetch(ahead + row * stride)
-            made += 2
+            paired += 2
         for x in range(first, stop):
             weights = np.intp(taps.ctypes.data) + x * taps.strides[0]
             square = squares + (x - first) * LANES

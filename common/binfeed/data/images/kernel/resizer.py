@@ -15,13 +15,12 @@ from binfeed.data.images.kernel.machine_code import host_cpu, load_kernel
 from binfeed.recipes.apply import resize_and_crop
 from binfeed.recipes.placement import KEPT_SIZES, Axis, Placement
 from binfeed.recipes.recipe import Interpolation
-from binfeed.recipes.tensor import TensorFormat, noise
+from binfeed.recipes.tensor import Scratch, TensorFormat, noise
 
 PassOrder = Callable[[Axis, Axis], bool]
 """Whether the vertical pass runs first. Pixels are rounded between the passes, so the order changes bytes."""
 Shape = tuple[int, ...]
 
-_LARGEST_KEPT_BYTES = 16 << 20
 # Height, width, and both resized: either side of each rule's edges, shrinking, enlarging and unchanged.
 _PROBES = (
     (75, 100, 47, 62),
@@ -34,28 +33,6 @@ _PROBES = (
     (500, 5, 90, 9),
     (501, 5, 90, 9),
 )
-
-
-class Scratch(threading.local):
-    """A reusable buffer for each thread. A rare huge picture gets one of its own, which is not kept."""
-
-    def __init__(self) -> None:
-        self._kept: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self._kept_address = 0
-        self.address = 0
-        """Where this thread's last buffer begins. numpy is slow to tell."""
-
-    def take(self, size: int) -> NDArray[np.uint8]:
-        """Give at least `size` bytes, valid until this thread's next call."""
-        if size > _LARGEST_KEPT_BYTES:
-            own: NDArray[np.uint8] = np.empty(size, np.uint8)
-            self.address = own.ctypes.data
-            return own
-        if size > len(self._kept):
-            self._kept = np.empty(min(2 * size, _LARGEST_KEPT_BYTES), np.uint8)
-            self._kept_address = self._kept.ctypes.data
-        self.address = self._kept_address
-        return self._kept
 
 
 class _Plan(NamedTuple):

@@ -78,7 +78,7 @@ class _Scan:
     demo: bool = False
 
     def __post_init__(self) -> None:
-        self._may_matter = cache(partial(may_matter, position=None, asked=self.labelling))
+        self._may_matter = cache(partial(may_matter, position=None, labelling=self.labelling))
         self._shared: dict[_Fields, _Fields] = {}
         named = [
             "cls",
@@ -106,24 +106,28 @@ class _Scan:
                         self.label_files += 1
                     else:
                         images.append((path, size, place))
-        finally:
-            keys = [_key_of(name, beside) for name, _, _ in images] if beside else [""] * len(images)
-            known = set(keys)
-            for lone in sorted(beside.keys() - known):
-                if (key := _key_of(f"{lone}.", ())) not in known:
-                    if _is_of_a_sample(lone, beside[lone]):
-                        self.lone_labels.append(lone)
-                else:  # as in 0.output.cls
-                    start = lone[len(key) + 1 :]
-                    more = (
-                        (f"{start}.{title}" if title in self.text_suffixes else title, text)
-                        for title, text in beside[lone]
-                    )
-                    beside[key] = (*more, *beside.get(key, ()))
-            self.images += (
-                _Image(*member, archive, key, beside.get(key, ()))
-                for member, key in zip(images, keys, strict=True)
-            )
+        finally:  # checking goes on with what came before the damage
+            self._add_images(archive, images, beside)
+
+    def _add_images(self, archive: Tar | Zip, images: Sequence[Member], beside: dict[str, _Fields]) -> None:
+        """Add the images, each with the fields that lie `beside` it under its key."""
+        keys = [_key_of(name, beside) for name, _, _ in images] if beside else [""] * len(images)
+        known = set(keys)
+        for lone in sorted(beside.keys() - known):
+            if (key := _key_of(f"{lone}.", ())) not in known:
+                if _is_of_a_sample(lone, beside[lone]):
+                    self.lone_labels.append(lone)
+            else:  # as in 0.output.cls
+                start = lone[len(key) + 1 :]
+                more = (
+                    (f"{start}.{title}" if title in self.text_suffixes else title, text)
+                    for title, text in beside[lone]
+                )
+                beside[key] = (*more, *beside.get(key, ()))
+        self.images += (
+            _Image(*member, archive, key, beside.get(key, ()))
+            for member, key in zip(images, keys, strict=True)
+        )
 
     def _samples_and_labels(self, members: Iterable[Member], prefix: str) -> Iterator[Member]:
         """Yield the members that matter, and count the rest."""
@@ -340,13 +344,13 @@ def _one_for_each_key(base: Path, scan: _Scan, images: list[_Image], *, is_label
     kinds = [image.name[len(key) + 1 :] for image, key in zip(images, keys, strict=True)]
     samples = [(image.archive.file.source, key) for image, key in zip(images, keys, strict=True)]
     choices = list(dict.fromkeys(kinds))
-    if wanted := scan.labelling.file_column:
-        if wanted in choices:
-            kept = {sample for sample, kind in zip(samples, kinds, strict=True) if kind == wanted}
+    if file_column := scan.labelling.file_column:
+        if file_column in choices:
+            kept = {sample for sample, kind in zip(samples, kinds, strict=True) if kind == file_column}
             scan.lone_labels += (key for file, key in dict.fromkeys(samples) if (file, key) not in kept)
             scan.ignored["unchosen image"] += len(images) - len(kept)
-            return [image for image, kind in zip(images, kinds, strict=True) if kind == wanted]
-        fault = f"no .{printable(wanted)} images"
+            return [image for image, kind in zip(images, kinds, strict=True) if kind == file_column]
+        fault = f"no .{printable(file_column)} images"
     else:
         if is_labelled:
             labelled = [sample for sample, image in zip(samples, images, strict=True) if image.fields]

@@ -175,14 +175,14 @@ class ParquetSource(PackedImages):
         if split and not all(is_named(file.source, split) for file in shards.files):
             raise UsageError(f"{printable(self.path)} has no split {printable(split)}. Leave --split out.")
         # With a list, the options are for its columns.
-        asked = Labelling() if labelling.labels else labelling
+        own_labelling = Labelling() if labelling.labels else labelling
         places: dict[str, tuple[Shard, int]] = {}
         files: list[Record] = []
         whole: Table | None = None
         room = Room(self.path, sum(file.size for file in shards.files))
         for file in shards.files:
             try:
-                shard, table = _read_table(shards.root, file, asked, room)
+                shard, table = _read_table(shards.root, file, own_labelling, room)
             except BrokenSampleError as error:
                 self.damaged.append(Skipped(file.source, error.kind, error.reason))
                 continue
@@ -203,8 +203,8 @@ class ParquetSource(PackedImages):
         self.refuse_damaged(found_images=bool(files))
         if not (whole and files):
             raise holds_no_images(self.path, {})
-        whole, asked = replace(whole, lines=range(1, len(files) + 1)), replace(asked, file_column=None)
-        entries = None if labelling.labels else entries_of(base, whole, asked)
+        whole = replace(whole, lines=range(1, len(files) + 1))
+        entries = None if labelling.labels else entries_of(base, whole, replace(labelling, file_column=None))
         tree = FileTree(base, files, (), shards.ignored, shards.demo, archive=base, in_shards=True)
         return Contents(tree, Shards(places), entries)
 
@@ -225,7 +225,7 @@ class ParquetSource(PackedImages):
         return dataset
 
 
-def _read_table(root: Path, file: Record, asked: Labelling, room: Room) -> tuple[_ParquetShard, Table]:
+def _read_table(root: Path, file: Record, labelling: Labelling, room: Room) -> tuple[_ParquetShard, Table]:
     """Read the columns that may matter, and leave the others blank. The pictures' column gets their names."""
     with _parquet_file(root, file) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
@@ -233,8 +233,8 @@ def _read_table(root: Path, file: Record, asked: Labelling, room: Room) -> tuple
         titles, starts = schema.names, [0, *accumulate(group.num_rows for group in groups)]
         rows, paths = starts[-1], parquet.reader.column_paths
         room.take(rows * (ENTRY_BYTES + _NUMBER_BYTES * len(titles)))
-        pictures = _picture_leaves(parquet, asked.file_column)
-        title = _picture_column(root / file.source, titles, list(pictures), asked.file_column)
+        pictures = _picture_leaves(parquet, labelling.file_column)
+        title = _picture_column(root / file.source, titles, list(pictures), labelling.file_column)
         if any(group.column(pictures[title]).num_values > group.num_rows for group in groups):
             raise BinfeedError(
                 f"{printable(root / file.source)} has rows with several pictures in {printable(title)}, and "
@@ -262,7 +262,7 @@ def _read_table(root: Path, file: Record, asked: Labelling, room: Room) -> tuple
         columns = [
             read_labels(each)
             if each not in pictures
-            and (index in class_names or each == "cls" or may_matter(each, index + 1, asked))
+            and (index in class_names or each == "cls" or may_matter(each, index + 1, labelling))
             else [""] * rows
             for index, each in enumerate(titles)
         ]
@@ -284,7 +284,7 @@ def _file_name(path: Any) -> str:
     return str(_only_value(path) or "").replace("\\", "/").rpartition("/")[2]
 
 
-def _picture_leaves(parquet: Any, wanted: str | None) -> dict[str, int]:
+def _picture_leaves(parquet: Any, file_column: str | None) -> dict[str, int]:
     """Find the leaf that holds the bytes in each column of pictures. Lists count if named, or alone."""
     single: dict[str, int] = {}
     listed: dict[str, int] = {}
@@ -295,18 +295,24 @@ def _picture_leaves(parquet: Any, wanted: str | None) -> dict[str, int]:
             listed[path[0]] = leaf
         elif is_bytes and path[1:] in ([], ["bytes"]):
             single[path[0]] = leaf
-    return single | listed if wanted or not single else single
+    return single | listed if file_column or not single else single
 
 
-def _picture_column(path: Path, titles: Sequence[str], pictures: Sequence[str], wanted: str | None) -> str:
+def _picture_column(
+    path: Path, titles: Sequence[str], pictures: Sequence[str], file_column: str | None
+) -> str:
     if not pictures:
         raise BinfeedError(
             f"{printable(path)} has no column of pictures' bytes, only {some_names(titles, 8)}. "
             "If it lists files, save it as CSV, and give their folder with that as --labels."
         )
-    found = [title for title in pictures if wanted in (None, title, str(titles.index(title) + 1))]
+    found = [title for title in pictures if file_column in (None, title, str(titles.index(title) + 1))]
     if len(found) != 1:
-        fault = f"no pictures in a column {printable(wanted)}" if wanted else "several columns of pictures"
+        fault = (
+            f"no pictures in a column {printable(file_column)}"
+            if file_column
+            else "several columns of pictures"
+        )
         raise BinfeedError(
             f"{printable(path)} has {fault}. Give --file-column one of {some_names(pictures, 8)}."
         )

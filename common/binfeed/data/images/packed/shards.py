@@ -38,7 +38,7 @@ class Shard(Protocol):
     """One file of many samples. It can be pickled, and is read from several threads at once."""
 
     def read(self, place: int, size: int) -> bytes:
-        """Raises BrokenSampleError."""
+        """Read the `size` bytes of the sample at `place`. Raises BrokenSampleError."""
 
 
 @dataclass(frozen=True)

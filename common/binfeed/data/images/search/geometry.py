@@ -128,7 +128,7 @@ class Probe:
 
 
 def pixels_recipe(recipe: ImageRecipe) -> ImageRecipe:
-    """The same geometry, to plain pixels [RGB or grey, height, width]."""
+    """Keep the recipe's geometry, and make it give plain pixels [RGB or grey, height, width]."""
     order: Any = "grey" if recipe.channels == 1 else "rgb"
     return replace(recipe, dtype="uint8", quantisation=None, layout="nchw", channel_order=order)
 
@@ -152,13 +152,13 @@ def _grid(
 
 
 def _unexplained(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
-    """The root of 1 - r squared."""
+    """Give the root of 1 - r squared."""
     x, y = ours.ravel().astype(np.float64), theirs.ravel() - theirs.flat[0]
     x -= x.sum() / len(x)
     y -= y.sum() / len(y)
     xx, yy = float(x @ x), float(y @ y)
     if not (xx and yy):
-        return float(bool(xx or yy))
+        return 1.0 if xx or yy else 0.0
     return math.sqrt(max(0.0, 1 - float(x @ y) ** 2 / (xx * yy)))
 
 

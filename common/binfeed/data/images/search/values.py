@@ -42,7 +42,7 @@ class _Levels:
         """Fit value = slope x pixel + intercept, and give [slope or intercept, channel]."""
         weights = np.sqrt(self.counts)
         if self.dtype == np.int8:
-            weights = (self.counts > 0) * (abs(self.means + 0.5) < 127) * 1.0
+            weights = np.where((self.counts > 0) & (abs(self.means + 0.5) < 127), 1.0, 0.0)  # unsaturated
         elif self.dtype == np.float16:  # small values are the precise ones
             weights = (self.counts > 0) / (abs(self.means) + 0.01 * abs(self.means).max() + 1e-9)
         design = np.stack([np.arange(256), np.ones(256)], axis=1)
