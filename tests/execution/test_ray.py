@@ -162,11 +162,9 @@ def test_a_copy_is_not_the_same_file_and_the_output_must_be_writable():
     assert expectation.check_node() == "sees another a.jpg: its size or time differs"
 
 
-def test_a_node_with_other_code_in_any_wing_is_told_apart(monkeypatch):
-    expectation, read = Expectation.of(NodeRequirements()), Path.read_bytes
-    monkeypatch.setattr(
-        Path, "read_bytes", lambda path: read(path) + (b"#" if path.name == "jpeg.py" else b"")
-    )
+def test_a_node_whose_code_differs_in_any_part_is_unfit(monkeypatch):
+    expectation, read_bytes = Expectation.of(NodeRequirements()), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: b"" if path.name == "jpeg.py" else read_bytes(path))
     assert expectation.check_node().startswith("has binfeed ")
 
 

@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import cycle, islice
-from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
 
 from binfeed.core.checked_json import from_json
 from binfeed.core.errors import BinfeedError, UsageError
@@ -29,22 +29,14 @@ Arithmetic = Literal["float32", "float64"]
 
 CUSTOM = "custom"
 """The name of a recipe that is no model's."""
+IMPORTED = "imported"
+"""The name of a recipe that is not known, since the tensors were made elsewhere."""
+VIDEO = "video"
+MMPRETRAIN = "mmpretrain"
 
 MAX_SIZE = 4096
 CROP_RANGE = (0.1, 2.0)
 
-_CHOICES = {
-    "crop_mode": CropMode,
-    "crop_rounding": CropRounding,
-    "resize_rounding": ResizeRounding,
-    "interpolation": Filter,
-    "channel_order": ChannelOrder,
-    "layout": Layout,
-    "dtype": Dtype,
-    "exif": Exif,
-    "library": Library,
-    "arithmetic": Arithmetic,
-}
 _FOREIGN_FILTERS = {
     "pillow": ("area",),
     "opencv": ("box", "hamming"),
@@ -81,15 +73,15 @@ class Normalisation(NamedTuple):
         return Normalisation(*(tuple(islice(cycle(values), count)) for values in self))
 
     def reversed(self) -> "Normalisation":
-        """The same normalisation for the other order of colours."""
+        """Give the same normalisation for the other order of colours."""
         return Normalisation(self.mean[::-1], self.std[::-1])
 
-    def matches(self, other: "Normalisation", tolerance: float = _GREY_LEVEL_TOLERANCE) -> bool:
+    def matches(self, other: "Normalisation") -> bool:
         """Whether black and white, normalised by this one, look the same to a model that expects `other`."""
         channels = math.lcm(*map(len, (*self, *other)))
         columns = zip(*self.for_channels(channels), *other.for_channels(channels), strict=True)
         return all(
-            std != 0 and abs((level - mean) / std * other_std + other_mean - level) <= tolerance
+            std != 0 and abs((level - mean) / std * other_std + other_mean - level) <= _GREY_LEVEL_TOLERANCE
             for mean, std, other_mean, other_std in columns
             for level in (0, 255)
         )
@@ -177,8 +169,8 @@ class ImageRecipe(Recipe):
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in get_args(choices):
-                raise UsageError(f"{name} is {getattr(self, name)!r}. Use {', '.join(get_args(choices))}.")
+            if getattr(self, name) not in choices:
+                raise UsageError(f"{name} is {getattr(self, name)!r}. Use {', '.join(choices)}.")
         if len(self.size) != 2 or not all(1 <= side <= MAX_SIZE for side in self.size):
             raise UsageError(f"The size is {self.size}. Give a height and a width from 1 to {MAX_SIZE}.")
         if not CROP_RANGE[0] <= self.crop <= CROP_RANGE[1] or min(self.size) < self.crop:
@@ -265,6 +257,11 @@ class ImageRecipe(Recipe):
         return {name.replace("_", " "): getattr(self, name) for name in _GEOMETRY}
 
 
+_CHOICES = {
+    each.name: get_args(each.type) for each in fields(ImageRecipe) if get_origin(each.type) is Literal
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConfigRecipe(Recipe):
     """The pipeline of an mmpretrain config. `stored` is kept whole, since a set's identity hashes it."""
@@ -316,10 +313,6 @@ class VideoRecipe(ConfigRecipe):
         return super().geometry | {"the version of mmaction2 that samples the frames": self.generation}
 
 
-IMPORTED = "imported"
-"""The name of a recipe that is not known, since the tensors were made elsewhere."""
-VIDEO = "video"
-MMPRETRAIN = "mmpretrain"
 _KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}
 
 
@@ -340,7 +333,7 @@ def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def recipe_title(stored: Mapping[str, Any]) -> str:
     """Give the `title` of a stored recipe of any kind."""
-    recipe = Recipe.from_json(stored) if "changed" in stored else None
+    recipe = ImageRecipe.from_json(stored)
     return recipe.title if recipe else str(stored.get("name", "unnamed"))
 
 

@@ -1,4 +1,4 @@
-"""Stores 8-bit pixels as a recipe's tensor, and supplies the pixel buffers that the tuned path works in."""
+"""Stores 8-bit pixels as a recipe's tensor, and supplies the tuned path's buffers and test picture."""
 
 import hashlib
 import math
@@ -12,9 +12,6 @@ from numpy.typing import NDArray
 from binfeed.core.errors import UsageError
 from binfeed.recipes.placement import Placement, padding_colour
 from binfeed.recipes.recipe import ImageRecipe
-
-KEPT_SIZES = 4096
-"""For how many sizes of picture the geometry is remembered."""
 
 _LARGEST_KEPT_BYTES = 16 << 20
 

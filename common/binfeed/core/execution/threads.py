@@ -3,7 +3,8 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 Unit = TypeVar("Unit")
@@ -13,7 +14,7 @@ _WIND_DOWN_S = 1.0
 _worker = threading.local()
 
 
-class Runner(Protocol):
+class UnitRunner(Protocol):
     """A way to run units. Outside threads, `work`, the units and the results must be picklable."""
 
     def __call__(
@@ -41,30 +42,24 @@ def stop_if_cancelled() -> None:
 def run_in_threads(
     work: Callable[[Unit], Result], units: Sequence[Unit], *, workers: int, collect: Callable[[Result], None]
 ) -> None:
-    """A `Runner` that uses daemon threads.
+    """Run the units in daemon threads. This is the usual `UnitRunner`.
 
     ThreadPoolExecutor's threads are joined at exit, so one that hangs on a dead mount would block Ctrl-C.
     """
     if workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
-    waiting = iter(units)
-    taking = threading.Lock()
+    waiting = deque(units)
     cancelled = threading.Event()
     outcomes: queue.SimpleQueue[tuple[Result] | BaseException] = queue.SimpleQueue()
-
-    def next_units() -> Iterator[Unit]:
-        while not cancelled.is_set():
-            try:
-                with taking:
-                    unit = next(waiting)
-            except StopIteration:
-                return
-            yield unit
 
     def serve() -> None:
         _worker.cancelled = cancelled
         try:
-            for unit in next_units():
+            while not cancelled.is_set():
+                try:
+                    unit = waiting.popleft()
+                except IndexError:
+                    return
                 outcomes.put((work(unit),))
         except BaseException as error:
             outcomes.put(error)

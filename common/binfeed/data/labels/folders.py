@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from binfeed.batches.class_names import imagenet_wnids, is_wnid
 from binfeed.batches.format import Record, Skipped
-from binfeed.core.doubts import doubt, left_out
+from binfeed.core.doubts import doubt, left_out, unsettled
 from binfeed.core.errors import BinfeedError
 from binfeed.core.names import natural_key, visible
 from binfeed.core.progress import note
@@ -18,7 +18,6 @@ from binfeed.data.labels.classes import Classes, Numbering, require_first_class,
 from binfeed.data.labels.dataset import BAD_ENTRY, Dataset, Fault
 from binfeed.data.labels.index import Labels, index_labels
 from binfeed.data.labels.tree import FileTree
-from binfeed.data.labels.unsettled import unsettled
 
 # The folders that hold images, at any depth, each with its own such folders.
 Outline = dict[str, "Outline"]
@@ -38,7 +37,7 @@ def class_folders(sources: Iterable[str]) -> list[str]:
 
 
 def _outline_of(folders: Iterable[str]) -> Outline:
-    """The outline of these POSIX paths, in natural order."""
+    """Build the outline of these POSIX paths, in natural order."""
     outline: Outline = {}
     for folder in sorted(filter(None, folders), key=lambda path: [*map(natural_key, path.split("/"))]):
         level = outline
@@ -77,7 +76,7 @@ def _refuse_wrapper(tree: FileTree, outline: Outline) -> None:
 
 
 def _splits(outline: Outline) -> list[str]:
-    """The folders that are splits, the best to evaluate on first. A `train` among vehicles is a class."""
+    """List the folders that are splits, the best to evaluate on first. A `train` among cars is a class."""
     matches = {name: match for name in outline if (match := SPLIT.fullmatch(name))}
     plain = [name for name, match in matches.items() if not match[2] or match[2].isdigit()]
     kinds = {name[:3].lower() for name in matches}

@@ -3,11 +3,9 @@
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError, UsageError
@@ -19,10 +17,10 @@ from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.tree import DEMO_MARKER, IMAGE_SUFFIXES
 from binfeed.data.sources.options import CHECKED_PHASE, CONFIG_FLAGS, LABEL_FLAGS
 from binfeed.data.sources.selection import requirements_of
-from binfeed.data.sources.source import Checks, Production, Source, Wanted
+from binfeed.data.sources.source import Checks, OutputSpec, Production, Source
 from binfeed.data.video.entries import VIDEO_SUFFIXES
 from binfeed.data.video.listing import VideoDataset, list_video_folder, list_videos
-from binfeed.recipes.openmmlab.config import is_video_config, load_config
+from binfeed.recipes.openmmlab.config import Config, is_video_config, load_config
 from binfeed.recipes.openmmlab.video_config import (
     MisplacedError,
     VideoConfig,
@@ -31,13 +29,7 @@ from binfeed.recipes.openmmlab.video_config import (
     video_recipe,
 )
 
-if TYPE_CHECKING:
-    from mmengine import Config
-
-    from binfeed.data.video.producer import Pipeline
-
 _EVALUATED_PHASE = "test"
-_PROBED_VIDEOS = 8
 _GLANCE_FILES = 2000
 _GLANCE_FOLDERS = 2000
 
@@ -63,34 +55,15 @@ class _VideoSource(Source):
         return replace(dataset, demo=(dataset.root / DEMO_MARKER).exists())
 
     def _config_to_run(self) -> VideoConfig | None:
-        """The config whose pipeline is part of the check, as its decoder may fail where PyAV does not."""
+        """Give the config whose pipeline is checked too, as its decoder may fail where PyAV does not."""
         return None
 
     def checks(self) -> Checks:
         dataset, config = self.dataset, self._config_to_run()
         require_extra("openmmlab", "Checking videos")
-        from binfeed.data.video.producer import Pipeline, VideoChecker, video_versions
+        from binfeed.data.video.producer import video_checks  # it needs the extra
 
-        pipeline = Pipeline(config, None) if config else None
-        run = Processes(self.options.time_limit_s)
-        return Checks(
-            dataset=dataset,
-            checker=VideoChecker(dataset.root, self._videos.infos, pipeline),
-            chunk_records=1,
-            worker_bytes=self._worker_bytes(pipeline, run) if pipeline else 0,
-            needs=requirements_of(dataset, video_versions),
-            run=run,
-        )
-
-    def _worker_bytes(self, pipeline: "Pipeline", run: Processes) -> int:
-        """The memory that mmaction2's own transforms take, which only a video can tell."""
-        from binfeed.data.video.producer import VideoProducer, with_sample_type
-
-        if pipeline.plain_because:
-            with suppress(BinfeedError):  # the check itself will say what is wrong
-                producer = VideoProducer(pipeline, self._videos.infos)
-                return with_sample_type(producer, self.dataset.records[:_PROBED_VIDEOS], run)[0].working_bytes
-        return 0
+        return video_checks(dataset, self._videos.infos, config, Processes(self.options.time_limit_s))
 
 
 class VideoFolder(_VideoSource):
@@ -135,7 +108,7 @@ class VideoConfigSource(_VideoSource):
         return is_video_config(self._loaded)
 
     @cached_property
-    def _loaded(self) -> "Config":
+    def _loaded(self) -> Config:
         return load_config(self.name, self.options.cfg_options)
 
     @property
@@ -187,14 +160,14 @@ class VideoConfigSource(_VideoSource):
     def label_file(self) -> Path:
         return Path(self._config.parts[0]["ann_file"])
 
-    def production(self, wanted: Wanted) -> Production:
+    def production(self, spec: OutputSpec) -> Production:
         from binfeed.data.video.producer import Pipeline, VideoProducer, video_versions, with_sample_type
 
         recipe, versions = video_recipe(self._config), video_versions()
-        self._remark_on(wanted)
-        pipeline, run = Pipeline(self._config, wanted.tuned), Processes(self.options.time_limit_s)
+        self._remark_on(spec)
+        pipeline, run = Pipeline(self._config, spec.tuned), Processes(self.options.time_limit_s)
         unprobed = VideoProducer(pipeline, self._videos.infos)
-        producer, (dtype, shape, _) = with_sample_type(unprobed, wanted.records, run)
+        producer, (dtype, shape, _) = with_sample_type(unprobed, spec.records, run)
         path = "the tuned path, which covers this pipeline"
         if pipeline.plain_because:
             path = f"mmaction2's own transforms, because {printable(pipeline.plain_because)}"
@@ -210,15 +183,15 @@ class VideoConfigSource(_VideoSource):
             method=f"{counted(shape[0], 'view')} a video, by {path}.",
         )
 
-    def _remark_on(self, wanted: Wanted) -> None:
+    def _remark_on(self, spec: OutputSpec) -> None:
         if self.dataset.demo:
             note(
                 "This is only a demonstration, on a few generated clips. "
                 "Give a config and a list of your own."
             )
-        present = [one for one in wanted.records if one.source in self._videos.infos]
+        present = [one for one in spec.records if one.source in self._videos.infos]
         if unlabelled := [one.source for one in present if one.label is None]:
-            names = ", and the file names leave those labels out" if wanted.naming == "labels" else ""
+            names = ", and the file names leave those labels out" if spec.naming == "labels" else ""
             finding = f"No single label for {some_names(unlabelled)}, so the set gives no accuracy{names}."
             if len(unlabelled) == len(present):
                 note(finding)
@@ -230,7 +203,7 @@ class VideoConfigSource(_VideoSource):
 
 
 def _layout(input_format: str | None, shape: Sequence[int]) -> str:
-    """The set's axes. FormatShape's N counts a video's views; here that is V, and N counts the videos."""
+    """Name the set's axes. FormatShape's N counts a video's views; here that is V, and N the videos."""
     axes = (input_format or "").partition("_")[0]
     is_known = axes.startswith("N") and len(axes) == len(shape)
     return "NV" + (axes[1:] if is_known else "?" * (len(shape) - 1))

@@ -5,13 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import note
 from binfeed.core.text import printable, some_names
 from binfeed.recipes.openmmlab.config import (
     PHASES,
+    Config,
     as_plain_data,
     custom_modules,
     dataset_of_phase,
@@ -19,10 +20,6 @@ from binfeed.recipes.openmmlab.config import (
     section,
 )
 from binfeed.recipes.recipe import VIDEO
-
-if TYPE_CHECKING:
-    from mmengine import Config
-
 
 Generation = Literal["0.x", "1.x"]
 
@@ -39,7 +36,6 @@ _WITHOUT_EFFECT = {
 }  # fmt: skip
 
 _RANDOM_IN_TRAINING = {"SampleFrames", "DenseSampleFrames", "UniformSample", "UniformSampleFrames"}
-
 _AUGMENTATIONS = {"MultiScaleCrop", "ColorJitter", "ImgAug", "Imgaug"}
 
 
@@ -48,7 +44,6 @@ class VideoConfig:
     """The dataset, pipeline and preprocessor of one phase of an mmaction2 config, as picklable data.
 
     `dataset` has type, ann_file, prefix, modality, start_index and the like, with defaults filled in.
-
     A ConcatDataset has type, modality and its `datasets`. A user's own type keeps its `settings` too.
     `preprocessor` is None for 0.x, whose pipeline normalises. `averages_frames` says that the head takes the
     mean of the logits of all of a video's frames, whatever `average_clips` is.
@@ -79,7 +74,7 @@ class MisplacedError(BinfeedError):
 
 
 def video_config(
-    config: "Config", *, phase: str = "test", ann_file: Path | None = None, data_root: Path | None = None
+    config: Config, *, phase: str = "test", ann_file: Path | None = None, data_root: Path | None = None
 ) -> VideoConfig:
     """Read one phase of an mmaction2 config, and refuse what binfeed cannot reproduce.
 

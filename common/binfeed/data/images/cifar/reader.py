@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +75,9 @@ class Cifar:
         return Dataset(self.archive.root, records, self.class_names, ignored, False, self.faults)
 
     def images(self) -> "CifarImages":
-        return CifarImages({member.stem: rows.images for member, rows in self.files})
+        return CifarImages(
+            {member.stem: rows.images.reshape(-1, 3, SIDE, SIDE) for member, rows in self.files}
+        )
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,10 @@ class CifarImages:
 
     by_file: dict[str, NDArray[np.uint8]]
 
-    @cached_property
-    def _planes(self) -> dict[str, NDArray[np.uint8]]:
-        return {stem: images.reshape(-1, 3, SIDE, SIDE) for stem, images in self.by_file.items()}
-
     def planes(self, source: str) -> NDArray[np.uint8]:
         """Give one image as contiguous RGB [3, 32, 32]."""
         stem, _, row = source.partition("#")
-        planes: NDArray[np.uint8] = self._planes[stem][int(row)]
+        planes: NDArray[np.uint8] = self.by_file[stem][int(row)]
         return planes
 
 
@@ -155,18 +152,18 @@ def _stamp(member: CifarFile) -> SubsetStamp | None:
 
 
 def _choose_split(
-    archive: CifarArchive, stamp: SubsetStamp | None, asked: Split | None, prefer: Split | None
+    archive: CifarArchive, stamp: SubsetStamp | None, requested: Split | None, prefer: Split | None
 ) -> tuple[Split | None, list[CifarFile]]:
     splits: dict[Split, list[CifarFile]] = {}
     for member in archive.data:
         splits.setdefault(stamp.split if stamp else member.split, []).append(member)
     first = next(iter(splits))
-    if asked and asked not in splits:
+    if requested and requested not in splits:
         raise BinfeedError(
-            f"{printable(archive.root)} has no {asked} split, only {first} images. "
+            f"{printable(archive.root)} has no {requested} split, only {first} images. "
             f"Give the whole dataset, or --split {first}."
         )
-    split = asked or (first if len(splits) == 1 else prefer)
+    split = requested or (first if len(splits) == 1 else prefer)
     return split, splits[split] if split else archive.data
 
 

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from binfeed.data.images.kernel import ARGUMENTS, CACHE_LINE, FILTERS, LANES, PAIR_BYTES, SUPPORT, WEIGHTS
 from binfeed.data.images.kernel.machine_code import host_cpu, load_kernel
-from binfeed.recipes.placement import Axis, Placement, resize_and_crop
+from binfeed.recipes.apply import resize_and_crop
+from binfeed.recipes.placement import KEPT_SIZES, Axis, Placement
 from binfeed.recipes.recipe import Interpolation
-from binfeed.recipes.tensor import KEPT_SIZES, Scratch, TensorFormat, noise
+from binfeed.recipes.tensor import Scratch, TensorFormat, noise
 
 PassOrder = Callable[[Axis, Axis], bool]
 """Whether the vertical pass runs first. Pixels are rounded between the passes, so the order changes bytes."""
-
 Shape = tuple[int, ...]
 
 # Height, width, and both resized: either side of each rule's edges, shrinking, enlarging and unchanged.
@@ -74,14 +74,8 @@ class Resizer:
         self, placement: Placement, given: Shape, shape: Shape, strides: Shape, dtype: np.dtype[Any]
     ) -> _Plan:
         (rows, columns), colours, table = placement, given[2], self._tensor.table
-        if (*given[:2], *shape, dtype) != (
-            rows.source,
-            columns.source,
-            3,
-            rows.kept,
-            columns.kept,
-            table.dtype,
-        ):
+        expected = (rows.source, columns.source), (3, rows.kept, columns.kept), table.dtype
+        if (given[:2], shape, dtype) != expected:
             raise ValueError("these pixels and this area do not fit the placement")
         vertical_first = self._vertical_first(rows, columns)
         inner, outer = (rows, columns) if vertical_first else (columns, rows)
