@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -60,7 +59,7 @@ def test_a_backend(batches, monkeypatch):
         options=frozenset(),
         precisions=(),
         probe=lambda device, options: None,
-        open=lambda model, device, options: nullcontext(ReferenceSession(model)),
+        open=lambda model, device, options, stack: ReferenceSession(model),
     )
     monkeypatch.setitem(sys.modules, "reference_backend", SimpleNamespace(BACKEND=backend))
     monkeypatch.setitem(BACKENDS, "reference", "reference_backend")

@@ -6,9 +6,10 @@ With no GPU each real call checks its arguments and then fails, so a success is 
 import ctypes
 import json
 import re
+from contextlib import ExitStack
 
 from binfeed.runtime.backends.tensorrt.cuda import CudaError
-from binfeed.runtime.backends.tensorrt.cuda_bindings import connect
+from binfeed.runtime.backends.tensorrt.cuda_bindings import CudaBindings
 
 _HOST_MEMORY = (ctypes.c_uint8 * 64)()
 
@@ -37,7 +38,8 @@ class Recorder:
 
 def exercise(runtime, answer=lambda _runtime, _function, result: result):
     recorder = Recorder(runtime, answer)
-    with connect(recorder, 0) as cuda, cuda.stream() as stream, cuda.event() as event:
+    cuda = CudaBindings(recorder, 0, ExitStack())
+    with cuda.stream() as stream, cuda.event() as event:
         assert isinstance(cuda.handle(stream), int)
         with cuda.device_memory(64) as address, cuda.pinned_memory(64) as pinned:
             cuda.copy_to_device(address, pinned, stream)

@@ -28,6 +28,17 @@ CIFAR = "data/cifar-10-batches-py"
 
 Word = str | Path
 
+# The variables that a target cannot do without, what they are, and an example.
+_REQUIRED = {
+    "compare": (["A", "B"], "two runs, the reference first", "A=out/runs/torch B=out/runs/port"),
+    "compare-inputs": (["BATCHES", "THEIRS"], "the set and the files", "BATCHES=out/val THEIRS=dump"),
+    "import-batches": (["THEIRS"], "the folder of tensors", "THEIRS=dump BATCHES=out/val"),
+    "quantize": (["CALIBRATION"], "a batch set too", "MODEL=model.onnx CALIBRATION=out/train"),
+    "rebatch": (["BATCHES"], "the set to regroup", "BATCHES=out/volo-bs16 BS=8"),
+    "report": (["A"], "the runs, the reference first", "A=out/runs/torch B=out/runs/port"),
+    "score": (["OUTPUTS", "BATCHES"], "the outputs and their set", "OUTPUTS=result BATCHES=out/volo-bs16"),
+}
+
 
 @dataclass(frozen=True)
 class Make:
@@ -38,7 +49,7 @@ class Make:
     execute: Callable[[Sequence[str]], None]
 
     def __getitem__(self, name: str) -> str:
-        """A variable's value, which is empty if it is not set."""
+        """Give a variable's value, which is empty if it is not set."""
         return self.variables.get(name, "")
 
     @property
@@ -57,7 +68,7 @@ class Make:
         return self["DATA"] or (IMAGENET if os.path.lexists(IMAGENET) else "")
 
     def images(self) -> Word:
-        """The real data, else the sample photos, which this writes."""
+        """Give the real data, or else write the sample photos and give those."""
         return self.real_data or self.write_sample("sample-data")
 
     def labelled_images(self) -> list[Word]:
@@ -68,7 +79,7 @@ class Make:
         return self.out / command
 
     def config(self) -> str:
-        """CONFIG, for a command to read. A shipped name is known only once OpenMMLab is installed."""
+        """Give CONFIG, for a command to read. A shipped name is known only once OpenMMLab is installed."""
         if self["CONFIG"]:
             request_extra("openmmlab")
         return self["CONFIG"]
@@ -77,11 +88,11 @@ class Make:
         return self.out / _file_name(name)
 
     def set_options(self, name: str) -> list[Word]:
-        """The options that write the set OUT/NAME-bsN."""
+        """Give the options that write the set OUT/NAME-bsN."""
         return ["-o", self.output(f"{name}-bs{self.batch_size}"), "--batch-size", self.batch_size]
 
     def options(self, *names: str) -> list[str]:
-        """Each of these variables that is set, as the option of its name."""
+        """Spell each of these variables that is set as the option of its name."""
         return [word for name in names for word in _option(_flag(name), self[name])]
 
     def run(self, *words: Word) -> None:
@@ -90,14 +101,18 @@ class Make:
 
 def run_target(target: str, make: Make) -> None:
     """Run the target's function, or for a target without one, the command of its name."""
+    required, meaning, example = _REQUIRED.get(target, ([], "", ""))
+    if not all(make[name] for name in required):
+        raise BinfeedError(f"Give {meaning}, as in: make {target} {example}")
     if function := _TARGETS.get(target):
-        return function(make)
+        function(make)
+        return
     flags = _flags_of(target)
     names = [name for name in make.variables if name != "OUT"]
     options = [name for name in names if _flag(name) in flags]
     arguments = [make[name] for name in names if name not in options]
     output = ["-o", str(make.output(target))] if "-o" in flags else []
-    return make.run(target, *arguments, *make.options(*options), *output, *make.args)
+    make.run(target, *arguments, *make.options(*options), *output, *make.args)
 
 
 def _verify_dataset(make: Make) -> None:
@@ -128,15 +143,15 @@ def _preprocess_images(make: Make) -> None:
 
 
 def _recipe_name(make: Make, images: Word) -> str:
-    """The name that the set's recipe will have, after ARGS."""
+    """Give the name that the set's recipe will have, after ARGS."""
     from binfeed.commands.sources import open_source
     from binfeed.recipes.catalog import MODEL_STEPS, named_for_its_steps
     from binfeed.recipes.recipe import step_keyword
     from binfeed.runtime.models.kinds import recipe_named
 
-    given = _parsed("preprocess-images", [*make.options("RECIPE"), *make.args])
-    name = given["recipe"] or open_source(images).default_recipe()
-    steps = {step: given.get(step_keyword(step)) for step in MODEL_STEPS}
+    values = _parsed("preprocess-images", [*make.options("RECIPE"), *make.args])
+    name = values["recipe"] or open_source(images).default_recipe()
+    steps = {step: values.get(step_keyword(step)) for step in MODEL_STEPS}
     if name and (changes := {step: value for step, value in steps.items() if value is not None}):
         return named_for_its_steps(recipe_named(name).with_changes(changes)).name
     return name or Path(images).name
@@ -162,18 +177,13 @@ def _preprocess_volo(make: Make) -> None:
 
 
 def _rebatch(make: Make) -> None:
-    if not (batches := make["BATCHES"]):
-        raise BinfeedError("Give the set to regroup, as in: make rebatch BATCHES=out/volo-bs16 BS=8")
+    batches = make["BATCHES"]
     name = re.sub(r"-bs[0-9]+$", "", Path(batches).name)
     labels = _label_file_option(make, name) if open_batches(batches).recipe.get("name") == "volo" else []
     make.run("rebatch", batches, *make.set_options(name), *labels, *make.args)
 
 
 def _import_batches(make: Make) -> None:
-    if not make["THEIRS"]:
-        raise BinfeedError(
-            "Give the folder of tensors, as in: make import-batches THEIRS=dump BATCHES=out/val"
-        )
     described = [*_option("--like", make["BATCHES"]), *make.options("LABELS")]
     make.run("import-batches", make["THEIRS"], *described, "-o", make.output("import-batches"), *make.args)
 
@@ -187,10 +197,6 @@ def _inspect_batches(make: Make) -> None:
     make.run("inspect-batches", batches, "--png", make.output(f"{Path(batches).name}.png"), *make.args)
 
 
-def _export_model(make: Make) -> None:
-    _export(make, make.args)
-
-
 def _export(make: Make, args: Sequence[str]) -> Path:
     """Export MODEL, else CONFIG's model, else the default, and return the file."""
     model = _model_or_default(make)
@@ -200,10 +206,6 @@ def _export(make: Make, args: Sequence[str]) -> Path:
 
 
 def _quantize(make: Make) -> None:
-    if not make["CALIBRATION"]:
-        raise BinfeedError(
-            "Give a batch set too, as in: make quantize MODEL=model.onnx CALIBRATION=out/train"
-        )
     model = _model_or_default(make)
     out = make.output(f"{_config_name(model).removesuffix('.onnx')}-int8.onnx")
     make.run("quantize", model, *make.options("CALIBRATION", "BATCHES"), "-o", out, *make.args)
@@ -224,7 +226,7 @@ def _build_engine(make: Make) -> None:
 
 
 def _split_export_args(args: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The options that only export-model has, such as --checkpoint, and the rest, for build-engine."""
+    """Part the options that only export-model has, such as --checkpoint, from build-engine's."""
     export_flags, build_flags = _flags_of("export-model"), _flags_of("build-engine")
     export: list[str] = []
     build: list[str] = []
@@ -246,7 +248,7 @@ def _bench(make: Make) -> None:
 
 
 def _set_to_bench(make: Make) -> Path | None:
-    """CONFIG's newest set; or the newest VOLO set, unless a variable asks for other data or another model."""
+    """Find CONFIG's newest set, or the newest VOLO set unless a variable names other data or a model."""
     if "--stream" in make.args:
         return None
     if make["CONFIG"]:
@@ -262,7 +264,7 @@ def _set_to_bench(make: Make) -> Path | None:
 
 
 def _bench_ck(make: Make) -> None:
-    """CK's variables, where they are set, take the place of DATA and MODEL, and say where the files go."""
+    """Run bench-ck. CK's variables, where set, replace DATA and MODEL and say where the files go."""
     _request_backend(make, "bench-ck", os.environ.get("CK_ENV_TENSORRT_MODEL_FILENAME") or make["MODEL"])
     has_images = os.environ.get("CK_ENV_DATASET_IMAGENET_PREPROCESSED_DIR")
     source = [] if has_images else ["--data", *make.labelled_images(), "-o", make.output("ck")]
@@ -271,35 +273,19 @@ def _bench_ck(make: Make) -> None:
 
 def _score(make: Make) -> None:
     outputs, batches = make["OUTPUTS"], make["BATCHES"]
-    if not (outputs and batches):
-        raise BinfeedError(
-            "Give the outputs and their set, as in: make score OUTPUTS=result BATCHES=out/volo-bs16"
-        )
     run = make.out / "runs" / _file_name(f"{Path(batches).name}-{Path(outputs).name}")
     make.run("score", outputs, "--batches", batches, "-o", run, *make.args)
 
 
 def _compare(make: Make) -> None:
-    if not (make["A"] and make["B"]):
-        raise BinfeedError(
-            "Give two runs, the reference first, as in: make compare A=out/runs/torch B=out/runs/port"
-        )
     make.run("compare", make["A"], make["B"], "-o", make.output("comparison"), *make.args)
 
 
 def _report(make: Make) -> None:
-    if not make["A"]:
-        raise BinfeedError(
-            "Give the runs, the reference first, as in: make report A=out/runs/torch B=out/runs/port"
-        )
     make.run("report", *filter(None, (make["A"], make["B"])), "-o", make.output("report.html"), *make.args)
 
 
 def _compare_inputs(make: Make) -> None:
-    if not (make["BATCHES"] and make["THEIRS"]):
-        raise BinfeedError(
-            "Give the set and the files, as in: make compare-inputs BATCHES=out/val THEIRS=dump"
-        )
     options = ["--data", make.images(), "--png", make.output("compare-inputs.png")]
     make.run("compare-inputs", make["BATCHES"], make["THEIRS"], *options, *make.args)
 
@@ -324,14 +310,14 @@ def _speed(make: Make) -> None:
     )
 
 
-_TARGETS: dict[str, Callable[[Make], None]] = {
+_TARGETS: dict[str, Callable[[Make], object]] = {
     "bench": _bench,
     "bench-ck": _bench_ck,
     "build-engine": _build_engine,
     "compare": _compare,
     "report": _report,
     "compare-inputs": _compare_inputs,
-    "export-model": _export_model,
+    "export-model": lambda make: _export(make, make.args),
     "import-batches": _import_batches,
     "inspect-batches": _inspect_batches,
     "preprocess-images": _preprocess_images,
@@ -358,14 +344,14 @@ def _request_backend(make: Make, command: str, model: str) -> None:
     from binfeed.runtime.backends.devices import gpu_names
     from binfeed.runtime.models.engine import is_engine
 
-    given = _parsed(command, [*make.options("BACKEND"), *make.args])
-    if given["backend"] == "tensorrt" or is_engine(Path(given["model"] or model)):
+    values = _parsed(command, [*make.options("BACKEND"), *make.args])
+    if values["backend"] == "tensorrt" or is_engine(Path(values["model"] or model)):
         request_extra("tensorrt")
-    elif given["device"] == "cpu" or not gpu_names():
+    elif values["device"] == "cpu" or not gpu_names():
         return
-    elif given["backend"] == "auto":
+    elif values["backend"] == "auto":
         request_extra("gpu-once")
-    elif given["backend"] == "onnxruntime":
+    elif values["backend"] == "onnxruntime":
         try:
             request_extra("onnxruntime-gpu")
         except BinfeedError as error:
@@ -381,19 +367,19 @@ def _label_file_option(make: Make, name: str) -> list[Word]:
 
 
 def _newest_set_named(make: Make, name: str) -> Path | None:
-    """The newest finished OUT/NAME-bsN."""
+    """Find the newest finished OUT/NAME-bsN."""
     pattern = re.compile(re.escape(_file_name(name)) + "-bs[0-9]+")
     return _newest_set(folder for folder in make.out.glob("*") if pattern.fullmatch(folder.name))
 
 
 def _newest_set(folders: Iterable[Path]) -> Path | None:
-    """Of these folders, the batch set that was finished last."""
+    """Find the batch set among these folders that was finished last."""
     finished = sorted(folder for folder in folders if os.path.isfile(folder / MANIFEST))
     return max(finished, key=lambda folder: (folder / MANIFEST).stat().st_mtime_ns, default=None)
 
 
 def _config_name(config: str) -> str:
-    """`tsn`, of `configs/tsn.py` and of `mmaction::tsn`."""
+    """Give `tsn` for `configs/tsn.py` and for `mmaction::tsn`."""
     return Path(config).name.removesuffix(".py").rpartition("::")[2]
 
 
@@ -417,11 +403,11 @@ def _command(name: str) -> click.Command:
 
 
 def _parsed(name: str, words: list[str]) -> dict[str, Any]:
-    """The values that a command's options would have. Its own run reports what is wrong with them."""
+    """Parse a command's options without running it. Its own run reports what is wrong with them."""
     return _command(name).make_context(name, words, resilient_parsing=True).params
 
 
 def _flags_of(name: str) -> set[str]:
-    """Every spelling of every option of a binfeed command."""
+    """List every spelling of every option of a binfeed command."""
     options = (each for each in _command(name).params if isinstance(each, click.Option))
     return {flag for option in options for flag in (*option.opts, *option.secondary_opts)}

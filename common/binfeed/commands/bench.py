@@ -12,7 +12,7 @@ from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.subset import Subset
 from binfeed.commands.evaluate import Job, evaluate
-from binfeed.commands.inputs import AnyModel, Unprocessed, choose_model, given_model, given_set, unprocessed
+from binfeed.commands.inputs import AnyModel, SetMaker, choose_model, given_model, given_set, open_dataset
 from binfeed.commands.keywords import AnyPath, BenchKeywords
 from binfeed.commands.results import RunResult, path_of, run_result
 from binfeed.commands.settings import (
@@ -94,12 +94,12 @@ def _bench(
 ) -> RunResult:
     batch_set = given_set(target, options.dataset_flags())
     model = choose_model(model_name, options.model_options, batch_set)
-    data = batch_set or unprocessed(target, options.source_options, model, options.model_options)
+    data = batch_set or open_dataset(target, options.source_options, model, options.model_options)
     if batch_set is None and not options.stream:
         require_outside(target, work_dir, "--work-dir")
     folder = out or _default_folder(work_dir / "runs", target, model, options)
     require_outside(target, folder, "-o" if out else "--work-dir")
-    samples = _own_set(data, model, options, work_dir / "batches") if isinstance(data, Unprocessed) else data
+    samples = _own_set(data, model, options, work_dir / "batches") if isinstance(data, SetMaker) else data
     job = bench_job(SessionRunner(model, target, options, Remarks()), target, options, folder, "bench")
     [run] = evaluate(samples, options.task, [job])
     return run_result(run, folder)
@@ -137,7 +137,7 @@ def require_not_replaced(options: BenchOptions, own_set: Path) -> None:
         )
 
 
-def _own_set(data: Unprocessed, model: Model, options: BenchOptions, parent: Path) -> BatchSet | PendingSet:
+def _own_set(data: SetMaker, model: Model, options: BenchOptions, parent: Path) -> BatchSet | PendingSet:
     """Preprocess a dataset under `parent`, or stream it: later, if its recipe tells the tensors' shape."""
     recipe = data.recipe
     name = _folder_name(

@@ -13,7 +13,7 @@ from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.commands.ck_settings import read_settings
 from binfeed.commands.evaluate import Job, evaluate
-from binfeed.commands.inputs import Unprocessed, choose_model, given_set
+from binfeed.commands.inputs import SetMaker, choose_model, given_set
 from binfeed.commands.sources import open_source
 from binfeed.core.doubts import Caveat, gathering_caveats, left_out
 from binfeed.core.errors import BinfeedError, UsageError
@@ -25,7 +25,7 @@ from binfeed.core.text import counted, some_names
 from binfeed.data.labels.listing import BY_FOLDERS, Labelling
 from binfeed.data.sources.options import SourceOptions
 from binfeed.recipes.catalog import BUILT_IN
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.recipe import Dtype, ImageRecipe
 from binfeed.runtime.backends.choose import AUTO, open_session
 from binfeed.runtime.backends.session import BackendOptions
 from binfeed.runtime.models.kinds import recipe_named
@@ -43,12 +43,7 @@ from binfeed.runtime.vendors.ck.benchmark import (
 from binfeed.runtime.vendors.ck.results import old_results
 from binfeed.runtime.vendors.ck.scores import ListedImages, ScoresRunner
 from binfeed.runtime.vendors.ck.settings import CkSettings
-from binfeed.runtime.vendors.ck.timer import (
-    TIMER_FILE,
-    accuracy_keys,
-    timing_keys,
-    why_unscored,
-)
+from binfeed.runtime.vendors.ck.timer import TIMER_FILE, accuracy_keys, timing_keys, why_unscored
 from binfeed.verdict.run import Run
 from binfeed.verdict.tasks import CLASSIFICATION
 
@@ -58,6 +53,8 @@ _DEFAULT_RESULTS = "predictions"
 
 @dataclass(frozen=True, kw_only=True)
 class CkOptions:
+    """bench-ck's options. Each field is the flag of its name, and fills in a variable that is not set."""
+
     data: Path | None = None
     model: str | None = None
     recipe: str | None = None
@@ -69,21 +66,27 @@ class CkOptions:
 
 
 def bench_ck(environment: Mapping[str, str], options: CkOptions, say: Callable[[str], None]) -> CkRun:
-    """Run the benchmark, deleting nothing until the model fits. `say` gets a line a batch, unless silent."""
-    given = ck.Variables(environment)
-    _refuse_overruled(options, given)
-    given = given.filled({ck.MODEL: options.model, ck.BATCH_SIZE: options.batch_size})
-    _require_variables(given, options)
+    """Run CK's benchmark, and write its result files and timer file. Nothing is deleted until the model fits.
+
+    Args:
+        environment: CK's variables.
+        options: What stands in for those that are not set, and the folder to write to.
+        say: Gets a line for each batch, unless CK_SILENT_MODE is on.
+    """
+    env = ck.Variables(environment)
+    _refuse_overruled(options, env)
+    env = env.filled({ck.MODEL: options.model, ck.BATCH_SIZE: options.batch_size})
+    _require_variables(env, options)
     images = given_set(options.data, options.labelling.flags()) if options.data else None
-    model = choose_model(given.text(ck.MODEL), ModelOptions(), images)
+    model = choose_model(env.text(ck.MODEL), ModelOptions(), images)
     if options.data and not images:
         require_outside(options.data, options.out / _IMAGES_FOLDER, "-o")
     with gathering_caveats() as caveats, holding(options.out):
-        return _bench(given, images, model, options, caveats, say)
+        return _bench(env, images, model, options, caveats, say)
 
 
 def _bench(
-    given: ck.Variables,
+    env: ck.Variables,
     images: BatchSet | None,
     model: Model,
     options: CkOptions,
@@ -92,17 +95,18 @@ def _bench(
 ) -> CkRun:
     named = recipe_named(options.recipe) if options.recipe else None
     if options.data:
-        given = _with_images(given, images or options.data, model, named, options)
-    settings = read_settings(given, whole_list=options.data is not None).in_order_of(model.class_names)
-    made = open_batches(settings.folder) if is_batch_set(settings.folder) else None
-    if made and (skipped := list(made.skipped)):
-        left_out(f"{made.path} was written without {counted(len(skipped), 'image')}: {some_names(skipped)}.")
+        env = _with_images(env, images or options.data, model, named, options)
+    settings = read_settings(env, whole_list=options.data is not None).in_order_of(model.class_names)
+    batch_set = open_batches(settings.folder) if is_batch_set(settings.folder) else None
+    if batch_set and (skipped := list(batch_set.skipped)):
+        lacking = f"{counted(len(skipped), 'image')}: {some_names(skipped)}"
+        left_out(f"{batch_set.path} was written without {lacking}.")
     if not model.untrained:
-        steps = made.image_recipe if made else None
+        steps = batch_set.image_recipe if batch_set else None
         check_steps(settings.loading, steps, model.name, model.recipe or named)
-    results, timer_file = given.path(ck.RESULTS) or options.out / _DEFAULT_RESULTS, options.out / TIMER_FILE
-    gpu = f"cuda:{given.count(ck.CUDA_DEVICE, 0, lowest=0)}" if given.found(ck.CUDA_DEVICE) else None
-    choices = replace(_backend_options(given, settings), sample_shape=shape_to_build(settings.loading, model))
+    results, timer_file = (env.path(ck.RESULTS) or options.out / _DEFAULT_RESULTS, options.out / TIMER_FILE)
+    gpu = f"cuda:{env.count(ck.CUDA_DEVICE, 0, lowest=0)}" if env.found(ck.CUDA_DEVICE) else None
+    choices = replace(_backend_options(env, settings), sample_shape=shape_to_build(settings.loading, model))
 
     began = perf_counter()
     with ExitStack() as held:
@@ -129,16 +133,16 @@ def _bench(
             timer |= accuracy_keys(settings, loop.scores, figures, loop.times)
         else:
             reason = f"the labels are in doubt. {' '.join(run.doubts)}"
-    caveats = list(dict.fromkeys([*(made.caveats if made else ()), *caveats]))
+    caveats = list(dict.fromkeys([*(batch_set.caveats if batch_set else ()), *caveats]))
     if caveats:
         timer["caveats"] = list(map(asdict, caveats))
     write_lines(timer_file, [json.dumps(timer, indent=4, sort_keys=True)])
     return CkRun(
         model=model.name,
-        model_type=given.text(ck.MODEL_TYPE),
+        model_type=env.text(ck.MODEL_TYPE),
         backend=info,
         settings=settings,
-        demo=bool(made and made.demo),
+        demo=bool(batch_set and batch_set.demo),
         caveats=caveats,
         timer=timer,
         no_accuracy_reason=reason,
@@ -155,29 +159,29 @@ def _scored(settings: CkSettings, runner: ScoresRunner) -> Run:
         return evaluate(ListedImages(settings), CLASSIFICATION, [job])[0]
 
 
-def _backend_options(given: ck.Variables, settings: CkSettings) -> BackendOptions:
-    plugin = given.path(ck.PLUGIN)
+def _backend_options(env: ck.Variables, settings: CkSettings) -> BackendOptions:
+    plugin = env.path(ck.PLUGIN)
     if plugin and not plugin.is_file():
-        raise BinfeedError(f"{given.found(ck.PLUGIN)} is {plugin}, which is not a file. Correct or unset it.")
+        raise BinfeedError(f"{env.found(ck.PLUGIN)} is {plugin}, which is not a file. Correct or unset it.")
     return BackendOptions(
         batch_sizes=(settings.padded_size or settings.batch_size,),
-        output_name=given.text(ck.OUTPUT_NAME),
+        output_name=env.text(ck.OUTPUT_NAME),
         last_output=True,
         plugins=(plugin,) if plugin else (),
     )
 
 
-def _refuse_overruled(options: CkOptions, given: ck.Variables) -> None:
+def _refuse_overruled(options: CkOptions, env: ck.Variables) -> None:
     """Refuse a flag that the variables would leave unused."""
     rivals = {"model": ck.MODEL, "batch_size": ck.BATCH_SIZE, "data": ck.IMAGES}
     for option, variable in rivals.items():
-        if getattr(options, option) is not None and given.found(variable):
+        if getattr(options, option) is not None and env.found(variable):
             raise UsageError(f"{variable} is set, and --{option.replace('_', '-')} is given. Keep only one.")
     if options.data is None and (flags := ["--recipe"] if options.recipe else options.labelling.flags()):
         raise UsageError(f"{flags[0]} is for the images of --data. Leave it out.")
 
 
-def _require_variables(given: ck.Variables, options: CkOptions) -> None:
+def _require_variables(env: ck.Variables, options: CkOptions) -> None:
     if options.data:
         return
     required: dict[ck.Names, str] = {
@@ -191,10 +195,10 @@ def _require_variables(given: ck.Variables, options: CkOptions) -> None:
     missing = [
         f"  {names if isinstance(names, str) else names[0]}: {meaning}"
         for names, meaning in required.items()
-        if not given.found(names)
+        if not env.found(names)
     ]
     if missing:
-        way_out = "Set them, or " + (f"unset {ck.IMAGES} and " if given.found(ck.IMAGES) else "")
+        way_out = "Set them, or " + (f"unset {ck.IMAGES} and " if env.found(ck.IMAGES) else "")
         raise UsageError(
             "\n".join(
                 ["These variables are not set:", *missing, f"{way_out}pass a folder of photos as --data."]
@@ -203,44 +207,45 @@ def _require_variables(given: ck.Variables, options: CkOptions) -> None:
 
 
 def _with_images(
-    given: ck.Variables, data: BatchSet | Path, model: Model, named: ImageRecipe | None, options: CkOptions
+    env: ck.Variables, data: BatchSet | Path, model: Model, named: ImageRecipe | None, options: CkOptions
 ) -> ck.Variables:
     """Fill in the variables for the images `data`, which are preprocessed first if they are photos."""
     if isinstance(data, BatchSet):
         images, data = data, data.path
-        made = images.image_recipe
-        if made is None or not (data / layout.IMAGE_LIST).exists():
+        set_recipe = images.image_recipe
+        if set_recipe is None or not (data / layout.IMAGE_LIST).exists():
             raise BinfeedError(
                 f"{data} is a batch set without CK's {layout.IMAGE_LIST}. Give --data the photos, or a "
                 "folder from preprocess-images --format ck."
             )
-        takes = named or _recipe_for_set(images, made, model, given)
+        model_recipe = named or _recipe_for_set(images, set_recipe, model, env)
     else:
-        takes = named or _own_recipe(model)
+        model_recipe = named or _own_recipe(model)
         # Pixels take a quarter of the space, and CK's float32 steps give the recipe's values from them.
-        made = replace(
-            takes, dtype="uint8" if takes.arithmetic == "float32" else "float32", channel_order="rgb"
-        )
-        images = _preprocess(data, made, options)
+        dtype: Dtype = "uint8" if model_recipe.arithmetic == "float32" else "float32"
+        set_recipe = replace(model_recipe, dtype=dtype, channel_order="rgb")
+        images = _preprocess(data, set_recipe, options)
     class_names = images.path / layout.CLASS_NAMES
-    given = given.filled(
+    env = env.filled(
         {
             ck.IMAGES: images.path,
             ck.IMAGE_LIST: layout.IMAGE_LIST,
             ck.CLASS_NAMES: class_names if class_names.exists() else None,
-            ck.DISK_TYPE: made.dtype,
-            ck.HEIGHT: made.size[0],
-            ck.WIDTH: made.size[1],
-            ck.LAYOUT: takes.layout.upper(),
-            ck.BGR: "YES" if takes.channel_order == "bgr" else "NO",
-            ck.INPUT_TYPE: takes.dtype,
+            ck.DISK_TYPE: set_recipe.dtype,
+            ck.HEIGHT: set_recipe.size[0],
+            ck.WIDTH: set_recipe.size[1],
+            ck.LAYOUT: model_recipe.layout.upper(),
+            ck.BGR: "YES" if model_recipe.channel_order == "bgr" else "NO",
+            ck.INPUT_TYPE: model_recipe.dtype,
             ck.SILENT: "YES",
         }
     )
     # Some of these from the user and the rest from a recipe would be nobody's normalisation.
-    if made.dtype == "float32" or given.found(ck.NORMALISATION):
-        return given
-    return given.filled({ck.SUBTRACT_MEAN: "NO"} if takes.dtype == "uint8" else _normalisation(takes))
+    if set_recipe.dtype == "float32" or env.found(ck.NORMALISATION):
+        return env
+    return env.filled(
+        {ck.SUBTRACT_MEAN: "NO"} if model_recipe.dtype == "uint8" else _normalisation(model_recipe)
+    )
 
 
 def _normalisation(recipe: ImageRecipe) -> dict[ck.Names, object]:
@@ -253,17 +258,19 @@ def _normalisation(recipe: ImageRecipe) -> dict[ck.Names, object]:
     }
 
 
-def _recipe_for_set(images: BatchSet, made: ImageRecipe, model: Model, given: ck.Variables) -> ImageRecipe:
+def _recipe_for_set(
+    images: BatchSet, set_recipe: ImageRecipe, model: Model, env: ck.Variables
+) -> ImageRecipe:
     """Give the model's recipe, else the set's, unless that would apply a normalisation that nobody chose."""
     if isinstance(model.recipe, ImageRecipe):
         return model.recipe
-    is_default = made.normalisation == BUILT_IN["resnet50"].normalisation
-    if made.dtype == "uint8" and is_default and not given.found(ck.NORMALISATION):
+    is_default = set_recipe.normalisation == BUILT_IN["resnet50"].normalisation
+    if set_recipe.dtype == "uint8" and is_default and not env.found(ck.NORMALISATION):
         raise BinfeedError(
             f"{images.path} holds plain pixels, and {model.name} stores no recipe to normalise them with. "
             f"Name it, as in --recipe resnet50, or set {ck.NORMALISE}, {ck.MEANS} and {ck.STDS}."
         )
-    return replace(made, layout="nchw", dtype="float32")
+    return replace(set_recipe, layout="nchw", dtype="float32")
 
 
 def _own_recipe(model: Model) -> ImageRecipe:
@@ -281,7 +288,7 @@ def _preprocess(photos: Path, recipe: ImageRecipe, options: CkOptions) -> BatchS
             f"{photos} holds CK's files, and no record of their steps. Name it in {ck.IMAGES}."
         )
     out = options.out / _IMAGES_FOLDER
-    data = Unprocessed(open_source(photos, SourceOptions(labelling=options.labelling)), recipe)
+    data = SetMaker(open_source(photos, SourceOptions(labelling=options.labelling)), recipe)
     way_out = "run that with --format ck, for --data."
     return data.preprocess(
         out, WriteOptions(made_by="bench-ck"), way_out=way_out, batch_size=1, file_format="ck"

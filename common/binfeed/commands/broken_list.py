@@ -74,14 +74,14 @@ def _fits_a_line(name: str) -> bool:
 
 
 def _sample_folders(dataset: Dataset) -> set[str]:
-    """The folders that hold samples, wherever links lead, and the one that holds them all."""
+    """List the folders that hold samples, wherever links lead, and the one that holds them all."""
     names = {os.path.dirname(record.source) for record in dataset.records}
     folders = {os.path.realpath(dataset.root / name) for name in names}
     return folders | {os.path.commonpath(list(folders))} if folders else folders
 
 
 def _receipt(path: Path) -> Path:
-    """Where the list's checksum is cached. The list has no room for a mark, and a user's can look alike."""
+    """Name the cached checksum of a list. The list has no room for a mark, and a user's can look alike."""
     return cache_folder("verify") / new_checksum(os.fsencode(path)).hexdigest()
 
 

@@ -21,6 +21,14 @@ class Built:
 
 
 def build_engine(source: str, out: Path, *, device: str, options: BackendOptions) -> Built:
+    """Build a TensorRT engine, and write its description beside it.
+
+    Args:
+        source: The ONNX file.
+        out: The .engine file to write.
+        device: `cuda` or `cuda:N`, of the kind that is to run the engine.
+        options: The precision, plugins and shapes to build for.
+    """
     if not is_converted(source):
         raise UsageError(
             f"{source} is not an ONNX file. If it is a PyTorch model, export it first: "

@@ -1,4 +1,4 @@
-"""Reads the variables of CK's benchmark, and the lists that they name."""
+"""bench-ck's settings: read from CK's variables, its list of images, its class names and val.txt."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -24,28 +24,28 @@ from binfeed.runtime.vendors.ck.loading import Loading
 from binfeed.runtime.vendors.ck.settings import CkSettings, Image
 
 
-def read_settings(given: ck.Variables, *, whole_list: bool) -> CkSettings:
+def read_settings(env: ck.Variables, *, whole_list: bool) -> CkSettings:
     """Read the variables and their files. With `whole_list`, the default is all batches, not CK's 1."""
-    loading = Loading.from_variables(given)
-    size = given.count(ck.BATCH_SIZE, 1)
-    folder = Path(given.values[ck.IMAGES])
+    loading = Loading.from_variables(env)
+    size = env.count(ck.BATCH_SIZE, 1)
+    folder = Path(env.values[ck.IMAGES])
     if not folder.is_dir():
         raise BinfeedError(f"{ck.IMAGES} is {folder}, which is not a folder. Set it to that of the images.")
     if is_batch_set(folder):
         finished_manifest(folder)
-    image_list = folder / given.values[ck.IMAGE_LIST]
+    image_list = folder / env.values[ck.IMAGE_LIST]
     with _named_by(ck.IMAGE_LIST):
         lines = [line.strip() for _, line in read_lines(image_list, not_comments=("#",))]
-    listed = {line: _stem(line, given.text(ck.EXTENSION)) for line in lines}
-    entries = _chosen_entries(given, image_list, lines, size, whole_list=whole_list)
+    listed = {line: _stem(line, env.text(ck.EXTENSION)) for line in lines}
+    entries = _chosen_entries(env, image_list, lines, size, whole_list=whole_list)
     loading.require_files([folder / entry for entry in entries])
-    names_file = given.path(ck.CLASS_NAMES)
+    names_file = env.path(ck.CLASS_NAMES)
     with _named_by(ck.CLASS_NAMES):
         class_names = read_class_names(names_file) if names_file else []
-    truth_file = _find_truth(given.path(ck.AUX), folder, names_file)
+    truth_file = _find_truth(env.path(ck.AUX), folder, names_file)
     stems = [listed[entry] for entry in entries]
     truth = read_truth(truth_file, set(stems), listed.values()) if truth_file else {}
-    if given.switch(ck.LOADGEN):
+    if env.switch(ck.LOADGEN):
         warn(f"{ck.LOADGEN} has no effect: this benchmark does not use MLPerf's LoadGen.")
     return CkSettings(
         folder=folder,
@@ -55,10 +55,10 @@ def read_settings(given: ck.Variables, *, whole_list: bool) -> CkSettings:
         ],
         loading=loading,
         batch_size=size,
-        padded_size=max(size, given.count(ck.MAX_BATCH_SIZE, size)) if given.switch(ck.USE_DLA) else None,
+        padded_size=max(size, env.count(ck.MAX_BATCH_SIZE, size)) if env.switch(ck.USE_DLA) else None,
         class_names=class_names,
         truth_file=truth_file,
-        silent=given.switch(ck.SILENT),
+        silent=env.switch(ck.SILENT),
     )
 
 
@@ -71,25 +71,25 @@ def _named_by(variable: str) -> Iterator[None]:
 
 
 def _chosen_entries(
-    given: ck.Variables, path: Path, lines: Sequence[str], size: int, *, whole_list: bool
+    env: ck.Variables, path: Path, lines: Sequence[str], size: int, *, whole_list: bool
 ) -> list[str]:
     """Choose the lines of the image list that will be run, which fill whole batches."""
     entries = [line for line in lines if not line.startswith("# ")]
-    skip = given.count(ck.SKIP, 0, lowest=0)
-    if single := given.text(ck.SINGLE_IMAGE):
+    skip = env.count(ck.SKIP, 0, lowest=0)
+    if single := env.text(ck.SINGLE_IMAGE):
         stem = PurePosixPath(single).stem
         entries, skip = [entry for entry in entries if PurePosixPath(entry).stem == stem], 0
         if not entries:
             raise BinfeedError(f"{ck.SINGLE_IMAGE} is {single}, and {path} has no image of that name.")
     left = entries[skip:]
-    count = given.count(ck.BATCH_COUNT, max(1, len(left) // size) if whole_list else 1)
+    count = env.count(ck.BATCH_COUNT, max(1, len(left) // size) if whole_list else 1)
     if len(left) < count * size:
         narrowed = f" after {ck.SKIP}={skip}" if skip else f" named as {ck.SINGLE_IMAGE}" if single else ""
         raise BinfeedError(
             f"{path} has {counted(len(left), 'image')}{narrowed}, too few for "
             f"{counted(count, 'batch', 'batches')} of {size:,}. Lower {ck.BATCH_COUNT} or {ck.BATCH_SIZE}."
         )
-    if len(left) > count * size and not given.found(ck.BATCH_COUNT):
+    if len(left) > count * size and not env.found(ck.BATCH_COUNT):
         cause = "CK runs whole batches only" if whole_list else f"{ck.BATCH_COUNT} is not set"
         left_out(f"Only {count * size:,} of {counted(len(left), 'image')} are run, since {cause}.")
     _require_own_results(path, left[: count * size])

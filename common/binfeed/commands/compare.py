@@ -41,6 +41,7 @@ def compare(
     Args:
         reference: A run's folder, or a result of `bench`.
         run: The same for the port.
+        options: The gates, and the folder for the report.
     """
     values = read_options(CompareKeywords, options)
     with accepting(values["accept"]):

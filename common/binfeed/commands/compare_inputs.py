@@ -38,7 +38,14 @@ _SURELY_ITS_PICTURE, _PERHAPS_ITS_PICTURE, _NEARLY_EXACT = 0.35, 0.8, 0.1
 
 
 def compare_inputs(batches: Path, theirs: Path, data: Path, png: Path) -> InputComparison:
-    """Compare the files in `theirs` with the set that was made from `data`. If they differ, draw `png`."""
+    """Compare someone's input files with a set's tensors, and search for the recipe of those that differ.
+
+    Args:
+        batches: The set.
+        theirs: The folder of raw or .npy files.
+        data: The dataset that the set was made from.
+        png: Where to draw some pairs, if they differ.
+    """
     batch_set = open_batches(batches)
     files = list_tensor_files(theirs)
     source = open_source(data)
@@ -79,11 +86,10 @@ def _stored_tensors(batch_set: BatchSet) -> Callable[[int], NDArray[Any]]:
 
 
 def _no_reading(as_ours: TensorFiles) -> BinfeedError:
-    wanted = tensor_type(as_ours.dtype, as_ours.shape)
-    odd = [file for file, count in zip(as_ours.files, as_ours.counts, strict=True) if not count]
+    expected, misfits = tensor_type(as_ours.dtype, as_ours.shape), as_ours.misfits
     return BinfeedError(
-        f"{counted(len(odd), 'file')} in {as_ours.folder} cannot be whole samples of {wanted}, and no other "
-        f"type or size fits them all:\n{reason_table([(file.name, file) for file in odd], 10)}\n"
+        f"{counted(len(misfits), 'file')} in {as_ours.folder} cannot be whole samples of {expected}, and no "
+        f"other type or size fits them all:\n{reason_table(misfits, 10)}\n"
         "Copy them again. If they have another shape, save them as .npy files, which state it."
     )
 

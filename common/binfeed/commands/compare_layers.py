@@ -29,7 +29,7 @@ from binfeed.runtime.models.onnx import INT8_TARGET_KEY, OnnxFile, load_structur
 
 @dataclass(frozen=True, kw_only=True)
 class LayersOptions:
-    """Each field is the flag of its name. `model_options` find the reference."""
+    """compare-layers' options. Each field is the flag of its name, and `model_options` find the reference."""
 
     batches: Path
     precision: str | None
@@ -45,7 +45,13 @@ class ComparedLayers(NamedTuple):
 
 
 def compare_layers(reference: str, port: str | None, options: LayersOptions) -> ComparedLayers:
-    """Rank the layers of `port`, or of the reference itself, in `options.precision`."""
+    """Rank a port's layers by the error that each one adds.
+
+    Args:
+        reference: An ONNX file, or a model that can be exported to one.
+        port: Its quantised, converted or edited copy. None takes the reference in `options.precision`.
+        options: The set to run, and any conversion to float16.
+    """
     if port is None and options.precision is None:
         raise UsageError("Give a second ONNX file to compare with the reference, or --precision fp16.")
     if options.keep_float and options.precision is None:
@@ -59,9 +65,12 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
     fit = check_fit(batch_set, models[0], files[0].inputs[0], allow_mismatch=options.allow_mismatch)
     caveats = [Caveat(MISMATCH, f"The set does not fit in {each}.") for each in fit.mismatches]
     # A float16 file may take float16 where its reference takes float32.
-    takes, is_float = files[-1].inputs[0], files[-1].inputs[0].dtype.kind == batch_set.dtype.kind == "f"
+    input_spec, is_float = files[-1].inputs[0], files[-1].inputs[0].dtype.kind == batch_set.dtype.kind == "f"
     require_tensor(
-        options.batches, batch_set, models[-1], replace(takes, dtype=batch_set.dtype) if is_float else takes
+        options.batches,
+        batch_set,
+        models[-1],
+        replace(input_spec, dtype=batch_set.dtype) if is_float else input_spec,
     )
     ported = cached_fp16(files[-1], options.keep_float) if options.precision else files[-1]
     note(f"Running each layer of {port or f'{reference} in float16'} on the reference's own inputs.")
@@ -72,11 +81,11 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
 
 def _for_set(model: Model, batch_set: BatchSet) -> Model:
     """Export a PyTorch model for the set's shape, as validate does with a recipe that --size has changed."""
-    made = batch_set.image_recipe
-    own = model.recipe if "torch" in model.forms else None
-    if made and isinstance(own, ImageRecipe) and made.sample_shape != own.sample_shape:
+    set_recipe = batch_set.image_recipe
+    own = model.recipe if model.is_original else None
+    if set_recipe and isinstance(own, ImageRecipe) and set_recipe.sample_shape != own.sample_shape:
         note(f"{model.name} is given the recipe of {batch_set.path}, whose samples have another shape.")
-        model = model.with_recipe(made)
+        model = model.with_recipe(set_recipe)
     return model.for_input(str(batch_set.dtype), batch_set.sample_shape)
 
 
@@ -108,10 +117,10 @@ def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
     words: list[str | Path] = ["binfeed", "quantize", reference, *options.model_options.flags()]
     words += ["--calibration", calibration or options.batches, "--target", _target(port)]
     words += ["-o", port.path.with_name(f"{port.path.stem}-mended.onnx")]
-    made_despite = [caveat.name for caveat in port.caveats]
-    if MISMATCH in made_despite or (options.allow_mismatch and calibration is None):
+    accepted = [caveat.name for caveat in port.caveats]
+    if MISMATCH in accepted or (options.allow_mismatch and calibration is None):
         words.append("--allow-mismatch")
-    with accepting(name for name in made_despite if name != MISMATCH):  # mending may take several rounds
+    with accepting(name for name in accepted if name != MISMATCH):  # mending may take several rounds
         words += accept_flags()
     return Remake(kept, words, has_own_calibration=calibration is not None)
 
@@ -157,7 +166,7 @@ def compare_layers_command(
     has no file of its own.
     """
     models = list(dict.fromkeys([reference.name, port.name]))
-    if not batch_set.is_stored or any(each.is_live or "onnx" not in each.forms for each in (reference, port)):
+    if not batch_set.is_stored or any(each.is_live or not each.has_onnx for each in (reference, port)):
         return None
     if precision not in (None, "fp32", "fp16") or (len(models) == 1 and precision != "fp16"):
         return None

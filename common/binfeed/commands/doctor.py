@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
@@ -20,7 +21,6 @@ from binfeed.core.errors import BinfeedError, BrokenSampleError, first_line
 from binfeed.core.execution.processes import Processes
 from binfeed.core.execution.sample_timeout import DEFAULT_TIME_LIMIT_S, working_on
 from binfeed.core.extras import MissingExtraError, installing_extras, require_extra
-from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.backends import BACKENDS
 from binfeed.runtime.backends.choose import backend_named, backends_to_try
 from binfeed.runtime.backends.devices import (
@@ -113,7 +113,7 @@ def _driver() -> Driver:
 
 
 def _checks(backend: Backend, scratch: Path) -> Iterator[Check]:
-    model = _TinyModel(folder=scratch)
+    model = _TinyModel(name="doctor", sample_shape=_BATCH.shape[1:], folder=scratch)
     try:
         with working_on(backend.name):
             devices = [device for _, device in backends_to_try(model, backend.name, None, DEFAULT_OPTIONS)]
@@ -137,11 +137,12 @@ def _checks(backend: Backend, scratch: Path) -> Iterator[Check]:
 
 def _run(backend: Backend, model: "_TinyModel", device: Device) -> str:
     """Run the tiny model, and give the precision that it ran in."""
-    if "onnx" not in backend.forms:
-        require_extra("timm", backend.title)
+    if backend.extra:
+        require_extra(backend.extra, backend.title)
     options = BackendOptions(batch_sizes=(len(_BATCH),), sample_shape=model.sample_shape)
     backend.probe(device, options)
-    with backend.open(model, device, options) as session:
+    with ExitStack() as stack:
+        session = backend.open(model, device, options, stack)
         output, precision = session.main_output(_BATCH), session.info.precision
     windows = sliding_window_view(_BATCH, _KERNELS.shape[2:], axis=(2, 3))
     features = np.einsum("nchwij,kcij->nkhw", windows, _KERNELS).clip(min=0)
@@ -160,7 +161,7 @@ def _ending(error: BrokenSampleError) -> str:
 
 
 def _version(package: str) -> str | None:
-    """A backend's version. The module's own comes first, as several distributions may provide it."""
+    """Find a backend's version. The module's own comes first, as several distributions may provide it."""
     try:
         found = getattr(sys.modules.get(package), "__version__", None) or version(package)
     except PackageNotFoundError:
@@ -173,11 +174,6 @@ class _TinyModel(TorchModel):
     """A convolution and a matrix product, which reach both cuDNN and cuBLAS. Its ONNX file needs no torch."""
 
     folder: Path
-    name: str = "doctor"
-    sha256: str = ""
-    recipe: ImageRecipe = ImageRecipe(name="doctor", size=_BATCH.shape[2:])  # noqa: RUF009
-    untrained: bool = False
-    library: str = "torch"
 
     description = "a tiny model"
 

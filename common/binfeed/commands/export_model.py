@@ -35,7 +35,16 @@ def export_model(
     input_dtype: str = "float32",
     running: BackendOptions = DEFAULT_OPTIONS,
 ) -> Exported:
-    """Export a model. Of `running`, the precision and the nodes to keep in float apply."""
+    """Export a PyTorch model to an ONNX file, which appears only once it agrees with PyTorch.
+
+    Args:
+        name: The model's name, config or file.
+        out: The .onnx file to write.
+        options: Its weights, and changes to its recipe.
+        task: What its outputs mean, to be stored in place of what it says itself.
+        input_dtype: `uint8` puts the normalisation into the graph.
+        running: Of these, the precision and the nodes to keep in float apply.
+    """
     if is_converted(name):
         if not os.path.exists(name) and not name.lower().endswith(FILE_SUFFIXES):
             find_model(name)  # says which prefix the name lacks

@@ -53,7 +53,17 @@ def import_batches(
     labels: Path | None,
     options: WriteOptions,
 ) -> Preprocessed:
-    """Write the files in `folder` as the set `out`, described by the set `like` or else by the rest."""
+    """Copy raw or .npy files into an ordinary batch set.
+
+    Args:
+        folder: The files, each with a batch or one sample.
+        out: The set to write.
+        like: A set of the same samples, which gives the shape, the type and the labels.
+        shape: One sample's, such as `3,224,224`, where there is no such set.
+        dtype: The type of raw files, with `shape`.
+        labels: A list of their labels, with `shape`.
+        options: How to write the set.
+    """
     if (like is None) == (shape is None):
         raise UsageError("Give either --like, a set of the same samples, or --shape, such as 3,224,224.")
     if like and (dtype or labels):
@@ -112,14 +122,12 @@ class _Rows:
 
 def _whole(tensors: TensorFiles, given_by: str) -> TensorFiles:
     """Refuse files that are not whole batches of the type. `given_by` says where that comes from."""
-    wanted, folder = tensor_type(tensors.dtype, tensors.shape), tensors.folder
-    if bad := [
-        (file.name, file) for file, rows in zip(tensors.files, tensors.counts, strict=True) if not rows
-    ]:
+    expected, folder = tensor_type(tensors.dtype, tensors.shape), tensors.folder
+    if bad := tensors.misfits:
         size = counted(int(np.prod(tensors.shape, dtype=object)) * tensors.dtype.itemsize, "byte")
         raise BinfeedError(
             f"{len(bad):,} of {counted(len(tensors.files), 'file')} in {folder} cannot be whole samples of "
-            f"{wanted} ({size} each), which {given_by}:\n{reason_table(bad, 10)}\n"
+            f"{expected} ({size} each), which {given_by}:\n{reason_table(bad, 10)}\n"
             "Check the shape and the type. compare-inputs finds them from the pictures."
         )
     if tensors.dtype == "float32" and tensors.files[0].dtype is None and _is_float64(tensors):
@@ -158,8 +166,9 @@ def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
     extra = extra or tensors.rows[len(paired) : samples_end]
     missing = [source for number, source in enumerate(batch_set.sources) if number not in paired]
     if missing or extra:
-        faults = [f"None is for {some_names(missing)}."] * bool(missing)
-        faults += [f"The set has no sample for {some_names(list(map(tensors.title, extra)))}."] * bool(extra)
+        faults = [f"None is for {some_names(missing)}."] if missing else []
+        if extra:
+            faults.append(f"The set has no sample for {some_names(list(map(tensors.title, extra)))}.")
         raise BinfeedError(
             f"{tensors.folder} holds {counted(len(tensors.rows), 'tensor')} of "
             f"{tensor_type(tensors.dtype, tensors.shape)}, and {batch_set.path} has "
@@ -228,7 +237,7 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
     rows = [(name, label) for name, labels in listed for label in labels]
     padding = tensors.padding
     if len(rows) != len(tensors.rows) - padding:
-        padded = f" and then {counted(padding, 'row')} of zeros or repeats" * bool(padding)
+        padded = f" and then {counted(padding, 'row')} of zeros or repeats" if padding else ""
         raise BinfeedError(
             f"{label_file} has {counted(len(rows), 'label')} and names none of the files, which hold "
             f"{counted(len(tensors.rows) - padding, 'sample')}{padded}. Check --shape and --dtype, and that "
@@ -241,10 +250,10 @@ def _labelled(tensors: TensorFiles, label_file: Path | None) -> list[_Sample]:
             "can only be taken in the files' natural order.",
             "List the files by their own names",
         )
-    left_out = f" The last {counted(padding, 'row')} must be padding, and will be left out." * bool(padding)
-    note(
-        f"{label_file} names none of the files, so its labels are taken in the order of their rows.{left_out}"
-    )
+    remark = f"{label_file} names none of the files, so its labels are taken in the order of their rows."
+    if padding:
+        remark += f" The last {counted(padding, 'row')} must be padding, and will be left out."
+    note(remark)
     are_names = len({name for name, _ in rows} - {""}) == len(rows)
     return [
         _Sample(name if are_names else tensors.title(row), _checked(label, str(label_file)), row)

@@ -20,15 +20,15 @@ from binfeed.data.sources.source import Source
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, recipe_title
 from binfeed.runtime.models.hub import WeightsUnavailableError
 from binfeed.runtime.models.kinds import find_model, is_published
-from binfeed.runtime.models.live import BatchFunction, FunctionModel, live_model
+from binfeed.runtime.models.live import BatchFunction, live_model
 from binfeed.runtime.models.model import DEFAULT_MODEL, NAME_A_RECIPE, Model, ModelOptions
 
 AnyModel = AnyPath | BatchFunction
 
 
 @dataclass(frozen=True)
-class Unprocessed:
-    """A dataset that is yet to be made into a set. A `recipe` of None leaves every step to its config."""
+class SetMaker:
+    """Makes a set of a dataset, stored or streamed. A `recipe` of None leaves every step to its config."""
 
     source: Source
     recipe: ImageRecipe | None
@@ -84,17 +84,15 @@ def given_set(target: Path, dataset_flags: list[str]) -> BatchSet | None:
     return batch_set
 
 
-def unprocessed(
-    target: Path, options: SourceOptions, model: Model, model_options: ModelOptions
-) -> Unprocessed:
+def open_dataset(target: Path, options: SourceOptions, model: Model, model_options: ModelOptions) -> SetMaker:
     """Open the dataset at `target`, to be preprocessed as `model` expects."""
     options = replace(options, labelling=replace(options.labelling, model_classes=model.class_names))
     if model.config_name:
         options = replace(options, config=model.config_name, cfg_options=model_options.cfg_options)
-        return Unprocessed(open_source(target, options), None)
+        return SetMaker(open_source(target, options), None)
     source = open_source(target, options)
     if isinstance(model.recipe, ImageRecipe):
-        return Unprocessed(source, model.recipe)
+        return SetMaker(source, model.recipe)
     if model.recipe:
         command = "preprocess-video" if model.recipe.is_video else "preprocess-images"
         raise BinfeedError(
@@ -111,9 +109,9 @@ def given_model(given: AnyModel, values: dict[str, Any]) -> str | Model:
     """Give a model's name, or a model of a Python object. A function takes the device out of `values`."""
     if isinstance(given, str | os.PathLike):
         return os.fspath(given)
-    model = live_model(given)
-    if isinstance(model, FunctionModel):
-        model, values["device"] = model.on_device(values.get("device")), None
+    model = live_model(given, values.get("device"))
+    if model.drives_its_device:
+        values["device"] = None
     return model
 
 

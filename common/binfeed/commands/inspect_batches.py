@@ -106,7 +106,13 @@ class Inspection:
 
 
 def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = False) -> Inspection:
-    """Inspect the set at `path`, and draw its contact sheet if there is a `png` to write."""
+    """Count a set's classes, and measure the ranges of its values.
+
+    Args:
+        path: The set.
+        png: Where to draw its contact sheet, if anywhere.
+        everything: Whether to read every sample of a set above MOST_BYTES.
+    """
     batch_set = open_batches(path)
     recipe = batch_set.parsed_recipe
     if png:
@@ -126,7 +132,7 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
 
 
 def class_title(batch_set: BatchSet, label: int | None) -> str:
-    """`0 tench`, or `class 0` where the set has no other name for it."""
+    """Name a class as `0 tench`, or as `class 0` where the set has no other name for it."""
     if label is None:
         return "no label"
     name = _class_name(batch_set, label)

@@ -105,39 +105,43 @@ def plan_set(
         if out:
             check_location(out, {file.name for file in files})
     with gathering_caveats() as of_production:
-        made = source.production(Wanted(records=request.wanted, recipe=recipe, tuned=tuned, naming=naming))
+        production = source.production(
+            Wanted(records=request.wanted, recipe=recipe, tuned=tuned, naming=naming)
+        )
     settings = Settings(
-        sample_shape=made.sample_shape,
-        dtype=made.dtype,
-        layout=made.layout,
-        recipe=made.recipe,
-        versions=made.versions,
+        sample_shape=production.sample_shape,
+        dtype=production.dtype,
+        layout=production.layout,
+        recipe=production.recipe,
+        versions=production.versions,
         subset=options.subset,
         caveats=tuple(dict.fromkeys([*source.caveats, *of_selection, *of_production])),
         **known,
     )
-    return SetPlan(settings, records, options, file_name, made)
+    return SetPlan(settings, records, options, file_name, production)
 
 
 def stream_set(source: Source, **choices: Any) -> StreamedSet:
     """Give the set that `preprocess` would write, without writing it. `choices` are those of `plan_set`."""
     plan = plan_set(source, **choices)
-    made = plan.production
+    production = plan.production
     request = Request(
         plan.settings, plan.records, frozenset(plan.options.exclude), plan.file_name, source.unit
     )
-    streamed = StreamedSet(source.path, make_plan(request), made.producer, made.run, source.options.to_json())
+    streamed = StreamedSet(
+        source.path, make_plan(request), production.producer, production.run, source.options.to_json()
+    )
     streamed.origin[FINGERPRINT] = streamed.fingerprint(streamed.sources)
     return streamed
 
 
-def _recipe_for(source: Source, given: ImageRecipe | None) -> ImageRecipe | None:
-    if given is None:
+def _recipe_for(source: Source, recipe: ImageRecipe | None) -> ImageRecipe | None:
+    if recipe is None:
         name = source.default_recipe()
         return find_recipe(name) if name else None
     if source.options.config:
-        raise UsageError(f"{source.name} decides every step, so the recipe {given.name} cannot be used.")
-    return named_for_its_steps(given)
+        raise UsageError(f"{source.name} decides every step, so the recipe {recipe.name} cannot be used.")
+    return named_for_its_steps(recipe)
 
 
 def preprocess(
@@ -149,7 +153,15 @@ def preprocess(
     file_format: Literal["bin", "npy", "ck"] = "bin",
     **choices: Any,
 ) -> Preprocessed:
-    """Make `out` hold the source's batch set. The other arguments are those of `plan_set`."""
+    """Make a folder hold a source's batch set.
+
+    Args:
+        source: The dataset, from `open_source`.
+        out: The set's folder.
+        recipe: The steps to a tensor. None takes the source's own, as it does for `batch_size`.
+        file_format: Raw batches, NumPy's, or CK's file for each image.
+        choices: The other arguments of `plan_set`.
+    """
     if file_format == "ck":
         if (recipe := _recipe_for(source, recipe)) is None:
             raise UsageError("--format ck does not go with --config: CK's files need one of its own recipes.")
@@ -158,13 +170,15 @@ def preprocess(
     if file_format == "npy":
         choices["naming"] = "npy"
     plan = plan_set(source, recipe=recipe, batch_size=batch_size, out=out, **choices)
-    made = plan.production
-    what = (out, plan.settings, plan.records, made.producer, plan.options)
+    production = plan.production
+    what = (out, plan.settings, plan.records, production.producer, plan.options)
     if file_format == "ck":
-        written = write_ck_set(*what, needs=made.needs)
+        written = write_ck_set(*what, needs=production.needs)
     else:
-        written = write_set(*what, noun=source.unit, file_name=plan.file_name, run=made.run, needs=made.needs)
-    return Preprocessed(written, source.dataset.ignored, source.noun, made.method)
+        written = write_set(
+            *what, noun=source.unit, file_name=plan.file_name, run=production.run, needs=production.needs
+        )
+    return Preprocessed(written, source.dataset.ignored, source.noun, production.method)
 
 
 def _require_not_read(outputs: Sequence[Path], source: Source, exclude_file: Path | None, flag: str) -> None:
@@ -179,7 +193,12 @@ def _require_not_read(outputs: Sequence[Path], source: Source, exclude_file: Pat
 def preprocess_volo(
     source: Source, out: Path, *, batch_size: int, label_file: Path | None, **choices: Any
 ) -> tuple[Preprocessed, Path | None]:
-    """Write VOLO's set, and return its label file too if it has one. `choices` go to `preprocess`."""
+    """Write VOLO's set and the label file that Ascend's scorer reads. Give both, or None for the file.
+
+    Args:
+        label_file: None takes volo_val_bsN.txt.
+        choices: The other arguments of `preprocess`, which takes `source`, `out` and `batch_size` too.
+    """
     label_file = label_file or default_label_file(batch_size)
     require_replaceable(label_file)
     _require_not_read([label_file], source, choices.get("exclude_file"), "--label-file")

@@ -53,7 +53,7 @@ _MOST_TO_PRUNE = 8  # each costs a pass over the calibration samples
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizeOptions:
-    """Each field is the flag of its name."""
+    """quantize's options. Each field is the flag of its name."""
 
     calibration: Path
     model_options: ModelOptions
@@ -67,7 +67,7 @@ class QuantizeOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Quantized:
-    """`in_float` are the nodes that were named, and then those that the search found."""
+    """The file that was written. `in_float` are the nodes that were named, and then those found."""
 
     int8_layers: int
     layers: int
@@ -78,7 +78,13 @@ class Quantized:
 
 
 def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
-    """Write `out`, once it has been run. With `options.batches`, a verdict goes into a folder beside it."""
+    """Write a model in INT8, once that has been run and has not collapsed.
+
+    Args:
+        name: An ONNX file, or a model that can be exported to one.
+        out: The .onnx file to write.
+        options: With `batches`, layers stay in float until it should pass, and a verdict goes beside `out`.
+    """
     for flag, value in (("--max-drop", options.max_drop), ("--output-name", options.output_name)):
         if value is not None and options.batches is None:
             raise UsageError(f"{flag} needs samples to judge on. Give a labelled set as --batches.")

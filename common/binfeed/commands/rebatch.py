@@ -56,7 +56,15 @@ def rebatch(
     label_file: Path | None,
     options: WriteOptions,
 ) -> tuple[Preprocessed, Path | None]:
-    """Write the new set. Returns it, and any label file. `tail` and `naming` default to the old set's."""
+    """Copy a set at another batch size. Give the new set, and its VOLO label file if it has one.
+
+    Args:
+        source: The set, which stays as it is.
+        out: The set to write, in files of `batch_size` samples.
+        tail: What becomes of a short last batch. None takes the old set's, as it does for `naming`.
+        label_file: Where to write VOLO's label file, which a VOLO set gets in any case.
+        options: How to write the set.
+    """
     if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(source)):
         raise UsageError(f"rebatch leaves {source} as it is. Give -o a folder outside it.")
     if not is_batch_set(out):
@@ -95,21 +103,21 @@ def rebatch(
     return Preprocessed(written, {}, noun), label_file if has_labels else None
 
 
-def _naming(source: Path, first_file: str, asked: Naming | None, *, is_video: bool) -> Naming:
+def _naming(source: Path, first_file: str, requested: Naming | None, *, is_video: bool) -> Naming:
     if not first_file.endswith(BATCH_SUFFIXES):
         raise BinfeedError(
             f"{source} is in CK's layout, which has a file for each image. "
             "Give --batch-size to bench-ck, or preprocess without --format ck."
         )
-    if asked == "labels" and not is_video:
+    if requested == "labels" and not is_video:
         raise UsageError(f"--naming labels is for video, and {source} holds images.")
     if first_file.endswith(".npy"):
         return "npy"
-    return asked or ("index" if first_file == index_name(0, ()) else "labels")
+    return requested or ("index" if first_file == index_name(0, ()) else "labels")
 
 
 def _planned_records(source: Path, manifest: Manifest, stored: Sequence[Record]) -> list[Record]:
-    """The dataset's own records, so that a preprocess command knows the new set as its own."""
+    """Give the dataset's own records, so that a preprocess command knows the new set as its own."""
     skipped = manifest.contents.skipped
     with suppress(DamagedFileError):
         records, plan = list(read_sources(source).values()), read_plan(source)
@@ -124,12 +132,12 @@ def _planned_records(source: Path, manifest: Manifest, stored: Sequence[Record])
 
 
 def _left_out(batch_set: BatchSet, skipped: Sequence[Skipped], settings: Settings) -> Sequence[Skipped]:
-    """What the old set lacks, less the samples that the new plan drops by itself."""
+    """List what the old set lacks, less the samples that the new plan drops by itself."""
     lost = [sample.source for sample in skipped if sample.kind == DROPPED]
-    wanted = batch_set.sample_count + len(lost)
+    planned = batch_set.sample_count + len(lost)
     if settings.tail == "drop":
-        wanted -= wanted % settings.batch_size
-    if wanted <= batch_set.sample_count:
+        planned -= planned % settings.batch_size
+    if planned <= batch_set.sample_count:
         return [sample for sample in skipped if sample.kind != DROPPED]
     note(
         f"--tail drop left {counted(len(lost), 'sample')} out of {batch_set.path}, and rebatch cannot bring "
@@ -189,8 +197,8 @@ class _StoredRows:
         """Copy `count` rows. A file that is copied whole is checked on the way, padding included."""
         row_bytes = self._settings.row_bytes
         checksum = new_checksum() if count == file.rows else None
-        wanted = count * row_bytes
-        unread = wanted if checksum is None else self._settings.stored_rows(file) * row_bytes
+        unwritten = count * row_bytes
+        unread = unwritten if checksum is None else self._settings.stored_rows(file) * row_bytes
         buffer = np.empty(min(unread, _CHUNK_BYTES), np.uint8).data
         with (self._folder / file.name).open("rb", buffering=0) as stream:
             header = stream.read(len(self._settings.header(file)))
@@ -203,8 +211,8 @@ class _StoredRows:
                     raise self._bad(file, "truncated")
                 if checksum is not None:
                     checksum.update(chunk)
-                write(chunk[:wanted])
-                unread, wanted = unread - len(chunk), max(0, wanted - len(chunk))
+                write(chunk[:unwritten])
+                unread, unwritten = unread - len(chunk), max(0, unwritten - len(chunk))
         if checksum is not None and checksum.hexdigest() != file.checksum:
             raise self._bad(file, f"damaged: {WRONG_CHECKSUM}")
 

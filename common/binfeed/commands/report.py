@@ -13,7 +13,13 @@ from binfeed.verdict.run_folder import read_run
 
 
 def report(runs: Sequence[Path], out: Path, gates: Gates) -> list[Comparison]:
-    """Write the page `out`, and give each later run's comparison with the first."""
+    """Write one HTML page of several runs, and give each later run's comparison with the first.
+
+    Args:
+        runs: Their folders, the reference first.
+        out: The .html file to write.
+        gates: What each later run is judged by.
+    """
     if out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The output is {out}. Give a file name that ends in .html.")
     require_outside_sets(out, "-o")

@@ -46,7 +46,6 @@ SUBJECTS = (
     Subject("n07920052", "espresso", "coffee.png", (0, 0, 600, 400), "Rachel Michetti, CC0"),
 )
 
-
 _VIEWS = (
     _View(1.0, 0.5, 0.5, 500),
     _View(0.9, 0.0, 0.0, 480),
@@ -57,7 +56,6 @@ _VIEWS = (
     _View(0.8, 0.5, 0.8, 450),
     _View(0.7, 0.5, 0.5, 300),
 )
-
 
 # A disc moves this way, in pixels a frame.
 _MOTIONS = {"down": (0, 3), "left": (-3, 0), "right": (3, 0), "up": (0, -3)}
@@ -99,7 +97,11 @@ test_dataloader = dict(
 
 
 def make_sample_data(folder: Path) -> int:
-    """Write the photos, and return how many there are. A file that is right already is not touched."""
+    """Write the photos, and return how many there are. A file that is right already is not touched.
+
+    Args:
+        folder: A new or empty one, or one that holds them already.
+    """
     require_extra("demo", "The sample data")
     photos = {name: data for subject in SUBJECTS for name, data in _photos(subject)}
     _write_demo_folder(folder, _photo_credits(), photos)
@@ -107,7 +109,11 @@ def make_sample_data(folder: Path) -> int:
 
 
 def make_sample_videos(folder: Path) -> int:
-    """Write the clips, list.txt and tsn.py, and return how many clips there are."""
+    """Write the clips, list.txt and tsn.py, and return how many clips there are.
+
+    Args:
+        folder: A new or empty one, or one that holds them already.
+    """
     require_extra("openmmlab", "The sample clips")
     clips, lines = {}, []
     for label, (name, motion) in enumerate(_MOTIONS.items()):

@@ -24,7 +24,16 @@ def score(
     model: str | None = None,
     task: str | None = None,
 ) -> Run:
-    """Write the run `out` from a tool's `outputs`. A `model` that cannot be read is only for the report."""
+    """Make a run of the files that another tool wrote for a set.
+
+    Args:
+        outputs: The tool's folder, or one array for the whole set.
+        batches: The set that it read, or just the set's metadata.
+        out: The run's folder.
+        options: What the files leave open.
+        model: Its name or file. One that cannot be read is only for the report.
+        task: What the outputs mean.
+    """
     batch_set = BatchSet(batches, finished_manifest(batches))  # unchecked: its batch files may be gone
     require_outside(batches, out, "-o")
     if Path(os.path.realpath(outputs)).is_relative_to(os.path.realpath(out)):
@@ -39,7 +48,7 @@ def score(
 
 def _described(name: str | None) -> Model:
     """Give as much of a model as its name or file tells. A file is hashed as bench would hash it."""
-    unknown = Model(name=name or "unnamed model", sha256="", recipe=None, untrained=False)
+    unknown = Model(name=name or "unnamed model")
     if not (name and os.path.isfile(name)):
         return unknown
     with suppress(BinfeedError):  # any device's own format

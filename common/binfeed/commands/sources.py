@@ -29,15 +29,15 @@ A module is imported only when its turn comes, so a command on a folder loads no
 def open_source(
     target: str | Path | None, options: SourceOptions = NO_OPTIONS, *, only_checking: bool = False
 ) -> Source:
-    """The source that claims `target`, once it is known to honour every option. Nothing is listed yet.
+    """Open the source that claims `target`, and refuse options that it would not honour. Nothing is listed.
 
     With `options.config`, the target is the root of that config's data, and may be None.
     `only_checking` also allows what cannot be preprocessed: a batch set, or a folder of videos.
     """
-    wanted = ["config"] if options.config else ["path", "path to check"] if only_checking else ["path"]
+    allowed = ["config"] if options.config else ["path", "path to check"] if only_checking else ["path"]
     kinds = []
     for name, opened_from in SOURCES.items():
-        if opened_from in wanted:
+        if opened_from in allowed:
             source: Source = resolve_name(name)(target, options, only_checking=only_checking)
             if source.claims():
                 source.refuse_other_flags()

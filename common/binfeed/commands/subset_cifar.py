@@ -41,7 +41,16 @@ def subset_cifar(
     split: Split | None = None,
     kind: LabelKind | None = None,
 ) -> CifarSubset:
-    """Write the first `chunk_size` images of each class to `out`. `seed` decides only their order."""
+    """Write the first images of each class, shuffled into as many pickles as there are classes.
+
+    Args:
+        source: CIFAR's folder or archive.
+        out: The folder to write.
+        chunk_size: The images of each class, and so of each file.
+        seed: Decides only their order.
+        split: None prefers train.
+        kind: CIFAR-100's fine or coarse labels.
+    """
     if os.path.lexists(out) and not out.is_dir():
         raise BinfeedError(f"{printable(out)} is not a folder. Give another --output_dir.")
     with holding(out):

@@ -12,7 +12,7 @@ from binfeed.commands.broken_list import BROKEN_FILES, withdraw_list
 from binfeed.commands.compare import compare_runs
 from binfeed.commands.compare_layers import compare_layers_command
 from binfeed.commands.evaluate import Job, evaluate
-from binfeed.commands.inputs import AnyModel, Unprocessed, given_model, given_set, unprocessed
+from binfeed.commands.inputs import AnyModel, SetMaker, given_model, given_set, open_dataset
 from binfeed.commands.keywords import AnyPath, ValidateKeywords
 from binfeed.commands.results import ComparisonResult, comparison_result, path_of
 from binfeed.commands.settings import gates_of
@@ -113,7 +113,7 @@ def _validate(
     backend = _port_backend(port.model, asked, remarks)
     port, reference = pair_with_reference(port, options.reference, asked.model_options, remarks)
     original = reference.model.for_input(port.model.recipe.dtype) if port.model.recipe else reference.model
-    data = batch_set or unprocessed(target, asked.source_options, original, asked.model_options)
+    data = batch_set or open_dataset(target, asked.source_options, original, asked.model_options)
     if batch_set:
         original = reference.model.for_input(str(batch_set.dtype), batch_set.sample_shape)
 
@@ -213,7 +213,7 @@ class _Verifier:
         return self._broken
 
 
-def _make_set(data: Unprocessed, out: Path, options: ValidateOptions, verifier: _Verifier) -> BatchSet:
+def _make_set(data: SetMaker, out: Path, options: ValidateOptions, verifier: _Verifier) -> BatchSet:
     asked = options.bench
     require_not_replaced(asked, out / BATCHES)
     writing = WriteOptions(on_error=options.on_error, subset=asked.subset, made_by=_COMMAND)

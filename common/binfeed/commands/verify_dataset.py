@@ -68,7 +68,7 @@ class Report:
 
 
 def open_to_check(target: str, options: SourceOptions = NO_OPTIONS) -> Source:
-    """The source for verify-dataset's TARGET, which may also be a config's path or shipped name."""
+    """Open verify-dataset's TARGET, which may also be a config's path or shipped name."""
     options = replace(options, labelling=replace(options.labelling, needs_every_file=False))  # it lists them
     if is_config(target):
         return open_source(None, replace(options, config=target), only_checking=True)
@@ -78,9 +78,13 @@ def open_to_check(target: str, options: SourceOptions = NO_OPTIONS) -> Source:
 def verify(
     source: Source, *, out_path: Path | None = None, workers: int | None = None, ray: str | None = None
 ) -> Report:
-    """Check every sample, and list the broken files in `out_path`, by default brokenfiles.log.
+    """Check every sample, and list the broken files.
 
-    `ray` is the address of a cluster to do the work.
+    Args:
+        source: The dataset or set, from `open_to_check`.
+        out_path: The list to write, by default brokenfiles.log.
+        workers: How many check at once, by default one a core.
+        ray: The address of a cluster to do the work.
     """
     main = _checks_despite_doubts(source)
     folder = source.target if not source.options.config and os.path.isdir(source.path) else None

@@ -9,22 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.reader import BatchSet
 from binfeed.core.arrays import sample_rows, score_vectors
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import tensor_type
 from binfeed.runtime.backends.session import Arrays, Session
 from binfeed.runtime.models.model import Model
-from binfeed.runtime.views import (
-    Averaging,
-    Feed,
-    SingleViews,
-    average_views,
-    plan_averaging,
-    regroup,
-    view_scores,
-)
+from binfeed.runtime.views import Averaging, Feed, average_views, plan_averaging, regroup, view_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +35,14 @@ class _Answer(NamedTuple):
     real_rows: int
 
 
-def plan_outputs(
-    outputs: Arrays, rows: int, model: Model, batch_set: BatchSet, feed: Feed, remarks: Remarks
-) -> list[OutputPlan]:
+def plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, remarks: Remarks) -> list[OutputPlan]:
     """Decide how to store the outputs, from those for one batch of `rows`."""
     name, main = next(iter(outputs.items()))
-    if (views := _views_of_first_video(main, rows, batch_set, feed)) is not None:
-        averaging = plan_averaging(views, batch_set, model.recipe, remarks)
+    if (views := _views_of_first_video(main, rows, feed)) is not None:
+        averaging = plan_averaging(views, feed.batch_set, model.recipe, remarks)
         return [OutputPlan(name, average_views(views[None], 1, averaging.method)[0], averaging)]
     examples = {name: each[0] for name in outputs if (each := sample_rows(outputs[name], rows)) is not None}
-    if name not in examples or isinstance(feed, SingleViews):
+    if name not in examples or feed.splits_views:
         raise BinfeedError(
             f"The model gave {tensor_type(main.dtype, main.shape)} for a batch of {rows:,}, which is "
             "neither a row for each sample nor class scores for each view. Export it with the batch as the "
@@ -62,13 +51,12 @@ def plan_outputs(
     return [OutputPlan(name, example) for name, example in examples.items()]
 
 
-def _views_of_first_video(
-    output: NDArray[Any], rows: int, batch_set: BatchSet, feed: Feed
-) -> NDArray[Any] | None:
+def _views_of_first_video(output: NDArray[Any], rows: int, feed: Feed) -> NDArray[Any] | None:
     """Give [views, classes], where the model's output is scores that are yet to be averaged."""
-    if isinstance(feed, SingleViews):
+    if feed.splits_views:
         scores = score_vectors(output, rows)
-        return None if scores is None else np.resize(scores, (feed.views, scores.shape[1]))
+        return None if scores is None else np.resize(scores, (feed.rows_a_sample, scores.shape[1]))
+    batch_set = feed.batch_set
     views = view_scores(output, rows) if batch_set.is_video else None
     # A clip is a whole number of the sample's views. Any other count is boxes or a map.
     if views is None or batch_set.sample_shape[0] % views.shape[1] or output.shape == (rows, views.shape[2]):
@@ -81,11 +69,11 @@ def sample_outputs(
 ) -> Generator[Arrays, None, None]:
     """Run batches of `feed`'s rows, and yield the outputs of their samples as `plans` store them."""
     with closing(_answers(session, batches)) as answers:
-        if isinstance(feed, SingleViews):
+        if feed.splits_views:
             [plan] = plans
             method, unaveraged = plan.averaging and plan.averaging.method, OutputPlan(plan.name, plan.example)
             views = (_rows_of(answer, unaveraged, any_type=True) for answer in answers)
-            for video in regroup(views, feed.views):
+            for video in regroup(views, feed.rows_a_sample):
                 yield {plan.name: average_views(video[None], 1, method)}
         else:
             for answer in answers:

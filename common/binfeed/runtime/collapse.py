@@ -6,21 +6,21 @@ norm may be a constant: ResNet-18's logits are within 25% of float's when most p
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import helper
 
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.text import printable
 from binfeed.runtime.layers import FLOATS
-from binfeed.runtime.models.graph import load_model, reads, tensor_types
+from binfeed.runtime.library_calls import failing_as
+from binfeed.runtime.models.graph import add_outputs, load_model, reads, tensor_types
 from binfeed.runtime.models.int8_graph import LAYER_TYPES
 from binfeed.runtime.models.onnx import INT8_TARGET_KEY, OnnxFile, cpu_session
-from binfeed.runtime.views import regroup
+from binfeed.runtime.views import filled, regroup
 
 # docs/int8.md has the measurements on either side of these.
 _MOST_OF_NORM = 0.4
@@ -70,19 +70,19 @@ class _Sums:
         self._count, self._error, self._norm, self._spread = 0, 0.0, 0.0, 0.0
         self._mean = np.zeros(0)
 
-    def add(self, expected: NDArray[Any], given: NDArray[Any]) -> None:
-        size = max(expected.size, given.size, self._mean.size)  # a list of boxes has any length
-        expected, given, mean = (
+    def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
+        size = max(expected.size, actual.size, self._mean.size)  # a list of boxes has any length
+        expected, actual, mean = (
             np.pad(each.astype(np.float64).ravel(), (0, size - each.size))
-            for each in (expected, given, self._mean)
+            for each in (expected, actual, self._mean)
         )
-        masked = np.isinf(expected) & (expected == given)
-        expected[masked] = given[masked] = 0
+        masked = np.isinf(expected) & (expected == actual)
+        expected[masked] = actual[masked] = 0
         self._count += 1
         with np.errstate(invalid="ignore"):
             self._mean = mean + (expected - mean) / self._count  # Welford's
             self._spread += float(np.vdot(expected - mean, expected - self._mean))
-            self._error += float(np.vdot(given - expected, given - expected))
+            self._error += float(np.vdot(actual - expected, actual - expected))
             self._norm += float(np.vdot(expected, expected))
 
     def shares(self) -> dict[str, float]:
@@ -96,29 +96,32 @@ class _Sums:
 
 def worst_damage(reference: OnnxFile, int8: OnnxFile, batches: Iterable[NDArray[Any]]) -> Damage:
     """Run both files on the CPU, and give the tensor that fares worst of those behind any output."""
-    model, takes = load_model(reference), reference.inputs[0]
+    model, input_spec = load_model(reference), reference.inputs[0]
     outputs = _tensors_to_judge(model)
     sums = {name: _Sums() for name in outputs}
-    rows, samples = takes.shape[0] or 1, 0
+    rows, samples = input_spec.shape[0] or 1, 0
     for_gpu = int8.metadata[INT8_TARGET_KEY] != "cpu"  # a CPU's integer kernels say nothing of a GPU's
-    with _explained(reference):
-        expecting = cpu_session(_also_giving(model, outputs), as_written=True)
-    with _explained():
-        giving = cpu_session(_also_giving(load_model(int8), outputs), as_written=for_gpu)
+    add_outputs(model.graph, outputs)
+    with _running_float(reference):
+        float_session = cpu_session(model.SerializeToString(), as_written=True)
+    with _running_int8():
+        model = load_model(int8)
+        add_outputs(model.graph, outputs)
+        int8_session = cpu_session(model.SerializeToString(), as_written=for_gpu)
     for real in regroup(batches, rows):
-        feed = {takes.name: np.resize(real, (rows, *real.shape[1:]))}
-        with _explained(reference):
-            results = [_results(expecting, feed)]
-        with _explained():
-            results.append(_results(giving, feed))
+        feed = {input_spec.name: filled(real, rows)}
+        with _running_float(reference):
+            results = [_results(float_session, feed)]
+        with _running_int8():
+            results.append(_results(int8_session, feed))
             if not samples:  # the very file too, since more outputs change how its nodes are fused
                 cpu_session(int8.path, as_written=for_gpu).run(None, feed)
         samples += len(real)
         for name, tensor in sums.items():
-            expected, given = (each[name] for each in results)
-            has_rows = expected.shape[:1] == given.shape[:1] == (rows,)
+            expected, actual = (each[name] for each in results)
+            has_rows = expected.shape[:1] == actual.shape[:1] == (rows,)
             for row in range(len(real)) if has_rows else [...]:
-                tensor.add(expected[row], given[row])
+                tensor.add(expected[row], actual[row])
     found = [
         Damage(output=outputs[name], tensor=name, samples=samples, **sums[name].shares()) for name in sums
     ]
@@ -127,29 +130,23 @@ def worst_damage(reference: OnnxFile, int8: OnnxFile, batches: Iterable[NDArray[
     return max(found, key=lambda damage: (damage.collapsed, damage.of_spread))
 
 
+def _running_float(file: OnnxFile) -> AbstractContextManager[None]:
+    fault = f"{file.path} does not run in float on ONNX Runtime"
+    return failing_as(fault, "Export it again.", unless=(OSError,))
+
+
 @contextmanager
-def _explained(reference: OnnxFile | None = None) -> Iterator[None]:
-    """Explain a failure of ONNX Runtime on the `reference`, or without one on the INT8 file."""
+def _running_int8() -> Iterator[None]:
     try:
         yield
     except (BinfeedError, OSError, MemoryError):
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base
-        if reference is None:
-            raise CannotRunError(first_line(error)) from error
-        raise BinfeedError(
-            f"{reference.path} does not run in float on ONNX Runtime: {first_line(error)}. Export it again."
-        ) from error
+        raise CannotRunError(first_line(error)) from error
 
 
 def _results(session: Any, feed: dict[str, NDArray[Any]]) -> dict[str, Any]:
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
-
-
-def _also_giving(model: Any, tensors: Iterable[str]) -> bytes:
-    given = {each.name for each in model.graph.output}
-    model.graph.output.extend(helper.make_empty_tensor_value_info(n) for n in tensors if n not in given)
-    return bytes(model.SerializeToString())
 
 
 def _tensors_to_judge(model: Any) -> dict[str, str]:

@@ -13,7 +13,7 @@ from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Normalis
 from binfeed.runtime.models.input_quantisation import input_quantisation
 from binfeed.runtime.models.model import Model, TensorSpec
 from binfeed.runtime.models.onnx_model import OnnxModel
-from binfeed.runtime.views import Feed, feed_for
+from binfeed.runtime.views import Feed
 
 _BATCHES_IN_MEMORY = 4
 
@@ -26,37 +26,36 @@ class Fit:
     notes: list[str] = field(default_factory=list)
 
 
-def check_fit(batch_set: BatchSet, model: Model, takes: TensorSpec, *, allow_mismatch: bool) -> Fit:
-    """Raise BinfeedError if the set does not fit the model, whose input is `takes`."""
-    require_tensor(batch_set.path, batch_set, model, takes)
-    made, expected = batch_set.parsed_recipe, model.recipe
-    if isinstance(made, ImageRecipe) and made.quantisation and isinstance(model, OnnxModel):
-        wanted = input_quantisation(model.file.path)
-        if wanted not in (None, made.quantisation):
-            fault = _both("scale and zero point", str(made.quantisation), str(wanted))
-            raise _misfit(batch_set.path, model, [fault], f"Preprocess again with --quantize {wanted}.")
-    if made is None or made.name == IMPORTED or expected is None:
+def check_fit(batch_set: BatchSet, model: Model, input_spec: TensorSpec, *, allow_mismatch: bool) -> Fit:
+    """Raise BinfeedError if the set does not fit the model, whose input is `input_spec`."""
+    require_tensor(batch_set.path, batch_set, model, input_spec)
+    actual, expected = batch_set.parsed_recipe, model.recipe
+    if isinstance(actual, ImageRecipe) and actual.quantisation and isinstance(model, OnnxModel):
+        own = input_quantisation(model.file.path)
+        if own not in (None, actual.quantisation):
+            fault = _both("scale and zero point", str(actual.quantisation), str(own))
+            raise _misfit(batch_set.path, model, [fault], f"Preprocess again with --quantize {own}.")
+    if actual is None or actual.name == IMPORTED or expected is None:
         lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
         return Fit(notes=[f"{lacking} recipe, so normalisation and channel order cannot be checked."])
     mismatches, notes = [], []
-    if is_turned := {made.channel_order, expected.channel_order} == {"rgb", "bgr"}:
-        orders = (str(recipe.channel_order).upper() for recipe in (made, expected))
+    if is_turned := {actual.channel_order, expected.channel_order} == {"rgb", "bgr"}:
+        orders = (str(recipe.channel_order).upper() for recipe in (actual, expected))
         mismatches.append(_both("channel order", *orders))
-    if not same_normalisation(made.normalisation, expected, turned=is_turned):
+    if not same_normalisation(actual.normalisation, expected, turned=is_turned):
         if batch_set.dtype != "uint8":
-            is_alike = isinstance(made, ImageRecipe) == isinstance(expected, ImageRecipe)
-            texts = (
-                each.normalisation_text if is_alike else str(each.normalisation) for each in (made, expected)
-            )
+            is_alike = isinstance(actual, ImageRecipe) == isinstance(expected, ImageRecipe)
+            recipes = actual, expected
+            texts = (each.normalisation_text if is_alike else str(each.normalisation) for each in recipes)
             mismatches.append(_both("normalisation", *texts))
         elif expected.dtype == "uint8":
             notes.append(
-                f"The set records {made.normalisation_text}, but it holds plain pixels, and the model "
+                f"The set records {actual.normalisation_text}, but it holds plain pixels, and the model "
                 f"applies its own {expected.normalisation_text}."
             )
     if mismatches and not allow_mismatch:
         raise _misfit(batch_set.path, model, mismatches, f"{_remake(expected)}, or pass --allow-mismatch.")
-    return Fit(mismatches, notes + geometry_notes(made, expected))
+    return Fit(mismatches, notes + geometry_notes(actual, expected))
 
 
 def same_normalisation(applied: Normalisation, expected: Recipe, *, turned: bool = False) -> bool:
@@ -64,45 +63,47 @@ def same_normalisation(applied: Normalisation, expected: Recipe, *, turned: bool
     return (applied.reversed() if turned else applied).matches(expected.normalisation)
 
 
-def geometry_notes(made: Recipe, expected: Recipe) -> list[str]:
+def geometry_notes(actual: Recipe, expected: Recipe) -> list[str]:
     """Say how two recipes may sample, resize or crop differently."""
-    if isinstance(made, ImageRecipe) != isinstance(expected, ImageRecipe):
+    if isinstance(actual, ImageRecipe) != isinstance(expected, ImageRecipe):
         return [
-            f"The set was made with the recipe {made.name} and the model's is {expected.name}. Their "
+            f"The set was made with the recipe {actual.name} and the model's is {expected.name}. Their "
             "resizing and cropping are not compared, and may move the accuracy a little."
         ]
-    has, wants = made.geometry, expected.geometry
+    has, wants = actual.geometry, expected.geometry
     if not (steps := [step for step in has | wants if has.get(step) != wants.get(step)]):
         return []
-    if isinstance(made, ImageRecipe):
+    if isinstance(actual, ImageRecipe):
         listed = ", ".join(f"{step} {has[step]} (the model's: {wants[step]})" for step in steps)
         return [f"The set was made with {listed}, which may move the accuracy a little."]
     return [
-        f"The set's pipeline ({made.name}) differs from the model's ({expected.name}) in "
+        f"The set's pipeline ({actual.name}) differs from the model's ({expected.name}) in "
         f"{', '.join(steps)}, which may move the accuracy."
     ]
 
 
-def require_tensor(path: Path, made: BatchSet | ImageRecipe, model: Model, takes: TensorSpec) -> None:
+def require_tensor(path: Path, tensors: BatchSet | ImageRecipe, model: Model, input_spec: TensorSpec) -> None:
     """Check the shape and type alone, of the set at `path` or of the recipe that would make it."""
-    rows = feed_for(made, takes.shape) if isinstance(made, BatchSet) else made
-    shape_fits = takes.takes_samples(rows.sample_shape)
-    faults = [name for name, fits in (("shape", shape_fits), ("type", takes.dtype == made.dtype)) if not fits]
+    row_shape = tensors.sample_shape
+    if isinstance(tensors, BatchSet):
+        row_shape = Feed(tensors, input_spec.shape).row_shape
+    fits = {"shape": input_spec.takes_samples(row_shape), "type": input_spec.dtype == tensors.dtype}
+    faults = [name for name in fits if not fits[name]]
     if not faults:
         return
-    has = tensor_type(made.dtype, ("N", *made.sample_shape))
-    expects = tensor_type(takes.dtype, ("N", *(side or "any" for side in takes.shape[1:])))
-    recipe = made.parsed_recipe if isinstance(made, BatchSet) else made
+    has = tensor_type(tensors.dtype, ("N", *tensors.sample_shape))
+    expects = tensor_type(input_spec.dtype, ("N", *(side or "any" for side in input_spec.shape[1:])))
+    recipe = tensors.parsed_recipe if isinstance(tensors, BatchSet) else tensors
     way_out = "Run preprocess-images with the --size, --layout and --dtype that the model takes."
     if isinstance(model.recipe, ConfigRecipe) or isinstance(recipe, ConfigRecipe):
         way_out = "Make the set and the model from the same config, with the same --cfg-options."
-    elif shape_fits and {"uint8", "int8"} & {str(made.dtype), str(takes.dtype)}:
-        way_out = _pair_types(str(made.dtype), str(takes.dtype), model)
+    elif fits["shape"] and {"uint8", "int8"} & {str(tensors.dtype), str(input_spec.dtype)}:
+        way_out = _pair_types(str(tensors.dtype), str(input_spec.dtype), model)
     raise _misfit(path, model, [_both(" and ".join(faults), has, expects)], way_out)
 
 
 def require_memory(feed: Feed, batch_size: int) -> None:
-    needed, memory = batch_size * math.prod(feed.sample_shape) * feed.dtype.itemsize, total_memory()
+    needed, memory = batch_size * math.prod(feed.row_shape) * feed.batch_set.dtype.itemsize, total_memory()
     if needed * _BATCHES_IN_MEMORY > memory:
         raise BinfeedError(
             f"A batch of {batch_size:,} takes {byte_size(needed)}, more than a quarter of this machine's "
@@ -110,13 +111,13 @@ def require_memory(feed: Feed, batch_size: int) -> None:
         )
 
 
-def _pair_types(held: str, taken: str, model: Model) -> str:
-    flag = f"--quantize {shell_word(model.name)}" if taken == "int8" else f"--dtype {taken}"
+def _pair_types(set_type: str, input_type: str, model: Model) -> str:
+    flag = f"--quantize {shell_word(model.name)}" if input_type == "int8" else f"--dtype {input_type}"
     remake = f"Run preprocess-images with {flag}"
-    if model.recipe is None or held not in ("float32", "uint8"):  # no export would take this set
+    if model.recipe is None or set_type not in ("float32", "uint8"):  # no export would take this set
         return f"{remake}."
     rebuild = " and build its engine again" if "engine" in model.forms else ""
-    return f"{remake}, or export the model with --input {held}{rebuild}."
+    return f"{remake}, or export the model with --input {set_type}{rebuild}."
 
 
 def _remake(expected: Recipe) -> str:

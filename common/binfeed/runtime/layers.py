@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from binfeed.batches.manifest import REPAIR, content_fault
-from binfeed.batches.reader import BatchSet, finished_manifest
+from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
 from binfeed.runtime.models.fp16 import LARGEST_FLOAT16, MASK_VALUE
 from binfeed.runtime.models.fp16_emulation import Overflow, RoundingSession
-from binfeed.runtime.models.graph import load_model, reads, set_items, tensor_types
+from binfeed.runtime.models.graph import load_model, producers_of, reads, tensor_types, with_outputs
 from binfeed.runtime.models.onnx import OnnxFile
-from binfeed.runtime.views import SingleViews, feed_for, regroup
+from binfeed.runtime.views import Feed, filled, regroup
 
 SAMPLES = 32
 FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
@@ -111,8 +111,8 @@ def spread_samples(batch_set: BatchSet, model: OnnxFile, count: int = SAMPLES) -
 
     A sample that is not finite is refused, and so is one from a damaged file.
     """
-    single_views = isinstance(feed_for(batch_set, model.inputs[0].shape), SingleViews)
-    total, contents = batch_set.sample_count, finished_manifest(batch_set.path).contents
+    single_views = Feed(batch_set, model.inputs[0].shape).splits_views
+    total, contents = batch_set.sample_count, batch_set.contents
     indices = np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
     for file in dict.fromkeys(contents.files[index // batch_set.batch_size] for index in indices):
         if fault := content_fault(batch_set.path, contents.settings, file):
@@ -141,32 +141,41 @@ def rank_layers(reference: OnnxFile, port: OnnxFile, batches: Iterable[NDArray[A
     ends = _pair_outputs(model, ported, pairs)
     ours = list(dict.fromkeys(pair.tensor for pair in (*pairs, *ends)))
     theirs = list(dict.fromkeys(pair.port_tensor for pair in (*pairs, *ends)))
-    expecting = RoundingSession(_giving(model, ours), reference.path)
-    whole = RoundingSession(_giving(ported, theirs), port.path)
+    reference_session = RoundingSession(with_outputs(model, ours), reference.path)
+    whole = RoundingSession(with_outputs(ported, theirs), port.path)
     del model, ported
     alone, first_overflow, samples = None, None, 0
     overflows: dict[str, float] = {}
     compared: set[_Pair] = set()
     for real in regroup(batches, rows):
-        batch, samples = np.resize(real, (rows, *real.shape[1:])), samples + len(real)
-        fed = {port.inputs[0].name: batch.astype(port.inputs[0].dtype, copy=False)}
-        expected, _ = expecting.run({reference.inputs[0].name: batch}, ours)
-        flowed, in_whole = whole.run(fed, theirs)
+        batch, samples = filled(real, rows), samples + len(real)
+        feed = {port.inputs[0].name: batch.astype(port.inputs[0].dtype, copy=False)}
+        expected, _ = reference_session.run({reference.inputs[0].name: batch}, ours)
+        port_results, in_whole = whole.run(feed, theirs)
         _require_numbers(reference, [end.tensor for end in ends], expected)
         if alone is None:  # only a run tells every shape
-            pairs = [pair for pair in pairs if expected[pair.tensor].shape == flowed[pair.port_tensor].shape]
+            pairs = [
+                pair for pair in pairs if expected[pair.tensor].shape == port_results[pair.port_tensor].shape
+            ]
             _require_pairs(pairs, reference, port)
             alone = RoundingSession(_cut(load_model(port), pairs, port_types), port.path)
         with np.errstate(over="ignore", invalid="ignore"):
             for pair in pairs:
-                fed[pair.port_tensor] = np.asarray(expected[pair.tensor], flowed[pair.port_tensor].dtype)
-            own, in_alone = alone.run(fed, [pair.port_tensor + _ALONE for pair in pairs])
+                feed[pair.port_tensor] = np.asarray(
+                    expected[pair.tensor], port_results[pair.port_tensor].dtype
+                )
+            own, in_alone = alone.run(feed, [pair.port_tensor + _ALONE for pair in pairs])
             for pair in pairs:
-                pair.add(expected[pair.tensor], own[pair.port_tensor + _ALONE], flowed[pair.port_tensor])
+                pair.add(
+                    expected[pair.tensor], own[pair.port_tensor + _ALONE], port_results[pair.port_tensor]
+                )
             for end in ends:
-                wanted, given = np.squeeze(expected[end.tensor]), np.squeeze(flowed[end.port_tensor])
-                if wanted.shape == given.shape:
-                    end.add(wanted, given, given)
+                reference_end, port_end = (
+                    np.squeeze(expected[end.tensor]),
+                    np.squeeze(port_results[end.port_tensor]),
+                )
+                if reference_end.shape == port_end.shape:
+                    end.add(reference_end, port_end, port_end)
                     compared.add(end)
         first_overflow = first_overflow or next(iter(in_whole), None)
         for node, value in in_alone:
@@ -212,14 +221,14 @@ def _layer_nodes(model: Any) -> dict[str, Any]:
 
 def _pair_up(nodes: Mapping[str, Any], graph: Any, port: Any, port_types: Mapping[str, int]) -> list[_Pair]:
     """Find each result in the port: by its own name, else by its node's, else as the output in its place."""
-    makers = {name: node for node in port.node for name in node.output if port_types.get(name) in FLOATS}
+    producers = {name: node for node in port.node for name in node.output if port_types.get(name) in FLOATS}
     named = {node.name: node for node in port.node}
-    found = {name: name for name in nodes if name in makers}
+    found = {name: name for name in nodes if name in producers}
     for name, node in nodes.items():
         # ONNX Runtime's quantiser drops a ReLU that a Q node does anyway, and gives its name to its input.
         if node.op_type in ("Relu", "Clip") and name in found:
             before = nodes.get(node.input[0])
-            if before and before.op_type == makers[name].op_type and node.input[0] not in found:
+            if before and before.op_type == producers[name].op_type and node.input[0] not in found:
                 found[node.input[0]] = found.pop(name)
     twins = [
         pair
@@ -230,13 +239,13 @@ def _pair_up(nodes: Mapping[str, Any], graph: Any, port: Any, port_types: Mappin
     ends = [(ours.name, theirs.name) for ours, theirs in zip(graph.output, port.output, strict=False)]
     taken = set(found.values())
     for name, theirs in (*twins, *ends):
-        if name in nodes and name not in found and theirs in makers and theirs not in taken:
+        if name in nodes and name not in found and theirs in producers and theirs not in taken:
             found[name] = theirs
             taken.add(theirs)
     # Where the port has fused nodes, such as a Conv and its BatchNormalization, it keeps the first name.
     by_name = {node.name: node for node in nodes.values() if found.keys().isdisjoint(node.output)}
     owners = {
-        name: by_name.get(makers[found[name]].name, node) for name, node in nodes.items() if name in found
+        name: by_name.get(producers[found[name]].name, node) for name, node in nodes.items() if name in found
     }
     return [_Pair(name, found[name], node.name, node.op_type) for name, node in owners.items()]
 
@@ -286,22 +295,19 @@ def _require_pairs(pairs: Sequence[_Pair], reference: OnnxFile, port: OnnxFile) 
         )
 
 
-def _giving(model: Any, tensors: Sequence[str]) -> Any:
-    set_items(model.graph.output, [helper.make_empty_tensor_value_info(name) for name in tensors])
-    return model
-
-
 def _cut(model: Any, pairs: Sequence[_Pair], types: Mapping[str, int]) -> Any:
     """Make each paired tensor its readers' input and its node's output, and note what lies between."""
     paired = {pair.port_tensor for pair in pairs}
-    makers = {name: node for node in model.graph.node for name in node.output}
+    producers = producers_of(model.graph)
     for pair in pairs:
-        between, waiting = {}, [makers[pair.port_tensor]]
+        between, waiting = {}, [producers[pair.port_tensor]]
         while waiting:
             if (node := waiting.pop()).name not in between:
                 between[node.name] = node
                 pair.port_reads |= paired.intersection(reads(node))
-                waiting += [makers[name] for name in reads(node) if name in makers and name not in paired]
+                waiting += [
+                    producers[name] for name in reads(node) if name in producers and name not in paired
+                ]
         pair.port_nodes = set(between)
         if any(node.op_type.endswith("DequantizeLinear") for node in between.values()):
             pair.precision = "quantised"
@@ -311,7 +317,7 @@ def _cut(model: Any, pairs: Sequence[_Pair], types: Mapping[str, int]) -> Any:
         node.output[:] = [name + _ALONE if name in paired else name for name in node.output]
     del model.graph.value_info[:]
     model.graph.input.extend(helper.make_tensor_value_info(name, types[name], None) for name in paired)
-    return _giving(model, [pair.port_tensor + _ALONE for pair in pairs])
+    return with_outputs(model, [pair.port_tensor + _ALONE for pair in pairs])
 
 
 def _ranked(pairs: Sequence[_Pair], overflows: Mapping[str, float]) -> list[Layer]:

@@ -6,13 +6,10 @@ shape while it is timed.
 
 import json
 import math
-import signal
 import tempfile
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -20,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.execution.resources import gc_paused
 from binfeed.core.extras import require_extra
@@ -30,7 +26,8 @@ from binfeed.core.progress import note
 from binfeed.core.publishing import Draft
 from binfeed.core.speed import UnderLoad
 from binfeed.runtime.backends.session import Arrays, Session
-from binfeed.runtime.views import feed_for
+from binfeed.runtime.library_calls import deferring_signals
+from binfeed.runtime.views import Feed
 
 _MOST_SAMPLES, _SAMPLE_BYTES = 1024, 1 << 30
 _MOST_TRIALS = 10
@@ -42,7 +39,7 @@ _RESULT_MARK = ":::MLLOG "
 
 
 class _Scenario(NamedTuple):
-    """`least_queries` is what LoadGen needs for the `percentile`. The keys are those of its detailed log."""
+    """One of LoadGen's scenarios, with the keys in its log. Its `percentile` needs `least_queries`."""
 
     name: str
     samples_a_query: int | None
@@ -105,7 +102,7 @@ class _Trial(NamedTuple):
 
 def measure_under_load(
     session: Session,
-    batch_set: BatchSet,
+    feed: Feed,
     batch_size: int,
     throughput: float,
     options: LoadOptions,
@@ -115,7 +112,7 @@ def measure_under_load(
     """Run the scenario, and put its logs in `draft`. `throughput` is what the plain timing loop reached."""
     assert options.scenario
     scenario = _SCENARIOS[options.scenario]
-    system = _SystemUnderTest(session, batch_set, batch_size, options, budget_s)
+    system = _SystemUnderTest(session, feed, batch_size, options, budget_s)
     if options.max_latency_ms is None:
         trial = system.run_trial(throughput * 1.1)
         if not trial.values["result_min_duration_met"]:  # it ran out of queries, which it makes beforehand
@@ -160,35 +157,33 @@ def _fault(trial: _Trial, options: LoadOptions) -> str:
             f"no rate down to {trial.rate:,.1f} samples/s keeps 99% of the queries within "
             f"{options.max_latency_ms:g} ms. Raise --max-latency, or try a smaller --batch-size."
         )
-    said = trial.values.get("result_invalid_reason") or trial.values.get("early_stopping_result")
-    return f"the test was too short. Run it again. LoadGen says: {' '.join(str(said).split())}"
+    reason = trial.values.get("result_invalid_reason") or trial.values.get("early_stopping_result")
+    return f"the test was too short. Run it again. LoadGen says: {' '.join(str(reason).split())}"
 
 
 class _SystemUnderTest:
     """Answers LoadGen's queries with the set's first samples, which it keeps in memory."""
 
     def __init__(
-        self, session: Session, batch_set: BatchSet, batch_size: int, options: LoadOptions, budget_s: float
+        self, session: Session, feed: Feed, batch_size: int, options: LoadOptions, budget_s: float
     ) -> None:
         import mlperf_loadgen
 
         self._loadgen, self._session, self._batch_size = mlperf_loadgen, session.for_timing(), batch_size
         self._options, self._budget_s = options, budget_s
         self._scenario = _SCENARIOS[str(options.scenario)]
-        feed = feed_for(batch_set, session.input.shape)
-        self._views = feed.sample_count // batch_set.sample_count  # a video may be several rows
+        batch_set, self._views = feed.batch_set, feed.rows_a_sample
         fitting = _SAMPLE_BYTES // (math.prod(batch_set.sample_shape) * batch_set.dtype.itemsize)
         self._sample_count = max(1, min(_MOST_SAMPLES, fitting, batch_set.sample_count))
-        rows = self._sample_count * self._views
-        self._rows = next(feed.read(rows, limit=rows)).data  # or a stream would decode on, during the test
-        self._error: BaseException | None = None
+        self._rows = feed.first_rows(self._sample_count * self._views)
+        self._errors: list[BaseException] = []
 
     def expected_s(self, rate: float) -> float:
-        """About how long a trial takes."""
+        """Estimate how long a trial takes."""
         return max(self._budget_s, self._scenario.least_queries * self._query_s(rate))
 
     def _query_s(self, rate: float) -> float:
-        """The time from one query to the next. A stream's query has whole batches to itself."""
+        """Give the time from one query to the next. A stream's query has whole batches to itself."""
         if self._scenario.rate_key or not self._scenario.samples_a_query:
             return 1 / rate
         batches = math.ceil(self._scenario.samples_a_query * self._views / self._batch_size)
@@ -210,7 +205,7 @@ class _SystemUnderTest:
             )
         with (
             tempfile.TemporaryDirectory(prefix="binfeed-") as folder,
-            self._interrupt_deferred(),
+            deferring_signals(self._errors.append),
             gc_paused(),
         ):
             logging = loadgen.LogSettings()
@@ -224,8 +219,8 @@ class _SystemUnderTest:
             logs = {
                 kind: Path(folder, f"mlperf_log_{kind}.txt").read_bytes() for kind in ("summary", "detail")
             }
-        if self._error:
-            raise self._error
+        if self._errors:
+            raise self._errors[-1]
         return _Trial(rate, self._answered, self._is_stopping, _logged_values(logs["detail"]), logs)
 
     def _settings(self, rate: float) -> Any:
@@ -245,7 +240,7 @@ class _SystemUnderTest:
 
     @property
     def _is_stopping(self) -> bool:
-        return self._error is not None or self._late > self._late_allowed
+        return bool(self._errors) or self._late > self._late_allowed
 
     def _issue(self, queries: Sequence[Any]) -> None:
         """LoadGen's callback. An exception that left it would crash the process, so it is kept for later."""
@@ -254,7 +249,7 @@ class _SystemUnderTest:
             if not self._is_stopping:
                 self._answer(queries)
         except BaseException as error:
-            self._error = error
+            self._errors.append(error)
         self._held += queries[self._answered - before :]
         if self._held and self._options.max_latency_ms is None:  # the other scenarios wait for each answer
             self._flush()
@@ -288,24 +283,6 @@ class _SystemUnderTest:
     def _flush(self) -> None:
         self._complete(self._held)
         self._held = []
-
-    @contextmanager
-    def _interrupt_deferred(self) -> Iterator[None]:
-        """Make a signal end the test in order. Python would raise as a callback begins, before any `try`."""
-
-        def keep_error(handler: Any, *arguments: Any) -> None:
-            try:
-                handler(*arguments)
-            except BaseException as error:
-                self._error = error
-
-        is_main = threading.current_thread() is threading.main_thread()
-        with ExitStack() as stack:
-            for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
-                if callable(handler := signal.getsignal(number)):
-                    signal.signal(number, partial(keep_error, handler))
-                    stack.callback(signal.signal, number, handler)
-            yield
 
 
 def _logged_values(detail: bytes) -> dict[str, Any]:

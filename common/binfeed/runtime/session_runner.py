@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet, open_batches
@@ -26,7 +25,7 @@ from binfeed.runtime.loadgen import LoadOptions, measure_under_load
 from binfeed.runtime.models.calibration_samples import fingerprints
 from binfeed.runtime.models.model import Model, TensorSpec
 from binfeed.runtime.runner import PendingSet, Runner
-from binfeed.runtime.views import feed_for, regroup
+from binfeed.runtime.views import Feed, filled, regroup
 
 _MOST_TIMING_BATCHES = 8
 _TIMING_BYTES = 128 << 20
@@ -68,7 +67,7 @@ class SessionRunner(Runner):
             self.calibrated_on = fingerprints(calibration)
 
     def rehearse(self, tensors: BatchSet | ImageRecipe | None) -> None:
-        """`check`, and also refuse what a session would, where one opens with no export or build."""
+        """Refuse what `check` would, and what a session would if one opens with no export or build."""
         self.check(tensors)
         model, options = self.model, self.options
         is_quick = "engine" in model.forms or not backend_named(options.backend).compiles
@@ -101,21 +100,20 @@ class SessionRunner(Runner):
     def examples(self, batch_set: BatchSet) -> Arrays:
         session = self._session
         fit = check_fit(batch_set, self.model, session.input, allow_mismatch=self.options.allow_mismatch)
-        self._batch_set, self.mismatches = batch_set, fit.mismatches
+        self.mismatches = fit.mismatches
         for line in fit.notes:
             self.remarks.note(line)
-        self._feed = feed = feed_for(batch_set, session.input.shape)
-        self._views = feed.sample_count // batch_set.sample_count
+        self._feed = feed = Feed(batch_set, session.input.shape)
         require_memory(feed, max(self.batch_sizes))
-        if feed is not batch_set:
+        if feed.splits_views:
             self.remarks.note(
-                f"The model takes single views, so a batch size counts views ({self._views:,} a video), "
-                "and samples/s counts videos."
+                f"The model takes single views, so a batch size counts views ({feed.rows_a_sample:,} a "
+                "video), and samples/s counts videos."
             )
         rows = session.input.shape[0] or min(2, max(self.batch_sizes))  # two tell a batch axis from others
-        answer = self._first_answer(_filled(next(feed.read(rows, limit=rows)).data, rows))
+        answer = self._first_answer(filled(feed.first_rows(rows), rows))
         with gathering_caveats() as caveats:
-            self._plans = plan_outputs(answer, rows, self.model, batch_set, feed, self.remarks)
+            self._plans = plan_outputs(answer, rows, self.model, feed, self.remarks)
         examples = {plan.name: plan.example for plan in self._plans}
         self.caveats += [*session.caveats, *caveats]
         self.took_another_output = bool(session.output_choice and not session.output_choice.has_first)
@@ -126,26 +124,26 @@ class SessionRunner(Runner):
         return examples
 
     def samples_a_batch(self, batch_size: int) -> int:
-        return max(1, batch_size // self._views)
+        return max(1, batch_size // self._feed.rows_a_sample)
 
     def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
         def kept_for_timing(batch: NDArray[Any]) -> NDArray[Any]:
             most = min(_MOST_TIMING_BATCHES, _TIMING_BYTES // batch.nbytes) if len(batch) == batch_size else 0
             if len(self._timing_batches) < max(1, most):
-                self._timing_batches.append(_filled(batch, batch_size))
+                self._timing_batches.append(filled(batch, batch_size))
             return batch
 
-        rows = regroup((batch.reshape(-1, *self._feed.sample_shape) for batch in batches), batch_size)
+        rows = regroup((batch.reshape(-1, *self._feed.row_shape) for batch in batches), batch_size)
         return sample_outputs(self._session, map(kept_for_timing, rows), self._feed, self._plans)
 
     def speed(self, batch_size: int, draft: Draft) -> Speed:
         session, load, budget_s = self._session, self.options.load, self.options.time_budget_s
         speed = session.measure_speed([{session.input.name: each} for each in self._timing_batches], budget_s)
         self._timing_batches.clear()
-        speed = speed._replace(throughput=speed.throughput / self._views)
+        speed = speed._replace(throughput=speed.throughput / self._feed.rows_a_sample)
         if load.scenario:
             found = measure_under_load(
-                session, self._batch_set, batch_size, speed.throughput, load, budget_s, draft
+                session, self._feed, batch_size, speed.throughput, load, budget_s, draft
             )
             if found.fault:
                 self.remarks.warn(f"LoadGen's result at batch size {batch_size} is INVALID: {found.fault}")
@@ -169,22 +167,21 @@ class SessionRunner(Runner):
             *(["--allow-mismatch"] if options.allow_mismatch else []),
         ]
 
-    def _require_fit(self, tensors: BatchSet | ImageRecipe, takes: TensorSpec) -> None:
+    def _require_fit(self, tensors: BatchSet | ImageRecipe, input_spec: TensorSpec) -> None:
         if isinstance(tensors, BatchSet):
-            check_fit(tensors, self.model, takes, allow_mismatch=self.options.allow_mismatch)
+            check_fit(tensors, self.model, input_spec, allow_mismatch=self.options.allow_mismatch)
         else:
-            require_tensor(self._source, tensors, self.model, takes)
+            require_tensor(self._source, tensors, self.model, input_spec)
 
     def _rows_for(
-        self, takes: TensorSpec | None, samples: BatchSet | PendingSet
+        self, input_spec: TensorSpec | None, samples: BatchSet | PendingSet
     ) -> tuple[tuple[int, ...], int]:
         """Give the shape of a batch's row, and the default batch size, which a scenario may set."""
         samples_a_query = self.options.load.samples_a_query
         if isinstance(samples, PendingSet):
             return samples.recipe.sample_shape, samples_a_query or samples.batch_size
-        feed = feed_for(samples, takes.shape if takes else ())
-        rows_a_sample = feed.sample_count // samples.sample_count
-        return feed.sample_shape, (samples_a_query or 0) * rows_a_sample or feed.batch_size
+        feed = Feed(samples, input_spec.shape if input_spec else ())
+        return feed.row_shape, (samples_a_query or samples.batch_size) * feed.rows_a_sample
 
     def _first_answer(self, batch: NDArray[Any]) -> Arrays:
         session = self._session
@@ -210,22 +207,20 @@ class ReferenceRunner(SessionRunner):
 
     def __init__(self, model: Model, source: Path, port: SessionRunner, *, needs_speed: bool) -> None:
         assert model.reference is not None
-        asked = port.options
+        device, budget_s = port.options.device, port.options.time_budget_s
         # Another runtime's device, such as OpenVINO's npu, is none of the reference's.
-        uses_gpu = model.reference.uses_gpu and (asked.device is None or asked.device.startswith("cuda"))
+        uses_gpu = model.reference.uses_gpu and (device is None or device.startswith("cuda"))
         plain = BackendOptions(
-            output_name=asked.backend_options.output_name,
+            output_name=port.options.backend_options.output_name,
             tf32=not model.reference.uses_gpu,
             renamed_output=True,
         )
         options = RunOptions(
             backend=model.reference.backend,
-            device=asked.device if uses_gpu else "cpu",
+            device=device if uses_gpu else "cpu",
             backend_options=plain,
-            time_budget_s=asked.time_budget_s
-            if needs_speed
-            else min(asked.time_budget_s, _REFERENCE_BUDGET_S),
-            allow_mismatch=asked.allow_mismatch,
+            time_budget_s=budget_s if needs_speed else min(budget_s, _REFERENCE_BUDGET_S),
+            allow_mismatch=port.options.allow_mismatch,
         )
         super().__init__(model, source, options, Remarks())
         self._port, self._needs_speed, self._how = port, needs_speed, model.reference.description
@@ -252,8 +247,3 @@ class ReferenceRunner(SessionRunner):
         if choices.output_name not in examples:  # for the command that repeats the run
             self.options = replace(self.options, backend_options=replace(choices, output_name=None))
         return examples
-
-
-def _filled(batch: NDArray[Any], rows: int) -> NDArray[Any]:
-    """Repeat the samples of a set that is smaller than one batch, to fill it."""
-    return batch if len(batch) == rows else np.resize(batch, (rows, *batch.shape[1:]))

@@ -1,4 +1,4 @@
-"""From the scores of a video's views to the video's own, as mmaction2 averages them."""
+"""The rows of a model's batches, and from the scores of a video's views to its own, as in mmaction2."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.batches.reader import Batch, BatchSet
+from binfeed.batches.reader import BatchSet
 from binfeed.core.arrays import are_probabilities, score_vectors, softmax
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
@@ -39,8 +39,8 @@ def plan_averaging(
     views: NDArray[Any], batch_set: BatchSet, model_recipe: Recipe | None, remarks: Remarks
 ) -> Averaging:
     """Decide how to average one video's `views`: as the model's config says, else as the set's does."""
-    given = (model_recipe, batch_set.parsed_recipe)
-    recipes = [recipe for recipe in given if isinstance(recipe, VideoRecipe)]
+    known = (model_recipe, batch_set.parsed_recipe)
+    recipes = [recipe for recipe in known if isinstance(recipe, VideoRecipe)]
     method = next((recipe.average_clips for recipe in recipes if recipe.average_clips), None)
     shape = batch_set.sample_shape
     are_frames = len(shape) == _FRAME_SET_AXES and len(views) == shape[0] > 1
@@ -56,8 +56,8 @@ def plan_averaging(
         )
     if len(views) == 1 or method is None:
         return Averaging(len(views), method)
-    softmax = method == "prob" and not are_probabilities(views)
-    what = "softmax" if softmax else "probabilities" if method == "prob" else "scores"
+    needs_softmax = method == "prob" and not are_probabilities(views)
+    what = "softmax" if needs_softmax else "probabilities" if method == "prob" else "scores"
     remarks.note(
         f"A video's scores are the mean of the {what} of its {len(views):,} views (average_clips={method})."
     )
@@ -110,30 +110,20 @@ def regroup(chunks: Iterable[NDArray[Any]], size: int) -> Iterator[NDArray[Any]]
         yield np.concatenate(held)
 
 
-class SingleViews:
-    """A video set as a model sees it whose input is a batch of single views."""
-
-    def __init__(self, batch_set: BatchSet) -> None:
-        self._batch_set = batch_set
-        self.views = batch_set.sample_shape[0]
-        self.sample_shape = batch_set.sample_shape[1:]
-        self.sample_count = batch_set.sample_count * self.views
-        self.batch_size = batch_set.batch_size * self.views
-        self.dtype = batch_set.dtype
-
-    def read(self, batch_size: int, *, limit: int | None = None) -> Iterator[Batch]:
-        videos = self._batch_set.read(
-            max(1, batch_size // self.views), limit=limit and -(-limit // self.views)
-        )
-        views = (batch.data.reshape(-1, *self.sample_shape) for batch in videos)
-        return (Batch(data, None, ()) for data in regroup(views, batch_size))
+def filled(batch: NDArray[Any], rows: int) -> NDArray[Any]:
+    """Repeat the rows of a short batch until there are `rows`."""
+    return batch if len(batch) == rows else np.resize(batch, (rows, *batch.shape[1:]))
 
 
-Feed = BatchSet | SingleViews
-"""What a model's batches are drawn from."""
+class Feed:
+    """A set as the rows of a model's batches. Each view of a video is one, if the input lacks their axis."""
 
+    def __init__(self, batch_set: BatchSet, input_shape: tuple[int | None, ...]) -> None:
+        self.batch_set, shape = batch_set, batch_set.sample_shape
+        self.splits_views = batch_set.is_video and len(input_shape) == len(shape)
+        self.rows_a_sample, self.row_shape = (shape[0], shape[1:]) if self.splits_views else (1, shape)
 
-def feed_for(batch_set: BatchSet, input_shape: tuple[int | None, ...]) -> Feed:
-    """Give the set, or its single views if the model's input has no axis for them."""
-    single = batch_set.is_video and len(input_shape) == len(batch_set.sample_shape)
-    return SingleViews(batch_set) if single else batch_set
+    def first_rows(self, count: int) -> NDArray[Any]:
+        """Read at most `count` rows. A stream decodes no more than those."""
+        samples = -(-count // self.rows_a_sample)
+        return next(self.batch_set.read(samples, limit=samples)).data.reshape(-1, *self.row_shape)[:count]

@@ -32,19 +32,20 @@ def open_session(
     """Open `model`, choosing the backend and device unless named. It is exported or built as needed."""
     passed_over: list[str] = []
     candidates = backends_to_try(model, backend, device, options)
-    for candidate, on in candidates:
+    for candidate, on_device in candidates:
         with ExitStack() as stack:
             try:
-                candidate.probe(on, options)
-                opened, choices = _quantised(model, on, options)
-                with opened.loading():
-                    session = stack.enter_context(candidate.open(opened, on, choices))
+                candidate.probe(on_device, options)
+                prepared, remaining = _quantised(model, on_device, options)
+                with prepared.loading():
+                    session = candidate.open(prepared, on_device, remaining, stack)
             except DeviceUnavailableError as error:
                 passed_over.append(str(error))
                 continue
             if (backend == AUTO and candidate.name in BACKENDS) or passed_over:
                 why = _why(model, candidates, candidate, device, options) if backend == AUTO else []
-                note(" ".join([f"Chose {candidate.name} on {on}.", *why, "\n".join(passed_over)]).rstrip())
+                choice = f"Chose {candidate.name} on {on_device}."
+                note(" ".join([choice, *why, "\n".join(passed_over)]).rstrip())
             yield session
             return
     raise DeviceUnavailableError("\n".join(dict.fromkeys(passed_over)))
@@ -69,13 +70,13 @@ def backends_to_try(
     model: Model, backend: str, device: str | None, options: BackendOptions
 ) -> list[tuple[Backend, Device]]:
     """List the candidates, best first: any GPU before the CPU, and then in the order of BACKENDS."""
-    asked = _automatic(model) if backend == AUTO else [backend_named(backend)]
-    objections = [_objection(each, model, options) for each in asked]
-    willing = [each for each, objection in zip(asked, objections, strict=True) if not objection]
+    backends = _automatic(model) if backend == AUTO else [backend_named(backend)]
+    objections = [_objection(each, model, options) for each in backends]
+    willing = [each for each, objection in zip(backends, objections, strict=True) if not objection]
     if not willing:
         raise UsageError(objections[0])
-    offered = [(each, on) for each in willing for on in each.devices(device)]
-    pairs = [(each, on) for each, on in offered if on.gpu is not None or not each.gpu_only]
+    offered = [(each, found) for each in willing for found in each.devices(device)]
+    pairs = [(each, found) for each, found in offered if found.gpu is not None or not each.gpu_only]
     pairs.sort(key=lambda pair: pair[1].gpu is None)
     # Where only a GPU will do, its backend gets to say what is missing.
     return pairs or [(willing[0], Device(gpu=0) if device is None else offered[0][1])]
@@ -117,7 +118,7 @@ def _objection(backend: Backend, model: Model, options: BackendOptions) -> str |
         way_out = f"Pass --backend {fitting}{other_form}" if fitting in BACKENDS else "Leave --backend out"
         return f"{model.name} is {model.description}, which the {backend.name} backend cannot run. {way_out}."
     if options.calibration is not None:
-        if "onnx" not in model.forms:
+        if not model.has_onnx:
             return f"--precision int8 quantises an ONNX graph, and {model.name} is {model.description}."
         if "onnx" not in backend.forms:
             return f"--precision int8 does not apply to the {backend.name} backend. Leave --backend out."

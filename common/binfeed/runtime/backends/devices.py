@@ -29,7 +29,7 @@ class DeviceUnavailableError(BinfeedError):
 
 @dataclass(frozen=True)
 class Device:
-    """`gpu` is CUDA's index, or None for the CPU."""
+    """The CPU, or the GPU of CUDA's index `gpu`."""
 
     gpu: int | None = None
 
@@ -37,7 +37,7 @@ class Device:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
     def hardware_name(self) -> str:
-        """Fails where the device is not there."""
+        """Give the hardware's own name, or raise DeviceUnavailableError if it is not there."""
         if self.gpu is None:
             return cpu_name(usable_cores())
         names = gpu_names()
@@ -95,7 +95,7 @@ def cuda_or_cpu(text: str | None) -> list[Device]:
 
 
 def gpu_names() -> list[str]:
-    """The GPUs that the CUDA driver offers this process, in its order."""
+    """Name the GPUs that the CUDA driver offers this process, in its order."""
     if (driver := _load_driver()) is None:
         return []
     count = ctypes.c_int()
@@ -111,7 +111,7 @@ def gpu_names() -> list[str]:
 
 
 def driver_cuda_version() -> tuple[int, int] | None:
-    """The newest CUDA that the driver runs, or None without a driver."""
+    """Give the newest CUDA that the driver runs, or None without a driver."""
     number = ctypes.c_int()
     if (driver := _load_driver()) is None or driver.cuDriverGetVersion(ctypes.byref(number)) != _CUDA_SUCCESS:
         return None

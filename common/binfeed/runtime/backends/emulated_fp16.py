@@ -22,8 +22,7 @@ class EmulatedFloat16(Session):
 
         self._plain, self._rounding = plain, RoundingSession(load_model(file), plain.model_name)
         self._outputs: dict[object, dict[str, int]] = {}  # each one's number of axes, for a kind of batch
-        self.model_name, self.input, self.max_batch_size = plain.model_name, plain.input, plain.max_batch_size
-        self.model_bytes = plain.model_bytes
+        self.model_name, self.model_bytes, self.input = plain.model_name, plain.model_bytes, plain.input
         stored = file.narrow_type or file.float_type
         others = "" if stored in (None, "float16") else f"{stored} and "
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)", emulated=True)

@@ -1,7 +1,7 @@
 """The `function` backend: calls a Python caller's own function, which may drive any device."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -13,35 +13,35 @@ from binfeed.core.text import some_names, tensor_type
 from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.runtime.backends.devices import Device
 from binfeed.runtime.backends.session import (
-    UNREADABLE,
     Arrays,
     Backend,
     BackendInfo,
     BackendOptions,
     OutputChoice,
     Session,
+    spec_of,
 )
 from binfeed.runtime.backends.timing import Speed, time_on_host
 from binfeed.runtime.models.live import FunctionModel
-from binfeed.runtime.models.model import Model, TensorSpec
+from binfeed.runtime.models.model import Model
 from binfeed.runtime.models.module_model import named_outputs
-
-_UNKNOWN = "unknown precision"
 
 
 class FunctionSession(Session):
-    """Where one batch size is asked for, it is fixed, since a device's compiled model often takes no other.
+    """Calls a function, which may write to its input, and may return the same buffers each time.
 
-    The function may write to its input, and may return the same buffers each time.
+    A single batch size counts as fixed, since a device's compiled model often takes no other.
     """
 
-    def __init__(self, model: Model, options: BackendOptions) -> None:
+    def __init__(self, model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> None:
         assert isinstance(model, FunctionModel)
         assert model.input
         sizes = set(options.batch_sizes)
         fixed = sizes.pop() if len(sizes) == 1 else None
         self.input = replace(model.input, shape=(fixed, *model.input.shape[1:]))
-        self.info = BackendInfo(BACKEND.name, model.device or "an unnamed device", "", _UNKNOWN, {})
+        self.info = BackendInfo(
+            BACKEND.name, model.device or "an unnamed device", "", "unknown precision", {}
+        )
         self.model_name, self._function, self._options = model.name, model.function, options
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -49,12 +49,7 @@ class FunctionSession(Session):
         self.input.check(batch)
         outputs = self._call(np.array(batch, order="C"))
         if self.output_choice is None:  # only a call shows what it returns
-            specs = {
-                name: TensorSpec(name, each.dtype, (None,) * each.ndim)
-                if each.dtype.kind in "fiub"
-                else UNREADABLE
-                for name, each in outputs.items()
-            }
+            specs = {name: spec_of(name, each) for name, each in outputs.items()}
             self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
         if missing := [name for name in self.output_choice.names if name not in outputs]:
             raise BinfeedError(
@@ -95,6 +90,6 @@ BACKEND = Backend(
     options=frozenset({"output_name"}),
     precisions=(),
     probe=lambda device, options: None,
-    open=lambda model, device, options: nullcontext(FunctionSession(model, options)),
+    open=FunctionSession,
     devices=lambda text: [Device()],
 )

@@ -1,4 +1,4 @@
-"""What NVIDIA's management library, NVML, tells of a GPU while it is timed."""
+"""Asks NVIDIA's management library, NVML, for the driver's version and a timed GPU's state."""
 
 import os
 import threading

@@ -1,7 +1,7 @@
 """The `onnxruntime` backend."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from binfeed.runtime.backends.gpu_state import driver_version
 from binfeed.runtime.backends.saturation import Sums, plan_sums
 from binfeed.runtime.backends.session import (
     DATA_DEPENDENT,
-    DEFAULT_OPTIONS,
     UNREADABLE,
     Arrays,
     Backend,
@@ -44,7 +43,7 @@ _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {
 
 
 class OnnxRuntimeSession(Session):
-    def __init__(self, file: OnnxFile, device: Device, options: BackendOptions = DEFAULT_OPTIONS) -> None:
+    def __init__(self, file: OnnxFile, device: Device, options: BackendOptions) -> None:
         self.model_name = str(file.path)
         self.model_bytes = total_bytes(file.files)
         sums = plan_sums(file) if device.gpu is None else Sums()
@@ -104,17 +103,15 @@ def _probe(device: Device, options: BackendOptions) -> None:
         cuda.require_cuda(device)
 
 
-@contextmanager
-def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
+def _open(model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> Session:
     file = model.onnx_file()
     if options.precision == "fp16":
         file = cached_fp16(file, options.keep_float)
     elif options.precision == "fp32":
         file.require_float32("run")
-    session = OnnxRuntimeSession(file, device, options)
+    session = stack.enter_context(closing(OnnxRuntimeSession(file, device, options)))
     session.model_name = model.name
-    with closing(session):
-        yield with_real_float16(session, file) if device.gpu is None else session
+    return with_real_float16(session, file) if device.gpu is None else session
 
 
 BACKEND = Backend(
@@ -128,7 +125,7 @@ BACKEND = Backend(
 )
 
 
-def _open_session(file: OnnxFile, device: Device, *, tf32: bool, wide_sums: bool = False) -> Any:
+def _open_session(file: OnnxFile, device: Device, *, tf32: bool, wide_sums: bool) -> Any:
     path, onnxruntime = file.path, import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()

@@ -3,8 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -44,7 +43,7 @@ _SHAPES_KEPT = 3  # a batch size, its short last batch, and the one before
 
 @dataclass(frozen=True)
 class OpenVinoDevice(Device):
-    """`name` is OpenVINO's own, such as GPU.1."""
+    """One of OpenVINO's devices, by its own `name`, such as GPU.1."""
 
     name: str = "CPU"
 
@@ -240,12 +239,11 @@ def _probe(device: Device, options: BackendOptions) -> None:
         )
 
 
-@contextmanager
-def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
+def _open(model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> Session:
     assert isinstance(device, OpenVinoDevice)
-    with closing(OpenVinoSession(model, device, options)) as session:
-        emulates = "onnx" in model.forms and not _computes_in(device, "fp16")
-        yield with_real_float16(session, model.onnx_file()) if emulates else session
+    session = stack.enter_context(closing(OpenVinoSession(model, device, options)))
+    emulates = model.has_onnx and not _computes_in(device, "fp16")
+    return with_real_float16(session, model.onnx_file()) if emulates else session
 
 
 BACKEND = Backend(

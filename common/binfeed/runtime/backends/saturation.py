@@ -16,7 +16,7 @@ _LARGEST_SAFE_WEIGHT = 64  # 2 x 255 x 64 fits in 16 bits
 
 
 class Sums(NamedTuple):
-    """`widen` asks the backend for sums that cannot saturate. `remark` goes after the precision."""
+    """How to sum 8-bit products: `widen` keeps them from saturating. `remark` goes after the precision."""
 
     widen: bool = False
     remark: str = ""

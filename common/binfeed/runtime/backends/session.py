@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -81,8 +81,8 @@ class BackendInfo:
 class Session(ABC):
     """One model, loaded on one device. It maps named arrays to named arrays, and times itself.
 
-    `notes`, `warnings` and `caveats` are those shown so far that belong in a report. `max_batch_size` is set
-    where the session's buffers have an end. `output_choice` is settled by the first batch.
+    `notes`, `warnings` and `caveats` are those shown so far that belong in a report. `output_choice` is
+    settled by the first batch.
     """
 
     model_name: str
@@ -91,7 +91,6 @@ class Session(ABC):
     input: TensorSpec
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    max_batch_size: int | None = None
     output_choice: "OutputChoice | None" = None
 
     @property
@@ -123,15 +122,15 @@ class Session(ABC):
         """Time `batches` of one size in turn: by default one call at a time, by the host's clock."""
         return time_on_host(self.run, batches, len(batches[0][self.input.name]), budget_s)
 
-    def batch_sizes(self, asked: Sequence[int], default: int, sample_shape: tuple[int, ...]) -> list[int]:
+    def batch_sizes(self, requested: Sequence[int], default: int, sample_shape: tuple[int, ...]) -> list[int]:
         """Choose the sizes asked for, else the model's own if that is fixed, else `default`."""
         fixed = self.input.shape[0]
-        if refused := [str(size) for size in asked if fixed not in (None, size)]:
+        if refused := [str(size) for size in requested if fixed not in (None, size)]:
             raise BinfeedError(
                 f"{self.model_name} has a fixed batch size of {fixed}, so it cannot run at "
                 f"{', '.join(refused)}. Leave --batch-size out, or export the model with a dynamic batch."
             )
-        return list(dict.fromkeys(asked)) or [fixed or default]
+        return list(dict.fromkeys(requested)) or [fixed or default]
 
     def note(self, message: str) -> None:
         self.notes = [*self.notes, message]
@@ -150,12 +149,17 @@ class Session(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """A runtime. It takes a model in one of `forms`, and honours the fields of BackendOptions in `options`.
+    """A runtime: what it takes, where it can run, and how it opens a session.
 
-    `probe` raises DeviceUnavailableError where it cannot run, before anything slow is done. `objection` may
-    refuse a model with some options on any machine. One that `compiles` takes minutes to open a model.
-    `devices` lists those to try for --device, which may be None. If it is `only_by_name`, auto takes it only
-    for a model that no other backend runs.
+    Attributes:
+        options: The fields of BackendOptions that it honours.
+        probe: Raises DeviceUnavailableError where it cannot run, before anything slow is done.
+        open: Gives a session, which the stack releases.
+        objection: May refuse a model with some options on any machine.
+        devices: Lists those to try for --device, which may be None.
+        extra: The extra that it relies on its models to require.
+        only_by_name: Whether auto takes it only for a model that no other backend runs.
+        compiles: Whether it takes minutes to open a model.
     """
 
     name: str
@@ -164,9 +168,10 @@ class Backend:
     options: frozenset[str]
     precisions: tuple[str, ...]
     probe: Callable[[Device, BackendOptions], object]
-    open: Callable[[Model, Device, BackendOptions], AbstractContextManager[Session]]
+    open: Callable[[Model, Device, BackendOptions, ExitStack], Session]
     objection: Callable[[Model, BackendOptions], str | None] = lambda model, options: None
     devices: Callable[[str | None], list[Device]] = cuda_or_cpu
+    extra: str | None = None
     only_by_name: bool = False
     gpu_only: bool = False
     compiles: bool = False
@@ -186,6 +191,13 @@ DATA_DEPENDENT = OutputFault(
 )
 
 
+def spec_of(name: str, output: NDArray[Any]) -> TensorSpec | OutputFault:
+    """Describe an output by one example, for a model that states no shapes."""
+    return (
+        TensorSpec(name, output.dtype, (None,) * output.ndim) if output.dtype.kind in "fiub" else UNREADABLE
+    )
+
+
 class OutputChoice:
     """The outputs that a session returns: all that can be read and have a row for each sample.
 
@@ -197,27 +209,27 @@ class OutputChoice:
     def __init__(
         self,
         model: object,
-        takes: TensorSpec,
+        input_spec: TensorSpec,
         outputs: Mapping[str, TensorSpec | OutputFault],
         options: BackendOptions,
     ) -> None:
         if options.renamed_output and len(outputs) == 1:
             options = replace(options, output_name=None)
-        self._model, self._takes, self._options = model, takes, options
-        self._all = asked = list(outputs)
+        self._model, self._input, self._options = model, input_spec, options
+        self._all = names = list(outputs)
         if options.output_name is not None:
             if options.output_name not in outputs:
                 raise BinfeedError(
                     f"{model} has no output {options.output_name!r}. "
-                    f"Name one of its own: {some_names(asked, _LISTED_OUTPUTS)}."
+                    f"Name one of its own: {some_names(names, _LISTED_OUTPUTS)}."
                 )
-            asked = [options.output_name]
-        elif not asked:
+            names = [options.output_name]
+        elif not names:
             raise BinfeedError(f"{model} has no output. Export it to give class scores.")
         elif options.last_output:
-            asked = asked[-1:]
-        self.specs = {name: each for name in asked if isinstance(each := outputs[name], TensorSpec)}
-        self._faults = {name: each for name in asked if isinstance(each := outputs[name], OutputFault)}
+            names = names[-1:]
+        self.specs = {name: each for name in names if isinstance(each := outputs[name], TensorSpec)}
+        self._faults = {name: each for name in names if isinstance(each := outputs[name], OutputFault)}
         self._settled = False
         self.caveats: list[Caveat] = []
         self._leave_out({})
@@ -264,10 +276,10 @@ class OutputChoice:
     def _fault(self, name: str, shape: Sequence[int], rows: int) -> OutputFault | None:
         if -1 in shape:
             return DATA_DEPENDENT
-        given, spec = shape[0] if shape else 0, self.specs[name]
-        fits = given == rows or (self._options.row_per_view and given > 0 and given % rows == 0)
+        length, spec = shape[0] if shape else 0, self.specs[name]
+        fits = length == rows or (self._options.row_per_view and length > 0 and length % rows == 0)
         # Such as a constant, which is as long as the first batch by chance.
-        is_fixed = self._takes.shape[0] is None and spec.shape[:1] == (given,)
+        is_fixed = self._input.shape[0] is None and spec.shape[:1] == (length,)
         if fits and (self._settled or name == self.names[0] or not is_fixed):
             return None
         return OutputFault(

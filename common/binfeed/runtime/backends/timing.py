@@ -1,4 +1,4 @@
-"""The timing loops, and what may honestly be said of their measurements."""
+"""The timing loops, the summary of their measurements, and warnings about those."""
 
 import math
 from array import array
@@ -19,7 +19,6 @@ from binfeed.runtime.backends.devices import Device
 from binfeed.runtime.backends.gpu_state import watching
 
 Batch = TypeVar("Batch")
-
 
 _WARM_UP_SHARE = 0.2
 _RISK = 0.05
@@ -93,7 +92,7 @@ def time_on_gpu(
 
 
 def calls_needed(percentile: int) -> int:
-    """The fewest calls whose slowest lies above the true percentile with 95% confidence: 5, 29 and 299."""
+    """Count the calls whose slowest lies above the true percentile with 95% confidence: 5, 29 and 299."""
     return math.ceil(math.log(_RISK) / math.log(percentile / 100))
 
 
@@ -122,7 +121,7 @@ def summarise(seconds: Sequence[float] | NDArray[np.float64]) -> Latency:
 
 
 def _variation(ms: NDArray[np.float64]) -> float:
-    """The worst of scatter, drift and stalls, as a share of the median."""
+    """Give the worst of scatter, drift and stalls, as a share of the median."""
     low, median, high = np.percentile(ms, (25, 50, 75))
     half = (len(ms) + 1) // 2
     drift = abs(np.median(ms[:half]) - np.median(ms[-half:]))
@@ -170,11 +169,11 @@ def review_timings(speeds: Mapping[int, Speed], budget_s: float, remarks: Remark
     for size, speed in speeds.items():
         if speed.gpu:
             h2d, compute, d2h, enqueue = speed.gpu.medians
+            is_slow_to_launch = enqueue > _ENQUEUE_SHARE * compute
             bounds = {
                 "copying the input takes at least as long as": h2d >= compute,
                 "copying the output takes at least as long as": d2h >= compute,
-                f"launching takes over {_ENQUEUE_SHARE:.0%} of the time of": enqueue
-                > _ENQUEUE_SHARE * compute,
+                f"launching takes over {_ENQUEUE_SHARE:.0%} of the time of": is_slow_to_launch,
             }
             for cause in filter(bounds.get, bounds):
                 sizes.setdefault(cause, []).append(str(size))

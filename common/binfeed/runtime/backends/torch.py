@@ -29,6 +29,7 @@ from binfeed.runtime.backends.session import (
     OutputChoice,
     OutputFault,
     Session,
+    spec_of,
 )
 from binfeed.runtime.backends.timing import Speed, Trace, time_on_gpu
 from binfeed.runtime.models.model import Model, TensorSpec
@@ -52,13 +53,14 @@ class _InFlight(NamedTuple):
 
 
 class TorchSession(Session):
-    """`stack` frees the module, and puts torch's global settings back."""
+    """Runs a torch module. `stack` frees it, and puts torch's global settings back."""
 
-    def __init__(self, model: TorchModel, device: Device, options: BackendOptions, stack: ExitStack) -> None:
+    def __init__(self, model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> None:
         import torch
 
         from binfeed.runtime.models.torch_module import OnPixels, build_module
 
+        assert isinstance(model, TorchModel)
         float_type = _FLOAT_TYPES[options.precision or "fp32"]
         uses_tf32 = float_type == "float32" and options.tf32 and device.has_tf32()
         emulated = float_type != "float32" and not device.has_arithmetic(float_type)
@@ -76,9 +78,9 @@ class TorchSession(Session):
         self._dtype = getattr(torch, float_type)
 
         is_program = isinstance(model, SavedProgram)
-        module = build_module(
-            replace(model, device=str(device)) if isinstance(model, SavedProgram) else model
-        )
+        if isinstance(model, SavedProgram):
+            model = replace(model, device=str(device))
+        module = build_module(model)
         if any(hasattr(each, "_packed_params") for each in module.modules()):  # torch.ao's quantised layers
             self.info = replace(self.info, precision=f"int8 and {precision}")
         network = module.model if isinstance(module, OnPixels) else module  # pixels are normalised in float32
@@ -101,8 +103,12 @@ class TorchSession(Session):
         stack.callback(delattr, self, "_module")
         weights = (*self._module.parameters(), *self._module.buffers())
         self.model_bytes = sum(tensor.nbytes for tensor in weights) or None  # a frozen program shows none
-        stack.enter_context(network.register_forward_pre_hook(self._as_the_network_takes_it))
-        self._change_settings(stack)
+        stack.enter_context(network.register_forward_pre_hook(self._cast_input))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(usable_cores())
+        # Batches may be mapped read-only, and no model writes to its input.
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
@@ -181,7 +187,7 @@ class TorchSession(Session):
                     operator.fp32_precision = "ieee"
             # PyTorch's own default keeps matrix products from TF32, unlike the other backends'.
             if gpu is not None or not self._options.tf32:
-                wanted = "tf32" if self._options.tf32 else "ieee"
+                precision = "tf32" if self._options.tf32 else "ieee"
                 for library, operators in (
                     (backends.cudnn, [backends.cudnn.conv, backends.cudnn.rnn]),
                     (backends.cuda.matmul, [backends.cuda.matmul]),
@@ -189,16 +195,8 @@ class TorchSession(Session):
                     stack.callback(
                         _set_precisions, library, {each: each.fp32_precision for each in operators}
                     )
-                    _set_precisions(library, dict.fromkeys(operators, wanted))
+                    _set_precisions(library, dict.fromkeys(operators, precision))
             yield
-
-    def _change_settings(self, stack: ExitStack) -> None:
-        torch = self._torch
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(usable_cores())
-        # Batches may be mapped read-only, and no model writes to its input.
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
     def _tensor(self, batch: NDArray[Any]) -> Any:
         return self._torch.from_numpy(np.ascontiguousarray(batch))
@@ -212,7 +210,7 @@ class TorchSession(Session):
             if weight.ndim == 4:
                 weight.data = weight.data.to(memory_format=self._layout)
 
-    def _as_the_network_takes_it(self, _network: Any, inputs: tuple[Any]) -> Any:
+    def _cast_input(self, _network: Any, inputs: tuple[Any]) -> Any:
         batch = inputs[0]
         return batch.to(self._dtype if batch.is_floating_point() else batch.dtype, memory_format=self._layout)
 
@@ -292,10 +290,9 @@ def _set_precisions(library: Any, precisions: dict[Any, str]) -> None:
 
 def _spec(name: str, tensor: Any) -> TensorSpec | OutputFault:
     try:
-        dtype = tensor.new_empty(0, device="cpu").numpy().dtype
-    except TypeError:
+        return spec_of(name, tensor.new_empty((0,) * tensor.ndim, device="cpu").numpy())
+    except TypeError:  # NumPy lacks the type
         return UNREADABLE
-    return TensorSpec(name, dtype, (None,) * tensor.ndim) if dtype.kind in "fiub" else UNREADABLE
 
 
 def _probe(device: Device, options: BackendOptions) -> None:
@@ -316,13 +313,6 @@ def _probe(device: Device, options: BackendOptions) -> None:
         ) from error
 
 
-@contextmanager
-def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
-    assert isinstance(model, TorchModel)
-    with ExitStack() as stack:
-        yield TorchSession(model, device, options, stack)
-
-
 BACKEND = Backend(
     name="torch",
     title="PyTorch",
@@ -330,5 +320,6 @@ BACKEND = Backend(
     options=frozenset({"output_name", "tf32"}),
     precisions=tuple(_FLOAT_TYPES),
     probe=_probe,
-    open=_open,
+    open=TorchSession,
+    extra="timm",
 )

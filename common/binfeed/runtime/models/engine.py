@@ -4,7 +4,7 @@ The record is a sidecar file, so that the engine itself stays loadable by trtexe
 """
 
 import os
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import note
 from binfeed.recipes.recipe import Recipe
 from binfeed.runtime.models.model import ENGINE_SUFFIXES, Kind, Model, ModelOptions, names_a_file
-from binfeed.runtime.models.model_file import Origin, model_file_start, unchanged
+from binfeed.runtime.models.model_file import Origin, model_file_start
 from binfeed.runtime.models.onnx import FIRST_BYTE, MODEL_KEY, read_onnx_file
 
 _ENGINE_START = b"ftrt"
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
+_MODEL_FIELDS = ("recipe", "untrained", "class_names", "task", "calibrated_on", "caveats")
 _LARGEST_SIDECAR = 1 << 26  # room for the fingerprints of all ImageNet
 
 
@@ -48,24 +49,20 @@ class EngineMetadata:
 class EngineModel(Model):
     """An engine file. Only one that binfeed built has `metadata`."""
 
-    path: Path
     metadata: EngineMetadata | None
 
     forms = frozenset({"engine"})
     description = "a TensorRT engine"
 
-    def loading(self) -> AbstractContextManager[None]:
-        return unchanged([self.path], self.sha256)
-
     def origin(self) -> Origin | None:
         """Find the origin in the ONNX file that the engine was built from, if that lies beside it."""
         if self.metadata is None:
             return None
-        wanted = self.metadata.model, self.metadata.model_sha256
-        for path in sorted(self.path.resolve().parent.glob("*.onnx")):
+        name, sha256 = self.metadata.model, self.metadata.model_sha256
+        for path in sorted(self.files[0].resolve().parent.glob("*.onnx")):
             with suppress(BinfeedError):
                 file = read_onnx_file(path)
-                if file.metadata.get(MODEL_KEY) == wanted[0] and file.sha256 == wanted[1]:
+                if file.metadata.get(MODEL_KEY) == name and file.sha256 == sha256:
                     return file.origin
         return None
 
@@ -84,26 +81,17 @@ def is_engine(path: Path) -> bool:
 def _find(name: str, options: ModelOptions) -> Model:
     path = Path(name)
     model_file_start(path, "The engine", "Make one with binfeed build-engine.")
-    metadata = read_sidecar(path)
-    return EngineModel(
-        name=name,
-        sha256=metadata.engine_sha256 if metadata else files_sha256([path]),
-        recipe=metadata.recipe if metadata else None,
-        untrained=bool(metadata and metadata.untrained),
-        class_names=metadata.class_names if metadata else (),
-        task=metadata.task if metadata else None,
-        calibrated_on=metadata.calibrated_on if metadata else (),
-        caveats=metadata.caveats if metadata else (),
-        path=path,
-        metadata=metadata,
-    )
+    if (metadata := read_sidecar(path)) is None:
+        return EngineModel(name=name, sha256=files_sha256([path]), files=[path], metadata=None)
+    stored = {field: getattr(metadata, field) for field in _MODEL_FIELDS}
+    return EngineModel(name=name, sha256=metadata.engine_sha256, files=[path], metadata=metadata, **stored)
 
 
 KIND = Kind(EngineModel.description, lambda name: names_a_file(name) and is_engine(Path(name)), _find)
 
 
 def sidecar_of(engine: Path) -> Path:
-    """The sidecar lies beside the real file, so that a link such as `latest.engine` finds it too."""
+    """Name the sidecar, which lies beside the real file so that a link such as `latest.engine` finds it."""
     target = Path(os.path.realpath(engine)) if engine.is_symlink() else engine
     return target.with_name(f"{target.name}.json")
 

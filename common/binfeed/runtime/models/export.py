@@ -3,8 +3,8 @@
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from binfeed.core.files import replacing
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import byte_size, tensor_type
+from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models import onnx as onnx_file
 from binfeed.runtime.models.model import TensorSpec
 from binfeed.runtime.models.module_model import ModuleModel, named_outputs
@@ -52,7 +53,7 @@ class ExportCheck:
 
 def export_module(model: ModuleModel, path: Path) -> ExportCheck:
     """Export a model to `path`, which appears only once the file has passed its check."""
-    name, takes = model.short_name, model.input
+    name, input_spec = model.short_name, model.input
     metadata = {
         onnx_file.MODEL_KEY: model.origin_name,
         onnx_file.RECIPE_KEY: json.dumps(model.recipe.to_json() if model.recipe else {}),
@@ -67,8 +68,8 @@ def export_module(model: ModuleModel, path: Path) -> ExportCheck:
         draft.touch()  # a folder that can't be written to fails now, not after the export
         module = build_module(model)
         note(f"Exporting {name} to ONNX.")
-        draft.write_bytes(trace(name, module, model.sample_shape, metadata, takes.shape[0]))
-        return check_export(name, module, draft, model.sample_shape, takes.shape[0])
+        draft.write_bytes(trace(name, module, model.sample_shape, metadata, input_spec.shape[0]))
+        return check_export(name, module, draft, model.sample_shape, input_spec.shape[0])
 
 
 def trace(
@@ -157,17 +158,10 @@ def _noise(random: np.random.Generator, shape: tuple[int, ...], *, pixels: bool)
 
 
 def _torch_outputs(name: str, module: Any, batch: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    try:
-        with torch.no_grad(), library_logs_hidden():
-            outputs = named_outputs(module(torch.from_numpy(batch)))
-            arrays = {key: value.detach().numpy() for key, value in outputs.items()}
-    except (BinfeedError, MemoryError):
-        raise
-    except Exception as error:  # the code may be the user's own
-        raise BinfeedError(
-            f"{name} fails in PyTorch itself, on {tensor_type(batch.dtype, batch.shape)}: "
-            f"{first_line(error)}. Check that it takes this shape."
-        ) from error
+    fault = f"{name} fails in PyTorch itself, on {tensor_type(batch.dtype, batch.shape)}"
+    with failing_as(fault, "Check that it takes this shape."), torch.no_grad(), library_logs_hidden():
+        outputs = named_outputs(module(torch.from_numpy(batch)))
+        arrays = {key: value.detach().numpy() for key, value in outputs.items()}
     if not arrays:
         raise BinfeedError(f"{name} returns no tensor. Have it return one, or a tuple or dict of them.")
     return arrays
@@ -180,19 +174,19 @@ def check_export(
     random = np.random.default_rng(0)
     batch_sizes = CHECKED_BATCH_SIZES if math.prod(sample_shape) < _LARGE_SAMPLE_VALUES else (1, 1)
     batch_sizes = (fixed_batch_size, fixed_batch_size) if fixed_batch_size else batch_sizes
-    [takes] = read_onnx_file(path).inputs
-    with _failing_as(f"ONNX Runtime cannot load the export of {name}"):
+    [input_spec] = read_onnx_file(path).inputs
+    with failing_as(f"ONNX Runtime cannot load the export of {name}", _USE_TORCH):
         session = cpu_session(path)
-    if takes.shape[0] != fixed_batch_size:
-        raise BinfeedError(f"The export of {name} is fixed to {takes}. {_USE_TORCH}")
+    if input_spec.shape[0] != fixed_batch_size:
+        raise BinfeedError(f"The export of {name} is fixed to {input_spec}. {_USE_TORCH}")
     worst, answers = 0.0, []
     for batch_size in batch_sizes:
         batch = _noise(random, (batch_size, *sample_shape), pixels=isinstance(module, OnPixels))
         expected = _torch_outputs(name, module, batch)
         if not all(np.isfinite(output).all() for output in expected.values()):
             raise BinfeedError(f"{name} gives NaN or infinity in PyTorch itself. Check its weights.")
-        with _failing_as(f"The export of {name} fails at batch size {batch_size}"):
-            actual = dict(zip(expected, session.run(None, {takes.name: batch}), strict=True))
+        with failing_as(f"The export of {name} fails at batch size {batch_size}", _USE_TORCH):
+            actual = dict(zip(expected, session.run(None, {input_spec.name: batch}), strict=True))
         for key, output in expected.items():
             if not (difference := _difference(actual[key], output)) <= TOLERANCE:
                 which = f"the largest value of {key}" if len(expected) > 1 else "the largest output"
@@ -207,7 +201,9 @@ def check_export(
     outputs = [
         TensorSpec(key, each.dtype, (fixed_batch_size, *each.shape[1:])) for key, each in expected.items()
     ]
-    return ExportCheck(takes, tuple(outputs), None if is_constant else worst, tuple(sorted(set(batch_sizes))))
+    return ExportCheck(
+        input_spec, tuple(outputs), None if is_constant else worst, tuple(sorted(set(batch_sizes)))
+    )
 
 
 def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -216,14 +212,6 @@ def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> float:
         return math.inf
     values = expected.astype(np.float64)
     return float(np.abs(actual - values).max(initial=0) / (np.abs(values).max(initial=0) or 1))
-
-
-@contextmanager
-def _failing_as(fault: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise BinfeedError(f"{fault}: {first_line(error)}. {_USE_TORCH}") from error
 
 
 def fold_as_conv_transpose(

@@ -11,12 +11,20 @@ import numpy as np
 import onnx
 
 from binfeed.core.cache import cache_path, made_once
-from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, some_names
-from binfeed.runtime.models.graph import load_model, require_nodes, set_items, sort_nodes, used_tensors
+from binfeed.runtime.library_calls import failing_as
+from binfeed.runtime.models.graph import (
+    load_model,
+    producers_of,
+    require_nodes,
+    set_items,
+    sort_nodes,
+    used_tensors,
+)
 from binfeed.runtime.models.onnx import MODEL_KEY, OnnxFile, import_onnxruntime, read_onnx_file
 
 CONVERTER_CODE = (Path(__file__), Path(__file__).with_name("graph.py"))
@@ -43,7 +51,7 @@ def write_fp16(file: OnnxFile, path: Path, keep_float: Sequence[str] = ()) -> No
     import_onnxruntime()
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    try:
+    with failing_as(f"Cannot convert {file.path} to float16", _WAY_OUT):
         model = load_model(file)
         require_nodes(model.graph, keep_float, file.metadata.get(MODEL_KEY, file.path))
         _lift_constants(model.graph)
@@ -57,12 +65,6 @@ def write_fp16(file: OnnxFile, path: Path, keep_float: Sequence[str] = ()) -> No
         # A mixture of types fails here, by name, and not deep inside TensorRT.
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
         content = model.SerializeToString()
-    except BinfeedError:
-        raise
-    except Exception as error:  # the errors of onnx, protobuf and the converter share no narrower base
-        raise BinfeedError(
-            f"Cannot convert {file.path} to float16: {first_line(error)}. {_WAY_OUT}"
-        ) from error
     if too_large:
         note(
             f"Kept {counted(len(too_large), 'node')} in float32, for constants beyond float16's range: "
@@ -113,7 +115,7 @@ def _users_of_large_constants(graph: Any) -> list[str]:
 
 def _sums_of_squares(graph: Any) -> Iterator[str]:
     """Name the nodes from the square to the root of each norm. In float16, 256 squared is infinite."""
-    producers = {output: node for node in graph.node for output in node.output}
+    producers = producers_of(graph)
     for root in (node for node in graph.node if node.op_type == "Sqrt"):
         chain = [root]
         while node := next((producers[name] for name in chain[-1].input if name in producers), None):

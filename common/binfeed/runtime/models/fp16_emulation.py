@@ -15,10 +15,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import cache_folder, writing
+from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.fp16 import LARGEST_FLOAT16, MASK_VALUE
-from binfeed.runtime.models.graph import set_items, tensor_types
+from binfeed.runtime.models.graph import add_outputs, set_items, tensor_types
 from binfeed.runtime.models.onnx import LARGEST_FILE, cpu_session, subgraphs
 
 _ROUNDS_TO_INFINITY = 65_520.0
@@ -53,30 +53,22 @@ class RoundingSession:
 
     def __init__(self, model: Any, name: object) -> None:
         self._name = name
-        try:
+        fault = f"ONNX Runtime cannot load {name} to follow its nodes"
+        with failing_as(fault, "Export it with ONNX's own operators."):
             types = tensor_types(model)
             graphs = subgraphs(model.graph)
             self._watched = _add_rounding(next(graphs), types, watch=True)
             for inner in graphs:
                 _add_rounding(inner, types, watch=False)
             self._session = _open(model)
-        except Exception as error:  # the errors of onnx and ONNX Runtime share no narrower base
-            raise BinfeedError(
-                f"ONNX Runtime cannot load {name} to follow its nodes: {first_line(error)}. "
-                "Export it with ONNX's own operators."
-            ) from error
 
     def run(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]
     ) -> tuple[dict[str, NDArray[Any]], list[Overflow]]:
         """Give the outputs, and in the graph's order the nodes that overflowed from finite inputs."""
         peak_names = [each.peak for each in self._watched.values()]
-        try:
+        with failing_as(f"{self._name} failed on ONNX Runtime", "Check that it takes this set."):
             values = self._session.run([*outputs, *peak_names], dict(inputs))
-        except Exception as error:
-            raise BinfeedError(
-                f"{self._name} failed on ONNX Runtime: {first_line(error)}. Check that it takes this set."
-            ) from error
         results = dict(zip(outputs, values, strict=False))
         peaks = dict(zip(self._watched, map(float, values[len(outputs) :]), strict=True))
         return results, list(self._overflows(peaks, results))
@@ -101,7 +93,7 @@ def _add_rounding(graph: Any, types: Mapping[str, int], *, watch: bool) -> dict[
     """Put each float16 node between casts to float32 and back, and with `watch`, output its peak."""
     nodes: list[Any] = []
     watched: dict[str, _Watched] = {}
-    makers: dict[str, str] = {}
+    producers: dict[str, str] = {}
 
     def add(op: str, source: str, result: str, **attributes: int) -> str:
         nodes.append(helper.make_node(op, [source], [result], **attributes))
@@ -118,8 +110,8 @@ def _add_rounding(graph: Any, types: Mapping[str, int], *, watch: bool) -> dict[
         inputs, outputs = list(node.input), list(node.output)
         halves = [name for name in dict.fromkeys(inputs) if types.get(name) == TensorProto.FLOAT16]
         # A cast that overflows does so with another node's result.
-        maker = makers.get(inputs[0], node.name) if node.op_type in ("Cast", "Identity") else node.name
-        makers |= dict.fromkeys(outputs, maker)
+        producer = producers.get(inputs[0], node.name) if node.op_type in ("Cast", "Identity") else node.name
+        producers |= dict.fromkeys(outputs, producer)
         for name in (name for name in halves if watch and name not in watched):  # weights and inputs
             add_peak(name, widened(name, "peak"), "")
         all_tensors = all(name in types for name in (*inputs, *outputs) if name)
@@ -135,10 +127,10 @@ def _add_rounding(graph: Any, types: Mapping[str, int], *, watch: bool) -> dict[
                 add("Cast", f"{name}:unrounded", name, to=TensorProto.FLOAT16)
             if watch and node.op_type != "Constant":
                 source = f"{name}:unrounded" if computes else inputs[0] if node.op_type == "Cast" else name
-                add_peak(name, widened(source, f"{name}:peak"), maker, node.op_type, halves)
+                add_peak(name, widened(source, f"{name}:peak"), producer, node.op_type, halves)
     set_items(graph.node, nodes)
     if watch:
-        graph.output.extend(helper.make_empty_tensor_value_info(each.peak) for each in watched.values())
+        add_outputs(graph, [each.peak for each in watched.values()])
     return watched
 
 

@@ -56,7 +56,7 @@ def tensor_types(model: Any) -> dict[str, int]:
     types = _inferred_types(bare)
     if untyped := [name for node in graph.node for name in node.output if name and name not in types]:
         # Only ONNX Runtime knows its own operators, such as com.microsoft's Gelu.
-        bare.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, untyped))
+        add_outputs(bare.graph, untyped)
         for each in cpu_session(bare.SerializeToString()).get_outputs():
             if each.type.startswith("tensor("):
                 code = onnx.TensorProto.DataType.Value(each.type[7:-1].upper())
@@ -81,6 +81,23 @@ def reads(node: Any) -> Iterator[str]:
     for attribute in node.attribute:
         for inner in attribute.g.node:
             yield from reads(inner)
+
+
+def producers_of(graph: Any) -> dict[str, Any]:
+    """Give the node that writes each tensor."""
+    return {name: node for node in graph.node for name in node.output}
+
+
+def add_outputs(graph: Any, tensors: Iterable[str]) -> None:
+    """Make the graph give these tensors too, unless it does already."""
+    present = {each.name for each in graph.output}
+    graph.output.extend(onnx.helper.make_empty_tensor_value_info(n) for n in tensors if n not in present)
+
+
+def with_outputs(model: Any, tensors: Iterable[str]) -> Any:
+    """Edit a model to give just these tensors, and return it."""
+    set_items(model.graph.output, list(map(onnx.helper.make_empty_tensor_value_info, tensors)))
+    return model
 
 
 def used_tensors(graph: Any) -> set[str]:

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.cache import cache_path, made_once
-from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing
 from binfeed.core.progress import note, progress
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, some_names
+from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models import int8_graph
 from binfeed.runtime.models.calibration_samples import SAMPLES_KEY, fingerprints
 from binfeed.runtime.models.graph import load_model, require_nodes
@@ -76,13 +77,8 @@ class Calibrated:
 
     @contextmanager
     def _explained(self, way_out: str) -> Iterator[None]:
-        try:
-            with library_logs_hidden():
-                yield
-        except (BinfeedError, OSError, MemoryError):
-            raise
-        except Exception as error:  # the errors of onnx, protobuf and the quantiser share no narrower base
-            raise BinfeedError(f"Cannot quantise {self._name}: {first_line(error)}. {way_out}") from error
+        with failing_as(f"Cannot quantise {self._name}", way_out, unless=(OSError,)), library_logs_hidden():
+            yield
 
 
 def quantised_model(model: Model, calibration: BatchSet, target: Target, keep_float: Sequence[str]) -> Model:
@@ -97,19 +93,19 @@ def quantised_model(model: Model, calibration: BatchSet, target: Target, keep_fl
     versions = [onnx.__version__, import_onnxruntime().__version__]
     parts = [file.sha256, fingerprints(calibration), target, sorted(set(keep_float)), versions]
     int8 = read_onnx_file(made_once(cache_path("models", f"{file.path.stem}-int8.onnx", parts, _CODE), make))
-    return OnnxModel(name=model.name, sha256=int8.sha256, file=int8, **int8.model_fields())
+    return OnnxModel.of(model.name, int8)
 
 
-def _feeds(calibration: BatchSet, takes: TensorSpec) -> Iterator[dict[str, NDArray[Any]]]:
+def _feeds(calibration: BatchSet, input_spec: TensorSpec) -> Iterator[dict[str, NDArray[Any]]]:
     """Yield the smallest batches that the model takes. A short one is filled with repeats."""
-    rows, sample_shape = takes.shape[0] or 1, calibration.sample_shape[1 - len(takes.shape) :]
+    rows, sample_shape = input_spec.shape[0] or 1, calibration.sample_shape[1 - len(input_spec.shape) :]
     with progress("Calibrating", calibration.sample_count, "samples") as advance:
         for batch in calibration.read(rows):
             views = batch.data.reshape(-1, *sample_shape)  # a model may take a video's views one by one
             for first in range(0, len(views), rows):
                 data = np.resize(views[first : first + rows], (rows, *sample_shape))
-                takes.check(data)
-                yield {takes.name: data}
+                input_spec.check(data)
+                yield {input_spec.name: data}
             advance(len(batch.data))
 
 

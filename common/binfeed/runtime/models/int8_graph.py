@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper, version_converter
 from onnx.reference import ReferenceEvaluator
 
 from binfeed.core.errors import BinfeedError, first_line
-from binfeed.runtime.models.graph import set_items, sort_nodes, tensor_types, used_tensors
+from binfeed.runtime.models.graph import set_items, sort_nodes, tensor_types, used_tensors, with_outputs
 from binfeed.runtime.models.onnx import cpu_session, import_onnxruntime, opset_of
 
 import_onnxruntime()  # switches its telemetry off
@@ -51,8 +51,8 @@ def prepared(model: Any, *, float16: bool) -> Any:
     weights = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type in _WEIGHT_STEPS and set(node.input) <= weights.keys():
-            given = {name: numpy_helper.to_array(weights[name]) for name in node.input}
-            [value] = ReferenceEvaluator(node, opsets={"": opset_of(model) or least}).run(None, given)
+            inputs = {name: numpy_helper.to_array(weights[name]) for name in node.input}
+            [value] = ReferenceEvaluator(node, opsets={"": opset_of(model) or least}).run(None, inputs)
             weights[node.output[0]] = numpy_helper.from_array(value, node.output[0])
             graph.initializer.append(weights[node.output[0]])
     set_items(graph.node, [node for node in graph.node if node.output[0] not in weights])
@@ -84,9 +84,7 @@ def collect_histograms(model: Any, feeds: Iterable[Mapping[str, NDArray[Any]]]) 
     """Count the magnitudes in each tensor that may be quantised. A batch is forgotten once it is counted."""
     # A CPU's include a GPU's.
     names = list(dict.fromkeys(_tensors_to_quantise(model.graph, layers(model.graph), (), for_gpu=False)))
-    exposed = copy.deepcopy(model)
-    set_items(exposed.graph.output, [helper.make_empty_tensor_value_info(name) for name in names])
-    session = cpu_session(exposed.SerializeToString())
+    session = cpu_session(with_outputs(copy.deepcopy(model), names).SerializeToString())
     collector = calibrate.HistogramCollector("percentile", True, _BINS, None, _RANGE_PERCENTILE, None)
     for feed in feeds:
         for name, values in zip(names, session.run(names, feed), strict=True):
@@ -190,7 +188,8 @@ def _tensors_to_quantise(
 
     tensors = [node.input[0] for node in chosen]
     for output in (node.output[0] for node in chosen if node.op_type in _CONVOLUTIONS):
-        tensors += [] if for_gpu else [after(output, _ACTIVATIONS)]
+        if not for_gpu:
+            tensors.append(after(output, _ACTIVATIONS))
         branch = after(output, ["BatchNormalization"])
         for add in readers[branch]:
             if add.op_type == "Add" and add.name not in keep_float:

@@ -53,16 +53,16 @@ def is_published(name: str) -> bool:
     return kind_of(name).is_published(name)
 
 
-def find_model(wanted: str | Model, options: ModelOptions = _NO_OPTIONS) -> Model:
+def find_model(model: str | Model, options: ModelOptions = _NO_OPTIONS) -> Model:
     """Find a model, and download its weights if they are not yet cached. Nothing is exported."""
     if options.checkpoint is not None and options.untrained:
         raise UsageError("--checkpoint gives weights and --untrained does without. Pass only one of them.")
     if options.checkpoint is None and options.checkpoint_key:
         raise UsageError("--checkpoint-key chooses among the weights in a file. Give that as --checkpoint.")
-    if isinstance(wanted, str):
-        name, kind = wanted, kind_of(wanted)
+    if isinstance(model, str):
+        name, kind = model, kind_of(model)
     else:  # a live one, which takes a recipe and nothing else
-        name, kind = wanted.name, Kind(wanted.description, lambda _: True, lambda *_: wanted)
+        name, kind = model.name, Kind(model.description, lambda _: True, lambda *_: model)
     for field, (flag, *_) in given_flags(options).items():
         if field not in kind.options:
             takers = [other.description for other in KINDS if field in other.options]
@@ -91,7 +91,7 @@ def with_chosen_recipe(model: Model, options: ModelOptions) -> Model:
         recipe = recipe_named(options.recipe or _USUAL_RECIPE)
     if changed & {"mean", "std"} and "scale" not in changed and recipe.scale == 1:
         note(f"In {recipe.name}, --mean and --std are on the 0 to 255 scale. For 0 to 1, pass --scale 255.")
-    if changed & {"mean", "std", "scale"} and recipe.dtype == "uint8" and "torch" not in model.forms:
+    if changed & {"mean", "std", "scale"} and recipe.dtype == "uint8" and not model.is_original:
         raise UsageError(f"{model.name} has its normalisation built in. Change that when you export it.")
     return model.with_recipe(recipe.with_changes(options.recipe_changes))
 
@@ -99,7 +99,7 @@ def with_chosen_recipe(model: Model, options: ModelOptions) -> Model:
 def _require_normalisation(model: Model, options: ModelOptions) -> None:
     """Refuse flags that would leave a model without a recipe with another model's mean and deviation."""
     changes = options.recipe_changes
-    takes_pixels = changes.get("dtype") == "uint8" and "torch" not in model.forms  # an export would normalise
+    takes_pixels = changes.get("dtype") == "uint8" and not model.is_original  # an export would normalise
     if not (changes.keys() >= {"mean", "std"} or takes_pixels):
         raise UsageError(
             f"{model.name} has no recipe, so its normalisation is unknown. Give both --mean and --std "

@@ -31,25 +31,23 @@ class FunctionModel(Model):
 
     function: BatchFunction
     device: str | None = None
-    given: TensorSpec | None = None
+    set_input: TensorSpec | None = None
 
     forms = frozenset({"function"})
     description = "a Python function"
     reference = Reference("function", "as it is")
     is_live = True
+    drives_its_device = True
 
     @property
     def input(self) -> TensorSpec | None:
         if isinstance(self.recipe, ImageRecipe):
             return TensorSpec("input", np.dtype(self.recipe.dtype), (None, *self.recipe.sample_shape))
-        return self.given
+        return self.set_input
 
     def for_input(self, dtype: str, sample_shape: tuple[int, ...] = ()) -> Self:
-        given = TensorSpec("input", np.dtype(dtype), (None, *sample_shape))
-        return replace(self, given=given) if sample_shape else self
-
-    def on_device(self, name: str | None) -> Self:
-        return replace(self, device=name)
+        set_input = TensorSpec("input", np.dtype(dtype), (None, *sample_shape))
+        return replace(self, set_input=set_input) if sample_shape else self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +58,8 @@ class LiveModule(OwnModel):
     is_live = True
 
 
-def live_model(given: Any) -> Model:
+def live_model(given: Any, device: str | None = None) -> Model:
+    """Make a model of a torch module, or of a function whose device reports are to call `device`."""
     torch = sys.modules.get("torch")  # whoever has a module has imported it
     if torch and isinstance(given, torch.nn.Module):
         return _of_module(type(given).__name__, given)
@@ -71,7 +70,7 @@ def live_model(given: Any) -> Model:
             "a NumPy batch to its outputs."
         )
     name = getattr(given, "__name__", type(given).__name__).strip("<>")
-    return FunctionModel(name=name, sha256="", recipe=None, untrained=False, function=given)
+    return FunctionModel(name=name, function=given, device=device)
 
 
 def _of_module(name: str, module: Any) -> LiveModule:
@@ -83,8 +82,7 @@ def _of_module(name: str, module: Any) -> LiveModule:
     if any(is_lazy(each) or each.is_meta for each in module.parameters()):
         raise BinfeedError(f"Some parameters of {name} have no values yet. Load its weights first.")
     require_float32(name, module, f", or {_AS_A_FUNCTION}")
-    make, sha256 = partial(_copy_of, name, module), tensors_sha256(module)
-    return LiveModule(name=name, sha256=sha256, recipe=None, untrained=False, library="torch", make=make)
+    return LiveModule(name=name, sha256=tensors_sha256(module), make=partial(_copy_of, name, module))
 
 
 def _copy_of(name: str, module: Any) -> Any:

@@ -12,7 +12,7 @@ from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words, option
 from binfeed.recipes.recipe import ImageRecipe, Recipe, recipe_flags
-from binfeed.runtime.models.model_file import Origin
+from binfeed.runtime.models.model_file import Origin, unchanged
 from binfeed.runtime.models.model_file import TensorSpec as TensorSpec
 from binfeed.runtime.models.onnx import OnnxFile
 
@@ -84,16 +84,21 @@ class Reference(NamedTuple):
 class Model:
     """A model that has been found. Nothing is built or exported until a backend asks for one of its `forms`.
 
-    `name` finds it again. `sha256` is that of its file or its weights, or of what decides untrained ones.
-    `class_names` are those of its outputs in their order, where it stores any. `task` is what it says that
-    its outputs mean, such as `classification`. `calibrated_on` are its calibration samples' fingerprints,
-    and `caveats` what was accepted when it was quantised.
+    Attributes:
+        name: What finds it again.
+        sha256: That of its `files` or its weights, or of what decides untrained ones. Empty if unknown.
+        files: Those that a backend reads, where the model is a file.
+        class_names: Those of its outputs in their order, where it stores any.
+        task: What it says that its outputs mean, such as `classification`.
+        calibrated_on: Its calibration samples' fingerprints.
+        caveats: What was accepted when it was quantised.
     """
 
     name: str
-    sha256: str
-    recipe: Recipe | None
-    untrained: bool
+    sha256: str = ""
+    files: Sequence[Path] = ()
+    recipe: Recipe | None = None
+    untrained: bool = False
     class_names: tuple[str, ...] = ()
     task: str | None = None
     calibrated_on: tuple[str, ...] = ()
@@ -104,6 +109,12 @@ class Model:
     reference: ClassVar[Reference | None] = None  # None for a kind that is only ever a port
     is_original: ClassVar[bool] = False  # the trained model itself, from which ports are exported
     is_live: ClassVar[bool] = False  # a Python caller's object, which `name` does not find again
+    drives_its_device: ClassVar[bool] = False  # so that --device is only a name for reports
+
+    @property
+    def has_onnx(self) -> bool:
+        """Whether it is an ONNX file, or can be exported to one."""
+        return "onnx" in self.forms
 
     @property
     def short_name(self) -> str:
@@ -129,22 +140,22 @@ class Model:
         return replace(self, recipe=recipe)
 
     def for_input(self, dtype: str, sample_shape: tuple[int, ...] = ()) -> Self:
-        """The same model for such batches, where its kind can normalise them itself or has no set shape."""
+        """Adapt the model to such batches, where its kind can normalise them itself or has no set shape."""
         return self
 
     def check_weights(self) -> None:
         """Refuse a checkpoint that is another model's, ahead of long work. Running it would do so too."""
 
     def loading(self) -> AbstractContextManager[None]:
-        """A block in which a backend may read the model's file. It fails if that is not the one hashed."""
-        return nullcontext()
+        """Guard a block in which a backend reads the model's files. It fails if they are not those hashed."""
+        return unchanged(self.files, self.sha256) if self.files else nullcontext()
 
     def onnx_file(self) -> OnnxFile:
-        """The model as an ONNX file, which is exported when first needed."""
+        """Give the model as an ONNX file, which is exported when first needed."""
         raise BinfeedError(f"{self.name} is {self.description}, which cannot be turned into an ONNX file.")
 
     def origin(self) -> Origin | None:
-        """What a file says that it was made from."""
+        """Give what a file says that it was made from."""
         return None
 
 

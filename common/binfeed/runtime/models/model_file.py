@@ -33,7 +33,7 @@ class TensorSpec:
     def takes_samples(self, sample_shape: Sequence[int]) -> bool:
         """Whether samples of this shape fit, whatever their type and number."""
         return len(sample_shape) == len(self.shape) - 1 and all(
-            size in (None, given) for size, given in zip(self.shape[1:], sample_shape, strict=True)
+            size in (None, actual) for size, actual in zip(self.shape[1:], sample_shape, strict=True)
         )
 
     def check(self, batch: NDArray[Any]) -> None:

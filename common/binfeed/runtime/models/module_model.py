@@ -26,13 +26,11 @@ class ModuleModel(Model):
     That is its recipe's by default. With neither, the model takes the shape of the set that it is given.
     """
 
-    library: str
+    library: str = "torch"
     sample_shape: tuple[int, ...] = ()
     fixed_batch_size: int | None = None
     options: ModelOptions = field(default_factory=ModelOptions)
     weights: Weights = field(default_factory=Weights)
-
-    forms = frozenset({"torch"})
 
     def __post_init__(self) -> None:
         if isinstance(self.recipe, ImageRecipe):

@@ -156,7 +156,7 @@ class OnnxFile(Metadata):
         return files_sha256(self.files)
 
     def loading(self) -> AbstractContextManager[None]:
-        """A block that reads the file. It fails if what it read does not have the hash `sha256`."""
+        """Guard a block that reads the file. It fails if what it read does not have the hash `sha256`."""
         return unchanged(self.files, self.sha256)
 
     def require_one_protobuf(self, action: str, way_out: str) -> None:
@@ -315,7 +315,7 @@ def _tensor_spec(value_info: Any) -> TensorSpec:
 
 
 def _dtype(code: int) -> np.dtype[Any]:
-    """NumPy's type for one of ONNX's, with `object` for what is no tensor of numbers."""
+    """Give NumPy's type for one of ONNX's, with `object` for what is no tensor of numbers."""
     from onnx import helper
 
     known = code in helper.get_all_tensor_dtypes()

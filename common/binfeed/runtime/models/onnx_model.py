@@ -2,21 +2,13 @@
 
 import os
 import re
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from binfeed.core.errors import require_file
-from binfeed.runtime.models.model import (
-    FILE_SUFFIXES,
-    Kind,
-    Model,
-    ModelOptions,
-    Reference,
-    TensorSpec,
-    names_a_file,
-)
-from binfeed.runtime.models.model_file import Origin, unchanged
+from binfeed.runtime.models.model import FILE_SUFFIXES, Kind, Model, ModelOptions, Reference, names_a_file
+from binfeed.runtime.models.model_file import Origin, TensorSpec, unchanged
 from binfeed.runtime.models.onnx import GIVE_A_MODEL, OnnxFile, read_onnx_file
 
 
@@ -28,14 +20,15 @@ class OnnxModel(Model):
     description = "an ONNX file"
     reference = Reference("onnxruntime", "with ONNX Runtime on the CPU")
 
+    @classmethod
+    def of(cls, name: str, file: OnnxFile) -> Self:
+        return cls(name=name, sha256=file.sha256, files=file.files, file=file, **file.model_fields())
+
     @property
     def input(self) -> TensorSpec | None:
         only = self.file.inputs[0] if len(self.file.inputs) == 1 else None
         # TensorRT narrows float64, so only the backend can tell what such an input takes.
         return only if only and only.shape and only.dtype.kind != "O" and only.dtype != "float64" else None
-
-    def loading(self) -> AbstractContextManager[None]:
-        return self.file.loading()
 
     def onnx_file(self) -> OnnxFile:
         return self.file
@@ -48,9 +41,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     path = Path(name)
     require_file(path, "The model", _other_kinds(name))
     with unchanged([path]):
-        file = read_onnx_file(path)
-        sha256 = file.sha256
-    return OnnxModel(name=name, sha256=sha256, file=file, **file.model_fields())
+        return OnnxModel.of(name, read_onnx_file(path))
 
 
 def _other_kinds(name: str) -> str:

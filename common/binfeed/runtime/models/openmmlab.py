@@ -26,6 +26,7 @@ from binfeed.recipes.openmmlab.config import (
     type_name,
 )
 from binfeed.recipes.recipe import ConfigRecipe
+from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.model import Kind, Model, ModelOptions, names_a_file
 from binfeed.runtime.models.torch_model import WEIGHTS_OPTIONS, TorchModel, weights_fields
 
@@ -178,7 +179,8 @@ def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> 
         "start_index": 0,
         "label": 0,
     }
-    try:
+    fault = f"The test pipeline of {video.name} fails on a blank video, so the model's input is unknown"
+    with failing_as(fault, "Correct the pipeline.", library_fault):  # a sampler may be the user's own
         with library_logs_hidden():
             for step in first_steps:
                 info = step(info)
@@ -188,11 +190,6 @@ def _video_shape(video: "VideoConfig", frames: int, height: int, width: int) -> 
                 np.dstack(pair) for pair in zip(info["imgs"][::2], info["imgs"][1::2], strict=True)
             ]
         return renderer.render(info).shape
-    except Exception as error:  # a sampler may be the user's own
-        raise BinfeedError(
-            f"The test pipeline of {video.name} fails on a blank video, so the model's input is unknown: "
-            f"{library_fault(error)}. Correct the pipeline."
-        ) from error
 
 
 def _remove_downloads(settings: Any) -> None:

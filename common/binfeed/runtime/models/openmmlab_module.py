@@ -12,39 +12,29 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.recipes.openmmlab.config import import_mmaction_models, library_fault
 from binfeed.recipes.recipe import ConfigRecipe
+from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.checkpoint import misshapen_weights, read_weights, unmatched_weights
 from binfeed.runtime.models.model import ModelOptions
+from binfeed.runtime.models.torch_module import Adapted
 
 _WAY_OUT = "Give the config that it was trained with, or change this one with --cfg-options."
 
 
-class _Recognizer(torch.nn.Module):  # type: ignore[misc]
-    """[N, *sample_shape] to [N, clips, classes]: the scores that mmaction2 goes on to average."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, batch: Any) -> Any:
-        features, head_arguments = self.model.extract_feat(batch, test_mode=True)
-        scores = self.model.cls_head(features, **head_arguments)
-        return scores.reshape(batch.shape[0], -1, scores.shape[-1])
+def _clip_scores(model: Any, batch: Any) -> Any:
+    """Turn [N, *sample_shape] into [N, clips, classes]: the scores that mmaction2 goes on to average."""
+    features, head_arguments = model.extract_feat(batch, test_mode=True)
+    scores = model.cls_head(features, **head_arguments)
+    return scores.reshape(batch.shape[0], -1, scores.shape[-1])
 
 
-class _Classifier(torch.nn.Module):  # type: ignore[misc]
-    """[N, *sample_shape] to [N, classes], before the softmax."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, batch: Any) -> Any:
-        scores = self.model(batch, mode="tensor")
-        if type(getattr(self.model, "head", None)).__name__ == "ConformerHead":
-            return scores[0] + scores[1]  # as its predict does
-        if not torch.is_tensor(scores):
-            raise BinfeedError("The model gives no single tensor of scores. Give a config with one head.")
-        return scores
+def _class_scores(model: Any, batch: Any) -> Any:
+    """Turn [N, *sample_shape] into [N, classes], before the softmax."""
+    scores = model(batch, mode="tensor")
+    if type(getattr(model, "head", None)).__name__ == "ConformerHead":
+        return scores[0] + scores[1]  # as its predict does
+    if not torch.is_tensor(scores):
+        raise BinfeedError("The model gives no single tensor of scores. Give a config with one head.")
+    return scores
 
 
 def build_from_config(recipe: ConfigRecipe, settings: dict[str, Any], options: ModelOptions) -> Any:
@@ -53,7 +43,8 @@ def build_from_config(recipe: ConfigRecipe, settings: dict[str, Any], options: M
         model = _build(recipe, settings)
         if options.checkpoint is not None:
             _load_weights(model, options, recipe.name)
-    return _Recognizer(model) if recipe.is_video else _Classifier(model)
+        model.eval()
+    return Adapted(model, _clip_scores if recipe.is_video else _class_scores)
 
 
 def _build(recipe: ConfigRecipe, settings: dict[str, Any]) -> Any:
@@ -62,23 +53,16 @@ def _build(recipe: ConfigRecipe, settings: dict[str, Any]) -> Any:
     library = "mmaction" if recipe.is_video else "mmpretrain"
     if recipe.is_video:
         import_mmaction_models()
-    try:
+    way_out = "Correct the config's model."
+    if recipe.stored.get("generation") == "0.x":
+        way_out = (
+            "This 0.x model has no direct equal in 1.x. Export it with 0.x's own "
+            "tools/deployment/pytorch2onnx.py, and give that file to bench."
+        )
+    with failing_as(f"{library} cannot build the model of {recipe.name}", way_out, library_fault):
         import_module(f"{library}.models")
         with DefaultScope.overwrite_default_scope(library):
-            settings = ConfigDict(copy.deepcopy(settings))
-            return import_module(f"{library}.registry").MODELS.build(settings)
-    except MemoryError:
-        raise
-    except Exception as error:
-        way_out = "Correct the config's model."
-        if recipe.stored.get("generation") == "0.x":
-            way_out = (
-                "This 0.x model has no direct equal in 1.x. Export it with 0.x's own "
-                "tools/deployment/pytorch2onnx.py, and give that file to bench."
-            )
-        raise BinfeedError(
-            f"{library} cannot build the model of {recipe.name}: {library_fault(error)}. {way_out}"
-        ) from error
+            return import_module(f"{library}.registry").MODELS.build(ConfigDict(copy.deepcopy(settings)))
 
 
 def _load_weights(model: Any, options: ModelOptions, name: str) -> None:

@@ -1,6 +1,5 @@
 """OpenVINO's IR files as a kind of model. One converted from binfeed's ONNX keeps its recipe and origin."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,22 +7,18 @@ from xml.etree import ElementTree
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
 from binfeed.runtime.models.model import Kind, Model, ModelOptions
-from binfeed.runtime.models.model_file import Origin, model_file_start, unchanged
+from binfeed.runtime.models.model_file import Origin, model_file_start
 from binfeed.runtime.models.onnx import Metadata
 
 
 @dataclass(frozen=True, kw_only=True)
 class IrModel(Model):
-    """`files` are the .xml file, which is its name, and the .bin file of weights beside it."""
+    """An IR model, whose `files` are the .xml file that names it and the .bin file of weights."""
 
-    files: tuple[Path, Path]
     metadata: Metadata
 
     forms = frozenset({"ir"})
     description = "an OpenVINO IR file"
-
-    def loading(self) -> AbstractContextManager[None]:
-        return unchanged(self.files, self.sha256)
 
     def origin(self) -> Origin | None:
         return self.metadata.origin

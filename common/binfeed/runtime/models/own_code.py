@@ -52,27 +52,10 @@ class OwnModel(TorchModel):
 
     @cached_property
     def _fresh_export(self) -> OnnxFile:
-        """Never an earlier command's, since the graph may depend on any file or variable."""
+        """This command's own export, since the graph may depend on any file or variable."""
         path = self._export_path()
         self._export(path)
         return read_onnx_file(path)
-
-
-def own_model(name: str, make: Callable[[], Any], options: ModelOptions) -> OwnModel:
-    """Make a model of what `make` gives. Without a checkpoint, its hash is that of the module's tensors."""
-    import torch
-
-    from binfeed.runtime.models.torch_module import require_float32, require_no_random_weights, seeded
-
-    if not isinstance(module := seeded(name, make), torch.nn.Module):
-        raise BinfeedError(f"{name} gives a {type(module).__name__}. {_NAME_A_MAKER}")
-    require_float32(name, module)
-    if options.checkpoint or options.untrained:
-        fields = weights_fields(name, options)
-    else:
-        require_no_random_weights(name, module, make)
-        fields = {"sha256": tensors_sha256(module), "untrained": False, "options": options}
-    return OwnModel(name=name, recipe=None, library="torch", make=make, **fields)
 
 
 def tensors_sha256(module: Any) -> str:
@@ -85,6 +68,8 @@ def _find(name: str, options: ModelOptions) -> Model:
     require_extra("timm", f"The model {name}")
     import torch
 
+    from binfeed.runtime.models.torch_module import require_float32, require_no_random_weights, seeded
+
     place, _, attribute = name.rpartition(":")
     imported = _import(place)
     try:
@@ -93,7 +78,14 @@ def _find(name: str, options: ModelOptions) -> Model:
         raise BinfeedError(f"{place} has no {attribute}. Name a class or a function that it has.") from error
     if isinstance(maker, torch.nn.Module) or not callable(maker):
         raise BinfeedError(f"{name} is an instance of {type(maker).__name__}. {_NAME_A_MAKER}")
-    return own_model(name, partial(maker, **options.arguments), options)
+    make = partial(maker, **options.arguments)
+    if not isinstance(module := seeded(name, make), torch.nn.Module):
+        raise BinfeedError(f"{name} gives a {type(module).__name__}. {_NAME_A_MAKER}")
+    require_float32(name, module)
+    if options.checkpoint or options.untrained:
+        return OwnModel(name=name, make=make, **weights_fields(name, options))
+    require_no_random_weights(name, module, make)
+    return OwnModel(name=name, make=make, sha256=tensors_sha256(module), options=options)
 
 
 KIND = Kind(

@@ -23,7 +23,7 @@ from binfeed.runtime.models.torch_model import TorchModel
 
 @dataclass(frozen=True, kw_only=True)
 class SavedProgram(TorchModel):
-    """Only a `.pt2` file has a `stated` input. It is loaded for `device`, since nodes name their own."""
+    """A saved program, loaded for `device` as nodes name their own. Only a .pt2 has a `stated` input."""
 
     stated: TensorSpec | None
     device: str = "cpu"
@@ -85,9 +85,6 @@ def _find(name: str, options: ModelOptions) -> Model:
     return SavedProgram(
         name=name,
         sha256=sha256,
-        recipe=None,
-        untrained=False,
-        library="torch",
         sample_shape=() if None in sides else tuple(side or 0 for side in sides),
         fixed_batch_size=batch_size,
         weights=Weights([path], sha256),

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from binfeed.core.cache import cache_path
-from binfeed.core.errors import BinfeedError, UsageError, first_line
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.extras import require_extra
 from binfeed.core.files import write_json
 from binfeed.core.progress import note
 from binfeed.recipes.catalog import BUILT_IN, TIMM_PREFIX, recipe_from_timm_config, timm_recipe
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.hub import WeightsUnavailableError, fetch_settings, fetch_weights, same_revision
 from binfeed.runtime.models.model import Kind, Model, ModelOptions, names_a_file
 from binfeed.runtime.models.torch_model import MODULE_OPTIONS, TorchModel, libraries_digest, weights_fields
@@ -63,14 +64,11 @@ class TimmModel(TorchModel):
             # On the hub, only files marked "hf" are in a format of the model's own.
             custom_load = timm.models.get_pretrained_cfg(self.name).custom_load == "hf"
             source = {"file": str(file), "custom_load": custom_load}
-        try:
+        way_out = f"Delete {file.resolve()} to have them downloaded again."
+        if self.options.model_kwargs:
+            way_out = "Check --model-kwargs."
+        with failing_as(f"The downloaded weights of {self.name} cannot be loaded", way_out):
             return self._create(pretrained=True, pretrained_cfg_overlay=source)
-        except Exception as error:  # each file format has errors of its own
-            way_out = f"Delete {file.resolve()} to have them downloaded again."
-            raise BinfeedError(
-                f"The downloaded weights of {self.name} cannot be loaded: {first_line(error)}. "
-                + ("Check --model-kwargs." if self.options.model_kwargs else way_out)
-            ) from error
 
     def _from_checkpoint(self) -> Any:
         from binfeed.runtime.models.checkpoint import load_weights, misshapen_weights, read_weights

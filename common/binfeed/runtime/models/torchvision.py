@@ -23,7 +23,7 @@ _RENORMALISING = ("googlenet", "inception_v3")
 
 @dataclass(frozen=True, kw_only=True)
 class TorchvisionModel(TorchModel):
-    """`published` is the member of the architecture's enum of weights, which also gives the recipe."""
+    """A torchvision model. `published` is the member of its enum of weights, which also gives the recipe."""
 
     architecture: str
     published: Any
@@ -40,10 +40,11 @@ class TorchvisionModel(TorchModel):
         module = self._create()
         weights = read_weights(self.options, module)
         head, own = [each for each in module.named_parameters() if each[1].ndim > 1][-1]
-        if (given := weights.get(head, own)).ndim and len(given) != len(own):
-            module = self._create(num_classes=len(given))
+        if (stored := weights.get(head, own)).ndim and len(stored) != len(own):
+            module = self._create(num_classes=len(stored))
         needs_head = hasattr(module, "aux_classifier") and any(key.startswith("aux_cl") for key in weights)
-        load_weights(module, weights, self.name, self.options.checkpoint, "aux_loss=True" * needs_head)
+        arguments = "aux_loss=True" if needs_head else ""
+        load_weights(module, weights, self.name, self.options.checkpoint, arguments)
         return module
 
     def _create(self, **arguments: Any) -> Any:

@@ -38,7 +38,7 @@ _WRAP_IT = "Build it in a function of your own, and name that as FILE.py:NAME."
 
 @dataclass(frozen=True, kw_only=True)
 class TransformersModel(TorchModel):
-    """`folder` has its files, and `config` is transformers' own."""
+    """A transformers model, with its files in `folder`. `config` is transformers' own."""
 
     folder: Path
     config: Any
@@ -252,8 +252,10 @@ def _processor_recipe(name: str, folder: Path) -> ImageRecipe | None:
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
         def tensors(**changes: Any) -> list[Any]:
-            given = (processor(Image.fromarray(each), return_tensors="pt", **changes) for each in pictures)
-            return [each["pixel_values"][0].numpy() for each in given]
+            processed = (
+                processor(Image.fromarray(each), return_tensors="pt", **changes) for each in pictures
+            )
+            return [each["pixel_values"][0].numpy() for each in processed]
 
         expected = tensors()
         if len({each.shape for each in expected}) > 1 and (side := dict(processor.size).get("shortest_edge")):
@@ -262,11 +264,11 @@ def _processor_recipe(name: str, folder: Path) -> ImageRecipe | None:
     is_one_image = len({each.shape for each in expected}) == 1 and expected[0].shape[:-2] == (3,)
     label = name if _is_repository(name) else f"{PREFIX}{folder.resolve().name}"
     for recipe in _candidates(processor, label, expected[0].shape[1:]) if is_one_image else ():
-        form, made = TensorFormat(recipe), np.empty(recipe.sample_shape, np.float32)
+        form, actual = TensorFormat(recipe), np.empty(recipe.sample_shape, np.float32)
         error = 0.0
         for picture, tensor in zip(pictures, expected, strict=True):
-            apply_recipe(recipe, form, picture, place(recipe, *picture.shape[:2]), made)
-            if (error := max(error, np.abs(made - tensor).max() / np.abs(tensor).max())) > _ROUNDING:
+            apply_recipe(recipe, form, picture, place(recipe, *picture.shape[:2]), actual)
+            if (error := max(error, np.abs(actual - tensor).max() / np.abs(tensor).max())) > _ROUNDING:
                 break
         else:
             if error:

@@ -34,7 +34,7 @@ _SHOWN_OF_A_KIND = 10
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions(ReadOptions):
-    """`device` and `precision` are only for the report."""
+    """How to read a tool's files, and the `device` and `precision` that the report is to name."""
 
     device: str | None = option("--device", None)
     precision: str | None = option("--precision", None)
@@ -47,9 +47,10 @@ class FilesRunner(Runner):
         super().__init__(model, Remarks())
         self._batch_set, self._options = batch_set, options
         with gathering_caveats() as caveats:
-            self._found = found = find_outputs(path, batch_set, batch_set.contents, options, self.remarks)
+            self._found = found = find_outputs(path, batch_set, options, self.remarks)
         self.caveats += caveats
-        self._timings = timings = found.timings(self.remarks)
+        read, folder = found.format.read_timings, found.outputs[0].folder
+        self._timings = timings = read(folder, found.batch_size, self.remarks) if read else None
         self.source = found.source
         self.batch_sizes = [timings.batch_size if timings else found.batch_size]
         self.timed_by = "tool, compute only" if timings and not timings.includes_copies else "tool"
@@ -102,7 +103,7 @@ class _OutputReader:
         self.output = output
         self._batch_set = batch_set
         self._remarks = remarks
-        self._hints = hints = OutputHints.of(output, batch_set)
+        self._hints = hints = OutputHints(output, batch_set)
         self.layout = layout = _layout_by_vote(output, hints, found.faults)
         self._averaging: Averaging | None = None
         subject = f"Output {output.name} is" if found.outputs[1:] else "The outputs are"

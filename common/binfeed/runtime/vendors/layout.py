@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -42,29 +41,15 @@ class Layout(NamedTuple):
         return f"{views}{sides}{self.dtype}"
 
 
-@dataclass(frozen=True, kw_only=True)
 class OutputHints:
     """What narrows the choice of layout, from the file type, the user's flags and the set."""
 
-    raw: bool
-    dtype: str | None
-    shape: tuple[int, ...] | None
-    classes: int | None
-    set_classes: int  # 0 where the set lists none
-    highest_label: int
-    most_views: int
-
-    @classmethod
-    def of(cls, output: FoundOutput, batch_set: BatchSet) -> "OutputHints":
-        return cls(
-            raw=output.file_type.raw,
-            dtype=output.dtype,
-            shape=output.shape,
-            classes=output.classes,
-            set_classes=len(batch_set.class_names),
-            highest_label=0 if batch_set.labels is None else int(batch_set.labels.max()),
-            most_views=batch_set.sample_shape[0] if batch_set.is_video else 1,
-        )
+    def __init__(self, output: FoundOutput, batch_set: BatchSet) -> None:
+        self.raw, self.dtype = output.file_type.raw, output.dtype
+        self.shape, self.classes = output.shape, output.classes
+        self.highest_label = 0 if batch_set.labels is None else int(batch_set.labels.max())
+        self.most_views = batch_set.sample_shape[0] if batch_set.is_video else 1
+        self._set_classes = len(batch_set.class_names)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -73,9 +58,9 @@ class OutputHints:
             return (math.prod(self.shape),)
         if self.classes:
             return (self.classes,)
-        if self.set_classes == IMAGENET_CLASSES:
+        if self._set_classes == IMAGENET_CLASSES:
             return (IMAGENET_CLASSES, IMAGENET_CLASSES + 1)
-        return (self.set_classes,) if self.set_classes else ()
+        return (self._set_classes,) if self._set_classes else ()
 
 
 def find_layout(values: Values, file_name: str, span: Span, hints: OutputHints) -> Layout:

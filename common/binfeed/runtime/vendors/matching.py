@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from binfeed.batches.existing import own_listings
-from binfeed.batches.format import IMPORTER, Contents, Record
+from binfeed.batches.format import IMPORTER, Record
 from binfeed.batches.plan import file_namer
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UsageError
@@ -24,7 +24,6 @@ from binfeed.runtime.vendors.formats import (
     FaultKind,
     FileType,
     OutputFile,
-    Timings,
     Values,
     VendorFormat,
 )
@@ -105,25 +104,18 @@ class FoundOutputs:
     outputs: list[FoundOutput]
     faults: list[Fault]
 
-    def timings(self, remarks: Remarks) -> Timings | None:
-        """Read the tool's own timings, if it left any."""
-        read = self.format.read_timings
-        return read(self.outputs[0].folder, self.batch_size, remarks) if read else None
 
-
-def find_outputs(
-    given: Path, batch_set: BatchSet, contents: Contents, options: ReadOptions, remarks: Remarks
-) -> FoundOutputs:
-    """Find the set's outputs in `given`: their folder, the folder above it, or one file with them all."""
-    set_folder = batch_set.path.resolve()
+def find_outputs(path: Path, batch_set: BatchSet, options: ReadOptions, remarks: Remarks) -> FoundOutputs:
+    """Find the set's outputs in `path`: their folder, the folder above it, or one file with them all."""
+    set_folder, contents = batch_set.path.resolve(), batch_set.contents
     own_names = {*(file.name for file in contents.files), *own_listings(batch_set.path)}
     set_files = {set_folder / name for name in own_names}
-    if given.is_dir():
-        indexes = [_index_batches(batch_set, contents), index_samples(batch_set)]
-        folder = _run_folder(given, indexes, set_files, remarks)
+    if path.is_dir():
+        indexes = [_index_batches(batch_set), index_samples(batch_set)]
+        folder = _run_folder(path, indexes, set_files, remarks)
         found = _find_in_folder(folder, indexes, set_files, options, remarks)
     else:
-        found = _find_in_one_file(given, batch_set, set_files, options, remarks)
+        found = _find_in_one_file(path, batch_set, set_files, options, remarks)
     # Outputs that are named after the samples, or answer imported tensors, may well be older than the set.
     spans = (span for output in found.outputs for span, _ in output.files)
     if contents.settings.made_by != IMPORTER and not {span.name for span in spans} & set(batch_set.sources):
@@ -170,8 +162,8 @@ def _described(
 ) -> FoundOutput:
     """Join an output's files with what the options say of it."""
 
-    def setting(flag: str, given: Sequence[str], parse: Callable[[str], _Value]) -> _Value | None:
-        texts = {key: text for key, _, text in (each.rpartition("=") for each in given)}
+    def setting(flag: str, entries: Sequence[str], parse: Callable[[str], _Value]) -> _Value | None:
+        texts = {key: text for key, _, text in (each.rpartition("=") for each in entries)}
         if name is None and texts.keys() - {""}:
             raise UsageError(f"These files hold one output, which has no name. Give {flag} its value alone.")
         text = texts.get(name or "", texts.get(""))
@@ -257,10 +249,10 @@ class _NameIndex:
         return self._positions.get(as_file_name(stem if suffix in SUFFIXES.values() else key), [])
 
 
-def _index_batches(batch_set: BatchSet, contents: Contents) -> _NameIndex:
+def _index_batches(batch_set: BatchSet) -> _NameIndex:
     """Index batches by their files' names. A video set's also go by those that `--naming labels` gives."""
-    size = batch_set.batch_size
-    spans = [Span(file.name, number * size, file.rows, size) for number, file in enumerate(contents.files)]
+    size, files = batch_set.batch_size, batch_set.contents.files
+    spans = [Span(file.name, number * size, file.rows, size) for number, file in enumerate(files)]
     names = [[span.name] for span in spans]
     if batch_set.is_video and batch_set.labels is not None:
         records = [Record("", label, 0, 0) for label in batch_set.labels.tolist()]
@@ -318,9 +310,9 @@ def _matches(folder: Path, names: Sequence[str], indexes: Sequence[_NameIndex]) 
 
 
 def _run_folder(
-    given: Path, indexes: Sequence[_NameIndex], set_files: Collection[Path], remarks: Remarks
+    path: Path, indexes: Sequence[_NameIndex], set_files: Collection[Path], remarks: Remarks
 ) -> Path:
-    """Choose between `given` and the one run's folder in it. Several runs are refused."""
+    """Choose between `path` and the one run's folder in it. Several runs are refused."""
 
     def holds_outputs(folder: Path) -> bool:
         return os.access(folder, os.R_OK) and any(_matches(folder, _file_names(folder, set_files), indexes))
@@ -329,24 +321,24 @@ def _run_folder(
     patterns = {each.run_folder for each in all_formats() if each.run_folder}
     runs = sorted(
         entry.name
-        for entry in os.scandir(given)
+        for entry in os.scandir(path)
         if entry.is_dir()
         and not entry.name.startswith(".")
         and (any(pattern.fullmatch(entry.name) for pattern in patterns) or holds_outputs(Path(entry.path)))
     )
     if not runs:
-        return given
-    if holds_outputs(given):
-        remarks.note(f"Read the outputs in {given} itself, and not those in {some_names(runs)}.")
-        return given
+        return path
+    if holds_outputs(path):
+        remarks.note(f"Read the outputs in {path} itself, and not those in {some_names(runs)}.")
+        return path
     if len(runs) > 1:
         listing = "".join(f"  {printable(name)}\n" for name in runs[-20:])
         shown = ", the last 20 being" if len(runs) > 20 else ""
         raise BinfeedError(
-            f"{given} holds the folders of {len(runs):,} runs{shown}:\n"
-            f"{listing}Give the one to score, such as {shell_word(given / runs[-1])}."
+            f"{path} holds the folders of {len(runs):,} runs{shown}:\n"
+            f"{listing}Give the one to score, such as {shell_word(path / runs[-1])}."
         )
-    return given / runs[0]
+    return path / runs[0]
 
 
 def _find_in_folder(
@@ -403,12 +395,9 @@ def _pair(match: _Match, files: Sequence[OutputFile]) -> tuple[list[tuple[Span, 
                 Fault(file.name, FaultKind.EXTRA, f"{earlier} is for {spans[positions[0]].name} too")
             )
     output = files[0].output
+    lack = f"it has no file of output {output}" if output else "it has no output file"
     faults += [
-        Fault(
-            span.name,
-            FaultKind.MISSING,
-            f"it has no file of output {output}" if output else "it has no output file",
-        )
+        Fault(span.name, FaultKind.MISSING, lack)
         for position, span in enumerate(spans)
         if position not in paired and position not in clashing
     ]

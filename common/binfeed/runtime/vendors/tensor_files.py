@@ -43,10 +43,10 @@ class TensorFile(NamedTuple):
             rows, rest = divmod(self.size, math.prod(sample_shape) * dtype.itemsize)
             return 0 if rest else rows
         # An axis of one value changes no byte, and a flat array states no shape.
-        has, wanted = ([side for side in shape if side != 1] for shape in (self.shape, sample_shape))
-        rows, rest = divmod(math.prod(has), math.prod(wanted))
-        is_flat = len(has) <= 1 or has[1:] == [math.prod(wanted)]
-        return rows if self.dtype == dtype and not rest and (is_flat or wanted in (has, has[1:])) else 0
+        has, expected = ([side for side in shape if side != 1] for shape in (self.shape, sample_shape))
+        rows, rest = divmod(math.prod(has), math.prod(expected))
+        is_flat = len(has) <= 1 or has[1:] == [math.prod(expected)]
+        return rows if self.dtype == dtype and not rest and (is_flat or expected in (has, has[1:])) else 0
 
     def __str__(self) -> str:
         return counted(self.size, "byte") if self.dtype is None else tensor_type(self.dtype, self.shape)
@@ -137,8 +137,13 @@ class TensorFiles:
             seen.add(key)
         return count
 
+    @property
+    def misfits(self) -> list[tuple[str, TensorFile]]:
+        """The files that are not whole samples, as rows for `reason_table`."""
+        return [(file.name, file) for file, count in zip(self.files, self.counts, strict=True) if not count]
+
     def title(self, row: Row) -> str:
-        """`test_0.bin[3]`, or just the name of a file for one sample."""
+        """Name a row as `test_0.bin[3]`, or just by its file if that holds one sample."""
         is_alone = self.counts[0] == 1 == row.file.rows(self.dtype, self.shape)
         return row.file.name if is_alone else f"{row.file.name}[{row.number}]"
 

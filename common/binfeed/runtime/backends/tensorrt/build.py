@@ -1,9 +1,7 @@
 """Builds a TensorRT engine from an ONNX file, at a path of the user's or once in the cache."""
 
 import re
-import signal
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -24,8 +22,8 @@ from binfeed.runtime.backends.tensorrt.library import (
     import_tensorrt,
     load_plugins,
     major_version,
-    make_logger,
 )
+from binfeed.runtime.library_calls import deferring_signals
 from binfeed.runtime.models.engine import EngineMetadata, is_as_built, require_own_engine, write_sidecar
 from binfeed.runtime.models.fp16 import CONVERTER_CODE, write_fp16
 from binfeed.runtime.models.onnx import MODEL_KEY, OnnxFile
@@ -45,7 +43,7 @@ def build_engine(file: OnnxFile, out: Path, device: Device, options: BackendOpti
     require_own_engine(out)
     trt = import_tensorrt(device)
     with open_cuda(device, options.cuda_adapter) as cuda:
-        logger = _logger_with_plugins(trt, options)
+        logger = load_plugins(trt, options.plugins)
         # A build takes minutes, in which something else may take the place.
         return _build(trt, logger, cuda, device, file, plan, out, before_replacing=require_own_engine)
 
@@ -55,19 +53,13 @@ def cached_engine(file: OnnxFile, device: Device, options: BackendOptions) -> Pa
     plan = plan_build(file, options)
     trt = import_tensorrt(device)
     with open_cuda(device, options.cuda_adapter) as cuda:
-        logger = _logger_with_plugins(trt, options)
+        logger = load_plugins(trt, options.plugins)
         plugins = [files_sha256([plugin]) for plugin in options.plugins]
         parts = [file.sha256, _platform(trt, cuda, device), asdict(plan), plugins]
         path = cache_path("engines", f"{file.path.stem}.engine", parts, [Path(__file__), *CONVERTER_CODE])
         if not is_as_built(path):
             _build(trt, logger, cuda, device, file, plan, path)
     return path
-
-
-def _logger_with_plugins(trt: Any, options: BackendOptions) -> Any:
-    logger = make_logger(trt)
-    load_plugins(trt, logger, options.plugins)
-    return logger
 
 
 def _build(
@@ -192,7 +184,7 @@ def _add_profiles(builder: Any, config: Any, plan: BuildPlan, file: OnnxFile) ->
 
 
 def _attach_timings(config: Any, timing_file: Path) -> Any:
-    """Earlier builds' kernel timings, or a new cache where those are missing or refused."""
+    """Attach earlier builds' kernel timings, or a new cache where those are missing or refused."""
     stored = b""
     with suppress(OSError):
         stored = timing_file.read_bytes()
@@ -216,7 +208,7 @@ def _keep_timings(timings: Any, timing_file: Path) -> None:
 @contextmanager
 def _interruptible(trt: Any, config: Any) -> Iterator[None]:
     """Let Ctrl-C end a build. It would be lost in TensorRT's callbacks, so it is raised afterwards."""
-    interrupted = threading.Event()
+    interruptions: list[BaseException] = []
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -229,17 +221,13 @@ def _interruptible(trt: Any, config: Any) -> Iterator[None]:
             pass
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            return not interrupted.is_set()
+            return not interruptions
 
     config.progress_monitor = monitor = Monitor()  # noqa: F841  the name keeps it alive
-    with ExitStack() as stack:
-        ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if ours and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+    with deferring_signals(interruptions.append):
         yield
-    if interrupted.is_set():
-        raise KeyboardInterrupt
+    if interruptions:
+        raise interruptions[0]
 
 
 def _parser_failure(trt: Any, logger: Any, file: OnnxFile, parser: Any) -> BinfeedError:

@@ -31,7 +31,7 @@ class BuildPlan:
     dla_core: int | None
 
     def precision(self, *, gpu_has_tf32: bool) -> str:
-        """For reports: `float16`, `float32 (TF32 allowed)`, `int8 (Q/DQ)`."""
+        """Word the precision for reports: `float16`, `float32 (TF32 allowed)`, `int8 (Q/DQ)`."""
         remarks = []
         if self.quantised_type:
             remarks += ["Q/DQ"] if self.float_type == "float32" else ["Q/DQ", f"the rest {self.float_type}"]
@@ -96,21 +96,21 @@ def _batch_ranges(options: BackendOptions) -> tuple[tuple[int, int], ...]:
 
 
 def _sample_shape(file: OnnxFile, options: BackendOptions) -> tuple[int, ...]:
-    given, shape, fits = options.sample_shape, file.inputs[0].shape, file.inputs[0].takes_samples
-    takes = f"{file.path} takes {tensor_type('', [shape[0] or 'N', *(size or '?' for size in shape[1:])])}"
-    if given is not None:
-        if not fits(given):
+    requested, shape, fits = options.sample_shape, file.inputs[0].shape, file.inputs[0].takes_samples
+    subject = f"{file.path} takes {tensor_type('', [shape[0] or 'N', *(size or '?' for size in shape[1:])])}"
+    if requested is not None:
+        if not fits(requested):
             raise BinfeedError(
-                f"{takes}, which samples of {tensor_type('', given)} do not fit. "
+                f"{subject}, which samples of {tensor_type('', requested)} do not fit. "
                 "Use the model's own recipe, and give any --sample-shape without the batch."
             )
-        return tuple(given)
+        return tuple(requested)
     if None not in shape[1:]:
         return tuple(size for size in shape[1:] if size)
     if isinstance(recipe := file.recipe, ImageRecipe) and fits(recipe.sample_shape):
         return recipe.sample_shape
     example = ",".join(str(size or "SIZE") for size in shape[1:])
     raise BinfeedError(
-        f"{takes}, and an engine needs every size but the batch's. Give them to binfeed build-engine, by "
+        f"{subject}, and an engine needs every size but the batch's. Give them to binfeed build-engine, by "
         f"adding --sample-shape {example}"
     )

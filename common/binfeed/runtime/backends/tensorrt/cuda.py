@@ -1,8 +1,9 @@
 """The little of CUDA that binfeed uses. cuda_bindings.py and cuda_pycuda.py each offer it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,9 +18,10 @@ Stream = Any
 Event = Any
 Bytes = NDArray[np.uint8]
 
+# The library that each needs, its class here, and what follows "pip install" in an error.
 _ADAPTERS = {
-    "cuda-bindings": ("cuda.bindings.runtime", "cuda_bindings", "Run: pip install cuda-bindings"),
-    "pycuda": ("pycuda.driver", "cuda_pycuda", "Run: pip install pycuda, or leave --cuda-adapter out."),
+    "cuda-bindings": ("cuda.bindings.runtime", "cuda_bindings:CudaBindings", "cuda-bindings"),
+    "pycuda": ("pycuda.driver", "cuda_pycuda:PyCuda", "pycuda, or leave --cuda-adapter out."),
 }
 
 
@@ -37,7 +39,7 @@ class CudaError(BinfeedError):
 
 
 class Cuda(Protocol):
-    """Every call raises CudaError if it fails. What a context manager gives lasts until its block ends."""
+    """One GPU's calls, each of which may raise CudaError. A resource lasts until its block ends."""
 
     name: str
     versions: Mapping[str, str]
@@ -52,7 +54,7 @@ class Cuda(Protocol):
     def event(self) -> AbstractContextManager[Event]: ...
 
     def handle(self, stream: Stream) -> int:
-        """The stream as TensorRT takes it."""
+        """Give the stream as TensorRT takes it."""
 
     def copy_to_device(self, address: int, pinned: Bytes, stream: Stream) -> None: ...
 
@@ -81,12 +83,17 @@ def open_cuda(device: Device, adapter: CudaAdapter = "cuda-bindings") -> Iterato
     """Make the device's primary context current on this thread, which is where TensorRT looks for it."""
     require_gpu(device, "TensorRT")
     assert device.gpu is not None
-    package, ours, way_out = _ADAPTERS[adapter]
+    package, ours, install = _ADAPTERS[adapter]
     try:
         library = import_module(package)
     except ImportError as error:
+        way_out = f"Run: pip install {install}"
         raise DeviceUnavailableError(f"{adapter} does not load: {first_line(error)}. {way_out}") from error
-    with import_module(f"binfeed.runtime.backends.tensorrt.{ours}").connect(library, device.gpu) as cuda:
+    with ExitStack() as stack:
+        try:
+            cuda = resolve_name(f"binfeed.runtime.backends.tensorrt.{ours}")(library, device.gpu, stack)
+        except CudaError as error:
+            raise _cannot_start(device.gpu, error) from error
         yield cuda
 
 
@@ -102,7 +109,7 @@ def releasing(release: Callable[[], object]) -> Iterator[None]:
     release()
 
 
-def cannot_start(gpu: int, error: CudaError) -> BinfeedError:
+def _cannot_start(gpu: int, error: CudaError) -> BinfeedError:
     if error.out_of_memory:
         return BinfeedError(
             f"cuda:{gpu} is out of memory before anything is loaded. "
@@ -115,5 +122,5 @@ def cannot_start(gpu: int, error: CudaError) -> BinfeedError:
 
 
 def version_text(number: int) -> str:
-    """CUDA's 13020 as 13.2."""
+    """Write CUDA's 13020 as 13.2."""
     return f"{number // 1000}.{number % 1000 // 10}"

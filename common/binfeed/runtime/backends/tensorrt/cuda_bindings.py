@@ -7,32 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from binfeed.runtime.backends.tensorrt.cuda import (
-    Bytes,
-    Cuda,
-    CudaError,
-    Event,
-    Stream,
-    cannot_start,
-    releasing,
-    version_text,
-)
-
-
-@contextmanager
-def connect(runtime: Any, gpu: int) -> Iterator[Cuda]:
-    """`runtime` is the module cuda.bindings.runtime."""
-    try:
-        cuda = CudaBindings(runtime, gpu)
-    except CudaError as error:
-        raise cannot_start(gpu, error) from error
-    yield cuda
+from binfeed.runtime.backends.tensorrt.cuda import Bytes, CudaError, Event, Stream, releasing, version_text
 
 
 class CudaBindings:
+    """`Cuda` on `runtime`, the module cuda.bindings.runtime. It leaves nothing for `stack` to undo."""
+
     has_graphs = True
 
-    def __init__(self, runtime: Any, gpu: int) -> None:
+    def __init__(self, runtime: Any, gpu: int, stack: ExitStack) -> None:
         self._runtime = runtime
         self._call("cudaSetDevice", gpu)
         properties = self._call("cudaGetDeviceProperties", gpu)
@@ -105,9 +88,9 @@ class CudaBindings:
 
     @contextmanager
     def _owned(self, create: str, destroy: str, *args: object) -> Iterator[Any]:
-        made = self._call(create, *args)
-        with releasing(lambda: self._call(destroy, made)):
-            yield made
+        resource = self._call(create, *args)
+        with releasing(lambda: self._call(destroy, resource)):
+            yield resource
 
     def _call(self, name: str, *args: object) -> Any:
         status, *values = getattr(self._runtime, name)(*args)

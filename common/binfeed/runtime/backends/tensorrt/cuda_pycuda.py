@@ -8,45 +8,28 @@ from typing import Any
 import numpy as np
 
 from binfeed.core.errors import first_line
-from binfeed.runtime.backends.tensorrt.cuda import (
-    Bytes,
-    Cuda,
-    CudaError,
-    Event,
-    Stream,
-    cannot_start,
-    releasing,
-    version_text,
-)
-
-
-@contextmanager
-def connect(driver: Any, gpu: int) -> Iterator[Cuda]:
-    """`driver` is the module pycuda.driver."""
-    with ExitStack() as stack:
-        try:
-            with _checked(driver, "start-up"):
-                driver.init()
-                _primary_context(driver, gpu).push()
-                stack.enter_context(releasing(lambda: _pop(driver)))
-                cuda = PyCuda(driver, driver.Device(gpu))
-        except CudaError as error:
-            raise cannot_start(gpu, error) from error
-        yield cuda
+from binfeed.runtime.backends.tensorrt.cuda import Bytes, CudaError, Event, Stream, releasing, version_text
 
 
 class PyCuda:
-    """pycuda destroys a stream or an event with its last reference, so each is held in a list of one."""
+    """`Cuda` on `driver`, the module pycuda.driver. The GPU's context is current until `stack` closes.
+
+    pycuda destroys a stream or an event with its last reference, so each is held in a list of one.
+    """
 
     has_graphs = False
 
-    def __init__(self, driver: Any, device: Any) -> None:
+    def __init__(self, driver: Any, gpu: int, stack: ExitStack) -> None:
         self._driver = driver
-        self.name: str = device.name()
-        self.versions: Mapping[str, str] = {
-            "cuda": ".".join(map(str, driver.get_version()[:2])),
-            "cuda-driver": version_text(driver.get_driver_version()),
-        }
+        with _checked(driver, "start-up"):
+            driver.init()
+            _primary_context(driver, gpu).push()
+            stack.enter_context(releasing(lambda: _pop(driver)))
+            self.name: str = driver.Device(gpu).name()
+            self.versions: Mapping[str, str] = {
+                "cuda": ".".join(map(str, driver.get_version()[:2])),
+                "cuda-driver": version_text(driver.get_driver_version()),
+            }
 
     @contextmanager
     def device_memory(self, size: int) -> Iterator[int]:
@@ -118,7 +101,7 @@ class PyCuda:
 
 @cache
 def _primary_context(driver: Any, gpu: int) -> Any:
-    """Kept for good: pycuda would release it with its last reference, under TensorRT's own state."""
+    """Retain the context for good. pycuda would release it under TensorRT's own state."""
     return driver.Device(gpu).retain_primary_context()
 
 

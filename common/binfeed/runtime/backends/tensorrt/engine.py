@@ -18,7 +18,7 @@ from binfeed.core.doubts import Caveat, doubt
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.text import counted, tensor_type
 from binfeed.runtime.backends.session import BackendOptions, OutputChoice, OutputFault, require_one_input
-from binfeed.runtime.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins, make_logger
+from binfeed.runtime.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins
 from binfeed.runtime.backends.tensorrt.profiles import Profile, Profiles, Shape
 from binfeed.runtime.models.engine import EngineMetadata
 from binfeed.runtime.models.model import TensorSpec
@@ -51,14 +51,13 @@ class Engine:
 
     def __init__(self, trt: Any, path: Path) -> None:
         self.path = path
-        self.logger = make_logger(trt)
         self._trt = trt
         self._runtime: Any = None
         self._engine: Any = None
         self._chw4_channels: int | None = None
 
     def load(self, metadata: EngineMetadata | None, options: BackendOptions) -> None:
-        load_plugins(self._trt, self.logger, options.plugins)
+        self.logger = load_plugins(self._trt, options.plugins)
         try:
             self._runtime = self._trt.Runtime(self.logger)
         except TypeError as error:  # how the bindings report a null pointer
@@ -89,32 +88,27 @@ class Engine:
         return self._engine.create_execution_context(strategy)
 
     def dimensions(self, shape: Shape) -> Shape:
-        """A batch's shape as TensorRT names it."""
+        """Give a batch's shape as TensorRT names it."""
         return (shape[0], self._chw4_channels, *shape[1:-1]) if self._chw4_channels else shape
 
     def failure(self, action: str) -> BinfeedError:
         """Make the error for a call that returned False or None, whose cause is only in the log."""
-        said = self._said()
+        logged = self.logger.take_errors()
         way_out = "Check the GPU with nvidia-smi, and that the engine runs in trtexec."
-        if re.search(OUT_OF_MEMORY, said, re.IGNORECASE):
+        if re.search(OUT_OF_MEMORY, logged, re.IGNORECASE):
             return BinfeedError(f"TensorRT cannot {action}: {_NO_MEMORY[0]}. {_NO_MEMORY[1]}")
-        return BinfeedError(f"TensorRT cannot {action}: {first_line(Exception(said))}. {way_out}")
-
-    def _said(self) -> str:
-        said = " ".join(self.logger.errors) or "it gives no reason"
-        self.logger.errors.clear()
-        return said
+        return BinfeedError(f"TensorRT cannot {action}: {first_line(Exception(logged))}. {way_out}")
 
     def _load_failure(self, metadata: EngineMetadata | None) -> BinfeedError:
-        said, version = self._said(), self._trt.__version__
+        logged, version = self.logger.take_errors(), self._trt.__version__
         cause, way_out = next(
-            fault for sign, fault in _LOAD_FAULTS.items() if re.search(sign, said, re.IGNORECASE)
+            fault for sign, fault in _LOAD_FAULTS.items() if re.search(sign, logged, re.IGNORECASE)
         )
         if metadata and metadata.tensorrt_version != version and (cause, way_out) != _NO_MEMORY:
             cause, way_out = f"TensorRT {metadata.tensorrt_version} built it", _REBUILD
         return BinfeedError(
             f"TensorRT {version} cannot load {self.path}: {cause}. {way_out}\n"
-            f"TensorRT's log: {first_line(Exception(said))}."
+            f"TensorRT's log: {first_line(Exception(logged))}."
         )
 
     def _describe(self, options: BackendOptions) -> None:
@@ -125,30 +119,28 @@ class Engine:
         self.output_names = [name for name in names if name not in inputs]
         for name in names:
             if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
-                fault = OutputFault(
-                    "is a shape tensor, kept on the host", "Build the engine without that tensor."
-                )
-                raise self._unusable(name, fault)
+                way_out = "Build the engine without that tensor."
+                raise self._unusable(name, "is a shape tensor, kept on the host", way_out)
         shape = tuple(self._engine.get_tensor_shape(inputs[0]))
         is_one_vector_a_pixel = len(shape) == 4 and 0 < shape[1] <= _CHW4_CHANNELS
         if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel:
             self._chw4_channels = shape[1]
-        taken = self._spec(inputs[0], any_format=bool(self._chw4_channels))
-        if isinstance(taken, OutputFault):
-            raise self._unusable(inputs[0], taken)
+        spec = self._spec(inputs[0], any_format=bool(self._chw4_channels))
+        if isinstance(spec, OutputFault):
+            raise self._unusable(inputs[0], *spec)
         if not shape:
-            fault = OutputFault("is a scalar", "Build the engine with the batch as the first dimension.")
-            raise self._unusable(inputs[0], fault)
+            way_out = "Build the engine with the batch as the first dimension."
+            raise self._unusable(inputs[0], "is a scalar", way_out)
         self.is_dynamic = -1 in shape
         count = self._engine.num_optimization_profiles if self.is_dynamic else 1
         listed = [self._profile(inputs[0], index, shape) for index in range(count)]
         self.profiles = Profiles(self.path, listed)
-        self.input = TensorSpec(inputs[0], taken.dtype, self.profiles.common_shape())
+        self.input = TensorSpec(inputs[0], spec.dtype, self.profiles.common_shape())
         specs = {name: self._spec(name) for name in self.output_names}
         self.outputs = OutputChoice(self.path, self.input, specs, options)
         self.caveats: list[Caveat] = []
         self.scratch_bytes: int = self._engine.device_memory_size_v2
-        row_bytes = shape[-1] * _CHW4_CHANNELS * taken.dtype.itemsize
+        row_bytes = shape[-1] * _CHW4_CHANNELS * spec.dtype.itemsize
         if self._chw4_channels and row_bytes % _DLA_ROW_BYTES and self._runtime.num_DLA_cores:
             finding = (
                 f"A DLA core may read the CHW4 rows of {self.path} as padded to {_DLA_ROW_BYTES} bytes, and "
@@ -184,8 +176,8 @@ class Engine:
         profiles = range(self._engine.num_optimization_profiles)
         return {self._engine.get_tensor_format(name, index) for index in profiles}
 
-    def _unusable(self, name: str, fault: OutputFault) -> BinfeedError:
-        return BinfeedError(f"The tensor {name} of {self.path} {fault.cause}. {fault.way_out}")
+    def _unusable(self, name: str, cause: str, way_out: str) -> BinfeedError:
+        return BinfeedError(f"The tensor {name} of {self.path} {cause}. {way_out}")
 
 
 class Context:
@@ -200,7 +192,7 @@ class Context:
         self._require(self._context is not None, "make an execution context")
 
     def select(self, profile: Profile) -> None:
-        """Call it once, before anything else."""
+        """Choose the context's profile, once and before anything else."""
         try:
             self._context.set_optimization_profile_async(profile.index, self._stream)
         except RuntimeError as error:

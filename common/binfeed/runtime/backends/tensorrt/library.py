@@ -50,7 +50,7 @@ def major_version(trt: Any) -> int:
 
 
 def make_logger(trt: Any) -> Any:
-    """An ILogger that prints nothing, and keeps TensorRT's messages in `errors` and `warnings`."""
+    """Make an ILogger that prints nothing, and keeps TensorRT's messages in `errors` and `warnings`."""
 
     class Logger(trt.ILogger):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -70,12 +70,18 @@ def make_logger(trt: Any) -> Any:
             if len(kept) < _MOST_MESSAGES:
                 kept.append(" ".join(msg.split()))
 
+        def take_errors(self) -> str:
+            """Give the errors since the last call, as one text."""
+            errors, self.errors = self.errors, []
+            return " ".join(errors) or "it gives no reason"
+
     _LOGGERS.append(Logger())
     return _LOGGERS[-1]
 
 
-def load_plugins(trt: Any, logger: Any, paths: Sequence[Path]) -> None:
-    """Register TensorRT's own plugins, and then each library's."""
+def load_plugins(trt: Any, paths: Sequence[Path]) -> Any:
+    """Register TensorRT's own plugins, and then each library's. Give the logger to go on with."""
+    logger = make_logger(trt)
     if not trt.init_libnvinfer_plugins(logger, ""):
         raise BinfeedError(f"TensorRT cannot register its own plugins. {_REINSTALL}")
     for path in paths:
@@ -92,6 +98,7 @@ def load_plugins(trt: Any, logger: Any, paths: Sequence[Path]) -> None:
                 f"The plugin {path} does not load: {first_line(error)}. "
                 f"Build it for this machine and TensorRT {trt.__version__}."
             ) from error
+    return logger
 
 
 def is_dynamic_plugin(path: Path) -> bool:

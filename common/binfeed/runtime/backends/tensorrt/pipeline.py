@@ -280,7 +280,7 @@ class Pipeline:
 def _buffer_sizes(
     engine: Engine, contexts: Mapping[Profile, Context], batch_sizes: Sequence[int]
 ) -> dict[str, int]:
-    """Each tensor's bytes at the largest batch to come, or at the engine's largest if none is named."""
+    """Count each tensor's bytes at the largest batch to come, or at the engine's largest if none is named."""
     sizes = dict.fromkeys([engine.input.name, *engine.output_names], 1)
     for profile, context in contexts.items():
         shape = (profile.nearest_rows(max(batch_sizes, default=profile.most[0])), *profile.most[1:])

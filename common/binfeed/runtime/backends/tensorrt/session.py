@@ -1,8 +1,8 @@
 """The `tensorrt` backend."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -30,11 +30,11 @@ from binfeed.runtime.models.model import Model
 
 
 class TensorRTSession(Session):
-    """Use it from the thread that made it, on which its device is current. `stack` releases it."""
+    """Runs an engine, until `stack` closes. Use it on the thread that made it, where its GPU is current."""
 
     def __init__(self, model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> None:
         if isinstance(model, EngineModel):
-            path, metadata = model.path, model.metadata
+            path, metadata = model.files[0], model.metadata
         else:
             path = cached_engine(model.onnx_file(), device, options)
             metadata = read_sidecar(path)
@@ -49,8 +49,6 @@ class TensorRTSession(Session):
         for message in dict.fromkeys(self._engine.logger.warnings):
             self.note(f"TensorRT: {message}")
         self.input, self.output_choice = self._engine.input, self._engine.outputs
-        largest = max(profile.most[0] for profile in self._engine.profiles.all)
-        self.max_batch_size = min(largest, max(options.batch_sizes, default=largest))
         precision = metadata.precision if metadata else f"unknown precision ({self.input.dtype} input)"
         name = cuda.name + ("" if options.dla_core is None else f", DLA core {options.dla_core}")
         versions = {"tensorrt": trt.__version__, **cuda.versions, **driver_version()}
@@ -101,19 +99,18 @@ class TensorRTSession(Session):
         """Whether the last batch was launched as one."""
         return self._pipeline.used_graph
 
-    def batch_sizes(self, asked: Sequence[int], default: int, sample_shape: tuple[int, ...]) -> list[int]:
+    def batch_sizes(self, requested: Sequence[int], default: int, sample_shape: tuple[int, ...]) -> list[int]:
         if self._is_prebuilt:
             # Padding would run any small size, and charge its figures for rows that are not there.
-            if refused := [
-                str(size) for size in asked if self.nearest_batch_size(size, sample_shape) != size
-            ]:
+            refused = [str(size) for size in requested if self.nearest_batch_size(size, sample_shape) != size]
+            if refused:
                 raise BinfeedError(
                     f"{self.model_name} takes {', '.join(map(str, self._engine.profiles.all))}, so it cannot "
                     f"run at batch size {', '.join(refused)}. Give a size that it takes, or build an engine "
                     "for this one."
                 )
             default = self.nearest_batch_size(default, sample_shape)
-        return super().batch_sizes(asked, default, sample_shape)
+        return super().batch_sizes(requested, default, sample_shape)
 
     def nearest_batch_size(self, batch_size: int, sample_shape: tuple[int, ...]) -> int:
         """Give the size itself if it runs unpadded, else the next larger that does, else the largest."""
@@ -129,11 +126,12 @@ class TensorRTSession(Session):
             words.append(f"--shapes={name}:{'x'.join(map(str, engine.dimensions(shape)))}")
             words.append(f"--useProfile={engine.profiles.nearest(shape).index}")
         if self._major == 10:  # 11 turned these defaults round
-            words += ["--useSpinWait", *["--useCudaGraph"] * graph]
+            words += ["--useSpinWait", "--useCudaGraph"] if graph else ["--useSpinWait"]
         else:
-            words += ["--includeDataTransfers", *["--noCudaGraph"] * (not graph)]
+            words += ["--includeDataTransfers"] if graph else ["--includeDataTransfers", "--noCudaGraph"]
         words += [f"--{'dynamic' if is_dynamic_plugin(p) else 'static'}Plugins={p}" for p in options.plugins]
-        words += [f"--useDLACore={options.dla_core}"] * (options.dla_core is not None)
+        if options.dla_core is not None:
+            words.append(f"--useDLACore={options.dla_core}")
         return f"trtexec --loadEngine={path} {shell_command(words)} --device={self._device.gpu}"
 
 
@@ -154,17 +152,11 @@ def _probe(device: Device, options: BackendOptions) -> None:
         try:
             trt.Runtime(logger)
         except TypeError as error:  # how the bindings report a null pointer
-            cause = first_line(Exception(" ".join(logger.errors) or "it gives no reason"))
+            cause = first_line(Exception(logger.take_errors()))
             raise DeviceUnavailableError(
                 f"TensorRT {trt.__version__} does not start on {device}: {cause}. "
                 "Check with nvidia-smi that the GPU is free, and that the driver suits this TensorRT's CUDA."
             ) from error
-
-
-@contextmanager
-def _open(model: Model, device: Device, options: BackendOptions) -> Iterator[Session]:
-    with ExitStack() as stack:
-        yield TensorRTSession(model, device, options, stack)
 
 
 def _objection(model: Model, options: BackendOptions) -> str | None:
@@ -186,7 +178,7 @@ BACKEND = Backend(
     ),
     precisions=("fp32", "fp16"),
     probe=_probe,
-    open=_open,
+    open=TensorRTSession,
     objection=_objection,
     gpu_only=True,
     compiles=True,

@@ -57,9 +57,9 @@ def shape_to_build(loading: Loading, model: Model) -> tuple[int, ...] | None:
     return loading.sample_shape
 
 
-def rows_to_feed(settings: CkSettings, model: Model, takes: TensorSpec) -> int:
+def rows_to_feed(settings: CkSettings, model: Model, input_spec: TensorSpec) -> int:
     """Give the batch's size with its padding. Raises BinfeedError unless the model takes such a batch."""
-    loading, fixed = settings.loading, takes.shape[0]
+    loading, fixed = settings.loading, input_spec.shape[0]
     rows = settings.batch_size
     if settings.padded_size:
         rows = max(rows, fixed or settings.padded_size)
@@ -69,17 +69,17 @@ def rows_to_feed(settings: CkSettings, model: Model, takes: TensorSpec) -> int:
             f"{model.name} has a fixed batch size of {fixed}, and {ck.BATCH_SIZE} is {rows}. "
             f"Set it to {fixed}{padding}."
         )
-    shape = (rows, *loading.sample_shape)
-    if not takes.takes_samples(loading.sample_shape) or takes.dtype != loading.input_type:
+    fed = tensor_type(loading.input_type, (rows, *loading.sample_shape))
+    if not input_spec.takes_samples(loading.sample_shape) or input_spec.dtype != loading.input_type:
         raise BinfeedError(
-            f"{model.name} takes {takes}, and the variables give {tensor_type(loading.input_type, shape)}. "
+            f"{model.name} takes {input_spec}, and the variables give {fed}. "
             f"Check {ck.INPUT_TYPE}, {ck.LAYOUT} (NCHW, NHWC or CHW4) and the images' size."
         )
     return rows
 
 
-def check_steps(loading: Loading, made: ImageRecipe | None, name: str, expected: Recipe | None) -> None:
-    """Doubt variables that do not follow the model's recipe, `expected`. `made` is that of the images."""
+def check_steps(loading: Loading, set_recipe: ImageRecipe | None, name: str, expected: Recipe | None) -> None:
+    """Doubt variables that do not follow `expected`, the recipe of the model `name`."""
     on_disk = loading.normalised_on_disk
     if on_disk and (loading.value_range or loading.means or loading.stds):
         note(f"float32 files are normalised already, so {ck.NORMALISE}, means and deviations are not used.")
@@ -91,7 +91,7 @@ def check_steps(loading: Loading, made: ImageRecipe | None, name: str, expected:
         )
     if not isinstance(expected, ImageRecipe):
         return
-    for line in geometry_notes(made, expected) if made else ():
+    for line in geometry_notes(set_recipe, expected) if set_recipe else ():
         note(line)
     if loading.bgr != (is_bgr := expected.channel_order == "bgr"):
         doubt(
@@ -101,7 +101,7 @@ def check_steps(loading: Loading, made: ImageRecipe | None, name: str, expected:
         )
     elif (
         expected.dtype != "uint8"
-        and (applied := loading.normalisation(made))
+        and (applied := loading.normalisation(set_recipe))
         and not same_normalisation(applied, expected)
     ):
         mean, std = (" ".join(f"{value:g}" for value in values) for values in (expected.mean, expected.std))
@@ -164,17 +164,17 @@ class BatchLoop:
         self.times.loading.append(loaded - began)
         outputs = output.reshape(self.rows, -1)
         if index == 0:
-            self._take_width(outputs.shape[1])
+            self.width = outputs.shape[1]
+            self._check_width()
         for image, values in zip(images, outputs, strict=False):
             scores = class_scores(values, self.class_count, image.entry)
             write_result(result_path(self.results, image.entry), scores)
             self.scores[image.entry] = scores
 
-    def _take_width(self, width: int) -> None:
-        self.width = width
-        if width == 0:
+    def _check_width(self) -> None:
+        if self.width == 0:
             raise BinfeedError(f"The model's output is empty. Name another in {ck.OUTPUT_NAME[0]}.")
-        if width == 1 and not self.settings.class_names:
+        if self.width == 1 and not self.settings.class_names:
             raise BinfeedError(
                 f"The model gives a class's index, and not their number. Set {ck.CLASS_NAMES}."
             )

@@ -75,7 +75,7 @@ def write_ck_set(
 
 
 def _stems(sources: Sequence[str]) -> dict[str, str]:
-    """A name for each source: its own where that tells all apart, else with its folders, else numbered."""
+    """Name each source: by its own name where that tells all apart, else with its folders, else numbered."""
     sources = list(dict.fromkeys(sources))
     paths = [os.path.splitext(source)[0] for source in sources]
     own = [as_file_name(os.path.basename(path)) for path in paths]
@@ -90,6 +90,6 @@ def _stems(sources: Sequence[str]) -> dict[str, str]:
 
 
 def _are_usable(stems: Sequence[str]) -> bool:
-    """Case tells nothing apart on some file systems."""
+    """Whether the stems are short enough and distinct, on a file system that ignores case too."""
     distinct = len({stem.casefold() for stem in stems}) == len(stems)
     return distinct and all(0 < len(stem.encode()) <= _LONGEST_STEM_BYTES for stem in stems)

@@ -17,7 +17,7 @@ from binfeed.runtime.vendors.ck import variables as ck
 
 @dataclass(frozen=True, kw_only=True)
 class Loading:
-    """`shape` is a file's: height, width, channels. `means` and `stds` are in RGB order, or empty."""
+    """CK's steps for files of `shape` (height, width, channels). `means` and `stds` are RGB, or empty."""
 
     shape: tuple[int, int, int]
     disk_type: np.dtype[Any]
@@ -30,23 +30,23 @@ class Loading:
     stds: tuple[float, ...]
 
     @classmethod
-    def from_variables(cls, given: ck.Variables) -> Self:
-        channels = given.count(ck.CHANNELS, 3)
-        (lower,), (upper,) = given.numbers(ck.LOWER) or (-1.0,), given.numbers(ck.UPPER) or (1.0,)
-        normalise = given.switch(ck.NORMALISE)
+    def from_variables(cls, env: ck.Variables) -> Self:
+        channels = env.count(ck.CHANNELS, 3)
+        (lower,), (upper,) = env.numbers(ck.LOWER) or (-1.0,), env.numbers(ck.UPPER) or (1.0,)
+        normalise = env.switch(ck.NORMALISE)
         if normalise and lower == upper:
-            raise given.wrong(ck.UPPER, f"another number than {ck.LOWER}")
-        if 0 in (stds := given.numbers(ck.STDS, channels)):
-            raise given.wrong(ck.STDS, "numbers that can be divided by")
+            raise env.wrong(ck.UPPER, f"another number than {ck.LOWER}")
+        if 0 in (stds := env.numbers(ck.STDS, channels)):
+            raise env.wrong(ck.STDS, "numbers that can be divided by")
         return cls(
-            shape=(given.count(ck.HEIGHT, 0), given.count(ck.WIDTH, 0), channels),
-            disk_type=given.dtype(ck.DISK_TYPE, "uint8"),
-            input_type=given.dtype(ck.INPUT_TYPE, "float32"),
-            layout=given.text(ck.LAYOUT) or "NCHW",
-            bgr=given.switch(ck.BGR),
+            shape=(env.count(ck.HEIGHT, 0), env.count(ck.WIDTH, 0), channels),
+            disk_type=env.dtype(ck.DISK_TYPE, "uint8"),
+            input_type=env.dtype(ck.INPUT_TYPE, "float32"),
+            layout=env.text(ck.LAYOUT) or "NCHW",
+            bgr=env.switch(ck.BGR),
             value_range=(lower, upper) if normalise else None,
-            subtract_mean=given.switch(ck.SUBTRACT_MEAN, default=True),
-            means=given.numbers(ck.MEANS, channels),
+            subtract_mean=env.switch(ck.SUBTRACT_MEAN, default=True),
+            means=env.numbers(ck.MEANS, channels),
             stds=stds,
         )
 
@@ -62,7 +62,7 @@ class Loading:
         return height, width, max(channels, 4) if self.layout == "CHW4" else channels
 
     def require_files(self, paths: Sequence[Path]) -> None:
-        """So that a bad file stops the run before the model is loaded or any result is deleted."""
+        """Refuse missing and misshapen files, before the model is loaded or any result is deleted."""
         expected = math.prod(self.shape) * self.disk_type.itemsize
         faults = []
         for path in paths:
@@ -79,7 +79,7 @@ class Loading:
             )
 
     def batch(self, paths: Sequence[Path], rows: int) -> NDArray[Any]:
-        """[rows, *sample_shape], with zeros after the images."""
+        """Load a batch of [rows, *sample_shape], with zeros after the images."""
         batch = np.zeros((rows, *self.sample_shape), self.input_type)
         for row, path in zip(batch, paths, strict=False):
             values = np.fromfile(path, self.disk_type)
@@ -92,19 +92,19 @@ class Loading:
             pixels[...] = image
         return batch
 
-    def normalisation(self, made: ImageRecipe | None) -> Normalisation | None:
+    def normalisation(self, recipe: ImageRecipe | None) -> Normalisation | None:
         """Find what the files' recipe and these steps together do to a colour picture, if known."""
-        if self.shape[2] != 3 or (self.normalised_on_disk and made is None):
+        if self.shape[2] != 3 or (self.normalised_on_disk and recipe is None):
             return None
         levels = np.array([[[0] * 3, [255] * 3]], np.float64)
-        if made and self.normalised_on_disk:
-            levels = (levels / made.scale - made.mean) / made.std
+        if recipe and self.normalised_on_disk:
+            levels = (levels / recipe.scale - recipe.mean) / recipe.std
         black, white = self.normalised(levels)[0].astype(np.float64)
         std = 255 / (white - black)
         return Normalisation(tuple(-black * std), tuple(std))
 
     def normalised(self, image: NDArray[Any]) -> NDArray[np.float32]:
-        """[height, width, channels] as on disk, to the same in the model's channel order and scale."""
+        """Bring an image of [height, width, channels] to the model's channel order and scale."""
         order = slice(None, None, -1 if self.bgr else 1)
         values = image[..., order].astype(np.float32)
         if self.normalised_on_disk:

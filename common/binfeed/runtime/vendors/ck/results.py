@@ -36,18 +36,18 @@ def result_path(folder: Path, entry: str) -> Path:
 
 def old_results(folder: Path, entries: Sequence[str]) -> list[Path]:
     """List the files that are named as results and hold only numbers, and refuse any other in the way."""
-    wanted = {result_path(folder, entry) for entry in entries}
+    targets = {result_path(folder, entry) for entry in entries}
     suffixes = {*SUFFIXES.values(), *(os.path.splitext(entry)[1] for entry in entries)} - {""}
     endings = tuple(f"{suffix}.txt" for suffix in suffixes)
     named = [
         path
-        for parent in {folder, *(path.parent for path in wanted)}
+        for parent in {folder, *(path.parent for path in targets)}
         if parent.is_dir()
         for path in parent.iterdir()
-        if path in wanted or path.name.endswith(endings)
+        if path in targets or path.name.endswith(endings)
     ]
     way_out = f"Move it, or change {ck.RESULTS}."
-    require_replaceable(sorted(wanted.intersection(named)), _holds_numbers, what="a result", way_out=way_out)
+    require_replaceable(sorted(targets.intersection(named)), _holds_numbers, what="a result", way_out=way_out)
     return [path for path in named if _holds_numbers(path)]
 
 
@@ -61,7 +61,7 @@ def _holds_numbers(path: Path) -> bool:
 
 
 def class_scores(output: NDArray[Any], class_count: int, entry: str) -> NDArray[Any]:
-    """One image's flat output as CK stores it, without a leading background class."""
+    """Give one image's flat output as CK stores it, without a leading background class."""
     if output.size != 1:
         return output[1:] if output.size == class_count + 1 else output
     index = output.item()

@@ -1,4 +1,4 @@
-"""A benchmark as CK's variables describe it, with its lists read."""
+"""What a CK benchmark is to run: its images, their labels, and its batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,20 +68,13 @@ def accuracy_keys(
     settings: CkSettings, scores: Mapping[str, NDArray[Any]], figures: Mapping[str, float], times: Times
 ) -> dict[str, Any]:
     """Give the keys of CK's postprocessing. `scores` are by image, and `figures` by their names in a run."""
-    frames = {}
+    frames, title = {}, partial(_class_title, settings.class_names)
     for image in settings.images:
         values = scores[image.entry].astype(np.float64)
         best = np.argsort(-values, kind="stable")[:_TOP].tolist()
         in_top = "yes" if image.label in best else "no"
         frames[image.original] = {
-            "topn": [
-                {
-                    "index": index,
-                    "prob": float(values[index]),
-                    "name": class_title(settings.class_names, index),
-                }
-                for index in best
-            ],
+            "topn": [{"index": each, "prob": float(values[each]), "name": title(each)} for each in best],
             "accuracy_top1": "yes" if image.label == best[0] else "no",
             "accuracy_top5": in_top,
             "accuracy_topn": in_top,
@@ -97,7 +91,7 @@ def accuracy_keys(
     }
 
 
-def class_title(names: Sequence[str], index: int) -> str:
+def _class_title(names: Sequence[str], index: int) -> str:
     name = names[index] if names else ""
     shown = name if len(name) <= _LONGEST_CLASS_NAME else f"{name[:_LONGEST_CLASS_NAME]}..."
     return f"({index}) {shown}".rstrip()

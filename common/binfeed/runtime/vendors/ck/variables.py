@@ -57,7 +57,7 @@ _LARGEST_COUNT = 1_000_000_000
 
 @dataclass(frozen=True)
 class Variables:
-    """An empty value counts as not set, except that it turns a switch off."""
+    """Reads CK's variables. An empty value counts as not set, except that it turns a switch off."""
 
     values: Mapping[str, str]
 
@@ -66,7 +66,7 @@ class Variables:
         return next((name for name in candidates if self.values.get(name, "").strip()), None)
 
     def filled(self, fallbacks: Mapping[Names, object]) -> "Variables":
-        """With each fallback that is not None, where its variable is not set."""
+        """Give a copy with each fallback that is not None, where its variable is not set."""
         added = {
             names if isinstance(names, str) else names[0]: str(value)
             for names, value in fallbacks.items()
@@ -102,7 +102,7 @@ class Variables:
         return count
 
     def numbers(self, name: str, count: int = 1) -> tuple[float, ...]:
-        """`count` of them or one for all, or none where the variable is not set."""
+        """Read `count` numbers or one for all, or none where the variable is not set."""
         words = self.values.get(name, "").split()
         try:
             numbers = tuple(map(float, words))
