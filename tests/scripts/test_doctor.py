@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -83,12 +82,11 @@ def test_a_missing_extra_is_no_failure_and_is_not_installed(run, only, monkeypat
     ],
 )
 def test_a_faulty_backend_fails_and_a_new_one_appears_by_itself(run, monkeypatch, only, fault, said):
-    @contextmanager
     def open_faulty(*arguments):
-        with onnxruntime.BACKEND.open(*arguments) as session:
-            infer = session.run
-            session.run = lambda inputs: fault(infer(inputs))
-            yield session
+        session = onnxruntime.BACKEND.open(*arguments)
+        infer = session.run
+        session.run = lambda inputs: fault(infer(inputs))
+        return session
 
     new = replace(onnxruntime.BACKEND, name="new", open=open_faulty, devices=lambda _: [doctor.Device()])
     monkeypatch.setitem(sys.modules, "new_backend", SimpleNamespace(BACKEND=new))
