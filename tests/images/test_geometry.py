@@ -1,5 +1,6 @@
 """A sample's geometry leads from its tensor back to its picture, in a set and in a run."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -67,4 +68,19 @@ def test_a_damaged_file_is_refused_and_a_copy_without_it_has_none(run):
         list(open_batches("set").samples)
     assert "geometry.jsonl" in run("verify-dataset", "set", ok=False).output
     file.unlink()
+    assert [sample.geometry for sample in open_batches("set").samples] == [None] * 3
+    assert "geometry.jsonl  missing" in run("verify-dataset", "set", ok=False).stdout
+    assert "geometry.jsonl is damaged" in run("preprocess-images", "photos", "-o", "set", ok=False).stderr
+    run("preprocess-images", "photos", "-o", "set", "--overwrite")
+    assert all(sample.geometry for sample in open_batches("set").samples)
+
+
+def test_a_set_that_was_begun_without_any_is_finished_without(run):
+    run("preprocess-images", "photos", "-o", "set")
+    receipts = Path("set/.binfeed/receipts-all.jsonl")
+    first = json.loads(receipts.read_text().splitlines()[0])
+    receipts.write_text(json.dumps({"file": first["file"], "checksum": first["checksum"]}) + "\n")
+    for name in ("manifest.json", "geometry.jsonl"):
+        Path("set/.binfeed", name).unlink()
+    run("preprocess-images", "photos", "-o", "set")
     assert [sample.geometry for sample in open_batches("set").samples] == [None] * 3

@@ -183,7 +183,7 @@ def test_a_dataset_is_found_again_only_while_the_runs_samples_are_unchanged(run,
 def test_validate_decodes_each_sample_once_for_both_sides(run, photos, decoded, monkeypatch):
     command = ["validate", photos, *MODEL, "--reference", "m.onnx", "--max-error", 0.01, "--batch-size", 6]
     with monkeypatch.context() as patch:
-        patch.setattr("binfeed.commands.validate.verify", None)
+        patch.setattr("binfeed.commands.verifier.verify", None)
         assert "\nPASS" in run(*command, "--stream", "-o", "streamed").stdout
     assert set(Counter(decoded).values()) == {1}
     assert len(decoded) == 70

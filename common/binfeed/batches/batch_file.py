@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ from binfeed.core.execution.sample_timeout import timeout_paused
 from binfeed.core.execution.threads import run_in_threads, stop_if_cancelled
 from binfeed.core.files import sync_folder, writing
 from binfeed.core.sample import Geometry
+from binfeed.recipes.placement import KEPT_SIZES
 
 FROM_SET_BYTES = 1 << 30
 """The size from which `write_behind` frees pages. Most of a smaller set stays for the next command."""
@@ -136,9 +138,14 @@ def produce_file(
     else:
         rows = _buffer(settings) if buffer is None else buffer
         geometries = _fill_rows(producer, records, stored_rows, rows, write)
-        return tuple({GEOMETRY_KEY: each} for each in geometries) if any(geometries) else ()
+        return tuple(map(_extras_of, geometries)) if any(geometries) else ()
     _write_zeros((stored_rows - len(records)) * settings.row_bytes, write)
     return extras if any(extras) else ()
+
+
+@lru_cache(KEPT_SIZES)  # pictures of one size share theirs, since a set holds every sample's until it ends
+def _extras_of(geometry: Geometry | None) -> SampleExtras:
+    return {GEOMETRY_KEY: geometry}
 
 
 def _fill_rows(

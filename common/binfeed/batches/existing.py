@@ -30,7 +30,7 @@ from binfeed.batches.format import (
     new_checksum,
     parsing_metadata,
 )
-from binfeed.batches.manifest import Manifest, check_samples, file_checksum, read_geometries, read_manifest
+from binfeed.batches.manifest import Manifest, check_geometries, check_samples, file_checksum, read_manifest
 from binfeed.batches.plan import Plan, StoredPlan, deciding, read_plan
 from binfeed.batches.resume import journals, read_receipts
 from binfeed.core.checked_json import DamagedFileError, from_json
@@ -202,7 +202,7 @@ def _require_agreement(folder: Path, planned: Contents, manifest: Manifest) -> N
         if deciding(replace(manifest.contents, files=files)) != deciding(planned):
             raise ValueError(f"it does not agree with {PLAN.name}")
     check_samples(folder, manifest)
-    read_geometries(folder, manifest)
+    check_geometries(folder, manifest)
 
 
 def _our_names(folder: Path, recorded_names: set[str], planned_names: Collection[str]) -> frozenset[str]:

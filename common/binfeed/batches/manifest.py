@@ -76,7 +76,7 @@ def write_manifest(folder: Path, contents: Contents, records: Sequence[Record]) 
     """Write samples.jsonl, and then the manifest, which marks the set as finished."""
     write_lines(folder / SAMPLES, _sample_lines(contents, records))
     manifest = manifest_of(contents, records)
-    if any(geometries := geometries_of(contents)):
+    if all(geometries := geometries_of(contents)):  # an older binfeed may have written some of the files
         write_lines(folder / GEOMETRY, map(json.dumps, geometries))
         manifest = replace(manifest, geometry_checksum=file_checksum(folder / GEOMETRY))
     write_created(folder, manifest.identity)
@@ -115,14 +115,20 @@ def check_samples(folder: Path, manifest: Manifest) -> None:
             raise ValueError("its checksum is not the manifest's")
 
 
+def check_geometries(folder: Path, manifest: Manifest) -> None:
+    """Raise DamagedFileError if the manifest records a geometry.jsonl, and that is not the one there."""
+    with parsing_metadata(folder / GEOMETRY):
+        if manifest.geometry_checksum and file_checksum(folder / GEOMETRY) != manifest.geometry_checksum:
+            raise ValueError("its checksum is not the manifest's")
+
+
 def read_geometries(folder: Path, manifest: Manifest) -> list[Geometry | None]:
-    """Give each sample's geometry. A set may have none, and a copy of it need not have the file."""
+    """Give each sample's geometry. A set may have none, and a copy of its metadata need not have the file."""
     if not (manifest.geometry_checksum and (folder / GEOMETRY).exists()):
         return [None] * sum(file.rows for file in manifest.contents.files)
+    check_geometries(folder, manifest)
     with parsing_metadata(folder / GEOMETRY), (folder / GEOMETRY).open(encoding="ascii") as lines:
-        if file_checksum(folder / GEOMETRY) != manifest.geometry_checksum:
-            raise ValueError("its checksum is not the manifest's")
-        return [values and Geometry(*values) for values in map(json.loads, lines)]
+        return [Geometry(*json.loads(line)) for line in lines]
 
 
 def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, SampleExtras]]:

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
@@ -51,8 +51,8 @@ class BenchOptions(RunOptions):
     stream: bool = False
 
     @classmethod
-    def of(cls, values: Values) -> Self:
-        """Gather the values of bench's or validate's options."""
+    def of(cls, values: Values, **more: Any) -> Self:
+        """Gather the values of bench's or validate's options, with `more` fields."""
         return cls(
             model_options=model_options_of(values),
             task=values["task"],
@@ -65,6 +65,7 @@ class BenchOptions(RunOptions):
             source_options=source_options_of({**values, "cfg_options": ()}),  # those are the model's
             subset=subset_of(values),
             stream=values["stream"],
+            **more,
         )
 
     def dataset_flags(self) -> list[str]:
@@ -85,8 +86,8 @@ def bench(
     values = read_options(BenchKeywords, options)
     with accepting(values["accept"]):
         named = None if model is None else given_model(model, values)
-        asked = replace(BenchOptions.of(values), load=from_keywords(LoadOptions, values))
-        return _bench(path_of(source), named, asked, values["out"], values["work_dir"])
+        settings = BenchOptions.of(values, load=from_keywords(LoadOptions, values))
+        return _bench(path_of(source), named, settings, values["out"], values["work_dir"])
 
 
 def _bench(

@@ -16,7 +16,7 @@ from binfeed.batches.format import (
     Settings,
     Skipped,
 )
-from binfeed.batches.manifest import REPAIR, Manifest, check_samples, content_fault, read_geometries
+from binfeed.batches.manifest import REPAIR, Manifest, check_geometries, check_samples, content_fault
 from binfeed.batches.reader import finished_manifest, is_batch_set
 from binfeed.core.checked_json import DamagedFileError
 from binfeed.core.errors import BinfeedError
@@ -66,16 +66,15 @@ class BatchSetSource(Source):
 
     def list_samples(self) -> Dataset:
         contents, faults = self._manifest.contents, []
-        try:
-            check_samples(self.path, self._manifest)
-        except DamagedFileError:
-            kind = "damaged" if (self.path / SAMPLES).exists() else "missing"
-            reason = f"{kind}: it holds the samples' names and labels"
-            faults.append(Skipped(SAMPLES.as_posix(), kind, reason))
-        try:
-            read_geometries(self.path, self._manifest)
-        except DamagedFileError:
-            faults.append(Skipped(GEOMETRY.as_posix(), "damaged", "damaged: it says where each picture lies"))
+        for check, file, content in (
+            (check_samples, SAMPLES, "the samples' names and labels"),
+            (check_geometries, GEOMETRY, "where each picture lies"),
+        ):
+            try:
+                check(self.path, self._manifest)
+            except DamagedFileError:
+                kind = "damaged" if (self.path / file).exists() else "missing"
+                faults.append(Skipped(file.as_posix(), kind, f"{kind}: it holds {content}"))
         settings = contents.settings
         records = [Record(file.name, None, settings.file_bytes(file), 0) for file in contents.files]
         return Dataset(self.path, records, settings.class_names, {}, settings.demo, faults=faults)
