@@ -2,14 +2,17 @@
 
 test_needs := needs-timm needs-transformers needs-openmmlab needs-opencv needs-openvino needs-parquet needs-demo needs-ray needs-loadgen needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
+in_parallel = $(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
 
 setup: $(test_needs) needs-lint needs-gpu ## Install everything, with the GPU's packages where there is a driver
 	@$(call takes,)$(fetch_contracts)
 
-test: $(test_needs) ## Run the tests
+test: $(test_needs) ## Run the quick tests
 	@$(call takes,ARGS)$(fetch_contracts)
-	$(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder \
-		--max-worker-restart 0 -m "not slow" $(args)
+	$(in_parallel) -m "not slow and not integration" $(args)
+
+test-integration: $(test_needs) ## Run those with published weights, OpenMMLab's models, a Ray cluster or pip
+	$(call takes,ARGS)$(in_parallel) -m "integration and not slow" $(args)
 
 test-gpu: $(test_needs) needs-gpu ## Run the GPU's tests on a real one. ARGS="-m cuda" leaves TensorRT out
 	$(call takes,ARGS)BINFEED_TEST_GPU=1 $(python) -m pytest -m "cuda or gpu" $(args)

@@ -118,6 +118,7 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         ImageProducer(tmp_path, VOLO).check(record_of(tmp_path / "a.jpg"))
 
 
+@pytest.mark.integration
 def test_the_kernel_is_cached_outside_the_package_and_compiled_again_if_damaged(tmp_path):
     program = (
         "import sys, pathlib; from binfeed.recipes import catalog;"

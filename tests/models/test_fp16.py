@@ -161,6 +161,7 @@ def test_what_cannot_be_converted_is_refused(tmp_path, monkeypatch):
         converted(write_classifier(tmp_path / "large.onnx"))
 
 
+@pytest.mark.integration
 def test_real_photos_keep_their_classes(run, photos):
     try:
         model = find_model("resnet18.a1_in1k")

@@ -223,6 +223,7 @@ def test_untrained_weights_are_seeded_and_leave_the_caller_s_generator_alone():
     assert all(parameter.any() for parameter in first.parameters())
 
 
+@pytest.mark.integration
 def test_an_export_is_cached_by_its_weights_and_then_needs_no_torch(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("BINFEED_CACHE", str(tmp_path / "cache"))
     batch = np.random.default_rng(0).standard_normal((2, 3, 160, 160), dtype=np.float32)

@@ -43,6 +43,7 @@ def test_volo_exports_quietly_with_a_dynamic_batch_and_no_col2im(tmp_path):
     np.testing.assert_allclose(logits(exported, "onnxruntime"), expected, atol=1e-4)
 
 
+@pytest.mark.integration
 def test_hub_weights_give_timm_s_own_outputs(run):
     try:
         model = find_model("resnet18.a1_in1k")

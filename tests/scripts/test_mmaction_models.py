@@ -21,7 +21,10 @@ from tests.support.openmmlab_models import loader_batches, save_as_a_runner_does
 from tests.support.runs import figure_of
 from tests.support.videos import write_video
 
-pytestmark = pytest.mark.skipif(not find_spec("mmaction"), reason="needs mmaction2")
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif(not find_spec("mmaction"), reason="needs mmaction2"),
+]
 
 DATASET = "test_dataloader.dataset"
 LISTED = [f"{DATASET}.ann_file=list.txt", f"{DATASET}.data_prefix.video=videos"]

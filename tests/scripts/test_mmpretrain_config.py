@@ -130,6 +130,7 @@ def test_pipelines_that_cannot_make_a_set(run, options, message):
     assert message in preprocess(run, options=options, ok=False).stderr
 
 
+@pytest.mark.integration
 def test_from_images_to_mmpretrain_s_own_predictions(run, images):
     options = [*SMALL, "model.backbone.stem_channels=8", "model.backbone.base_channels=8"]
     options.append("model.head.in_channels=64")

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from binfeed import open_batches
 from binfeed.verdict.run_folder import read_run
@@ -51,6 +52,7 @@ def follow_the_page(run, photos):
     return verdicts
 
 
+@pytest.mark.integration
 def test_the_page_does_what_it_says(run, photos):
     words, (passed, unsettled, _, failed) = zip(*follow_the_page(run, photos), strict=True)
     assert words == ("PASS", "INCONCLUSIVE", "PASS", "FAIL")

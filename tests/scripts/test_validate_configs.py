@@ -13,6 +13,8 @@ from tests.support.images import save_picture
 from tests.support.openmmlab_models import save_as_a_runner_does, seeded_model
 from tests.support.videos import keep_first_half, write_video
 
+pytestmark = pytest.mark.integration
+
 WORDS = ("--checkpoint", "epoch_3.pth", "--time-budget", 0, "--max-error", 0.001)
 
 

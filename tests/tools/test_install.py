@@ -19,6 +19,8 @@ from tools import setup_steps
 from tools.install import Environment
 from tools.setup_steps import SetupError, SetupLog, fill_once
 
+pytestmark = pytest.mark.integration
+
 PROJECT = f"""[project]
 version = "{version("binfeed")}"
 dependencies = ["tiny_core"]
