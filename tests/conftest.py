@@ -53,6 +53,14 @@ def _one_thread_for_a_model():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _brief_timings_in_quantize():
+    """It has no --time-budget, and would time each tiny model for a second."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("binfeed.commands.quantize._TIME_BUDGET_S", 0)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     """Some commands write to the current folder by default."""
