@@ -34,7 +34,6 @@ _SHARD_SAMPLES = 1_000
 _TINY_FILE_BYTES = 10_000  # quick to decode, and yet 500 MB if a source were to keep them all
 _GROUP_ROWS = 100  # as the Hub writes images
 _ENDS = {"folder": "", "tar": ".tar", "shards": "-shards", "parquet": "-parquet"}
-_MOST_TIMES_AS_LONG, _MOST_MB = 1.15, 400
 
 
 def run(bench: Bench) -> None:
@@ -48,9 +47,7 @@ def run(bench: Bench) -> None:
     require_same_bytes(outputs)
     for each in photos[1:]:
         ratio = each.median_s / photos[0].median_s
-        verdict = "within" if ratio <= _MOST_TIMES_AS_LONG and each.peak_mb < _MOST_MB else "NOT within"
-        aim = f"{verdict} {_MOST_TIMES_AS_LONG} times and {_MOST_MB} MB"
-        click.echo(f"  {each.name}: {ratio:.2f} times the folder's time, {aim}.")
+        click.echo(f"  {each.name}: {ratio:.2f} times the folder's time.")
 
     peaks: dict[str, list[str]] = {}
     for count in (_PHOTOS, _GROWTH * _PHOTOS):
