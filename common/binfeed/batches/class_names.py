@@ -1,4 +1,4 @@
-"""Finds a class by its name, however it is spelt, and knows ImageNet's ids and names.
+"""Finds a class by its name, however it is spelt, and knows ImageNet's and COCO's ids and names.
 
 The package has its own list of ImageNet's ids, since timm's cannot be read without importing torch.
 """
@@ -37,6 +37,13 @@ def _english_names() -> dict[str, str]:
     """Read the first word that Princeton's WordNet has for each id."""
     names = files("binfeed.batches").joinpath("imagenet_names.txt").read_text("ascii").splitlines()
     return dict(zip(imagenet_wnids(), names, strict=True))
+
+
+@cache
+def coco_ids() -> dict[str, int]:
+    """Give the ids of COCO's 80 classes by name, in the order of a YOLO model's outputs."""
+    lines = files("binfeed.batches").joinpath("coco_classes.txt").read_text("ascii").splitlines()
+    return {name: int(number) for number, name in (line.split(" ", 1) for line in lines)}
 
 
 def loose_name(name: str) -> str:

@@ -52,7 +52,7 @@ BATCH_SUFFIXES = (".bin", ".npy")
 DTYPES = ("float32", "float16", "uint8", "int8")
 _FILE_NAME = re.compile(r"(?!\.)[^/\\\0\ud800-\udfff]+\.(bin|npy|rgb8|rgbf32)")
 _NPY_MAGIC, _NPY_ALIGNMENT = b"\x93NUMPY\x01\x00", 64
-_OPTIONAL = ("subset", "caveats", "made_by")
+_OPTIONAL = ("class_ids", "subset", "caveats", "made_by")
 _WAY_OUT = "Copy the set again, or preprocess again with --overwrite."
 
 
@@ -63,6 +63,11 @@ class Record(NamedTuple):
     label: Target | None
     size: int
     mtime_ns: int
+
+    @property
+    def class_label(self) -> int | None:
+        """The label, if it is a class."""
+        return self.label if isinstance(self.label, int) else None
 
 
 class Skipped(NamedTuple):
@@ -89,6 +94,7 @@ class BatchFile(NamedTuple):
 class Settings:
     """Everything but the samples that decides what a set holds. The mappings are JSON, and opaque here.
 
+    `class_ids` are each label's category id, where the labels are COCO's JSON.
     `made_by` and most `caveats` are only recorded: plan.py's `deciding` leaves them out.
     """
 
@@ -99,6 +105,7 @@ class Settings:
     tail: Tail
     recipe: Mapping[str, Any]
     class_names: tuple[str, ...] = ()
+    class_ids: tuple[int, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     demo: bool = False
     subset: Subset | None = None

@@ -27,7 +27,7 @@ from binfeed.batches.format import (
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.execution.threads import stop_if_cancelled
 from binfeed.core.files import sync_folder, write_json, write_lines
-from binfeed.core.sample import Geometry
+from binfeed.core.sample import Geometry, pop_target, target_keys
 
 _READ_BYTES = 1 << 20
 
@@ -62,7 +62,7 @@ def _all_extras(contents: Contents) -> Iterator[SampleExtras]:
 
 def _sample_lines(contents: Contents, records: Sequence[Record]) -> Iterator[str]:
     for record, extras in zip(records, _all_extras(contents), strict=True):
-        line = {"source": record.source, "label": record.label, **extras}
+        line = {"source": record.source, **target_keys(record.label), **extras}
         line.pop(GEOMETRY_KEY, None)
         yield json.dumps(line)
 
@@ -136,7 +136,7 @@ def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, Sa
     check_samples(folder, manifest)
     with parsing_metadata(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
         samples = [
-            (Record(line.pop("source"), line.pop("label"), 0, 0), line) for line in map(json.loads, lines)
+            (Record(line.pop("source"), pop_target(line), 0, 0), line) for line in map(json.loads, lines)
         ]
         if len(samples) != sum(file.rows for file in manifest.contents.files):
             raise ValueError("it does not have a line for each row of the batches")

@@ -25,6 +25,7 @@ from binfeed.batches.format import (
     parsing_metadata,
     valid_file_name,
 )
+from binfeed.core.boxes import Objects
 from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.doubts import BLANK_PICTURES
 from binfeed.core.errors import BinfeedError
@@ -138,7 +139,7 @@ def read_plan(folder: Path) -> StoredPlan:
 def read_sources(folder: Path) -> dict[str, Record]:
     """Read the records that the stored plan was made from."""
     with parsing_metadata(folder / SOURCES), (folder / SOURCES).open("rb") as lines:
-        return {record.source: record for record in (Record(*json.loads(line)) for line in lines)}
+        return {record.source: record for record in (from_json(Record, json.loads(line)) for line in lines)}
 
 
 def file_namer(naming: Naming, batch_size: int) -> FileName:
@@ -153,7 +154,7 @@ def index_name(index: int, records: Sequence[Record], suffix: str = ".bin") -> s
 
 def _name_with_labels(batch_size: int, index: int, records: Sequence[Record]) -> str:
     """Name a file like `bin0-1_3_7.bin`. A short last batch is named with the full range too."""
-    labels = "".join(f"_{record.label}" for record in records if record.label is not None)
+    labels = "".join(f"_{record.label}" for record in records if record.class_label is not None)
     return f"bin{index * batch_size}-{(index + 1) * batch_size - 1}{labels}.bin"
 
 
@@ -256,6 +257,8 @@ def _source_changes(folder: Path, request: Request) -> list[_Change]:
 def _record_change(old: Record | None, new: Record) -> str:
     if old is None:
         return "is new"
+    if old.label != new.label and Objects in (type(old.label), type(new.label)):
+        return "has other boxes"
     if old.label != new.label:
         return f"label was {old.label}, now {new.label}"
     if old.size != new.size:

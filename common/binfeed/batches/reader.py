@@ -27,7 +27,7 @@ from binfeed.batches.manifest import (
 from binfeed.batches.subset import Subset
 from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError, describe_os_error
-from binfeed.core.sample import Geometry, Sample, Target
+from binfeed.core.sample import Geometry, Sample, Target, class_labels
 from binfeed.core.text import counted, reason_table, tensor_type
 from binfeed.recipes.recipe import ImageRecipe, Recipe
 
@@ -79,6 +79,7 @@ class BatchSet:
         self.layout: str = settings.layout
         self.recipe: Mapping[str, Any] = settings.recipe
         self.class_names: tuple[str, ...] = settings.class_names
+        self.class_ids: tuple[int, ...] = settings.class_ids
         self.demo: bool = settings.demo
         self.subset: Subset | None = settings.subset
         self.caveats: tuple[Caveat, ...] = settings.caveats
@@ -118,6 +119,10 @@ class BatchSet:
     def _listed(self) -> list[tuple[str, Target | None]]:
         return [record[:2] for record, _ in read_sample_lines(self._folder, self._manifest)]
 
+    def geometry_at(self, row: int) -> Geometry | None:
+        """Give one sample's geometry. A stream knows it as soon as that sample has been read."""
+        return self.samples[row].geometry
+
     def _geometries(self) -> list[Geometry | None]:
         return read_geometries(self._folder, self._manifest)
 
@@ -129,12 +134,14 @@ class BatchSet:
     @cached_property
     def labels(self) -> NDArray[np.int64] | None:
         """Each sample's class, read-only, or None unless every sample has one."""
-        labels = [label for _, label in self._listed]
-        if None in labels:
-            return None
-        shared = np.array(labels, np.int64)
-        shared.flags.writeable = False  # every batch's labels are cut from these
-        return shared
+        if (labels := class_labels(self.targets)) is not None:
+            labels.flags.writeable = False  # every batch's labels are cut from these
+        return labels
+
+    @cached_property
+    def targets(self) -> tuple[Target | None, ...]:
+        """What a model should give for each sample: its class or its boxes."""
+        return tuple(target for _, target in self._listed)
 
     def __len__(self) -> int:
         return len(self._files)

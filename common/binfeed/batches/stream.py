@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.batch_file import BatchTask, FillError, produce_file, worker_bytes
-from binfeed.batches.format import BatchFile, Contents, Settings, new_checksum
+from binfeed.batches.format import GEOMETRY_KEY, BatchFile, Contents, Settings, new_checksum
 from binfeed.batches.manifest import Manifest, geometries_of, manifest_of
 from binfeed.batches.plan import Plan, fingerprint_of
 from binfeed.batches.producer import Producer
@@ -61,6 +61,11 @@ class StreamedSet(BatchSet):
         if not self._manifest.identity:
             self._manifest = manifest_of(self._as_produced(), self._plan.records)
         return self._manifest.identity
+
+    def geometry_at(self, row: int) -> Geometry | None:
+        index, place = divmod(row, self.batch_size)
+        extras = self._produced[index].extras
+        return extras[place].get(GEOMETRY_KEY) if extras else None
 
     def _geometries(self) -> list[Geometry | None]:
         return geometries_of(self._as_produced())

@@ -120,7 +120,7 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
         contact_sheet.require_replaceable(png)
     manifest = read_manifest(path)
     # BatchSet.labels is None as soon as one sample has no label.
-    labels = [record.label for record, _ in read_sample_lines(path, manifest)]
+    labels = [record.class_label for record, _ in read_sample_lines(path, manifest)]
     counts = Counter(label for label in labels if label is not None)
     classes = [
         ClassCount(label, _class_name(batch_set, label), counts[label])

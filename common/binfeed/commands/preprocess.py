@@ -96,6 +96,7 @@ def plan_set(
         "batch_size": batch_size,
         "tail": tail,
         "class_names": dataset.class_names,
+        "class_ids": dataset.class_ids,
         "demo": dataset.demo,
     }
     shapeless = Settings(sample_shape=(1,), dtype="float32", layout="", recipe={}, versions={}, **known)

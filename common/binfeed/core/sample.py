@@ -1,9 +1,17 @@
 """A sample as it travels from its dataset to the task that scores it."""
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-Target: TypeAlias = int
-"""What a model should give for a sample: its class."""
+from binfeed.core.boxes import Objects
+from binfeed.core.checked_json import from_json
+
+if TYPE_CHECKING:  # --help loads no NumPy
+    import numpy as np
+    from numpy.typing import NDArray
+
+Target: TypeAlias = int | Objects
+"""What a model should give for a sample: its class, or its boxes."""
 
 
 class Geometry(NamedTuple):
@@ -19,6 +27,19 @@ class Geometry(NamedTuple):
     box_height: float
     box_width: float
 
+    def to_tensor(self, corners: "NDArray[Any]") -> "NDArray[Any]":
+        """Turn corners [..., left top right bottom] in the picture's pixels into the tensor's."""
+        moved: NDArray[Any] = corners * self._scales + (self.left, self.top) * 2
+        return moved
+
+    def to_picture(self, corners: "NDArray[Any]") -> "NDArray[Any]":
+        moved: NDArray[Any] = (corners - (self.left, self.top) * 2) / self._scales
+        return moved
+
+    @property
+    def _scales(self) -> tuple[float, ...]:
+        return (self.box_width / self.width, self.box_height / self.height) * 2
+
 
 class Sample(NamedTuple):
     """`source` is its path within the dataset. Only an image recipe gives it a geometry."""
@@ -26,3 +47,27 @@ class Sample(NamedTuple):
     source: str
     target: Target | None
     geometry: Geometry | None = None
+
+
+def class_labels(targets: Iterable[Target | None]) -> "NDArray[np.int64] | None":
+    """Give each sample's class, or None unless every target is one."""
+    import numpy as np
+
+    labels = list(targets)
+    return np.array(labels, np.int64) if all(isinstance(each, int) for each in labels) else None
+
+
+def target_keys(target: Target | None) -> dict[str, Any]:
+    """Give a target as the keys of a line in samples.jsonl."""
+    if isinstance(target, Objects):
+        return {"label": None, "objects": target._asdict()}
+    return {"label": target}
+
+
+def pop_target(line: dict[str, Any]) -> Target | None:
+    """Take the `target_keys` out of a line, and give their target."""
+    label = line.pop("label")
+    objects: Mapping[str, Any] | None = line.pop("objects", None)
+    if objects is None:
+        return label if type(label) is int else from_json(type(None), label)
+    return from_json(Objects, [objects[name] for name in Objects._fields])

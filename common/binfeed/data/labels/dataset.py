@@ -24,6 +24,7 @@ class Dataset:
     `ignored` counts what was left out, by a singular phrase that suits `text.counted`.
     `demo` marks the sample photos, whose accuracy means nothing.
     `faults` are a label file's wrong entries. `records` has each file that exists once, perhaps unlabelled.
+    `class_ids` are each label's category id, where the labels are COCO's JSON.
     """
 
     root: Path
@@ -32,6 +33,7 @@ class Dataset:
     ignored: Mapping[str, int]
     demo: bool
     faults: Sequence[Skipped] = ()
+    class_ids: tuple[int, ...] = ()
 
 
 class Fault(NamedTuple):

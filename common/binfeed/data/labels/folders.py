@@ -179,7 +179,9 @@ def labels_from_folders(tree: FileTree, sources: Sequence[str], numbering: Numbe
     if not dataset.class_names:
         return (), [None] * len(sources)
     labels: dict[str, int | Fault | None]
-    labels = {tree.folder_of(record.source) or record.source: record.label for record in dataset.records}
+    labels = {
+        tree.folder_of(record.source) or record.source: record.class_label for record in dataset.records
+    }
     labels |= {source: Fault(kind, reason) for source, kind, reason in dataset.faults}
     unlabelled = Fault(BAD_ENTRY, "has no label, and is in no class folder")
     return dataset.class_names, [labels.get(tree.folder_of(each) or each, unlabelled) for each in sources]

@@ -209,7 +209,7 @@ def list_mmpretrain(config: Config, phase: str) -> Dataset:
         _add_part(listed, part, its_entries, root, _label_range(len(part.class_names), head_classes))
     records = listed.records
     class_names = max((part.class_names for part in parts), key=len)
-    class_count = 1 + max((record.label for record in records if record.label is not None), default=-1)
+    class_count = 1 + max((each.class_label for each in records if each.class_label is not None), default=-1)
     class_names += tuple(map(str, range(len(class_names), class_count)))
     faults = list(dict.fromkeys(listed.faults))  # joined datasets may share a list
     return Dataset(Path(root), records, class_names, {}, demo=False, faults=faults)

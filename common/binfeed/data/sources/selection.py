@@ -32,7 +32,7 @@ def select(records: Iterable[Record], subset: Subset) -> set[str]:
     for record in records:
         # Stored sets depend on this hash. A random generator's stream may change with its library.
         rank = blake2b(record.source.encode(errors="surrogatepass"), key=key, digest_size=16).digest()
-        classes[record.label].append((rank, record.source))
+        classes[record.class_label].append((rank, record.source))
     queue: list[tuple[float, bytes, str]] = []
     for members in classes.values():
         kept = sorted(members)[: subset.per_class]
@@ -131,11 +131,11 @@ def requirements_of(dataset: Dataset, versions: Callable[[], Mapping[str, str]] 
 def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str]:
     if not pool:
         return set()  # the plan says why there is nothing to write
-    sizes = Counter(record.label for record in pool)
+    sizes = Counter(record.class_label for record in pool)
     if subset.per_class is not None:
         if sizes.keys() == {None}:
             raise BinfeedError(f"--per-class needs labels, and {dataset.root} has none. Use --limit.")
-        labels = sorted({record.label for record in dataset.records if record.label is not None})
+        labels = sorted({record.class_label for record in dataset.records if record.class_label is not None})
         names = dict(enumerate(dataset.class_names))
         if short := [
             f"{names.get(label) or label} ({sizes[label]:,})"

@@ -131,7 +131,7 @@ def _listed(
         listed.add(place, source, stat_once(path, "", frames="frame_dir" in info), label, malformed=malformed)
         if source in listed:
             infos.setdefault(source, info)
-    if not (used := [record.label for record in listed.records if record.label is not None]):
+    if not (used := [record.class_label for record in listed.records if record.class_label is not None]):
         class_names = ()
     elif not class_names:
         class_names = tuple(map(str, range(num_classes or 1 + max(used))))

@@ -32,7 +32,7 @@ class BackendOptions:
     `sample_shape` where the model leaves that open. `output_name` takes that output alone, and without it
     `last_output` takes the last. With `renamed_output`, a model's only output is taken whatever its name,
     which a converter may have changed. With `row_per_view`, an output may have several rows a sample, as a
-    video model's has.
+    video model's has. With `any_length` the outputs go to a decoder, and their shapes may depend on the data.
     """
 
     output_name: str | None = option("--output-name", None)
@@ -50,6 +50,7 @@ class BackendOptions:
     last_output: bool = False
     renamed_output: bool = False
     row_per_view: bool = False
+    any_length: bool = False
 
     def __post_init__(self) -> None:
         if self.keep_float and self.precision in (None, "fp32"):

@@ -90,6 +90,7 @@ class Model:
         files: Those that a backend reads, where the model is a file.
         class_names: Those of its outputs in their order, where it stores any.
         task: What it says that its outputs mean, such as `classification`.
+        decoder: How a detector's outputs become boxes, as --decoder would name it.
         calibrated_on: Its calibration samples' fingerprints.
         caveats: What was accepted when it was quantised.
     """
@@ -101,6 +102,7 @@ class Model:
     untrained: bool = False
     class_names: tuple[str, ...] = ()
     task: str | None = None
+    decoder: str | None = None
     calibrated_on: tuple[str, ...] = ()
     caveats: tuple[Caveat, ...] = ()
 
