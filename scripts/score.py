@@ -6,15 +6,17 @@ from typing import Any
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.keyword_options import task_option
+from binfeed.cli.keyword_options import decoding_options, task_option
 from binfeed.cli.options import PATH, accept_option
+from binfeed.verdict.tasks.decoding import Decoding
 
 
 @click.command(
     cls=Command,
     example="binfeed score result --batches out/val -o out/runs/device",
     help=f"{__doc__}\n\nOUTPUTS is the folder that a device's tool or your own script wrote, with a file "
-    "for each batch or sample, or one NumPy array for the whole set. docs/another-device.md lists the tools.",
+    "for each batch or sample, one NumPy array for the whole set, or a detector's boxes as COCO's results "
+    "JSON. docs/another-device.md lists the tools.",
 )
 @click.argument("outputs", type=PATH)
 @click.option(
@@ -51,6 +53,7 @@ from binfeed.cli.options import PATH, accept_option
 )
 @click.option("--output-name", metavar="NUMBER|NAME", help="Read only this one of several outputs.")
 @task_option
+@decoding_options
 @click.option(
     "--model",
     metavar="NAME|FILE",
@@ -60,13 +63,19 @@ from binfeed.cli.options import PATH, accept_option
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
 @accept_option
 def main(
-    outputs: Path, batches: Path, out: Path, model: str | None, task: str | None, **options: Any
+    outputs: Path,
+    batches: Path,
+    out: Path,
+    model: str | None,
+    task: str | None,
+    decoding: Decoding,
+    **options: Any,
 ) -> None:
     from binfeed.commands.score import score
     from binfeed.reports.run import run_summary
     from binfeed.runtime.vendors.files_runner import FileOptions
 
-    say(run_summary(score(outputs, batches, out, FileOptions(**options), model, task), out))
+    say(run_summary(score(outputs, batches, out, FileOptions(**options), model, task, decoding), out))
 
 
 if __name__ == "__main__":

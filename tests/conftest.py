@@ -92,6 +92,13 @@ def photos():
 
 
 @pytest.fixture(scope="session")
+def yolox_nano():
+    if not (path := os.environ.get("BINFEED_TEST_YOLOX")):
+        pytest.skip("needs YOLOX-nano: set BINFEED_TEST_YOLOX, as docs/testing.md describes")
+    return Path(path)
+
+
+@pytest.fixture(scope="session")
 def pngsuite():
     return _real_data("pngsuite")
 

@@ -105,6 +105,14 @@ class BatchSet:
         return self.parsed_recipe if isinstance(self.parsed_recipe, ImageRecipe) else None
 
     @property
+    def picture_size(self) -> tuple[int, int]:
+        """The height and width of a sample's tensor."""
+        height, width = (1, 1, *self.sample_shape)[
+            slice(-3, -1) if self.layout == "nhwc" else slice(-2, None)
+        ]
+        return height, width
+
+    @property
     def is_video(self) -> bool:
         return self.parsed_recipe is not None and self.parsed_recipe.is_video
 

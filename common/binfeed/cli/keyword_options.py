@@ -14,6 +14,8 @@ from binfeed.core.options import Option, declared, flag_of
 _HEADED_GROUPS = (
     groups.GateKeywords,
     groups.BackendKeywords,
+    groups.DecoderKeywords,
+    groups.TwoDecoderKeywords,
     groups.MeasureKeywords,
     groups.DatasetKeywords,
     groups.SubsetKeywords,
@@ -85,6 +87,7 @@ def _flag(name: str, declaration: Option, changes: Mapping[str, Any]) -> Decorat
 
 model_options = gathered_options("model_options", settings.model_options_of, groups.ModelKeywords)
 gate_options = gathered_options("gates", settings.gates_of, groups.GateKeywords)
+decoding_options = gathered_options("decoding", settings.decoding_of, groups.DecoderKeywords)
 keep_float_option = keyword_options(groups.BackendKeywords, "keep_float")
 allow_mismatch_option = keyword_options(groups.MeasureKeywords, "allow_mismatch")
 task_option = keyword_options(groups.GateKeywords, "task")

@@ -18,13 +18,14 @@ from binfeed.commands.results import RunResult, path_of, run_result
 from binfeed.commands.settings import (
     Values,
     backend_options_of,
+    decoding_of,
     model_options_of,
     source_options_of,
     subset_of,
 )
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
-from binfeed.core.flags import from_keywords
+from binfeed.core.flags import flag_words, from_keywords
 from binfeed.core.options import read_options
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import Remarks
@@ -36,6 +37,8 @@ from binfeed.runtime.models.model import Model, ModelOptions
 from binfeed.runtime.runner import PendingSet
 from binfeed.runtime.session_runner import RunOptions, SessionRunner
 from binfeed.verdict.run_folder import REPORT, load_record
+from binfeed.verdict.tasks.choose import decoding_task
+from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 
 _LONGEST_NAME_PART = 48
 
@@ -46,6 +49,7 @@ class BenchOptions(RunOptions):
 
     model_options: ModelOptions = field(default_factory=ModelOptions)
     task: str | None = None
+    decoding: Decoding = NO_DECODING
     source_options: SourceOptions = NO_OPTIONS
     subset: Subset | None = None
     stream: bool = False
@@ -56,6 +60,7 @@ class BenchOptions(RunOptions):
         return cls(
             model_options=model_options_of(values),
             task=values["task"],
+            decoding=decoding_of(values),
             backend=values["backend"],
             device=values["device"],
             backend_options=backend_options_of(values),
@@ -67,6 +72,12 @@ class BenchOptions(RunOptions):
             stream=values["stream"],
             **more,
         )
+
+    def for_model(self, model: Model) -> Self:
+        """Let the model's outputs have any length, if they go to a decoder."""
+        choices = self.backend_options
+        decodes = decoding_task(self.task, None if choices.output_name else model.task, self.decoding)
+        return replace(self, backend_options=replace(choices, any_length=decodes is not None))
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
@@ -101,7 +112,9 @@ def _bench(
     folder = out or _default_folder(work_dir / "runs", target, model, options)
     require_outside(target, folder, "-o" if out else "--work-dir")
     samples = _own_set(data, model, options, work_dir / "batches") if isinstance(data, SetMaker) else data
-    job = bench_job(SessionRunner(model, target, options, Remarks()), target, options, folder, "bench")
+    job = bench_job(
+        SessionRunner(model, target, options.for_model(model), Remarks()), target, options, folder, "bench"
+    )
     [run] = evaluate(samples, options.task, [job])
     return run_result(run, folder)
 
@@ -125,6 +138,7 @@ def bench_job(runner: SessionRunner, target: Path, options: BenchOptions, folder
         command=command,
         inputs_key=key,
         has_class_map=has_class_map,
+        decoding=options.decoding,
     )
 
 
@@ -196,7 +210,9 @@ def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     others = replace(options.model_options, checkpoint=None, cfg_options=(), untrained=False).flags()
     words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options, *others]
     read_as = replace(options, stream=False).dataset_flags()  # streamed or not, it is the same run
-    return _short_hash([*words, *sorted(options.backend_options.keep_float), *read_as])
+    return _short_hash(
+        [*words, *sorted(options.backend_options.keep_float), *read_as, *flag_words(options.decoding)]
+    )
 
 
 def _short_hash(words: list[str]) -> str:

@@ -93,7 +93,7 @@ def judge_runs(
     speed_ups = run_differences.speed_ups(before.record, after.record)
 
     def title(label: int) -> str:
-        is_a_label = pairing.task.name == CLASSIFICATION
+        is_a_label = pairing.task.name == CLASSIFICATION or pairing.task.decodes
         return class_title(label, evidence.class_name(label) if is_a_label else "")
 
     rows, results = [], []

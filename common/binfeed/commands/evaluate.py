@@ -17,6 +17,7 @@ from binfeed.core.doubts import accept_flags
 from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.reading import read_ahead, shared
 from binfeed.core.execution.resources import total_memory
+from binfeed.core.flags import flag_words
 from binfeed.core.npy import NpyWriter
 from binfeed.core.progress import progress
 from binfeed.core.publishing import Draft, drafting
@@ -27,7 +28,8 @@ from binfeed.runtime.models.calibration_samples import shared_samples
 from binfeed.runtime.runner import PendingSet, Runner
 from binfeed.verdict.run import ModelInfo, Result, Run, now, set_info, software_versions
 from binfeed.verdict.run_folder import RUN_FOLDER, outputs_name
-from binfeed.verdict.scoring import RunScorer, main_first
+from binfeed.verdict.scoring import RunScorer
+from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 from binfeed.verdict.tasks.task import Scoring
 
 
@@ -41,6 +43,7 @@ class Job:
         inputs_key: Tells apart runs whose data and model have the same names in other folders.
         has_class_map: Whether the set was made with one, which comes before the model's own names.
         label_remedy: How to mend doubtful labels, where making a set again would not.
+        keeps_outputs: Whether outputs that are decoded are stored too, however large.
     """
 
     runner: Runner
@@ -50,6 +53,8 @@ class Job:
     inputs_key: str | None = None
     has_class_map: bool = False
     label_remedy: str | None = None
+    decoding: Decoding = NO_DECODING
+    keeps_outputs: bool = False
 
 
 def evaluate(samples: BatchSet | PendingSet, task: str | None, jobs: Sequence[Job]) -> list[Run]:
@@ -117,18 +122,19 @@ class _Recorder:
             task=task,
             label_remedy=job.label_remedy,
             model_task=model.task,
+            decoding=job.decoding,
+            model_decoder=model.decoder,
+            input_kinds=getattr(runner, "input_kinds", ()),
             model_classes=() if job.has_class_map else model.class_names,
             calibrated_on=shared_samples(runner.calibrated_on, batch_set),
         )
         if runner.took_another_output:
             scoring = scoring.of_another_output()
-        self._examples = {name: examples[name] for name in main_first(examples, scoring)}
-        self._scorer = RunScorer(self._examples, scoring)
+        self._scorer = RunScorer(examples, scoring, keeps_outputs=job.keeps_outputs)
         self._results: list[Result] = []
         self.sizes_left = list(runner.batch_sizes)
-        needed = (
-            sum(each.nbytes for each in examples.values()) * batch_set.sample_count * len(self.sizes_left)
-        )
+        sample_bytes = sum(example.nbytes for _, example in self._scorer.stored)
+        needed = sample_bytes * batch_set.sample_count * len(self.sizes_left)
         if needed > (free := shutil.disk_usage(draft.path).free):
             raise BinfeedError(
                 f"The model's outputs take {byte_size(needed)}, and the run's disk has {byte_size(free)} "
@@ -137,28 +143,29 @@ class _Recorder:
             )
 
     def begin_pass(self, batches: Iterator[NDArray[Any]], stack: ExitStack) -> None:
-        size, self.done, self._pass_s, self._writers = self.sizes_left[0], 0, 0.0, {}
-        for place, (name, example) in enumerate(self._examples.items()):
+        size, self.done, self._pass_s, self._writers = self.sizes_left[0], 0, 0.0, []
+        for place, (_, example) in enumerate(self._scorer.stored):
             writer = NpyWriter(
                 self._draft.file(outputs_name(size, place)), example, self._batch_set.sample_count
             )
-            self._writers[name] = stack.enter_context(closing(writer))
+            self._writers.append(stack.enter_context(closing(writer)))
         self._outputs = stack.enter_context(closing(self.runner.outputs(batches, size)))
 
     def step(self) -> bool:
         """Store the runner's next outputs, and say whether there were any."""
         began, outputs = perf_counter(), next(self._outputs, None)
         if outputs is not None:
-            for name, rows in outputs.items():
-                self._writers[name].write(rows)
-            self.done += len(outputs.get(next(iter(self._examples)), ()))
+            for writer, rows in zip(self._writers, self._scorer.to_store(outputs, self.done), strict=True):
+                writer.write(rows)
+            self.done += len(rows)
         self._pass_s += perf_counter() - began
         return outputs is not None
 
     def end_pass(self) -> None:
         size = self.sizes_left.pop(0)
-        self._stored = {name: writer.finish() for name, writer in self._writers.items()}
-        self._scorer.add(size, list(self._stored.values()))
+        self._scorer.amend(self._draft.path / outputs_name(size), self._draft)
+        self._stored = [writer.finish() for writer in self._writers]
+        self._scorer.add(size, self._stored)
         speed = self.runner.speed(size, self._draft)
         self._results.append(
             Result(
@@ -172,9 +179,9 @@ class _Recorder:
     def publish(self, tensors: Sequence[bytes]) -> Run:
         """Score and write the run. `tensors` are the samples' digests, if any runner has read them."""
         job, runner, batch_set, model = self._job, self.runner, self._batch_set, self.runner.model
-        runner.review(self._stored)
+        runner.review(self._scorer.as_given(self._stored))
         first_copy = first_copies(tensors, batch_set.labels) if tensors else find_copies(batch_set)
-        command = shell_command([*job.command, *runner.flags(), *accept_flags()])
+        command = shell_command([*job.command, *flag_words(job.decoding), *runner.flags(), *accept_flags()])
         if model.is_live:
             command = f"# From Python, with the object {model.name} as the model: {command}"
         machine = machine_info()

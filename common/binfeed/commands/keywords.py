@@ -13,6 +13,7 @@ from binfeed.recipes import recipe as steps
 from binfeed.recipes.catalog import BY_NAME
 from binfeed.runtime.backends import BACKENDS
 from binfeed.verdict.tasks import TASKS
+from binfeed.verdict.tasks.decoding import DECODERS, MOST_DETECTIONS, decoder_name
 
 AnyPath = str | os.PathLike[str]
 Settings = Mapping[str, object] | Sequence[str]
@@ -77,7 +78,7 @@ _Task = Annotated[
     Option(
         "What the model's outputs mean, which decides how they are judged.",
         choices=TASKS,
-        shown_default="the model's own, else classification with labels, else tensor",
+        shown_default="the model's own, else by its labels, else tensor",
     ),
 ]
 
@@ -98,7 +99,7 @@ class GateKeywords(TypedDict, total=False):
     min_agreement: Annotated[
         float,
         Option(
-            "The lowest share of equal predictions, or of a class map's pixels.",
+            "The lowest share of equal predictions, of a class map's pixels, or of confident boxes.",
             "PERCENT",
             _limit(0, 100, 99),
         ),
@@ -128,6 +129,46 @@ class GateKeywords(TypedDict, total=False):
     ]
     max_latency: Annotated[
         float, Option("The longest median time for a batch.", "MS", _limit(0, math.inf, 10))
+    ]
+
+
+class DecoderKeywords(TypedDict, total=False):
+    """Detectors"""
+
+    decoder: Annotated[
+        str,
+        Option(
+            f"How outputs become boxes: {', '.join(DECODERS)} or FILE.py:NAME. Words after a colon say how "
+            "it writes a box or a class, as in boxes:yxyx,normalized,from-1.",
+            "NAME",
+            decoder_name,
+            shown_default="the model's own",
+        ),
+    ]
+    score_threshold: Annotated[
+        float,
+        Option("Keep the boxes that score more.", "S", _limit(0, 1, 0.25), shown_default="the decoder's"),
+    ]
+    nms_iou: Annotated[
+        float,
+        Option(
+            "Drop a box that overlaps a better one of its class by more.",
+            "IOU",
+            number(float, lambda iou: 0 <= iou <= 1, "a number from 0 to 1, such as 0.65"),
+            shown_default="the decoder's",
+        ),
+    ]
+    max_detections: Annotated[
+        int,
+        Option("The most boxes for a picture.", "N", whole_number(1, MOST_DETECTIONS), shown_default="300"),
+    ]
+
+
+class TwoDecoderKeywords(DecoderKeywords, total=False):
+    """Detectors"""
+
+    reference_decoder: Annotated[
+        str, Option("The reference's.", "NAME", decoder_name, shown_default="its own, else the port's")
     ]
 
 
@@ -407,7 +448,7 @@ class _RunKeywords(
     pass
 
 
-class BenchKeywords(_RunKeywords, ModelKeywords, total=False):
+class BenchKeywords(_RunKeywords, ModelKeywords, DecoderKeywords, total=False):
     out: Annotated[
         AnyPath, Option("The run folder.", "RUN", path, shown_default="WORK_DIR/runs/NAME", short="-o")
     ]
@@ -431,7 +472,9 @@ class CompareKeywords(GateKeywords, CallKeywords, total=False):
     out: Annotated[AnyPath, Option("Write the report and the changed samples here.", "DIR", path, short="-o")]
 
 
-class ValidateKeywords(GateKeywords, _RunKeywords, WeightsKeywords, RecipeKeywords, total=False):
+class ValidateKeywords(
+    GateKeywords, _RunKeywords, WeightsKeywords, RecipeKeywords, TwoDecoderKeywords, total=False
+):
     out: Annotated[
         AnyPath,
         Option(

@@ -323,7 +323,7 @@ def _run(model: Model, batch_set: BatchSet, folder: Path, options: QuantizeOptio
         time_budget_s=_TIME_BUDGET_S,
         allow_mismatch=options.allow_mismatch,
     )
-    bench = replace(bench, **changes)
+    bench = replace(bench, **changes).for_model(model)
     job = bench_job(
         SessionRunner(model, batch_set.path, bench, Remarks()), batch_set.path, bench, folder, _COMMAND
     )

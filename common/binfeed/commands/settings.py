@@ -11,6 +11,7 @@ from binfeed.core.progress import note
 from binfeed.data.labels.listing import Labelling
 from binfeed.data.sources.options import SourceOptions
 from binfeed.recipes.recipe import ImageRecipe, step_keyword
+from binfeed.verdict.tasks.decoding import Decoding
 
 if TYPE_CHECKING:
     from binfeed.data.sources.source import Source
@@ -25,6 +26,10 @@ def gates_of(values: Values) -> "Gates":
     from binfeed.verdict.comparison.gates import Gates
 
     return from_keywords(Gates, values)
+
+
+def decoding_of(values: Values) -> Decoding:
+    return from_keywords(Decoding, values)
 
 
 def backend_options_of(values: Values) -> "BackendOptions":

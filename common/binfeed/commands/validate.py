@@ -41,6 +41,7 @@ from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.result import COMPARISON_FOLDER, Comparison
 from binfeed.verdict.run import Run
 from binfeed.verdict.run_folder import RUN_FOLDER
+from binfeed.verdict.tasks.choose import task_named
 
 BATCHES, REFERENCE, DEPLOYED, COMPARISON = "batches", "reference", "deployed", "comparison"
 PAGE = "report.html"
@@ -53,6 +54,7 @@ class ValidateOptions(BenchOptions):
     """bench's options, which are for the port, but for `model_options`, which may be the reference's."""
 
     reference: str | Model | None
+    reference_decoder: str | None
     on_error: Literal["stop", "skip"]
     gates: Gates
     out: Path
@@ -77,7 +79,12 @@ def validate(
     target, out, port = path_of(source), values["out"], given_model(model, values)
     original = None if reference is None else given_model(reference, {})
     settings = ValidateOptions.of(
-        values, reference=original, on_error=values["on_error"], gates=gates_of(values), out=out
+        values,
+        reference=original,
+        reference_decoder=values["reference_decoder"],
+        on_error=values["on_error"],
+        gates=gates_of(values),
+        out=out,
     )
     verifier = Verifier(out)
     require_outside_sets(out, "-o")
@@ -110,8 +117,12 @@ def _validate(
         original = original.for_input(port.model.recipe.dtype)
     data = given or open_dataset(target, options.source_options, original, options.model_options)
 
+    options, of_reference = _with_decoders(options, port.model, original)
+
     # Whatever either side would refuse is refused before any sample is read.
-    deployed = SessionRunner(port.model, target, replace(options, backend=backend.name), remarks)
+    deployed = SessionRunner(
+        port.model, target, replace(options.for_model(port.model), backend=backend.name), remarks
+    )
     baseline = ReferenceRunner(original, target, deployed, needs_speed=options.gates.max_slowdown is not None)
     tensors = data if isinstance(data, BatchSet) else data.recipe
     baseline.check(tensors)
@@ -125,7 +136,7 @@ def _validate(
     # The port goes first: it is the one that may fail, and the reference is the slower.
     jobs = [
         _job(deployed, port, batch_set, tensors, out / DEPLOYED, options),
-        _job(baseline, reference, batch_set, tensors, out / REFERENCE, options),
+        _job(baseline, reference, batch_set, tensors, out / REFERENCE, of_reference),
     ]
     layers = compare_layers_command(
         original,
@@ -157,6 +168,20 @@ def _validate(
     if options.backend_options.calibration and figure and batch_set.is_stored and not run.calibrated_samples:
         return comparison, f"To mend its {figure.kind.title}: {_quantize_command(port, options, run)}"
     return comparison, layers and f"To find the layers behind it: {layers}"
+
+
+def _with_decoders(
+    options: ValidateOptions, port: Model, reference: Model
+) -> tuple[ValidateOptions, ValidateOptions]:
+    """Give the port's options and the reference's. A side that has no decoder takes the other's."""
+    named, of_reference = options.decoding.decoder, options.reference_decoder
+    may_decode = options.task is None or task_named(options.task).decodes
+    if of_reference is None and reference.decoder in (None, port.decoder):
+        of_reference = named or (None if reference.decoder or not may_decode else port.decoder)
+    if named is None and port.decoder is None:
+        named = of_reference or (reference.decoder if may_decode else None)
+    ours, theirs = (replace(options.decoding, decoder=each) for each in (named, of_reference))
+    return replace(options, decoding=ours), replace(options, decoding=theirs)
 
 
 def _port_backend(model: Model, options: BenchOptions, remarks: Remarks) -> Backend:
@@ -197,7 +222,7 @@ def _job(
     batch_set: BatchSet,
     recipe: object,
     folder: Path,
-    options: BenchOptions,
+    options: ValidateOptions,
 ) -> Job:
     """Describe one side's run, which bench would repeat on the set, or else by streaming it again."""
     own = replace(options, model_options=side.options)
@@ -208,7 +233,8 @@ def _job(
             own, model_options=replace(side.options, recipe=recipe.name, recipe_changes=recipe.changes)
         )
     job = bench_job(runner, batch_set.path, own, folder, _COMMAND)
-    return replace(job, has_class_map=options.source_options.has_class_map)
+    has_distance_gate = (options.gates.max_error, options.gates.min_cosine) != (None, None)
+    return replace(job, has_class_map=options.source_options.has_class_map, keeps_outputs=has_distance_gate)
 
 
 def _quantize_command(port: Side, options: ValidateOptions, run: Run) -> str:

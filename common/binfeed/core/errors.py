@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from binfeed.core.text import printable
+
 MISSING = "missing"
 """The kind of a BrokenSampleError for a file that is not there."""
 
@@ -75,6 +77,14 @@ def first_line(error: BaseException) -> str:
     """Give the gist of another library's error, whose message may run to pages."""
     line = str(error).strip().partition("\n")[0].rstrip(". ")
     return line[:_LONGEST_CAUSE] or type(error).__name__
+
+
+def library_fault(error: BaseException) -> str:
+    """Describe in one line an error from another library, or from a user's code: `Type: gist`."""
+    kind = type(error).__name__
+    if isinstance(error, KeyError) and error.args:
+        error = LookupError(error.args[0])  # a KeyError would show its message in quotes
+    return printable(f"{kind}: {first_line(error)}" if str(error).strip() else kind)
 
 
 def require_file(path: Path, what: str, way_out: str) -> None:

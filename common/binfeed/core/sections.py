@@ -88,6 +88,7 @@ class Pictures(Section):
 
     samples: Sequence[Captioned]
     file: str | None = None
+    side: int | None = None  # in pixels, for pictures that need more than a thumbnail's
 
     def __bool__(self) -> bool:
         return bool(self.samples)

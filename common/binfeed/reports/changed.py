@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
+from binfeed.core.sample import Geometry
 from binfeed.core.sections import Captioned, Pictures, Section
 from binfeed.core.text import counted, printable
 from binfeed.reports.comparison import has_predictions
@@ -92,7 +92,9 @@ class Evidence:
                 sections.append(Pictures(title, shown, SHEET))
             if errors.any() and not (worst.figure and worst.figure.verdict and has_predictions(comparison)):
                 title = f"The samples whose outputs differ most at batch size {worst.batch_size}"
-                sections.append(Pictures(title, self._worst_samples(worst.batch_size), WORST))
+                sections.append(
+                    Pictures(title, self._worst_samples(worst.batch_size), WORST, findings.drawn_side)
+                )
         except BinfeedError as error:
             comparison = replace(comparison, notes=[*comparison.notes, f"No contact sheet: {error}"])
         return comparison, sections
@@ -108,28 +110,23 @@ class Evidence:
         ]
         pictures = self._pictures([change.source for change in shown])
         return [
-            Captioned(picture, self._caption(change)) for picture, change in zip(pictures, shown, strict=True)
+            Captioned(picture, self._caption(change))
+            for (picture, _), change in zip(pictures, shown, strict=True)
         ]
 
     def _worst_samples(self, batch_size: int) -> list[Captioned]:
         """Choose the samples whose outputs differ most, each with its task's pictures of the two."""
         _, findings, errors = self.judged[batch_size]
         rows = [row for row in np.argsort(-errors, kind="stable")[:_STRIPS_DRAWN].tolist() if errors[row]]
-        sources = [self._pairing.reference.sources[row] for row in rows]
+        sources = self._pairing.reference.sources
         shown = []
-        for row, source, picture in zip(rows, sources, self._pictures(sources), strict=True):
-            lines = [f"error {errors[row]:.3g}", printable(source)]
-            if findings.draw:
-                size = picture.shape[2], picture.shape[1]
-                maps = [
-                    Image.fromarray(each).resize(size, Image.Resampling.NEAREST)
-                    for each in findings.draw(row)
-                ]
-                picture, lines = (
-                    np.stack([picture[0], *map(np.asarray, maps)]),
-                    [*lines, "input, reference, run"],
-                )
-            shown.append(Captioned(picture, lines))
+        for row, (picture, geometry) in zip(
+            rows, self._pictures([sources[row] for row in rows]), strict=True
+        ):
+            lines = [f"error {errors[row]:.3g}", printable(sources[row])]
+            shown.append(
+                findings.draw(row, picture[0], geometry) if findings.draw else Captioned(picture, lines)
+            )
         return shown
 
     def _caption(self, change: Change) -> list[str]:
@@ -145,7 +142,7 @@ class Evidence:
         ]
         return list(map(printable, [change.outcome, *lines, change.source]))
 
-    def _pictures(self, sources: Sequence[str]) -> list[Picture]:
+    def _pictures(self, sources: Sequence[str]) -> list[tuple[Picture, Geometry | None]]:
         sets = [stored.run.batch_set for stored in (self._pairing.run, self._pairing.reference)]
         paths, if_streamed = dict.fromkeys(each.path for each in sets), ""
         if any(each.streamed for each in sets):
@@ -158,7 +155,9 @@ class Evidence:
             rows = {source: row for row, source in enumerate(batch_set.sources)}
             try:
                 if rows.keys() >= set(sources):
-                    return sample_pictures(batch_set, [rows[source] for source in sources])
+                    chosen = [rows[source] for source in sources]
+                    pictures = sample_pictures(batch_set, chosen)
+                    return list(zip(pictures, map(batch_set.geometry_at, chosen), strict=True))
             except BinfeedError as error:
                 fault = error
         raise fault

@@ -41,12 +41,19 @@ def _is_sheet_or_empty(path: Path) -> bool:
     return not path.stat().st_size
 
 
-def draw(pictures: Sequence[Picture], captions: Sequence[str], path: Path, *, title: str = "") -> None:
+def draw(
+    pictures: Sequence[Picture],
+    captions: Sequence[str],
+    path: Path,
+    *,
+    title: str = "",
+    side: int | None = None,
+) -> None:
     """Write the sheet to `path`. A caption's lines after the first are fainter; long ones are shortened."""
     if not pictures:
         raise ValueError("a contact sheet needs a picture")
     require_replaceable(path)
-    tiles = [_tile(picture) for picture in pictures]
+    tiles = [_tile(picture, side or _LARGEST_SIDE) for picture in pictures]
     cell_width = max(_SMALLEST_SIDE, *(tile.width for tile in tiles))
     tile_height = max(tile.height for tile in tiles)
     caption_lines = 1 + max(caption.count("\n") for caption in captions)
@@ -69,8 +76,8 @@ def draw(pictures: Sequence[Picture], captions: Sequence[str], path: Path, *, ti
         sheet.save(draft, "PNG", pnginfo=mark, compress_level=3)
 
 
-def _tile(picture: Picture) -> Image.Image:
-    frames = [_sized(Image.fromarray(frame)) for frame in picture.reshape(-1, *picture.shape[-3:])]
+def _tile(picture: Picture, side: int) -> Image.Image:
+    frames = [_sized(Image.fromarray(frame), side) for frame in picture.reshape(-1, *picture.shape[-3:])]
     step = frames[0].width + _FRAME_GAP
     tile = Image.new("RGB", (len(frames) * step - _FRAME_GAP, frames[0].height), _PAPER)
     for place, frame in enumerate(frames):
@@ -78,9 +85,9 @@ def _tile(picture: Picture) -> Image.Image:
     return tile
 
 
-def _sized(image: Image.Image) -> Image.Image:
+def _sized(image: Image.Image, side: int) -> Image.Image:
     """Resize a frame for its tile. A small one grows by a whole factor, so that its pixels stay sharp."""
-    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE), Image.Resampling.LANCZOS)
+    image.thumbnail((side, side), Image.Resampling.LANCZOS)
     factor = max(1, _SMALLEST_SIDE // max(image.size))
     return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
 

@@ -90,8 +90,10 @@ def _template() -> "Template":
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
-def _picture_address(frames: NDArray[np.uint8]) -> str:
+def _picture_address(frames: NDArray[np.uint8], side: int | None) -> str:
     strip = Image.fromarray(np.concatenate(frames[:4], axis=1))
+    if side:
+        return _data_address(strip, "jpeg")
     width = max(1, strip.width * _PICTURE_SIDE // strip.height)
     sharp = Image.Resampling.NEAREST if strip.height < _PICTURE_SIDE else Image.Resampling.LANCZOS
     return _data_address(strip.resize((width, _PICTURE_SIDE), sharp), "jpeg")

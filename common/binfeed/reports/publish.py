@@ -44,4 +44,6 @@ def _write_reports(draft: Draft, sections: Sequence[Section]) -> None:
         if isinstance(section, Pictures) and section.samples and section.file:
             pictures = [each.picture for each in section.samples]
             captions = ["\n".join(each.lines) for each in section.samples]
-            contact_sheet.draw(pictures, captions, draft.file(section.file), title=section.title)
+            contact_sheet.draw(
+                pictures, captions, draft.file(section.file), title=section.title, side=section.side
+            )

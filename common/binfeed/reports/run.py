@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from binfeed.core.flags import flag_words
 from binfeed.core.sections import ABSENT, Bar, Heading, Plot, Section, Table, Text
 from binfeed.core.text import byte_size, counted
 from binfeed.recipes.recipe import recipe_title
@@ -111,6 +112,7 @@ def record(run: Run) -> dict[str, str]:
         "Made": run.created,
         "Model SHA-256": run.model.sha256 or "unknown",
         "Batch set identity": run.batch_set.identity,
+        **({"Decoded as by": " ".join(flag_words(run.decoding))} if run.decoding else {}),
         "Recipe": recipe_title(recipe),
         **{f"Recipe: {step}": str(value) for step, value in recipe.items() if value not in (None, [], {})},
         **{f"Machine: {name}": value for name, value in run.machine.items()},

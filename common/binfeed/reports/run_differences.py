@@ -12,6 +12,7 @@ from binfeed.reports.run import caveats, model_title
 from binfeed.verdict.comparison.align import Pairing, width
 from binfeed.verdict.comparison.result import Difference, Row, Side, SpeedUp
 from binfeed.verdict.run import Run
+from binfeed.verdict.tasks.decoding import NO_DECODING
 
 _UNSTATED = "unstated"
 # The backends' own titles would cost the import of their libraries. Any other goes by its name.
@@ -87,6 +88,7 @@ def _settings(run: Run) -> dict[str, str]:
         "backend": run.backend,
         "device": run.device if run.device_name in ("", run.device) else f"{run.device} ({run.device_name})",
         "precision": run.precision,
+        **{name.replace("_", " "): str(value) for name, value in vars(run.decoding or NO_DECODING).items()},
         "batch set identity": run.batch_set.identity[:16],
         **dict(_flattened("recipe", run.batch_set.recipe | {"changed": None})),  # the steps themselves tell
     }
@@ -153,7 +155,8 @@ def _output_notes(pairing: Pairing, row: Row) -> Iterator[str]:
         yield f"{widths}: the wider one's first is a background class, and the others are lined up."
     if pairing.label_shift:
         yield f"The run's labels are the reference's {pairing.label_shift:+}. Classes go by the reference's."
-    if extra := [each.name for n, each in enumerate(run.run.outputs) if n not in pairing.partners.values()]:
+    unpaired = (each for n, each in enumerate(run.run.outputs) if n not in pairing.partners.values())
+    if extra := [each.name for each in unpaired if not (run.run.decoding and each.metric == run.run.task)]:
         yield f"Only the run has {some_names(extra)}, which nothing judges."
     if (distinct := int(pairing.distinct.sum())) < len(pairing.order):
         yield (

@@ -67,7 +67,7 @@ class Runner(ABC):
 
     @abstractmethod
     def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
-        """Yield the next samples' rows of any of the outputs, until each has a row for every sample.
+        """Yield the next samples' rows of each output, until every sample has had its own.
 
         Args:
             batches: The set's tensors, [samples, ...] in any number at a time. They are read on demand.

@@ -214,6 +214,7 @@ class ReferenceRunner(SessionRunner):
             output_name=port.options.backend_options.output_name,
             tf32=not model.reference.uses_gpu,
             renamed_output=True,
+            any_length=port.options.backend_options.any_length,
         )
         options = RunOptions(
             backend=model.reference.backend,

@@ -12,6 +12,7 @@ from binfeed.batches.stream import StreamedSet
 from binfeed.core.doubts import Caveat
 from binfeed.core.speed import GpuTimes, Latency, TimedBy, UnderLoad
 from binfeed.recipes.recipe import Recipe
+from binfeed.verdict.tasks.decoding import Decoding
 from binfeed.verdict.tasks.figures import ClassAccuracy, Figure
 
 
@@ -38,6 +39,7 @@ class SetInfo:
     recipe: dict[str, Any]
     subset: str | None = None
     streamed: dict[str, Any] | None = None
+    picture_size: tuple[int, int] | None = None
 
     @cached_property
     def parsed_recipe(self) -> Recipe | None:
@@ -89,6 +91,7 @@ class Run:
     accepted or left out. `calibrated_samples` of the set's also calibrated the model, and
     `conflicting_samples` have an earlier one's tensor under another label. `unstored_outputs` have no row of
     a fixed shape for each sample. The speed of an `emulated` precision is not that precision's.
+    With `decoding`, the main output is the predictions that were decoded from the model's own.
     """
 
     model: ModelInfo
@@ -121,6 +124,7 @@ class Run:
     conflicting_samples: int = 0
     unstored_outputs: list[str] = field(default_factory=list)
     emulated: bool = False
+    decoding: Decoding | None = None
 
 
 def set_info(batch_set: BatchSet) -> SetInfo:
@@ -133,6 +137,7 @@ def set_info(batch_set: BatchSet) -> SetInfo:
         recipe=dict(batch_set.recipe),
         subset=None if batch_set.subset is None else str(batch_set.subset),
         streamed=batch_set.origin if isinstance(batch_set, StreamedSet) else None,
+        picture_size=batch_set.picture_size,
     )
 
 

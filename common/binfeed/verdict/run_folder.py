@@ -19,7 +19,7 @@ from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import write_json, write_lines
 from binfeed.core.publishing import Draft, ResultFolder
-from binfeed.core.sample import Sample
+from binfeed.core.sample import Geometry, Sample, class_labels, pop_target, target_keys
 from binfeed.core.speed import LOG_NAMES
 from binfeed.core.text import counted
 from binfeed.recipes.recipe import upgrade_recipe
@@ -57,8 +57,7 @@ class StoredRun:
     @cached_property
     def labels(self) -> NDArray[np.int64] | None:
         """Each sample's class, or None unless every sample has one."""
-        targets = [sample.target for sample in self.samples]
-        return None if None in targets else np.array(targets, np.int64)
+        return class_labels(sample.target for sample in self.samples)
 
     @property
     def outputs(self) -> dict[int, NDArray[Any]]:
@@ -91,9 +90,13 @@ def read_run(folder: Path) -> StoredRun:
         lines = [json.loads(line) for line in (folder / SAMPLES).read_bytes().splitlines()]
         if len(lines) != run.batch_set.samples:
             raise ValueError(f"it has {len(lines):,} samples, and {REPORT} says {run.batch_set.samples:,}")
-        samples = from_json(
-            list[Sample], [(line["source"], line["label"], line.get("geometry")) for line in lines]
+        placed = from_json(
+            list[tuple[str, Geometry | None]], [(each["source"], each.get("geometry")) for each in lines]
         )
+        samples = [
+            Sample(source, pop_target(line), geometry)
+            for line, (source, geometry) in zip(lines, placed, strict=True)
+        ]
         first_copy = np.array([line.get("same_as", row) for row, line in enumerate(lines)], np.int64)
     outputs = {
         size: [_load(folder, outputs_name(size, n), checksums) for n in range(len(run.outputs))]
@@ -114,7 +117,7 @@ def write_run(draft: Draft, run: Run, samples: Sequence[Sample], first_copy: NDA
     """Write a run's samples and its record, beside the outputs that are in the draft already."""
 
     def line(row: int, sample: Sample) -> str:
-        stored: dict[str, Any] = {"source": sample.source, "label": sample.target}
+        stored: dict[str, Any] = {"source": sample.source, **target_keys(sample.target)}
         if sample.geometry:
             stored["geometry"] = sample.geometry
         if first_copy[row] != row:
@@ -122,7 +125,7 @@ def write_run(draft: Draft, run: Run, samples: Sequence[Sample], first_copy: NDA
         return json.dumps(stored)
 
     write_lines(draft.file(SAMPLES), (line(row, sample) for row, sample in enumerate(samples)))
-    data = [SAMPLES, *(name for name in draft.names() if name.startswith(("outputs/", "loadgen/")))]
+    data = [SAMPLES, *(name for name in draft.names() if name not in (SAMPLES, MARKDOWN, FIGURE))]
     checksums = {name: file_checksum(draft.path / name) for name in data}
     write_json(draft.file(REPORT), record_header(draft) | run_record(run) | {"checksums": checksums})
 
@@ -175,7 +178,9 @@ RUN_FOLDER = ResultFolder(
     noun="run",
     record=REPORT,
     listed=_listed_files,
-    names=re.compile(rf"report\.(json|md|png)|samples\.jsonl|outputs/bs[0-9-]+\.npy|{LOG_NAMES}"),
+    names=re.compile(
+        rf"report\.(json|md|png)|samples\.jsonl|detections\.json|outputs/bs[0-9-]+\.npy|{LOG_NAMES}"
+    ),
     fixed_names=(REPORT, MARKDOWN, FIGURE, SAMPLES),
     exclusive=True,
     made_by="bench",

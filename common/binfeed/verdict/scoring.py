@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,23 @@ from binfeed.batches.class_names import background_columns
 from binfeed.batches.copies import distinct
 from binfeed.core.arrays import non_finite_fault
 from binfeed.core.doubts import LEFT_OUT, Caveat
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.flags import flag_words
+from binfeed.core.publishing import Draft
 from binfeed.core.sample import Sample
 from binfeed.core.text import counted, some_names
 from binfeed.verdict.run import OutputInfo, Result, Run
 from binfeed.verdict.tasks import CLASSIFICATION, embedding, tensor
-from binfeed.verdict.tasks.choose import stated_task, task_of_labels
-from binfeed.verdict.tasks.task import Scoring
+from binfeed.verdict.tasks.choose import decoding_task, stated_task, task_of_labels
+from binfeed.verdict.tasks.task import Decoder, Scorer, Scoring
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_MOST_RAW_BYTES = 256_000_000
+_NAME_A_DECODER = "Give its --decoder, and no other --task."
 
 
-def main_first(examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> list[str]:
+def _main_first(examples: Arrays, scoring: Scoring) -> list[str]:
     """Order outputs, given one sample's of each, so that the one which the task reads comes first."""
     names, classes = list(examples), len(scoring.batch_set.class_names)
     widths = {name: example.size for name, example in examples.items() if example.ndim == 1}
@@ -41,27 +49,78 @@ def main_first(examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> list[s
 
 
 class RunScorer:
-    """Scores a run's outputs, given one sample's of each by name, with the main one first.
+    """Says what a run stores of a model's outputs, given one sample's of each by name, and scores that.
 
     Making it refuses labels that cannot fit, so that no long pass is wasted.
+
+    Attributes:
+        stored: The name and one sample's array of all that is stored, with the main one first.
+        unstored: The names of outputs that have a row for each prediction, and so no fixed shape.
     """
 
-    def __init__(self, examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> None:
-        main = next(iter(examples.values()))
+    def __init__(self, examples: Arrays, scoring: Scoring, *, keeps_outputs: bool = False) -> None:
+        """`keeps_outputs` stores even large ones that a decoder has read, for a gate on their distance."""
+        self._scoring, self._main_outputs = scoring, dict[int, NDArray[Any]]()
+        self._decoder: Decoder | None = None
+        self.unstored: list[str] = []
+        if task := decoding_task(
+            scoring.task, scoring.model_task, scoring.decoding, scoring.batch_set.targets
+        ):
+            self._task, self._task_is_stated = task, True
+            self._decoder = decoder = task.decoder(examples, scoring)
+            self._main: Scorer = decoder
+            read = self._kept_beside(decoder, examples, keeps_outputs)
+            self._raw = [*read, *(name for name in examples if name not in (*decoder.reads, *self.unstored))]
+            self.stored = [(decoder.name, decoder.example), *((name, examples[name]) for name in self._raw)]
+            self._read_count = 1 + len(read)
+            return
+        if flags := flag_words(scoring.decoding):
+            raise UsageError(f"{flags[0]} is for a detector, and would have no effect. {_NAME_A_DECODER}")
+        self._raw = _main_first(examples, scoring)
+        main = examples[self._raw[0]]
         stated = stated_task(scoring.task, scoring.model_task, main)
-        self._task = task = stated or task_of_labels(scoring.batch_set.labels, main)
-        self._task_is_stated = stated is not None
-        self._scoring, self._main = scoring, task.scorer(main, scoring)
-        self._main_outputs: dict[int, NDArray[Any]] = {}
-        self._outputs = [
-            OutputInfo(
-                name=name,
-                shape=list(example.shape),
-                dtype=example.dtype.name,
-                metric=tensor.TASK.name if place else task.name,
-            )
-            for place, (name, example) in enumerate(examples.items())
-        ]
+        self._task, self._task_is_stated = (
+            stated or task_of_labels(scoring.batch_set.labels, main),
+            bool(stated),
+        )
+        self._main = self._task.scorer(main, scoring)
+        self.stored, self._read_count = [(name, examples[name]) for name in self._raw], 1
+
+    def _kept_beside(self, decoder: Decoder, examples: Arrays, keeps_outputs: bool) -> Sequence[str]:
+        """Choose which of the outputs that a decoder reads are stored too."""
+        if not decoder.has_comparable_outputs:
+            rows = examples[decoder.reads[0]].shape[:1]
+            self.unstored = [
+                name for name in examples if name not in decoder.reads and examples[name].shape[:1] == rows
+            ]
+            return ()
+        size = sum(examples[name].nbytes for name in decoder.reads) * self._scoring.batch_set.sample_count
+        return decoder.reads if keeps_outputs or size <= _MOST_RAW_BYTES else ()
+
+    def to_store(self, outputs: Arrays, first: int) -> list[NDArray[Any]]:
+        """Give the rows of all that is `stored`, from the outputs for the samples from row `first` on."""
+        rows = [outputs[name] for name in self._raw]
+        if self._decoder:
+            rows.insert(0, self._decoder.decode(outputs, first))
+        for (name, example), own in zip(self.stored, rows, strict=True):
+            if own.shape[1:] != example.shape:
+                raise BinfeedError(
+                    f"The output {name}, which the task does not read, has no fixed shape. Export the model "
+                    "without it."
+                )
+        return rows
+
+    def amend(self, path: Path, draft: Draft) -> None:
+        """Let a decoder finish the predictions that have been written to `path`."""
+        if self._decoder:
+            self._decoder.finish(np.load(path, mmap_mode="r+"), draft)
+
+    def as_given(self, stored: Sequence[NDArray[Any]]) -> Arrays:
+        """Name the model's own outputs among the `stored`. Predictions stand in for those that are not."""
+        given = dict(zip(self._raw, stored[len(stored) - len(self._raw) :], strict=True))
+        if self._decoder and self._read_count == 1:
+            return {self._decoder.reads[0]: self._decoder.as_given(stored[0]), **given}
+        return given
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -70,9 +129,9 @@ class RunScorer:
 
     def add(self, batch_size: int, outputs: Sequence[NDArray[Any]]) -> None:
         """Take one batch size's outputs, each [samples, ...]."""
-        for info, output in zip(self._outputs, outputs, strict=True):
+        for (name, _), output in zip(self.stored, outputs, strict=True):
             if fault := non_finite_fault(output, self._scoring.batch_set.sources):
-                which = f" in {info.name}" if len(outputs) > 1 else ""
+                which = f" in {name}" if len(outputs) > 1 else ""
                 message = f"At batch size {batch_size} the model gave {fault}{which}."
                 if output is outputs[0] and self._main.no_accuracy_reason is None:
                     raise BinfeedError(
@@ -100,7 +159,17 @@ class RunScorer:
             results=[self._with_figures(each, distinct(first_copy)) for each in run.results],
             task=self._task.name,
             task_is_stated=self._task_is_stated,
-            outputs=self._outputs,
+            outputs=[
+                OutputInfo(
+                    name=name,
+                    shape=list(example.shape),
+                    dtype=example.dtype.name,
+                    metric=self._task.name if place < self._read_count else tensor.TASK.name,
+                )
+                for place, (name, example) in enumerate(self.stored)
+            ],
+            unstored_outputs=[*run.unstored_outputs, *self.unstored],
+            decoding=self._decoder.decoding if self._decoder else None,
             no_accuracy_reason=main.no_accuracy_reason,
             label_offset=main.label_offset,
             label_fault=main.label_fault,

@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import MISSING, BrokenSampleError
+from binfeed.core.errors import MISSING, BrokenSampleError, library_fault
 from binfeed.core.text import printable
 from binfeed.data.video.decoders import Decoder
 from binfeed.data.video.tuned_plan import NotCoveredError, Size, TunedPlan, View, read_plan
-from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.recipes.openmmlab.video_config import VideoConfig
 from binfeed.recipes.openmmlab.video_steps import Rendered, Renderer
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from binfeed.core.errors import BinfeedError, UsageError, first_line
+from binfeed.core.errors import BinfeedError, UsageError, library_fault
 from binfeed.core.extras import import_cv2, require_extra
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable, shell_word, some_names
@@ -166,14 +166,6 @@ def import_mmaction_models() -> ModuleType:
         # Its models of video with text are imported wherever transformers is, and fail with a recent one.
         vars(import_module("mmaction.utils.dependency"))["WITH_MULTIMODAL"] = False
         return import_module("mmaction.models")
-
-
-def library_fault(error: BaseException) -> str:
-    """Describe in one line an error from OpenMMLab, or from a user's code within it: `Type: gist`."""
-    kind = type(error).__name__
-    if isinstance(error, KeyError) and error.args:
-        error = LookupError(error.args[0])  # a KeyError would show its message in quotes
-    return printable(f"{kind}: {first_line(error)}" if str(error).strip() else kind)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError, BrokenSampleError
+from binfeed.core.errors import BinfeedError, BrokenSampleError, library_fault
 from binfeed.core.extras import import_cv2
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
@@ -19,7 +19,6 @@ from binfeed.recipes.openmmlab.config import (
     custom_modules,
     import_custom_modules,
     library_errors,
-    library_fault,
     type_name,
 )
 from binfeed.recipes.recipe import MMPRETRAIN

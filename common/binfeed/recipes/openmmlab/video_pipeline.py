@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import MISSING, BinfeedError, BrokenSampleError
+from binfeed.core.errors import MISSING, BinfeedError, BrokenSampleError, library_fault
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import printable, tensor_type
 from binfeed.recipes.openmmlab.config import (
     import_custom_modules,
     import_mmaction_models,
     library_errors,
-    library_fault,
     require_mmaction,
 )
 from binfeed.recipes.openmmlab.legacy_steps import legacy_step

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, library_fault
 from binfeed.core.text import some_names, tensor_type
-from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.runtime.backends.devices import Device
 from binfeed.runtime.backends.session import (
     Arrays,

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.errors import BinfeedError, first_line, library_fault
 from binfeed.core.execution.resources import usable_cores
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
 from binfeed.runtime.backends.gpu_state import driver_version
 from binfeed.runtime.backends.session import (

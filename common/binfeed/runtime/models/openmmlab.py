@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.errors import BinfeedError, UsageError, library_fault
 from binfeed.core.extras import require_extra
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import tensor_type
 from binfeed.recipes.openmmlab.config import (
     is_config,
     is_video_config,
-    library_fault,
     load_config,
     require_mmaction,
     type_name,

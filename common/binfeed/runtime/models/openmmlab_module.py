@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, library_fault
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
-from binfeed.recipes.openmmlab.config import import_mmaction_models, library_fault
+from binfeed.recipes.openmmlab.config import import_mmaction_models
 from binfeed.recipes.recipe import ConfigRecipe
 from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.checkpoint import misshapen_weights, read_weights, unmatched_weights

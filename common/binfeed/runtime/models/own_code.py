@@ -4,19 +4,14 @@ import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from importlib import import_module
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from binfeed.core.errors import BinfeedError, require_file
+from binfeed.core.errors import BinfeedError
 from binfeed.core.extras import require_extra
-from binfeed.core.quiet import library_logs_hidden
-from binfeed.recipes.openmmlab.config import library_fault
+from binfeed.core.user_code import import_user_code
 from binfeed.runtime.models.model import Kind, Model, ModelOptions
 from binfeed.runtime.models.onnx import OnnxFile, read_onnx_file
 from binfeed.runtime.models.torch_model import MODULE_OPTIONS, TorchModel, weights_fields
@@ -71,7 +66,7 @@ def _find(name: str, options: ModelOptions) -> Model:
     from binfeed.runtime.models.torch_module import require_float32, require_no_random_weights, seeded
 
     place, _, attribute = name.rpartition(":")
-    imported = _import(place)
+    imported = import_user_code(place)
     try:
         maker: Any = reduce(getattr, attribute.split("."), imported)
     except AttributeError as error:
@@ -94,29 +89,3 @@ KIND = Kind(
     _find,
     MODULE_OPTIONS,
 )
-
-
-def _import(place: str) -> ModuleType:
-    """Import a file, which may import its neighbours, or a module, which may lie in the current folder."""
-    path = Path(place).absolute() if place.endswith(".py") else None
-    if path:
-        require_file(Path(place), "The file", "Give its path before the colon.")
-    for folder in (os.getcwd(), *([str(path.parent)] if path else [])):
-        if folder not in sys.path:
-            sys.path.insert(0, folder)
-    try:
-        with library_logs_hidden():
-            if path is None:
-                return import_module(place)
-            # Under a name of its own, so that a model.py or a timm.py hides no other module.
-            module = ModuleType(f"_binfeed_{path.stem}")
-            sys.modules[module.__name__], module.__file__ = module, str(path)
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-            return module
-    except (Exception, SystemExit) as error:
-        way_out = "Modules are looked for in the current folder, beside the file and on PYTHONPATH."
-        if isinstance(error, ModuleNotFoundError) and error.name == place:
-            way_out += " Published models go by timm:, torchvision:, hf: and hf-hub:."
-        elif not isinstance(error, ImportError):
-            way_out = 'Correct it, and put any script of its own under if __name__ == "__main__".'
-        raise BinfeedError(f"Cannot import {place}: {library_fault(error)}. {way_out}") from error

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import torch
 
-from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.errors import BinfeedError, UsageError, library_fault
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
-from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.models.model_file import unchanged
 from binfeed.runtime.models.module_model import ModuleModel

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,11 @@ from binfeed.runtime.vendors.freshness import doubt_unwritten
 from binfeed.runtime.vendors.layout import Layout, OutputHints, UnclearLayoutError, find_layout, sample_rows
 from binfeed.runtime.vendors.matching import FoundOutput, FoundOutputs, ReadOptions, Span, find_outputs
 from binfeed.runtime.vendors.plain import NPY
-from binfeed.runtime.views import Averaging, average_views, plan_averaging
+from binfeed.runtime.views import Averaging, average_views, plan_averaging, regroup
 
 _VOTING_FILES = 5  # several, so that a damaged one does not decide the layout
 _SHOWN_OF_A_KIND = 10
+_CHUNK_VALUES = 1 << 17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +73,18 @@ class FilesRunner(Runner):
 
     def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
         faults = list(self._found.faults)
-        for name, reader in self._readers.items():
+
+        def rows_of(reader: _OutputReader) -> Iterator[NDArray[Any]]:
             for span, file in reader.output.files:
                 try:
-                    yield from ({name: rows} for rows in reader.rows(span, file))
+                    yield from reader.rows(span, file)
                 except BadOutputError as error:
                     faults.append(Fault(file, error.kind, error.reason))
+
+        size = max(1, _CHUNK_VALUES // sum(reader.layout.size for reader in self._readers.values()))
+        for outputs in zip_longest(*(regroup(rows_of(reader), size) for reader in self._readers.values())):
+            if not faults:  # after one, the rest are read only for their own
+                yield dict(zip(self._readers, outputs, strict=True))
         if faults:
             raise _refusal(self._found.outputs[0].folder, faults)
 

@@ -13,10 +13,10 @@ from binfeed.batches.copies import distinct
 from binfeed.core.arrays import non_finite_fault
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, some_names
-from binfeed.verdict.run import Run
+from binfeed.verdict.run import OutputInfo, Run
 from binfeed.verdict.run_folder import StoredRun, outputs_name
 from binfeed.verdict.tasks import CLASSIFICATION, classification, segmentation
-from binfeed.verdict.tasks.choose import stated_task, task_of_labels
+from binfeed.verdict.tasks.choose import stated_task, task_named, task_of_labels
 from binfeed.verdict.tasks.task import Task
 
 
@@ -54,10 +54,12 @@ class Pairing:
         reference, run = self.reference.run, self.run.run
         if reference.model.untrained:
             return "the models are untrained"
-        if self.reference.labels is None:
+        if not _has_targets(self.reference):
             return "the samples have no labels"
         if not self.task.figure_kinds:
             return f"the task is {self.task.name}"
+        if not self.task.is_labelled(self.reference.samples):
+            return f"the labels are not for {self.task.name}"
         if self.partners[0]:
             return "the runs take different outputs as the main one"
         if reference.label_fault:
@@ -87,11 +89,7 @@ def pair_runs(
             f"{names[reference.run.model.untrained]} is not, so they cannot be compared. "
             "Bench both with the same weights."
         )
-    if (reference.labels is None) != (run.labels is None):
-        raise BinfeedError(
-            f"{names[reference.labels is None]} has labels and {names[run.labels is None]} has none. "
-            "Make both batch sets with the same labels."
-        )
+    _require_like_targets(reference, run, order)
     chosen = _task(reference, run, task, by_agreement)
     for side in (reference, run):
         own = _own_task(side.run)
@@ -116,6 +114,22 @@ def pair_runs(
     return Pairing(reference, run, chosen, order, _partners(reference, run), label_shift, column_shift)
 
 
+def _has_targets(stored: StoredRun) -> bool:
+    return all(sample.target is not None for sample in stored.samples)
+
+
+def _require_like_targets(reference: StoredRun, run: StoredRun, order: NDArray[np.int64]) -> None:
+    """Refuse runs whose labels differ, unless both are classes, which may be shifted."""
+    way_out = "Make both batch sets with the same labels."
+    for one, other in ((reference, run), (run, reference)):
+        if _has_targets(one) and not _has_targets(other):
+            raise BinfeedError(f"{one.folder} has labels and {other.folder} has none. {way_out}")
+    if _has_targets(run) and (reference.labels is None or run.labels is None):
+        pairs = zip(reference.samples, order.tolist(), strict=True)
+        if differing := [ours.source for ours, row in pairs if ours.target != run.samples[row].target]:
+            raise BinfeedError(f"The runs give different labels to {some_names(differing)}. {way_out}")
+
+
 def _task(reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool) -> Task[Any]:
     """Find the task: the one named, else the one that either run states, else by the labels or the gate."""
     stated = [own for side in (reference, run) if (own := _own_task(side.run))]
@@ -124,6 +138,13 @@ def _task(reference: StoredRun, run: StoredRun, named: str | None, by_agreement:
             f"The task of {reference.folder} is {stated[0]}, and that of {run.folder} is {stated[1]}. "
             "Choose one with --task."
         )
+    name = named or next(iter(stated), None)
+    for side in (reference, run):
+        if name and task_named(name).decodes != (side.run.decoding is not None):
+            holds = (
+                f"predictions for {side.run.task}" if side.run.decoding else "outputs that were never decoded"
+            )
+            raise BinfeedError(f"{side.folder} holds {holds}. Repeat the run with --task {name}.")
     ours, theirs = (next(iter(side.outputs.values()))[0] for side in (reference, run))
     example = theirs if ours.ndim == 1 and ours.size == theirs.size else ours  # a raw file has no shape
     if task := stated_task(named, next(iter(stated), None), example):
@@ -142,15 +163,32 @@ def _own_task(run: Run) -> str | None:
 
 
 def _partners(reference: StoredRun, run: StoredRun) -> dict[int, int | None]:
-    """Pair outputs by name where the run has the reference's main one, else in their order.
+    """Pair the outputs. Those that were decoded meet only where both runs have kept them, in one shape."""
+    ours, theirs = (dict(enumerate(stored.run.outputs)) for stored in (reference, run))
+    if reference.run.decoding is None:
+        return _by_name_or_order(ours, theirs)
+    read = [[n for n, each in side.items() if n and each.metric == side[0].metric] for side in (ours, theirs)]
+    others = [
+        {n: each for n, each in side.items() if n and n not in own}
+        for side, own in zip((ours, theirs), read, strict=True)
+    ]
+    are_alike = [ours[n].shape for n in read[0]] == [theirs[n].shape for n in read[1]]
+    decoded = dict(zip(*read, strict=True)) if are_alike else {}
+    return {0: 0, **decoded, **_by_name_or_order(*others)}
+
+
+def _by_name_or_order(ours: dict[int, OutputInfo], theirs: dict[int, OutputInfo]) -> dict[int, int | None]:
+    """Pair outputs by name where the run has the reference's first one, else in their order.
 
     Files' outputs are named by their numbers, so a namesake of another size is no match.
     """
-    ours, theirs = ([output.name for output in stored.run.outputs] for stored in (reference, run))
-    sizes = {output.name: math.prod(output.shape) for output in run.run.outputs}
-    if ours[0] == theirs[0] or sizes.get(ours[0]) == math.prod(reference.run.outputs[0].shape):
-        return {n: theirs.index(name) if name in theirs else None for n, name in enumerate(ours)}
-    return {n: n if n < len(theirs) else None for n in range(len(ours))}
+    if not (ours and theirs):
+        return dict.fromkeys(ours)
+    first, places = next(iter(ours.values())), {each.name: n for n, each in theirs.items()}
+    namesake = places.get(first.name)
+    if namesake == min(theirs) or (namesake and math.prod(theirs[namesake].shape) == math.prod(first.shape)):
+        return {n: places.get(each.name) for n, each in ours.items()}
+    return dict.fromkeys(ours) | dict(zip(ours, theirs, strict=False))
 
 
 def _require_comparable(stored: StoredRun) -> None:

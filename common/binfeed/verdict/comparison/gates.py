@@ -82,6 +82,8 @@ def equal_to_rounding(outputs: Sequence[OutputComparison], way_out: str) -> Outc
     for outcome in _unjudged(outputs):
         return outcome
     for each in outputs:
+        if each.role == "predictions" and not each.is_equal:
+            return "INCONCLUSIVE", f"the {each.name} differ by more than float32's rounding. {way_out}"
         if (apart := each.difference) and apart.channel_error > (0 if each.holds_class_numbers else ROUNDING):
             return "INCONCLUSIVE", (
                 f"the output {printable(each.name)} differs by more than float32's rounding, by "
@@ -125,6 +127,14 @@ def _unjudged(outputs: Sequence[OutputComparison]) -> Iterator[Outcome]:
 
 def _unseen(outputs: Sequence[OutputComparison], most_error: float, gates: Gates) -> Iterator[Outcome]:
     """Give the reasons why a small norm of the difference may not mean that the outputs agree."""
+    if outputs[0].role == "predictions" and all(each.role != "main" for each in outputs):
+        yield (
+            "INCONCLUSIVE",
+            (
+                f"the runs hold {outputs[0].name}, and no raw outputs of one shape to measure. Give "
+                "--min-agreement, or repeat both with --task tensor"
+            ),
+        )
     yield from _unjudged(outputs)
     for each in outputs:
         apart, name = each.difference, printable(each.name)

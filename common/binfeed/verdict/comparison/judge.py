@@ -1,21 +1,25 @@
 """Holds each output of a run, at one batch size, against the reference's."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.core.sample import Sample
 from binfeed.verdict.comparison.align import Pairing
 from binfeed.verdict.comparison.distance import measure_distance
-from binfeed.verdict.comparison.result import OutputComparison, Row
+from binfeed.verdict.comparison.result import OutputComparison, Role, Row
+from binfeed.verdict.run import Run
 from binfeed.verdict.tasks import tensor
+from binfeed.verdict.tasks.decoding import NO_DECODING
 from binfeed.verdict.tasks.figures import PairedDifference
-from binfeed.verdict.tasks.task import Findings, OutputPair
+from binfeed.verdict.tasks.task import Findings, OutputPair, ScoredSide, Stats, of_rows
 
 
 class Judged(NamedTuple):
-    """A row, the findings on its main output, and each sample's largest relative error in any output."""
+    """A row, the findings on its main output, and each sample's largest error, or the task's own."""
 
     row: Row
     findings: Findings
@@ -46,21 +50,27 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
             pairing.distinct,
             channels_last=reference.channels_last,
         )
+        role: Role = "main" if info.metric != tensor.TASK.name and reference.run.decoding else "other"
         if ours:
             findings = tensor.TASK.explain(pair)
-        else:  # the main output
-            pair = _with_classes(pair, pairing)
+        else:
+            role = "predictions" if reference.run.decoding else "main"
+            pair = _with_sides(_with_classes(pair, pairing), pairing)
             findings, figure = pairing.task.explain(pair), _paired_figure(pair, pairing)
+        all_findings.append(findings)
+        found = OutputComparison(
+            name=info.name, role=role, agreement=findings.agreement, shares=dict(findings.shares)
+        )
+        if role == "predictions":  # whose places mean nothing
+            compared.append(replace(found, is_equal=findings.is_equal))
+            continue
         distance = measure_distance(pair, findings.class_axis)
         errors = np.maximum(errors, distance[1]) if distance else errors
         shapes = f"it is {list(before.shape[1:])} in the reference and {list(after.shape[1:])} in the run"
-        all_findings.append(findings)
         compared.append(
-            OutputComparison(
-                name=info.name,
+            replace(
+                found,
                 difference=distance and distance[0],
-                agreement=findings.agreement,
-                shares=dict(findings.shares),
                 fault=None if distance else shapes,
                 holds_class_numbers=before.dtype.kind in "iu" and before[0].squeeze().ndim in (0, 2),
             )
@@ -80,18 +90,30 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
         class_losses=list(main.class_losses),
         cautions=[caution for findings in all_findings for caution in findings.cautions],
     )
-    return Judged(row, main, errors)
+    return Judged(row, main, errors if main.sample_errors is None else main.sample_errors)
+
+
+def _with_sides(pair: OutputPair, pairing: Pairing) -> OutputPair:
+    """Score both main outputs, if they have figures to compare."""
+    task, reference, run = pairing.task, pairing.reference, pairing.run
+    before = after = None
+    if pairing.no_figure_reason is None and task.reads(pair.reference[0]) and task.reads(pair.run[0]):
+        before = task.score(pair.reference, reference.samples, pair.label_offset)
+        after = task.score(pair.run, run.samples, pair.label_offset + pair.column_shift - pairing.label_shift)
+        after = of_rows(after, pair.order)
+
+    def side(record: Run, samples: Sequence[Sample], stats: Stats | None) -> ScoredSide:
+        size = record.batch_set.picture_size or (0, 0)
+        return ScoredSide(samples, stats, task.is_labelled(samples), record.decoding or NO_DECODING, size)
+
+    in_order = [run.samples[row] for row in pair.order.tolist()]
+    sides = side(reference.run, reference.samples, before), side(run.run, in_order, after)
+    return replace(pair, sides=sides, class_names=reference.run.class_names or run.run.class_names)
 
 
 def _paired_figure(pair: OutputPair, pairing: Pairing) -> PairedDifference | None:
-    task = pairing.task
-    if pair.labels is None or not (task.reads(pair.reference[0]) and task.reads(pair.run[0])):
-        return None
-    before = task.score(pair.reference, pairing.reference.samples, pair.label_offset)
-    after = task.score(
-        pair.run, pairing.run.samples, pair.label_offset + pair.column_shift - pairing.label_shift
-    )
-    return task.difference(before, {name: each[pair.order] for name, each in after.items()}, pair.distinct)
+    before, after = (side.stats for side in pair.sides)
+    return None if before is None or after is None else pairing.task.difference(before, after, pair.distinct)
 
 
 def _with_classes(pair: OutputPair, pairing: Pairing) -> OutputPair:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from binfeed.core.checked_json import from_json, parsing
 from binfeed.core.files import write_json
@@ -22,6 +22,9 @@ RECORD = "comparison.json"
 CHANGED = "changed.csv"
 SHEET = "changed.png"
 WORST = "worst.png"
+
+Role = Literal["predictions", "main", "other"]
+"""An output is a decoder's predictions, one that the task reads, or another."""
 
 _BEST_FIRST = ("PASS", "INCONCLUSIVE", "FAIL")
 _EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
@@ -65,9 +68,14 @@ class OutputDifference:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputComparison:
-    """One output of both runs. `shares` are its task's figures, and `fault` is why it has no difference."""
+    """One output of both runs. `shares` are its task's figures, and `fault` is why it has no difference.
+
+    Predictions have no difference, and `is_equal` stands in for it.
+    """
 
     name: str
+    role: Role = "other"
+    is_equal: bool = False
     difference: OutputDifference | None = None
     agreement: Agreement | None = None
     shares: dict[str, float] = field(default_factory=dict)

@@ -56,7 +56,7 @@ def _named(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
 def _default(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     """Apply the task's own gate to the main output. Without labels, an equal one needs no more."""
     task = pairing.task
-    has_figures = task.figure_kinds and pairing.reference.labels is not None
+    has_figures = task.figure_kinds and task.is_labelled(pairing.reference.samples)
     own = (
         replace(gates, max_drop=task.max_drop) if has_figures else replace(gates, **task.gate_without_figures)
     )
@@ -81,7 +81,7 @@ def _checks(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
 
 
 def _other_outputs(row: Row) -> Iterator[_Check]:
-    if others := row.each_output[1:]:
+    if others := [each for each in row.each_output[1:] if each.role == "other"]:
         yield "The check of the other outputs", ROUNDING, gate.equal_to_rounding(others, _FOR_OTHER_OUTPUTS)
 
 

@@ -1,9 +1,11 @@
 """What a model's outputs mean and are judged by, a module for each task."""
 
 CLASSIFICATION = "classification"
+DETECTION = "detection"
 
 TASKS = {
     CLASSIFICATION: "binfeed.verdict.tasks.classification",
+    DETECTION: "binfeed.verdict.tasks.detection.task",
     "embedding": "binfeed.verdict.tasks.embedding",
     "segmentation": "binfeed.verdict.tasks.segmentation",
     "tensor": "binfeed.verdict.tasks.tensor",

@@ -1,20 +1,34 @@
 """Chooses a model's task. A shape can rule a task out, but never decides it."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
+from binfeed.core.sample import Target
 from binfeed.core.text import tensor_type
-from binfeed.verdict.tasks import TASKS, classification, tensor
-from binfeed.verdict.tasks.task import Task
+from binfeed.verdict.tasks import DETECTION, TASKS, classification, tensor
+from binfeed.verdict.tasks.decoding import Decoding
+from binfeed.verdict.tasks.task import Task, are_all
 
 
 def task_named(name: str | None) -> Task[Any]:
     """Give the task of this name. One that is unknown, as a later version's may be, is `tensor`."""
     task: Task[Any] = import_module(TASKS[name]).TASK if name in TASKS else tensor.TASK
     return task
+
+
+def decoding_task(
+    named: str | None, own: str | None, decoding: Decoding, targets: Sequence[Target | None] = ()
+) -> Task[Any] | None:
+    """Find the task if it is one that decodes: `named`, by --decoder, the model's `own`, or by labels."""
+    name = named or (DETECTION if decoding.decoder else own)
+    if name is None and targets:
+        name = next((each for each in TASKS if are_all(targets, task_named(each).target_type)), None)
+    task = task_named(name)
+    return task if task.decodes else None
 
 
 def stated_task(named: str | None, own: str | None, sample_output: NDArray[Any]) -> Task[Any] | None:

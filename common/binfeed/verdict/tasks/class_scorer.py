@@ -28,12 +28,11 @@ from binfeed.verdict.tasks.label_diagnosis import (
     usual_causes,
 )
 from binfeed.verdict.tasks.statistics import wilson_interval
-from binfeed.verdict.tasks.task import Scorer, Scoring, Stats
+from binfeed.verdict.tasks.task import DOUBTFUL_LABELS, Scorer, Scoring, Stats
 
 AMONG_CLASSES = "top1_among_classes"
 LISTED_CLASSES = 10
 
-_DOUBTFUL_LABELS = "doubtful-labels"
 _OTHER_CLASSES = "the set's classes are not the model's"
 _CLASS_MAP = "Make the set again with a --class-map FILE that lists the model's classes"
 _IF_AN_EMBEDDING = "give --task embedding if it is no classifier"
@@ -64,7 +63,7 @@ class ClassScorer(Scorer):
         if not 0 <= used[0] <= used[-1] < len(names):
             if all(map(str.isdecimal, own)) and list(map(int, own)) != sorted(map(int, own)):
                 self.withhold(
-                    _DOUBTFUL_LABELS,
+                    DOUBTFUL_LABELS,
                     "the labels may be the names of the model's classes, or their places",
                     f"The model's classes are named by numbers in another order ({some_names(own, 4)}), so a "
                     "label may be a name or a place.",
@@ -79,7 +78,7 @@ class ClassScorer(Scorer):
         unknown = [names[label] for label in used if label not in places]
         if moved and unknown:
             self.withhold(
-                _DOUBTFUL_LABELS,
+                DOUBTFUL_LABELS,
                 _OTHER_CLASSES,
                 f"In the model's own list of classes {some_names(moved)}, unlike in the set, and it has no "
                 f"one class for {some_names(unknown)}.",
@@ -124,7 +123,7 @@ class ClassScorer(Scorer):
             self._is_unconfirmed |= highest + 1 < scored
             return
         self.withhold(
-            _DOUBTFUL_LABELS,
+            DOUBTFUL_LABELS,
             _OTHER_CLASSES,
             f"The set has {counted(len(names), 'class', 'classes')} ({some_names(names)}), and the model "
             f"scores {self._class_count:,}.",
@@ -185,11 +184,11 @@ class ClassScorer(Scorer):
         )
         if found:
             reason = f"the predictions fit the labels far better if {found.premise}"
-            self.withhold(_DOUBTFUL_LABELS, reason, found.finding, found.remedy.removesuffix("."))
+            self.withhold(DOUBTFUL_LABELS, reason, found.finding, found.remedy.removesuffix("."))
             self.label_fault = found.premise if self.no_accuracy_reason else None
         elif self._is_unconfirmed and is_near_chance(float(np.mean(predicted == columns)), width):
             finding = "Top-1 is near chance, and the set's classes differ from the model's in name or number."
-            self.withhold(_DOUBTFUL_LABELS, _OTHER_CLASSES, finding, _CLASS_MAP)
+            self.withhold(DOUBTFUL_LABELS, _OTHER_CLASSES, finding, _CLASS_MAP)
         elif is_near_chance(wilson_interval(int((predicted == columns).sum()), len(columns))[1], width):
             scoring.remarks.note(
                 f"Top-1 is near chance ({1 / width:.2%}), and these samples show no label offset or other "

@@ -7,9 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from binfeed.core.arrays import SingleValue
-from binfeed.verdict.tasks.statistics import exceeds_chance, mean_agreement
+from binfeed.core.sample import Geometry
+from binfeed.core.sections import Captioned
+from binfeed.core.text import printable
+from binfeed.verdict.tasks.statistics import lost_in_most, mean_agreement
 from binfeed.verdict.tasks.task import ONE_CLASS, Findings, LostClass, OutputPair, Task
 
 _HUE_STEP = 0.618  # the golden ratio keeps the colours of neighbouring classes apart
@@ -50,6 +54,16 @@ def _compare(pair: OutputPair) -> Findings:
     def maps(row: int) -> list[NDArray[np.int64]]:
         return [in_reference(row), in_run(pair.order[row])]
 
+    def draw(row: int, picture: NDArray[np.uint8], _: Geometry | None) -> Captioned:
+        coloured = (Image.fromarray(_COLOURS[classes % len(_COLOURS)]) for classes in maps(row))
+        drawn = [np.asarray(each.resize(picture.shape[1::-1], Image.Resampling.NEAREST)) for each in coloured]
+        lines = [
+            f"{equal[row]:.1%} of the pixels agree",
+            printable(pair.sources[row]),
+            "input, reference, run",
+        ]
+        return Captioned(np.stack([picture, *drawn]), lines)
+
     if len({each.shape for each in maps(0)}) > 1:
         return Findings()
     equal = np.empty(len(pair.order))
@@ -74,7 +88,7 @@ def _compare(pair: OutputPair) -> Findings:
             "IoU of the worst class": float(min(ious)),
         },
         class_axis=1 if axis == 0 else axis,
-        draw=lambda row: [_COLOURS[classes % len(_COLOURS)] for classes in maps(row)],
+        draw=draw,
         blind_spot=ONE_CLASS if len(losses) == 1 else None,
         lost_classes=lambda margin: _lost_classes(losses, margin),
     )
@@ -86,14 +100,13 @@ def _pixel_counts(classes: NDArray[np.int64]) -> dict[int, int]:
 
 
 def _lost_classes(losses: dict[int, list[float]], margin: float) -> list[LostClass]:
-    """List the classes that lose more than `margin` of their pixels in most samples, by the sign test."""
-    lost = []
-    for label, shares in sorted(losses.items()):
-        count = sum(share > margin for share in shares)
-        if exceeds_chance(count, len(shares), 0.5, tests=len(losses)):
-            evidence = f"of its pixels in {count:,} of the {len(shares):,} samples where the reference has it"
-            lost.append(LostClass(label, evidence))
-    return lost
+    return [
+        LostClass(
+            label,
+            f"of its pixels in {count:,} of the {len(losses[label]):,} samples where the reference has it",
+        )
+        for label, count in lost_in_most(losses, margin)
+    ]
 
 
 class Segmentation(Task[NDArray[Any]]):

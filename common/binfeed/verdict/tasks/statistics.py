@@ -4,6 +4,7 @@ A difference is the run's figure minus the reference's. For shares, it and a mar
 """
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
@@ -14,11 +15,11 @@ from numpy.typing import NDArray
 Verdict = Literal["PASS", "INCONCLUSIVE", "FAIL"]
 
 MOST_PRACTICAL_SAMPLES = 1_000_000
+FEWEST_FOR_A_MEAN = 10
 
 _ONE_SIDE = 0.025
 _Z = NormalDist().inv_cdf(1 - _ONE_SIDE)
 _HALVINGS = 64
-_FEWEST_FOR_A_MEAN = 10
 
 
 class Pairs(NamedTuple):
@@ -35,7 +36,7 @@ class Pairs(NamedTuple):
 
 @dataclass(frozen=True)
 class Agreement:
-    """The share of `unit`, predictions or pixels, that two runs have in common, with its 95% interval."""
+    """The share of `unit`, such as pixels, that two runs have in common, with its 95% interval."""
 
     unit: str
     share: float
@@ -56,13 +57,32 @@ def mean_interval(values: NDArray[Any]) -> tuple[float, float] | None:
     """Give Student's 95% interval for a mean, or None for too few values."""
     from scipy.special import stdtrit
 
-    if (count := len(values)) < _FEWEST_FOR_A_MEAN:
+    if (count := len(values)) < FEWEST_FOR_A_MEAN:
         return None
     mean, reach = (
         float(values.mean()),
         float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / math.sqrt(count),
     )
     return mean - reach, mean + reach
+
+
+def jackknife_error(value: float, without_each: NDArray[Any]) -> tuple[float, float]:
+    """Give a figure's bias and half its 95% interval, from its values without each group of the samples."""
+    from scipy.special import stdtrit
+
+    others = len(without_each) - 1
+    deviation = math.sqrt(others * without_each.var())
+    return others * (float(without_each.mean()) - value), float(stdtrit(others, 0.975)) * deviation
+
+
+def unseen_loss(weights: NDArray[Any]) -> float:
+    """Give how much of a figure may be lost on samples of a kind that the set has missed.
+
+    Resampling cannot see that. This is Wilson's bound for no failure, in as many samples of equal weight as
+    the `weights`, each sample's part of the figure, are worth by Kish's formula.
+    """
+    total, squares = float(weights.sum()), float(np.square(weights).sum())
+    return total * wilson_interval(0, total**2 / squares)[1] if squares else 0.0
 
 
 def tango_interval(pairs: Pairs) -> tuple[float, float]:
@@ -134,9 +154,37 @@ def _variance(pairs: Pairs, difference: float) -> float:
     return 2 * likeliest_lost + difference * (1 - difference)
 
 
-def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+def wilson_interval(successes: float, count: float) -> tuple[float, float]:
     """Give Wilson's 95% score interval for a proportion."""
     centre = successes + _Z**2 / 2
     reach = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
     low, high = ((centre + sign * reach) / (count + _Z**2) for sign in (-1, 1))
     return low if successes else 0.0, high if successes < count else 1.0
+
+
+def clustered_interval(successes: NDArray[Any], trials: NDArray[Any]) -> tuple[float, float]:
+    """Give a 95% interval for a proportion whose trials come in clusters, as boxes do in pictures.
+
+    It is Wilson's, for as many independent trials as would vary so much. It never rules out a cluster that
+    fails wholly sooner than Wilson's over the clusters would.
+    """
+    share, total, clusters = successes.sum() / trials.sum(), trials.sum(), len(trials)
+    variance = np.square(successes - share * trials).sum() / total**2 * clusters / max(1, clusters - 1)
+    count = min(total, share * (1 - share) / variance) if variance else total
+    low, high = wilson_interval(share * count, count)
+    return min(low, wilson_interval(clusters, clusters)[0]), max(high, wilson_interval(0, clusters)[1])
+
+
+def lost_in_most(losses: Mapping[int, Sequence[float]], margin: float) -> Iterator[tuple[int, int]]:
+    """Find, by the sign test, the classes that lose more than `margin` in most of the samples that have them.
+
+    Args:
+        losses: For each class, the share of it that each of those samples has lost.
+
+    Yields:
+        A class, and how many of its samples lose so much.
+    """
+    for label, shares in sorted(losses.items()):
+        count = sum(share > margin for share in shares)
+        if exceeds_chance(count, len(shares), 0.5, tests=len(losses)):
+            yield label, count

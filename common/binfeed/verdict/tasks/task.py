@@ -1,6 +1,7 @@
 """What a task is: how it reads a model's outputs, its figures for a run, and its findings on two."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from binfeed.batches.reader import BatchSet
 from binfeed.core.doubts import Caveat, DoubtError, doubt
 from binfeed.core.progress import Remarks, note
-from binfeed.core.sample import Sample
-from binfeed.core.sections import Section
+from binfeed.core.publishing import Draft
+from binfeed.core.sample import Geometry, Sample, Target
+from binfeed.core.sections import Captioned, Section
 from binfeed.core.text import counted, some_names
+from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 from binfeed.verdict.tasks.figures import (
     ClassAccuracy,
     Figure,
@@ -28,7 +31,16 @@ Stats = Mapping[str, NDArray[Any]]
 """A few numbers for each sample, by name, from which the figures follow."""
 
 CALIBRATION_OVERLAP = "calibration-overlap"
+DOUBTFUL_LABELS = "doubtful-labels"
 ONE_CLASS = "the reference predicts only one class, as a port that ignores its input could"
+
+
+def of_rows(stats: Stats, rows: NDArray[Any]) -> Stats:
+    return {name: each[rows] for name, each in stats.items()}
+
+
+def are_all(targets: Iterable[Target | None], kind: type) -> bool:
+    return all(isinstance(target, kind) for target in targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +49,7 @@ class Scoring:
 
     `task` is the one that was named, and `model_task` the one that the model gives itself. `model_classes`
     are the model's own names for its scores, and `calibrated_on` the set's samples that calibrated it.
-    A `label_remedy` replaces the usual advice on doubtful labels.
+    A `label_remedy` replaces the usual advice on doubtful labels. `input_kinds` are what --input feeds it.
     """
 
     batch_set: BatchSet
@@ -49,6 +61,9 @@ class Scoring:
     model_classes: Sequence[str] = ()
     calibrated_on: Sequence[str] = ()
     label_remedy: str | None = None
+    decoding: Decoding = NO_DECODING
+    model_decoder: str | None = None
+    input_kinds: Collection[str] = ()
 
     def of_another_output(self) -> "Scoring":
         """Drop the model's own task, for an output chosen by name. Any output of an embedder is features."""
@@ -67,6 +82,7 @@ class Scorer:
         omitted: The names of figures that mean nothing on this set.
     """
 
+    target_type: ClassVar[type] = int
     label_offset = 0
     label_fault: str | None = None
     class_names: Sequence[str] = ()
@@ -77,10 +93,13 @@ class Scorer:
         self.doubts: list[str] = []
         self.caveats: list[Caveat] = []
         self.no_accuracy_reason = no_accuracy_reason
+        self.is_labelled = are_all(scoring.batch_set.targets, self.target_type)
         if scoring.untrained:
             self.no_accuracy_reason = "the model is untrained"
-        elif self.labels is None:
+        elif None in scoring.batch_set.targets:
             self.no_accuracy_reason = "the set has no labels"
+        elif not self.is_labelled:
+            self.no_accuracy_reason = no_accuracy_reason or "the set's labels are for another task"
         if self.no_accuracy_reason is None:
             self.fit_labels()
         if self.no_accuracy_reason is None and (shared := scoring.calibrated_on):
@@ -101,8 +120,12 @@ class Scorer:
     def samples(self) -> list[Sample]:
         """Give the set's samples, with their labels in the model's own order of classes if it has one."""
         samples = self.scoring.batch_set.samples
-        labels = [None] * len(samples) if self.labels is None else self.labels.tolist()
-        return [sample._replace(target=label) for sample, label in zip(samples, labels, strict=True)]
+        if self.labels is None:
+            is_whole = None not in self.scoring.batch_set.targets
+            return [sample if is_whole else sample._replace(target=None) for sample in samples]
+        return [
+            each._replace(target=label) for each, label in zip(samples, self.labels.tolist(), strict=True)
+        ]
 
     def fit_labels(self) -> None:
         """Number the labels as the model does, before any long pass. Withhold the figures if that fails."""
@@ -123,6 +146,47 @@ class Scorer:
             note(f"The accuracy is withheld. {error}")
 
 
+class Decoder(Scorer, ABC):
+    """A scorer that turns some outputs into predictions as they come, so that a run need store only those.
+
+    Attributes:
+        name: What the run calls the predictions, and `example` is one sample's.
+        reads: The outputs that it takes.
+        has_comparable_outputs: Whether two models' raw values mean the same, place by place.
+    """
+
+    name: str
+    example: NDArray[Any]
+    reads: Sequence[str]
+    has_comparable_outputs = True
+
+    @property
+    def decoding(self) -> Decoding:
+        """The options as they apply, for the run's record."""
+        return NO_DECODING
+
+    @abstractmethod
+    def decode(self, outputs: Mapping[str, NDArray[Any]], first: int) -> NDArray[Any]:
+        """Give the predictions for the samples from row `first` on."""
+
+    def finish(self, stored: NDArray[Any], draft: Draft) -> None:
+        """Amend one batch size's `stored` predictions in place, and write any further file of the run."""
+
+    def as_given(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """Give the part of the predictions that follows from the outputs alone."""
+        return stored
+
+
+class ScoredSide(NamedTuple):
+    """One of two runs, in the reference's order. It has `stats` where the two have figures to compare."""
+
+    samples: Sequence[Sample]
+    stats: Stats | None
+    is_labelled: bool
+    decoding: Decoding
+    picture_size: tuple[int, int]
+
+
 @dataclass(frozen=True, eq=False)
 class OutputPair:
     """One output of two runs. The reference's sample i is the run's `order[i]`.
@@ -130,7 +194,7 @@ class OutputPair:
     The reference's column c is the run's c + `column_shift`, and stands for the label c - `label_offset`.
     `labels` are the reference's, where there is an accuracy to judge, and `is_labelled` tells whether the
     samples have any. `distinct` marks the first of the samples that have one tensor. `channels_last` is the
-    layout of the reference's input.
+    layout of the reference's input. The main output has both runs' `sides`, and any `class_names` of theirs.
     """
 
     sources: Sequence[str]
@@ -143,6 +207,8 @@ class OutputPair:
     label_offset: int = 0
     column_shift: int = 0
     channels_last: bool = False
+    sides: Sequence[ScoredSide] = ()
+    class_names: Sequence[str] = ()
 
 
 class Change(NamedTuple):
@@ -189,12 +255,17 @@ class LostClass(NamedTuple):
 class Findings:
     """What a task found in a pair of outputs.
 
-    `shares` are its own figures, as fractions by their names. `cautions` say what the figures hide.
-    `class_axis` is the axis of [samples, ...] that a softmax would run along. `draw` gives pictures of one
-    sample's two outputs. `lost_classes` gives those that have lost more than a fraction, where it can tell.
-    `blind_spot` says why the task's own gate would prove nothing here. `against_reference` is the first
-    figure's difference if the reference's predictions were the labels. `sections` gives the task's own parts
-    of the report, given a function that names a class.
+    Attributes:
+        against_reference: The first figure's difference, if the reference's predictions were the labels.
+        shares: Its own figures, as fractions by their names.
+        cautions: What the figures hide, or what explains them.
+        class_axis: The axis of [samples, ...] that a softmax would run along.
+        is_equal: Whether decoded predictions differ by no more than float32's rounding explains.
+        sample_errors: How badly each sample fares, where the outputs' distance does not tell.
+        draw: Shows a sample, given its row, its tensor as a picture and its geometry, `drawn_side` high.
+        lost_classes: Gives those that have lost more than a fraction, where it can tell.
+        blind_spot: Why the task's own gate would prove nothing here.
+        sections: Gives the task's own parts of the report, given a function that names a class.
     """
 
     changes: Sequence[Change] = ()
@@ -204,7 +275,10 @@ class Findings:
     shares: Mapping[str, float] = field(default_factory=dict)
     cautions: Sequence[str] = ()
     class_axis: int | None = None
-    draw: Callable[[int], Sequence[NDArray[np.uint8]]] | None = None
+    is_equal: bool = False
+    sample_errors: NDArray[np.float64] | None = None
+    draw: Callable[[int, NDArray[np.uint8], Geometry | None], Captioned] | None = None
+    drawn_side: int | None = None
     lost_classes: Callable[[float], Sequence[LostClass]] | None = None
     blind_spot: str | None = None
     sections: Callable[[Callable[[int], str]], Sequence[Section]] = lambda _class_title: ()
@@ -218,15 +292,26 @@ class Task(Generic[Prediction]):
 
     Attributes:
         name: What --task takes.
+        target_type: The kind of its labels.
+        decodes: Whether it has a `decoder`, whose predictions are then a run's main output.
         figure_kinds: Its figures. Gates act on the first.
         max_drop: The default for --max-drop, in that figure's points or unit.
         gate_without_figures: Fields of Gates. With none, only outputs equal to float32's rounding pass.
     """
 
     name: ClassVar[str]
+    target_type: ClassVar[type] = int
+    decodes: ClassVar[bool] = False
     figure_kinds: ClassVar[Sequence[FigureKind]] = ()
     max_drop: ClassVar[float] = 1.0
     gate_without_figures: ClassVar[Mapping[str, Any]] = {}
+
+    def decoder(self, examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> Decoder:
+        """Find how to read a model's outputs, given one sample's."""
+        raise NotImplementedError
+
+    def is_labelled(self, samples: Sequence[Sample]) -> bool:
+        return are_all((sample.target for sample in samples), self.target_type)
 
     def reads(self, sample_output: NDArray[Any]) -> bool:
         """Whether one sample's output can have this meaning."""
