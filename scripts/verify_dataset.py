@@ -12,8 +12,13 @@ from binfeed.cli.options import PATH, accept_option, ray_option, workers_option
 from binfeed.commands.verify_summary import verify_summary
 from binfeed.data.sources.options import SourceOptions
 
-_SPLIT_HELP = "Which shards, or which folder in an archive. For CIFAR: train or test, and by default both."
-_LABELS_HELP = "A list of a folder's images or videos and their labels, such as val.txt or a CSV file."
+_SPLIT_HELP = (
+    "Which shards, which folder in an archive, or which split of YOLO's or VOC's labels. For CIFAR: train or "
+    "test, and by default both."
+)
+_LABELS_HELP = (
+    "A list of a folder's images or videos and their labels, such as val.txt or a CSV file, or boxes."
+)
 
 
 @click.command(cls=Command, example="binfeed verify-dataset /data/val --labels val.txt", help=__doc__)

@@ -92,6 +92,11 @@ def photos():
 
 
 @pytest.fixture(scope="session")
+def coco():
+    return _real_data("coco")
+
+
+@pytest.fixture(scope="session")
 def pngsuite():
     return _real_data("pngsuite")
 

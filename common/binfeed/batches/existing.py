@@ -33,6 +33,7 @@ from binfeed.batches.format import (
 from binfeed.batches.manifest import Manifest, check_geometries, check_samples, file_checksum, read_manifest
 from binfeed.batches.plan import Plan, StoredPlan, deciding, read_plan
 from binfeed.batches.resume import journals, read_receipts
+from binfeed.core.boxes import Objects
 from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.errors import BinfeedError, NoSpaceError
 from binfeed.core.files import abandoned_drafts, sync_folder, write_json, write_lines, writing
@@ -49,6 +50,7 @@ _Parsed = TypeVar("_Parsed")
 # Generous sizes of a line of metadata, beyond the name in it.
 _SAMPLE_LINE_BYTES = 40
 _FILE_LINE_BYTES = 100
+_BOX_BYTES = 100
 _METADATA_FILES = 9
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _STAT_BLOCK_BYTES = 512
@@ -322,6 +324,7 @@ def require_space(
 def _metadata_bytes(plan: Plan) -> int:
     """Estimate the metadata's size: a sample is listed in two files, and a batch file in four."""
     samples = sum(len(record.source) + _SAMPLE_LINE_BYTES for record in plan.records)
+    samples += sum(_BOX_BYTES * len(each.label.boxes) for each in plan.records if type(each.label) is Objects)
     return 2 * samples + 4 * sum(len(file.name) + _FILE_LINE_BYTES for file in plan.contents.files)
 
 

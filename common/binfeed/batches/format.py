@@ -14,6 +14,7 @@ import numpy as np
 import xxhash
 
 from binfeed.batches.subset import Subset
+from binfeed.core.boxes import Objects
 from binfeed.core.checked_json import Positive, from_json, load_json, parsing
 from binfeed.core.doubts import Caveat
 from binfeed.core.sample import Target
@@ -68,6 +69,10 @@ class Record(NamedTuple):
     def class_label(self) -> int | None:
         """The label, if it is a class."""
         return self.label if isinstance(self.label, int) else None
+
+
+def has_boxes(records: Iterable[Record]) -> bool:
+    return any(isinstance(record.label, Objects) for record in records)
 
 
 class Skipped(NamedTuple):

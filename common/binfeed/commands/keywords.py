@@ -281,8 +281,9 @@ class LabelKeywords(TypedDict, total=False):
     labels: Annotated[
         AnyPath,
         Option(
-            "A list of the images and their labels, such as val.txt or a CSV file.",
-            "FILE",
+            "A list of the images and their labels, such as val.txt or a CSV file. For boxes: COCO's JSON, "
+            "YOLO's data.yaml, or a folder of YOLO's text or VOC's XML.",
+            "PATH",
             path,
             shown_default="the class folders",
         ),
@@ -329,7 +330,9 @@ class DatasetKeywords(LabelKeywords, total=False):
     split: Annotated[
         str,
         Option(
-            "Which shards, or which folder in an archive. For CIFAR: test, the default, or train.", "NAME"
+            "Which shards, which folder in an archive, or which split of YOLO's or VOC's labels. For CIFAR: "
+            "test, the default, or train.",
+            "NAME",
         ),
     ]
     cifar_labels: Annotated[

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from PIL import ExifTags, Image
 
 from binfeed.batches.format import Record, new_checksum
+from binfeed.core.boxes import Objects
 from binfeed.core.errors import BrokenSampleError
-from binfeed.data.images.decode import decoded_size, open_image, orientation
+from binfeed.data.images.decode import decoded_size, open_image
 from binfeed.data.images.file import Store, read_source
+from binfeed.data.images.fit import check_fit, ignored_orientation
 from binfeed.data.images.loss import Inspect
 from binfeed.data.labels.tree import IMAGE_FORMATS
 from binfeed.data.sources.source import CheckResult, Notice
@@ -19,7 +21,6 @@ TINY_BELOW = 28
 
 _NAMED_FORMATS = {suffix: name for name, suffixes in IMAGE_FORMATS.items() for suffix in suffixes}
 _PNG_DEPTH_AT = 24
-_PNG_ORIENTATION_SIGNS = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class ImageChecker:
         notices = list(_header_notices(record.source, data))
         if min(height, width) < TINY_BELOW:
             notices.append(Notice("tiny", f"tiny: {width:,} x {height:,}"))
+        if isinstance(record.label, Objects):
+            notices += check_fit(record.label, data)
         return CheckResult(new_checksum(data).digest(), notices)
 
 
@@ -53,7 +56,7 @@ def _header_notices(source: str, data: bytes) -> Iterator[Notice]:
     if (bits := _bit_depth(image, data)) > 8:
         fate = "values above 255 become white" if image.mode[0] in "IF" else "reduced to 8 bits"
         yield Notice("16-bit", f"{bits}-bit: {fate}")
-    if (turn := _ignored_orientation(image, data)) != 1:
+    if (turn := ignored_orientation(image, data)) != 1:
         yield Notice("exif-rotation", f"EXIF orientation {turn}: upright only with --exif apply")
 
 
@@ -65,12 +68,3 @@ def _bit_depth(image: Image.Image, data: bytes) -> int:
         bits = image.getexif().get(ExifTags.Base.BitsPerSample, 1)
         return int(bits[0] if isinstance(bits, tuple) else bits)
     return {"I": 16, "F": 32}.get(image.mode[0], 8)
-
-
-def _ignored_orientation(image: Image.Image, data: bytes) -> int:
-    """Give the EXIF orientation that decoding ignores unless --exif apply is given. 1 means upright."""
-    if image.format == "TIFF":
-        return 1  # Pillow always turns these.
-    if image.format == "PNG" and not any(sign in data for sign in _PNG_ORIENTATION_SIGNS):
-        return 1  # Pillow would decode the picture again to look.
-    return orientation(image)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
+from binfeed.batches.format import has_boxes
 from binfeed.batches.producer import Producer
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements
@@ -16,9 +17,11 @@ from binfeed.core.extras import import_cv2
 from binfeed.data.images.checker import ImageChecker
 from binfeed.data.images.decode import decoder_versions
 from binfeed.data.images.file import Store
+from binfeed.data.images.fit import FittingPictures
 from binfeed.data.images.loss import Inspect, loss_check
 from binfeed.data.images.opencv import OpenCvProducer
 from binfeed.data.images.producer import ImageProducer
+from binfeed.data.labels.boxes.formats import names_splits
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.listed import label_files
 from binfeed.data.labels.tree import FileTree, walk_images
@@ -47,13 +50,22 @@ class ImageFiles(Source):
         """What `read_source` takes the samples' bytes from."""
         return self.path
 
+    @property
+    def label_split(self) -> str | None:
+        """--split, if the labels say which pictures are in it."""
+        labels = self.options.labelling.labels
+        return self.options.split if labels and names_splits(labels) else None
+
+    def is_honoured(self, flag: str) -> bool:
+        return super().is_honoured(flag) or (flag == "--split" and self.label_split is not None)
+
     def spot_paths(self) -> Sequence[Path]:
         """Choose a few of the files, by which a cluster's node shows that it has the dataset."""
         return requirements_of(self.files.unlabelled()).paths
 
     @gc_paused()  # it would go over a million records again and again
     def list_samples(self) -> Dataset:
-        return label_files(self.files, self.options.labelling)
+        return label_files(self.files, self.options.labelling, split=self.label_split)
 
     def default_recipe(self) -> str:
         return "resnet50"
@@ -61,7 +73,8 @@ class ImageFiles(Source):
     def production(self, spec: OutputSpec) -> Production:
         assert spec.recipe is not None
         inspect = loss_check(scales_16_bit=spec.recipe.library == "opencv")
-        producer = image_producer(self.store, spec.recipe, spec.tuned, inspect)
+        store = FittingPictures(self.store, spec.recipe.exif) if has_boxes(spec.records) else self.store
+        producer = image_producer(store, spec.recipe, spec.tuned, inspect)
         return recipe_production(spec.recipe, producer, self.spot_paths())
 
     def checks(self) -> Checks:

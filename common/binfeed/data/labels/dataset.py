@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from binfeed.batches.format import Record, Skipped
 from binfeed.core.errors import MISSING, UnusableSamplesError
+from binfeed.core.sample import Target
 from binfeed.core.text import counted, printable, reason_table
 
 BAD_ENTRY, LISTED_TWICE, OUT_OF_RANGE = "bad-entry", "listed-twice", "label-out-of-range"
@@ -97,7 +98,7 @@ class RecordCollector:
         place: int | str,
         source: str,
         file: Record | Fault,
-        label: int | Fault | None,
+        label: Target | Fault | None,
         *,
         malformed: Fault | None = None,
         may_repeat: bool = False,
@@ -117,7 +118,7 @@ class RecordCollector:
         else:
             cause, first = (
                 f"listed before, at {self._in_words(self._places[index])}",
-                self.records[index].label,
+                self.records[index].class_label,
             )
             if first != number and None not in (first, number):
                 fault = Fault(LISTED_TWICE, f"{cause}, with label {first} there and {number} here")

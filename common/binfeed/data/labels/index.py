@@ -47,7 +47,7 @@ def index_labels(
     out, which count as classes, so that a split which lacks one shifts no label. `is_unicode` is the list's.
     """
     if own_classes:
-        return _by_own_classes(path, list(labels), own_classes, numbering.for_names(own_classes))
+        return by_own_classes(path, list(labels), own_classes, numbering.for_names(own_classes))
     outermost = (source.partition("/")[0] if "/" in source else "" for source in sources)
     shared: dict[_Placed, _Placed] = {}  # a million pairs are a thousand distinct ones
     pairs = [shared.setdefault(pair, pair) for pair in zip(map(_bare_label, labels), outermost, strict=True)]
@@ -87,7 +87,9 @@ def index_labels(
     return class_names, [outcomes[pair] for pair in pairs]
 
 
-def _by_own_classes(path: Path, labels: Sequence[str], own: Sequence[str], numbering: Numbering) -> Labels:
+def by_own_classes(
+    path: Path, labels: Sequence[str], own: Sequence[str], numbering: Numbering
+) -> tuple[tuple[str, ...], list[int | Fault]]:
     """Keep the numbers of a list that names its classes, unless a class map or WordNet ids reorder them."""
     class_map, offset = numbering.class_map, numbering.offset
     if isinstance(class_map, Classes):
@@ -169,20 +171,26 @@ def _classes_of(
         )
     classes = Classes(tuple(folders))
     if 2 * sum(bool(classes.find(name)) for name in names) <= len(names):
-        if not is_unicode and (guessed := [name for name in names if not name.isascii()]):
-            unsettled(
-                f"{printable(path)} is not Unicode, so the names of its classes, and their order, are not "
-                f"sure: {some_names(guessed)}. Save it as UTF-8, or give the order as --class-map FILE."
-            )
-        names = list({unicodedata.normalize("NFC", name): name for name in names}.values())
-        _require_one_spelling(path, names)
-        classes = Classes(tuple(sorted(names, key=natural_key)))
-        note(
-            f"The {counted(len(names), 'class', 'classes')} that {printable(path)} names are numbered from 0 "
-            f"in sorted order: {some_names(classes.names)}. --class-map FILE gives the model's own order."
-        )
+        classes = sorted_classes(path, names, is_unicode)
     if class_map == "auto":
         require_one_order(classes.names)
+    return classes
+
+
+def sorted_classes(path: Path, names: Sequence[str], is_unicode: bool) -> Classes:
+    """Number the names that `path` gives by sorting them, and say so."""
+    if not is_unicode and (guessed := [name for name in names if not name.isascii()]):
+        unsettled(
+            f"{printable(path)} is not Unicode, so the names of its classes, and their order, are not "
+            f"sure: {some_names(guessed)}. Save it as UTF-8, or give the order as --class-map FILE."
+        )
+    names = list({unicodedata.normalize("NFC", name): name for name in names}.values())
+    _require_one_spelling(path, names)
+    classes = Classes(tuple(sorted(names, key=natural_key)))
+    note(
+        f"The {counted(len(names), 'class', 'classes')} that {printable(path)} names are numbered from 0 "
+        f"in sorted order: {some_names(classes.names)}. --class-map FILE gives the model's own order."
+    )
     return classes
 
 

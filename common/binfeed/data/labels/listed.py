@@ -10,6 +10,9 @@ from binfeed.batches.format import Record
 from binfeed.core.doubts import left_out
 from binfeed.core.errors import MISSING
 from binfeed.core.text import counted, some_names
+from binfeed.data.labels.boxes.annotations import NO_PICTURE, Annotations
+from binfeed.data.labels.boxes.formats import read_boxes, reader_for
+from binfeed.data.labels.boxes.nearby import point_to_boxes
 from binfeed.data.labels.classes import Numbering
 from binfeed.data.labels.columns import Entries
 from binfeed.data.labels.dataset import BAD_ENTRY, Dataset, Fault, RecordCollector, stat_record
@@ -27,14 +30,20 @@ from binfeed.data.labels.text import NumberedLines, read_list_text
 from binfeed.data.labels.tree import IMAGE_SUFFIXES, FileTree
 
 
-def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None) -> Dataset:
+def label_files(
+    tree: FileTree, labelling: Labelling, own: Entries | None = None, split: str | None = None
+) -> Dataset:
     """Label the tree's files by --labels, else by the `own` entries that came with them, else by folders.
 
-    Faults of single entries are in the result. Those of a whole list are raised.
+    Faults of single entries are in the result. Those of a whole list are raised. `split` is --split, for
+    labels that name their splits.
     """
+    if labelling.labels and (read := reader_for(labelling.labels)):
+        return _with_boxes(tree, labelling, read_boxes(read, tree, labelling, split))
     numbering = Numbering.of(labelling)
     if labelling.labels is None and own is None:
         labelling.refuse_columns()
+        point_to_boxes(tree, may_be_classes=not numbering.is_auto)
         dataset = label_by_folders(tree, numbering)
         if dataset.class_names and not tree.in_shards:
             require_one_split((record.source for record in dataset.records), dataset.class_names)
@@ -63,9 +72,31 @@ def label_files(tree: FileTree, labelling: Labelling, own: Entries | None = None
     listed = RecordCollector(entries.unit)
     for line, source, file, label in zip(entries.lines, sources, files, labels, strict=True):
         listed.add(line, source, file, label, malformed=entries.faults.get(line))
-    unlisted = [source for source in known if source not in listed]
+    return _dataset_of(tree, labelling, listed, class_names)
+
+
+def _with_boxes(tree: FileTree, labelling: Labelling, found: Annotations) -> Dataset:
+    """Give the pictures their boxes. They keep the tree's order, in which packed ones are read fastest."""
+    known = {image.source: image for image in tree.files}
+    names = (entry.name for entry in found.entries)
+    sources, files = _find_files(names, SourceMatcher(tree.root, known), known)
+    listed = RecordCollector()
+    for entry, source, file in zip(found.entries, sources, files, strict=True):
+        listed.add(entry.place, source, NO_PICTURE if entry.objects is NO_PICTURE else file, entry.objects)
+    places = {source: place for place, source in enumerate(known)}
+    listed.records.sort(key=lambda record: places.get(record.source, len(places)))
+    if not tree.in_shards:
+        require_one_split((record.source for record in listed.records), ())
+    return replace(_dataset_of(tree, labelling, listed, found.class_names), class_ids=found.class_ids)
+
+
+def _dataset_of(
+    tree: FileTree, labelling: Labelling, listed: RecordCollector, class_names: tuple[str, ...]
+) -> Dataset:
+    """Give the listed samples, and account for the tree's other files."""
+    unlisted = [file.source for file in tree.files if file.source not in listed]
     ignored = Counter(tree.ignored)
-    ignored["other file"] -= len(listed.records) + len(unlisted) - len(known)
+    ignored["other file"] -= len(listed.records) + len(unlisted) - len(tree.files)
     ignored[f"{'unchosen' if labelling.where else 'unlisted'} {tree.noun}"] += len(unlisted)
     if labelling.labels or not labelling.where:  # otherwise they are the rows that --where left out
         leave_out_unlisted(unlisted, tree.noun, labelling)

@@ -95,7 +95,7 @@ def require_some_files(
 def _not_a_table(path: Path) -> BinfeedError:
     return BinfeedError(
         f"{printable(path)} is JSON or XML. Give a list such as val.txt, a CSV file, or JSON Lines with an "
-        "object for each file. For boxes or masks, as in COCO's files, go without --labels."
+        "object for each file. Images' boxes may be COCO's .json, or the folder of VOC's XML."
     )
 
 

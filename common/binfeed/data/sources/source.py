@@ -174,9 +174,12 @@ class Source(ABC):
         """The file to blame for the faults in `dataset`."""
         return self.options.labelling.labels or self.target
 
+    def is_honoured(self, flag: str) -> bool:
+        return flag in self.honours
+
     def refuse_other_flags(self) -> None:
         """Refuse every option that would have no effect on this source."""
-        if others := [flag for flag in self.options.given() if flag not in self.honours]:
+        if others := [flag for flag in self.options.given() if not self.is_honoured(flag)]:
             raise UsageError(
                 f"{self.name} is {self.kind}, so {' and '.join(others)} would have no effect. {self.instead}"
             )

@@ -135,7 +135,8 @@ class PackedImages(ImageFiles):
 
     @cached_property
     def _contents(self) -> Contents:
-        return self.read_contents(*self._shards)
+        shards, split = self._shards
+        return self.read_contents(shards, None if self.label_split else split)
 
     def find_files(self) -> FileTree:
         return self._contents.files
@@ -160,7 +161,7 @@ class PackedImages(ImageFiles):
         labelling = self.options.labelling
         if not labelling.labels:
             labelling = replace(labelling, file_column=None)  # it has chosen the pictures already
-        return label_files(files, labelling, entries)
+        return label_files(files, labelling, entries, self.label_split)
 
     def checks(self) -> Checks:
         checks = super().checks()
