@@ -73,15 +73,19 @@ def _setting(value: object) -> str:
 def _classes(found: Inspection) -> list[str]:
     used = [each for each in found.classes if each.samples]
     if not used:
-        return ["no labels"]
-    by_size = sorted(used, key=lambda each: -each.samples)
-    most, fewest = by_size[0].samples, by_size[-1].samples
+        return ["no boxes" if found.background else "no labels"]
+    sizes = found.boxes or {each.label: each.samples for each in used}
+    by_size = sorted(used, key=lambda each: -sizes[each.label])
+    most, fewest = max(sizes.values()), min(sizes.values())
+    largest = counted(most, "box", "boxes") if found.boxes else counted(most, found.noun)
     heading = f"{len(used):,}" + (f" of {len(found.classes):,}" if len(used) < len(found.classes) else "")
-    heading += f", with {f'{fewest:,} to ' if fewest < most else ''}{counted(most, found.noun)} each"
+    heading += f", with {f'{fewest:,} to ' if fewest < most else ''}{largest} each"
+    if found.background:
+        heading += f"; {counted(found.background, found.noun)} without boxes"
     if found.unlabelled:
         heading += f"; {counted(found.unlabelled, found.noun)} without a label"
     shown = used if len(used) <= _CLASSES_SHOWN else by_size[:_EXTREMES_SHOWN] + by_size[-_EXTREMES_SHOWN:]
-    counts = [(class_title(found.batch_set, each.label), f"{each.samples:,}") for each in shown]
+    counts = [(class_title(found.batch_set, each.label), f"{sizes[each.label]:,}") for each in shown]
     rows = reason_table(counts, len(counts)).split("\n")
     if len(shown) < len(used):
         rows.insert(_EXTREMES_SHOWN, f"  ... {len(used) - len(shown):,} more, which --json gives")

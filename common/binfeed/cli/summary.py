@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from binfeed.commands.verify_summary import ignored_line
+from binfeed.core.boxes import Objects
 from binfeed.core.text import byte_size, counted, printable, reason_table, shell_word, tensor_type
 from binfeed.reports.terminal import aligned
 
@@ -46,6 +47,10 @@ def set_summary(
         f"{counted(batch_set.sample_count, noun)} -> {len(files):,} x {tensor} "
         f"in {printable(batch_set.path)} ({', '.join(facts)})"
     ]
+    if result.has_boxes:
+        counts = [len(target.boxes) for target in batch_set.targets if isinstance(target, Objects)]
+        background = f", and {counted(counts.count(0), noun)} without any" if 0 in counts else ""
+        lines.append(f"It has {counted(sum(counts), 'box', 'boxes')}{background}.")
     if settings.subset:
         lines.append(f"This is a {settings.subset}.")
     if not (written.files_written or written.finished_now):
@@ -63,7 +68,8 @@ def set_summary(
         lines.append(f"Labels: {printable(label_file)}")
     is_ck = not files[0].name.endswith((".bin", ".npy"))
     command = "bench-ck --data" if is_ck else "bench"
-    model = " ".join(map(shell_word, _model_words(batch_set, made_with, is_ck=is_ck)))
+    words = ["MODEL.onnx"] if result.has_boxes else _model_words(batch_set, made_with, is_ck=is_ck)
+    model = " ".join(map(shell_word, words))
     return "\n".join([*lines, f"Next: binfeed {command} {shell_word(batch_set.path)} --model {model}"])
 
 

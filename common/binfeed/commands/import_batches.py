@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.copies import distinct, find_copies
-from binfeed.batches.format import IMPORTER, Record, Settings, Skipped, Tail
+from binfeed.batches.format import IMPORTER, Record, Settings, Skipped, Tail, has_boxes
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, require_outside_sets
 from binfeed.batches.writer import write_set
 from binfeed.commands.preprocess import Preprocessed
+from binfeed.core.boxes import Objects
 from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note
+from binfeed.core.sample import Geometry, Target
 from binfeed.core.text import counted, printable, reason_table, some_names, tensor_type
 from binfeed.data.labels.dataset import Fault, LabelRange
 from binfeed.data.labels.text import read_lines
@@ -39,8 +41,9 @@ _LABEL = re.compile(r"-?[0-9]{1,9}")
 
 class _Sample(NamedTuple):
     source: str
-    label: int | None
+    label: Target | None
     row: Row
+    geometry: Geometry | None = None
 
 
 def import_batches(
@@ -97,10 +100,10 @@ def import_batches(
         Record(each.source, each.label, each.row.file.size, each.row.file.mtime_ns) for each in samples
     ]
     records += [Record(each.source, None, 0, 0) for each in skipped]
-    producer = _Rows(tensors, {each.source: each.row for each in samples})
+    producer = _Rows(tensors, {each.source: each for each in samples})
     options = replace(options, made_by=IMPORTER)
     written = write_set(out, settings, records, producer, options, noun="sample", left_out=skipped)
-    return Preprocessed(written, {}, "sample")
+    return Preprocessed(written, {}, "sample", has_boxes=has_boxes(records))
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class _Rows:
     """A producer that copies each source's row."""
 
     tensors: TensorFiles
-    rows: Mapping[str, Row]
+    samples: Mapping[str, _Sample]
 
     def prepare(self, sample_count: int) -> None:
         """A copy needs nothing."""
@@ -116,8 +119,10 @@ class _Rows:
     def check(self, record: Record) -> None:
         """The files' sizes were checked, and any values may be imported."""
 
-    def fill(self, record: Record, row: NDArray[Any]) -> None:
-        row[...] = self.tensors.read(self.rows[record.source])
+    def fill(self, record: Record, row: NDArray[Any]) -> Geometry | None:
+        sample = self.samples[record.source]
+        row[...] = self.tensors.read(sample.row)
+        return sample.geometry
 
 
 def _whole(tensors: TensorFiles, given_by: str) -> TensorFiles:
@@ -189,6 +194,9 @@ def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
             finding,
             "Name the files after the samples' paths with _ for /, or test_0, test_1 and so on",
         )
+    if isinstance(batch_set.targets[0], Objects):  # which mean nothing without each picture's place
+        meant = ((batch_set.samples[number], row) for number, row in paired.items())
+        return [_Sample(each.source, each.target, row, each.geometry) for each, row in meant]
     labels = [None] * len(paired) if batch_set.labels is None else batch_set.labels.tolist()
     return [_Sample(batch_set.sources[number], labels[number], row) for number, row in paired.items()]
 

@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from binfeed.batches.class_names import readable_name
 from binfeed.batches.format import Contents
-from binfeed.batches.manifest import read_manifest, read_sample_lines
+from binfeed.batches.manifest import read_manifest
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
+from binfeed.core.boxes import Objects, draw_boxes
 from binfeed.core.progress import progress
+from binfeed.core.sample import Sample, Target
 from binfeed.core.text import counted, printable, tensor_type
 from binfeed.recipes.recipe import Recipe
 from binfeed.reports import contact_sheet
@@ -25,6 +27,7 @@ MOST_BYTES = 500_000_000
 
 _CHUNK_VALUES = 1 << 19
 _IMAGES_DRAWN, _VIDEOS_DRAWN = 32, 8
+_BOX_COLOUR, _CROWD_COLOUR = (0, 255, 0), (255, 200, 0)
 
 
 class Channel(NamedTuple):
@@ -56,7 +59,10 @@ class ClassCount(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    """What inspect-batches found. `classes` are all that the set names or uses; `png` shows the `drawn`."""
+    """What inspect-batches found. `classes` are all that the set names or uses; `png` shows the `drawn`.
+
+    `boxes` counts those of each class, in a set that has boxes. `background` counts its samples without any.
+    """
 
     batch_set: BatchSet
     contents: Contents
@@ -66,6 +72,8 @@ class Inspection:
     values: ValueRanges
     png: Path | None
     drawn: list[int]
+    boxes: Counter[int] | None = None
+    background: int = 0
 
     @property
     def noun(self) -> str:
@@ -83,6 +91,10 @@ class Inspection:
     def to_json(self) -> dict[str, Any]:
         settings = self.contents.settings.to_json()
         del settings["class_names"]
+        classes = [each._asdict() for each in self.classes]
+        if self.boxes is not None:
+            classes = [each | {"boxes": self.boxes[each["label"]]} for each in classes]
+            settings |= {"boxes": self.boxes.total(), "background": self.background}
         return {
             "path": str(self.batch_set.path),
             "identity": self.batch_set.identity,
@@ -93,7 +105,7 @@ class Inspection:
             "caveats": [],
             **settings,
             "padded_rows": self.padded_rows,
-            "classes": [each._asdict() for each in self.classes],
+            "classes": classes,
             "unlabelled": self.unlabelled,
             "skipped": [sample._asdict() for sample in self.contents.skipped],
             "values": {
@@ -119,16 +131,20 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
         require_outside_sets(png, "--png")
         contact_sheet.require_replaceable(png)
     manifest = read_manifest(path)
-    # BatchSet.labels is None as soon as one sample has no label.
-    labels = [record.class_label for record, _ in read_sample_lines(path, manifest)]
-    counts = Counter(label for label in labels if label is not None)
+    targets = batch_set.targets
+    pictures = [[box.label for box in each.boxes] for each in targets if isinstance(each, Objects)]
+    counts = Counter(each for each in targets if isinstance(each, int))
+    counts.update(label for labels in pictures for label in set(labels))
     classes = [
         ClassCount(label, _class_name(batch_set, label), counts[label])
         for label in sorted({*counts, *range(len(batch_set.class_names))})
     ]
     values = _measure_values(batch_set, everything=everything)
-    drawn = _draw_sheet(batch_set, recipe, labels, png) if png else []
-    return Inspection(batch_set, manifest.contents, recipe, classes, labels.count(None), values, png, drawn)
+    drawn = _draw_sheet(batch_set, recipe, png) if png else []
+    found = Inspection(batch_set, manifest.contents, recipe, classes, targets.count(None), values, png, drawn)
+    if not pictures:
+        return found
+    return replace(found, boxes=Counter(chain.from_iterable(pictures)), background=pictures.count([]))
 
 
 def class_title(batch_set: BatchSet, label: int | None) -> str:
@@ -147,17 +163,37 @@ def _noun(recipe: Recipe | None) -> str:
     return "video" if recipe and recipe.is_video else "image"
 
 
-def _draw_sheet(batch_set: BatchSet, recipe: Recipe | None, labels: list[int | None], png: Path) -> list[int]:
+def _draw_sheet(batch_set: BatchSet, recipe: Recipe | None, png: Path) -> list[int]:
     drawn = spread(batch_set.sample_count, _VIDEOS_DRAWN if recipe and recipe.is_video else _IMAGES_DRAWN)
-    captions = [
-        f"{class_title(batch_set, labels[index])}\n{printable(batch_set.sources[index])}" for index in drawn
-    ]
+    samples = [batch_set.samples[index] for index in drawn]
+    captions = [f"{_target_title(batch_set, each.target)}\n{printable(each.source)}" for each in samples]
     title = (
         f"{batch_set.path}: {len(drawn)} of {counted(batch_set.sample_count, _noun(recipe))}, "
         f"{tensor_type(batch_set.dtype, batch_set.sample_shape)}, recipe {recipe and recipe.name}"
     )
-    contact_sheet.draw(sample_pictures(batch_set, drawn), captions, png, title=title)
+    pairs = zip(sample_pictures(batch_set, drawn), samples, strict=True)
+    contact_sheet.draw([_with_boxes(batch_set, *pair) for pair in pairs], captions, png, title=title)
     return drawn
+
+
+def _target_title(batch_set: BatchSet, target: Target | None) -> str:
+    if isinstance(target, Objects):
+        return counted(len(target.boxes), "box", "boxes")
+    return class_title(batch_set, target)
+
+
+def _with_boxes(batch_set: BatchSet, frames: contact_sheet.Picture, sample: Sample) -> contact_sheet.Picture:
+    """Draw a sample's boxes where they lie in its tensor. A crop may have cut some off."""
+    objects, geometry = sample.target, sample.geometry
+    if not (isinstance(objects, Objects) and geometry):
+        return frames
+    outlines = []
+    for label, left, top, width, height, _, crowd in objects.in_pixels(geometry.height, geometry.width):
+        corners = geometry.to_tensor(np.array([left, top, left + width, top + height]))
+        if (corners[2:] >= 0).all() and (corners[:2] <= frames.shape[2:0:-1]).all():
+            name = printable(_class_name(batch_set, label) or label)
+            outlines.append((corners.tolist(), name, _CROWD_COLOUR if crowd else _BOX_COLOUR))
+    return draw_boxes(frames[0], outlines)
 
 
 def _measure_values(batch_set: BatchSet, *, everything: bool) -> ValueRanges:

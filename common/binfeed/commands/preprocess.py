@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from binfeed.batches.existing import check_location
-from binfeed.batches.format import Record, Settings, Tail
+from binfeed.batches.format import Record, Settings, Tail, has_boxes
 from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Naming, Request, file_namer, make_plan
 from binfeed.batches.stream import StreamedSet
@@ -54,6 +54,7 @@ class Preprocessed:
     ignored: Mapping[str, int]
     noun: str = "image"
     method: str | None = None
+    has_boxes: bool = False
 
 
 def plan_set(
@@ -179,7 +180,9 @@ def preprocess(
         written = write_set(
             *what, noun=source.unit, file_name=plan.file_name, run=production.run, needs=production.needs
         )
-    return Preprocessed(written, source.dataset.ignored, source.noun, production.method)
+    return Preprocessed(
+        written, source.dataset.ignored, source.noun, production.method, has_boxes(plan.records)
+    )
 
 
 def _require_not_read(outputs: Sequence[Path], source: Source, exclude_file: Path | None, flag: str) -> None:

@@ -21,6 +21,7 @@ from binfeed.batches.format import (
     Settings,
     Skipped,
     Tail,
+    has_boxes,
     new_checksum,
 )
 from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, content_fault, read_sample_lines
@@ -100,7 +101,8 @@ def rebatch(
             left_out=_left_out(batch_set, old.skipped, settings),
         )
     has_labels = label_file is not None and write_label_file(label_file, written)
-    return Preprocessed(written, {}, noun), label_file if has_labels else None
+    result = Preprocessed(written, {}, noun, has_boxes=has_boxes(record for record, _ in samples))
+    return result, label_file if has_labels else None
 
 
 def _naming(source: Path, first_file: str, requested: Naming | None, *, is_video: bool) -> Naming:

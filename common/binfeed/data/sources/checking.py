@@ -74,8 +74,8 @@ def _groups_of_copies(records: Sequence[Record], digests: Mapping[str, bytes]) -
 
 
 def _judge_copies(copies: Sequence[Record]) -> Findings:
-    """Report samples with equal bytes. Under two labels all are broken, as nothing tells which is right."""
-    examples = {record.label: record.source for record in reversed(copies) if record.label is not None}
+    """Report samples with equal bytes. Under two classes all are broken, as nothing tells which is right."""
+    examples = {each.class_label: each.source for each in reversed(copies) if each.class_label is not None}
     if len(examples) < 2:
         reason = f"the same bytes as {copies[0].source}"
         return Findings(notes=[Finding(record.source, "duplicate", reason) for record in copies[1:]])

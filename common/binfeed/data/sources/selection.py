@@ -6,11 +6,11 @@ from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
 
-from binfeed.batches.format import Record
+from binfeed.batches.format import Record, has_boxes
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.subset import Subset
 from binfeed.core.doubts import doubt
-from binfeed.core.errors import MISSING, BinfeedError
+from binfeed.core.errors import MISSING, BinfeedError, UsageError
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements, spot_checks
 from binfeed.core.progress import note
 from binfeed.core.text import counted, printable, reason_table, some_names
@@ -133,6 +133,10 @@ def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str
         return set()  # the plan says why there is nothing to write
     sizes = Counter(record.class_label for record in pool)
     if subset.per_class is not None:
+        if has_boxes(pool):
+            raise UsageError(
+                "--per-class needs one class for each sample, and these have boxes. Use --limit."
+            )
         if sizes.keys() == {None}:
             raise BinfeedError(f"--per-class needs labels, and {dataset.root} has none. Use --limit.")
         labels = sorted({record.class_label for record in dataset.records if record.class_label is not None})

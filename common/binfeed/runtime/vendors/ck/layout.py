@@ -61,7 +61,7 @@ def write_ck_set(
 
     def listings(plan: Plan) -> Lines:
         lines = {}
-        if all(record.label is not None for record in plan.records):
+        if all(record.class_label is not None for record in plan.records):
             lines[TRUTH] = [f"{stems[each.source]}{ORIGINAL_SUFFIX} {each.label}" for each in plan.records]
             if settings.class_names:
                 lines[CLASS_NAMES] = [printable(name).strip() or "unused" for name in settings.class_names]
