@@ -99,6 +99,11 @@ def yolox_nano():
 
 
 @pytest.fixture(scope="session")
+def coco():
+    return _real_data("coco")
+
+
+@pytest.fixture(scope="session")
 def pngsuite():
     return _real_data("pngsuite")
 
