@@ -15,6 +15,7 @@ _SKIPPED_SHOWN = 10
 _INDENT = 11
 _IMAGE_RECIPE_LINES = (
     ("size", "crop", "crop_mode", "crop_rounding", "resize_rounding", "interpolation", "library", "exif"),
+    ("pad_value", "pad_position"),
     ("channel_order", "scale", "mean", "std", "arithmetic"),
 )
 
@@ -57,8 +58,8 @@ def _recipe(recipe: Recipe | None, stored: Mapping[str, Any]) -> list[str]:
         lines.append(", ".join(str(step.get("type")) for step in recipe.pipeline))
         lines.append(settings(("views", "channel_order", "mean", "std")))
     else:
-        geometry, colours = _IMAGE_RECIPE_LINES
-        lines += [settings(geometry), settings(colours[:1] if recipe.dtype == "uint8" else colours)]
+        geometry, padding, colours = _IMAGE_RECIPE_LINES
+        lines += map(settings, (geometry, padding, colours[:1] if recipe.dtype == "uint8" else colours))
         if isinstance(recipe, ImageRecipe) and recipe.quantisation:
             lines.append(f"int8 scale and zero point {recipe.quantisation}")
     return [printable(line) for line in lines if line]

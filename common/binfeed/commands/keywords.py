@@ -176,15 +176,26 @@ class RecipeKeywords(TypedDict, total=False):
         float, Option("The share of the resized picture to keep, such as 0.875.", "SHARE", _NUMBER)
     ]
     crop_mode: Annotated[
-        steps.CropMode, Option("How the picture is fitted, as in timm. first crops, then resizes.")
+        steps.CropMode,
+        Option("How the picture is fitted, as in timm. first crops, then resizes. letterbox pads it."),
     ]
+    pad_value: Annotated[
+        int | Sequence[int],
+        Option(
+            "A letterbox's padding, in levels from 0 to 255. One number stands for all three.",
+            "R,G,B",
+            _one_or(3, int, "114"),
+            shown_default="114",
+        ),
+    ]
+    pad_position: Annotated[steps.PadPosition, Option("Where the picture lies in a letterbox.")]
     crop_rounding: Annotated[
         steps.CropRounding,
         Option("Of a crop that would begin on half a pixel. timm rounds; MLPerf and transformers floor."),
     ]
     resize_rounding: Annotated[
         steps.ResizeRounding,
-        Option("Of the longer side. timm floors. factor is int(side * factor) for both sides."),
+        Option("Of the side that does not fit. timm floors. factor is int(side * factor) for both sides."),
     ]
     resize_library: Annotated[
         steps.Library,

@@ -8,7 +8,7 @@ from typing import Any
 
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.extras import require_extra
-from binfeed.recipes.recipe import CUSTOM, ImageRecipe
+from binfeed.recipes.recipe import CUSTOM, LETTERBOX, ImageRecipe
 
 TIMM_PREFIX = "timm:"
 TORCHVISION_PREFIX = "torchvision:"
@@ -39,6 +39,21 @@ _CIFAR_10 = ImageRecipe(
     name="cifar10", size=(32, 32), crop=1.0, mean=(0.4914, 0.4822, 0.4465), std=(0.2023, 0.1994, 0.2010)
 )
 
+_YOLO = ImageRecipe(
+    name="yolo",
+    size=(640, 640),
+    library="opencv",
+    interpolation="bilinear",
+    resize_rounding="round",
+    mean=(0.0, 0.0, 0.0),
+    std=(1.0, 1.0, 1.0),
+    exif="apply",
+    **LETTERBOX,
+)
+_YOLOX = replace(
+    _YOLO, name="yolox", resize_rounding="factor", pad_position="top-left", scale=1.0, channel_order="bgr"
+)
+
 BY_NAME = BUILT_IN | {
     recipe.name: recipe
     for recipe in (
@@ -48,6 +63,8 @@ BY_NAME = BUILT_IN | {
         replace(_MLPERF_RESNET, name="ck-mobilenet", interpolation="bilinear", scale=127.5, mean=(1.0,) * 3),
         _CIFAR_10,
         replace(_CIFAR_10, name="cifar100", mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)),
+        _YOLO,
+        _YOLOX,
         ImageRecipe(name=CUSTOM),
     )
 }
@@ -62,7 +79,8 @@ def named_for_its_steps(recipe: ImageRecipe) -> ImageRecipe:
 
     It keeps a model that was chosen, for a bench that names none. ResNet-50 may be there only by default.
     """
-    if MODEL_STEPS.isdisjoint(recipe.changed):
+    deciding = MODEL_STEPS - {"size"} if recipe.takes_any_size else MODEL_STEPS
+    if deciding.isdisjoint(recipe.changed):
         return recipe
     custom = BY_NAME[CUSTOM].with_changes({step: getattr(recipe, step) for step in _STEPS})
     return custom if recipe.name == "resnet50" else replace(custom, model=recipe.model)

@@ -57,6 +57,8 @@ def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
     if recipe.crop_mode == "first":
         sides = zip(first_crop(recipe, height, width), recipe.size, strict=True)
         return Placement(*(Axis(window.length, side, first=0, kept=side, offset=0) for window, side in sides))
+    if recipe.crop_mode == "letterbox":
+        return _letterbox(recipe, height, width)
     as_mlperf = recipe.library == "opencv" and recipe.crop_mode == "center" and recipe.crop <= 1
     resized_height, resized_width = (_mlperf_size if as_mlperf else _resized_size)(recipe, height, width)
     if recipe.resize_rounding != "floor":
@@ -88,7 +90,7 @@ def geometry_of(recipe: ImageRecipe, placement: Placement, height: int, width: i
 def padding_colour(recipe: ImageRecipe) -> tuple[int, ...]:
     """Give the RGB pixel around a picture that does not fill the output."""
     if recipe.crop_mode != "border":
-        return (0, 0, 0)
+        return recipe.pad_value or (0, 0, 0)
     return tuple(max(0, round(recipe.scale * mean)) for mean in recipe.mean)
 
 
@@ -99,6 +101,23 @@ def require_resizable(placement: Placement, library: str) -> None:
         raise BrokenSampleError(
             "too-thin", f"too thin for {library}: it resizes to {columns.resized:,} x {rows.resized:,}"
         )
+
+
+def _letterbox(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    """Fit the whole picture into the tensor. Centred, an odd pixel of padding goes below or right."""
+    high, wide = recipe.size
+    if recipe.resize_rounding == "floor":
+        sides = height * wide // width, width * high // height
+    else:  # by a float factor, as Ultralytics and YOLOX do, so `factor` can lose a pixel of the long side
+        factor = min(high / height, wide / width)
+        rounding = _ROUNDINGS.get(recipe.resize_rounding, math.floor)
+        sides = rounding(height * factor), rounding(width * factor)
+    axes = []
+    for source, side, output in zip((height, width), sides, recipe.size, strict=True):
+        resized = min(max(side, 1), output)
+        offset = (output - resized) // 2 if recipe.pad_position == "center" else 0
+        axes.append(Axis(source, resized, first=0, kept=resized, offset=offset))
+    return Placement(*axes)
 
 
 def _mlperf_size(recipe: ImageRecipe, height: int, width: int) -> tuple[int, int]:

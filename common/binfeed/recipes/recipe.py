@@ -13,8 +13,9 @@ from binfeed.core.options import flag_of, listed
 from binfeed.recipes.quantisation import Quantisation
 
 TimmCropMode = Literal["center", "squash", "border"]
-CropMode = Literal[TimmCropMode, "first"]
-"""timm's, and one that cuts the centre out before it resizes, as much firmware does."""
+CropMode = Literal[TimmCropMode, "first", "letterbox"]
+"""timm's, one that cuts the centre out before it resizes, as much firmware does, and detectors' letterbox."""
+PadPosition = Literal["center", "top-left"]
 CropRounding = Literal["round", "floor", "ceil"]
 ResizeRounding = Literal["floor", "round", "ceil", "factor"]
 Interpolation = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
@@ -48,10 +49,20 @@ _GEOMETRY = (
     "crop_mode",
     "crop_rounding",
     "resize_rounding",
+    "pad_value",
+    "pad_position",
     "interpolation",
     "exif",
     "library",
 )
+LETTERBOX: Mapping[str, Any] = {
+    "crop_mode": "letterbox",
+    "crop": 1.0,
+    "pad_value": (114, 114, 114),
+    "pad_position": "center",
+}
+"""The steps of a letterbox, unless others are chosen."""
+_ROUNDING_MODES = ("center", "letterbox")
 _KEYWORDS = {"library": "resize_library", "quantisation": "quantize"}
 _NOT_GEOMETRY = ("Init", "Decode", "Normalize", "Collect", "ToTensor", "Inputs", "FormatShape")
 _GREY_LEVEL_TOLERANCE = 0.05  # forgives rounded constants, and no real difference
@@ -143,8 +154,9 @@ class ImageRecipe(Recipe):
     `library` resizes: Pillow, as timm does; OpenCV, which also decodes, as MLPerf and CK do; or torchvision,
     on tensors, as transformers does. `crop_rounding` places a crop that would begin on half a pixel,
     and `resize_rounding` gives the longer side. int8 tensors are normalised, then follow `quantisation`.
-    `size` is height, width. `mean` and `std` are in RGB order whatever `channel_order` is, and for grey, one
-    value three times. `changed` lists the fields that differ from the recipe that `name` stands for.
+    A letterbox instead fits the whole picture into `size`, at `pad_position`, amid pixels of `pad_value`.
+    `size` is height, width. `mean`, `std` and `pad_value` are in RGB order whatever `channel_order` is, and
+    for grey, one value three times. `changed` lists the fields that differ from those of the recipe `name`.
     """
 
     name: str
@@ -164,6 +176,8 @@ class ImageRecipe(Recipe):
     arithmetic: Arithmetic = "float32"
     crop_rounding: CropRounding = "round"
     resize_rounding: ResizeRounding = "floor"
+    pad_value: tuple[int, ...] | None = None
+    pad_position: PadPosition | None = None
     quantisation: Quantisation | None = None
     changed: tuple[str, ...] = field(default=(), compare=False)
 
@@ -194,10 +208,7 @@ class ImageRecipe(Recipe):
             raise UsageError(
                 "int8 and --quantize go together. Pass --quantize SCALE,ZERO_POINT or an ONNX file."
             )
-        if self.crop_mode == "first" and self.crop > 1:
-            raise UsageError("--crop-mode first cuts out a part of the picture. Keep --crop at 1 or below.")
-        if self.resize_rounding != "floor" and self.crop_mode != "center":
-            raise UsageError("--resize-rounding is for --crop-mode center. Leave one of them out.")
+        self._check_crop_mode()
         foreign = _FOREIGN_FILTERS[self.library]
         if self.interpolation in foreign:
             usable = ", ".join(name for name in get_args(Filter) if name not in foreign)
@@ -206,15 +217,42 @@ class ImageRecipe(Recipe):
                 f"filter. Use {usable}."
             )
 
+    def _check_crop_mode(self) -> None:
+        if self.crop_mode == "first" and self.crop > 1:
+            raise UsageError("--crop-mode first cuts out a part of the picture. Keep --crop at 1 or below.")
+        if self.resize_rounding != "floor" and self.crop_mode not in _ROUNDING_MODES:
+            raise UsageError("--resize-rounding is for --crop-mode center or letterbox. Leave it out.")
+        if self.crop_mode != "letterbox":
+            if self.pad_value or self.pad_position:
+                flag = "--pad-value" if self.pad_value else "--pad-position"
+                raise UsageError(f"{flag} is for a letterbox. Add --crop-mode letterbox, or leave it out.")
+            return
+        if self.crop != 1:
+            raise UsageError("A letterbox keeps the whole picture. Leave --crop out, or change --crop-mode.")
+        if not (self.pad_value and self.pad_position):
+            raise UsageError("A letterbox needs --pad-value and --pad-position.")
+        if len(self.pad_value) != 3 or not all(0 <= level <= 255 for level in self.pad_value):
+            raise UsageError(f"--pad-value is {listed(self.pad_value)}. Give pixel levels from 0 to 255.")
+        if self.channel_order == "grey" and len({*self.pad_value}) > 1:
+            raise UsageError("A grey picture has one channel. Give one number as --pad-value.")
+
     def with_changes(self, changes: Mapping[str, Any]) -> Self:
-        """Change some fields, and remember those that this makes differ."""
+        """Change some fields, and remember those that this makes differ. A crop mode brings what it needs."""
+        if (mode := changes.get("crop_mode", self.crop_mode)) != self.crop_mode:
+            changes = {**steps_of_mode(mode), **changes}
         differing = [name for name, value in changes.items() if getattr(self, name) != value]
         return replace(self, **changes, changed=tuple(dict.fromkeys([*self.changed, *differing])))
 
     @property
     def changes(self) -> dict[str, Any]:
-        """The values of the fields that were `changed`."""
-        return {name: getattr(self, name) for name in asdict(self) if name in self.changed}
+        """The values of the fields that were `changed`, but for those that another change has unset."""
+        values = {name: getattr(self, name) for name in asdict(self) if name in self.changed}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether it is a letterbox that belongs to no weights, and so serves a family of models."""
+        return self.crop_mode == "letterbox" and self.model is None
 
     @property
     def change_flags(self) -> list[str]:
@@ -316,6 +354,14 @@ class VideoRecipe(ConfigRecipe):
 _KINDS: dict[str, type[Recipe]] = {"image": ImageRecipe, MMPRETRAIN: ConfigRecipe, VIDEO: VideoRecipe}
 
 
+def steps_of_mode(crop_mode: str) -> Mapping[str, Any]:
+    """Give the steps that a recipe takes on, or gives up, when it changes to this crop mode."""
+    if crop_mode == "letterbox":
+        return LETTERBOX
+    unpadded = {"crop_mode": crop_mode, "pad_value": None, "pad_position": None}
+    return unpadded if crop_mode in _ROUNDING_MODES else unpadded | {"resize_rounding": "floor"}
+
+
 def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Add the steps that an older image recipe leaves unsaid."""
     if stored.get("kind") != "image":
@@ -325,6 +371,8 @@ def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
         "arithmetic": "float32",
         "crop_rounding": "floor" if stored.get("library") == "opencv" else "round",
         "resize_rounding": "floor",
+        "pad_value": None,
+        "pad_position": None,
         "quantisation": None,
         "changed": [],
     }

@@ -93,7 +93,20 @@ def with_chosen_recipe(model: Model, options: ModelOptions) -> Model:
         note(f"In {recipe.name}, --mean and --std are on the 0 to 255 scale. For 0 to 1, pass --scale 255.")
     if changed & {"mean", "std", "scale"} and recipe.dtype == "uint8" and not model.is_original:
         raise UsageError(f"{model.name} has its normalisation built in. Change that when you export it.")
-    return model.with_recipe(recipe.with_changes(options.recipe_changes))
+    recipe = recipe.with_changes(options.recipe_changes)
+    return model.with_recipe(recipe if "size" in changed else _at_stated_size(recipe, model))
+
+
+def _at_stated_size(recipe: ImageRecipe, model: Model) -> ImageRecipe:
+    """Give a recipe that takes any size the one that a model's file has fixed."""
+    if not recipe.takes_any_size or not model.files or not (stated := model.input):
+        return recipe
+    shape = stated.shape[1:]
+    size, channels = (shape[1:], shape[:1]) if recipe.layout == "nchw" else (shape[:2], shape[2:])
+    if channels != (recipe.channels,) or len(size) != 2 or not all(size) or size == recipe.size:
+        return recipe
+    note(f"{model.name} takes {size[0]} x {size[1]} pixels, so the recipe {recipe.name} is given that size.")
+    return recipe.with_changes({"size": size})
 
 
 def _require_normalisation(model: Model, options: ModelOptions) -> None:
