@@ -18,7 +18,7 @@ from binfeed.data.images.loss import Inspect
 from binfeed.data.labels.tree import IMAGE_FORMATS
 from binfeed.recipes.recipe import Exif
 
-_COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")  # Pillow loads these without all its other plugins
+_COMMON_FORMATS = ("JPEG", "PNG")  # Pillow loads these without all its other plugins
 _PNG_TEXT = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
 _PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
@@ -70,11 +70,10 @@ def decoder_versions() -> dict[str, str]:
 
 def open_image(data: bytes) -> Image.Image:
     """Open an image, reading only its header. Raises BrokenSampleError."""
+    # In one attempt: Ultralytics, once imported, answers a failed one by installing a package.
+    formats = _COMMON_FORMATS if data.startswith((jpeg.MAGIC, _PNG_MAGIC)) else _all_formats()
     with _pillow_errors(data):
-        try:
-            image = Image.open(io.BytesIO(data), formats=_COMMON_FORMATS)
-        except UnidentifiedImageError:
-            image = Image.open(io.BytesIO(data), formats=_rarer_formats())
+        image = Image.open(io.BytesIO(data), formats=formats)
     require_allowed_size(image.height, image.width)
     return image
 
@@ -133,9 +132,9 @@ def _without_png_text(data: bytes) -> bytes:
 
 
 @cache
-def _rarer_formats() -> tuple[str, ...]:
+def _all_formats() -> tuple[str, ...]:
     Image.init()
-    return tuple(name for name in IMAGE_FORMATS if name in Image.OPEN and name not in _COMMON_FORMATS)
+    return tuple(name for name in IMAGE_FORMATS if name in Image.OPEN)
 
 
 @contextmanager
