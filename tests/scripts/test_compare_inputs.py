@@ -4,12 +4,14 @@ import json
 import shlex
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 import binfeed
 from binfeed.recipes.recipe import ImageRecipe
+from tests.support.letterbox import letterboxed
 from tests.support.preprocessors import tensor_of, write_tensors
 
 SIZE, SHORT = 24, 27
@@ -212,3 +214,74 @@ def test_the_advised_command_keeps_the_subset_and_makes_their_tensors(run, made)
     said = run("compare-inputs", "set", "theirs", "--data", made / "data", ok=False).stdout
     run(*shlex.split(said.partition("  binfeed ")[2].splitlines()[0]))
     assert binfeed.open_batches("NEW_SET").identity == binfeed.open_batches("theirs").identity
+
+
+@pytest.mark.parametrize(
+    ("own", "how", "said"),
+    [
+        (
+            "--crop 0.875",
+            {},
+            [
+                "crop mode: theirs is letterbox, and the set's is center",
+                "resize rounding: theirs is round, and the set's is floor",
+                "pad value: theirs is 114,114,114, and the set's is none",
+                "pad position: theirs is center, and the set's is none",
+            ],
+        ),
+        ("--recipe resnet50", {"colour": (0, 0, 0)}, ["pad value: theirs is 0,0,0, and the set's is none"]),
+        ("--crop-mode border --crop 1", {}, ["crop mode: theirs is letterbox, and the set's is border"]),
+        (
+            "--recipe ck-resnet",
+            {"rounding": "factor", "position": "top-left", "colour": (3, 20, 255)},
+            ["pad value: theirs is 255,20,3, and the set's is none"],
+        ),
+        ("--recipe yolo", {"rounding": "ceil"}, ["resize rounding: theirs is ceil, and the set's is round"]),
+        (
+            "--recipe yolo",
+            {"colour": (0, 0, 0)},
+            ["pad value: theirs is 0,0,0, and the set's is 114,114,114"],
+        ),
+        ("--recipe yolox", {}, ["pad position: theirs is center, and the set's is top-left"]),
+    ],
+)
+def test_a_letterbox_is_found(run, made, own, how, said):
+    run("preprocess-images", made / "data", "-o", "set", "--size", SIZE, *own.split())
+    pictures = [cv2.imread(str(made / "data" / name)) for name in binfeed.open_batches("set").sources]
+    tensors = [
+        letterboxed(each, (SIZE, SIZE), **how).transpose(2, 0, 1) / np.float32(255) for each in pictures
+    ]
+    write_tensors("theirs", tensors, ())
+    found = json.loads(
+        run("compare-inputs", "set", "theirs", "--data", made / "data", "--json", ok=False).stdout
+    )
+    assert set(said) <= set(found["differences"])
+    assert "crop share" not in titles(found["differences"])
+    run("preprocess-images", made / "data", "-o", "again", *found["flags"])
+    np.testing.assert_array_equal(next(binfeed.open_batches("again").read(10)).data, tensors)
+
+
+@pytest.mark.parametrize(
+    ("own", "change", "named"),
+    [
+        ("--recipe yolo", "--crop-mode squash", {"crop mode"}),
+        ("--recipe yolo", "--crop-mode center --crop 0.75", {"crop mode", "crop share"}),
+        (
+            "--recipe yolo --pad-value 9,8,7",
+            "--channel-order grey --pad-value 5",
+            {"channel order", "pad value"},
+        ),
+        ("--recipe yolo", "--quantize 0.02,-128", {"type", "int8 scale and zero point"}),
+        ("--crop-mode border --crop 1", "--channel-order bgr", {"channel order"}),
+    ],
+)
+def test_a_padded_set_is_told_only_what_differs(run, made, own, change, named):
+    common = ["preprocess-images", made / "data", "--size", SIZE, *own.split()]
+    run(*common, "-o", "set")
+    run(*common, "-o", "theirs", *change.split())
+    found = json.loads(
+        run("compare-inputs", "set", "theirs", "--data", made / "data", "--json", ok=False).stdout
+    )
+    assert titles(found["differences"]) == named
+    run("preprocess-images", made / "data", "-o", "again", *found["flags"])
+    assert binfeed.open_batches("again").identity == binfeed.open_batches("theirs").identity

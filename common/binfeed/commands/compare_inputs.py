@@ -19,6 +19,7 @@ from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note
 from binfeed.core.text import counted, reason_table, some_names, tensor_type
 from binfeed.data.images.search.geometry import Picture, Probe, find_geometry, least_rough_error
+from binfeed.data.images.search.padding import find_padding
 from binfeed.data.images.search.values import find_values
 from binfeed.data.images.source import ImageFiles, image_producer
 from binfeed.recipes.quantisation import Quantisation
@@ -222,6 +223,7 @@ class _Search:
     def _fit(self, start: ImageRecipe) -> ImageRecipe:
         probes = [probe for _, probe in self._probes.values()]
         recipe = find_values(probes, find_geometry(probes, start, self._libraries))
+        recipe = find_padding(probes, recipe, start)
         tensor_of = self._producing(recipe)
         # Its pixels are within a level or two of Pillow's, and it takes seconds to import.
         is_near_miss = any(
@@ -298,4 +300,5 @@ def _start(base: ImageRecipe, tensors: TensorFiles, layout: Layout) -> ImageReci
     if channels != base.channels:
         changes["channel_order"] = "grey" if channels == 1 else "rgb"
         changes |= {"mean": base.mean[:1] * 3, "std": base.std[:1] * 3}
+        changes["pad_value"] = base.pad_value and base.pad_value[:1] * 3
     return replace(base, **changes)

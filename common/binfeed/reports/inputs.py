@@ -13,7 +13,7 @@ from binfeed.batches.reader import BatchSet
 from binfeed.core.doubts import accept_flags
 from binfeed.core.text import counted, printable, shell_command, some_names
 from binfeed.recipes.catalog import BY_NAME
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.recipe import ImageRecipe, steps_of_mode
 from binfeed.reports import contact_sheet
 from binfeed.reports.pictures import NOT_FINITE_COLOUR
 from binfeed.runtime.vendors.tensor_match import Agreement
@@ -30,6 +30,8 @@ _STEPS = {
     "crop_mode": "crop mode",
     "crop_rounding": "crop rounding",
     "resize_rounding": "resize rounding",
+    "pad_value": "pad value",
+    "pad_position": "pad position",
     "library": "resize library",
     "interpolation": "resize filter",
     "exif": "EXIF orientation",
@@ -92,9 +94,11 @@ class InputComparison:
         found = []
         if dtype != self.base.dtype:
             found.append(f"type: theirs is {dtype}, and the set's is {self.base.dtype}")
+        # What a crop mode rules out is no mistake of its own.
+        moot = steps_of_mode(self.recipe.crop_mode).keys() & {"crop", "resize_rounding"}
         for step, title in _STEPS.items():
             theirs, ours = getattr(self.recipe, step), getattr(self.base, step)
-            if theirs != ours and theirs is not None:
+            if theirs != ours and theirs is not None and step not in moot:
                 turned = ", in reverse" if step in ("mean", "std") and theirs == ours[::-1] else ""
                 values = _value(self.recipe, step), _value(self.base, step)
                 found.append(f"{title}: theirs is {values[0]}, and the set's is {values[1]}{turned}")

@@ -21,9 +21,22 @@ from binfeed.data.images.decode import decode, open_image, orientation
 from binfeed.data.images.file import Store, read_source
 from binfeed.data.images.source import image_producer
 from binfeed.recipes.placement import Axis, Placement, Window, first_crop, place
-from binfeed.recipes.recipe import CropMode, CropRounding, Exif, Filter, ImageRecipe, Library, ResizeRounding
+from binfeed.recipes.recipe import (
+    LETTERBOX,
+    CropMode,
+    CropRounding,
+    Exif,
+    Filter,
+    ImageRecipe,
+    Library,
+    PadPosition,
+    ResizeRounding,
+)
 
-_STEPS = ("crop_mode", "crop", "crop_rounding", "resize_rounding", "exif", "library", "interpolation")
+_STEPS = (
+    *("crop_mode", "crop", "crop_rounding", "resize_rounding", "pad_position"),
+    *("exif", "library", "interpolation"),
+)
 
 _CROP_RANGE = (0.5, 1.15)
 _GRID_POINTS, _COARSE_STEPS = 40, 40
@@ -234,17 +247,19 @@ def _variants(recipe: ImageRecipe, choices: Mapping[str, Iterable[Any]]) -> Iter
 
 @cache
 def _crops(base: ImageRecipe, is_turned: bool) -> list[ImageRecipe]:
-    """List `base` with each crop share and mode, and each EXIF rule if that matters."""
+    """List `base` with each crop share and mode, each letterbox, and each EXIF rule if that matters."""
     side = max(base.size)
     sides = range(math.ceil(side / _CROP_RANGE[1]), int(side / _CROP_RANGE[0]) + 1)
     shares = {resized: _crop_for(side, resized) for resized in sides} | {int(side / base.crop): base.crop}
-    choices = {
-        "crop_mode": get_args(CropMode),
+    exif = {"exif": get_args(Exif) if is_turned else [base.exif]}
+    crops = {
+        "crop_mode": [mode for mode in get_args(CropMode) if mode != "letterbox"],
         "crop": shares.values(),
-        "exif": get_args(Exif) if is_turned else [base.exif],
-        "resize_rounding": ["floor"],
     }
-    return list(_variants(base, choices))
+    letterboxes = {"pad_position": get_args(PadPosition), "resize_rounding": get_args(ResizeRounding)}
+    unpadded = replace(base, crop_mode="center", resize_rounding="floor", pad_value=None, pad_position=None)
+    padded = base if base.crop_mode == "letterbox" else replace(base, **LETTERBOX)
+    return [*_variants(unpadded, crops | exif), *_variants(padded, letterboxes | exif)]
 
 
 def _crop_for(side: int, resized: int) -> float:
