@@ -48,6 +48,10 @@ def yolov8(rows, classes=3):
     return {"out": padded(np.hstack([centred(rows), class_scores(rows, classes)]), len(CELLS)).T}
 
 
+def yolov8_in_shares(rows):
+    return {"out": yolov8(rows)["out"] / np.float32([[SIDE] * 4 + [1] * 3]).T}
+
+
 def yolox(rows):
     table, count = yolov5(rows, 1)["out"], 2 * len(rows)
     table[:count, :2] = table[:count, :2] / CELLS[:count, 2:] - CELLS[:count, :2]
@@ -106,7 +110,7 @@ def bench(scenes, encode, **options):
         ("yolov5", yolov5),
         ("yolov8", yolov8),
         ("yolov8", lambda rows: {"out": yolov8(rows)["out"].T}),
-        ("yolov8:normalized", lambda rows: yolov8(rows / [SIDE, SIDE, SIDE, SIDE, 1, 1])),
+        ("yolov8:normalized", yolov8_in_shares),
         ("yolox", yolox),
         ("end2end", lambda rows: {"out": padded(rows)[::-1]}),
         ("detr", detr),

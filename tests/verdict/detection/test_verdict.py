@@ -8,8 +8,8 @@ import pytest
 
 import binfeed
 from binfeed import BinfeedError
-from tests.support.scenes import SIDE, figures_of
-from tests.verdict.detection.test_decoders import efficient_nms, yolov8
+from tests.support.scenes import figures_of
+from tests.verdict.detection.test_decoders import efficient_nms, yolov8, yolov8_in_shares
 
 
 def compared(scenes, change, labelled=True, **gates):
@@ -166,9 +166,7 @@ def test_a_port_with_nms_against_a_reference_without(scenes):
 
 
 def test_boxes_in_another_form_fail_with_the_decoder_to_use(scenes):
-    result = validated(
-        scenes, lambda rows: {"out": yolov8(rows)["out"] / np.float32([[SIDE] * 4 + [1] * 3]).T}
-    )
+    result = validated(scenes, yolov8_in_shares)
     assert result.verdict == "FAIL"
     assert "With --decoder yolov8:cxcywh,normalized, the difference is +0.00 points" in str(result)
 
