@@ -58,8 +58,10 @@ def test_coco_as_other_tools_write_it(capsys):
     stored["images"][0] |= {"id": "7", "width": 0, "file_name": "pics\\b.jpg"}
     stored["annotations"][1] |= {"bbox": ["30", "10", "20", "30"], "category_id": 3.0, "score": math.nan}
     stored["annotations"].append({"image_id": 404, "category_id": 3, "bbox": [0, 0, 1, 1]})
+    stored["annotations"][1]["iscrowd"], stored["categories"][0]["name"] = 0.0, " hot\xa0dog\0"
     write_coco()
     Path("boxes.json").write_text(json.dumps(stored, indent=1), "utf-16")
+    assert listed("pics", "boxes.json").class_names == ("cat", "hot dog", "yak")
     assert listed("pics", "boxes.json").records[1].label == Objects((Box(0, 30, 10, 20, 30),), None, "7")
     assert "boxes of 1 image id that the labels give no file: 404" in capsys.readouterr().err
 
@@ -282,6 +284,9 @@ def test_vocs_splits():
         listed("voc", "voc/Annotations")
     with accepting(["mixed-splits"]):
         assert len(listed("voc", "voc/Annotations").records) == 2
+    write_files({"voc/labels/a.txt": ROW})
+    with pytest.raises(UsageError, match="--split would have no effect"):
+        listed("voc", "voc/labels", "val")
 
 
 @pytest.mark.usefixtures("_voc")

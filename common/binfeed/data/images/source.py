@@ -50,11 +50,11 @@ class ImageFiles(Source):
         """What `read_source` takes the samples' bytes from."""
         return self.path
 
-    @property
+    @cached_property
     def label_split(self) -> str | None:
         """--split, if the labels say which pictures are in it."""
-        labels = self.options.labelling.labels
-        return self.options.split if labels and names_splits(labels) else None
+        labels, split = self.options.labelling.labels, self.options.split
+        return split if split and labels and names_splits(labels) else None
 
     def is_honoured(self, flag: str) -> bool:
         return super().is_honoured(flag) or (flag == "--split" and self.label_split is not None)

@@ -10,6 +10,7 @@ import msgspec
 from binfeed.core.boxes import Box, Objects
 from binfeed.core.doubts import left_out
 from binfeed.core.errors import BinfeedError
+from binfeed.core.names import visible
 from binfeed.core.text import counted, printable, some_names
 from binfeed.data.labels.boxes.annotations import Annotations, Entry, checked, stated_size, with_boxes
 from binfeed.data.labels.dataset import BAD_ENTRY, OUT_OF_RANGE, Fault
@@ -29,7 +30,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: int
     bbox: tuple[float | None, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -61,7 +62,7 @@ def read_coco(path: Path, _tree: FileTree, _split: str | None) -> Annotations:
     if boxes:
         ids = counted(len(boxes), "image id")
         left_out(f"Left out the boxes of {ids} that the labels give no file: {some_names(list(boxes))}.")
-    return Annotations(entries, tuple(str(category.name) for category in categories), tuple(labels))
+    return Annotations(entries, tuple(visible(str(each.name)) for each in categories), tuple(labels))
 
 
 def _parse(path: Path) -> _File:

@@ -57,7 +57,8 @@ def _is_json_lines(path: Path) -> bool:
 
 def names_splits(labels: Path) -> bool:
     """Whether these labels say which pictures are in each split, so that --split is theirs."""
-    return FILE_FORMATS.get(labels.suffix.lower()) is read_data_yaml or os.path.isdir(labels / IMAGE_SETS)
+    read = reader_for(labels)
+    return read is read_data_yaml or (read is read_voc and os.path.isdir(labels / IMAGE_SETS))
 
 
 def read_boxes(read: Reader, tree: FileTree, labelling: Labelling, split: str | None) -> Annotations:

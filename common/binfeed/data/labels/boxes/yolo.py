@@ -64,7 +64,7 @@ def read_data_yaml(path: Path, tree: FileTree, split: str | None) -> Annotations
         else:
             pairs += pair_files(tree, _label_folder(path, entry, bases), ".txt")
     require_pairs(path, tree, pairs, f", which --split chooses from {some_names(list(splits), 8)}")
-    return Annotations(_read_pairs(pairs)[0], tuple(names[label] for label in sorted(names)))
+    return Annotations(_read_pairs(pairs)[0], tuple(visible(names[label]) for label in sorted(names)))
 
 
 def _parse(path: Path) -> tuple[_DataYaml, dict[str, list[str]]]:
