@@ -8,7 +8,7 @@ import pytest
 
 import binfeed
 from binfeed.verdict.run_folder import read_run
-from binfeed.verdict.tasks.detection.average_precision import average_precisions, mean_ap
+from binfeed.verdict.tasks.detection.average_precision import average_precisions, jackknife, mean_ap
 from binfeed.verdict.tasks.detection.boxes import Detections
 from binfeed.verdict.tasks.detection.interval import Jackknife, MapDifference
 from binfeed.verdict.tasks.detection.matching import match
@@ -25,7 +25,7 @@ def population(runs):
 
 
 def damaged(detections, samples, classes, points, seed):
-    """Shift these classes' boxes at random until that costs `points`. Gives the stats and the true drop."""
+    """Shift these classes' boxes at random until that costs `points`. Gives stats, true drop and classes."""
     random, whole = np.random.default_rng(seed), mean_ap(average_precisions(match(detections, samples)))
     shifts = [
         random.normal(size=each.corners.shape)
@@ -34,7 +34,7 @@ def damaged(detections, samples, classes, points, seed):
         for each in detections
     ]
     low, high, found = 0, 4, None
-    for _ in range(16):
+    for _ in range(13):
         strength = (low + high) / 2
         moved = [
             each._replace(corners=each.corners + strength * shift)
@@ -42,7 +42,7 @@ def damaged(detections, samples, classes, points, seed):
         ]
         stats = match(moved, samples)
         if (drop := whole - mean_ap(average_precisions(stats))) >= points / 100:
-            high, found = strength, (stats, drop)
+            high, found = strength, (stats, drop, classes)
         else:
             low = strength
     assert found, "these classes have too little to lose"
@@ -76,11 +76,14 @@ def draws(reference, damaged_ports, size, count):
     random = np.random.default_rng(size)
     for _ in range(count):
         rows = random.integers(len(reference["order"]), size=size)
-        ours, *theirs = (
-            Jackknife.of(of_rows(stats, rows) | {"order": np.arange(size)})
-            for stats in (reference, *(stats for stats, _ in damaged_ports.values()))
-        )
-        yield ours, dict(zip(damaged_ports, theirs, strict=True))
+        drawn = of_rows(reference, rows) | {"order": np.arange(size)}
+        ours, objects, theirs = jackknife(drawn), drawn["truths"][..., 0], {}
+        for name, (stats, _, classes) in damaged_ports.items():
+            is_damaged = np.isin(range(objects.shape[1]), classes)  # the others need no second computing
+            own = of_rows(stats, rows) | {"order": drawn["order"], "truths": drawn["truths"] * is_damaged[:, None]}
+            own["labels"] = np.where(np.isin(own["labels"], classes), own["labels"], -1)
+            theirs[name] = Jackknife.of_classes(np.where(is_damaged, jackknife(own), ours), objects)
+        yield Jackknife.of_classes(ours, objects), theirs
 
 
 @pytest.mark.parametrize("size", DRAWS)
@@ -101,7 +104,7 @@ def test_wrong_passes(coco, yolox_nano, size):
     verdicts, reaches = {name: [] for name in damaged_ports}, []
     for ours, theirs in draws(reference, damaged_ports, size, DRAWS[size]):
         reaches.append(MapDifference.of(ours, ours).interval[1])
-        for name, (_, drop) in damaged_ports.items():
+        for name, (_, drop, _) in damaged_ports.items():
             verdicts[name].append(MapDifference.of(ours, theirs[name]).verdict_at(drop))
     print(f"\n{size} pictures. An unchanged port passes from {100 * np.median(reaches):.2f} points.")
     for (classes, points), own in verdicts.items():

@@ -111,7 +111,6 @@ def bench(scenes, encode, **options):
         ("yolov8", yolov8),
         ("yolov8", lambda rows: {"out": yolov8(rows)["out"].T}),
         ("yolov8:normalized", yolov8_in_shares),
-        ("yolox", yolox),
         ("end2end", lambda rows: {"out": padded(rows)[::-1]}),
         ("detr", detr),
         ("rt-detr", rt_detr),
@@ -125,10 +124,17 @@ def bench(scenes, encode, **options):
 )
 def test_a_layout(scenes, decoder, encode):
     result = bench(scenes, encode, decoder=decoder)
-    tolerance = 0.03 if decoder == "yolox" else 1e-4  # which undoes a letterbox by one scale
-    assert result.figures == pytest.approx(scenes.expected(), abs=tolerance)
+    assert result.figures == pytest.approx(scenes.expected(), abs=1e-4)
     written = json.loads(Path("run/detections.json").read_text())
     assert result.figures == pytest.approx(pycocotools_figures(scenes.labels, written), abs=1e-5)
+
+
+def test_yolox_undoes_a_letterbox_by_one_scale(scenes):
+    found = []
+    for rows, (_, _, at) in zip(scenes.found, scenes.batches.samples, strict=True):
+        corners = (at.to_tensor(rows[:, :4]) - (at.left, at.top) * 2) * max(at.height, at.width) / SIDE
+        found.append(np.hstack([corners, rows[:, 4:]]))
+    assert bench(scenes, yolox, decoder="yolox").figures == pytest.approx(scenes.expected(found), abs=1e-4)
 
 
 def test_streamed_and_at_several_batch_sizes(scenes):

@@ -68,7 +68,7 @@ class ImageFiles(Source):
         return label_files(self.files, self.options.labelling, split=self.label_split)
 
     def default_recipe(self) -> str:
-        return "resnet50"
+        return "yolo" if self.options.labelling.labels and has_boxes(self.dataset.records) else "resnet50"
 
     def production(self, spec: OutputSpec) -> Production:
         assert spec.recipe is not None

@@ -78,11 +78,11 @@ def jackknife_error(value: float, without_each: NDArray[Any]) -> tuple[float, fl
 def unseen_loss(weights: NDArray[Any]) -> float:
     """Give how much of a figure may be lost on samples of a kind that the set has missed.
 
-    Resampling cannot see that. This is Wilson's bound for no failure, in as many samples of equal weight as
-    the `weights`, each sample's part of the figure, are worth by Kish's formula.
+    Resampling cannot see that. `weights` are each sample's part of the figure. Where they are equal, this is
+    Wilson's bound for no failure. In a mean over classes, one sample may carry a whole rare class, and two
+    more like it may be missing.
     """
-    total, squares = float(weights.sum()), float(np.square(weights).sum())
-    return total * wilson_interval(0, total**2 / squares)[1] if squares else 0.0
+    return max(float(weights.sum()) * wilson_interval(0, len(weights))[1], 2 * float(weights.max()))
 
 
 def tango_interval(pairs: Pairs) -> tuple[float, float]:

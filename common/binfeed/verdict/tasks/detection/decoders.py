@@ -48,7 +48,7 @@ class Layout:
         numbering: How it numbers them, unless anything else tells.
         is_final: Whether the model has chosen its boxes, so that a row's place means nothing.
         most_boxes: How many a picture may keep.
-        clips: Whether its library cuts boxes off at the picture's edges.
+        clips: Whether boxes are cut off at the picture's edges.
         has_one_scale: Whether its library undoes a letterbox by one factor, and not by each side's.
     """
 
@@ -119,6 +119,7 @@ def _yolox(outputs: Outputs, size: Size) -> Layout | None:
                     class_count=table.shape[1] - 5,
                     score_threshold=0.001,
                     nms_iou=0.65,
+                    clips=True,
                     has_one_scale=True,
                 )
     return None

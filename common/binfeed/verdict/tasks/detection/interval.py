@@ -31,11 +31,12 @@ class Jackknife(NamedTuple):
     @classmethod
     def of(cls, stats: Stats) -> Self | None:
         """Gives None where too few pictures have an object."""
-        objects = stats["truths"][..., 0]
-        if objects.any(axis=1).sum() < FEWEST_FOR_A_MEAN:
-            return None
-        by_class = jackknife(stats)
-        if np.isnan(by_class).all(axis=1).any():  # every object lies in one group
+        return cls.of_classes(jackknife(stats), stats["truths"][..., 0])
+
+    @classmethod
+    def of_classes(cls, by_class: Floats, objects: NDArray[np.uint16]) -> Self | None:
+        """Average a `jackknife` over the classes, whose `objects` are [pictures, classes]."""
+        if objects.any(axis=1).sum() < FEWEST_FOR_A_MEAN or np.isnan(by_class).all(axis=1).any():
             return None
         values, has = np.nanmean(by_class, axis=1), objects.any(axis=0)
         weights = objects[:, has] @ (by_class[0, has] / objects[:, has].sum(axis=0)) / has.sum()
