@@ -20,7 +20,7 @@ each_version = pytest.mark.parametrize("major", TENSORRT_VERSIONS)
 ON_THE_REAL_CLASSES = """
 import json, types
 import tensorrt_bindings as trt
-from binfeed.runtime.backends.tensorrt import build as build_network, library
+from binfeed.runtime.backends.tensorrt import build as build_network, engine, library
 
 logger = library.make_logger(trt)
 logger.log(trt.ILogger.Severity.ERROR, "kept")
@@ -35,7 +35,11 @@ for make in (trt.Builder, trt.Runtime):  # the stub libraries give a null pointe
 config = types.SimpleNamespace()
 with build_network._interruptible(trt, config):
     goes_on = config.progress_monitor.step_complete("phase", 0)
+allocator = engine.Engine(trt, None).new_allocator({"boxes": 4096}, {"boxes": 64})
+trt.IOutputAllocator.notify_shape(allocator, "boxes", trt.Dims((0, 4)))  # through C++, and back
 print(json.dumps({
+    "shapes": allocator.shapes,
+    "addresses": [allocator.reallocate_output_async("boxes", 0, size, 256, 0) for size in (64, 65)],
     "version": trt.__version__,
     "errors": logger.errors,
     "null_pointers": null_pointers,
@@ -81,9 +85,11 @@ def test_what_the_source_makes_has_a_constructor_and_what_it_sets_a_setter(major
 
 
 @each_version
-def test_the_logger_and_the_monitor_work_on_the_real_classes(major):
+def test_the_logger_the_monitor_and_the_allocator_work_on_the_real_classes(major):
     flags = tensorrt_module(FakeDevice(), major).NetworkDefinitionCreationFlag
     assert run_beside(tensorrt_folder(major), "-c", ON_THE_REAL_CLASSES) == {
+        "shapes": {"boxes": [0, 4]},
+        "addresses": [4096, 0],
         "version": VERSIONS[major],
         "errors": ["kept"],
         "null_pointers": [True, True],

@@ -20,11 +20,15 @@ from binfeed.runtime.views import Averaging, Feed, average_views, plan_averaging
 
 @dataclass(frozen=True, eq=False)
 class OutputPlan:
-    """An output to store. `example` is one sample's, and `averaging` is for the scores of a video's views."""
+    """An output to store. `example` is one sample's, and `averaging` is for the scores of a video's views.
+
+    With `any_length` it keeps the model's own axes, whose lengths may change from batch to batch.
+    """
 
     name: str
     example: NDArray[Any]
     averaging: Averaging | None = None
+    any_length: bool = False
 
 
 class _Answer(NamedTuple):
@@ -33,6 +37,15 @@ class _Answer(NamedTuple):
     outputs: Arrays
     rows: int
     real_rows: int
+
+
+def plan_for_decoder(outputs: Arrays, feed: Feed) -> list[OutputPlan]:
+    """Keep every output as the model gives it."""
+    if feed.batch_set.is_video:
+        raise BinfeedError(
+            f"{feed.batch_set.path} holds videos, and boxes are found in pictures. Give those."
+        )
+    return [OutputPlan(name, each[0, ...], any_length=True) for name, each in outputs.items()]
 
 
 def plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, remarks: Remarks) -> list[OutputPlan]:
@@ -46,7 +59,7 @@ def plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, remarks: 
         raise BinfeedError(
             f"The model gave {tensor_type(main.dtype, main.shape)} for a batch of {rows:,}, which is "
             "neither a row for each sample nor class scores for each view. Export it with the batch as the "
-            "first dimension of its output."
+            "first dimension of its output. For a detector's boxes, pass --decoder boxes."
         )
     return [OutputPlan(name, example) for name, example in examples.items()]
 
@@ -98,6 +111,8 @@ def _answers(session: Session, batches: Iterable[NDArray[Any]]) -> Generator[_An
 
 def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> NDArray[Any]:
     output, example, averaging = answer.outputs.get(plan.name, np.zeros(())), plan.example, plan.averaging
+    if plan.any_length:
+        return output[: answer.real_rows]
     if averaging is None:
         rows = sample_rows(output, answer.rows)
     elif (views := view_scores(output, answer.rows)) is None or views.shape[1] != averaging.views:
@@ -108,6 +123,7 @@ def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> ND
         raise BinfeedError(
             f"The model answered a batch of {answer.rows:,} with {tensor_type(output.dtype, output.shape)} "
             f"as {plan.name}, not {tensor_type(example.dtype, (answer.rows, *example.shape))}. Export it so "
-            "that only the batch axis varies, or choose another output with --output-name."
+            "that only the batch axis varies, or choose another output with --output-name. For a detector's "
+            "boxes, pass --decoder boxes."
         )
     return rows[: answer.real_rows]

@@ -15,7 +15,7 @@ from binfeed.core.flags import flag_words
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import Draft
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.runtime.answers import plan_outputs, sample_outputs
+from binfeed.runtime.answers import plan_for_decoder, plan_outputs, sample_outputs
 from binfeed.runtime.backends.choose import AUTO, backend_named, open_session
 from binfeed.runtime.backends.devices import DeviceUnavailableError
 from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions
@@ -113,7 +113,10 @@ class SessionRunner(Runner):
         rows = session.input.shape[0] or min(2, max(self.batch_sizes))  # two tell a batch axis from others
         answer = self._first_answer(filled(feed.first_rows(rows), rows))
         with gathering_caveats() as caveats:
-            self._plans = plan_outputs(answer, rows, self.model, feed, self.remarks)
+            if self.options.backend_options.any_length:
+                self._plans = plan_for_decoder(answer, feed)
+            else:
+                self._plans = plan_outputs(answer, rows, self.model, feed, self.remarks)
         examples = {plan.name: plan.example for plan in self._plans}
         self.caveats += [*session.caveats, *caveats]
         self.took_another_output = bool(session.output_choice and not session.output_choice.has_first)
@@ -189,7 +192,7 @@ class SessionRunner(Runner):
             return session.run({session.input.name: batch})
         except BinfeedError as error:
             with suppress(BinfeedError):
-                if len(batch) > 1 and session.input.shape[0] is None:
+                if len(batch) > 1 and session.input.shape[0] is None and "--batch-size 1" not in str(error):
                     session.run({session.input.name: batch[:1]})
                     error.args = (
                         f"{error}\nIt does run a batch of 1, so something within it is fixed to that, though "
@@ -214,6 +217,7 @@ class ReferenceRunner(SessionRunner):
             output_name=port.options.backend_options.output_name,
             tf32=not model.reference.uses_gpu,
             renamed_output=True,
+            any_length=port.options.backend_options.any_length,
         )
         options = RunOptions(
             backend=model.reference.backend,

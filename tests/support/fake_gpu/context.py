@@ -13,13 +13,15 @@ from tests.support.fake_gpu.runtime_types import (
     nptype,
 )
 
+_MOST_LENGTH = 256  # of an axis that depends on the data, as far as get_max_output_size knows
+
 
 class IExecutionContext(Owned):
     def __init__(self, engine, strategy):
         self._own(engine._device, engine._logger, "execution context")
         self._engine = engine
         self._scratch = None if strategy is ExecutionContextAllocationStrategy.USER_MANAGED else ()
-        self._profile, self._shapes, self._addresses = 0, {}, {}
+        self._profile, self._shapes, self._addresses, self._allocators = 0, {}, {}, {}
         # Apart from the context, so that work in a queue does not keep it alive.
         self._state = SimpleNamespace(revision=0, enqueued=None, captured=False)
 
@@ -58,6 +60,13 @@ class IExecutionContext(Owned):
         self._state.revision += 1
         return True
 
+    def set_output_allocator(self, name, output_allocator):
+        assert output_allocator._initialised
+        if name not in self._engine._outputs:
+            return self._error("IExecutionContext::setOutputAllocator: Error Code 3: API Usage Error")
+        self._allocators[name] = output_allocator
+        return True
+
     def infer_shapes(self):
         if not self._works("infer shapes"):
             raise RuntimeError("infer_shapes() failed")
@@ -74,7 +83,7 @@ class IExecutionContext(Owned):
         if not self._works("max output size") or shape is None:
             return -1
         return (
-            math.prod(shape)
+            math.prod(_MOST_LENGTH if side < 0 else side for side in shape)
             * np.dtype(NUMPY_TYPES.get(self._engine.get_tensor_dtype(name).name, "f4")).itemsize
         )
 
@@ -86,7 +95,7 @@ class IExecutionContext(Owned):
             return self._error("IExecutionContext::enqueueV3: Error Code 3: API Usage Error")
         if stream.captured is None:
             state.enqueued = revision
-        elif not self._engine._description.get("capturable", True):
+        elif not self._engine._description.get("capturable", True) or self._engine._varying:
             stream.capture_broken = True
             return self._error(
                 "Error Code 1: Cuda Runtime (operation not permitted when stream is capturing)"
@@ -100,6 +109,18 @@ class IExecutionContext(Owned):
             list(self._engine._outputs),
         )
         feed = {name: self._view(name, zeros) for name, zeros in self._zeros().items()}
+
+        if self._allocators:  # the host waits for the shapes, and is told them before the call returns
+            device.drain(stream_handle)
+            for name, array in zip(outputs, session.run(outputs, feed), strict=True):
+                if allocator := self._allocators.get(name):
+                    request = name, addresses[name], max(array.nbytes, 1), 256, stream_handle
+                    addresses[name] = allocator.reallocate_output_async(*request)
+                    if not addresses[name]:
+                        return self._error(
+                            f"IExecutionContext::enqueueV3: Error Code 2: no memory for {name}"
+                        )
+                    allocator.notify_shape(name, array.shape)
 
         def check():
             if state.revision != revision:
@@ -149,6 +170,10 @@ class IExecutionContext(Owned):
             sizes |= dict(zip(engine._inputs[each].shape, shape, strict=True))
         sizes.pop(None, None)
         declared = [sizes.get(size, size) for size in engine._outputs[name].shape]
+        if name in engine._varying:
+            return tuple(
+                -1 if varies else size for size, varies in zip(declared, engine._varying[name], strict=True)
+            )
         if declared and all(isinstance(size, int) for size in declared):
             return tuple(declared)
         return engine._session.run([name], self._zeros())[0].shape

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import onnx
+
 from binfeed.runtime.models.onnx import import_onnxruntime
 from tests.support.fake_gpu.context import IExecutionContext
 from tests.support.fake_gpu.device import OUT_OF_MEMORY, StatusError
@@ -10,6 +12,7 @@ from tests.support.fake_gpu.runtime_types import (
     DataType,
     ExecutionContextAllocationStrategy,
     ILogger,
+    IOutputAllocator,
     Owned,
     TensorFormat,
     TensorIOMode,
@@ -74,6 +77,7 @@ class ICudaEngine(Owned):
         self._inputs = {each.name: each for each in self._session.get_inputs()}
         self._outputs = {each.name: each for each in self._session.get_outputs()}
         self._tensors = self._inputs | self._outputs
+        self._varying = _varying_outputs(onnx.load_from_string(model).graph)
         for message in description.get("warnings", ()):
             self._logger.log(ILogger.Severity.WARNING, message)
 
@@ -121,6 +125,15 @@ class ICudaEngine(Owned):
         return self._description.get(key, {}).get(name, default)
 
 
+def _varying_outputs(graph):
+    """Give the axes of each output that no input decides, if the graph selects by the data."""
+    if not any(node.op_type in ("NonZero", "NonMaxSuppression") for node in graph.node):
+        return {}
+    known = {"", *(side.dim_param for each in graph.input for side in each.type.tensor_type.shape.dim)}
+    sides = {each.name: [side.dim_param for side in each.type.tensor_type.shape.dim] for each in graph.output}
+    return {name: [side not in known for side in sides[name]] for name in sides if set(sides[name]) - known}
+
+
 class IPluginRegistry:
     def __init__(self, device):
         self._libraries = device.plugin_libraries
@@ -136,7 +149,15 @@ def runtime_members(device, major):
     enums = (DataType, TensorFormat, TensorIOMode, TensorLocation, ExecutionContextAllocationStrategy)
     return {
         member.__name__: member
-        for member in (*enums, ILogger, ICudaEngine, IExecutionContext, IPluginRegistry, nptype)
+        for member in (
+            *enums,
+            ILogger,
+            ICudaEngine,
+            IExecutionContext,
+            IOutputAllocator,
+            IPluginRegistry,
+            nptype,
+        )
     } | {
         "__version__": VERSIONS[major],
         "Runtime": type("Runtime", (Runtime,), {"_device": device, "_version": VERSIONS[major]}),

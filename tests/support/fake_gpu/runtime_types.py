@@ -29,6 +29,17 @@ class ILogger:
         raise NotImplementedError
 
 
+class IOutputAllocator:
+    def __init__(self):
+        self._initialised = True
+
+    def reallocate_output_async(self, tensor_name, memory, size, alignment, stream):
+        raise NotImplementedError
+
+    def notify_shape(self, tensor_name, shape):
+        raise NotImplementedError
+
+
 def nptype(trt_type):
     if trt_type.name not in NUMPY_TYPES:
         raise TypeError("Could not resolve TensorRT datatype to an equivalent numpy datatype.")

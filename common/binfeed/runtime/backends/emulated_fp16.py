@@ -21,7 +21,7 @@ class EmulatedFloat16(Session):
         from binfeed.runtime.models.graph import load_model
 
         self._plain, self._rounding = plain, RoundingSession(load_model(file), plain.model_name)
-        self._outputs: dict[object, dict[str, int]] = {}  # each one's number of axes, for a kind of batch
+        self._checked: set[object] = set()
         self.model_name, self.model_bytes, self.input = plain.model_name, plain.model_bytes, plain.input
         stored = file.narrow_type or file.float_type
         others = "" if stored in (None, "float16") else f"{stored} and "
@@ -35,18 +35,17 @@ class EmulatedFloat16(Session):
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
-        if (kind := (batch.shape, batch.dtype)) not in self._outputs:
-            plain = self._plain.run(inputs)  # which checks the batch and the outputs
-            self._outputs[kind] = {name: output.ndim for name, output in plain.items()}
-        axes = self._outputs[kind]
-        outputs, overflows = self._rounding.run(inputs, list(axes))
+        if (kind := (batch.shape, batch.dtype)) not in self._checked:
+            self._plain.run(inputs)  # which checks the batch, and settles the outputs
+            self._checked.add(kind)
+        assert self.output_choice is not None
+        outputs, overflows = self._rounding.run(inputs, self.output_choice.names)
         if overflows:
             raise Float16OverflowError(
                 f"{self.model_name}: {overflows[0]}. Run binfeed compare-layers on the float32 model, with "
                 "--precision fp16 and these batches, for the nodes to give to --keep-float."
             )
-        # A batch axis that the model squeezes away is put back, as by every backend.
-        return {name: each[None] if each.ndim < axes[name] else each for name, each in outputs.items()}
+        return self.output_choice.pick(outputs, len(batch))
 
     def for_timing(self) -> Session:
         return self._plain

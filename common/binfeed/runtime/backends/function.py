@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names, tensor_type
 from binfeed.recipes.openmmlab.config import library_fault
+from binfeed.runtime.backends.detections import are_detections, other_keys, padded_detections
 from binfeed.runtime.backends.devices import Device
 from binfeed.runtime.backends.session import (
     Arrays,
@@ -18,6 +19,7 @@ from binfeed.runtime.backends.session import (
     BackendInfo,
     BackendOptions,
     OutputChoice,
+    OutputFault,
     Session,
     spec_of,
 )
@@ -43,13 +45,14 @@ class FunctionSession(Session):
             BACKEND.name, model.device or "an unnamed device", "", "unknown precision", {}
         )
         self.model_name, self._function, self._options = model.name, model.function, options
+        self._left_out: dict[str, OutputFault] = {}
 
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
         self.input.check(batch)
         outputs = self._call(np.array(batch, order="C"))
         if self.output_choice is None:  # only a call shows what it returns
-            specs = {name: spec_of(name, each) for name, each in outputs.items()}
+            specs = {name: spec_of(name, each) for name, each in outputs.items()} | self._left_out
             self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
         if missing := [name for name in self.output_choice.names if name not in outputs]:
             raise BinfeedError(
@@ -67,6 +70,8 @@ class FunctionSession(Session):
         """Give the outputs as copies on the host, which also waits for a library that works ahead."""
         try:
             returned = self._function(batch)
+            if self._options.any_length and are_detections(returned):
+                self._left_out, returned = other_keys(returned), padded_detections(returned, np)
             outputs = {name: np.asarray(each).copy() for name, each in named_outputs(returned).items()}
         except MemoryError:
             raise

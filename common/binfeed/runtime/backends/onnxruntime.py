@@ -185,7 +185,8 @@ def _outputs(path: Path, session: Any, options: BackendOptions) -> dict[str, Ten
         name for name, each in readable.items() if each.shape[:1] != [batch] or None in _spec(each).shape[1:]
     }
     varying: set[str] = set()
-    if open_ended and len(readable) > 1 and options.output_name is None and not options.last_output:
+    is_chosen = options.output_name is not None or options.last_output or options.any_length
+    if open_ended and len(readable) > 1 and not is_chosen:
         varying = open_ended & _after_data_dependent_nodes(path)
     if varying == set(readable):  # the main one may still have a row for each sample, and can be timed
         varying -= {min(readable, key=lambda name: _spec(readable[name]).dtype.kind != "f", default="")}

@@ -102,8 +102,9 @@ class OpenVinoSession(Session):
         compiled = self._request((rows, *(planned or self.input.shape[1:]))).get_compiled_model()
         outputs: dict[str, TensorSpec | OutputFault] = {}
         has_fixed_output = any(port.get_partial_shape().is_static for port in compiled.outputs)
+        needs_fixed = has_fixed_output and options.output_name is None and not options.any_length
         for name, spec, port in zip(self._output_names, specs, compiled.outputs, strict=True):
-            varies = has_fixed_output and port.get_partial_shape().is_dynamic and options.output_name is None
+            varies = needs_fixed and port.get_partial_shape().is_dynamic
             outputs[name] = DATA_DEPENDENT if varies else spec or UNREADABLE
         self.output_choice: OutputChoice = OutputChoice(model.name, self.input, outputs, options)
         computed = "int8" if sums.widen else _computed_precision(compiled, device)

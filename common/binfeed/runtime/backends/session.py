@@ -22,6 +22,7 @@ Arrays = Mapping[str, NDArray[Any]]
 CudaAdapter = Literal["cuda-bindings", "pycuda"]
 
 _LISTED_OUTPUTS = 20
+_BOX_WIDTHS = range(4, 8)  # corners, and perhaps a score, a class and a picture's number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +189,7 @@ class OutputFault(NamedTuple):
 UNREADABLE = OutputFault("holds neither floats nor integers", "Export the model with an output that does.")
 DATA_DEPENDENT = OutputFault(
     "has a shape that depends on the data",
-    "Export the model with an output of a fixed shape, such as a detector's boxes before NMS.",
+    "If it holds a detector's boxes, pass --decoder boxes. Otherwise export it with a fixed shape.",
 )
 
 
@@ -205,6 +206,7 @@ class OutputChoice:
     `names` are those to fetch. The first batch shows which have such rows, and they stay the same after it.
     The main one comes first. It is the first float one, as TensorFlow's exports often put an index first.
     `caveats` then gets one that names those left out, since no verdict can cover them.
+    With `any_length`, none is left out for its shape: it gets the batch axis that it lacks, or is refused.
     """
 
     def __init__(
@@ -232,6 +234,7 @@ class OutputChoice:
         self.specs = {name: each for name in names if isinstance(each := outputs[name], TensorSpec)}
         self._faults = {name: each for name in names if isinstance(each := outputs[name], OutputFault)}
         self._settled = False
+        self._unbatched: set[str] = set()
         self.caveats: list[Caveat] = []
         self._leave_out({})
 
@@ -249,6 +252,8 @@ class OutputChoice:
 
     def pick(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
         """Give those to return, of a batch's outputs."""
+        if self._options.any_length:
+            return self._with_batch_axis(outputs, rows)
         main = self.names[0]
         if rows == 1 and outputs[main].ndim <= 1 and outputs[main].shape != (1,):  # a squeezed batch axis
             outputs = {**outputs, main: outputs[main][None]}
@@ -264,13 +269,43 @@ class OutputChoice:
                 raise self._refusal(name, fault if name == self.names[0] else fault._replace(way_out=way_out))
             return
         self._leave_out(faults)
-        self._settled = True
         if len(self._all) > 1 and self._options.output_name is None:
             role = " as the main one" if len(self.names) > 1 else ""
             note(
                 f"{self._model} has {len(self._all)} outputs ({some_names(self._all)}). "
                 f"Using {self.names[0]}{role}."
             )
+        self._settle()
+
+    def _with_batch_axis(self, outputs: Arrays, rows: int) -> dict[str, NDArray[Any]]:
+        if not self._settled:
+            if rows == 1:
+                self._unbatched = self._lacking_batch_axis(outputs)
+            self._settle()
+        picked = {
+            name: outputs[name][None] if name in self._unbatched else outputs[name] for name in self.names
+        }
+        for name, output in picked.items():
+            if output.shape[:1] != (rows,):
+                cause = f"is {tensor_type(output.dtype, outputs[name].shape)} for a batch of {rows}"
+                way_out = (
+                    "Pass --batch-size 1." if rows > 1 else "Export it with the batch as its first axis."
+                )
+                raise self._refusal(name, OutputFault(f"{cause}, not a row for each sample", way_out))
+        return picked
+
+    def _lacking_batch_axis(self, outputs: Arrays) -> set[str]:
+        """Name those that lack it in a batch of one, where a single box, [1, 4], only seems to have it."""
+        shapes = {name: outputs[name].shape for name in self.names}
+        may_vary = {name for name in shapes if self.specs[name].shape[:1] != (1,)}
+        widths = {shapes[name][1] for name in may_vary if len(shapes[name]) == 2 and shapes[name][0] == 1}
+        # Four scores are [1, 4] too, but their boxes are [1, 4, 4].
+        widths -= {side for shape in shapes.values() if len(shape) > 2 for side in shape[1:]}
+        is_one_box = not widths.isdisjoint(_BOX_WIDTHS)
+        return {name for name in shapes if shapes[name][:1] != (1,) or (is_one_box and name in may_vary)}
+
+    def _settle(self) -> None:
+        self._settled = True
         if causes := [f"{name} {fault.cause}" for name, fault in self._faults.items()]:
             self.caveats.append(left_out(f"Outputs left out: {'; '.join(causes[:_LISTED_OUTPUTS])}."))
 
@@ -285,7 +320,8 @@ class OutputChoice:
             return None
         return OutputFault(
             f"is {tensor_type(spec.dtype, shape)} for a batch of {rows}, not a row for each sample",
-            "Export the model with the batch as the first dimension of its output.",
+            "Export the model with the batch as the first dimension of its output. For a detector's boxes, "
+            "pass --decoder boxes.",
         )
 
     def _leave_out(self, faults: Mapping[str, OutputFault]) -> None:

@@ -18,6 +18,7 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.execution.resources import usable_cores
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.recipes.openmmlab.config import library_fault
+from binfeed.runtime.backends.detections import are_detections, other_keys, padded_detections
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
 from binfeed.runtime.backends.gpu_state import driver_version
 from binfeed.runtime.backends.session import (
@@ -217,23 +218,27 @@ class TorchSession(Session):
     def _forward(self, batch: Any) -> dict[str, Any]:
         """Give the outputs that are to be fetched, still on the device."""
         try:
-            tensors = named_outputs(self._module(batch))
+            returned = self._module(batch)
         except RuntimeError:
             if not self._channels_last or self.output_choice is not None:
                 raise
             self._channels_last = False  # Tensor.view refuses such tensors, in some models
             self._lay_out_weights()
-            tensors = named_outputs(self._module(batch))
+            returned = self._module(batch)
             self.warn(f"{self.model_name} fails with channels last, so it runs without, and may be slower.")
+        left_out = {}
+        if self._options.any_length and are_detections(returned):
+            left_out, returned = other_keys(returned), padded_detections(returned, self._torch)
         tensors = {
-            name: each.float() if each.dtype == self._dtype else each for name, each in tensors.items()
+            name: each.float() if each.dtype == self._dtype else each
+            for name, each in named_outputs(returned).items()
         }
         if self.output_choice is None:  # only a call shows what a module returns
             if not tensors:
                 raise BinfeedError(
                     f"{self.model_name} returns no tensor. Have it return one, or a tuple or dict of them."
                 )
-            specs = {name: _spec(name, tensor) for name, tensor in tensors.items()}
+            specs = {name: _spec(name, tensor) for name, tensor in tensors.items()} | left_out
             self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
         return {name: tensors[name] for name in self.output_choice.names}
 

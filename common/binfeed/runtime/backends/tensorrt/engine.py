@@ -76,6 +76,7 @@ class Engine:
             raise BinfeedError(f"Cannot read {self.path}: {describe_os_error(error)}") from error
         if self._engine is None:
             raise self._load_failure(metadata)
+        self.any_length = options.any_length
         self._describe(options)
 
     def close(self) -> None:
@@ -86,6 +87,28 @@ class Engine:
         """Make a context without working memory, so that contexts which never run together can share it."""
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         return self._engine.create_execution_context(strategy)
+
+    def new_allocator(self, addresses: Mapping[str, int], sizes: Mapping[str, int]) -> Any:
+        """Make an IOutputAllocator that hands out these buffers, and keeps the `shapes` that it is told.
+
+        TensorRT calls it within a launch, for each output whose shape depends on the data.
+        """
+        base = self._trt.IOutputAllocator
+
+        class Allocator(base):  # type: ignore[misc, valid-type]
+            def __init__(self) -> None:
+                base.__init__(self)
+                self.shapes: dict[str, Shape] = {}
+
+            def reallocate_output_async(
+                self, tensor_name: str, memory: int, size: int, alignment: int, stream: int
+            ) -> int:
+                return addresses[tensor_name] if size <= sizes[tensor_name] else 0  # which fails the launch
+
+            def notify_shape(self, tensor_name: str, shape: Any) -> None:
+                self.shapes[tensor_name] = tuple(shape)
+
+        return Allocator()
 
     def dimensions(self, shape: Shape) -> Shape:
         """Give a batch's shape as TensorRT names it."""
@@ -207,6 +230,9 @@ class Context:
     def bind(self, addresses: Mapping[str, int]) -> None:
         for name, address in addresses.items():
             self._require(self._context.set_tensor_address(name, address), f"bind {name}")
+
+    def use_allocator(self, name: str, allocator: Any) -> None:
+        self._require(self._context.set_output_allocator(name, allocator), f"allocate {name}")
 
     def set_shape(self, shape: Shape) -> None:
         action = f"take {tensor_type(self._engine.input.dtype, shape)}"

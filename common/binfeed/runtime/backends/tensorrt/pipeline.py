@@ -27,7 +27,8 @@ class Slot:
     """What one batch in flight has to itself: buffers, an execution context a profile, and a CUDA graph.
 
     A graph holds its context's shapes and addresses, so slots cannot share a context.
-    `sizes` are the bytes for each tensor. `stack` takes over the buffers.
+    `sizes` are the most bytes for each tensor. `stack` takes over the buffers. `varying` names the outputs
+    whose shapes only a launch tells.
     """
 
     def __init__(
@@ -47,6 +48,8 @@ class Slot:
         self._pinned_outputs = {
             name: stack.enter_context(cuda.pinned_memory(sizes[name])) for name in engine.outputs.names
         }
+        self._allocator = engine.new_allocator(self._addresses, sizes) if engine.any_length else None
+        self.varying: list[str] = []
         self._graph_stack = ExitStack()
         self._launch_graph: Callable[[], None] | None = None
         self._placed: tuple[Profile, Shape] | None = None
@@ -79,18 +82,30 @@ class Slot:
 
     def launch(self) -> None:
         (self._launch_graph or self._context.enqueue)()
+        for name in self.varying:
+            assert self._allocator is not None
+            self._output_shapes[name] = self._allocator.shapes.pop(name, (-1,))
+            if -1 in self._output_shapes[name]:
+                raise self._engine.failure(f"tell the shape of {name}")
 
     def download(self, stream: Stream) -> None:
         for name in self._output_shapes:
-            self._cuda.copy_to_host(self._output_bytes(name), self._addresses[name], stream)
+            if len(pinned := self._output_bytes(name)):
+                self._cuda.copy_to_host(pinned, self._addresses[name], stream)
 
     def result(self) -> Arrays:
         """Copy the real rows' outputs, once the download is done."""
-        outputs = {}
-        for name, shape in self._output_shapes.items():
-            output = self._output_bytes(name).view(self._engine.outputs.specs[name].dtype).reshape(shape)
-            outputs[name] = np.array(output[: self._real_rows * (shape[0] // self.rows)])
-        return outputs
+        choice = self._engine.outputs
+        outputs = {
+            name: self._output_bytes(name).view(choice.specs[name].dtype).reshape(shape)
+            for name, shape in self._output_shapes.items()
+        }
+        if self._engine.any_length:
+            outputs = choice.pick(outputs, self.rows)
+        return {
+            name: np.array(each[: self._real_rows * (len(each) // self.rows)])
+            for name, each in outputs.items()
+        }
 
     def capture(self, stream: Stream) -> None:
         """Capture a CUDA graph, after a plain launch at this shape has let TensorRT finish its set-up."""
@@ -112,7 +127,12 @@ class Slot:
         context.set_shape(shape)
         context.bind(self._addresses)
         shapes = {name: context.output_shape(name) for name in engine.outputs.names}
-        engine.outputs.check_shapes(shapes, shape[0])
+        if engine.any_length:
+            self.varying = [name for name in shapes if -1 in shapes[name]]
+        else:
+            engine.outputs.check_shapes(shapes, shape[0])
+        for name in self.varying:
+            context.use_allocator(name, self._allocator)
         self.rows, self._output_shapes = shape[0], {name: shapes[name] for name in engine.outputs.names}
         self._input_bytes = math.prod(shape) * engine.input.dtype.itemsize
         needed = {name: context.most_output_bytes(name) for name in engine.output_names}
@@ -208,6 +228,7 @@ class Pipeline:
         if (
             self._use_graphs
             and not slot.has_graph
+            and not slot.varying  # TensorRT waits for the GPU within such a launch, which no graph can
             and (slot.rows in self._graph_rows or not self._graph_rows)
         ):
             self._capture(slot)
