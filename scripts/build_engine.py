@@ -38,6 +38,7 @@ _BATCH_SIZE = {
 )
 @click.option("--device", default="cuda", help="cuda or cuda:N.")
 @backend_options(
+    "input",
     "precision",
     "keep_float",
     "tf32",
@@ -63,7 +64,9 @@ def main(
     built = build_engine(source, out, device=device, options=options)
     metadata, plan, flags = built.metadata, built.plan, given_flags(options)
     sizes = ",".join(str(most) for _, most in plan.batch_ranges)
-    again = [word for field in ("plugins", "dla_core", "cuda_adapter") for word in flags.get(field, ())]
+    again = [
+        word for field in ("inputs", "plugins", "dla_core", "cuda_adapter") for word in flags.get(field, ())
+    ]
     bench = ["--model", str(out), "--batch-size", sizes, *again]
     if device != "cuda":
         bench += ["--device", device]

@@ -1,6 +1,6 @@
 """A tiny detector in every form, and a way to run one over a set.
 
-A sample is 48 rows of four corners. A row is a box if its first value is above 0, and its second is its score.
+A sample is 48 rows of four corners. A row is a box if its first value is above 0. Its second is its score.
 """
 
 from contextlib import ExitStack, contextmanager

@@ -45,7 +45,7 @@ def build_engine(source: str, out: Path, *, device: str, options: BackendOptions
         )
     file = read_onnx_file(Path(source))
     plan = plan_build(file, options)
-    fixed_batch = file.inputs[0].shape[0]
+    fixed_batch = next(each.shape[0] for each in file.inputs if each.name == plan.input_name)
     if fixed_batch and set(options.batch_sizes) - {fixed_batch}:
         raise BinfeedError(
             f"{source} is fixed to batches of {fixed_batch}. "

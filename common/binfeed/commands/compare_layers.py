@@ -17,7 +17,6 @@ from binfeed.core.progress import note
 from binfeed.core.text import shell_command, some_names
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.layers import Remake, keep_float_flags
-from binfeed.runtime.backends.session import require_one_input
 from binfeed.runtime.compatibility import check_fit, require_tensor
 from binfeed.runtime.layers import Ranking, rank_layers, spread_samples
 from binfeed.runtime.models.calibration_samples import CALIBRATION_KEY, MISMATCH, SAMPLES_KEY, shared_samples
@@ -60,8 +59,8 @@ def compare_layers(reference: str, port: str | None, options: LayersOptions) -> 
     found = [find_model(reference, options.model_options), *([find_model(port)] if port else [])]
     models = [_for_set(model, batch_set) for model in found]
     files = [model.onnx_file() for model in models]
-    for model, file in zip(models, files, strict=True):
-        require_one_input(model.name, [each.name for each in file.inputs])
+    for file in files:
+        file.require_one_input("compare-layers")
     fit = check_fit(batch_set, models[0], files[0].inputs[0], allow_mismatch=options.allow_mismatch)
     caveats = [Caveat(MISMATCH, f"The set does not fit in {each}.") for each in fit.mismatches]
     # A float16 file may take float16 where its reference takes float32.

@@ -11,7 +11,7 @@ from binfeed.core.options import Option, Parser, listed, number, numbers, path, 
 from binfeed.data.sources.options import LabelKind
 from binfeed.recipes import recipe as steps
 from binfeed.recipes.catalog import BY_NAME
-from binfeed.runtime.backends import BACKENDS
+from binfeed.runtime.backends import BACKENDS, INPUT_KINDS
 from binfeed.verdict.tasks import TASKS
 
 AnyPath = str | os.PathLike[str]
@@ -44,6 +44,13 @@ def _class_map(value: Any) -> str | Path:
 def _condition(value: object) -> str:
     if (words := text(value)).find("=") < 1:
         raise ValueError(f"{words!r} is not COLUMN=VALUE, such as split=val.")
+    return words
+
+
+def _further_input(value: object) -> str:
+    name, _, kind = (words := text(value)).rpartition("=")
+    if not name or kind not in INPUT_KINDS:
+        raise ValueError(f"{words!r} is not NAME=KIND, where KIND is one of {', '.join(INPUT_KINDS)}.")
     return words
 
 
@@ -252,6 +259,16 @@ class BackendKeywords(TypedDict, total=False):
     ]
     tf32: Annotated[bool, Option("Let a GPU use TF32 for float32 arithmetic.", default=True)]
     output_name: Annotated[str, Option("Take this output alone.", "NAME", shown_default="every output")]
+    input: Annotated[
+        Settings,
+        Option(
+            "Feed a further input with the picture's size, size-wh (width first), scale or mask of padding. "
+            "May be repeated.",
+            "NAME=KIND",
+            _further_input,
+            many=True,
+        ),
+    ]
     plugin: Annotated[
         AnyPath | Sequence[AnyPath],
         Option("TensorRT: a plugin library to load. May be repeated.", "FILE", path, many=True),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.reader import BatchSet
 from binfeed.core.arrays import sample_rows, score_vectors
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
@@ -77,11 +78,25 @@ def _views_of_first_video(output: NDArray[Any], rows: int, feed: Feed) -> NDArra
     return np.asarray(views[0])
 
 
+def named_inputs(session: Session, batch: NDArray[Any], batch_set: BatchSet, samples: range) -> Arrays:
+    """Give all the inputs for a batch of these samples, which have been read. Further rows repeat them."""
+    if not session.further_inputs:
+        return {session.input.name: batch}
+    known = [each for row in np.resize(samples, len(batch)).tolist() if (each := batch_set.geometry_at(row))]
+    if len(known) < len(batch):
+        raise BinfeedError(
+            f"{batch_set.path} does not record its pictures' sizes, which --input needs. Make the set again "
+            "from the pictures, with preprocess-images and a --recipe."
+        )
+    further = {each.name: each.values(known, batch.shape) for each in session.further_inputs}
+    return {session.input.name: batch, **further}
+
+
 def sample_outputs(
     session: Session, batches: Iterable[NDArray[Any]], feed: Feed, plans: Sequence[OutputPlan]
 ) -> Generator[Arrays, None, None]:
     """Run batches of `feed`'s rows, and yield the outputs of their samples as `plans` store them."""
-    with closing(_answers(session, batches)) as answers:
+    with closing(_answers(session, batches, feed.batch_set)) as answers:
         if feed.splits_views:
             [plan] = plans
             method, unaveraged = plan.averaging and plan.averaging.method, OutputPlan(plan.name, plan.example)
@@ -93,16 +108,21 @@ def sample_outputs(
                 yield {plan.name: _rows_of(answer, plan) for plan in plans}
 
 
-def _answers(session: Session, batches: Iterable[NDArray[Any]]) -> Generator[_Answer, None, None]:
+def _answers(
+    session: Session, batches: Iterable[NDArray[Any]], batch_set: BatchSet
+) -> Generator[_Answer, None, None]:
     waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
+    done = 0
 
     def padded(data: NDArray[Any]) -> Arrays:
+        nonlocal done
         real_rows = len(data)
+        done += real_rows
         rows = session.input.shape[0] or real_rows
         waiting.append((rows, real_rows))
         if rows > real_rows:
             data = np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
-        return {session.input.name: data}
+        return named_inputs(session, data, batch_set, range(done - real_rows, done))
 
     with closing(session.run_each(map(padded, batches))) as answers:
         for outputs in answers:

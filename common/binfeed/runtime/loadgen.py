@@ -25,6 +25,7 @@ from binfeed.core.flags import option
 from binfeed.core.progress import note
 from binfeed.core.publishing import Draft
 from binfeed.core.speed import UnderLoad
+from binfeed.runtime.answers import named_inputs
 from binfeed.runtime.backends.session import Arrays, Session
 from binfeed.runtime.library_calls import deferring_signals
 from binfeed.runtime.views import Feed
@@ -175,7 +176,10 @@ class _SystemUnderTest:
         batch_set, self._views = feed.batch_set, feed.rows_a_sample
         fitting = _SAMPLE_BYTES // (math.prod(batch_set.sample_shape) * batch_set.dtype.itemsize)
         self._sample_count = max(1, min(_MOST_SAMPLES, fitting, batch_set.sample_count))
-        self._rows = feed.first_rows(self._sample_count * self._views)
+        rows = feed.first_rows(self._sample_count * self._views)
+        self._rows = [
+            named_inputs(session, row[None], batch_set, range(i, i + 1)) for i, row in enumerate(rows)
+        ]
         self._errors: list[BaseException] = []
 
     def expected_s(self, rate: float) -> float:
@@ -272,8 +276,9 @@ class _SystemUnderTest:
     def _batch(self, rows: NDArray[Any]) -> Arrays:
         """Gather a batch, which repeats its rows if they are too few."""
         if self._batch_size == 1:  # needs no copy
-            return {self._session.input.name: self._rows[rows[0]][None]}
-        return {self._session.input.name: self._rows[np.resize(rows, self._batch_size)]}
+            return self._rows[int(rows[0])]
+        chosen = [self._rows[row] for row in np.resize(rows, self._batch_size).tolist()]
+        return {name: np.concatenate([each[name] for each in chosen]) for name in chosen[0]}
 
     def _complete(self, queries: Sequence[Any]) -> None:
         self._loadgen.QuerySamplesComplete(

@@ -1,7 +1,7 @@
 """What gives a run its outputs and its speed: a session here, or the files of a device elsewhere."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +36,7 @@ class Runner(ABC):
         calibrated_on: The fingerprints of the samples that calibrated the model.
         took_another_output: Whether an output was named in place of the one that the model's task is for.
         input_files: The names of the set's files, where another tool has read them.
+        input_kinds: The kinds of --input that the model is really fed, once it is open.
         mismatches: What --allow-mismatch has let through.
         unstored_outputs: The model's outputs that have no row of a fixed shape for each sample.
     """
@@ -47,6 +48,7 @@ class Runner(ABC):
     time_budget_s: float | None = None
     took_another_output = False
     input_files: Sequence[str] = ()
+    input_kinds: Collection[str] = ()
     mismatches: Sequence[str] = ()
     unstored_outputs: Sequence[str] = ()
 

@@ -15,7 +15,7 @@ from binfeed.core.flags import flag_words
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import Draft
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.runtime.answers import plan_for_decoder, plan_outputs, sample_outputs
+from binfeed.runtime.answers import named_inputs, plan_for_decoder, plan_outputs, sample_outputs
 from binfeed.runtime.backends.choose import AUTO, backend_named, open_session
 from binfeed.runtime.backends.devices import DeviceUnavailableError
 from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions
@@ -52,7 +52,7 @@ class SessionRunner(Runner):
         super().__init__(model, remarks)
         self.options, self._source = options, source
         self._speeds: dict[int, Speed] = {}
-        self._timing_batches: list[NDArray[Any]] = []
+        self._timing_batches: list[Arrays] = []
 
     def check(self, tensors: BatchSet | ImageRecipe | None) -> None:
         """Refuse a set, or the recipe that will make one, as far as that needs no session."""
@@ -96,6 +96,7 @@ class SessionRunner(Runner):
         sample_shape, default_size = self._rows_for(session.input, samples)
         self.batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
         self.info, self.time_budget_s = session.info, options.time_budget_s
+        self.input_kinds = {each.kind for each in session.further_inputs}
 
     def examples(self, batch_set: BatchSet) -> Arrays:
         session = self._session
@@ -111,7 +112,7 @@ class SessionRunner(Runner):
                 "video), and samples/s counts videos."
             )
         rows = session.input.shape[0] or min(2, max(self.batch_sizes))  # two tell a batch axis from others
-        answer = self._first_answer(filled(feed.first_rows(rows), rows))
+        answer = self._first_answer(feed.first_rows(rows), rows)
         with gathering_caveats() as caveats:
             if self.options.backend_options.any_length:
                 self._plans = plan_for_decoder(answer, feed)
@@ -133,7 +134,9 @@ class SessionRunner(Runner):
         def kept_for_timing(batch: NDArray[Any]) -> NDArray[Any]:
             most = min(_MOST_TIMING_BATCHES, _TIMING_BYTES // batch.nbytes) if len(batch) == batch_size else 0
             if len(self._timing_batches) < max(1, most):
-                self._timing_batches.append(filled(batch, batch_size))
+                self._timing_batches.append(
+                    self._inputs(batch, len(self._timing_batches) * batch_size, batch_size)
+                )
             return batch
 
         rows = regroup((batch.reshape(-1, *self._feed.row_shape) for batch in batches), batch_size)
@@ -141,7 +144,7 @@ class SessionRunner(Runner):
 
     def speed(self, batch_size: int, draft: Draft) -> Speed:
         session, load, budget_s = self._session, self.options.load, self.options.time_budget_s
-        speed = session.measure_speed([{session.input.name: each} for each in self._timing_batches], budget_s)
+        speed = session.measure_speed(self._timing_batches, budget_s)
         self._timing_batches.clear()
         speed = speed._replace(throughput=speed.throughput / self._feed.rows_a_sample)
         if load.scenario:
@@ -186,14 +189,20 @@ class SessionRunner(Runner):
         feed = Feed(samples, input_spec.shape if input_spec else ())
         return feed.row_shape, (samples_a_query or samples.batch_size) * feed.rows_a_sample
 
-    def _first_answer(self, batch: NDArray[Any]) -> Arrays:
+    def _inputs(self, batch: NDArray[Any], first: int, rows: int) -> Arrays:
+        """Give the inputs for the samples from `first` on, which are repeated to fill `rows`."""
+        return named_inputs(
+            self._session, filled(batch, rows), self._feed.batch_set, range(first, first + len(batch))
+        )
+
+    def _first_answer(self, batch: NDArray[Any], rows: int) -> Arrays:
         session = self._session
         try:
-            return session.run({session.input.name: batch})
+            return session.run(self._inputs(batch, 0, rows))
         except BinfeedError as error:
             with suppress(BinfeedError):
-                if len(batch) > 1 and session.input.shape[0] is None and "--batch-size 1" not in str(error):
-                    session.run({session.input.name: batch[:1]})
+                if rows > 1 and session.input.shape[0] is None and "--batch-size 1" not in str(error):
+                    session.run(self._inputs(batch[:1], 0, 1))
                     error.args = (
                         f"{error}\nIt does run a batch of 1, so something within it is fixed to that, though "
                         "its input is open. Pass --batch-size 1, or export it with a dynamic batch "
@@ -216,6 +225,8 @@ class ReferenceRunner(SessionRunner):
         plain = BackendOptions(
             output_name=port.options.backend_options.output_name,
             tf32=not model.reference.uses_gpu,
+            inputs=port.options.backend_options.inputs,
+            optional_inputs=True,
             renamed_output=True,
             any_length=port.options.backend_options.any_length,
         )
@@ -248,6 +259,10 @@ class ReferenceRunner(SessionRunner):
 
     def examples(self, batch_set: BatchSet) -> Arrays:
         examples, choices = super().examples(batch_set), self.options.backend_options
-        if choices.output_name not in examples:  # for the command that repeats the run
-            self.options = replace(self.options, backend_options=replace(choices, output_name=None))
+        # The command that repeats the run names only what this model has.
+        output_name = choices.output_name if choices.output_name in examples else None
+        inputs = [f"{each.name}={each.kind}" for each in self._session.further_inputs]
+        self.options = replace(
+            self.options, backend_options=replace(choices, output_name=output_name, inputs=inputs)
+        )
         return examples

@@ -10,3 +10,6 @@ BACKENDS = {
 
 PYTHON_BACKENDS = {"function": "binfeed.runtime.backends.function"}
 """The same for those whose models no command line can give, which --backend and doctor leave out."""
+
+INPUT_KINDS = ("size", "size-wh", "scale", "mask")
+"""What --input can feed. further_inputs.py makes their values."""

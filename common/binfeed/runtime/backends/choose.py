@@ -117,6 +117,8 @@ def _objection(backend: Backend, model: Model, options: BackendOptions) -> str |
         fitting = _automatic(model)[-1].name
         way_out = f"Pass --backend {fitting}{other_form}" if fitting in BACKENDS else "Leave --backend out"
         return f"{model.name} is {model.description}, which the {backend.name} backend cannot run. {way_out}."
+    if options.inputs and model.is_original and "torch" not in backend.forms:
+        return f"The export of {model.name} would take only the batch. For --input, pass --backend torch."
     if options.calibration is not None:
         if not model.has_onnx:
             return f"--precision int8 quantises an ONNX graph, and {model.name} is {model.description}."

@@ -23,6 +23,7 @@ class EmulatedFloat16(Session):
         self._plain, self._rounding = plain, RoundingSession(load_model(file), plain.model_name)
         self._checked: set[object] = set()
         self.model_name, self.model_bytes, self.input = plain.model_name, plain.model_bytes, plain.input
+        self.further_inputs = plain.further_inputs
         stored = file.narrow_type or file.float_type
         others = "" if stored in (None, "float16") else f"{stored} and "
         self.info = replace(plain.info, precision=f"{others}float16 (emulated)", emulated=True)

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names, tensor_type
 from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.runtime.backends.detections import are_detections, other_keys, padded_detections
 from binfeed.runtime.backends.devices import Device
+from binfeed.runtime.backends.input_choice import keyword_inputs
 from binfeed.runtime.backends.session import (
     Arrays,
     Backend,
@@ -26,7 +25,7 @@ from binfeed.runtime.backends.session import (
 from binfeed.runtime.backends.timing import Speed, time_on_host
 from binfeed.runtime.models.live import FunctionModel
 from binfeed.runtime.models.model import Model
-from binfeed.runtime.models.module_model import named_outputs
+from binfeed.runtime.models.module_model import keywords_of, named_outputs
 
 
 class FunctionSession(Session):
@@ -41,6 +40,10 @@ class FunctionSession(Session):
         sizes = set(options.batch_sizes)
         fixed = sizes.pop() if len(sizes) == 1 else None
         self.input = replace(model.input, shape=(fixed, *model.input.shape[1:]))
+        keywords = keywords_of(model.function)
+        if keywords.is_open:  # as for a device's SDK, which knows the names
+            keywords = keywords._replace(names=list(options.input_kinds))
+        self.further_inputs = keyword_inputs(model.name, keywords, options)
         self.info = BackendInfo(
             BACKEND.name, model.device or "an unnamed device", "", "unknown precision", {}
         )
@@ -50,7 +53,7 @@ class FunctionSession(Session):
     def run(self, inputs: Arrays) -> Arrays:
         batch = inputs[self.input.name]
         self.input.check(batch)
-        outputs = self._call(np.array(batch, order="C"))
+        outputs = self._call(_copied(inputs))
         if self.output_choice is None:  # only a call shows what it returns
             specs = {name: spec_of(name, each) for name, each in outputs.items()} | self._left_out
             self.output_choice = OutputChoice(self.model_name, self.input, specs, self._options)
@@ -63,13 +66,15 @@ class FunctionSession(Session):
 
     def measure_speed(self, batches: Sequence[Arrays], budget_s: float) -> Speed:
         """Copy the inputs once, and not within the time."""
-        arrays = [np.array(inputs[self.input.name], order="C") for inputs in batches]
-        return time_on_host(self._call, arrays, len(arrays[0]), budget_s)
+        return time_on_host(
+            self._call, list(map(_copied, batches)), len(batches[0][self.input.name]), budget_s
+        )
 
-    def _call(self, batch: NDArray[Any]) -> Arrays:
+    def _call(self, inputs: Arrays) -> Arrays:
         """Give the outputs as copies on the host, which also waits for a library that works ahead."""
+        batch = inputs[self.input.name]
         try:
-            returned = self._function(batch)
+            returned = self._function(batch, **{each.name: inputs[each.name] for each in self.further_inputs})
             if self._options.any_length and are_detections(returned):
                 self._left_out, returned = other_keys(returned), padded_detections(returned, np)
             outputs = {name: np.asarray(each).copy() for name, each in named_outputs(returned).items()}
@@ -88,11 +93,15 @@ class FunctionSession(Session):
         return outputs
 
 
+def _copied(inputs: Arrays) -> Arrays:
+    return {name: np.array(each, order="C") for name, each in inputs.items()}
+
+
 BACKEND = Backend(
     name="function",
     title="a Python function",
     forms=frozenset({"function"}),
-    options=frozenset({"output_name"}),
+    options=frozenset({"output_name", "inputs"}),
     precisions=(),
     probe=lambda device, options: None,
     open=FunctionSession,

@@ -15,6 +15,7 @@ from binfeed.runtime.backends import onnxruntime_cuda as cuda
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
 from binfeed.runtime.backends.emulated_fp16 import with_real_float16
 from binfeed.runtime.backends.gpu_state import driver_version
+from binfeed.runtime.backends.input_choice import split_inputs
 from binfeed.runtime.backends.saturation import Sums, plan_sums
 from binfeed.runtime.backends.session import (
     DATA_DEPENDENT,
@@ -26,7 +27,6 @@ from binfeed.runtime.backends.session import (
     OutputChoice,
     OutputFault,
     Session,
-    require_one_input,
 )
 from binfeed.runtime.backends.timing import Speed, time_on_gpu
 from binfeed.runtime.models.fp16 import cached_fp16
@@ -50,9 +50,14 @@ class OnnxRuntimeSession(Session):
         if sums.note:
             self.note(sums.note)
         self._session = _open_session(file, device, tf32=options.tf32, wide_sums=sums.widen)
-        self.input = _only_input(file.path, self._session.get_inputs())
+        inputs = {each.name: each for each in self._session.get_inputs()}
+        self.input, self.further_inputs = split_inputs(file.path, list(map(_spec, inputs.values())), options)
+        _require_batch(file.path, inputs[self.input.name])
         self.output_choice: OutputChoice = OutputChoice(
-            file.path, self.input, _outputs(file.path, self._session, options), options
+            file.path,
+            self.input,
+            _outputs(file.path, self._session, inputs[self.input.name].shape[0], options),
+            options,
         )
         precision = (file.precision or str(self.input.dtype)) + sums.remark
         versions, hardware = {"onnxruntime": import_onnxruntime().__version__}, device.hardware_name()
@@ -118,7 +123,7 @@ BACKEND = Backend(
     name="onnxruntime",
     title="ONNX Runtime",
     forms=frozenset({"onnx"}),
-    options=frozenset({"output_name", "keep_float", "tf32"}),
+    options=frozenset({"output_name", "inputs", "keep_float", "tf32"}),
     precisions=("fp32", "fp16"),
     probe=_probe,
     open=_open,
@@ -162,25 +167,24 @@ def _way_to_load(path: Path) -> str:
     )
 
 
-def _only_input(path: Path, inputs: list[Any]) -> TensorSpec:
-    require_one_input(path, [each.name for each in inputs])
-    name, kind, shape = inputs[0].name, inputs[0].type, inputs[0].shape
+def _require_batch(path: Path, tensor: Any) -> None:
+    name, kind, shape = tensor.name, tensor.type, tensor.shape
     if kind not in _DTYPES or not shape:
         raise BinfeedError(
             f"The input {name} of {path} is a {kind}{'' if shape else ' of no stated shape'}. "
             "Export it to take a batch of floats or integers, with the batch as the first dimension."
         )
-    return _spec(inputs[0])
 
 
 def _spec(tensor: Any) -> TensorSpec:
     sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in tensor.shape)
-    return TensorSpec(tensor.name, np.dtype(_DTYPES[tensor.type]), sizes)
+    return TensorSpec(tensor.name, np.dtype(_DTYPES.get(tensor.type, "object")), sizes)
 
 
-def _outputs(path: Path, session: Any, options: BackendOptions) -> dict[str, TensorSpec | OutputFault]:
+def _outputs(
+    path: Path, session: Any, batch: object, options: BackendOptions
+) -> dict[str, TensorSpec | OutputFault]:
     readable = {each.name: each for each in session.get_outputs() if each.type in _DTYPES}
-    batch = session.get_inputs()[0].shape[0]
     open_ended = {
         name for name, each in readable.items() if each.shape[:1] != [batch] or None in _spec(each).shape[1:]
     }

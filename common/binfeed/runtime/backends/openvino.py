@@ -15,6 +15,7 @@ from binfeed.core.execution.resources import usable_cores
 from binfeed.core.extras import require_extra
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError, cpu_name
 from binfeed.runtime.backends.emulated_fp16 import with_real_float16
+from binfeed.runtime.backends.input_choice import split_inputs
 from binfeed.runtime.backends.saturation import SATURATING, Sums, can_saturate, needs_8_bits, plan_sums
 from binfeed.runtime.backends.session import (
     DATA_DEPENDENT,
@@ -26,7 +27,6 @@ from binfeed.runtime.backends.session import (
     OutputChoice,
     OutputFault,
     Session,
-    require_one_input,
 )
 from binfeed.runtime.models.model import Model, TensorSpec
 from binfeed.runtime.models.model_file import total_bytes
@@ -76,7 +76,8 @@ class OpenVinoSession(Session):
         except RuntimeError as error:
             raise self._load_failure(error) from error
         self.model_bytes = total_bytes(source.files)
-        self.input = self._only_input()
+        self._input_names = _names(self._model.inputs)
+        self._describe_inputs(options)
         self._output_names = _names(self._model.outputs)
         specs = list(map(_spec, self._output_names, self._model.outputs))
 
@@ -123,7 +124,9 @@ class OpenVinoSession(Session):
         batch = inputs[self.input.name]
         self.input.check(batch)
         try:
-            results = self._request(batch.shape).infer([batch], share_inputs=True)
+            results = self._request(batch.shape).infer(
+                [inputs[name] for name in self._input_names], share_inputs=True
+            )
         except RuntimeError as error:
             raise self.failure(batch, _cause(error)) from error
         return self.output_choice.pick(
@@ -133,24 +136,27 @@ class OpenVinoSession(Session):
     def close(self) -> None:
         del self._request, self._model
 
-    def _compile(self, shape: tuple[int | None, ...]) -> Any:
+    def _compile(self, shape: tuple[Any, ...]) -> Any:
+        shapes = {self.input.name: [-1 if side is None else side for side in shape]}
+        if None not in shape:
+            shapes |= {each.name: list(each.shape(shape)) for each in self.further_inputs}
         try:
-            self._model.reshape([-1 if side is None else side for side in shape])
+            self._model.reshape({self._input_names.index(name): sides for name, sides in shapes.items()})
             return _core().compile_model(self._model, self._device.name, self._config).create_infer_request()
         except RuntimeError as error:
             raise self._load_failure(error) from error
 
-    def _only_input(self) -> TensorSpec:
-        ports = self._model.inputs
-        require_one_input(self.model_name, _names(ports))
-        spec = _spec(_names(ports)[0], ports[0])
-        if spec is None or not spec.shape:
+    def _describe_inputs(self, options: BackendOptions) -> None:
+        ports = dict(zip(self._input_names, self._model.inputs, strict=True))
+        specs = [_spec(name, port) or TensorSpec(name, np.dtype(object), ()) for name, port in ports.items()]
+        self.input, self.further_inputs = split_inputs(self.model_name, specs, options)
+        if not self.input.shape:
+            port = ports[self.input.name]
             raise BinfeedError(
-                f"The input of {self.model_name} is {ports[0].get_element_type().get_type_name()}"
-                f"{ports[0].get_partial_shape()}. "
+                f"The input of {self.model_name} is {port.get_element_type().get_type_name()}"
+                f"{port.get_partial_shape()}. "
                 "Export it to take a batch of floats or integers, with the batch as the first dimension."
             )
-        return spec
 
     def _sums_of_ir(self, model: IrModel) -> Sums:
         if not can_saturate(model.metadata):
@@ -251,7 +257,7 @@ BACKEND = Backend(
     name="openvino",
     title="OpenVINO",
     forms=frozenset({"onnx", "ir"}),
-    options=frozenset({"output_name"}),
+    options=frozenset({"output_name", "inputs"}),
     precisions=("fp32", "fp16"),
     probe=_probe,
     open=_open,

@@ -13,8 +13,9 @@ from binfeed.core.doubts import Caveat, left_out
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.flags import option
 from binfeed.core.progress import note, warn
-from binfeed.core.text import counted, shell_word, some_names, tensor_type
+from binfeed.core.text import shell_word, some_names, tensor_type
 from binfeed.runtime.backends.devices import Device, cuda_or_cpu
+from binfeed.runtime.backends.further_inputs import FurtherInput
 from binfeed.runtime.backends.timing import Speed, time_on_host
 from binfeed.runtime.models.model import Form, Model, TensorSpec
 
@@ -34,9 +35,11 @@ class BackendOptions:
     `last_output` takes the last. With `renamed_output`, a model's only output is taken whatever its name,
     which a converter may have changed. With `row_per_view`, an output may have several rows a sample, as a
     video model's has. With `any_length` the outputs go to a decoder, and their shapes may depend on the data.
+    `inputs` are NAME=KIND, and with `optional_inputs` those that the model lacks are passed over.
     """
 
     output_name: str | None = option("--output-name", None)
+    inputs: Sequence[str] = option("--input", ())
     precision: str | None = option("--precision", None)
     calibration: Path | None = option("--calibration", None)
     keep_float: Sequence[str] = option("--keep-float", ())
@@ -52,8 +55,16 @@ class BackendOptions:
     renamed_output: bool = False
     row_per_view: bool = False
     any_length: bool = False
+    optional_inputs: bool = False
+
+    @property
+    def input_kinds(self) -> dict[str, str]:
+        """The kind of each of `inputs`, by its name."""
+        return {name: kind for name, _, kind in (word.rpartition("=") for word in self.inputs)}
 
     def __post_init__(self) -> None:
+        if len(self.input_kinds) < len(set(self.inputs)):
+            raise UsageError("--input gives one input two kinds. Give each input once.")
         if self.keep_float and self.precision in (None, "fp32"):
             raise UsageError("--keep-float spares nodes from a lower --precision. Give one, such as fp16.")
         if self.precision == "int8" and self.calibration is None:
@@ -84,13 +95,14 @@ class Session(ABC):
     """One model, loaded on one device. It maps named arrays to named arrays, and times itself.
 
     `notes`, `warnings` and `caveats` are those shown so far that belong in a report. `output_choice` is
-    settled by the first batch.
+    settled by the first batch. `input` takes the batch, and `run` needs any `further_inputs` beside it.
     """
 
     model_name: str
     model_bytes: int | None = None  # of the file or the weights that were loaded
     info: BackendInfo
     input: TensorSpec
+    further_inputs: Sequence[FurtherInput] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     output_choice: "OutputChoice | None" = None
@@ -334,12 +346,3 @@ class OutputChoice:
 
     def _refusal(self, name: str, fault: OutputFault) -> BinfeedError:
         return BinfeedError(f"The output {name} of {self._model} {fault.cause}. {fault.way_out}")
-
-
-def require_one_input(model: object, names: Sequence[str]) -> None:
-    if len(names) != 1:
-        listed = f" ({some_names(names)})" if names else ""
-        raise BinfeedError(
-            f"{model} has {counted(len(names), 'input')}{listed}, and a batch set feeds one. "
-            "Export it with the batch as its only input."
-        )

@@ -21,6 +21,7 @@ from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.runtime.backends.detections import are_detections, other_keys, padded_detections
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
 from binfeed.runtime.backends.gpu_state import driver_version
+from binfeed.runtime.backends.input_choice import keyword_inputs
 from binfeed.runtime.backends.session import (
     UNREADABLE,
     Arrays,
@@ -59,7 +60,7 @@ class TorchSession(Session):
     def __init__(self, model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> None:
         import torch
 
-        from binfeed.runtime.models.torch_module import OnPixels, build_module
+        from binfeed.runtime.models.torch_module import OnPixels, build_module, module_keywords
 
         assert isinstance(model, TorchModel)
         float_type = _FLOAT_TYPES[options.precision or "fp32"]
@@ -82,6 +83,7 @@ class TorchSession(Session):
         if isinstance(model, SavedProgram):
             model = replace(model, device=str(device))
         module = build_module(model)
+        self.further_inputs = keyword_inputs(model.name, module_keywords(module), options)
         if any(hasattr(each, "_packed_params") for each in module.modules()):  # torch.ao's quantised layers
             self.info = replace(self.info, precision=f"int8 and {precision}")
         network = module.model if isinstance(module, OnPixels) else module  # pixels are normalised in float32
@@ -116,7 +118,8 @@ class TorchSession(Session):
         self.input.check(batch)
         try:
             with self._torch.inference_mode(), self._own_settings():
-                tensors = self._forward(self._tensor(batch).to(str(self._device)))
+                on_device = {name: self._tensor(each).to(str(self._device)) for name, each in inputs.items()}
+                tensors = self._forward(on_device)
                 # The copy waits for the GPU. On the CPU it parts an output from the input and the weights.
                 outputs = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
         except _FAULTS as error:
@@ -135,15 +138,17 @@ class TorchSession(Session):
         """On a GPU, time two batches in flight from pinned memory by device events, as for TensorRT."""
         if self._device.gpu is None:
             return super().measure_speed(batches, budget_s)
-        arrays = [inputs[self.input.name] for inputs in batches]
+        first = batches[0][self.input.name]
         try:
             with self._own_settings():
-                pinned = [self._tensor(array).pin_memory() for array in arrays]
+                pinned = [
+                    {name: self._tensor(inputs[name]).pin_memory() for name in inputs} for inputs in batches
+                ]
                 return time_on_gpu(
-                    partial(self._trace, pinned), len(arrays[0]), budget_s, self._device, self.warn
+                    partial(self._trace, pinned), len(first), budget_s, self._device, self.warn
                 )
         except _FAULTS as error:
-            raise self.failure(arrays[0], error) from error
+            raise self.failure(first, error) from error
 
     def _require_moved(self, program: Any) -> None:
         if cause := self._trial_fault(program, self._torch.float32):
@@ -215,16 +220,20 @@ class TorchSession(Session):
         batch = inputs[0]
         return batch.to(self._dtype if batch.is_floating_point() else batch.dtype, memory_format=self._layout)
 
-    def _forward(self, batch: Any) -> dict[str, Any]:
+    def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
         """Give the outputs that are to be fetched, still on the device."""
+        batch, further = (
+            inputs[self.input.name],
+            {each.name: inputs[each.name] for each in self.further_inputs},
+        )
         try:
-            returned = self._module(batch)
+            returned = self._module(batch, **further)
         except RuntimeError:
             if not self._channels_last or self.output_choice is not None:
                 raise
             self._channels_last = False  # Tensor.view refuses such tensors, in some models
             self._lay_out_weights()
-            returned = self._module(batch)
+            returned = self._module(batch, **further)
             self.warn(f"{self.model_name} fails with channels last, so it runs without, and may be slower.")
         left_out = {}
         if self._options.any_length and are_detections(returned):
@@ -276,7 +285,7 @@ class TorchSession(Session):
 
         with self._torch.inference_mode():
             with stage(h2d):
-                batch = pinned.to(str(self._device), non_blocking=True)
+                batch = {name: each.to(str(self._device), non_blocking=True) for name, each in pinned.items()}
             with stage(compute):
                 start = perf_counter()
                 outputs = self._forward(batch)
@@ -322,7 +331,7 @@ BACKEND = Backend(
     name="torch",
     title="PyTorch",
     forms=frozenset({"torch"}),
-    options=frozenset({"output_name", "tf32"}),
+    options=frozenset({"output_name", "inputs", "tf32"}),
     precisions=tuple(_FLOAT_TYPES),
     probe=_probe,
     open=TorchSession,

@@ -20,13 +20,13 @@ from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.files import replacing
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import byte_size, tensor_type
+from binfeed.core.text import byte_size, some_names, tensor_type
 from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models import onnx as onnx_file
 from binfeed.runtime.models.model import TensorSpec
 from binfeed.runtime.models.module_model import ModuleModel, named_outputs
 from binfeed.runtime.models.onnx import LARGEST_FILE, cpu_session, import_onnxruntime, read_onnx_file
-from binfeed.runtime.models.torch_module import Adapted, OnPixels, build_module
+from binfeed.runtime.models.torch_module import Adapted, OnPixels, build_module, module_keywords
 
 OPSET = 18
 CHECKED_BATCH_SIZES = (1, 3)  # neither is the traced one
@@ -67,6 +67,11 @@ def export_module(model: ModuleModel, path: Path) -> ExportCheck:
     with replacing(path) as draft:
         draft.touch()  # a folder that can't be written to fails now, not after the export
         module = build_module(model)
+        if further := module_keywords(module).required:
+            raise BinfeedError(
+                f"{name} takes {some_names(further)} beside the batch, and binfeed exports one input. "
+                f"Export it yourself, or bench it with --backend torch --input {further[0]}=KIND."
+            )
         note(f"Exporting {name} to ONNX.")
         draft.write_bytes(trace(name, module, model.sample_shape, metadata, input_spec.shape[0]))
         return check_export(name, module, draft, model.sample_shape, input_spec.shape[0])

@@ -16,7 +16,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.files import replacing
 from binfeed.core.progress import note, progress
 from binfeed.core.quiet import library_logs_hidden
-from binfeed.core.text import counted, some_names
+from binfeed.core.text import counted
 from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models import int8_graph
 from binfeed.runtime.models.calibration_samples import SAMPLES_KEY, fingerprints
@@ -112,9 +112,10 @@ def _feeds(calibration: BatchSet, input_spec: TensorSpec) -> Iterator[dict[str, 
 def _require_quantisable(file: OnnxFile) -> None:
     if file.narrow_type or file.weight_type == "int8":
         raise BinfeedError(f"{file.path} is quantised already. Give the float model that it was made from.")
-    if len(file.inputs) != 1 or len(file.inputs[0].shape) < 2:
+    file.require_one_input("calibration")
+    if len(file.inputs[0].shape) < 2:
         raise BinfeedError(
-            f"{file.path} takes {some_names(file.inputs) or 'nothing'}, and a batch set feeds one batch. "
+            f"{file.path} takes {file.inputs[0]}, and a batch set feeds one batch. "
             "Export it with the batch as its only input."
         )
     file.require_one_protobuf("quantising", "Use NVIDIA's Model Optimizer or NNCF.")

@@ -1,6 +1,8 @@
 """What it takes to build a model as a torch module. Importing this does not import torch."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -61,6 +63,26 @@ class ModuleModel(Model):
         if dtype == "uint8" and isinstance(self.recipe, ImageRecipe):
             return self.with_recipe(replace(self.recipe, dtype="uint8"))
         return self if self.sample_shape else replace(self, sample_shape=sample_shape)
+
+
+class Keywords(NamedTuple):
+    """The arguments that a module or function takes beside the batch. `is_open` is for a **kwargs."""
+
+    names: Sequence[str] = ()
+    required: Sequence[str] = ()
+    is_open: bool = False
+
+
+def keywords_of(function: Callable[..., Any]) -> Keywords:
+    """Read a function's signature. One that has none, such as TorchScript's, takes only the batch."""
+    with suppress(TypeError, ValueError):
+        others = list(inspect.signature(function).parameters.values())[1:]
+        named = [each for each in others if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+        outer = inspect.signature(function, follow_wrapped=False).parameters  # a decorator may supply some
+        required = [each.name for each in named if each.default is each.empty and each.name in outer]
+        is_open = any(each.kind == each.VAR_KEYWORD for each in others)
+        return Keywords([each.name for each in named], required, is_open)
+    return Keywords()
 
 
 def named_outputs(returned: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.resources import usable_cores
 from binfeed.core.files import files_sha256
-from binfeed.core.text import byte_size
+from binfeed.core.text import byte_size, counted, some_names
 from binfeed.recipes.recipe import Recipe
 from binfeed.runtime.models.calibration_samples import SAMPLES_KEY
 from binfeed.runtime.models.model_file import (
@@ -158,6 +158,15 @@ class OnnxFile(Metadata):
     def loading(self) -> AbstractContextManager[None]:
         """Guard a block that reads the file. It fails if what it read does not have the hash `sha256`."""
         return unchanged(self.files, self.sha256)
+
+    def require_one_input(self, action: str) -> None:
+        """Refuse a model with further inputs. `action` is a sentence's subject."""
+        if len(self.inputs) != 1:
+            listed = f" ({some_names([each.name for each in self.inputs])})" if self.inputs else ""
+            raise BinfeedError(
+                f"{self.path} has {counted(len(self.inputs), 'input')}{listed}, and {action} feeds one. "
+                "Export it with the batch as its only input."
+            )
 
     def require_one_protobuf(self, action: str, way_out: str) -> None:
         """Refuse a model that is too large to be written as one file. `action` is a sentence's subject."""

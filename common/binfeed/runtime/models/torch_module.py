@@ -13,7 +13,7 @@ from binfeed.core.text import some_names
 from binfeed.recipes.openmmlab.config import library_fault
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.models.model_file import unchanged
-from binfeed.runtime.models.module_model import ModuleModel
+from binfeed.runtime.models.module_model import Keywords, ModuleModel, keywords_of
 
 _UNTRAINED_NOISE = 0.02
 
@@ -32,27 +32,38 @@ class OnPixels(torch.nn.Module):  # type: ignore[misc]
             for values in ((recipe.scale,), recipe.mean[order], recipe.std[order])
         )
 
-    def forward(self, pixels: torch.Tensor) -> Any:
-        return self.model((pixels.float() / self.scale - self.mean) / self.std)
+    def forward(self, pixels: torch.Tensor, **inputs: Any) -> Any:
+        return self.model((pixels.float() / self.scale - self.mean) / self.std, **inputs)
 
 
 class Adapted(torch.nn.Module):  # type: ignore[misc]
     """Runs `call(model, batch)`. The model keeps its mode, which an exported program cannot change."""
 
-    def __init__(self, model: Any, call: Callable[[Any, torch.Tensor], Any]) -> None:
+    def __init__(self, model: Any, call: Callable[..., Any]) -> None:
         super().__init__()
         self.model, self.call, self.training = model, call, False
 
     def train(self, mode: bool = True) -> Self:
         return self
 
-    def forward(self, batch: torch.Tensor) -> Any:
-        return self.call(self.model, batch)
+    def forward(self, batch: torch.Tensor, **inputs: Any) -> Any:
+        return self.call(self.model, batch, **inputs)
+
+
+def module_keywords(module: Any) -> Keywords:
+    """Give the further inputs that reach the model within binfeed's wrappers."""
+    if isinstance(module, Adapted) and not keywords_of(module.call).is_open:
+        return Keywords()
+    return (
+        module_keywords(module.model)
+        if isinstance(module, OnPixels | Adapted)
+        else keywords_of(module.forward)
+    )
 
 
 def on_a_copy(module: Any) -> Adapted:
     """Wrap a user's module, which may write to its input. Batches are read-only, and are used again."""
-    return Adapted(module.cpu(), lambda model, batch: model(batch.clone()))
+    return Adapted(module.cpu(), lambda model, batch, **inputs: model(batch.clone(), **inputs))
 
 
 def build_module(model: ModuleModel) -> Any:

@@ -96,9 +96,9 @@ class TransformersModel(TorchModel):
         return module
 
 
-def _outputs(model: Any, batch: Any) -> dict[str, Any]:
+def _outputs(model: Any, batch: Any, **inputs: Any) -> dict[str, Any]:
     """Give the head's outputs, or the hidden states of a model that has no head."""
-    outputs = dict(model(pixel_values=batch, return_dict=True))
+    outputs = dict(model(pixel_values=batch, return_dict=True, **inputs))
     has_head = not next(iter(outputs)).endswith("hidden_state")
     return {key: value for key, value in outputs.items() if not (has_head and "hidden_state" in key)}
 

@@ -4,7 +4,6 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +54,7 @@ def cached_engine(file: OnnxFile, device: Device, options: BackendOptions) -> Pa
     with open_cuda(device, options.cuda_adapter) as cuda:
         logger = load_plugins(trt, options.plugins)
         plugins = [files_sha256([plugin]) for plugin in options.plugins]
-        parts = [file.sha256, _platform(trt, cuda, device), asdict(plan), plugins]
+        parts = [file.sha256, _platform(trt, cuda, device), repr(plan), plugins]
         path = cache_path("engines", f"{file.path.stem}.engine", parts, [Path(__file__), *CONVERTER_CODE])
         if not is_as_built(path):
             _build(trt, logger, cuda, device, file, plan, path)
@@ -171,15 +170,17 @@ def _configure(trt: Any, builder: Any, plan: BuildPlan, by_flags: bool) -> Any:
 def _add_profiles(builder: Any, config: Any, plan: BuildPlan, file: OnnxFile) -> None:
     for least, most in plan.batch_ranges if plan.dynamic else ():
         profile = builder.create_optimization_profile()
-        smallest, largest = (least, *plan.sample_shape), (most, *plan.sample_shape)
+        smallest, largest = plan.open_shapes(least), plan.open_shapes(most)
         try:
-            profile.set_shape(plan.input_name, smallest, largest, largest)
+            for name in largest:
+                profile.set_shape(name, smallest[name], largest[name], largest[name])
             accepted = config.add_optimization_profile(profile) >= 0
         except (ValueError, RuntimeError):
             accepted = False
         if not accepted:
             raise BinfeedError(
-                f"TensorRT refuses the shape {list(largest)} for {file.path}. Give a smaller --batch-size."
+                f"TensorRT refuses the shape {list(largest[plan.input_name])} for {file.path}. "
+                "Give a smaller --batch-size."
             )
 
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.text import tensor_type
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.runtime.backends.session import BackendOptions, require_one_input
+from binfeed.runtime.backends.further_inputs import FurtherInput
+from binfeed.runtime.backends.input_choice import split_inputs
+from binfeed.runtime.backends.session import BackendOptions
+from binfeed.runtime.models.model import TensorSpec
 from binfeed.runtime.models.onnx import OnnxFile
 
 DEFAULT_BATCH_SIZE = 16
@@ -20,6 +23,7 @@ class BuildPlan:
     """
 
     input_name: str
+    further_inputs: tuple[FurtherInput, ...]
     sample_shape: tuple[int, ...]
     batch_ranges: tuple[tuple[int, int], ...]
     dynamic: bool
@@ -41,6 +45,14 @@ class BuildPlan:
             remarks.append("DLA with GPU fallback")
         return (self.quantised_type or self.float_type) + (f" ({', '.join(remarks)})" if remarks else "")
 
+    def open_shapes(self, rows: int) -> dict[str, tuple[int, ...]]:
+        """Give the shapes that a profile must state for a batch of `rows`, by the inputs' names."""
+        batch = (rows, *self.sample_shape)
+        further = {each: each.shape(batch) for each in self.further_inputs}
+        return {self.input_name: batch} | {
+            each.name: further[each] for each in further if None in each.spec.shape
+        }
+
     def batches(self) -> str:
         least, largest = min(self.batch_ranges)[0], max(most for _, most in self.batch_ranges)
         if least == largest:
@@ -51,8 +63,8 @@ class BuildPlan:
 
 def plan_build(file: OnnxFile, options: BackendOptions) -> BuildPlan:
     """Decide what to build. A file with a fixed batch keeps it, whatever `options.batch_sizes` are."""
-    require_one_input(file.path, [each.name for each in file.inputs])
-    name, shape = file.inputs[0].name, file.inputs[0].shape
+    main, further = split_inputs(file.path, file.inputs, options)
+    name, shape = main.name, main.shape
     if not shape:
         raise BinfeedError(
             f"The input {name} of {file.path} has no stated shape. "
@@ -73,9 +85,10 @@ def plan_build(file: OnnxFile, options: BackendOptions) -> BuildPlan:
         )
     return BuildPlan(
         input_name=name,
-        sample_shape=_sample_shape(file, options),
+        further_inputs=tuple(further),
+        sample_shape=_sample_shape(file, main, options),
         batch_ranges=((shape[0], shape[0]),) if shape[0] else _batch_ranges(options),
-        dynamic=None in shape,
+        dynamic=any(None in each.shape for each in file.inputs),
         float_type=float_type,
         to_fp16=float_type == "float16" and (stored != "float16" or bool(options.keep_float)),
         keep_float=tuple(sorted(set(options.keep_float))) if options.precision == "fp16" else (),
@@ -95,8 +108,8 @@ def _batch_ranges(options: BackendOptions) -> tuple[tuple[int, int], ...]:
     return ((sizes[0], sizes[0]),)
 
 
-def _sample_shape(file: OnnxFile, options: BackendOptions) -> tuple[int, ...]:
-    requested, shape, fits = options.sample_shape, file.inputs[0].shape, file.inputs[0].takes_samples
+def _sample_shape(file: OnnxFile, main: TensorSpec, options: BackendOptions) -> tuple[int, ...]:
+    requested, shape, fits = options.sample_shape, main.shape, main.takes_samples
     subject = f"{file.path} takes {tensor_type('', [shape[0] or 'N', *(size or '?' for size in shape[1:])])}"
     if requested is not None:
         if not fits(requested):

@@ -17,7 +17,8 @@ import numpy as np
 from binfeed.core.doubts import Caveat, doubt
 from binfeed.core.errors import BinfeedError, describe_os_error, first_line
 from binfeed.core.text import counted, tensor_type
-from binfeed.runtime.backends.session import BackendOptions, OutputChoice, OutputFault, require_one_input
+from binfeed.runtime.backends.input_choice import split_inputs
+from binfeed.runtime.backends.session import BackendOptions, OutputChoice, OutputFault
 from binfeed.runtime.backends.tensorrt.library import OUT_OF_MEMORY, load_plugins
 from binfeed.runtime.backends.tensorrt.profiles import Profile, Profiles, Shape
 from binfeed.runtime.models.engine import EngineMetadata
@@ -114,6 +115,10 @@ class Engine:
         """Give a batch's shape as TensorRT names it."""
         return (shape[0], self._chw4_channels, *shape[1:-1]) if self._chw4_channels else shape
 
+    def input_shapes(self, shape: Shape) -> dict[TensorSpec, Shape]:
+        """Give each input's shape for a batch of `shape`."""
+        return {self.input: shape} | {each.spec: each.shape(shape) for each in self.further_inputs}
+
     def failure(self, action: str) -> BinfeedError:
         """Make the error for a call that returned False or None, whose cause is only in the log."""
         logged = self.logger.take_errors()
@@ -138,32 +143,32 @@ class Engine:
         trt = self._trt
         names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
         inputs = [name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
-        require_one_input(self.path, inputs)
         self.output_names = [name for name in names if name not in inputs]
         for name in names:
             if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
                 way_out = "Build the engine without that tensor."
                 raise self._unusable(name, "is a shape tensor, kept on the host", way_out)
-        shape = tuple(self._engine.get_tensor_shape(inputs[0]))
+        specs = [self._input_spec(name, any_format=True) for name in inputs]
+        main, self.further_inputs = split_inputs(self.path, specs, options)
+        shape = tuple(self._engine.get_tensor_shape(main.name))
         is_one_vector_a_pixel = len(shape) == 4 and 0 < shape[1] <= _CHW4_CHANNELS
-        if self._formats(inputs[0]) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel:
+        if self._formats(main.name) == {trt.TensorFormat.CHW4} and is_one_vector_a_pixel:
             self._chw4_channels = shape[1]
-        spec = self._spec(inputs[0], any_format=bool(self._chw4_channels))
-        if isinstance(spec, OutputFault):
-            raise self._unusable(inputs[0], *spec)
+        for name in inputs:
+            self._input_spec(name, any_format=name == main.name and bool(self._chw4_channels))
         if not shape:
             way_out = "Build the engine with the batch as the first dimension."
-            raise self._unusable(inputs[0], "is a scalar", way_out)
+            raise self._unusable(main.name, "is a scalar", way_out)
         self.is_dynamic = -1 in shape
         count = self._engine.num_optimization_profiles if self.is_dynamic else 1
-        listed = [self._profile(inputs[0], index, shape) for index in range(count)]
+        listed = [self._profile(main.name, index, shape) for index in range(count)]
         self.profiles = Profiles(self.path, listed)
-        self.input = TensorSpec(inputs[0], spec.dtype, self.profiles.common_shape())
-        specs = {name: self._spec(name) for name in self.output_names}
-        self.outputs = OutputChoice(self.path, self.input, specs, options)
+        self.input = TensorSpec(main.name, main.dtype, self.profiles.common_shape())
+        outputs = {name: self._spec(name) for name in self.output_names}
+        self.outputs = OutputChoice(self.path, self.input, outputs, options)
         self.caveats: list[Caveat] = []
         self.scratch_bytes: int = self._engine.device_memory_size_v2
-        row_bytes = shape[-1] * _CHW4_CHANNELS * spec.dtype.itemsize
+        row_bytes = shape[-1] * _CHW4_CHANNELS * main.dtype.itemsize
         if self._chw4_channels and row_bytes % _DLA_ROW_BYTES and self._runtime.num_DLA_cores:
             finding = (
                 f"A DLA core may read the CHW4 rows of {self.path} as padded to {_DLA_ROW_BYTES} bytes, and "
@@ -176,6 +181,11 @@ class Engine:
         if self._chw4_channels:
             shapes = [(rows, *sides, _CHW4_CHANNELS) for rows, _, *sides in shapes]
         return Profile(index, *map(tuple, shapes))
+
+    def _input_spec(self, name: str, *, any_format: bool) -> TensorSpec:
+        if isinstance(spec := self._spec(name, any_format=any_format), OutputFault):
+            raise self._unusable(name, *spec)
+        return spec
 
     def _spec(self, name: str, *, any_format: bool = False) -> TensorSpec | OutputFault:
         """Describe a tensor, or say why the host cannot read or write it."""
@@ -238,6 +248,8 @@ class Context:
         action = f"take {tensor_type(self._engine.input.dtype, shape)}"
         dimensions = self._engine.dimensions(shape)
         self._require(self._context.set_input_shape(self._engine.input.name, dimensions), action)
+        for each in self._engine.further_inputs:
+            self._require(self._context.set_input_shape(each.name, each.shape(shape)), action)
         try:
             self._require(not self._context.infer_shapes(), action)
         except RuntimeError as error:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import product
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import byte_size
@@ -44,26 +43,25 @@ class Slot:
         self._addresses = {
             name: stack.enter_context(cuda.device_memory(size)) for name, size in sizes.items()
         }
-        self._pinned_input = stack.enter_context(cuda.pinned_memory(sizes[engine.input.name]))
-        self._pinned_outputs = {
-            name: stack.enter_context(cuda.pinned_memory(sizes[name])) for name in engine.outputs.names
-        }
+        copied = [engine.input.name, *(each.name for each in engine.further_inputs), *engine.outputs.names]
+        self._pinned = {name: stack.enter_context(cuda.pinned_memory(sizes[name])) for name in copied}
         self._allocator = engine.new_allocator(self._addresses, sizes) if engine.any_length else None
         self.varying: list[str] = []
         self._graph_stack = ExitStack()
         self._launch_graph: Callable[[], None] | None = None
         self._placed: tuple[Profile, Shape] | None = None
         self._output_shapes: dict[str, Shape] = {}
-        self._input_bytes = self._real_rows = 0
-        self.rows = 0
+        self._input_shapes: dict[TensorSpec, Shape] = {}
+        self.rows = self._real_rows = 0
 
     @property
     def has_graph(self) -> bool:
         return self._launch_graph is not None
 
-    def fill(self, batch: NDArray[Any]) -> None:
+    def fill(self, inputs: Arrays) -> None:
         """Put a batch in pinned memory, padded with zeros to a size that the engine takes. Only when idle."""
         spec, profiles = self._engine.input, self._engine.profiles
+        batch = inputs[spec.name]
         TensorSpec(spec.name, spec.dtype, (None, *spec.shape[1:])).check(batch)
         profile = profiles.nearest(batch.shape)
         shape = (profile.nearest_rows(len(batch)), *batch.shape[1:])
@@ -71,14 +69,15 @@ class Slot:
             raise profiles.refusal(batch.shape)
         if (profile, shape) != self._placed:
             self._place(profile, shape)
-        staged = self._pinned_input[: self._input_bytes].view(spec.dtype).reshape(shape)
-        staged[: len(batch)] = batch
-        staged[len(batch) :] = 0
+        for each, padded in self._input_shapes.items():
+            staged, given = self._bytes(each, padded).view(each.dtype), inputs[each.name]
+            staged[: given.size].reshape(given.shape)[...] = given
+            staged[given.size :] = 0
         self._real_rows = len(batch)
 
     def upload(self, stream: Stream) -> None:
-        address = self._addresses[self._engine.input.name]
-        self._cuda.copy_to_device(address, self._pinned_input[: self._input_bytes], stream)
+        for spec, shape in self._input_shapes.items():
+            self._cuda.copy_to_device(self._addresses[spec.name], self._bytes(spec, shape), stream)
 
     def launch(self) -> None:
         (self._launch_graph or self._context.enqueue)()
@@ -116,8 +115,10 @@ class Slot:
         self._graph_stack.close()
 
     def _output_bytes(self, name: str) -> Bytes:
-        itemsize = self._engine.outputs.specs[name].dtype.itemsize
-        return self._pinned_outputs[name][: math.prod(self._output_shapes[name]) * itemsize]
+        return self._bytes(self._engine.outputs.specs[name], self._output_shapes[name])
+
+    def _bytes(self, spec: TensorSpec, shape: Shape) -> Bytes:
+        return self._pinned[spec.name][: math.prod(shape) * spec.dtype.itemsize]
 
     def _place(self, profile: Profile, shape: Shape) -> None:
         engine, context = self._engine, self._contexts[profile]
@@ -134,10 +135,8 @@ class Slot:
         for name in self.varying:
             context.use_allocator(name, self._allocator)
         self.rows, self._output_shapes = shape[0], {name: shapes[name] for name in engine.outputs.names}
-        self._input_bytes = math.prod(shape) * engine.input.dtype.itemsize
-        needed = {name: context.most_output_bytes(name) for name in engine.output_names}
-        needed[engine.input.name] = self._input_bytes
-        if any(size > self._sizes[name] for name, size in needed.items()):
+        self._input_shapes = engine.input_shapes(shape)
+        if any(size > self._sizes[name] for name, size in _needed_bytes(engine, context, shape).items()):
             raise BinfeedError(
                 f"A batch of {shape[0]:,} does not fit the buffers made for {engine.path}. "
                 "Give that batch size when the engine is opened."
@@ -302,11 +301,18 @@ def _buffer_sizes(
     engine: Engine, contexts: Mapping[Profile, Context], batch_sizes: Sequence[int]
 ) -> dict[str, int]:
     """Count each tensor's bytes at the largest batch to come, or at the engine's largest if none is named."""
-    sizes = dict.fromkeys([engine.input.name, *engine.output_names], 1)
+    sizes: dict[str, int] = {}
     for profile, context in contexts.items():
         shape = (profile.nearest_rows(max(batch_sizes, default=profile.most[0])), *profile.most[1:])
         context.set_shape(shape)
-        needed = {name: context.most_output_bytes(name) for name in engine.output_names}
-        needed[engine.input.name] = math.prod(shape) * engine.input.dtype.itemsize
-        sizes = {name: max(size, needed[name]) for name, size in sizes.items()}
+        needed = _needed_bytes(engine, context, shape)
+        sizes = {name: max(size, sizes.get(name, 1)) for name, size in needed.items()}
     return sizes
+
+
+def _needed_bytes(engine: Engine, context: Context, shape: Shape) -> dict[str, int]:
+    """Count each tensor's bytes for a batch of `shape`, which the context has been given."""
+    inputs = {
+        spec.name: math.prod(each) * spec.dtype.itemsize for spec, each in engine.input_shapes(shape).items()
+    }
+    return inputs | {name: context.most_output_bytes(name) for name in engine.output_names}

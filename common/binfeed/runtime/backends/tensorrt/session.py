@@ -49,6 +49,7 @@ class TensorRTSession(Session):
         for message in dict.fromkeys(self._engine.logger.warnings):
             self.note(f"TensorRT: {message}")
         self.input, self.output_choice = self._engine.input, self._engine.outputs
+        self.further_inputs = self._engine.further_inputs
         precision = metadata.precision if metadata else f"unknown precision ({self.input.dtype} input)"
         name = cuda.name + ("" if options.dla_core is None else f", DLA core {options.dla_core}")
         versions = {"tensorrt": trt.__version__, **cuda.versions, **driver_version()}
@@ -68,7 +69,7 @@ class TensorRTSession(Session):
         with releasing(pipeline.synchronize):
             for slot, inputs in zip(cycle(pipeline.slots), batches):
                 finished = [pipeline.wait_oldest().slot.result()] if pipeline.in_flight == DEPTH else []
-                slot.fill(inputs[self.input.name])
+                slot.fill(inputs)
                 pipeline.submit(slot)
                 yield from finished  # only now, so that the GPU has work while the caller has the output
             while pipeline.in_flight:
@@ -86,7 +87,7 @@ class TensorRTSession(Session):
         pipeline.begin()
         with releasing(pipeline.synchronize):
             for slot, inputs in zip(pipeline.slots, cycle(batches)):
-                slot.fill(inputs[self.input.name])
+                slot.fill(inputs)
             for slot in pipeline.slots:
                 pipeline.submit(slot)
             while True:
@@ -122,8 +123,11 @@ class TensorRTSession(Session):
         path = shell_word(engine.path) if self._is_prebuilt else _in_cache(engine.path)
         words = []
         if engine.is_dynamic:
-            name = f"'{self.input.name}'" if ":" in self.input.name else self.input.name
-            words.append(f"--shapes={name}:{'x'.join(map(str, engine.dimensions(shape)))}")
+            shapes = {self.input.name: engine.dimensions(shape)}
+            shapes |= {
+                each.name: each.shape(shape) for each in self.further_inputs if None in each.spec.shape
+            }
+            words.append(f"--shapes={','.join(map(_trtexec_shape, shapes, shapes.values()))}")
             words.append(f"--useProfile={engine.profiles.nearest(shape).index}")
         if self._major == 10:  # 11 turned these defaults round
             words += ["--useSpinWait", "--useCudaGraph"] if graph else ["--useSpinWait"]
@@ -133,6 +137,11 @@ class TensorRTSession(Session):
         if options.dla_core is not None:
             words.append(f"--useDLACore={options.dla_core}")
         return f"trtexec --loadEngine={path} {shell_command(words)} --device={self._device.gpu}"
+
+
+def _trtexec_shape(name: str, shape: tuple[int, ...]) -> str:
+    quoted = f"'{name}'" if ":" in name else name
+    return f"{quoted}:{'x'.join(map(str, shape))}"
 
 
 def _in_cache(path: Path) -> str:
@@ -174,7 +183,7 @@ BACKEND = Backend(
     title="TensorRT",
     forms=frozenset({"onnx", "engine"}),
     options=frozenset(
-        {"output_name", "keep_float", "tf32", "plugins", "dla_core", "cuda_adapter", "cuda_graph"}
+        {"output_name", "inputs", "keep_float", "tf32", "plugins", "dla_core", "cuda_adapter", "cuda_graph"}
     ),
     precisions=("fp32", "fp16"),
     probe=_probe,
