@@ -138,7 +138,7 @@ def test_two_batches_are_in_flight_as_for_tensorrt(fake_cuda):
 @pytest.mark.parametrize(
     ("forward", "said"),
     [
-        (lambda batch, mask: batch, "TypeError: .*'mask'"),
+        (lambda batch: batch.flip(), "TypeError: flip"),
         (lambda batch: {}["scores"], "KeyError: scores"),
         (lambda batch: batch.tolist(), "returns no tensor"),
     ],

@@ -18,7 +18,7 @@ pytestmark = on_linux
 each_version = pytest.mark.parametrize("major", TENSORRT_VERSIONS)
 
 ON_THE_REAL_CLASSES = """
-import json, types
+import inspect, json, types
 import tensorrt_bindings as trt
 from binfeed.runtime.backends.tensorrt import build as build_network, engine, library
 
@@ -36,8 +36,13 @@ config = types.SimpleNamespace()
 with build_network._interruptible(trt, config):
     goes_on = config.progress_monitor.step_complete("phase", 0)
 allocator = engine.Engine(trt, None).new_allocator({"boxes": 4096}, {"boxes": 64})
-trt.IOutputAllocator.notify_shape(allocator, "boxes", trt.Dims((0, 4)))  # through C++, and back
+allocator.notify_shape("boxes", trt.Dims((0, 4)))
+callbacks = {name: each for name, each in vars(type(allocator)).items() if not name.startswith("_")}
 print(json.dumps({
+    "documented": {  # the bindings state these nowhere else
+        name: f"def {name}({', '.join(inspect.signature(each).parameters)}):" in trt.IOutputAllocator.__doc__
+        for name, each in callbacks.items()
+    },
     "shapes": allocator.shapes,
     "addresses": [allocator.reallocate_output_async("boxes", 0, size, 256, 0) for size in (64, 65)],
     "version": trt.__version__,
@@ -88,6 +93,7 @@ def test_what_the_source_makes_has_a_constructor_and_what_it_sets_a_setter(major
 def test_the_logger_the_monitor_and_the_allocator_work_on_the_real_classes(major):
     flags = tensorrt_module(FakeDevice(), major).NetworkDefinitionCreationFlag
     assert run_beside(tensorrt_folder(major), "-c", ON_THE_REAL_CLASSES) == {
+        "documented": dict.fromkeys(["reallocate_output", "reallocate_output_async", "notify_shape"], True),
         "shapes": {"boxes": [0, 4]},
         "addresses": [4096, 0],
         "version": VERSIONS[major],

@@ -62,7 +62,7 @@ class TestThroughEachAdapter:
 
         def sharing(self, *args):
             make(self, *args)
-            self.slots[1]._pinned_input = self.slots[0]._pinned_input
+            self.slots[1]._pinned["input"] = self.slots[0]._pinned["input"]
 
         monkeypatch.setattr(Pipeline, "_make_slots", sharing)
         with pytest.raises(AssertionError, match="pinned memory reused before its copy was done"):

@@ -30,14 +30,10 @@ class ILogger:
 
 
 class IOutputAllocator:
+    """Like the real one, it has no methods. A subclass's are looked up by name."""
+
     def __init__(self):
         self._initialised = True
-
-    def reallocate_output_async(self, tensor_name, memory, size, alignment, stream):
-        raise NotImplementedError
-
-    def notify_shape(self, tensor_name, shape):
-        raise NotImplementedError
 
 
 def nptype(trt_type):

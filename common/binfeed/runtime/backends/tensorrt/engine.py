@@ -101,10 +101,13 @@ class Engine:
                 base.__init__(self)
                 self.shapes: dict[str, Shape] = {}
 
+            def reallocate_output(self, tensor_name: str, memory: int, size: int, alignment: int) -> int:
+                return addresses[tensor_name] if size <= sizes[tensor_name] else 0  # which fails the launch
+
             def reallocate_output_async(
                 self, tensor_name: str, memory: int, size: int, alignment: int, stream: int
             ) -> int:
-                return addresses[tensor_name] if size <= sizes[tensor_name] else 0  # which fails the launch
+                return self.reallocate_output(tensor_name, memory, size, alignment)
 
             def notify_shape(self, tensor_name: str, shape: Any) -> None:
                 self.shapes[tensor_name] = tuple(shape)
