@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx.parser import parse_model
 
 from binfeed.core.errors import BinfeedError
 from binfeed.runtime.models.kinds import find_model
@@ -145,3 +147,31 @@ def test_without_a_decoder_the_way_out_names_one(one_fake_gpu, backend):
     runner = runner_of(find_model(write_detector(batch_axis=False)), batch_set, backend, 1)
     with pytest.raises(BinfeedError, match="--decoder boxes"), running(runner, batch_set):
         pass
+
+
+def test_nms_within_a_branch_runs_in_float16():
+    """As in torchvision's exports."""
+    model = parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        nms (float[1, 3, 8, 8] input) => (float[found] scores)
+        <int64[3] shape = {1, 48, 4}, int64[1] one = {1}, int64 two = {2},
+         int64[1] most = {9}, float[1] half = {0.5}, bool yes = {1}> {
+            rows = Reshape(input, shape)
+            scores = If(yes) <
+                then_branch = some () => (float[found] kept) {
+                    seconds = Gather<axis = 2>(rows, one)
+                    all = Transpose<perm = [0, 2, 1]>(seconds)
+                    chosen = NonMaxSuppression(rows, all, most, half, half)
+                    places = Gather<axis = 1>(chosen, two)
+                    flat = Squeeze(all)
+                    kept = Gather(flat, places)
+                },
+                else_branch = none () => (float[found] other) { other = Neg(half) }
+            >
+        }""")
+    onnx.save(model, "nms.onnx")
+    batch_set = write_arrays(Path("set"), pictures(3, 0))
+    runner = runner_of(find_model("nms.onnx"), batch_set, "onnxruntime", 1, any_length=True, precision="fp16")
+    with running(runner, batch_set) as (_, answers):
+        assert [each["scores"].shape for each in answers] == [(1, 3), (1, 0)]
+    assert answers[0]["scores"][0].tolist() == sorted(boxes_in(pictures(3))[:, 1], reverse=True)

@@ -25,7 +25,7 @@ from binfeed.runtime.models.graph import (
     sort_nodes,
     used_tensors,
 )
-from binfeed.runtime.models.onnx import MODEL_KEY, OnnxFile, import_onnxruntime, read_onnx_file
+from binfeed.runtime.models.onnx import MODEL_KEY, OnnxFile, import_onnxruntime, read_onnx_file, subgraphs
 
 CONVERTER_CODE = (Path(__file__), Path(__file__).with_name("graph.py"))
 LARGEST_FLOAT16 = 65_504.0
@@ -60,6 +60,7 @@ def write_fp16(file: OnnxFile, path: Path, keep_float: Sequence[str] = ()) -> No
         kept = [*keep_float, *too_large, *_sums_of_squares(model.graph)]
         with library_logs_hidden():
             model = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+        _move_casts_inward(model.graph, own_nodes)
         _drop_round_trips(model.graph, own_nodes)
         sort_nodes(model.graph)  # the converter appends its casts
         # A mixture of types fails here, by name, and not deep inside TensorRT.
@@ -124,6 +125,19 @@ def _sums_of_squares(graph: Any) -> Iterator[str]:
                 yield from (each.name for each in chain)
             if node.op_type not in _WITHIN_A_NORM:
                 break
+
+
+def _move_casts_inward(graph: Any, own_nodes: set[str]) -> None:
+    """Move casts into the branches that they belong to, such as NMS's. The converter puts them outside."""
+    casts, moved = [node for node in graph.node if node.name not in own_nodes], set()
+    for inner in reversed(list(subgraphs(graph))[1:]):  # innermost first, since sorting copies nodes
+        within = {*producers_of(inner), *(each.name for each in (*inner.input, *inner.initializer))}
+        while own := [cast for cast in casts if cast.input[0] in within and cast.output[0] not in moved]:
+            inner.node.extend(own)
+            moved |= (written := {cast.output[0] for cast in own})
+            within |= written
+        sort_nodes(inner)
+    set_items(graph.node, [node for node in graph.node if node.output[0] not in moved])
 
 
 def _drop_round_trips(graph: Any, own_nodes: set[str]) -> None:
