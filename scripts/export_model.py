@@ -9,6 +9,7 @@ from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import TORCH_MODELS, backend_options, model_options, task_option
 from binfeed.cli.options import PATH
 from binfeed.core.text import byte_size, shell_word
+from binfeed.runtime.models.decoders import BUILT_IN_DECODERS
 
 if TYPE_CHECKING:
     from binfeed.runtime.backends.session import BackendOptions
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
 @model_options
 @task_option
+@click.option(
+    "--decoder",
+    metavar="NAME",
+    show_default="the model's own",
+    help=f"How a detector's outputs become boxes, to record in the file: {', '.join(BUILT_IN_DECODERS)}.",
+)
 @click.option(
     "--input",
     "input_dtype",
@@ -41,6 +48,7 @@ def main(
     out: Path,
     model_options: "ModelOptions",
     task: str | None,
+    decoder: str | None,
     input_dtype: str,
     backend_options: "BackendOptions",
 ) -> None:
@@ -48,7 +56,7 @@ def main(
     from binfeed.runtime.models.kinds import is_published
 
     result = export_model(
-        name, out, model_options, task=task, input_dtype=input_dtype, running=backend_options
+        name, out, model_options, task=task, decoder=decoder, input_dtype=input_dtype, running=backend_options
     )
     model, check = result.model, result.check
     source = model_options.checkpoint or ("the hub" if is_published(model.name) else model.name)

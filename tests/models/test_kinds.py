@@ -333,7 +333,7 @@ def test_a_timm_repository(monkeypatch):
         ("code/net.py", "as in code/net.py:Net"),
         ("torchvision:resnet5O", "Did you mean resnet50"),
         ("torchvision:resnet50.V9", "Use IMAGENET1K_V1, IMAGENET1K_V2"),
-        ("torchvision:ssd300_vgg16", "Wrap it in a module"),
+        ("torchvision:raft_small", "Wrap it in a module"),
         ("huggingface:resnet", "Published models go by"),
         ("code/net.py:Other", "has no Other"),
         ("code/net.py:instance", "is an instance of Net"),

@@ -74,7 +74,7 @@ def with_metadata(metadata):
         ({}, None, ()),
         ({TASK_KEY: "embedding", CLASSES_KEY: '["b", "a"]'}, "embedding", ("b", "a")),
         ({"task": "classify", "names": str({1: "猫", 0: "Pete's"})}, "classification", ("Pete's", "猫")),
-        ({"task": "detect", "names": str({0: "cat"})}, None, ()),
+        ({"task": "pose", "names": str({0: "cat"})}, None, ()),
     ],
 )
 def test_a_file_and_its_ir_tell_their_task_and_classes(metadata, task, names):

@@ -9,6 +9,7 @@ from binfeed.core.errors import UsageError
 from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
 from binfeed.runtime.backends.session import DEFAULT_OPTIONS, BackendOptions
+from binfeed.runtime.models.decoders import BUILT_IN_DECODERS, DETECTION, built_in_decoder
 from binfeed.runtime.models.kinds import find_model, is_converted, kind_of
 from binfeed.runtime.models.model import FILE_SUFFIXES, NAME_A_RECIPE, Model, ModelOptions
 from binfeed.runtime.models.model_file import LOAD_A_PICKLE
@@ -32,6 +33,7 @@ def export_model(
     options: ModelOptions,
     *,
     task: str | None = None,
+    decoder: str | None = None,
     input_dtype: str = "float32",
     running: BackendOptions = DEFAULT_OPTIONS,
 ) -> Exported:
@@ -42,6 +44,7 @@ def export_model(
         out: The .onnx file to write.
         options: Its weights, and changes to its recipe.
         task: What its outputs mean, to be stored in place of what it says itself.
+        decoder: The same for how a detector's outputs become boxes.
         input_dtype: `uint8` puts the normalisation into the graph.
         running: Of these, the precision and the nodes to keep in float apply.
     """
@@ -54,6 +57,13 @@ def export_model(
         )
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
+    if decoder is not None and not built_in_decoder(decoder):
+        raise UsageError(
+            f"A file can name only a built-in decoder: {', '.join(BUILT_IN_DECODERS)}. Give {decoder} to "
+            "bench or validate."
+        )
+    if decoder and task not in (None, DETECTION):
+        raise UsageError(f"--decoder is for the task {DETECTION}. Leave --task out.")
     if input_dtype == "uint8" and "cfg_options" in (kind := kind_of(name)).options:
         raise UsageError(
             f"--input {input_dtype} is for models with a recipe, and {name} is {kind.description}, "
@@ -67,7 +77,13 @@ def export_model(
     )
     model = find_model(name, options).for_input(input_dtype)
     assert isinstance(model, TorchModel)
-    model = replace(model, task=task or model.task)
+    if not model.has_onnx:
+        raise UsageError(
+            f"{model.name} is {model.description}, which binfeed does not export. Run it with --backend "
+            "torch, or give it as the --reference of your own export."
+        )
+    task = DETECTION if decoder else task or model.task
+    model = replace(model, task=task, decoder=(decoder or model.decoder) if task == DETECTION else None)
     if input_dtype == "uint8" and model.recipe is None:
         raise UsageError(f"--input uint8 needs a normalisation, and {name} has no recipe. {NAME_A_RECIPE}.")
     from binfeed.runtime.models.export import export_module  # imports torch, so after the quick refusals

@@ -16,13 +16,16 @@ from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import note
 from binfeed.recipes.recipe import Recipe
+from binfeed.runtime.models.decoders import built_in_decoder
 from binfeed.runtime.models.model import ENGINE_SUFFIXES, Kind, Model, ModelOptions, names_a_file
 from binfeed.runtime.models.model_file import Origin, model_file_start
-from binfeed.runtime.models.onnx import FIRST_BYTE, MODEL_KEY, read_onnx_file
+from binfeed.runtime.models.onnx import FIRST_BYTE, MODEL_KEY, Metadata, read_onnx_file
+from binfeed.runtime.models.ultralytics import engine_metadata, header_bytes
 
 _ENGINE_START = b"ftrt"
+_TELLING_BYTES = 8
 _FORMAT_KEY, _FORMAT = "binfeed_engine", 1
-_MODEL_FIELDS = ("recipe", "untrained", "class_names", "task", "calibrated_on", "caveats")
+_MODEL_FIELDS = ("recipe", "untrained", "class_names", "task", "decoder", "calibrated_on", "caveats")
 _LARGEST_SIDECAR = 1 << 26  # room for the fingerprints of all ImageNet
 
 
@@ -41,15 +44,17 @@ class EngineMetadata:
     engine_sha256: str
     class_names: tuple[str, ...] = ()
     task: str | None = None
+    decoder: str | None = None
     calibrated_on: tuple[str, ...] = ()
     caveats: tuple[Caveat, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineModel(Model):
-    """An engine file. Only one that binfeed built has `metadata`."""
+    """An engine file. Only one that binfeed built has `metadata`, and only Ultralytics' a header."""
 
     metadata: EngineMetadata | None
+    has_header: bool = False
 
     forms = frozenset({"engine"})
     description = "a TensorRT engine"
@@ -72,17 +77,21 @@ def is_engine(path: Path) -> bool:
     start = b""
     if path.is_file():
         with suppress(OSError), path.open("rb") as file:
-            start = file.read(len(_ENGINE_START))
-    return start == _ENGINE_START or (
-        path.suffix.lower() in ENGINE_SUFFIXES and not start.startswith(FIRST_BYTE)
-    )
+            start = file.read(_TELLING_BYTES)
+    if start.startswith(_ENGINE_START):
+        return True
+    is_onnx = start.startswith(FIRST_BYTE) and not header_bytes(start)
+    return path.suffix.lower() in ENGINE_SUFFIXES and not is_onnx
 
 
 def _find(name: str, options: ModelOptions) -> Model:
     path = Path(name)
-    model_file_start(path, "The engine", "Make one with binfeed build-engine.")
+    start = model_file_start(path, "The engine", "Make one with binfeed build-engine.")
     if (metadata := read_sidecar(path)) is None:
-        return EngineModel(name=name, sha256=files_sha256([path]), files=[path], metadata=None)
+        header = engine_metadata(path, start)
+        stored = Metadata(path, header).model_fields()
+        stored["has_header"] = bool(header)
+        return EngineModel(name=name, sha256=files_sha256([path]), files=[path], metadata=None, **stored)
     stored = {field: getattr(metadata, field) for field in _MODEL_FIELDS}
     return EngineModel(name=name, sha256=metadata.engine_sha256, files=[path], metadata=metadata, **stored)
 
@@ -134,7 +143,8 @@ def _metadata(engine: Path) -> EngineMetadata | None:
         return None
     try:
         stored = _upgrade(stored)
-        return from_json(EngineMetadata, stored | {"recipe": Recipe.from_json(stored["recipe"] or {})})
+        recipe, decoder = Recipe.from_json(stored["recipe"] or {}), built_in_decoder(stored.get("decoder"))
+        return from_json(EngineMetadata, stored | {"recipe": recipe, "decoder": decoder})
     except (KeyError, ValueError, AttributeError, BinfeedError) as error:
         raise BinfeedError(
             f"{sidecar_of(engine)} is damaged, and it holds the engine's recipe and classes. Copy it again, "

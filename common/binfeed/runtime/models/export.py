@@ -62,6 +62,8 @@ def export_module(model: ModuleModel, path: Path) -> ExportCheck:
     }
     if model.task:
         metadata[onnx_file.TASK_KEY] = model.task
+    if model.decoder:
+        metadata[onnx_file.DECODER_KEY] = model.decoder
     if model.class_names:
         metadata[onnx_file.CLASSES_KEY] = json.dumps(model.class_names)
     with replacing(path) as draft:

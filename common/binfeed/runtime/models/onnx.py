@@ -1,6 +1,5 @@
 """Reads what an ONNX file says about itself."""
 
-import ast
 import json
 import math
 import os
@@ -8,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from binfeed.core.files import files_sha256
 from binfeed.core.text import byte_size, counted, some_names
 from binfeed.recipes.recipe import Recipe
 from binfeed.runtime.models.calibration_samples import SAMPLES_KEY
+from binfeed.runtime.models.decoders import built_in_decoder
 from binfeed.runtime.models.model_file import (
     LOAD_A_PICKLE,
     Origin,
@@ -31,9 +31,11 @@ from binfeed.runtime.models.model_file import (
     total_bytes,
     unchanged,
 )
+from binfeed.runtime.models.ultralytics import UltralyticsMetadata
 
 CAVEATS_KEY = "binfeed.caveats"
 CLASSES_KEY = "binfeed.class_names"
+DECODER_KEY = "binfeed.decoder"
 INT8_TARGET_KEY = "binfeed.int8_target"
 MODEL_KEY = "binfeed.model"
 RECIPE_KEY = "binfeed.recipe"
@@ -60,6 +62,7 @@ class Metadata:
 
     path: Path
     metadata: dict[str, str]
+    input_type: str = field(default="float32", kw_only=True)
 
     @property
     def untrained(self) -> bool:
@@ -67,31 +70,31 @@ class Metadata:
 
     @property
     def recipe(self) -> Recipe | None:
+        if RECIPE_KEY not in self.metadata:
+            return self._ultralytics.recipe(self.input_type)
         try:
-            return Recipe.from_json(json.loads(self.metadata.get(RECIPE_KEY, "{}")))
+            return Recipe.from_json(json.loads(self.metadata[RECIPE_KEY]))
         except (ValueError, AttributeError, BinfeedError) as error:
             raise BinfeedError(f"The recipe in {self.path} is damaged. Export the model again.") from error
 
     @property
     def task(self) -> str | None:
-        return self.metadata.get(TASK_KEY) or ("classification" if self._is_ultralytics_classifier else None)
+        return self.metadata.get(TASK_KEY) or self._ultralytics.task
 
     @property
-    def _is_ultralytics_classifier(self) -> bool:
-        return self.metadata.get("task") == "classify"
+    def decoder(self) -> str | None:
+        return built_in_decoder(self.metadata.get(DECODER_KEY)) or self._ultralytics.decoder
+
+    @property
+    def _ultralytics(self) -> UltralyticsMetadata:
+        return UltralyticsMetadata(self.path, self.metadata)
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        if self._is_ultralytics_classifier and CLASSES_KEY not in self.metadata:
-            try:
-                names = ast.literal_eval(self.metadata.get("names", "{}"))  # {0: 'cat', 1: 'dog'}
-                return tuple(str(names[index]) for index in range(len(names)))
-            except (SyntaxError, ValueError, TypeError, LookupError) as error:
-                raise BinfeedError(
-                    f"The class names in {self.path} are damaged. Export the model again."
-                ) from error
+        if CLASSES_KEY not in self.metadata:
+            return self._ultralytics.class_names
         with parsing(self.path, "Export the model again."):
-            return from_json(tuple[str, ...], json.loads(self.metadata.get(CLASSES_KEY, "[]")))
+            return from_json(tuple[str, ...], json.loads(self.metadata[CLASSES_KEY]))
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
@@ -105,6 +108,7 @@ class Metadata:
             "untrained": self.untrained,
             "class_names": self.class_names,
             "task": self.task,
+            "decoder": self.decoder,
             "caveats": self.caveats,
             "calibrated_on": tuple(self.metadata.get(SAMPLES_KEY, "").split()),
         }
@@ -276,6 +280,7 @@ def _describe(path: Path, model: Any) -> OnnxFile:
     cast_to = {_cast_type(node) for node in nodes if not outputs.issuperset(node.output)}
     widths = [_integer_bits(node) for node in nodes if _QUANTISED_OPERATOR.search(node.op_type)]
     weight_names = {tensor.name for tensor in weights}  # before IR version 4, these were inputs too
+    inputs = tuple(_tensor_spec(each) for each in model.graph.input if each.name not in weight_names)
     return OnnxFile(
         path,
         {entry.key: os.fsdecode(entry.value) for entry in model.metadata_props},
@@ -286,7 +291,8 @@ def _describe(path: Path, model: Any) -> OnnxFile:
         integer_type=f"int{min(widths)}" if widths else None,
         float_layers=any(node.op_type in _FLOAT_LAYERS for node in nodes),
         uses_float16="float16" in {*by_size, *cast_to},
-        inputs=tuple(_tensor_spec(each) for each in model.graph.input if each.name not in weight_names),
+        inputs=inputs,
+        input_type=inputs[0].dtype.name if inputs else "float32",
     )
 
 

@@ -50,6 +50,10 @@ def pair_with_reference(
     # What either side says of its outputs holds for both, since a converter often drops it.
     ours, theirs = port.model, reference.model
     task = ours.task or theirs.task
+    # A converter may add NMS or cut a head off, so only a model and its own export share a decoder.
+    if (origin := ours.origin()) and (origin.name == theirs.origin_name or origin == theirs.origin()):
+        ours = replace(ours, decoder=ours.decoder or theirs.decoder)
+        theirs = replace(theirs, decoder=theirs.decoder or ours.decoder)
     return (
         Side(replace(ours, task=task, class_names=ours.class_names or theirs.class_names), port.options),
         Side(

@@ -44,7 +44,7 @@ class TorchModel(ModuleModel):
         decisive = [self.structure, self.recipe and self.recipe.to_json(), self.input.shape, self.task]
         digest = libraries_digest(self.name, self.sha256, version(self.library), *self.options.model_kwargs)
         code = Path(__file__).parent.glob("*.py")
-        return cache_path("models", f"{self.short_name}.onnx", [digest, *decisive], code)
+        return cache_path("models", f"{self.short_name}.onnx", [digest, *decisive, self.decoder], code)
 
 
 def libraries_digest(*parts: str) -> str:

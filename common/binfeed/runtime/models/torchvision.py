@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
@@ -11,14 +11,22 @@ from urllib.request import urlopen
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.core.progress import note
-from binfeed.recipes.catalog import TORCHVISION_PREFIX, crop_for
-from binfeed.recipes.recipe import ImageRecipe
+from binfeed.recipes.catalog import BY_NAME, TORCHVISION_PREFIX, crop_for
+from binfeed.recipes.recipe import ImageRecipe, steps_of_mode
+from binfeed.runtime.models.decoders import DETECTION
 from binfeed.runtime.models.hub import WeightsUnavailableError
 from binfeed.runtime.models.model import Kind, Model, ModelOptions
 from binfeed.runtime.models.torch_model import MODULE_OPTIONS, TorchModel, weights_fields
 
 _ANSWER_WITHIN_S = 10
 _RENORMALISING = ("googlenet", "inception_v3")
+_DETECTOR_SIZES = {
+    "ssd300_vgg16": (300, 300),
+    "ssdlite320_mobilenet_v3_large": (320, 320),
+    "fasterrcnn_mobilenet_v3_large_320_fpn": (320, 640),
+}
+_USUAL_DETECTOR_SIZE = (800, 1333)  # min_size and max_size
+_MEAN_PIXEL = (124, 116, 104)  # torchvision pads with zeros after normalising
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +48,7 @@ class TorchvisionModel(TorchModel):
         module = self._create()
         weights = read_weights(self.options, module)
         head, own = [each for each in module.named_parameters() if each[1].ndim > 1][-1]
-        if (stored := weights.get(head, own)).ndim and len(stored) != len(own):
+        if self.task != DETECTION and (stored := weights.get(head, own)).ndim and len(stored) != len(own):
             module = self._create(num_classes=len(stored))
         needs_head = hasattr(module, "aux_classifier") and any(key.startswith("aux_cl") for key in weights)
         arguments = "aux_loss=True" if needs_head else ""
@@ -58,6 +66,14 @@ class TorchvisionModel(TorchModel):
         return builder(**arguments | self.options.arguments)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TorchvisionDetector(TorchvisionModel):
+    """A detector, whose steps depend on the data, so that no check on noise could prove an export."""
+
+    forms = frozenset({"torch"})
+    description = "a torchvision detector"
+
+
 def _find(name: str, options: ModelOptions) -> Model:
     require_extra("timm", f"The model {name}")
     if refused := [key for key in options.arguments if key.startswith(("weights", "pretrained"))]:
@@ -72,14 +88,21 @@ def _find(name: str, options: ModelOptions) -> Model:
             "--model-kwargs transform_input=True if it was tuned from the published weights, for which "
             "torchvision sets that, and otherwise transform_input=False."
         )
+    fields = {"name": name, "library": "torchvision", "architecture": architecture, "published": published}
+    fields |= weights_fields(name, options, lambda: [_fetch(name, published.url)])
+    if type(published).__module__.startswith("torchvision.models.detection"):
+        has_own_classes = options.checkpoint or "num_classes" in options.arguments
+        return TorchvisionDetector(
+            recipe=_detector_recipe(name, architecture, options),
+            task=DETECTION,
+            decoder="boxes",
+            class_names=() if has_own_classes else tuple(published.meta["categories"]),
+            **fields,
+        )
     return TorchvisionModel(
-        name=name,
         recipe=_recipe(name, published.transforms()),
         task="classification" if hasattr(published.transforms(), "crop_size") else "segmentation",
-        library="torchvision",
-        architecture=architecture,
-        published=published,
-        **weights_fields(name, options, lambda: [_fetch(name, published.url)]),
+        **fields,
     )
 
 
@@ -95,7 +118,9 @@ KIND = Kind(
 def _published_weights(architecture: str, tag: str) -> Any:
     from torchvision import models
 
-    names = [*models.list_models(models), *models.list_models(models.segmentation)]
+    names = [
+        name for kind in (models, models.segmentation, models.detection) for name in models.list_models(kind)
+    ]
     if architecture in names:
         members = models.get_model_weights(architecture).__members__
         if tag not in members:
@@ -105,7 +130,7 @@ def _published_weights(architecture: str, tag: str) -> Any:
         return members[tag]
     if architecture in models.list_models():
         raise BinfeedError(
-            f"torchvision's {architecture} is no float model from a batch of images to fixed outputs. "
+            f"torchvision's {architecture} is no float model from images to scores, maps or boxes. "
             "Wrap it in a module that is, and name that as FILE.py:NAME."
         )
     close = difflib.get_close_matches(architecture, names, n=3)
@@ -129,6 +154,24 @@ def _recipe(name: str, transforms: Any) -> ImageRecipe:
         interpolation=transforms.interpolation.value,
         mean=tuple(transforms.mean),
         std=tuple(transforms.std),
+    )
+
+
+def _detector_recipe(name: str, architecture: str, options: ModelOptions) -> ImageRecipe:
+    """Give RGB from 0 to 1, which a detector normalises, at a size that its own resizing leaves alone."""
+    size = _DETECTOR_SIZES.get(architecture, _USUAL_DETECTOR_SIZE)
+    # Like torchvision's own resizing, OpenCV's is bilinear without antialiasing.
+    recipe = replace(BY_NAME["yolo"], name=name, model=name, size=size, exif="ignore")
+    if architecture.startswith("ssd"):
+        return replace(recipe, **steps_of_mode("squash"))
+    height, width = (
+        options.arguments.get(key, side) for key, side in zip(("min_size", "max_size"), size, strict=True)
+    )
+    if not (isinstance(height, int) and isinstance(width, int)):
+        raise BinfeedError("Give --model-kwargs one whole number each as min_size and max_size.")
+    size = (min(height, width), width)
+    return replace(
+        recipe, size=size, resize_rounding="factor", pad_value=_MEAN_PIXEL, pad_position="top-left"
     )
 
 

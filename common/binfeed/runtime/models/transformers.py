@@ -19,6 +19,7 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.recipes.catalog import crop_for
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.runtime.models.decoders import DETECTION
 from binfeed.runtime.models.hub import fetch_settings, fetch_weights, same_revision
 from binfeed.runtime.models.model import Kind, Model, ModelOptions
 from binfeed.runtime.models.torch_model import MODULE_OPTIONS, TorchModel, weights_fields
@@ -33,6 +34,18 @@ _WEIGHTS_FILES = [
 ]
 _PROBE_SIZES = ((97, 131), (130, 101), (75, 103), (300, 421))  # wide and tall, with odd margins of both kinds
 _ROUNDING = 1e-5  # of the largest value; a grey level is 400 times more
+_DETECTOR = "ForObjectDetection"
+_SOFTMAX_DETECTORS = ("Detr", "TableTransformer", "Yolos")
+_SIGMOID_DETECTORS = (
+    "ConditionalDetr",
+    "DFine",
+    "DeformableDetr",
+    "Deimv2",
+    "LwDetr",
+    "RTDetr",
+    "RTDetrV2",
+    "RfDetr",
+)
 _WRAP_IT = "Build it in a function of your own, and name that as FILE.py:NAME."
 
 
@@ -99,6 +112,8 @@ class TransformersModel(TorchModel):
 def _outputs(model: Any, batch: Any, **inputs: Any) -> dict[str, Any]:
     """Give the head's outputs, or the hidden states of a model that has no head."""
     outputs = dict(model(pixel_values=batch, return_dict=True, **inputs))
+    if _decoder(model.config):
+        return {key: outputs[key] for key in ("logits", "pred_boxes")}
     has_head = not next(iter(outputs)).endswith("hidden_state")
     return {key: value for key, value in outputs.items() if not (has_head and "hidden_state" in key)}
 
@@ -131,7 +146,8 @@ def _find(name: str, options: ModelOptions) -> Model:
         name=name,
         recipe=_processor_recipe(name, folder) if has_recipe else None,
         class_names=_class_names(config),
-        task=_task(config.architectures[0]),
+        task=DETECTION if _decoder(config) else _task(config.architectures[0]),
+        decoder=_decoder(config),
         library="transformers",
         folder=folder,
         config=config,
@@ -188,14 +204,24 @@ def _task(architecture: str) -> str | None:
     if architecture.endswith("ForSemanticSegmentation"):
         return "segmentation"
     if "For" in architecture:
-        return "tensor"
+        return None if architecture.endswith(_DETECTOR) else "tensor"  # --decoder may yet make it a detector
     return "embedding" if architecture.endswith(("Model", "ModelWithProjection")) else None
+
+
+def _decoder(config: Any) -> str | None:
+    """Name the decoder that does what the post_process_object_detection of the model's processor does."""
+    family = config.architectures[0].removesuffix(_DETECTOR)
+    if family in _SOFTMAX_DETECTORS:
+        return "detr"
+    return "rt-detr" if family in _SIGMOID_DETECTORS and getattr(config, "use_focal_loss", True) else None
 
 
 def _class_names(config: Any) -> tuple[str, ...]:
     """Give the config's id2label, unless that holds only the names which transformers makes up."""
     id2label = getattr(config, "id2label", None) or {}
-    names = tuple(str(id2label.get(index, f"LABEL_{index}")) for index in range(len(id2label)))
+    names = tuple(
+        str(id2label.get(index, f"LABEL_{index}")) for index in range(max(id2label, default=-1) + 1)
+    )
     return () if all(name.startswith("LABEL_") for name in names) else names
 
 

@@ -23,6 +23,7 @@ from binfeed.runtime.backends.tensorrt.library import OUT_OF_MEMORY, load_plugin
 from binfeed.runtime.backends.tensorrt.profiles import Profile, Profiles, Shape
 from binfeed.runtime.models.engine import EngineMetadata
 from binfeed.runtime.models.model import TensorSpec
+from binfeed.runtime.models.ultralytics import header_bytes
 
 _CHW4_CHANNELS = 4
 _DLA_ROW_BYTES = 64
@@ -72,9 +73,10 @@ class Engine:
             self._runtime.DLA_core = options.dla_core
         self.logger.errors.clear()  # a plugin that was registered twice explains nothing below
         try:
-            self._engine = self._runtime.deserialize_cuda_engine(self.path.read_bytes())
+            content = self.path.read_bytes()
         except OSError as error:
             raise BinfeedError(f"Cannot read {self.path}: {describe_os_error(error)}") from error
+        self._engine = self._runtime.deserialize_cuda_engine(content[header_bytes(content) :])
         if self._engine is None:
             raise self._load_failure(metadata)
         self.any_length = options.any_length

@@ -39,6 +39,7 @@ class TensorRTSession(Session):
             path = cached_engine(model.onnx_file(), device, options)
             metadata = read_sidecar(path)
         self.model_name, self._is_prebuilt = model.name, isinstance(model, EngineModel)
+        self._has_header = isinstance(model, EngineModel) and model.has_header
         self.model_bytes = path.stat().st_size
         trt = import_tensorrt(device)
         self._device, self._options, self._major = device, options, major_version(trt)
@@ -79,7 +80,8 @@ class TensorRTSession(Session):
         """Time two batches in flight by device events, as trtexec does."""
         shape = batches[0][self.input.name].shape
         speed = time_on_gpu(partial(self.trace, batches), shape[0], budget_s, self._device, self.warn)
-        return speed.with_gpu(cuda_graph=self.used_cuda_graph(), trtexec=self._trtexec_command(shape))
+        trtexec = None if self._has_header else self._trtexec_command(shape)  # it cannot load such a file
+        return speed.with_gpu(cuda_graph=self.used_cuda_graph(), trtexec=trtexec)
 
     def trace(self, batches: Sequence[Arrays]) -> Generator[Trace, None, None]:
         """Run the first few of `batches` in turn, until the generator is closed."""
