@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.batches.reader import BatchSet
 from binfeed.core.arrays import sample_rows, score_vectors
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
@@ -20,11 +21,15 @@ from binfeed.runtime.views import Averaging, Feed, average_views, plan_averaging
 
 @dataclass(frozen=True, eq=False)
 class OutputPlan:
-    """An output to store. `example` is one sample's, and `averaging` is for the scores of a video's views."""
+    """An output to store. `example` is one sample's, and `averaging` is for the scores of a video's views.
+
+    With `any_length` it keeps the model's own axes, whose lengths may change from batch to batch.
+    """
 
     name: str
     example: NDArray[Any]
     averaging: Averaging | None = None
+    any_length: bool = False
 
 
 class _Answer(NamedTuple):
@@ -33,6 +38,15 @@ class _Answer(NamedTuple):
     outputs: Arrays
     rows: int
     real_rows: int
+
+
+def plan_for_decoder(outputs: Arrays, feed: Feed) -> list[OutputPlan]:
+    """Keep every output as the model gives it."""
+    if feed.batch_set.is_video:
+        raise BinfeedError(
+            f"{feed.batch_set.path} holds videos, and boxes are found in pictures. Give those."
+        )
+    return [OutputPlan(name, each[0, ...], any_length=True) for name, each in outputs.items()]
 
 
 def plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, remarks: Remarks) -> list[OutputPlan]:
@@ -46,7 +60,7 @@ def plan_outputs(outputs: Arrays, rows: int, model: Model, feed: Feed, remarks: 
         raise BinfeedError(
             f"The model gave {tensor_type(main.dtype, main.shape)} for a batch of {rows:,}, which is "
             "neither a row for each sample nor class scores for each view. Export it with the batch as the "
-            "first dimension of its output."
+            "first dimension of its output. For a detector's boxes, pass --decoder boxes."
         )
     return [OutputPlan(name, example) for name, example in examples.items()]
 
@@ -64,11 +78,25 @@ def _views_of_first_video(output: NDArray[Any], rows: int, feed: Feed) -> NDArra
     return np.asarray(views[0])
 
 
+def named_inputs(session: Session, batch: NDArray[Any], batch_set: BatchSet, samples: range) -> Arrays:
+    """Give all the inputs for a batch of these samples, which have been read. Further rows repeat them."""
+    if not session.further_inputs:
+        return {session.input.name: batch}
+    known = [each for row in np.resize(samples, len(batch)).tolist() if (each := batch_set.geometry_at(row))]
+    if len(known) < len(batch):
+        raise BinfeedError(
+            f"{batch_set.path} does not record its pictures' sizes, which --input needs. Make the set again "
+            "from the pictures, with preprocess-images and a --recipe."
+        )
+    further = {each.name: each.values(known, batch.shape) for each in session.further_inputs}
+    return {session.input.name: batch, **further}
+
+
 def sample_outputs(
     session: Session, batches: Iterable[NDArray[Any]], feed: Feed, plans: Sequence[OutputPlan]
 ) -> Generator[Arrays, None, None]:
     """Run batches of `feed`'s rows, and yield the outputs of their samples as `plans` store them."""
-    with closing(_answers(session, batches)) as answers:
+    with closing(_answers(session, batches, feed.batch_set)) as answers:
         if feed.splits_views:
             [plan] = plans
             method, unaveraged = plan.averaging and plan.averaging.method, OutputPlan(plan.name, plan.example)
@@ -80,16 +108,21 @@ def sample_outputs(
                 yield {plan.name: _rows_of(answer, plan) for plan in plans}
 
 
-def _answers(session: Session, batches: Iterable[NDArray[Any]]) -> Generator[_Answer, None, None]:
+def _answers(
+    session: Session, batches: Iterable[NDArray[Any]], batch_set: BatchSet
+) -> Generator[_Answer, None, None]:
     waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
+    done = 0
 
     def padded(data: NDArray[Any]) -> Arrays:
+        nonlocal done
         real_rows = len(data)
+        done += real_rows
         rows = session.input.shape[0] or real_rows
         waiting.append((rows, real_rows))
         if rows > real_rows:
             data = np.concatenate([data, np.zeros((rows - real_rows, *data.shape[1:]), data.dtype)])
-        return {session.input.name: data}
+        return named_inputs(session, data, batch_set, range(done - real_rows, done))
 
     with closing(session.run_each(map(padded, batches))) as answers:
         for outputs in answers:
@@ -98,6 +131,8 @@ def _answers(session: Session, batches: Iterable[NDArray[Any]]) -> Generator[_An
 
 def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> NDArray[Any]:
     output, example, averaging = answer.outputs.get(plan.name, np.zeros(())), plan.example, plan.averaging
+    if plan.any_length:
+        return output[: answer.real_rows]
     if averaging is None:
         rows = sample_rows(output, answer.rows)
     elif (views := view_scores(output, answer.rows)) is None or views.shape[1] != averaging.views:
@@ -108,6 +143,7 @@ def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> ND
         raise BinfeedError(
             f"The model answered a batch of {answer.rows:,} with {tensor_type(output.dtype, output.shape)} "
             f"as {plan.name}, not {tensor_type(example.dtype, (answer.rows, *example.shape))}. Export it so "
-            "that only the batch axis varies, or choose another output with --output-name."
+            "that only the batch axis varies, or choose another output with --output-name. For a detector's "
+            "boxes, pass --decoder boxes."
         )
     return rows[: answer.real_rows]

@@ -29,6 +29,13 @@ class ILogger:
         raise NotImplementedError
 
 
+class IOutputAllocator:
+    """Like the real one, it has no methods. A subclass's are looked up by name."""
+
+    def __init__(self):
+        self._initialised = True
+
+
 def nptype(trt_type):
     if trt_type.name not in NUMPY_TYPES:
         raise TypeError("Could not resolve TensorRT datatype to an equivalent numpy datatype.")
