@@ -12,6 +12,7 @@ from binfeed.core.execution.resources import usable_cores
 
 _BENCHMARKS = (
     "cifar",
+    "detections",
     "growth",
     "harness",
     "images",

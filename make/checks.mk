@@ -25,7 +25,8 @@ test-legacy: $(test_needs) ## The same for mmaction2 0.24.1, which it installs b
 	$(python) -m pytest tests/shipped/check_legacy.py $(args)
 
 test-slow: $(test_needs) ## The slowest tests, and checks at full size. Downloads about 4 GB
-	$(call takes,ARGS)$(python) -m pytest -o "python_files=test_*.py check_*.py" -m slow --ignore tests/shipped --ignore tests/image $(args)
+	$(call takes,ARGS)$(python) -m tools.ultralytics_environment
+	$(python) -m pytest -o "python_files=test_*.py check_*.py" -m slow --ignore tests/shipped --ignore tests/image $(args)
 
 lint: needs-lint ## Check style, types and the direction of imports
 	$(call takes,)$(python) -m ruff check .
@@ -33,5 +34,5 @@ lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m mypy
 	$(bin)lint-imports
 
-speed: needs-timm needs-openmmlab needs-openvino needs-parquet ## Race binfeed against its baselines, on DATA
+speed: needs-timm needs-openmmlab needs-openvino needs-parquet needs-test ## Race binfeed against its baselines, on DATA
 	$(call run,DATA BINFEED_TEST_DATA OUT ARGS)

@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING
 import click
 
 from binfeed.cli.command import Command, say
-from binfeed.cli.keyword_options import TORCH_MODELS, backend_options, model_options, task_option
+from binfeed.cli.keyword_options import (
+    TORCH_MODELS,
+    backend_options,
+    keyword_options,
+    model_options,
+    task_option,
+)
 from binfeed.cli.options import PATH
+from binfeed.commands.keywords import DecoderKeywords
+from binfeed.core.decoding import DECODERS
 from binfeed.core.text import byte_size, shell_word
-from binfeed.runtime.models.decoders import BUILT_IN_DECODERS
 
 if TYPE_CHECKING:
     from binfeed.runtime.backends.session import BackendOptions
     from binfeed.runtime.models.model import ModelOptions
+
+_DECODER_HELP = f"How a detector's outputs become boxes, to record in the file: {', '.join(DECODERS)}."
 
 
 @click.command(
@@ -25,12 +34,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", required=True, type=PATH, help="The .onnx file to write.")
 @model_options
 @task_option
-@click.option(
-    "--decoder",
-    metavar="NAME",
-    show_default="the model's own",
-    help=f"How a detector's outputs become boxes, to record in the file: {', '.join(BUILT_IN_DECODERS)}.",
-)
+@keyword_options(DecoderKeywords, "decoder", decoder={"help": _DECODER_HELP})
 @click.option(
     "--input",
     "input_dtype",

@@ -8,7 +8,7 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import decoding_options, task_option
 from binfeed.cli.options import PATH, accept_option
-from binfeed.verdict.tasks.decoding import Decoding
+from binfeed.core.decoding import Decoding
 
 
 @click.command(

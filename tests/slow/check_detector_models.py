@@ -35,11 +35,7 @@ def outputs_of(model, batch_set, backend, batch_size=1, **choices):
         ("yolo11n-pose.yaml", {}, None, None),
     ],
 )
-def test_ultralytics(monkeypatch, tmp_path, config, arguments, decoder, shape):
-    for name, value in {"YOLO_CONFIG_DIR": tmp_path, "YOLO_OFFLINE": 1, "YOLO_AUTOINSTALL": False}.items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.setenv("OPENVINO_TELEMETRY_OPTOUT", "1")
-    ultralytics = pytest.importorskip("ultralytics")
+def test_ultralytics(ultralytics, config, arguments, decoder, shape):
     original = (ultralytics.RTDETR if decoder == "rt-detr" else ultralytics.YOLO)(config)
     if "format" not in arguments:
         arguments = {"format": "onnx", "simplify": False, **arguments}

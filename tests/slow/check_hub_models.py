@@ -36,11 +36,11 @@ def validate(run, photos):
     return call
 
 
-def assert_same(module, expected, tensors, deployed, main=lambda outputs: outputs):
+def assert_same(module, expected, tensors, deployed, main=lambda outputs: outputs, place=0):
     assert tensors.numpy().tobytes() == expected.numpy().tobytes()
     with torch.inference_mode():
         output = main(module.eval()(expected[:1])).numpy()
-    np.testing.assert_allclose(deployed.outputs[1][:1], output, atol=1e-3 * np.abs(output).max())
+    np.testing.assert_allclose(deployed.every_output[1][place][:1], output, atol=1e-3 * np.abs(output).max())
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def assert_same(module, expected, tensors, deployed, main=lambda outputs: output
         ("microsoft/resnet-50", "AutoModelForImageClassification", ["logits"]),
         ("google/vit-base-patch16-224", "AutoModelForImageClassification", ["logits"]),
         ("facebook/dinov2-small", "AutoModel", ["pooler_output", "last_hidden_state"]),
-        ("facebook/detr-resnet-50", "AutoModelForObjectDetection", ["logits", "pred_boxes"]),
+        ("facebook/detr-resnet-50", "AutoModelForObjectDetection", ["detections", "logits", "pred_boxes"]),
     ],
 )
 def test_transformers(validate, repository, kind, outputs):
@@ -62,7 +62,9 @@ def test_transformers(validate, repository, kind, outputs):
     processor = transformers.AutoImageProcessor.from_pretrained(repository)
     expected = processor(pictures, return_tensors="pt", **size)["pixel_values"]
     module = getattr(transformers, kind).from_pretrained(repository)
-    assert_same(module, expected, tensors, deployed, lambda given: given[outputs[0]])
+    assert_same(
+        module, expected, tensors, deployed, lambda given: given[outputs[is_detr]], place=int(is_detr)
+    )
 
 
 def test_timm_by_repository(validate):

@@ -80,7 +80,10 @@ def draws(reference, damaged_ports, size, count):
         ours, objects, theirs = jackknife(drawn), drawn["truths"][..., 0], {}
         for name, (stats, _, classes) in damaged_ports.items():
             is_damaged = np.isin(range(objects.shape[1]), classes)  # the others need no second computing
-            own = of_rows(stats, rows) | {"order": drawn["order"], "truths": drawn["truths"] * is_damaged[:, None]}
+            own = of_rows(stats, rows) | {
+                "order": drawn["order"],
+                "truths": drawn["truths"] * is_damaged[:, None],
+            }
             own["labels"] = np.where(np.isin(own["labels"], classes), own["labels"], -1)
             theirs[name] = Jackknife.of_classes(np.where(is_damaged, jackknife(own), ours), objects)
         yield Jackknife.of_classes(ours, objects), theirs

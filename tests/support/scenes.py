@@ -15,11 +15,11 @@ from binfeed.batches.class_names import coco_ids
 from binfeed.commands.preprocess import preprocess
 from binfeed.commands.score import score
 from binfeed.commands.sources import open_source
+from binfeed.core.decoding import Decoding
 from binfeed.data.labels.listing import Labelling
 from binfeed.data.sources.options import SourceOptions
 from binfeed.recipes.catalog import BY_NAME
 from binfeed.runtime.vendors.files_runner import FileOptions
-from binfeed.verdict.tasks.decoding import Decoding
 
 SIDE = 64
 FIGURES = ("map", "map50", "map75", "map_small", "map_medium", "map_large")

@@ -23,6 +23,7 @@ from binfeed.commands.settings import (
     source_options_of,
     subset_of,
 )
+from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words, from_keywords
@@ -38,7 +39,6 @@ from binfeed.runtime.runner import PendingSet
 from binfeed.runtime.session_runner import RunOptions, SessionRunner
 from binfeed.verdict.run_folder import REPORT, load_record
 from binfeed.verdict.tasks.choose import decoding_task
-from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 
 _LONGEST_NAME_PART = 48
 
@@ -209,10 +209,9 @@ def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     paths = target, checkpoint, file if os.path.exists(file) else None, calibration
     others = replace(options.model_options, checkpoint=None, cfg_options=(), untrained=False).flags()
     words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options, *others]
+    of_a_detector = [*flag_words(options.decoding), *options.backend_options.inputs]
     read_as = replace(options, stream=False).dataset_flags()  # streamed or not, it is the same run
-    return _short_hash(
-        [*words, *sorted(options.backend_options.keep_float), *read_as, *flag_words(options.decoding)]
-    )
+    return _short_hash([*words, *sorted(options.backend_options.keep_float), *read_as, *of_a_detector])
 
 
 def _short_hash(words: list[str]) -> str:

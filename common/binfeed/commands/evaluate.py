@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from binfeed.batches.copies import digests, distinct, find_copies, first_copies
 from binfeed.batches.reader import BatchSet
+from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.doubts import accept_flags
 from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.reading import read_ahead, shared
@@ -29,7 +30,6 @@ from binfeed.runtime.runner import PendingSet, Runner
 from binfeed.verdict.run import ModelInfo, Result, Run, now, set_info, software_versions
 from binfeed.verdict.run_folder import RUN_FOLDER, outputs_name
 from binfeed.verdict.scoring import RunScorer
-from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 from binfeed.verdict.tasks.task import Scoring
 
 
@@ -124,7 +124,7 @@ class _Recorder:
             model_task=model.task,
             decoding=job.decoding,
             model_decoder=model.decoder,
-            input_kinds=getattr(runner, "input_kinds", ()),
+            input_kinds=runner.input_kinds,
             model_classes=() if job.has_class_map else model.class_names,
             calibrated_on=shared_samples(runner.calibrated_on, batch_set),
         )

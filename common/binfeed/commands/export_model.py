@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from binfeed.core.decoding import DETECTION, built_in_decoder
 from binfeed.core.errors import UsageError
 from binfeed.core.files import replacing
 from binfeed.core.ownership import require_replaceable
 from binfeed.runtime.backends.session import DEFAULT_OPTIONS, BackendOptions
-from binfeed.runtime.models.decoders import BUILT_IN_DECODERS, DETECTION, built_in_decoder
 from binfeed.runtime.models.kinds import find_model, is_converted, kind_of
 from binfeed.runtime.models.model import FILE_SUFFIXES, NAME_A_RECIPE, Model, ModelOptions
 from binfeed.runtime.models.model_file import LOAD_A_PICKLE
@@ -58,10 +58,7 @@ def export_model(
     if out.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {out}. Give a file name that ends in .onnx.")
     if decoder is not None and not built_in_decoder(decoder):
-        raise UsageError(
-            f"A file can name only a built-in decoder: {', '.join(BUILT_IN_DECODERS)}. Give {decoder} to "
-            "bench or validate."
-        )
+        raise UsageError(f"A file can name only a built-in decoder. Give {decoder} to bench or validate.")
     if decoder and task not in (None, DETECTION):
         raise UsageError(f"--decoder is for the task {DETECTION}. Leave --task out.")
     if input_dtype == "uint8" and "cfg_options" in (kind := kind_of(name)).options:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
+from binfeed.core.decoding import DECODERS, MOST_DETECTIONS, decoder_name
 from binfeed.core.execution.sample_timeout import DEFAULT_TIME_LIMIT_S
 from binfeed.core.options import Option, Parser, listed, number, numbers, path, setting, text, whole_number
 from binfeed.data.sources.options import LabelKind
@@ -13,7 +14,6 @@ from binfeed.recipes import recipe as steps
 from binfeed.recipes.catalog import BY_NAME
 from binfeed.runtime.backends import BACKENDS, INPUT_KINDS
 from binfeed.verdict.tasks import TASKS
-from binfeed.verdict.tasks.decoding import DECODERS, MOST_DETECTIONS, decoder_name
 
 AnyPath = str | os.PathLike[str]
 Settings = Mapping[str, object] | Sequence[str]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from binfeed.batches.reader import BatchSet, finished_manifest
 from binfeed.commands.evaluate import Job, evaluate
+from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256
 from binfeed.core.ownership import require_outside
@@ -15,7 +16,6 @@ from binfeed.runtime.models.model import Model
 from binfeed.runtime.vendors.coco_results import ResultsRunner, holds_results
 from binfeed.runtime.vendors.files_runner import FileOptions, FilesRunner
 from binfeed.verdict.run import Run
-from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 
 
 def score(

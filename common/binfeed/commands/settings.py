@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from binfeed.batches.subset import Subset
+from binfeed.core.decoding import Decoding
 from binfeed.core.errors import UsageError
 from binfeed.core.flags import from_keywords
 from binfeed.core.progress import note
 from binfeed.data.labels.listing import Labelling
 from binfeed.data.sources.options import SourceOptions
 from binfeed.recipes.recipe import ImageRecipe, step_keyword
-from binfeed.verdict.tasks.decoding import Decoding
 
 if TYPE_CHECKING:
     from binfeed.data.sources.source import Source

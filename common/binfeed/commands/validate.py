@@ -167,6 +167,8 @@ def _validate(
     figure = comparison.worst.figure
     if options.backend_options.calibration and figure and batch_set.is_stored and not run.calibrated_samples:
         return comparison, f"To mend its {figure.kind.title}: {_quantize_command(port, options, run)}"
+    if options.backend_options.inputs or any(row.cautions for row in comparison.rows if run.decoding):
+        return comparison, None  # compare-layers feeds one input, and a cause that is named needs no search
     return comparison, layers and f"To find the layers behind it: {layers}"
 
 

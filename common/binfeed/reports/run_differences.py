@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from binfeed.core.decoding import NO_DECODING
 from binfeed.core.doubts import LEFT_OUT
 from binfeed.core.text import counted, some_names
 from binfeed.recipes.recipe import recipe_title
@@ -12,7 +13,6 @@ from binfeed.reports.run import caveats, model_title
 from binfeed.verdict.comparison.align import Pairing, width
 from binfeed.verdict.comparison.result import Difference, Row, Side, SpeedUp
 from binfeed.verdict.run import Run
-from binfeed.verdict.tasks.decoding import NO_DECODING
 
 _UNSTATED = "unstated"
 # The backends' own titles would cost the import of their libraries. Any other goes by its name.

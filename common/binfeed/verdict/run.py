@@ -9,10 +9,10 @@ from typing import Any
 
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.stream import StreamedSet
+from binfeed.core.decoding import Decoding
 from binfeed.core.doubts import Caveat
 from binfeed.core.speed import GpuTimes, Latency, TimedBy, UnderLoad
 from binfeed.recipes.recipe import Recipe
-from binfeed.verdict.tasks.decoding import Decoding
 from binfeed.verdict.tasks.figures import ClassAccuracy, Figure
 
 

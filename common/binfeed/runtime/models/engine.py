@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from binfeed.core.checked_json import from_json, load_json
+from binfeed.core.decoding import built_in_decoder
 from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256, write_json
 from binfeed.core.ownership import require_replaceable
 from binfeed.core.progress import note
 from binfeed.recipes.recipe import Recipe
-from binfeed.runtime.models.decoders import built_in_decoder
 from binfeed.runtime.models.model import ENGINE_SUFFIXES, Kind, Model, ModelOptions, names_a_file
 from binfeed.runtime.models.model_file import Origin, model_file_start
 from binfeed.runtime.models.onnx import FIRST_BYTE, MODEL_KEY, Metadata, read_onnx_file

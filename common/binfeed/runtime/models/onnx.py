@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from binfeed.core.checked_json import from_json, parsing
+from binfeed.core.decoding import built_in_decoder
 from binfeed.core.doubts import Caveat
 from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.resources import usable_cores
@@ -22,7 +23,6 @@ from binfeed.core.files import files_sha256
 from binfeed.core.text import byte_size, counted, some_names
 from binfeed.recipes.recipe import Recipe
 from binfeed.runtime.models.calibration_samples import SAMPLES_KEY
-from binfeed.runtime.models.decoders import built_in_decoder
 from binfeed.runtime.models.model_file import (
     LOAD_A_PICKLE,
     Origin,

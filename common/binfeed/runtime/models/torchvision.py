@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
+from binfeed.core.decoding import DETECTION
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.core.progress import note
 from binfeed.recipes.catalog import BY_NAME, TORCHVISION_PREFIX, crop_for
 from binfeed.recipes.recipe import ImageRecipe, steps_of_mode
-from binfeed.runtime.models.decoders import DETECTION
 from binfeed.runtime.models.hub import WeightsUnavailableError
 from binfeed.runtime.models.model import Kind, Model, ModelOptions
 from binfeed.runtime.models.torch_model import MODULE_OPTIONS, TorchModel, weights_fields

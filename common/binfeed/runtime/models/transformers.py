@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from binfeed.core.decoding import DETECTION
 from binfeed.core.errors import BinfeedError, UsageError, first_line
 from binfeed.core.extras import require_extra
 from binfeed.core.progress import note
@@ -19,7 +20,6 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
 from binfeed.recipes.catalog import crop_for
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.runtime.models.decoders import DETECTION
 from binfeed.runtime.models.hub import fetch_settings, fetch_weights, same_revision
 from binfeed.runtime.models.model import Kind, Model, ModelOptions
 from binfeed.runtime.models.torch_model import MODULE_OPTIONS, TorchModel, weights_fields

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from binfeed.core.decoding import DETECTION
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.recipes.catalog import BY_NAME
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.runtime.models.decoders import DETECTION
 
 FOLDER_METADATA = "metadata.yaml"
 

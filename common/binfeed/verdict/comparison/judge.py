@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from binfeed.core.decoding import NO_DECODING
 from binfeed.core.sample import Sample
 from binfeed.verdict.comparison.align import Pairing
 from binfeed.verdict.comparison.distance import measure_distance
 from binfeed.verdict.comparison.result import OutputComparison, Role, Row
 from binfeed.verdict.run import Run
 from binfeed.verdict.tasks import tensor
-from binfeed.verdict.tasks.decoding import NO_DECODING
 from binfeed.verdict.tasks.figures import PairedDifference
 from binfeed.verdict.tasks.task import Findings, OutputPair, ScoredSide, Stats, of_rows
 

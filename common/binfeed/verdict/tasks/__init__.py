@@ -1,7 +1,8 @@
 """What a model's outputs mean and are judged by, a module for each task."""
 
+from binfeed.core.decoding import DETECTION
+
 CLASSIFICATION = "classification"
-DETECTION = "detection"
 
 TASKS = {
     CLASSIFICATION: "binfeed.verdict.tasks.classification",

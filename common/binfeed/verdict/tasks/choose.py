@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from binfeed.core.decoding import DETECTION, Decoding
 from binfeed.core.errors import BinfeedError
 from binfeed.core.sample import Target
 from binfeed.core.text import tensor_type
-from binfeed.verdict.tasks import DETECTION, TASKS, classification, tensor
-from binfeed.verdict.tasks.decoding import Decoding
+from binfeed.verdict.tasks import TASKS, classification, tensor
 from binfeed.verdict.tasks.task import Task, are_all
 
 

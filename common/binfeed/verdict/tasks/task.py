@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
+from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.doubts import Caveat, DoubtError, doubt
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import Draft
 from binfeed.core.sample import Geometry, Sample, Target
 from binfeed.core.sections import Captioned, Section
 from binfeed.core.text import counted, some_names
-from binfeed.verdict.tasks.decoding import NO_DECODING, Decoding
 from binfeed.verdict.tasks.figures import (
     ClassAccuracy,
     Figure,

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.boxes import Objects
+from binfeed.core.decoding import DECODERS, Decoding, split_decoder
 from binfeed.core.errors import BinfeedError
 from binfeed.core.publishing import Draft
 from binfeed.core.sample import Geometry
 from binfeed.core.text import counted, some_names, tensor_type
-from binfeed.verdict.tasks.decoding import DECODERS, Decoding, split_decoder
 from binfeed.verdict.tasks.detection import numbering
 from binfeed.verdict.tasks.detection.boxes import (
     CLASS_COLUMN,

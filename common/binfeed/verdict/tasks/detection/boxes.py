@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.boxes import Objects
+from binfeed.core.decoding import FORMS, UNITS
 from binfeed.core.sample import Geometry, Sample
-from binfeed.verdict.tasks.decoding import FORMS, UNITS
 
 Floats = NDArray[np.float64]
 

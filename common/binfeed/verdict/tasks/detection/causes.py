@@ -5,9 +5,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from binfeed.core.decoding import split_decoder
 from binfeed.core.sample import Geometry
 from binfeed.core.text import counted
-from binfeed.verdict.tasks.decoding import split_decoder
 from binfeed.verdict.tasks.detection.agreement import SAME_IOU, box_agreement, partners
 from binfeed.verdict.tasks.detection.average_precision import average_precisions, mean_ap
 from binfeed.verdict.tasks.detection.boxes import (

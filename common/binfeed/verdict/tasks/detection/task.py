@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.boxes import Objects
+from binfeed.core.decoding import DETECTION
 from binfeed.core.sample import Sample
-from binfeed.verdict.tasks import DETECTION
 from binfeed.verdict.tasks.detection.average_precision import average_precisions, mean_ap
 from binfeed.verdict.tasks.detection.box_decoder import BoxDecoder
 from binfeed.verdict.tasks.detection.boxes import COLUMNS, Detections

@@ -1,11 +1,13 @@
 """The options that turn a detector's outputs into boxes. Every script imports this, so it is light."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from binfeed.core.flags import option
 from binfeed.core.options import text
 
+DETECTION = "detection"
 DECODERS = ("yolov5", "yolov8", "yolox", "end2end", "detr", "rt-detr", "boxes")
 FORMS = ("xyxy", "yxyx", "xywh", "cxcywh")
 UNITS = ("pixels", "normalized", "picture", "picture-normalized")
@@ -45,3 +47,11 @@ def split_decoder(decoder: str) -> tuple[str, dict[str, str]]:
 def decoder_name(value: object) -> str:
     split_decoder(decoder := text(value))
     return decoder
+
+
+def built_in_decoder(stored: str | None) -> str | None:
+    """Give the decoder that a model's file names, if it is one of DECODERS. FILE.py:NAME would run code."""
+    with suppress(ValueError):
+        if split_decoder(stored or "")[0] in DECODERS:
+            return stored
+    return None
