@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -12,20 +13,28 @@ from PIL import Image
 from binfeed import open_batches
 from binfeed.core.errors import BrokenSampleError, UsageError
 from binfeed.data.images.opencv import OpenCvProducer
+from binfeed.data.images.source import image_producer
 from binfeed.recipes.catalog import find_recipe
+from binfeed.recipes.quantisation import Quantisation
 from binfeed.recipes.recipe import ImageRecipe, upgrade_recipe
 from tests.support.ck import opencv_pixels, opencv_tensor
 from tests.support.images import class_folders, encoded, picture, save_picture
 from tests.support.reference import record_of
 
 NAMES = ["mlperf-resnet50", "ck-resnet", "ck-mobilenet"]
+PNG = encoded(picture(), "PNG")
 
 
 def tensor(path, name, **changes):
     recipe = replace(find_recipe(name), layout="nhwc", **changes)
-    row = np.full(recipe.sample_shape, 77, recipe.dtype)
-    OpenCvProducer(path.parent, recipe).fill(record_of(path), row)
-    return row
+    rows = np.full((2, *recipe.sample_shape), 77, recipe.dtype)
+    for tuned, row in zip((True, False), rows, strict=True):
+        producer = OpenCvProducer(path.parent, recipe, tuned=tuned)
+        producer.prepare(1)
+        assert producer.tuned == tuned
+        producer.fill(record_of(path), row)
+    assert rows[0].tobytes() == rows[1].tobytes()
+    return rows[0]
 
 
 def assert_exact(path, name="mlperf-resnet50"):
@@ -76,6 +85,53 @@ def test_exif_is_applied_unless_ignored(orientation, suffix):
     assert np.array_equal(tensor(path, "ck-resnet", exif="ignore", dtype="uint8"), plain)
 
 
+def test_odd_exif_data_is_read_as_opencv_reads_it():
+    def segment(content):
+        return b"\xff\xe1" + (len(content) + 2).to_bytes(2) + content
+
+    (exif := Image.Exif())[0x0112] = 6
+    turn, xmp = exif.tobytes(), b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="3"/>'
+    plain = encoded(picture())
+    for contents in (
+        [xmp],
+        [xmp, turn],
+        [turn, xmp],
+        [b"", turn],
+        [turn[:-5]],
+        [turn[:20]],
+        [b"X" + turn[1:]],
+    ):
+        Path("a.jpg").write_bytes(plain[:2] + b"".join(map(segment, contents)) + plain[2:])
+        assert_exact(Path("a.jpg"))
+
+
+def test_opencv_decodes_where_simplejpeg_gives_other_pixels(monkeypatch, capsys):
+    real = simplejpeg.decode_jpeg
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *a, **k: real(*a, **k | {"fastdct": True}))
+    path, recipe = save_picture(Path("a.jpg")), replace(find_recipe("ck-resnet"), layout="nhwc")
+    producer, row = OpenCvProducer(Path(), recipe), np.empty(recipe.sample_shape, recipe.dtype)
+    producer.prepare(1)
+    producer.fill(record_of(path), row)
+    assert "so OpenCV decodes" in capsys.readouterr().err
+    assert row.tobytes() == opencv_tensor(path, "ck-resnet").tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int8"])
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("order", ["rgb", "bgr", "grey"])
+@pytest.mark.parametrize("sides", [(9, 20), (20, 9), (1, 20), (20, 1)])
+def test_every_kind_of_tensor_is_stored_as_with_pillow(dtype, layout, order, sides):
+    steps = {"size": (20, 20), "dtype": dtype, "layout": layout, "channel_order": order}
+    steps["quantisation"] = Quantisation(0.02, 3) if dtype == "int8" else None
+    steps |= {"mean": (0.4,) * 3, "std": (0.3,) * 3} if order == "grey" else {}
+    recipe = find_recipe("volo").with_changes({"crop_mode": "letterbox", **steps})
+    pixels = np.asarray(picture(*sides).convert("L" if order == "grey" else "RGB").convert("RGB"))
+    rows = np.full((2, *recipe.sample_shape), 77, dtype)
+    for library, row in zip(("pillow", "opencv"), rows, strict=True):
+        image_producer(Path(), replace(recipe, library=library), False).store(pixels, row)
+    assert rows[0].tobytes() == rows[1].tobytes()
+
+
 @pytest.mark.parametrize(
     ("mode", "format"),
     [("L", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG"), ("P", "BMP"), ("RGBA", "TIFF"), ("I;16", "TIFF")],
@@ -97,6 +153,9 @@ def test_a_thin_picture_and_a_jpeg_with_data_after_its_end():
     [
         (encoded(picture(200, 200))[:5000], "truncated"),
         (encoded(picture(200, 200))[:3000] + bytes(4096) + encoded(picture(200, 200))[7096:], "damaged"),
+        (PNG[:5000], "truncated"),
+        (PNG[:5000] + bytes(8) + PNG[5008:], "damaged"),
+        (PNG[:33] + encoded(picture(64, 20), "PNG")[33:], "unreadable"),  # too few rows, and right checksums
         (b"<html>", "unreadable"),
         (encoded(picture(32, 32), "ICO"), "unreadable"),
         (encoded(Image.new("L", (70_000, 1)), "PNG"), "too-large"),

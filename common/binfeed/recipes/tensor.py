@@ -40,8 +40,10 @@ class TensorFormat:
         rows, columns = placement
         if planes.shape[1:] == (rows.kept, columns.kept):
             return planes
-        planes[...] = self._padding[:, None, None]
-        return planes[:, rows.offset :, columns.offset :][:, : rows.kept, : columns.kept]
+        (top, bottom), (left, right) = ((axis.offset, axis.offset + axis.kept) for axis in placement)
+        for margin in (planes[:, :top], planes[:, bottom:], planes[..., :left], planes[..., right:]):
+            margin[...] = self._padding[:, None, None]
+        return planes[:, top:bottom, left:right]
 
     def store(self, pixels: NDArray[np.uint8], area: NDArray[Any]) -> None:
         """Normalise RGB `pixels` [height, width, 3] into `area` [3, height, width]."""

@@ -62,6 +62,18 @@ def decoded_size(data: bytes, exif: Exif, inspect: Inspect | None = None) -> tup
     return height, width
 
 
+def is_intact_plain_png(data: bytes) -> bool:
+    """Whether this is a grey or RGB PNG of an allowed size, with every checksum right. It decodes nothing."""
+    if not data.startswith(_PNG_MAGIC):
+        return False
+    try:
+        with _pillow_errors(data):
+            (image := open_image(data)).verify()
+    except BrokenSampleError:
+        return False
+    return image.mode in ("L", "RGB")
+
+
 def decoder_versions() -> dict[str, str]:
     """Give the versions of the libraries that could change a set's bytes."""
     libjpeg = features.version("libjpeg_turbo") or features.version("jpg")

@@ -19,7 +19,7 @@ Allocate = Callable[[int, int, int], NDArray[np.uint8]]
 
 MAGIC = b"\xff\xd8\xff"
 END = b"\xff\xd9"
-_SCAN = 0xDA
+_SCAN, _EXIF = 0xDA, 0xE1
 _SEQUENTIAL_FRAMES = {0xC0, 0xC1, 0xC9}
 _FRAMES = {*_SEQUENTIAL_FRAMES, 0xC2, 0xC3}
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
@@ -36,14 +36,19 @@ class _Segment(NamedTuple):
     stop: int
 
 
-def decode_clean(data: bytes, allocate: Allocate | None = None) -> NDArray[np.uint8] | None:
-    """Decode a grey or YCbCr JPEG to [height, width, 1 or 3]. Gives None for any other, or on a warning."""
+def decode_clean(
+    data: bytes, allocate: Allocate | None = None, *, as_bgr: bool = False
+) -> NDArray[np.uint8] | None:
+    """Decode a grey or YCbCr JPEG to [height, width, 1 or 3]. Gives None for any other, or on a warning.
+
+    `as_bgr` gives OpenCV's three channels for both.
+    """
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=True)
         require_allowed_size(height, width)
         if space not in ("YCbCr", "Gray"):
             return None
-        colours, name = (3, "RGB") if space == "YCbCr" else (1, "GRAY")
+        colours, name = (3, "BGR") if as_bgr else (3, "RGB") if space == "YCbCr" else (1, "GRAY")
         pixels = (
             allocate(height, width, colours) if allocate else np.empty((height, width, colours), np.uint8)
         )
@@ -63,14 +68,23 @@ def clean_size(data: bytes) -> tuple[int, int] | None:
 
 
 def decodes_like_pillow() -> bool:
-    """Whether simplejpeg gives Pillow's pixels here, at each chroma subsampling and in grey."""
+    return decodes_like(lambda data: Image.open(io.BytesIO(data)).tobytes())
+
+
+def decodes_like(pixels_of: Callable[[bytes], bytes], *, as_bgr: bool = False) -> bool:
+    """Whether simplejpeg gives another decoder's pixels here, at each chroma subsampling and in grey."""
     for subsampling, colours in (("444", 3), ("422", 3), ("420", 3), ("440", 3), ("411", 3), ("Gray", 1)):
         space = "RGB" if colours == 3 else "GRAY"
         data = simplejpeg.encode_jpeg(noise(21, 35, colours), 90, space, subsampling)
-        pixels = decode_clean(data)
-        if pixels is None or pixels.tobytes() != Image.open(io.BytesIO(data)).tobytes():
+        pixels = decode_clean(data, as_bgr=as_bgr)
+        if pixels is None or pixels.tobytes() != pixels_of(data):
             return False
     return True
+
+
+def exif_segments(data: bytes) -> bytes:
+    """Give the header's segments of the kind that holds EXIF data."""
+    return b"".join(data[start:stop] for marker, start, stop in _header_segments(data) if marker == _EXIF)
 
 
 def require_intact(data: bytes) -> None:
