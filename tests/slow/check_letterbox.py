@@ -1,13 +1,18 @@
-"""The recipe yolo against Ultralytics' own preprocessing, from the file on."""
+"""The recipe yolo against Ultralytics' own preprocessing, from the file on, and compare-inputs on photos."""
 
+import json
+import random
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
 import binfeed
-from tests.support.letterbox import odd_pictures
+from tests.slow.check_inputs import copy_photos
+from tests.support.letterbox import ROUNDINGS, letterboxed, odd_pictures
+from tests.support.preprocessors import write_tensors
 
 
 @pytest.fixture
@@ -52,3 +57,29 @@ def test_the_ceiling_is_what_validation_gives_it(run, data, ultralytics):
     for sample in YOLODataset(str(data), data={"names": {0: "a"}, "channels": 3}, imgsz=640, augment=False):
         assert np.array_equal(sample["img"], ours.pop(Path(sample["im_file"]).name)), sample["im_file"]
     assert not ours
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_compare_inputs_finds_a_letterbox_among_other_mistakes(run, photos, monkeypatch, seed):
+    monkeypatch.setenv("BINFEED_TEST_DATA", str(photos.parent))
+    copy_photos(chance := random.Random(seed), Path("data"))
+    own = chance.choice(["resnet50", "resnet50", "yolo --size 320", "yolox --size 224"])
+    run("preprocess-images", "data", "-o", "set", "--recipe", *own.split())
+    names = binfeed.open_batches("set").sources
+    choices = (
+        [(224, 224), (320, 320)],
+        [*ROUNDINGS],
+        ["center", "top-left"],
+        [(0, 0, 0), (128,) * 3, (9, 90, 200)],
+    )
+    how = list(map(chance.choice, choices))
+    tensors = np.stack([letterboxed(cv2.imread(f"data/{name}"), *how) for name in names])
+    tensors = chance.choice([tensors, tensors.transpose(0, 3, 1, 2)[:, ::-1]])
+    tensors = chance.choice([tensors, tensors / np.float32(255), np.float16(tensors / np.float32(128) - 1)])
+    order = chance.sample(range(len(names)), len(names)) if seed % 2 else range(len(names))
+    write_tensors("theirs", tensors[order], names, "batches.bin", 1)
+    found = json.loads(run("compare-inputs", "set", "theirs", "--data", "data", "--json", ok=False).stdout)
+    assert found["exact"], (own, how, tensors.shape, tensors.dtype, found["unproven"])
+    assert (found["recipe"]["crop_mode"], found["recipe"]["pad_position"]) == ("letterbox", how[2])
+    run("preprocess-images", "data", "-o", "again", *found["flags"])
+    assert np.array_equal(next(binfeed.open_batches("again").read(len(names))).data, tensors)

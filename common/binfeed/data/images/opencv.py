@@ -130,11 +130,10 @@ class OpenCvProducer(ImageProducer):
         return pixels
 
     def _imdecode(self, data: bytes) -> NDArray[np.uint8]:
-        bgr: NDArray[np.uint8] | None
         try:
             bgr = self._cv2.imdecode(np.frombuffer(jpeg.with_end_marker(data), np.uint8), self._flags)
         except self._cv2.error:
             bgr = None
         if bgr is None:
             raise BrokenSampleError("unreadable", "OpenCV cannot read it: convert it to PNG or JPEG")
-        return bgr
+        return np.asarray(bgr)
