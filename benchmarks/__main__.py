@@ -15,6 +15,7 @@ _BENCHMARKS = (
     "growth",
     "harness",
     "images",
+    "letterbox",
     "openvino",
     "packed",
     "rebatch",

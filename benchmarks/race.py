@@ -52,6 +52,7 @@ class Contender:
     times_s: list[float] = field(default_factory=list)
     works_s: list[float] = field(default_factory=list)
     synced_s: list[float] = field(default_factory=list)
+    cpus_s: list[float] = field(default_factory=list)
     peak_mb: float = 0.0
 
     @property
@@ -65,9 +66,10 @@ class Contender:
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds from start to exit, of the work itself and of a `sync` afterwards, and the peak in MB."""
+    """Seconds from start to exit, of CPU, of the work itself and of a `sync` after, and the peak in MB."""
 
     seconds: float
+    cpu_s: float
     work_s: float | None
     sync_s: float
     peak_mb: float
@@ -102,6 +104,7 @@ def race(
                 continue
             timing = run_once(bench, contender, watch_out=True)
             contender.times_s.append(timing.seconds)
+            contender.cpus_s.append(timing.cpu_s)
             contender.synced_s.append(timing.seconds + timing.sync_s)
             if timing.work_s is not None:
                 contender.works_s.append(timing.work_s)
@@ -131,13 +134,13 @@ def run_once(bench: Bench, contender: Contender, *, watch_out: bool = False) -> 
         if process.wait() != contender.exit_code:
             log.seek(0)
             raise click.ClickException(f"{contender.name} ended with {process.returncode}:\n{log.read()}")
-        seconds, peak_kb = map(float, figures.read_text().split())
+        seconds, cpu_s, peak_kb = map(float, figures.read_text().split())
     exited = time.perf_counter()
     os.sync()
     sync_s = time.perf_counter() - exited
     ended = max((path.stat().st_mtime for path in bench.out.glob("*.bin")), default=None)
     work_s = ended - began if watch_out and ended else None
-    return Timing(seconds=seconds, work_s=work_s, sync_s=sync_s, peak_mb=peak_kb * 1024 / 1e6)
+    return Timing(seconds=seconds, cpu_s=cpu_s, work_s=work_s, sync_s=sync_s, peak_mb=peak_kb * 1024 / 1e6)
 
 
 def print_table(title: str, contenders: Sequence[Contender]) -> None:
@@ -159,6 +162,7 @@ def print_ratios(ours: Contender, others: Sequence[Contender]) -> None:
         "whole processes": lambda each: each.median_s,
         "the work itself": lambda each: each.work_s,
         "until all is on the disk": lambda each: statistics.median(each.synced_s),
+        "CPU time": lambda each: statistics.median(each.cpus_s),
     }
     for title, span in spans.items():
         rows = []

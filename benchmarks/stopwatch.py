@@ -1,4 +1,4 @@
-"""Runs a command, and writes its seconds and peak kB to a file. Arguments: FILE COMMAND...
+"""Runs a command, and writes its seconds, CPU seconds and peak kB to a file. Arguments: FILE COMMAND...
 
 A process starts with its parent's peak memory as its own, so the parent has to be as small as this.
 """
@@ -12,5 +12,5 @@ if __name__ == "__main__":
     _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
     seconds = time.perf_counter() - start
     with open(sys.argv[1], "w") as file:
-        file.write(f"{seconds} {usage.ru_maxrss}")
+        file.write(f"{seconds} {usage.ru_utime + usage.ru_stime} {usage.ru_maxrss}")
     sys.exit(os.waitstatus_to_exitcode(status))
