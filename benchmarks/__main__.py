@@ -16,6 +16,7 @@ _BENCHMARKS = (
     "growth",
     "harness",
     "images",
+    "letterbox",
     "openvino",
     "packed",
     "rebatch",
