@@ -16,14 +16,6 @@ from tests.support.preprocessors import write_tensors
 
 
 @pytest.fixture
-def ultralytics(tmp_path, monkeypatch):
-    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
-    monkeypatch.setenv("YOLO_OFFLINE", "1")
-    monkeypatch.setattr("PIL.Image.open", pytest.importorskip("PIL.Image").open)  # which it replaces
-    return pytest.importorskip("ultralytics")
-
-
-@pytest.fixture
 def data(photos):
     odd_pictures(folder := Path("images").absolute())
     for number, photo in enumerate(sorted(photos.glob("*/*"))[::5]):

@@ -18,7 +18,12 @@ from binfeed.verdict.tasks.task import Scoring
 def scorer(width, labels, names=(), **facts):
     sources = list(map(str, range(len(labels))))
     batch_set = SimpleNamespace(
-        labels=labels, class_names=names, sources=sources, sample_count=len(labels), subset=None
+        labels=labels,
+        targets=np.asarray(labels).tolist(),
+        class_names=names,
+        sources=sources,
+        sample_count=len(labels),
+        subset=None,
     )
     return ClassScorer(width, Scoring(batch_set, False, Remarks(), **facts))
 

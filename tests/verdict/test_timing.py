@@ -53,7 +53,7 @@ def test_inputs_are_full_batches_of_real_samples(tmp_path, monkeypatch, size, ro
     timed = []
 
     def time_calls(call, inputs, budget_s):
-        timed.extend(each[:, 0].tolist() for each in inputs)
+        timed.extend(each["input"][:, 0].tolist() for each in inputs)
         return [1.0] * 5
 
     monkeypatch.setattr(timing, "time_calls", time_calls)

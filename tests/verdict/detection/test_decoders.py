@@ -133,7 +133,7 @@ def test_yolox_undoes_a_letterbox_by_one_scale(scenes):
     found = []
     for rows, (_, _, at) in zip(scenes.found, scenes.batches.samples, strict=True):
         corners = (at.to_tensor(rows[:, :4]) - (at.left, at.top) * 2) * max(at.height, at.width) / SIDE
-        found.append(np.hstack([corners, rows[:, 4:]]))
+        found.append(np.hstack([corners.clip(0, (at.width, at.height) * 2), rows[:, 4:]]))
     assert bench(scenes, yolox, decoder="yolox").figures == pytest.approx(scenes.expected(found), abs=1e-4)
 
 

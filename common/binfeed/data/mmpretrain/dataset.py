@@ -19,7 +19,7 @@ from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import counted, printable, some_names
 from binfeed.data.labels.dataset import BAD_ENTRY, Dataset, Fault, LabelRange, RecordCollector, stat_record
 from binfeed.data.mmpretrain.annotations import CheckedLine, check_lines, misreading
-from binfeed.recipes.openmmlab.config import PHASES, Config, library_errors, type_name
+from binfeed.recipes.openmmlab.config import PHASES, Config, library_errors, type_name, without_multimodal
 
 _PLACES = ("data_root", "data_prefix", "ann_file", "classes")
 
@@ -44,6 +44,7 @@ def build_parts(config: Config, phase: str) -> list[Part]:
         tempfile.TemporaryDirectory() as scratch,
         library_errors(f"mmpretrain cannot build {key}", way_out),
     ):
+        without_multimodal("mmpretrain")
         from mmengine import DefaultScope
         from mmpretrain.datasets import build_dataset
 

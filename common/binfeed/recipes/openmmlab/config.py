@@ -137,6 +137,7 @@ def import_custom_modules(modules: Mapping[str, Any] | None) -> None:
 
     sys.path += [folder for folder in modules["folders"] if folder not in sys.path]
     _supply_missing_drn()
+    without_multimodal("mmpretrain")
     try:
         import_modules_from_strings(**modules["settings"])
     except (Exception, SystemExit) as error:
@@ -158,13 +159,22 @@ def require_mmaction(purpose: str) -> None:
     import_cv2(purpose)
 
 
+def without_multimodal(*libraries: str) -> None:
+    """Keep OpenMMLab's models of pictures with text from being imported, as they fail with transformers 5.
+
+    mmaction2 imports them wherever transformers is installed, and mmpretrain where pycocotools is too.
+    """
+    with library_logs_hidden():
+        for library in filter(find_spec, libraries):
+            vars(import_module(f"{library}.utils.dependency"))["WITH_MULTIMODAL"] = False
+
+
 def import_mmaction_models() -> ModuleType:
     """Import `mmaction.models`, which takes seconds. Call this before anything builds an mmaction2 model."""
     require_mmaction("An mmaction2 model")
     _supply_missing_drn()
+    without_multimodal("mmaction", "mmpretrain")
     with library_logs_hidden():
-        # Its models of video with text are imported wherever transformers is, and fail with a recent one.
-        vars(import_module("mmaction.utils.dependency"))["WITH_MULTIMODAL"] = False
         return import_module("mmaction.models")
 
 

@@ -20,6 +20,7 @@ from binfeed.recipes.openmmlab.config import (
     import_custom_modules,
     library_errors,
     type_name,
+    without_multimodal,
 )
 from binfeed.recipes.recipe import MMPRETRAIN
 
@@ -64,6 +65,7 @@ class MmpretrainPipeline:
             from mmengine import DefaultScope
             from mmpretrain.registry import MODELS, TRANSFORMS
 
+            without_multimodal("mmpretrain")
             with DefaultScope.overwrite_default_scope("mmpretrain"):
                 built = [TRANSFORMS.build(step) for step in steps]
                 self._preprocessor = MODELS.build(preprocessor)

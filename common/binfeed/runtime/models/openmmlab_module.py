@@ -10,7 +10,7 @@ from binfeed.core.errors import BinfeedError, library_fault
 from binfeed.core.progress import note
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.core.text import some_names
-from binfeed.recipes.openmmlab.config import import_mmaction_models
+from binfeed.recipes.openmmlab.config import import_mmaction_models, without_multimodal
 from binfeed.recipes.recipe import ConfigRecipe
 from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.checkpoint import misshapen_weights, read_weights, unmatched_weights
@@ -60,6 +60,7 @@ def _build(recipe: ConfigRecipe, settings: dict[str, Any]) -> Any:
             "tools/deployment/pytorch2onnx.py, and give that file to bench."
         )
     with failing_as(f"{library} cannot build the model of {recipe.name}", way_out, library_fault):
+        without_multimodal(library)
         import_module(f"{library}.models")
         with DefaultScope.overwrite_default_scope(library):
             return import_module(f"{library}.registry").MODELS.build(ConfigDict(copy.deepcopy(settings)))

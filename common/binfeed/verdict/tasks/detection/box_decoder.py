@@ -160,8 +160,9 @@ class BoxDecoder(Decoder):
                 )
             return whole_tensor(self._size)
         height, width, _, _, box_height, box_width = geometry
-        scale = max(box_height / height, box_width / width)
-        if self._layout.has_one_scale and max(height * scale - box_height, width * scale - box_width) < 1.001:
+        scale = min(self._size[0] / height, self._size[1] / width)
+        is_letterboxed = max(abs(height * scale - box_height), abs(width * scale - box_width)) < 1.001
+        if self._layout.has_one_scale and is_letterboxed:
             return geometry._replace(box_height=height * scale, box_width=width * scale)
         return geometry
 
