@@ -68,5 +68,5 @@ def draw_boxes(
     for corners, caption, colour in boxes:
         left, top, right, bottom = np.clip(corners, 0, np.tile(image.size, 2) - 1).tolist()
         pen.rectangle((left, top, max(left, right), max(top, bottom)), outline=colour, width=thickness)
-        pen.text((left + 2, top), caption, colour, font_size=9 * thickness, stroke_width=1, stroke_fill=0)
+        pen.text((left + 2, top), caption, colour, font_size=10 * thickness, stroke_width=1, stroke_fill=0)
     return np.asarray(image)

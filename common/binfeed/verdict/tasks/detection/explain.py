@@ -20,7 +20,7 @@ from binfeed.verdict.tasks.detection.losses import Mistakes, loss_tables
 from binfeed.verdict.tasks.statistics import lost_in_most
 from binfeed.verdict.tasks.task import Findings, LostClass, OutputPair, Stats
 
-_DRAWN_SIDE = 360
+_DRAWN_SIDE = 336
 _SMALLEST_SIDE = 2  # pixels
 _LABELLED, _SHARED, _ALONE = (255, 255, 255), (60, 220, 90), (255, 70, 70)
 
