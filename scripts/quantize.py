@@ -8,6 +8,7 @@ import click
 from binfeed.cli.command import Command, say
 from binfeed.cli.keyword_options import (
     allow_mismatch_option,
+    decoding_options,
     keep_float_option,
     keyword_options,
     model_options,
@@ -38,6 +39,7 @@ from binfeed.core.text import byte_size, counted, printable, shell_command
 @click.option("--batches", type=PATH, metavar="SET", help="Other samples, with labels, for a verdict.")
 @keyword_options(GateKeywords, "max_drop", max_drop={"shown_default": "the task's own, with --batches"})
 @keyword_options(BackendKeywords, "output_name")
+@decoding_options
 @allow_mismatch_option
 @model_options
 @accept_option

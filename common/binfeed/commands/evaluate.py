@@ -43,6 +43,7 @@ class Job:
         inputs_key: Tells apart runs whose data and model have the same names in other folders.
         has_class_map: Whether the set was made with one, which comes before the model's own names.
         label_remedy: How to mend doubtful labels, where making a set again would not.
+        decoder_flag: The option that names this runner's decoder.
         keeps_outputs: Whether outputs that are decoded are stored too, however large.
     """
 
@@ -54,6 +55,7 @@ class Job:
     has_class_map: bool = False
     label_remedy: str | None = None
     decoding: Decoding = NO_DECODING
+    decoder_flag: str = "--decoder"
     keeps_outputs: bool = False
 
 
@@ -124,6 +126,8 @@ class _Recorder:
             model_task=model.task,
             decoding=job.decoding,
             model_decoder=model.decoder,
+            model_name=model.name,
+            decoder_flag=job.decoder_flag,
             input_kinds=runner.input_kinds,
             model_classes=() if job.has_class_map else model.class_names,
             calibrated_on=shared_samples(runner.calibrated_on, batch_set),

@@ -15,6 +15,7 @@ from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.commands.bench import BenchOptions, bench_job
 from binfeed.commands.compare import compare_runs
 from binfeed.commands.evaluate import evaluate
+from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.doubts import Caveat, accepting, doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.files import replacing, writing
@@ -63,6 +64,7 @@ class QuantizeOptions:
     max_drop: float | None
     output_name: str | None
     allow_mismatch: bool
+    decoding: Decoding = NO_DECODING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -322,6 +324,7 @@ def _run(model: Model, batch_set: BatchSet, folder: Path, options: QuantizeOptio
         backend_options=BackendOptions(tf32=False, output_name=options.output_name),
         time_budget_s=_TIME_BUDGET_S,
         allow_mismatch=options.allow_mismatch,
+        decoding=options.decoding,
     )
     bench = replace(bench, **changes).for_model(model)
     job = bench_job(
@@ -354,7 +357,7 @@ def _mismatches(batch_set: BatchSet, model: Model, options: QuantizeOptions) -> 
 
 
 def _require_able_to_judge(judging: BatchSet, model: Model, calibration: BatchSet) -> None:
-    if judging.labels is None or model.untrained:
+    if None in judging.targets or model.untrained:
         cause = f"{model.name} is untrained" if model.untrained else f"{judging.path} has no labels"
         raise BinfeedError(
             f"--max-drop needs an accuracy, and {cause}. Leave --batches out, bench both models, and compare "

@@ -138,6 +138,8 @@ def _validate(
         _job(deployed, port, batch_set, tensors, out / DEPLOYED, options),
         _job(baseline, reference, batch_set, tensors, out / REFERENCE, of_reference),
     ]
+    if original.name != port.model.name or original.is_live:
+        jobs[1] = replace(jobs[1], decoder_flag="--reference-decoder")
     layers = compare_layers_command(
         original,
         port.model,
@@ -246,5 +248,6 @@ def _quantize_command(port: Side, options: ValidateOptions, run: Run) -> str:
     words += [*flags["calibration"], *flags.get("keep_float", []), *flags.get("output_name", [])]
     words += ["--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
     words += ["--batches", Path(run.batch_set.path), *flag_words(Gates(max_drop=options.gates.max_drop))]
+    words += flag_words(options.decoding)
     words += ["--allow-mismatch"] if options.allow_mismatch else []
     return shell_command([*words, *accept_flags(), "-o", options.out / "int8.onnx"])

@@ -15,6 +15,7 @@ from binfeed.core.progress import note
 
 LEFT_OUT = "left-out"
 BLANK_PICTURES = "blank-pictures"
+UNREAD_OUTPUTS = "unread-outputs"
 
 _Value = TypeVar("_Value")
 _accepted: ContextVar[tuple[str, ...]] = ContextVar("accepted", default=())

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from binfeed.batches.class_names import background_columns
 from binfeed.batches.copies import distinct
 from binfeed.core.arrays import non_finite_fault
-from binfeed.core.doubts import LEFT_OUT, Caveat
+from binfeed.core.doubts import LEFT_OUT, UNREAD_OUTPUTS, Caveat, accepted, doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.flags import flag_words
 from binfeed.core.publishing import Draft
@@ -63,6 +63,7 @@ class RunScorer:
         self._scoring, self._main_outputs = scoring, dict[int, NDArray[Any]]()
         self._decoder: Decoder | None = None
         self.unstored: list[str] = []
+        self._unread: list[str] = []
         if task := decoding_task(
             scoring.task, scoring.model_task, scoring.decoding, scoring.batch_set.targets
         ):
@@ -70,7 +71,9 @@ class RunScorer:
             self._decoder = decoder = task.decoder(examples, scoring)
             self._main: Scorer = decoder
             read = self._kept_beside(decoder, examples, keeps_outputs)
-            self._raw = [*read, *(name for name in examples if name not in (*decoder.reads, *self.unstored))]
+            self._unread = [name for name in examples if name not in decoder.reads]
+            judged = [] if UNREAD_OUTPUTS in accepted() else self._unread
+            self._raw = [*read, *(name for name in judged if name not in self.unstored)]
             self.stored = [(decoder.name, decoder.example), *((name, examples[name]) for name in self._raw)]
             self._read_count = 1 + len(read)
             return
@@ -105,8 +108,8 @@ class RunScorer:
         for (name, example), own in zip(self.stored, rows, strict=True):
             if own.shape[1:] != example.shape:
                 raise BinfeedError(
-                    f"The output {name}, which the task does not read, has no fixed shape. Export the model "
-                    "without it."
+                    f"The output {name}, which the task does not read, has no fixed shape. Pass --accept "
+                    f"{UNREAD_OUTPUTS} to leave it out."
                 )
         return rows
 
@@ -146,6 +149,14 @@ class RunScorer:
         batch_set, remarks, main = self._scoring.batch_set, self._scoring.remarks, self._main
         main.review(self._main_outputs)
         caveats = [*batch_set.caveats, *run.caveats, *main.caveats]
+        unstored = [*run.unstored_outputs, *self.unstored]
+        if (
+            self._decoder
+            and UNREAD_OUTPUTS in accepted()
+            and (unread := [*run.unstored_outputs, *self._unread])
+        ):
+            caveats.append(doubt(UNREAD_OUTPUTS, f"Nothing judges {some_names(unread)}.", ""))
+            unstored = []
         if skipped := list(batch_set.skipped):
             text = f"The set left out {counted(len(skipped), 'sample')}: {some_names(skipped)}."
             caveats.append(Caveat(LEFT_OUT, text))
@@ -168,7 +179,7 @@ class RunScorer:
                 )
                 for place, (name, example) in enumerate(self.stored)
             ],
-            unstored_outputs=[*run.unstored_outputs, *self.unstored],
+            unstored_outputs=unstored,
             decoding=self._decoder.decoding if self._decoder else None,
             no_accuracy_reason=main.no_accuracy_reason,
             label_offset=main.label_offset,

@@ -119,6 +119,9 @@ def bench(scenes, encode, **options):
         ("boxes", mmdeploy),
         ("boxes", tensorflow),
         ("boxes", tflite),
+        ("boxes:cxcywh", lambda rows: dict(zip("ab", np.split(yolov8(rows)["out"], [4]), strict=True))),
+        ("boxes:cxcywh", lambda rows: dict(zip("ab", np.split(yolov8(rows)["out"].T, [4], 1), strict=True))),
+        ("detr", lambda rows: detr(rows) | {"logits": np.exp(detr(rows)["logits"]).clip(0, 1)}),
         ("boxes:cxcywh", lambda rows: mmdeploy(np.hstack([centred(rows), rows[:, 4:]]))),
     ],
 )
@@ -135,6 +138,30 @@ def test_yolox_undoes_a_letterbox_by_one_scale(scenes):
         corners = (at.to_tensor(rows[:, :4]) - (at.left, at.top) * 2) * max(at.height, at.width) / SIDE
         found.append(np.hstack([corners.clip(0, (at.width, at.height) * 2), rows[:, 4:]]))
     assert bench(scenes, yolox, decoder="yolox").figures == pytest.approx(scenes.expected(found), abs=1e-4)
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+@pytest.mark.parametrize(
+    "encode", [tflite, lambda rows: dict(zip("abcd", efficient_nms(rows).values(), strict=True))]
+)
+def test_the_first_picture_does_not_decide_what_unnamed_outputs_are(scenes, encode, kept):
+    found = [scenes.found[0][:kept], *scenes.found[1:]]
+    result = binfeed.bench(scenes.batches, scenes.model(encode, found), decoder="boxes", time_budget=0)
+    assert result.figures == pytest.approx(scenes.expected(found), abs=1e-4)
+
+
+def test_more_boxes_than_are_kept_are_a_doubt(scenes):
+    found = [scenes.found[0], np.repeat(scenes.found[1][-1:], 400, axis=0), *scenes.found[2:]]
+    model = scenes.model(lambda rows: {"out": np.float32(rows)}, found)
+    options = {"decoder": "end2end", "batch_size": 1, "time_budget": 0}
+    assert "Pass --max-detections 400" in binfeed.bench(scenes.batches, model, **options).warnings[0]
+    result = binfeed.bench(scenes.batches, model, max_detections=400, **options)
+    assert result.figures == pytest.approx(scenes.expected(found), abs=1e-4)
+
+
+def test_objectness_is_not_taken_for_a_background_class(scenes):
+    [doubt] = bench(scenes, yolov5, decoder="yolov8").warnings
+    assert "under --decoder yolov5. Pass that" in doubt
 
 
 def test_streamed_and_at_several_batch_sizes(scenes):
@@ -190,7 +217,7 @@ def test_a_function_of_the_users(scenes):
             r"does not say how its outputs become boxes.*float32\[7,84\]. They fit decoder=.?yolov8",
         ),
         (yolox, {}, "They fit decoder=.?yolov5.? or yolox"),
-        (yolov8, {"decoder": "detr"}, "detr.? does not fit the model"),
+        (yolov8, {"decoder": "detr"}, "The decoder detr does not fit"),
         (lambda rows: {"out": np.zeros((85, 2, 2), "f4")}, {}, "No decoder fits them"),
         (lambda rows: yolov8(rows * [1, 1, 1, 1, 9, 1]), {"decoder": "yolov8"}, "which is no probability"),
         (lambda rows: {"out": padded(rows + 0.01)}, {"decoder": "end2end"}, "no whole number"),

@@ -41,6 +41,22 @@ def test_ids_as_text_or_as_file_names(scenes, score, name):
     assert score("r.json") == pytest.approx(scenes.expected(), abs=1e-6)
 
 
+def test_ids_that_are_also_names(scenes, score, run):
+    def renumbered(items, key, new_id):
+        return [each | {key: new_id(1000 - each[key])} for each in items]
+
+    labels = dict(scenes.labels)
+    labels["images"] = renumbered(labels["images"], "id", lambda row: 99 - row)
+    labels["annotations"] = renumbered(labels["annotations"], "image_id", lambda row: 99 - row)
+    Path("labels.json").write_text(json.dumps(labels))
+    run("preprocess-images", scenes.folder / "images", "--labels", "labels.json", "--size", 8, "-o", "set")
+    Path("r.json").write_text(json.dumps(renumbered(scenes.results(), "image_id", "{:03}".format)))
+    assert score("r.json", batches="set") == pytest.approx(scenes.expected(), abs=1e-6)
+    Path("r.json").write_text(json.dumps(renumbered(scenes.results(), "image_id", lambda row: 99 - row)))
+    assert "both a picture's id and another's name" in score("r.json", batches="set", ok=False)
+    assert score("r.json", "--accept", "pairing", batches="set") == pytest.approx(scenes.expected(), abs=1e-6)
+
+
 def test_classes_from_0_are_withheld_until_that_is_said(scenes, score):
     results = [each | {"category_id": scenes.ids.index(each["category_id"])} for each in scenes.results()]
     Path("r.json").write_text(json.dumps(results))

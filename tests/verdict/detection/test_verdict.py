@@ -94,6 +94,27 @@ def test_a_lost_class_fails_whatever_is_named(scenes, labelled):
     assert f"class {'1 dog' if labelled else 5} has lost more than 50 points" in str(result)
 
 
+def test_a_threshold_under_the_confident_boxes_is_named_and_is_no_equality(scenes):
+    result = compared(scenes, lambda rows: rows[rows[:, 4] >= 0.25], labelled=False)
+    assert (result.verdict, result.to_json()["gates"][0]["gate"]) == ("PASS", "--min-agreement")
+    assert "another score threshold: its lowest score is 0.25" in str(result)
+    assert "equal to float32's rounding" in str(compared(scenes, lambda rows: rows, labelled=False))
+
+
+def test_the_reference_is_told_of_its_own_flag(scenes):
+    with pytest.raises(BinfeedError, match=r"They fit reference_decoder=.?yolov8"):
+        validated(scenes, efficient_nms, decoder="boxes")
+
+
+def test_an_output_for_each_box_needs_accepting(scenes):
+    model = scenes.model(lambda rows: efficient_nms(rows) | {"anchors": np.arange(7.0)})
+    options = {"reference": model, "decoder": "boxes", "max_drop": 5, "time_budget": 0}
+    result = binfeed.validate(scenes.batches, model, **options)
+    assert (result.verdict, "--accept unread-outputs" in str(result)) == ("INCONCLUSIVE", True)
+    result = binfeed.validate(scenes.batches, model, accept="unread-outputs", **options)
+    assert (result.verdict, result.to_json()["qualifiers"]) == ("PASS", ["accepted unread-outputs"])
+
+
 def test_doubled_boxes_do_not_agree(scenes):
     result = compared(scenes, lambda rows: np.vstack([rows, rows]), labelled=False)
     assert (result.verdict, result.agreement) == ("FAIL", pytest.approx(200 / 3))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.batches.image_ids import image_ids, plain_id
 from binfeed.batches.reader import BatchSet
-from binfeed.core.doubts import gathering_caveats, left_out
+from binfeed.core.doubts import doubt, gathering_caveats, left_out
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.execution.resources import gc_paused
 from binfeed.core.flags import flag_words
@@ -78,13 +78,22 @@ class ResultsRunner(Runner):
         self._pictures = np.split(in_order, counts.cumsum()[:-1])
 
     def _rows_of(self, ids: list[int | str], batch_set: BatchSet) -> list[int]:
-        """Find each id's sample, by the set's own ids, and else by a file's path or name. -1 is none."""
-        rows: dict[int | str, int] = {}
+        """Find each id's sample, or -1: all by the set's own ids, or else all by the files' names."""
+        names: dict[int | str, int] = {}
         for row, source in enumerate(batch_set.sources):
-            for name in {source, PurePosixPath(source).name, PurePosixPath(source).stem}:
-                rows[name] = -1 if name in rows else row
+            for name in set(map(plain_id, (source, PurePosixPath(source).name, PurePosixPath(source).stem))):
+                names[name] = -1 if name in names else row
         own = {plain_id(each): row for row, each in enumerate(image_ids(batch_set))}
-        found = [own.get(plain_id(each), rows.get(each, -1)) for each in ids]
+        by_id, by_name = ([rows.get(plain_id(each), -1) for each in ids] for rows in (own, names))
+        is_padded = any(isinstance(each, str) and each != str(plain_id(each)) for each in ids)  # as 000139 is
+        found = min((by_name, by_id) if is_padded else (by_id, by_name), key=lambda rows: rows.count(-1))
+        both_fit = [row < 0 for row in by_id] == [row < 0 for row in by_name]
+        if both_fit and by_id != by_name and not is_padded:
+            finding = (
+                f"Each image_id in {self.source} is both a picture's id and another's name. They are read "
+                "as ids."
+            )
+            doubt("pairing", finding, "If they are names, write them with their suffixes")
         if unknown := [each for each, row in zip(ids, found, strict=True) if row < 0]:
             lacks = f"{counted(len(unknown), 'picture')} that {batch_set.path} lacks: {some_names(unknown)}"
             if len(unknown) == len(ids) or not (batch_set.subset or batch_set.skipped):

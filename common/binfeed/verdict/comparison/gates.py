@@ -15,6 +15,7 @@ ROUNDING = 2e-4
 """The share of a channel's largest value by which two float32 runtimes may differ."""
 
 _OTHER_GATES = "--min-agreement, --min-cosine or --max-error"
+_ONE_OUTPUT = "Run both models with --output-name to judge one, or export both with the same outputs"
 
 Outcome = tuple[Verdict, str]
 
@@ -56,7 +57,8 @@ def max_drop(limit: float, row: Row, pairing: Pairing) -> Outcome:
         if 0 <= figure.reference * kind.scale <= limit or task.is_near_chance(figure.reference, shape):
             return "INCONCLUSIVE", (
                 f"the reference's {kind.title} is only {kind.text(figure.reference)}, so there was hardly "
-                f"any to lose. Check the labels, or give --task if the model is not for {task.name}"
+                "any to lose. Check the labels and the recipe, or give --task if the model is not for "
+                f"{task.name}"
             )
     finding = {"PASS": "ruled out", "FAIL": "established"}.get(outcome, "neither ruled out nor established")
     return outcome, f"a {kind.title} drop of more than {kind.limit_text(limit)} is {finding}"
@@ -77,9 +79,11 @@ def min_agreement(percent: float, main: OutputComparison) -> Outcome:
     return "INCONCLUSIVE", f"{measured}, so more samples are needed to rule out less than {percent:g}%"
 
 
-def equal_to_rounding(outputs: Sequence[OutputComparison], way_out: str) -> Outcome:
+def equal_to_rounding(
+    outputs: Sequence[OutputComparison], way_out: str, if_unjudged: str = _ONE_OUTPUT
+) -> Outcome:
     """Pass outputs that differ by no more than float32's rounding. Of any others it proves nothing."""
-    for outcome in _unjudged(outputs):
+    for outcome in _unjudged(outputs, if_unjudged):
         return outcome
     for each in outputs:
         if each.role == "predictions" and not each.is_equal:
@@ -118,10 +122,9 @@ def _worst(
     return value, printable(f"in {name} for {source}" if len(outputs) > 1 else f"for {source}")
 
 
-def _unjudged(outputs: Sequence[OutputComparison]) -> Iterator[Outcome]:
+def _unjudged(outputs: Sequence[OutputComparison], way_out: str = _ONE_OUTPUT) -> Iterator[Outcome]:
     for each in outputs:
         if each.fault:
-            way_out = "Run both models with --output-name to judge one, or export both with the same outputs"
             yield "INCONCLUSIVE", f"the output {each.name} cannot be compared: {each.fault}. {way_out}"
 
 

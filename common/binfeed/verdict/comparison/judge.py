@@ -75,10 +75,10 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
                 holds_class_numbers=before.dtype.kind in "iu" and before[0].squeeze().ndim in (0, 2),
             )
         )
-    compared += [
-        OutputComparison(name=name, fault="it has no row of a fixed shape for each sample")
-        for name in reference.run.unstored_outputs
-    ]
+    unstored = "it has no row of a fixed shape for each sample"
+    if reference.run.decoding:
+        unstored = "no decoder reads it, and its rows follow the predictions' order"
+    compared += [OutputComparison(name=name, fault=unstored) for name in reference.run.unstored_outputs]
     main = all_findings[0]
     row = Row(
         batch_size=batch_size,

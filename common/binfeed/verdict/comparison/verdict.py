@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from binfeed.core.doubts import UNREAD_OUTPUTS
 from binfeed.core.text import some_names
 from binfeed.verdict.comparison import gates as gate
 from binfeed.verdict.comparison.align import Pairing
@@ -19,6 +20,7 @@ _FOR_A_TENSOR = "Say what it means with --task, or give --max-error or --min-cos
 _FOR_OTHER_OUTPUTS = (
     "Give --max-error or --min-cosine, or run both models with --output-name to judge one output"
 )
+_BESIDE_PREDICTIONS = f"To judge the predictions alone, make both runs with --accept {UNREAD_OUTPUTS}"
 
 _Check = tuple[str, float, Outcome]
 """A gate's name, its limit, and what it found."""
@@ -82,7 +84,10 @@ def _checks(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
 
 def _other_outputs(row: Row) -> Iterator[_Check]:
     if others := [each for each in row.each_output[1:] if each.role == "other"]:
-        yield "The check of the other outputs", ROUNDING, gate.equal_to_rounding(others, _FOR_OTHER_OUTPUTS)
+        outcome = gate.equal_to_rounding(others, _FOR_OTHER_OUTPUTS)
+        if row.each_output[0].role == "predictions":
+            outcome = gate.equal_to_rounding(others, _BESIDE_PREDICTIONS, _BESIDE_PREDICTIONS)
+        yield "The check of the other outputs", ROUNDING, outcome
 
 
 def _class_drop(

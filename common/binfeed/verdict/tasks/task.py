@@ -64,6 +64,8 @@ class Scoring:
     decoding: Decoding = NO_DECODING
     model_decoder: str | None = None
     input_kinds: Collection[str] = ()
+    model_name: str = "the model"
+    decoder_flag: str = "--decoder"
 
     def of_another_output(self) -> "Scoring":
         """Drop the model's own task, for an output chosen by name. Any output of an embedder is features."""

@@ -14,7 +14,10 @@ _ROUNDING_IOU, _ROUNDING_SCORE = 0.999, 2e-4
 
 
 class Partners(NamedTuple):
-    """For each confident box of the reference and of the run, whether the other side has it too."""
+    """For each confident box of the reference and of the run, whether the other side has it too.
+
+    The sides `are_equal` if those differ only by rounding, and so do the scores of all the others.
+    """
 
     reference: NDArray[np.bool_]
     run: NDArray[np.bool_]
@@ -29,6 +32,8 @@ def partners(before: Detections, after: Detections) -> Partners:
     """Pair one picture's boxes one to one. A confident box's partner may lie just under that score."""
     from hotcoco.primitives import lsap
 
+    are_as_many = len(before.scores) == len(after.scores)
+    score_alike = are_as_many and (np.abs(before.scores - after.scores) <= _ROUNDING_SCORE).all()
     before, after = (each.where(each.scores >= CONFIDENT - SAME_SCORE) for each in (before, after))
     ious, gaps = box_iou(before.corners, after.corners), np.abs(before.scores[:, None] - after.scores)
     ious[(before.corners[:, None] == after.corners).all(axis=2)] = 1  # even without an area
@@ -40,7 +45,7 @@ def partners(before: Detections, after: Detections) -> Partners:
         is_paired[lsap(worth, maximize=True)] = True
     is_paired &= fits
     is_equal = is_paired & (ious >= _ROUNDING_IOU) & (gaps <= _ROUNDING_SCORE)
-    are_equal = bool(is_equal.sum(axis=1)[ours].all() and is_equal.sum(axis=0)[theirs].all())
+    are_equal = bool(score_alike and is_equal.sum(axis=1)[ours].all() and is_equal.sum(axis=0)[theirs].all())
     return Partners(is_paired.sum(axis=1)[ours] > 0, is_paired.sum(axis=0)[theirs] > 0, are_equal)
 
 

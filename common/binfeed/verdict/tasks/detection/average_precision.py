@@ -1,5 +1,6 @@
 """COCO's average precision from matched detections, and its interval by a jackknife over the pictures."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,15 @@ _RECALLS = np.linspace(0, 1, 101)
 _MOST_GROUPS = 50
 
 
-def average_precisions(stats: Stats, area: str = "all") -> Floats:
-    """Give [classes, THRESHOLDS]. A class without an object of that size is NaN."""
-    return np.asarray(_without_each_group(stats, area, 0)[0])
+def average_precisions(stats: Stats) -> Floats:
+    """Give [classes, THRESHOLDS]. A class without an object is NaN."""
+    return np.asarray(_without_each_group(stats, _ranked(stats), 0, 0)[0])
+
+
+def precisions_by_area(stats: Stats) -> dict[str, Floats]:
+    """Give the same for the objects of each size."""
+    ranked = _ranked(stats)
+    return {area: _without_each_group(stats, ranked, index, 0)[0] for index, area in enumerate(AREAS)}
 
 
 def mean_ap(precisions: Floats) -> float | None:
@@ -24,32 +31,36 @@ def mean_ap(precisions: Floats) -> float | None:
 
 def jackknife(stats: Stats) -> Floats:
     """Give each class's AP, [1 + groups, classes]: of all the pictures, then without each group of them."""
-    return np.asarray(_without_each_group(stats, "all", min(len(stats["order"]), _MOST_GROUPS)).mean(axis=2))
+    group_count = min(len(stats["order"]), _MOST_GROUPS)
+    return np.asarray(_without_each_group(stats, _ranked(stats), 0, group_count).mean(axis=2))
 
 
-def _without_each_group(stats: Stats, area: str, group_count: int) -> Floats:
+def _ranked(stats: Stats) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """Give the rows and places of each class's detections, by falling score and then by their pictures."""
+    pictures = stats["order"].argsort(kind="stable")
+    rows, places = np.nonzero(stats["labels"][pictures] >= 0)
+    rows = pictures[rows]
+    labels = stats["labels"][rows, places]
+    order = np.argsort(2.0 * labels - stats["scores"][rows, places], kind="stable")  # one key is faster
+    starts = np.searchsorted(labels[order], range(1, stats["truths"].shape[1]))
+    return list(zip(np.split(rows[order], starts), np.split(places[order], starts), strict=True))
+
+
+def _without_each_group(
+    stats: Stats, ranked: Sequence[tuple[NDArray[np.intp], NDArray[np.intp]]], area: int, group_count: int
+) -> Floats:
     """Give [1 + group_count, classes, THRESHOLDS]. The first leaves out no picture."""
-    index = list(AREAS).index(area)
     # Neighbours stay together, so that the frames of one video do not pass for independent pictures.
     groups = 1 + stats["order"].argsort().argsort() * group_count // len(stats["order"])
-    truths = stats["truths"][..., index]
+    truths = stats["truths"][..., area]
     left_out = np.zeros((2 + group_count, truths.shape[1]), np.int64)
     np.add.at(left_out, groups, truths)
     objects = left_out.sum(axis=0) - left_out[: 1 + group_count]
-
-    rows, places = np.nonzero(stats["labels"] >= 0)
-    labels = stats["labels"][rows, places]
-    order = np.lexsort((stats["order"][rows], -stats["scores"][rows, places], labels))
-    rows, places, starts = (
-        rows[order],
-        places[order],
-        np.searchsorted(labels[order], range(truths.shape[1] + 1)),
-    )
     precisions = np.full((*objects.shape, THRESHOLDS), np.nan)
-    for label in np.flatnonzero(objects[0]):
-        own = slice(starts[label], starts[label + 1])
-        hits, misses = (stats[name][rows[own], places[own], index] for name in ("hits", "misses"))
-        precisions[:, label] = _of_one_class(hits, misses, groups[rows[own]], objects[:, label])
+    for label in np.flatnonzero(objects[0]).tolist():
+        rows, places = ranked[label]
+        hits, misses = (stats[name][rows, places, area] for name in ("hits", "misses"))
+        precisions[:, label] = _of_one_class(hits, misses, groups[rows], objects[:, label])
     return precisions
 
 

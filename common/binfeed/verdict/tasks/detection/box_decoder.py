@@ -11,7 +11,7 @@ from binfeed.core.decoding import DECODERS, Decoding, split_decoder
 from binfeed.core.errors import BinfeedError
 from binfeed.core.publishing import Draft
 from binfeed.core.sample import Geometry
-from binfeed.core.text import counted, some_names, tensor_type
+from binfeed.core.text import some_names, tensor_type
 from binfeed.verdict.tasks.detection import numbering
 from binfeed.verdict.tasks.detection.boxes import (
     CLASS_COLUMN,
@@ -20,12 +20,12 @@ from binfeed.verdict.tasks.detection.boxes import (
     Detections,
     Floats,
     Truths,
-    box_iou,
     to_corners,
     whole_tensor,
 )
 from binfeed.verdict.tasks.detection.coco_results import RESULTS, write_results
 from binfeed.verdict.tasks.detection.decoders import LAYOUTS, Candidates, Layout, Outputs, own_layout
+from binfeed.verdict.tasks.detection.misreading import Review
 from binfeed.verdict.tasks.detection.nms import suppress
 from binfeed.verdict.tasks.detection.numbering import CLASS_MAP, Numbering
 from binfeed.verdict.tasks.task import DOUBTFUL_LABELS, Decoder, Scoring
@@ -34,7 +34,7 @@ _MOST_CANDIDATES = 30_000
 _HIGHEST_SCORE = 1.05  # a quantised sigmoid can pass 1 by a step
 _CLASS_LIMIT = 1 << 22  # float32 holds these exactly, and the labels after them
 _REVIEWED_PICTURES = 500
-_FEWEST_TELLING = 10  # objects
+_OTHER_CLASSES = "the set's classes are not the model's"
 
 
 class BoxDecoder(Decoder):
@@ -48,6 +48,7 @@ class BoxDecoder(Decoder):
         batch_set, given = scoring.batch_set, scoring.decoding
         self._size = batch_set.picture_size
         self._decoder, self._words = _named_decoder(scoring)
+        self._with_our_classes: list[str] = []
         self._layout = layout = self._find_layout(examples)
         units = layout.box_format.units
         if units == "pixels" and layout.is_final and {"size", "size-wh", "scale"} & {*scoring.input_kinds}:
@@ -65,6 +66,7 @@ class BoxDecoder(Decoder):
         self.reads, self.has_comparable_outputs = layout.outputs, not layout.is_final
         self.example = np.zeros((given.max_detections or most, COLUMNS), np.float32)
         self._numbering: Numbering | None = None
+        self._most_given = 0
         if self.no_accuracy_reason is None and not self._used_labels:
             self.no_accuracy_reason = "the labels hold no object"
 
@@ -81,22 +83,22 @@ class BoxDecoder(Decoder):
         if self._decoder and self._decoder not in LAYOUTS:
             return own_layout(self._decoder, examples)
         layouts = {name: layout for name, find in LAYOUTS.items() if (layout := find(examples, self._size))}
+        classes = len(self.scoring.batch_set.class_names)
+        likely = [name for name, each in layouts.items() if each.is_likely]
+        self._with_our_classes = [name for name in likely if layouts[name].class_count == classes]
         if self._decoder in layouts:
             return layouts[self._decoder]
-        classes = len(self.scoring.batch_set.class_names)
-        fitting = [name for name, each in layouts.items() if each.class_count in (None, classes)] or [
-            *layouts
-        ]
+        flag, model = self.scoring.decoder_flag, self.scoring.model_name
         shapes = [f"{name} {tensor_type(each.dtype, each.shape)}" for name, each in examples.items()]
-        fault = (
-            f"--decoder {self._decoder} does not fit the model"
-            if self._decoder
-            else "The model does not say how its outputs become boxes"
-        )
-        own = "a function of your own as --decoder FILE.py:NAME"
-        way_out = f"No decoder fits them. Give {own}."
-        if fitting:
-            way_out = f"They fit --decoder {' or '.join(fitting)}. Name the model's, or give {own}."
+        fault = f"{model} does not say how its outputs become boxes"
+        if self._decoder:
+            fault = f"The decoder {self._decoder} does not fit {model}"
+        way_out = f"No decoder fits them. Give {flag} a function of your own, as FILE.py:NAME."
+        if fitting := self._with_our_classes or likely:
+            way_out = (
+                f"They fit {flag} {' or '.join(fitting)}. Name the model's own, or a function of yours as "
+                "FILE.py:NAME."
+            )
         raise BinfeedError(f"{fault}. For one picture it gives {some_names(shapes, 8)}. {way_out}")
 
     def decode(self, outputs: Outputs, first: int) -> NDArray[np.float32]:
@@ -107,9 +109,7 @@ class BoxDecoder(Decoder):
             with np.errstate(all="ignore"):
                 try:
                     found = self._layout.read(*(_widened(each) for each in own))
-                    if any(
-                        np.isnan(each).any() or np.isinf(each).any() for each in found if each is not None
-                    ):
+                    if not all(np.isfinite(each).all() for each in found if each is not None):
                         stored[row - first] = np.nan  # which the run reports as for any output
                         continue
                     stated, scores, classes = self._best(found, row)
@@ -138,7 +138,9 @@ class BoxDecoder(Decoder):
         order = np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]
         stated = np.asarray(found.boxes[boxes[order]], np.float64)
         kept: Any = slice(len(self.example))
-        if self._nms_iou is not None:
+        if self._nms_iou is None:
+            self._most_given = max(self._most_given, len(order))
+        else:
             kept = suppress(
                 to_corners(stated, self._format.form), classes[order], self._nms_iou, len(self.example)
             )
@@ -146,8 +148,9 @@ class BoxDecoder(Decoder):
 
     def _misfit(self, row: int, what: str) -> BinfeedError:
         return BinfeedError(
-            f"Read by --decoder {self._decoder}, the model gives {self.scoring.batch_set.sources[row]} "
-            f"{what}. Check that this is its decoder, and that any integer outputs are dequantised."
+            f"Read as {self._decoder}, {self.scoring.model_name} gives "
+            f"{self.scoring.batch_set.sources[row]} {what}. Check {self.scoring.decoder_flag}, and that any "
+            "integer outputs are dequantised."
         )
 
     def _geometry(self, row: int) -> Geometry:
@@ -223,42 +226,37 @@ class BoxDecoder(Decoder):
         rows = range(0, len(stored), -(-len(stored) // _REVIEWED_PICTURES))
         samples = self.samples()
         pictures = {row: (Detections.of(stored[row]).confident, Truths.of(samples[row])) for row in rows}
-
-        def found_objects(box_format: BoxFormat) -> NDArray[np.int64]:
-            """Give [objects, the model's class and their own], for those that a confident box covers."""
-            pairs = [np.zeros((0, 2), np.int64)]
-            for row, (boxes, truths) in pictures.items():
-                covers = box_iou(self._corners(boxes.stated, row, box_format), truths.corners) >= 0.5
-                if len(objects := np.flatnonzero(covers.any(axis=0) & ~truths.crowds)):
-                    best = covers[:, objects].argmax(axis=0)
-                    pairs.append(np.column_stack([boxes.labels[best], truths.labels[objects]]))
-            return np.concatenate(pairs)
-
-        found, shown = found_objects(self._format), sum(len(boxes.scores) for boxes, _ in pictures.values())
-        if 3 * len(found) < shown:
-            counts = {each: len(found_objects(each)) for each in BoxFormat.every()}
-            if counts[best := max(counts, key=counts.__getitem__)] >= max(_FEWEST_TELLING, 2 * len(found)):
-                self.label_fault = f"the boxes are {best}"
-                finding = (
-                    f"As {self._format}, the model's confident boxes cover {counted(len(found), 'object')}, "
-                    f"and as {best} they would cover {counts[best]:,}."
-                )
-                self._withhold_for(finding, self._pass(form=best.form, units=best.units))
-                return
-        if better := numbering.better_numbering(chosen, usual, *found.T):
-            word, finding = better
-            self.label_fault = f"the classes are numbered {word or 'in another order'}"
-            self._withhold_for(finding, self._pass(numbering=word) if word else CLASS_MAP)
+        review, flag = Review(pictures, self._corners, self._format), self.scoring.decoder_flag
+        if chosen.fault and self._with_our_classes:
+            way_out = (
+                f"Its outputs have the set's classes under {flag} {' or '.join(self._with_our_classes)}. "
+                "Pass that"
+            )
+            self.withhold(DOUBTFUL_LABELS, _OTHER_CLASSES, chosen.fault, way_out)
+        elif found := review.of_boxes() or review.of_classes(chosen, usual):
+            words = ",".join({**self._words, **found.words}.values())
+            way_out = f"If so, pass {flag} {self._decoder}:{words}" if found.words else CLASS_MAP
+            reason = f"the predictions fit the labels far better if {found.premise}"
+            self.withhold(DOUBTFUL_LABELS, reason, found.finding, way_out)
+            self.label_fault = found.premise if self.no_accuracy_reason else None
         elif chosen.fault:
-            self.withhold(DOUBTFUL_LABELS, "the set's classes are not the model's", chosen.fault, CLASS_MAP)
-
-    def _pass(self, **words: str) -> str:
-        return f"If so, pass --decoder {self._decoder}:{','.join((self._words | words).values())}"
-
-    def _withhold_for(self, finding: str, way_out: str) -> None:
-        reason = f"the predictions fit the labels far better if {self.label_fault}"
-        self.withhold(DOUBTFUL_LABELS, reason, finding, way_out)
-        self.label_fault = self.label_fault if self.no_accuracy_reason else None
+            self.withhold(DOUBTFUL_LABELS, _OTHER_CLASSES, chosen.fault, CLASS_MAP)
+        elif review.finds_few:
+            self.scoring.remarks.note(
+                f"Few of the confident boxes lie on an object. Check the recipe, {flag} and the labels."
+            )
+        if (
+            self._layout.is_final
+            and not self.scoring.decoding.max_detections
+            and self._most_given > len(self.example)
+        ):
+            finding = (
+                f"The model gives a picture up to {self._most_given:,} boxes, and {len(self.example):,} are "
+                "kept."
+            )
+            self.withhold(
+                "many-boxes", "some boxes were left out", finding, f"Pass --max-detections {self._most_given}"
+            )
 
 
 def _named_decoder(scoring: Scoring) -> tuple[str, dict[str, str]]:

@@ -43,8 +43,18 @@ def confirmed_causes(
         ]
     trials = _Trials(pair, before, after)
     if trials.loss < (_LEAST_LOSS if trials.has_map else _LEAST_DISAGREEMENT):
-        return []
+        return [] if trials.has_map else list(_fainter_boxes(before, after))
     return [*trials.of_scores(), *trials.of_boxes(), *trials.of_classes()]
+
+
+def _fainter_boxes(before: Sequence[Detections], after: Sequence[Detections]) -> Iterator[str]:
+    """Tell of a threshold that costs mAP, but that leaves the confident boxes alone."""
+    ours, theirs = (np.concatenate([each.scores for each in side]) for side in (before, after))
+    if len(ours) and len(theirs) and np.mean(ours < theirs.min() / 2) > _LEAST_DISAGREEMENT:
+        yield (
+            f"The run has another score threshold: its lowest score is {theirs.min():.3g}, and the "
+            f"reference's {ours.min():.3g}. That costs mAP, which only labels would show."
+        )
 
 
 class _Trials:
@@ -130,8 +140,8 @@ class _Trials:
                 for each in self._after
             ]
             cause = (
-                f"The run numbers {counted(len(changed), 'class', 'classes')} otherwise. With the "
-                "reference's numbers"
+                f"The run numbers {counted(len(changed), 'class', 'classes')} otherwise. If that is meant, "
+                "add a word to its --decoder, such as :coco91 or :from-1. With the reference's numbers"
             )
             yield from self._confirm(cause, self._before, renumbered)
 

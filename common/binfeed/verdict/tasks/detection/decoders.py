@@ -26,6 +26,8 @@ Size = tuple[int, int]
 _CORNERS = BoxFormat("xyxy", "pixels")
 _SHARES = BoxFormat("cxcywh", "normalized")
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
+_ROLES = {"count": "num|count|valid", "scores": "score|conf", "classes": "class|label|categ"}
+_TENSORFLOW = re.compile("detection_boxes|TFLite_Detection_PostProcess|StatefulPartitionedCall")
 _LARGEST_EXPONENT = 20
 _LARGEST_SHARE = 2  # no box in pixels is so small, and none in shares so large
 
@@ -46,6 +48,7 @@ class Layout:
         outputs: The names of those that `read` takes, in its order.
         class_count: How many classes it scores, if the shapes tell.
         numbering: How it numbers them, unless anything else tells.
+        is_likely: Whether the outputs look like this layout's, and do not merely fit it.
         is_final: Whether the model has chosen its boxes, so that a row's place means nothing.
         most_boxes: How many a picture may keep.
         clips: Whether boxes are cut off at the picture's edges.
@@ -57,6 +60,7 @@ class Layout:
     box_format: BoxFormat = _CORNERS
     class_count: int | None = None
     numbering: str = "from-0"
+    is_likely: bool = True
     is_final: bool = False
     score_threshold: float = 0.0
     nms_iou: float | None = None
@@ -91,6 +95,7 @@ def _yolo(outputs: Outputs, size: Size, *, anchors_first: bool, has_objectness: 
                 read=partial(_read_yolo, is_transposed=is_transposed, has_objectness=has_objectness),
                 box_format=BoxFormat("cxcywh", "pixels"),
                 class_count=width - first_class,
+                is_likely=any(fits_grid),
                 score_threshold=0.001,
                 nms_iou=0.6 if has_objectness else 0.7,
                 clips=True,
@@ -147,89 +152,133 @@ def _queries(outputs: Outputs) -> list[str] | None:
     return None
 
 
+def _transformer(
+    outputs: Outputs, names: Sequence[str], read: Callable[..., Candidates], extra: int
+) -> Layout:
+    """Read a row for each query, whose logits are for the classes and for `extra` more."""
+    logits, boxes = (outputs[name] for name in names)
+    return Layout(
+        outputs=names,
+        read=read,
+        box_format=_SHARES,
+        class_count=logits.shape[1] - extra,
+        is_likely=_are_shares(boxes) and not _are_probabilities(logits),
+        most_boxes=len(logits),
+    )
+
+
+def _are_shares(boxes: Array) -> bool:
+    return bool((np.abs(boxes) < _LARGEST_SHARE).all())
+
+
+def _are_probabilities(scores: Array) -> bool:
+    """Whether an export has applied the softmax or the sigmoid itself."""
+    return bool(((scores >= 0) & (scores <= 1)).all())
+
+
 def _detr(outputs: Outputs, size: Size) -> Layout | None:
     def read(logits: Array, boxes: Array) -> Candidates:
-        scores = softmax(logits)[:, :-1]  # the last stands for no object
+        scores = (logits if _are_probabilities(logits) else softmax(logits))[:, :-1]  # the last is no object
         return Candidates(boxes, scores.max(axis=1), scores.argmax(axis=1))
 
-    if (names := _queries(outputs)) is None or (class_count := outputs[names[0]].shape[1] - 1) < 1:
+    if (names := _queries(outputs)) is None or outputs[names[0]].shape[1] < 2:
         return None
-    queries = len(outputs[names[0]])
-    return Layout(outputs=names, read=read, box_format=_SHARES, class_count=class_count, most_boxes=queries)
+    return _transformer(outputs, names, read, 1)
 
 
 def _rt_detr(outputs: Outputs, size: Size) -> Layout | None:
     def read(logits: Array, boxes: Array) -> Candidates:
-        return Candidates(boxes, np.exp(-np.logaddexp(0, -logits.astype(np.float64))))  # a sigmoid
+        sigmoids = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+        return Candidates(boxes, logits if _are_probabilities(logits) else sigmoids)
 
-    if (names := _queries(outputs)) is None:
-        in_one_table = _end2end(outputs, size)  # as Ultralytics exports it
-        return in_one_table and replace(in_one_table, box_format=_SHARES, clips=False)
-    queries, class_count = outputs[names[0]].shape
-    return Layout(outputs=names, read=read, box_format=_SHARES, class_count=class_count, most_boxes=queries)
+    if names := _queries(outputs):
+        return _transformer(outputs, names, read, 0)
+    if (layout := _end2end(outputs, size)) is None:  # as Ultralytics exports it
+        return None
+    is_likely = _are_shares(outputs[layout.outputs[0]][:, :4])
+    return replace(layout, box_format=_SHARES, is_likely=is_likely, clips=False)
 
 
 def _boxes(outputs: Outputs, size: Size) -> Layout | None:
     """Read separate outputs for the boxes, their scores, their classes and their count."""
-    for boxes, table in _tables(outputs).items():
-        if table.shape[1] in (4, 5) and (roles := _roles(outputs, boxes)):
-            break
-    else:
-        return None
+    for name, table in _tables(outputs).items():
+        if table.shape[1] in (4, 5) and (roles := _roles(outputs, name)):
+            layout = Layout(
+                outputs=list(roles.values()), read=partial(_read_roles, list(roles)), is_final=True
+            )
+            counts_in_floats = "count" in roles and outputs[roles["count"]].dtype.kind == "f"
+            if not (counts_in_floats and _TENSORFLOW.match(name) and _are_shares(table)):
+                return layout
+            numbering = "from-1" if name.startswith("detection_") else "from-0"  # as in TFLite
+            return replace(layout, box_format=BoxFormat("yxyx", "normalized"), numbering=numbering)
+    return _before_nms(outputs)
 
-    def read(*arrays: Array) -> Candidates:
-        parts = dict(zip(roles, arrays, strict=True))
-        rows = parts["boxes"]
-        scores = parts["scores"].reshape(-1) if "scores" in parts else rows[:, 4]
-        classes = parts["classes"].reshape(-1) if "classes" in parts else np.zeros(len(rows))
-        valid = slice(max(0, int(parts["count"].item())) if "count" in parts else None)
-        return Candidates(rows[valid, :4], scores[valid], classes[valid])
 
-    layout = Layout(outputs=list(roles.values()), read=read, is_final=True)
-    counts_in_floats = "count" in roles and outputs[roles["count"]].dtype.kind == "f"
-    if counts_in_floats and (np.abs(table) < _LARGEST_SHARE).all():  # TensorFlow's, and no other
-        numbering = "from-1" if roles.get("classes", "").startswith("detection_classes") else "from-0"
-        return replace(layout, box_format=BoxFormat("yxyx", "normalized"), numbering=numbering)
-    return layout
+def _before_nms(outputs: Outputs) -> Layout | None:
+    """Read every anchor's box, and apart from those its score for each class."""
+    for are_transposed in (False, True):
+        tables = {name: table.T if are_transposed else table for name, table in _tables(outputs).items()}
+        if names := _queries(tables):
+            return Layout(
+                outputs=names,
+                read=partial(_read_anchors, are_transposed=are_transposed),
+                class_count=tables[names[0]].shape[1],
+                is_likely=_are_probabilities(tables[names[0]]),
+                score_threshold=0.001,
+                nms_iou=0.7,
+                clips=True,
+            )
+    return None
+
+
+def _read_anchors(scores: Array, boxes: Array, *, are_transposed: bool) -> Candidates:
+    return Candidates(boxes.T, scores.T) if are_transposed else Candidates(boxes, scores)
 
 
 def _roles(outputs: Outputs, boxes: str) -> dict[str, str] | None:
-    """Find the outputs that go with `boxes`: by their names, and else by their sizes and values."""
+    """Find the outputs that go with `boxes`: by their names, and else by their sizes and types.
+
+    TFLite's scores and classes have neither to tell them apart, and get the roles `either` and `or`.
+    """
     length, width = outputs[boxes].shape
-    others = {name: each for name, each in outputs.items() if name != boxes and each.size in (1, length)}
     roles = {"boxes": boxes}
 
-    def is_whole(values: Array) -> bool:
-        return values.dtype.kind != "f" or bool((values % 1 == 0).all())
+    def free(size: int) -> list[str]:
+        others = (
+            name
+            for name, each in outputs.items()
+            if each.size == size and each.shape[-1:] in ((), (size,), (1,))
+        )
+        return [name for name in others if name not in roles.values()]
 
-    signs: dict[str, tuple[str, int, Callable[[Array], bool]]] = {
-        "count": ("num|count|valid", 1, is_whole),
-        "scores": ("score|conf", length, lambda values: not is_whole(values)),
-        "classes": ("class|label|categ", length, is_whole),
-    }
-    if width == 5:  # as mmdeploy's, with the score last
-        del signs["scores"]
-    for by_name in (True, False):
-        for role, (pattern, size, may_be) in signs.items():
-            free = [name for name in others if name not in roles.values() and others[name].size == size]
-            fitting = [
-                name
-                for name in free
-                if (re.search(pattern, name.lower()) if by_name else may_be(others[name]))
-            ]
-            if role not in roles and len(fitting) == 1:
-                roles[role] = fitting[0]
-    # A picture without detections has only zeros, which may be either.
-    unclear = [name for name in others if name not in roles.values() and others[name].size == length]
-    if "scores" in signs and "scores" not in roles:
-        floats = [name for name in unclear if others[name].dtype.kind == "f"]
-        if len(floats) != 1:
-            return None
-        roles["scores"] = floats[0]
-        unclear.remove(floats[0])
-    if "classes" not in roles and len(unclear) == 1:
-        roles["classes"] = unclear.pop()
-    return None if unclear and "classes" not in roles else roles
+    for role, pattern in _ROLES.items():
+        named = [name for name in free(1 if role == "count" else length) if re.search(pattern, name.lower())]
+        if len(named) == 1:
+            roles[role] = named[0]
+    if length != 1 and len(single := free(1)) == 1:
+        roles.setdefault("count", single[0])
+    wanted = [role for role in ("scores", "classes") if role not in roles and (role, width) != ("scores", 5)]
+    unnamed = sorted(free(length), key=lambda name: outputs[name].dtype.kind != "f")
+    if wanted and len(unnamed) > len(wanted):
+        return None
+    if len(wanted) == len(unnamed) == 2 and outputs[unnamed[1]].dtype.kind == "f":
+        wanted = ["either", "or"]
+    roles |= zip(wanted, unnamed, strict=False)
+    return roles if width == 5 or roles.keys() & {"scores", "either"} else None
+
+
+def _read_roles(roles: Sequence[str], *arrays: Array) -> Candidates:
+    parts = dict(zip(roles, arrays, strict=True))
+    valid = slice(max(0, int(parts.pop("count").item())) if "count" in parts else None)
+    rows = parts.pop("boxes")[valid]
+    parts = {role: each.reshape(-1)[valid] for role, each in parts.items()}
+    if "either" in parts:  # the scores are those with fractions, and else the smaller
+        both = parts["either"], parts["or"]
+        parts["scores"], parts["classes"] = sorted(
+            both, key=lambda each: (not (each % 1).any(), each.max(initial=0))
+        )
+    scores = parts["scores"] if "scores" in parts else rows[:, 4]  # as mmdeploy has them
+    return Candidates(rows[:, :4], scores, parts.get("classes", np.zeros(len(rows))))
 
 
 def own_layout(name: str, outputs: Outputs) -> Layout:

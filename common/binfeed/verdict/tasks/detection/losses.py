@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.sections import Table
-from binfeed.verdict.tasks.detection.average_precision import average_precisions, mean_ap
+from binfeed.verdict.tasks.detection.average_precision import mean_ap, precisions_by_area
 from binfeed.verdict.tasks.detection.boxes import CONFIDENT, Detections, Floats, Truths, box_iou, to_xywh
 from binfeed.verdict.tasks.detection.matching import AREAS
 from binfeed.verdict.tasks.task import Stats
@@ -81,7 +81,8 @@ def loss_tables(
         row["points"] = f"{100 * (after - before):+.2f}"
         return row | {kind: f"{now[n]:,} ({now[n] - was[n]:+,})" for n, kind in enumerate(_KINDS)}
 
-    by_size, precisions = [], {area: [average_precisions(side, area) for side in stats] for area in AREAS}
+    by_area = list(map(precisions_by_area, stats))
+    by_size, precisions = [], {area: [side[area] for side in by_area] for area in AREAS}
     has_objects = ~np.isnan(precisions["all"][0][:, 0])
     for area, (lowest, highest) in AREAS.items():
         if mean_ap(precisions[area][0]) is not None:

@@ -1,12 +1,14 @@
 """Matches detections to labelled objects as COCO does, by hotcoco, and keeps each one's outcomes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.boxes import Objects
+from binfeed.core.execution.resources import gc_paused
 from binfeed.core.sample import Sample
 from binfeed.verdict.tasks.detection.boxes import Detections, Floats, Truths, box_iou, to_xywh
 from binfeed.verdict.tasks.task import Stats
@@ -50,22 +52,19 @@ def match(detections: Sequence[Detections], samples: Sequence[Sample]) -> Stats:
         contenders.append(places[(overlaps & (labels[:, None] == truth.labels)).any(axis=1)])
     for first in range(0, len(samples), _PICTURES_AT_ONCE):
         rows = slice(first, first + _PICTURES_AT_ONCE)
-        for row, places, area, hits, misses in _evaluate(detections[rows], truths[rows], contenders[rows]):
-            stats["hits"][first + row, places, area], stats["misses"][first + row, places, area] = (
-                hits,
-                misses,
-            )
+        if any(map(len, contenders[rows])):
+            at, hits, misses = _evaluate(detections[rows], truths[rows], contenders[rows])
+            stats["hits"][rows][at], stats["misses"][rows][at] = hits, misses
     return stats
 
 
+@gc_paused()
 def _evaluate(
     detections: Sequence[Detections], truths: Sequence[Truths], contenders: Sequence[NDArray[np.intp]]
-) -> Iterator[tuple[int, NDArray[np.intp], int, NDArray[Any], NDArray[Any]]]:
-    """Yield a picture's row, some of its boxes' places, an area's index, and those boxes' hits and misses."""
+) -> tuple[tuple[NDArray[Any], ...], NDArray[Any], NDArray[Any]]:
+    """Give an index of pictures, the `contenders` in them and areas, and the hits and the misses there."""
     from hotcoco import COCO, COCOeval
 
-    if not len(places := np.concatenate(contenders)):
-        return
     chosen = [found.where(own) for found, own in zip(detections, contenders, strict=True)]
     found = Detections(*map(np.concatenate, zip(*chosen, strict=True)))
     truth = Truths(*map(np.concatenate, zip(*truths, strict=True)))
@@ -86,12 +85,20 @@ def _evaluate(
     )
     evaluation = COCOeval(labelled, results, "bbox")
     evaluation.evaluate()
-    areas = list(AREAS.values())
-    for record in evaluation.eval_imgs:
-        if record and len(record["dtIds"]):
-            is_matched, counts = np.asarray(record["dtMatches"]) > 0, ~np.asarray(record["dtIgnore"], bool)
-            own, area = places[np.asarray(record["dtIds"]) - 1], areas.index(tuple(record["aRng"]))
-            yield record["image_id"], own, area, _BITS @ (is_matched & counts), _BITS @ (~is_matched & counts)
+    records = [record for record in evaluation.eval_imgs if record]
+
+    def by_threshold(key: str) -> NDArray[np.bool_]:
+        lists = (record[key][bit] for bit in range(THRESHOLDS) for record in records if record["dtIds"])
+        return np.fromiter(chain.from_iterable(lists), bool).reshape(THRESHOLDS, -1)
+
+    boxes = np.fromiter(chain.from_iterable(record["dtIds"] for record in records), np.intp) - 1
+    ranges = list(AREAS.values())
+    areas = np.repeat(
+        [ranges.index(tuple(each["aRng"])) for each in records], [len(each["dtIds"]) for each in records]
+    )
+    is_matched, counts = by_threshold("dtMatched"), ~by_threshold("dtIgnore")
+    at = found_in[boxes], np.concatenate(contenders)[boxes], areas
+    return at, _BITS @ (is_matched & counts), _BITS @ (~is_matched & counts)
 
 
 def _in_areas(areas: Floats) -> NDArray[np.bool_]:

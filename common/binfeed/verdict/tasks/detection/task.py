@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from binfeed.core.boxes import Objects
 from binfeed.core.decoding import DETECTION
 from binfeed.core.sample import Sample
-from binfeed.verdict.tasks.detection.average_precision import average_precisions, mean_ap
+from binfeed.verdict.tasks.detection.average_precision import mean_ap, precisions_by_area
 from binfeed.verdict.tasks.detection.box_decoder import BoxDecoder
 from binfeed.verdict.tasks.detection.boxes import COLUMNS, Detections
 from binfeed.verdict.tasks.detection.explain import explain
@@ -46,13 +46,14 @@ class Detection(Task[list[Detections]]):
         return match(predictions, samples)
 
     def figures(self, stats: Stats, distinct: NDArray[np.bool_]) -> dict[str, Figure]:
-        precisions = average_precisions(stats)
+        by_area = precisions_by_area(stats)
+        precisions = by_area["all"]
         values = {
             "map": mean_ap(precisions),
             "map50": mean_ap(precisions[:, 0]),
             "map75": mean_ap(precisions[:, 5]),
         }
-        values |= {f"map_{size}": mean_ap(average_precisions(stats, size)) for size in _SIZES}
+        values |= {f"map_{size}": mean_ap(by_area[size]) for size in _SIZES}
         jackknife = Jackknife.of(of_rows(stats, distinct))
         intervals = {"map": jackknife.interval} if jackknife else {}
         return {
