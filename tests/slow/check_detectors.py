@@ -38,7 +38,7 @@ def with_halved_boxes(path, output, factors, offsets):
 @pytest.mark.parametrize("has_labels", [True, False])
 def test_yolox(labelled, yolox_nano, has_labels):
     options = labelled | {"reference": yolox_nano, "recipe": "yolox", "decoder": "yolox"}
-    options |= {"max_drop": 5} if has_labels else {"labels": None}
+    options |= {"max_drop": 5} if has_labels else {"source": labelled["source"] / "train2017", "labels": None}
     result = binfeed.validate(model=yolox_nano, precision="fp16", **options)
     assert result.verdict == "PASS"
     if has_labels:
