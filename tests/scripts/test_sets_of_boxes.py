@@ -139,12 +139,12 @@ def test_yolos_boxes_need_the_upright_picture(run):
     turn("pics/a.jpg", 3)
     write_files({f"labels/{name}.txt": ROW for name in "abc"})
     command = "preprocess-images", "pics", "--labels", "labels", "-o", "set"
-    assert "fit only with --exif apply" in run(*command, ok=False).stderr
-    assert "--model MODEL.onnx" in run(*command, "--exif", "apply").stdout
+    assert "fit only with --exif apply" in run(*command, "--exif", "ignore", ok=False).stderr
+    assert "--model MODEL.onnx" in run(*command).stdout
 
 
 def test_inspect_batches_counts_the_boxes_and_draws_them_in_place(run, preprocess):
-    preprocess("--size", 192, "--crop", 1)
+    preprocess("--recipe", "resnet50", "--size", 192, "--crop", 1)
     words = " ".join(run("inspect-batches", "set", "--png", "sheet.png").stdout.split())
     assert "2 of 3, with 1 to 2 boxes each; 1 image without boxes 0 cat 2 1 dog 1" in words
     found = json.loads(run("inspect-batches", "set", "--json").stdout)

@@ -58,6 +58,7 @@ def test_the_wheel_has_one_top_level_name_and_every_file(wheel):
     modules = {path.relative_to(CHECKOUT / "common").as_posix() for path in CHECKOUT.glob("common/**/*.py")}
     scripts = {f"binfeed/scripts/{path.name}" for path in CHECKOUT.glob("scripts/*.py")}
     data = {"py.typed", "batches/imagenet_names.txt", "batches/imagenet_wnids.txt", "reports/page.html"}
+    data.add("batches/coco_classes.txt")
     assert names == modules | scripts | {f"binfeed/{name}" for name in data}
 
 

@@ -228,6 +228,7 @@ def _build_engine(make: Make) -> None:
 def _split_export_args(args: Sequence[str]) -> tuple[list[str], list[str]]:
     """Part the options that only export-model has, such as --checkpoint, from build-engine's."""
     export_flags, build_flags = _flags_of("export-model"), _flags_of("build-engine")
+    build_flags -= {"--input"}  # an export has no further input, so it means the batch's type
     export: list[str] = []
     build: list[str] = []
     current = build

@@ -1,6 +1,7 @@
 """Tells of the boxes that lie by a dataset which was given without --labels."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from binfeed.core.doubts import unsettled
@@ -18,7 +19,9 @@ _LABEL_FOLDERS = ("mask", "label", "annotation", "segmentation")
 def point_to_boxes(tree: FileTree, *, may_be_classes: bool) -> None:
     """Name such labels in a note. Unless they `may_be_classes`, refuse folders like images and masks."""
     folders = [] if tree.in_shards else class_folders(file.source for file in tree.files)
-    labels = None if tree.archive else _nearby_labels(tree.root, is_flat=not folders)
+    labels = None
+    with suppress(OSError):  # the folders around the dataset may be another user's
+        labels = None if tree.archive else _nearby_labels(tree.root, is_flat=not folders)
     if labels:
         note(f"{printable(tree.root)} seems to have boxes. To read them, pass --labels {shell_word(labels)}")
     names = [name.lower() for name in folders]
@@ -26,7 +29,8 @@ def point_to_boxes(tree: FileTree, *, may_be_classes: bool) -> None:
     if has_labels and len(names) > 1 and _PICTURE_FOLDERS.intersection(names) and not may_be_classes:
         unsettled(
             f"The folders of {printable(tree.root)} seem to be no classes: {some_names(folders)}. Give its "
-            "boxes as --labels, or only the folder of pictures. If they are, pass --class-map folders."
+            "boxes or masks as --labels, or only the folder of pictures. If they are, pass --class-map "
+            "folders."
         )
 
 
