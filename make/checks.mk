@@ -1,6 +1,6 @@
 # Targets for working on binfeed itself.
 
-test_needs := needs-timm needs-transformers needs-openmmlab needs-opencv needs-openvino needs-parquet needs-demo needs-ray needs-loadgen needs-test
+test_needs := needs-timm needs-transformers needs-openmmlab needs-opencv needs-openvino needs-parquet needs-ray needs-loadgen needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
 in_parallel = $(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
 

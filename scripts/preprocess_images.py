@@ -51,7 +51,7 @@ def _recipe(values: Values) -> RecipeChoice:
     "image, and their lists.",
 )
 @click.option("--input-list", type=PATH, metavar="FILE", help="Also list the files, for Qualcomm's tools.")
-@source_options("config", "cfg_options", *DATASET, config={"help": _CONFIG_HELP})
+@source_options("config", "cfg_options", *DATASET, "task", config={"help": _CONFIG_HELP})
 @gathered_options("recipe", _recipe, RecipeKeywords, recipe={"shown_default": "resnet50, or CIFAR's own"})
 @tuned_option
 @write_options

@@ -17,7 +17,8 @@ _SPLIT_HELP = (
     "test, and by default both."
 )
 _LABELS_HELP = (
-    "A list of a folder's images or videos and their labels, such as val.txt or a CSV file, or boxes."
+    "A list of a folder's images or videos and their labels, such as val.txt or a CSV file, or boxes or "
+    "masks."
 )
 
 
@@ -25,7 +26,7 @@ _LABELS_HELP = (
 @click.argument("target")
 @source_options(
     *DATASET,
-    *("phase", "ann_file", "data_root", "cfg_options", "time_limit"),
+    *("task", "phase", "ann_file", "data_root", "cfg_options", "time_limit"),
     labels={"help": _LABELS_HELP},
     split={"help": _SPLIT_HELP},
 )

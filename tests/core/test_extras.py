@@ -63,10 +63,10 @@ def test_an_installer_is_asked_once_for_an_extra_and_what_it_installs_is_found(m
     monkeypatch.setitem(extras._MODULES, "new", ("newly_installed",))
     with extras.installing_extras(install):
         assert not extras.has_extra("new")
-        for extra in ("new", "new", "demo"):  # demo is here, but its pins may have changed
+        for extra in ("new", "new", "parquet"):  # parquet is here, but its pins may have changed
             extras.require_extra(extra, "This")
     extras.require_extra("opencv", "This")
-    assert asked == ["new", "demo"]
+    assert asked == ["new", "parquet"]
 
 
 def test_tensorrt_is_installed_only_on_request(monkeypatch):

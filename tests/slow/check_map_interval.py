@@ -10,8 +10,9 @@ import binfeed
 from binfeed.verdict.run_folder import read_run
 from binfeed.verdict.tasks.detection.average_precision import average_precisions, jackknife, mean_ap
 from binfeed.verdict.tasks.detection.boxes import Detections
-from binfeed.verdict.tasks.detection.interval import Jackknife, MapDifference
+from binfeed.verdict.tasks.detection.interval import MAP, MISSING_ALIKE
 from binfeed.verdict.tasks.detection.matching import match
+from binfeed.verdict.tasks.jackknife import Jackknife, JackknifeDifference
 from binfeed.verdict.tasks.task import of_rows
 
 DROPS = (0.5, 1, 2)
@@ -85,8 +86,8 @@ def draws(reference, damaged_ports, size, count):
                 "truths": drawn["truths"] * is_damaged[:, None],
             }
             own["labels"] = np.where(np.isin(own["labels"], classes), own["labels"], -1)
-            theirs[name] = Jackknife.of_classes(np.where(is_damaged, jackknife(own), ours), objects)
-        yield Jackknife.of_classes(ours, objects), theirs
+            theirs[name] = Jackknife.of(np.where(is_damaged, jackknife(own), ours), objects, MISSING_ALIKE)
+        yield Jackknife.of(ours, objects, MISSING_ALIKE), theirs
 
 
 @pytest.mark.parametrize("size", DRAWS)
@@ -106,9 +107,9 @@ def test_wrong_passes(coco, yolox_nano, size):
     reference, damaged_ports = ports(*population(runs))
     verdicts, reaches = {name: [] for name in damaged_ports}, []
     for ours, theirs in draws(reference, damaged_ports, size, DRAWS[size]):
-        reaches.append(MapDifference.of(ours, ours).interval[1])
+        reaches.append(JackknifeDifference.of(MAP, ours, ours).interval[1])
         for name, (_, drop, _) in damaged_ports.items():
-            verdicts[name].append(MapDifference.of(ours, theirs[name]).verdict_at(drop))
+            verdicts[name].append(JackknifeDifference.of(MAP, ours, theirs[name]).verdict_at(drop))
     print(f"\n{size} pictures. An unchanged port passes from {100 * np.median(reaches):.2f} points.")
     for (classes, points), own in verdicts.items():
         shares = ", ".join(f"{own.count(each) / len(own):.1%} {each}" for each in ("PASS", "FAIL"))

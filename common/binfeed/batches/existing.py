@@ -33,6 +33,7 @@ from binfeed.batches.format import (
 from binfeed.batches.manifest import Manifest, check_geometries, check_samples, file_checksum, read_manifest
 from binfeed.batches.plan import Plan, StoredPlan, deciding, read_plan
 from binfeed.batches.resume import journals, read_receipts
+from binfeed.batches.targets import stored_targets
 from binfeed.core.boxes import Objects
 from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.errors import BinfeedError, NoSpaceError
@@ -184,7 +185,7 @@ def files_of_set(folder: Path, existing: Existing) -> list[Path]:
     """
     batches = [folder / name for name in (*existing.listing_names, *existing.batch_names)]
     metadata = [folder / path for path in (LISTINGS, MANIFEST, SAMPLES, GEOMETRY, PLAN, FAILED, SOURCES)]
-    return [*batches, *journals(folder), *metadata]
+    return [*batches, *journals(folder), *stored_targets(folder), *metadata]
 
 
 def delete(folder: Path, paths: Iterable[Path]) -> None:

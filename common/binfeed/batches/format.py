@@ -17,7 +17,7 @@ from binfeed.batches.subset import Subset
 from binfeed.core.boxes import Objects
 from binfeed.core.checked_json import Positive, from_json, load_json, parsing
 from binfeed.core.doubts import Caveat
-from binfeed.core.sample import Target
+from binfeed.core.sample import Target, TargetFile, target_keys
 from binfeed.recipes.recipe import upgrade_recipe
 
 FORMAT = 1
@@ -27,6 +27,7 @@ SOURCES = Path(METADATA, "sources.jsonl")
 MANIFEST = Path(METADATA, "manifest.json")
 SAMPLES = Path(METADATA, "samples.jsonl")
 GEOMETRY = Path(METADATA, "geometry.jsonl")
+TARGETS = Path(METADATA, "targets")
 CREATED = Path(METADATA, "created")
 FAILED = Path(METADATA, "failed")
 LISTINGS = Path(METADATA, "listings.json")
@@ -73,6 +74,15 @@ class Record(NamedTuple):
 
 def has_boxes(records: Iterable[Record]) -> bool:
     return any(isinstance(record.label, Objects) for record in records)
+
+
+def is_placed(records: Iterable[Record]) -> bool:
+    """Whether the labels lie on the pictures, as boxes, masks and target pictures do."""
+    return any(isinstance(record.label, Objects | TargetFile) for record in records)
+
+
+def records_json(records: Record | list[Record]) -> str:
+    return json.dumps(records, default=target_keys)
 
 
 class Skipped(NamedTuple):

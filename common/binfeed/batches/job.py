@@ -23,6 +23,7 @@ from binfeed.batches.plan import Plan, Request, StoredPlan, list_changes, write_
 from binfeed.batches.producer import Producer, StreamProducer
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.resume import Journal, gather_receipts, whole_by_size
+from binfeed.batches.targets import store_targets
 from binfeed.core.errors import BinfeedError, BrokenSampleError, UnusableSamplesError
 from binfeed.core.execution.executor import Executor
 from binfeed.core.execution.threads import UnitRunner, stop_if_cancelled
@@ -69,6 +70,7 @@ class Job:
 
     def _confirm(self, plan: Plan, manifest: Manifest) -> Manifest:
         """Make a finished set record this command's settings, which differ only in what decides nothing."""
+        store_targets(self.folder, plan.records)  # any that were deleted
         stored, settings = manifest.contents.settings, plan.contents.settings
         is_read_only = not os.access(self.folder / METADATA, os.W_OK)
         if stored == settings or (is_read_only and stored.caveats == settings.caveats):
@@ -148,6 +150,7 @@ class Job:
             contents = replace(plan.contents, files=tuple(whole[file.name] for file in plan.contents.files))
             delete(folder, [folder / FAILED])
             gather_receipts(folder, contents.files)
+            store_targets(folder, plan.records)
             manifest = write_manifest(folder, contents, plan.records)
         write_listings(folder, self.listings(plan))
         sync_folder(folder)

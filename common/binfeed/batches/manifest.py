@@ -24,6 +24,7 @@ from binfeed.batches.format import (
     new_checksum,
     parsing_metadata,
 )
+from binfeed.batches.targets import in_set
 from binfeed.core.errors import BrokenSampleError
 from binfeed.core.execution.threads import stop_if_cancelled
 from binfeed.core.files import sync_folder, write_json, write_lines
@@ -136,7 +137,8 @@ def read_sample_lines(folder: Path, manifest: Manifest) -> list[tuple[Record, Sa
     check_samples(folder, manifest)
     with parsing_metadata(folder / SAMPLES), (folder / SAMPLES).open(encoding="ascii") as lines:
         samples = [
-            (Record(line.pop("source"), pop_target(line), 0, 0), line) for line in map(json.loads, lines)
+            (Record(line.pop("source"), in_set(folder, pop_target(line)), 0, 0), line)
+            for line in map(json.loads, lines)
         ]
         if len(samples) != sum(file.rows for file in manifest.contents.files):
             raise ValueError("it does not have a line for each row of the batches")

@@ -23,13 +23,16 @@ from binfeed.batches.format import (
     load_metadata,
     new_checksum,
     parsing_metadata,
+    records_json,
     valid_file_name,
 )
+from binfeed.batches.targets import in_set
 from binfeed.core.boxes import Objects
 from binfeed.core.checked_json import DamagedFileError, from_json
 from binfeed.core.doubts import BLANK_PICTURES
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import sync_folder, write_json, write_lines
+from binfeed.core.sample import TargetFile, pop_target
 from binfeed.core.text import counted, reason_table, some_names
 
 FileName = Callable[[int, Sequence[Record]], str]
@@ -96,7 +99,7 @@ def fingerprint_of(records: Sequence[Record]) -> str:
     """Hash the records, to tell if a sample is added, moved, relabelled or modified."""
     checksum = new_checksum()
     for first in range(0, len(records), _FINGERPRINT_RECORDS):
-        checksum.update(json.dumps(list(records[first : first + _FINGERPRINT_RECORDS])).encode())
+        checksum.update(records_json(list(records[first : first + _FINGERPRINT_RECORDS])).encode())
     return checksum.hexdigest()
 
 
@@ -122,7 +125,7 @@ def make_plan(request: Request, broken: Iterable[Skipped] | None = None) -> Plan
 
 
 def write_plan(folder: Path, plan: Plan, request: Request) -> None:
-    write_lines(folder / SOURCES, map(json.dumps, request.records))
+    write_lines(folder / SOURCES, map(records_json, request.records))
     stored = plan.contents.to_json() | {"fingerprint": plan.fingerprint, "screened": plan.screened}
     write_json(folder / PLAN, stored)
     # The plan is the proof that the batch files are ours, so it reaches the disk before they do.
@@ -139,7 +142,13 @@ def read_plan(folder: Path) -> StoredPlan:
 def read_sources(folder: Path) -> dict[str, Record]:
     """Read the records that the stored plan was made from."""
     with parsing_metadata(folder / SOURCES), (folder / SOURCES).open("rb") as lines:
-        return {record.source: record for record in (from_json(Record, json.loads(line)) for line in lines)}
+        return {record.source: record for record in (_record(folder, json.loads(line)) for line in lines)}
+
+
+def _record(folder: Path, stored: list[Any]) -> Record:
+    if not isinstance(keys := stored[1], dict):
+        return from_json(Record, stored)
+    return from_json(Record, [stored[0], None, *stored[2:]])._replace(label=in_set(folder, pop_target(keys)))
 
 
 def file_namer(naming: Naming, batch_size: int) -> FileName:
@@ -259,6 +268,8 @@ def _record_change(old: Record | None, new: Record) -> str:
         return "is new"
     if old.label != new.label and Objects in (type(old.label), type(new.label)):
         return "has other boxes"
+    if old.label != new.label and any(isinstance(each.label, TargetFile) for each in (old, new)):
+        return "has another mask or target, or its values have other classes"
     if old.label != new.label:
         return f"label was {old.label}, now {new.label}"
     if old.size != new.size:

@@ -131,6 +131,9 @@ class BatchSet:
         """Give one sample's geometry. A stream knows it as soon as that sample has been read."""
         return self.samples[row].geometry
 
+    def sample_at(self, row: int) -> Sample:
+        return Sample(*self._listed[row], self.geometry_at(row))
+
     def _geometries(self) -> list[Geometry | None]:
         return read_geometries(self._folder, self._manifest)
 
@@ -148,7 +151,7 @@ class BatchSet:
 
     @cached_property
     def targets(self) -> tuple[Target | None, ...]:
-        """What a model should give for each sample: its class or its boxes."""
+        """What a model should give for each sample: its class, boxes, mask or picture."""
         return tuple(target for _, target in self._listed)
 
     def __len__(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from binfeed.commands.inspect_batches import Inspection, class_title
+from binfeed.core.sample import TargetFile
 from binfeed.core.text import byte_size, counted, printable, reason_table, tensor_type
 from binfeed.recipes.recipe import CUSTOM, IMPORTED, ConfigRecipe, ImageRecipe, Recipe
 from binfeed.reports.terminal import aligned
@@ -73,6 +74,8 @@ def _setting(value: object) -> str:
 
 def _classes(found: Inspection) -> list[str]:
     used = [each for each in found.classes if each.samples]
+    if not used and isinstance(found.batch_set.targets[0], TargetFile):
+        return ["none; the labels are pictures"]
     if not used:
         return ["no boxes" if found.background else "no labels"]
     sizes = found.boxes or {each.label: each.samples for each in used}

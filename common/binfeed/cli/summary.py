@@ -47,7 +47,7 @@ def set_summary(
         f"{counted(batch_set.sample_count, noun)} -> {len(files):,} x {tensor} "
         f"in {printable(batch_set.path)} ({', '.join(facts)})"
     ]
-    if result.has_boxes:
+    if result.is_placed and isinstance(batch_set.targets[0], Objects):
         counts = [len(target.boxes) for target in batch_set.targets if isinstance(target, Objects)]
         background = f", and {counted(counts.count(0), noun)} without any" if 0 in counts else ""
         lines.append(f"It has {counted(sum(counts), 'box', 'boxes')}{background}.")
@@ -68,7 +68,7 @@ def set_summary(
         lines.append(f"Labels: {printable(label_file)}")
     is_ck = not files[0].name.endswith((".bin", ".npy"))
     command = "bench-ck --data" if is_ck else "bench"
-    words = ["MODEL.onnx"] if result.has_boxes else _model_words(batch_set, made_with, is_ck=is_ck)
+    words = ["MODEL.onnx"] if result.is_placed else _model_words(batch_set, made_with, is_ck=is_ck)
     model = " ".join(map(shell_word, words))
     return "\n".join([*lines, f"Next: binfeed {command} {shell_word(batch_set.path)} --model {model}"])
 

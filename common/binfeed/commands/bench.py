@@ -171,7 +171,7 @@ def _own_set(data: SetMaker, model: Model, options: BenchOptions, parent: Path) 
         writing = WriteOptions(subset=options.subset, made_by="bench")
         return data.preprocess(parent / name, writing, way_out=way_out)
 
-    return PendingSet(recipe, data.source.default_batch_size, make) if recipe else make()
+    return PendingSet(recipe, data.source.usual_batch_size(), make) if recipe else make()
 
 
 def _default_folder(parent: Path, target: Path, model: Model, options: BenchOptions) -> Path:

@@ -83,7 +83,13 @@ def judge_runs(
     reference: StoredRun, run: StoredRun, gates: Gates, batch_set: BatchSet | None = None
 ) -> tuple[Comparison, Evidence]:
     """Give the verdict on each batch size, and also the samples behind the figures."""
-    pairing = pair_runs(reference, run, gates.task, by_agreement=gates.min_agreement is not None)
+    pairing = pair_runs(
+        reference,
+        run,
+        gates.task,
+        by_agreement=gates.min_agreement is not None,
+        by_psnr=gates.min_psnr is not None,
+    )
     before, after = (
         Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)
         for stored in (reference, run)
@@ -93,7 +99,7 @@ def judge_runs(
     speed_ups = run_differences.speed_ups(before.record, after.record)
 
     def title(label: int) -> str:
-        is_a_label = pairing.task.name == CLASSIFICATION or pairing.task.decodes
+        is_a_label = pairing.task.name == CLASSIFICATION or pairing.reference.labels is None
         return class_title(label, evidence.class_name(label) if is_a_label else "")
 
     rows, results = [], []

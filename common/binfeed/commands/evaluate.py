@@ -19,7 +19,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.reading import read_ahead, shared
 from binfeed.core.execution.resources import total_memory
 from binfeed.core.flags import flag_words
-from binfeed.core.npy import NpyWriter
+from binfeed.core.npy import NpyWriter, NpzWriter
 from binfeed.core.progress import progress
 from binfeed.core.publishing import Draft, drafting
 from binfeed.core.text import byte_size, shell_command
@@ -44,7 +44,7 @@ class Job:
         has_class_map: Whether the set was made with one, which comes before the model's own names.
         label_remedy: How to mend doubtful labels, where making a set again would not.
         decoder_flag: The option that names this runner's decoder.
-        keeps_outputs: Whether outputs that are decoded are stored too, however large.
+        keeps_outputs: Whether outputs for which predictions could stand in are stored, however large.
     """
 
     runner: Runner
@@ -128,13 +128,14 @@ class _Recorder:
             model_decoder=model.decoder,
             model_name=model.name,
             decoder_flag=job.decoder_flag,
+            keeps_outputs=job.keeps_outputs,
             input_kinds=runner.input_kinds,
             model_classes=() if job.has_class_map else model.class_names,
             calibrated_on=shared_samples(runner.calibrated_on, batch_set),
         )
         if runner.took_another_output:
             scoring = scoring.of_another_output()
-        self._scorer = RunScorer(examples, scoring, keeps_outputs=job.keeps_outputs)
+        self._scorer = RunScorer(examples, scoring)
         self._results: list[Result] = []
         self.sizes_left = list(runner.batch_sizes)
         sample_bytes = sum(example.nbytes for _, example in self._scorer.stored)
@@ -149,9 +150,9 @@ class _Recorder:
     def begin_pass(self, batches: Iterator[NDArray[Any]], stack: ExitStack) -> None:
         size, self.done, self._pass_s, self._writers = self.sizes_left[0], 0, 0.0, []
         for place, (_, example) in enumerate(self._scorer.stored):
-            writer = NpyWriter(
-                self._draft.file(outputs_name(size, place)), example, self._batch_set.sample_count
-            )
+            reduced = self._scorer.is_reduced and not place
+            path = self._draft.file(outputs_name(size, place, reduced=reduced))
+            writer = NpzWriter(path) if reduced else NpyWriter(path, example, self._batch_set.sample_count)
             self._writers.append(stack.enter_context(closing(writer)))
         self._outputs = stack.enter_context(closing(self.runner.outputs(batches, size)))
 
@@ -167,7 +168,7 @@ class _Recorder:
 
     def end_pass(self) -> None:
         size = self.sizes_left.pop(0)
-        self._scorer.amend(self._draft.path / outputs_name(size), self._draft)
+        self._scorer.amend(size, self._draft)
         self._stored = [writer.finish() for writer in self._writers]
         self._scorer.add(size, self._stored)
         speed = self.runner.speed(size, self._draft)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.batches.copies import distinct, find_copies
-from binfeed.batches.format import IMPORTER, Record, Settings, Skipped, Tail, has_boxes
+from binfeed.batches.format import IMPORTER, Record, Settings, Skipped, Tail, is_placed
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest, is_batch_set, require_outside_sets
 from binfeed.batches.writer import write_set
@@ -21,7 +21,7 @@ from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note
-from binfeed.core.sample import Geometry, Target
+from binfeed.core.sample import Geometry, Target, TargetFile
 from binfeed.core.text import counted, printable, reason_table, some_names, tensor_type
 from binfeed.data.labels.dataset import Fault, LabelRange
 from binfeed.data.labels.text import read_lines
@@ -103,7 +103,7 @@ def import_batches(
     producer = _Rows(tensors, {each.source: each for each in samples})
     options = replace(options, made_by=IMPORTER)
     written = write_set(out, settings, records, producer, options, noun="sample", left_out=skipped)
-    return Preprocessed(written, {}, "sample", has_boxes=has_boxes(records))
+    return Preprocessed(written, {}, "sample", is_placed=is_placed(records))
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,9 @@ def _samples_like(tensors: TensorFiles, batch_set: BatchSet) -> list[_Sample]:
             finding,
             "Name the files after the samples' paths with _ for /, or test_0, test_1 and so on",
         )
-    if isinstance(batch_set.targets[0], Objects):  # which mean nothing without each picture's place
+    if isinstance(
+        batch_set.targets[0], Objects | TargetFile
+    ):  # which mean nothing without each picture's place
         meant = ((batch_set.samples[number], row) for number, row in paired.items())
         return [_Sample(each.source, each.target, row, each.geometry) for each, row in meant]
     labels = [None] * len(paired) if batch_set.labels is None else batch_set.labels.tolist()

@@ -86,7 +86,10 @@ def given_set(target: Path, dataset_flags: list[str]) -> BatchSet | None:
 
 def open_dataset(target: Path, options: SourceOptions, model: Model, model_options: ModelOptions) -> SetMaker:
     """Open the dataset at `target`, to be preprocessed as `model` expects."""
-    options = replace(options, labelling=replace(options.labelling, model_classes=model.class_names))
+    task = options.labelling.task or model.task
+    options = replace(
+        options, labelling=replace(options.labelling, model_classes=model.class_names, task=task)
+    )
     if model.config_name:
         options = replace(options, config=model.config_name, cfg_options=model_options.cfg_options)
         return SetMaker(open_source(target, options), None)

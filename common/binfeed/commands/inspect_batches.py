@@ -17,7 +17,8 @@ from binfeed.batches.manifest import read_manifest
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.boxes import Objects, draw_boxes
 from binfeed.core.progress import progress
-from binfeed.core.sample import Sample, Target
+from binfeed.core.sample import Mask, Sample, Target, TargetFile
+from binfeed.core.target_files import IGNORED, draw_target, read_mask
 from binfeed.core.text import counted, printable, tensor_type
 from binfeed.recipes.recipe import Recipe
 from binfeed.reports import contact_sheet
@@ -135,6 +136,7 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
     pictures = [[box.label for box in each.boxes] for each in targets if isinstance(each, Objects)]
     counts = Counter(each for each in targets if isinstance(each, int))
     counts.update(label for labels in pictures for label in set(labels))
+    counts.update(label for each in targets if isinstance(each, Mask) for label in _classes_in(each))
     classes = [
         ClassCount(label, _class_name(batch_set, label), counts[label])
         for label in sorted({*counts, *range(len(batch_set.class_names))})
@@ -145,6 +147,11 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
     if not pictures:
         return found
     return replace(found, boxes=Counter(chain.from_iterable(pictures)), background=pictures.count([]))
+
+
+def _classes_in(mask: Mask) -> list[int]:
+    labels = read_mask(mask)
+    return list(map(int, np.flatnonzero(np.bincount(labels[labels != IGNORED]))))
 
 
 def class_title(batch_set: BatchSet, label: int | None) -> str:
@@ -172,19 +179,24 @@ def _draw_sheet(batch_set: BatchSet, recipe: Recipe | None, png: Path) -> list[i
         f"{tensor_type(batch_set.dtype, batch_set.sample_shape)}, recipe {recipe and recipe.name}"
     )
     pairs = zip(sample_pictures(batch_set, drawn), samples, strict=True)
-    contact_sheet.draw([_with_boxes(batch_set, *pair) for pair in pairs], captions, png, title=title)
+    contact_sheet.draw([_with_labels(batch_set, *pair) for pair in pairs], captions, png, title=title)
     return drawn
 
 
 def _target_title(batch_set: BatchSet, target: Target | None) -> str:
     if isinstance(target, Objects):
         return counted(len(target.boxes), "box", "boxes")
-    return class_title(batch_set, target)
+    return printable(target.name) if isinstance(target, TargetFile) else class_title(batch_set, target)
 
 
-def _with_boxes(batch_set: BatchSet, frames: contact_sheet.Picture, sample: Sample) -> contact_sheet.Picture:
-    """Draw a sample's boxes where they lie in its tensor. A crop may have cut some off."""
+def _with_labels(batch_set: BatchSet, frames: contact_sheet.Picture, sample: Sample) -> contact_sheet.Picture:
+    """Draw a sample's boxes or mask where they lie in its tensor, or its target beside it."""
     objects, geometry = sample.target, sample.geometry
+    if isinstance(sample.target, TargetFile) and geometry:
+        drawn = draw_target(sample.target, geometry, batch_set.picture_size)
+        return (
+            frames[0] // 2 + drawn // 2 if isinstance(sample.target, Mask) else np.stack([frames[0], drawn])
+        )
     if not (isinstance(objects, Objects) and geometry):
         return frames
     outlines = []

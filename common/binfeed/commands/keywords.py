@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
-from binfeed.core.decoding import DECODERS, MOST_DETECTIONS, decoder_name
+from binfeed.core.decoding import DECODERS, MOST_DETECTIONS, decoder_name, output_range
 from binfeed.core.execution.sample_timeout import DEFAULT_TIME_LIMIT_S
 from binfeed.core.options import Option, Parser, listed, number, numbers, path, setting, text, whole_number
+from binfeed.data.labels.listing import NAMED_CLASS_MAPS
 from binfeed.data.sources.options import LabelKind
 from binfeed.recipes import recipe as steps
 from binfeed.recipes.catalog import BY_NAME
@@ -39,7 +40,7 @@ def _one_or(count: int, kind: type, example: str) -> Parser:
 
 
 def _class_map(value: Any) -> str | Path:
-    return value if value in ("auto", "folders") else path(value)
+    return value if value in NAMED_CLASS_MAPS else path(value)
 
 
 def _condition(value: object) -> str:
@@ -122,6 +123,10 @@ class GateKeywords(TypedDict, total=False):
     min_cosine: Annotated[
         float, Option("The lowest cosine of any output to the reference's.", "C", _limit(-1, 1, 0.999))
     ]
+    min_psnr: Annotated[
+        float,
+        Option("The lowest PSNR of any output picture against the reference's.", "DB", _limit(0, 100, 40)),
+    ]
     max_class_drop: Annotated[
         float,
         Option(
@@ -140,7 +145,7 @@ class GateKeywords(TypedDict, total=False):
 
 
 class DecoderKeywords(TypedDict, total=False):
-    """Detectors"""
+    """Outputs that are boxes or pictures"""
 
     decoder: Annotated[
         str,
@@ -169,10 +174,19 @@ class DecoderKeywords(TypedDict, total=False):
         int,
         Option("The most boxes for a picture.", "N", whole_number(1, MOST_DETECTIONS), shown_default="300"),
     ]
+    output_range: Annotated[
+        Sequence[float],
+        Option(
+            "The values of black and white in an output that is a picture, such as -1,1.",
+            "LOW,HIGH",
+            output_range,
+            shown_default="as in the input",
+        ),
+    ]
 
 
 class TwoDecoderKeywords(DecoderKeywords, total=False):
-    """Detectors"""
+    """Outputs that are boxes or pictures"""
 
     reference_decoder: Annotated[
         str, Option("The reference's.", "NAME", decoder_name, shown_default="its own, else the port's")
@@ -351,7 +365,8 @@ class LabelKeywords(TypedDict, total=False):
         AnyPath,
         Option(
             "A list of the images and their labels, such as val.txt or a CSV file. For boxes: COCO's JSON, "
-            "YOLO's data.yaml, or a folder of YOLO's text or VOC's XML.",
+            "YOLO's data.yaml, or a folder of YOLO's text or VOC's XML. For masks or target pictures: their "
+            "folder, or a list of pairs.",
             "PATH",
             path,
             shown_default="the class folders",
@@ -361,7 +376,8 @@ class LabelKeywords(TypedDict, total=False):
         AnyPath,
         Option(
             "auto follows the model's own names, and gives WordNet ids their ImageNet-1k indices; folders "
-            "numbers the classes from 0 as timm does; a file lists them in the model's order.",
+            "numbers the classes from 0 as timm does; a file lists them in the model's order. For masks: "
+            "cityscapes, binary for 0 and 255, or a file of values and their classes.",
             "auto|folders|FILE",
             _class_map,
             default="auto",
@@ -375,6 +391,10 @@ class LabelKeywords(TypedDict, total=False):
             "N",
             whole_number(-_LARGEST_LABEL_OFFSET, _LARGEST_LABEL_OFFSET),
         ),
+    ]
+    ignore_index: Annotated[
+        int,
+        Option("The value in masks that does not count.", "N", whole_number(0, 65_535), shown_default="255"),
     ]
     file_column: Annotated[
         str | int, Option("The column of files: its title, or its number from 1.", "COLUMN")
@@ -413,6 +433,12 @@ class SourceKeywords(DatasetKeywords, total=False):
     """An OpenMMLab config, and videos"""
 
     config: Annotated[str, Option(metavar="CONFIG")]
+    task: Annotated[
+        Literal["segmentation", "image"],
+        Option(
+            "Whether --labels are masks or target pictures.", shown_default="pictures, if in many colours"
+        ),
+    ]
     cfg_options: _CfgOptions
     phase: Annotated[
         Literal["train", "test", "val"],

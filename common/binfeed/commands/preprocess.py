@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from binfeed.batches.existing import check_location
-from binfeed.batches.format import Record, Settings, Tail, has_boxes
+from binfeed.batches.format import Record, Settings, Tail, is_placed
 from binfeed.batches.options import WriteOptions, Written
 from binfeed.batches.plan import FileName, Naming, Request, file_namer, make_plan
 from binfeed.batches.stream import StreamedSet
@@ -54,7 +54,7 @@ class Preprocessed:
     ignored: Mapping[str, int]
     noun: str = "image"
     method: str | None = None
-    has_boxes: bool = False
+    is_placed: bool = False
 
 
 def plan_set(
@@ -74,7 +74,7 @@ def plan_set(
     `out` is where the set will be written, so that a wrong folder is refused before anything is decoded.
     """
     recipe = _recipe_for(source, recipe)
-    batch_size, tail = batch_size or source.default_batch_size, tail or source.default_tail
+    batch_size, tail = batch_size or source.usual_batch_size(), tail or source.default_tail
     dataset, file_name = source.dataset, file_namer(naming, batch_size)
     with gathering_caveats() as of_selection:
         records, options = select_samples(
@@ -181,7 +181,7 @@ def preprocess(
             *what, noun=source.unit, file_name=plan.file_name, run=production.run, needs=production.needs
         )
     return Preprocessed(
-        written, source.dataset.ignored, source.noun, production.method, has_boxes(plan.records)
+        written, source.dataset.ignored, source.noun, production.method, is_placed(plan.records)
     )
 
 

@@ -21,7 +21,7 @@ from binfeed.batches.format import (
     Settings,
     Skipped,
     Tail,
-    has_boxes,
+    is_placed,
     new_checksum,
 )
 from binfeed.batches.manifest import REPAIR, WRONG_CHECKSUM, Manifest, content_fault, read_sample_lines
@@ -101,7 +101,7 @@ def rebatch(
             left_out=_left_out(batch_set, old.skipped, settings),
         )
     has_labels = label_file is not None and write_label_file(label_file, written)
-    result = Preprocessed(written, {}, noun, has_boxes=has_boxes(record for record, _ in samples))
+    result = Preprocessed(written, {}, noun, is_placed=is_placed(record for record, _ in samples))
     return result, label_file if has_labels else None
 
 

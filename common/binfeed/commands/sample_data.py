@@ -102,7 +102,6 @@ def make_sample_data(folder: Path) -> int:
     Args:
         folder: A new or empty one, or one that holds them already.
     """
-    require_extra("demo", "The sample data")
     photos = {name: data for subject in SUBJECTS for name, data in _photos(subject)}
     _write_demo_folder(folder, _photo_credits(), photos)
     return len(photos)

@@ -46,7 +46,7 @@ def model_options_of(values: Values) -> "ModelOptions":
 
 
 def labelling_of(values: Values) -> Labelling:
-    return from_keywords(Labelling, values)
+    return replace(from_keywords(Labelling, values), task=values.get("task"))
 
 
 def source_options_of(values: Values) -> SourceOptions:

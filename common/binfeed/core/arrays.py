@@ -48,6 +48,8 @@ def softmax(scores: NDArray[Any], axis: int = -1) -> NDArray[Any]:
 
 def non_finite_fault(scores: NDArray[Any], sources: Sequence[str]) -> str | None:
     """Say which samples have a NaN or an infinity among their outputs, if any do."""
+    if scores.dtype.kind != "f":
+        return None
     finite = np.concatenate(
         [np.isfinite(scores[rows]).all(axis=tuple(range(1, scores.ndim))) for rows in row_chunks(scores)]
     )

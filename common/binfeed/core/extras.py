@@ -18,7 +18,6 @@ _MODULES = {
     "tensorrt": ("tensorrt", "cuda.bindings"),
     "loadgen": ("mlperf_loadgen",),
     "parquet": ("pyarrow",),
-    "demo": ("skimage",),
     "ray": ("ray",),
 }
 # `--backend auto` requires these only to see whether they work. Make's targets request them for a GPU.

@@ -65,6 +65,7 @@ BY_NAME = BUILT_IN | {
         replace(_CIFAR_10, name="cifar100", mean=(0.5071, 0.4865, 0.4409), std=(0.2673, 0.2564, 0.2762)),
         _YOLO,
         _YOLOX,
+        ImageRecipe(name="plain", crop=1.0, crop_mode="keep", mean=(0.0,) * 3, std=(1.0,) * 3),
         ImageRecipe(name=CUSTOM),
     )
 }

@@ -59,6 +59,9 @@ def place(recipe: ImageRecipe, height: int, width: int) -> Placement:
         return Placement(*(Axis(window.length, side, first=0, kept=side, offset=0) for window, side in sides))
     if recipe.crop_mode == "letterbox":
         return _letterbox(recipe, height, width)
+    if recipe.crop_mode == "keep":
+        sizes = zip((height, width), recipe.size, strict=True)
+        return Placement(*(_centred(own, own, side, _ROUNDINGS[recipe.crop_rounding]) for own, side in sizes))
     as_mlperf = recipe.library == "opencv" and recipe.crop_mode == "center" and recipe.crop <= 1
     resized_height, resized_width = (_mlperf_size if as_mlperf else _resized_size)(recipe, height, width)
     if recipe.resize_rounding != "floor":

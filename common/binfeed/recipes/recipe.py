@@ -13,8 +13,8 @@ from binfeed.core.options import flag_of, listed
 from binfeed.recipes.quantisation import Quantisation
 
 TimmCropMode = Literal["center", "squash", "border"]
-CropMode = Literal[TimmCropMode, "first", "letterbox"]
-"""timm's, one that cuts the centre out before it resizes, as much firmware does, and detectors' letterbox."""
+CropMode = Literal[TimmCropMode, "first", "letterbox", "keep"]
+"""timm's; one that crops and then resizes, as much firmware does; a letterbox; and one that never resizes."""
 PadPosition = Literal["center", "top-left"]
 CropRounding = Literal["round", "floor", "ceil"]
 ResizeRounding = Literal["floor", "round", "ceil", "factor"]
@@ -222,6 +222,8 @@ class ImageRecipe(Recipe):
             raise UsageError("--crop-mode first cuts out a part of the picture. Keep --crop at 1 or below.")
         if self.resize_rounding != "floor" and self.crop_mode not in _ROUNDING_MODES:
             raise UsageError("--resize-rounding is for --crop-mode center or letterbox. Leave it out.")
+        if self.crop_mode == "keep" and self.crop != 1:
+            raise UsageError("--crop-mode keep resizes nothing. Leave --crop out, or change --crop-mode.")
         if self.crop_mode != "letterbox":
             if self.pad_value or self.pad_position:
                 flag = "--pad-value" if self.pad_value else "--pad-position"
@@ -251,8 +253,8 @@ class ImageRecipe(Recipe):
 
     @property
     def takes_any_size(self) -> bool:
-        """Whether it is a letterbox that belongs to no weights, and so serves a family of models."""
-        return self.crop_mode == "letterbox" and self.model is None
+        """Whether it is a letterbox or keeps pixels, and belongs to no weights, and so serves many models."""
+        return self.crop_mode in ("letterbox", "keep") and self.model is None
 
     @property
     def change_flags(self) -> list[str]:
@@ -359,6 +361,8 @@ def steps_of_mode(crop_mode: str) -> Mapping[str, Any]:
     if crop_mode == "letterbox":
         return LETTERBOX
     unpadded = {"crop_mode": crop_mode, "pad_value": None, "pad_position": None}
+    if crop_mode == "keep":
+        return unpadded | {"crop": 1.0, "resize_rounding": "floor"}
     return unpadded if crop_mode in _ROUNDING_MODES else unpadded | {"resize_rounding": "floor"}
 
 

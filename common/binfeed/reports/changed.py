@@ -11,7 +11,7 @@ import numpy as np
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
-from binfeed.core.sample import Geometry
+from binfeed.core.sample import Sample
 from binfeed.core.sections import Captioned, Pictures, Section
 from binfeed.core.text import counted, printable
 from binfeed.reports.comparison import has_predictions
@@ -120,12 +120,10 @@ class Evidence:
         rows = [row for row in np.argsort(-errors, kind="stable")[:_STRIPS_DRAWN].tolist() if errors[row]]
         sources = self._pairing.reference.sources
         shown = []
-        for row, (picture, geometry) in zip(
-            rows, self._pictures([sources[row] for row in rows]), strict=True
-        ):
+        for row, (picture, sample) in zip(rows, self._pictures([sources[row] for row in rows]), strict=True):
             lines = [f"error {errors[row]:.3g}", printable(sources[row])]
             shown.append(
-                findings.draw(row, picture[0], geometry) if findings.draw else Captioned(picture, lines)
+                findings.draw(row, picture[0], sample) if findings.draw else Captioned(picture, lines)
             )
         return shown
 
@@ -142,7 +140,7 @@ class Evidence:
         ]
         return list(map(printable, [change.outcome, *lines, change.source]))
 
-    def _pictures(self, sources: Sequence[str]) -> list[tuple[Picture, Geometry | None]]:
+    def _pictures(self, sources: Sequence[str]) -> list[tuple[Picture, Sample]]:
         sets = [stored.run.batch_set for stored in (self._pairing.run, self._pairing.reference)]
         paths, if_streamed = dict.fromkeys(each.path for each in sets), ""
         if any(each.streamed for each in sets):
@@ -157,7 +155,7 @@ class Evidence:
                 if rows.keys() >= set(sources):
                     chosen = [rows[source] for source in sources]
                     pictures = sample_pictures(batch_set, chosen)
-                    return list(zip(pictures, map(batch_set.geometry_at, chosen), strict=True))
+                    return list(zip(pictures, map(batch_set.sample_at, chosen), strict=True))
             except BinfeedError as error:
                 fault = error
         raise fault

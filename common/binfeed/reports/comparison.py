@@ -268,6 +268,10 @@ def _notes(ports: _Ports) -> list[str]:
             for output in port.worst.each_output
             if output.shares
         ]
+        if psnr := port.worst.each_output[0].psnr:
+            shares.append(
+                f"PSNR against the reference: {psnr.mean:.2f} dB, and at worst {psnr.value:.2f} dB."
+            )
         lines[name] = [*shares, *port.notes]
         if not port.differences:
             lines[name].append("Model, batch set, recipe, backend, device and precision are the same.")

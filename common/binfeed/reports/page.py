@@ -91,7 +91,7 @@ def _template() -> "Template":
 
 
 def _picture_address(frames: NDArray[np.uint8], side: int | None) -> str:
-    strip = Image.fromarray(np.concatenate(frames[:4], axis=1))
+    strip = Image.fromarray(np.concatenate(frames if side else frames[:4], axis=1))
     if side:
         return _data_address(strip, "jpeg")
     width = max(1, strip.width * _PICTURE_SIDE // strip.height)

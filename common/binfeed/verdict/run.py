@@ -52,12 +52,16 @@ class SetInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputInfo:
-    """A stored output. `shape` is one sample's, and `metric` is the task that reads it."""
+    """A stored output. `shape` is one sample's, and `metric` is the task that reads it.
+
+    One that is `reduced` holds each pixel's class in place of the model's own values.
+    """
 
     name: str
     shape: list[int]
     dtype: str
     metric: str
+    reduced: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +129,7 @@ class Run:
     unstored_outputs: list[str] = field(default_factory=list)
     emulated: bool = False
     decoding: Decoding | None = None
+    output_range: tuple[float, float] | None = None
 
 
 def set_info(batch_set: BatchSet) -> SetInfo:

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ from binfeed.batches.manifest import file_checksum
 from binfeed.core.checked_json import from_json, load_json, parsing
 from binfeed.core.doubts import LEFT_OUT, Caveat
 from binfeed.core.errors import BinfeedError
-from binfeed.core.files import write_json, write_lines
+from binfeed.core.files import write_json, write_lines, writing
+from binfeed.core.npy import load_rows
 from binfeed.core.publishing import Draft, ResultFolder
 from binfeed.core.sample import Geometry, Sample, class_labels, pop_target, target_keys
 from binfeed.core.speed import LOG_NAMES
@@ -26,6 +27,7 @@ from binfeed.recipes.recipe import upgrade_recipe
 from binfeed.verdict.run import Run
 from binfeed.verdict.tasks import CLASSIFICATION, TASKS
 from binfeed.verdict.tasks.choose import task_named
+from binfeed.verdict.tasks.task import Stats
 
 FORMAT = 1
 REPORT = "report.json"
@@ -34,6 +36,7 @@ FIGURE = "report.png"
 SAMPLES = "samples.jsonl"
 
 _WAY_OUT = "Copy the run again, or repeat it."
+_Loaded = TypeVar("_Loaded")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,7 @@ class StoredRun:
     """A run and its samples. `first_copy` gives, for each, the first sample with its tensor and label.
 
     `every_output` maps a batch size to its outputs [samples, ...], memory-mapped, in the run's order.
+    `stats` maps it to the task's own, where those need files that the run does not have.
     """
 
     folder: Path
@@ -49,6 +53,7 @@ class StoredRun:
     samples: Sequence[Sample]
     first_copy: NDArray[np.int64]
     every_output: dict[int, list[NDArray[Any]]]
+    stats: dict[int, Stats]
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
@@ -70,8 +75,19 @@ class StoredRun:
         return self.run.batch_set.recipe.get("layout") == "nhwc"
 
 
-def outputs_name(batch_size: int, index: int = 0) -> str:
-    return f"outputs/bs{batch_size}-{index}.npy" if index else f"outputs/bs{batch_size}.npy"
+def outputs_name(batch_size: int, index: int = 0, *, reduced: bool = False) -> str:
+    if index:
+        return f"outputs/bs{batch_size}-{index}.npy"
+    return f"outputs/bs{batch_size}.{'npz' if reduced else 'npy'}"
+
+
+def _stats_name(batch_size: int) -> str:
+    return f"outputs/bs{batch_size}-stats.npz"
+
+
+def write_stats(draft: Draft, batch_size: int, stats: Stats) -> None:
+    with writing(path := draft.file(_stats_name(batch_size))):
+        np.savez_compressed(path, **cast(Any, stats))
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -98,19 +114,20 @@ def read_run(folder: Path) -> StoredRun:
             for line, (source, geometry) in zip(lines, placed, strict=True)
         ]
         first_copy = np.array([line.get("same_as", row) for row, line in enumerate(lines)], np.int64)
-    outputs = {
-        size: [_load(folder, outputs_name(size, n), checksums) for n in range(len(run.outputs))]
-        for size in (result.batch_size for result in run.results)
-        if outputs_name(size) in checksums
-    }
-    return StoredRun(folder, run, checksums, samples, first_copy, outputs)
+    outputs, stats = {}, dict[int, Stats]()
+    for size in (result.batch_size for result in run.results):
+        names = [outputs_name(size, n, reduced=each.reduced) for n, each in enumerate(run.outputs)]
+        if names and names[0] in checksums:
+            outputs[size] = [_load(folder, name, checksums, load_rows) for name in names]
+        if _stats_name(size) in checksums:
+            stats[size] = _load(folder, _stats_name(size), checksums, lambda path: dict(np.load(path)))
+    return StoredRun(folder, run, checksums, samples, first_copy, outputs, stats)
 
 
-def _load(folder: Path, name: str, checksums: dict[str, str]) -> NDArray[Any]:
+def _load(folder: Path, name: str, checksums: dict[str, str], load: Callable[[Path], _Loaded]) -> _Loaded:
     with parsing(folder / name, _WAY_OUT):
         _require_checksum(folder / name, checksums.get(name))
-        output: NDArray[Any] = np.load(folder / name, mmap_mode="r")
-    return output
+        return load(folder / name)
 
 
 def write_run(draft: Draft, run: Run, samples: Sequence[Sample], first_copy: NDArray[np.int64]) -> None:
@@ -179,7 +196,7 @@ RUN_FOLDER = ResultFolder(
     record=REPORT,
     listed=_listed_files,
     names=re.compile(
-        rf"report\.(json|md|png)|samples\.jsonl|detections\.json|outputs/bs[0-9-]+\.npy|{LOG_NAMES}"
+        rf"report\.(json|md|png)|samples\.jsonl|detections\.json|outputs/bs[0-9-]+(stats)?\.np[yz]|{LOG_NAMES}"
     ),
     fixed_names=(REPORT, MARKDOWN, FIGURE, SAMPLES),
     exclusive=True,

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,13 @@ from binfeed.core.publishing import Draft
 from binfeed.core.sample import Sample
 from binfeed.core.text import counted, some_names
 from binfeed.verdict.run import OutputInfo, Result, Run
-from binfeed.verdict.tasks import CLASSIFICATION, embedding, tensor
+from binfeed.verdict.run_folder import outputs_name, write_stats
+from binfeed.verdict.tasks import CLASSIFICATION, embedding, image, tensor
 from binfeed.verdict.tasks.choose import decoding_task, stated_task, task_of_labels
-from binfeed.verdict.tasks.task import Decoder, Scorer, Scoring
+from binfeed.verdict.tasks.task import Decoder, Scorer, Scoring, Stats
 
 Arrays = Mapping[str, NDArray[Any]]
 
-_MOST_RAW_BYTES = 256_000_000
 _NAME_A_DECODER = "Give its --decoder, and no other --task."
 
 
@@ -58,9 +57,9 @@ class RunScorer:
         unstored: The names of outputs that have a row for each prediction, and so no fixed shape.
     """
 
-    def __init__(self, examples: Arrays, scoring: Scoring, *, keeps_outputs: bool = False) -> None:
-        """`keeps_outputs` stores even large ones that a decoder has read, for a gate on their distance."""
+    def __init__(self, examples: Arrays, scoring: Scoring) -> None:
         self._scoring, self._main_outputs = scoring, dict[int, NDArray[Any]]()
+        self._stats: dict[int, Stats] = {}
         self._decoder: Decoder | None = None
         self.unstored: list[str] = []
         self._unread: list[str] = []
@@ -70,26 +69,34 @@ class RunScorer:
             self._task, self._task_is_stated = task, True
             self._decoder = decoder = task.decoder(examples, scoring)
             self._main: Scorer = decoder
-            read = self._kept_beside(decoder, examples, keeps_outputs)
+            read = self._kept_beside(decoder, examples)
             self._unread = [name for name in examples if name not in decoder.reads]
             judged = [] if UNREAD_OUTPUTS in accepted() else self._unread
             self._raw = [*read, *(name for name in judged if name not in self.unstored)]
             self.stored = [(decoder.name, decoder.example), *((name, examples[name]) for name in self._raw)]
             self._read_count = 1 + len(read)
+            self._refuse_unused_range()
             return
-        if flags := flag_words(scoring.decoding):
+        if flags := flag_words(replace(scoring.decoding, output_range=None)):
             raise UsageError(f"{flags[0]} is for a detector, and would have no effect. {_NAME_A_DECODER}")
         self._raw = _main_first(examples, scoring)
         main = examples[self._raw[0]]
         stated = stated_task(scoring.task, scoring.model_task, main)
         self._task, self._task_is_stated = (
-            stated or task_of_labels(scoring.batch_set.labels, main),
+            stated or task_of_labels(scoring.batch_set.targets, main),
             bool(stated),
         )
+        self._refuse_unused_range()
         self._main = self._task.scorer(main, scoring)
         self.stored, self._read_count = [(name, examples[name]) for name in self._raw], 1
+        if self._main.reduced is not None:
+            self.stored[0] = self._raw[0], self._main.reduced
 
-    def _kept_beside(self, decoder: Decoder, examples: Arrays, keeps_outputs: bool) -> Sequence[str]:
+    def _refuse_unused_range(self) -> None:
+        if self._scoring.decoding.output_range and self._task is not image.TASK:
+            raise UsageError("--output-range is for a model that gives pictures. Add --task image.")
+
+    def _kept_beside(self, decoder: Decoder, examples: Arrays) -> Sequence[str]:
         """Choose which of the outputs that a decoder reads are stored too."""
         if not decoder.has_comparable_outputs:
             rows = examples[decoder.reads[0]].shape[:1]
@@ -97,14 +104,21 @@ class RunScorer:
                 name for name in examples if name not in decoder.reads and examples[name].shape[:1] == rows
             ]
             return ()
-        size = sum(examples[name].nbytes for name in decoder.reads) * self._scoring.batch_set.sample_count
-        return decoder.reads if keeps_outputs or size <= _MOST_RAW_BYTES else ()
+        sample_bytes = sum(examples[name].nbytes for name in decoder.reads)
+        return decoder.reads if self._scoring.can_keep(sample_bytes) else ()
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether the main output is stored as a map of classes, which is worth compressing."""
+        return self._main.reduced is not None
 
     def to_store(self, outputs: Arrays, first: int) -> list[NDArray[Any]]:
         """Give the rows of all that is `stored`, from the outputs for the samples from row `first` on."""
         rows = [outputs[name] for name in self._raw]
         if self._decoder:
             rows.insert(0, self._decoder.decode(outputs, first))
+        else:
+            rows[0] = self._main.to_store(rows[0], first)
         for (name, example), own in zip(self.stored, rows, strict=True):
             if own.shape[1:] != example.shape:
                 raise BinfeedError(
@@ -113,17 +127,20 @@ class RunScorer:
                 )
         return rows
 
-    def amend(self, path: Path, draft: Draft) -> None:
-        """Let a decoder finish the predictions that have been written to `path`."""
+    def amend(self, batch_size: int, draft: Draft) -> None:
+        """Let a decoder finish the predictions of this pass, and store any stats that were gathered in it."""
         if self._decoder:
-            self._decoder.finish(np.load(path, mmap_mode="r+"), draft)
+            self._decoder.finish(np.load(draft.path / outputs_name(batch_size), mmap_mode="r+"), draft)
+        if stats := self._main.pass_stats():
+            self._stats[batch_size] = stats
+            write_stats(draft, batch_size, stats)
 
     def as_given(self, stored: Sequence[NDArray[Any]]) -> Arrays:
         """Name the model's own outputs among the `stored`. Predictions stand in for those that are not."""
         given = dict(zip(self._raw, stored[len(stored) - len(self._raw) :], strict=True))
         if self._decoder and self._read_count == 1:
             return {self._decoder.reads[0]: self._decoder.as_given(stored[0]), **given}
-        return given
+        return given if self._decoder else {**given, self._raw[0]: self._main.as_given(stored[0])}
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -176,11 +193,13 @@ class RunScorer:
                     shape=list(example.shape),
                     dtype=example.dtype.name,
                     metric=self._task.name if place < self._read_count else tensor.TASK.name,
+                    reduced=self.is_reduced and not place,
                 )
                 for place, (name, example) in enumerate(self.stored)
             ],
             unstored_outputs=unstored,
             decoding=self._decoder.decoding if self._decoder else None,
+            output_range=self._scoring.decoding.black_and_white,
             no_accuracy_reason=main.no_accuracy_reason,
             label_offset=main.label_offset,
             label_fault=main.label_fault,
@@ -195,7 +214,9 @@ class RunScorer:
     def _with_figures(self, result: Result, is_distinct: NDArray[np.bool_]) -> Result:
         if self._main.no_accuracy_reason:
             return result
-        stats = self._task.score(self._main_outputs[result.batch_size], self.samples, self._main.label_offset)
+        stats = self._stats.get(result.batch_size) or self._task.score(
+            self._main_outputs[result.batch_size], self.samples, self._main.label_offset
+        )
         figures = self._task.figures(stats, is_distinct)
         kept = {name: figure for name, figure in figures.items() if name not in self._main.omitted}
         return replace(result, figures=kept, worst_classes=self._main.worst_classes(stats))

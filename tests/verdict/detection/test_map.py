@@ -84,8 +84,8 @@ def test_nms_is_torchvisions(most):
 
 
 def test_equal_weights_give_wilsons_bound_and_unequal_ones_more():
-    assert unseen_loss(np.full(100, 0.003)) == pytest.approx(0.3 * 3.8415 / 103.8415, rel=1e-4)
-    assert unseen_loss(np.r_[0.2, np.full(99, 0.001)]) == 0.4
+    assert unseen_loss(np.full(100, 0.003), 2) == pytest.approx(0.3 * 3.8415 / 103.8415, rel=1e-4)
+    assert unseen_loss(np.r_[0.2, np.full(99, 0.001)], 2) == 0.4
 
 
 def test_boxes_that_fail_together_count_as_their_pictures():

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from PIL import ExifTags, Image
 
 from binfeed.batches.format import Record, new_checksum
-from binfeed.core.boxes import Objects
 from binfeed.core.errors import BrokenSampleError
 from binfeed.data.images.decode import decoded_size, open_image
 from binfeed.data.images.file import Store, read_source
@@ -36,8 +35,7 @@ class ImageChecker:
         notices = list(_header_notices(record.source, data))
         if min(height, width) < TINY_BELOW:
             notices.append(Notice("tiny", f"tiny: {width:,} x {height:,}"))
-        if isinstance(record.label, Objects):
-            notices += check_fit(record.label, data)
+        notices += check_fit(record.label, data)
         return CheckResult(new_checksum(data).digest(), notices)
 
 

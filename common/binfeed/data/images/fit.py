@@ -1,4 +1,4 @@
-"""Checks that a picture is the one that its boxes were drawn on, by its size and its EXIF orientation."""
+"""Checks that a picture is the one that its boxes, mask or target is for, by its size and orientation."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,9 @@ from PIL import Image
 from binfeed.batches.format import Record
 from binfeed.core.boxes import Box, Objects
 from binfeed.core.errors import BrokenSampleError
+from binfeed.core.sample import Mask, Target, TargetFile
+from binfeed.core.target_files import read_mask, read_picture
+from binfeed.core.text import printable
 from binfeed.data.images.decode import decoded_size, open_image, orientation
 from binfeed.data.images.file import Store, read_source
 from binfeed.data.sources.source import Notice
@@ -16,29 +19,56 @@ _ROUNDING_PIXELS = 1.5
 _FIRST_SIDEWAYS_ORIENTATION = 5
 _PNG_ORIENTATION_SIGNS = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 
+Size = tuple[int, int]
+
 
 @dataclass(frozen=True)
 class FittingPictures:
-    """A `Container` of the pictures in `store`, in which one is broken unless its boxes fit it."""
+    """A `Container` of the pictures in `store`, in which one is broken unless its labels fit it."""
 
     store: Store
     exif: Exif
 
     def read(self, record: Record) -> bytes:
         data = read_source(self.store, record)
-        if isinstance(record.label, Objects):
-            check_fit(record.label, data, self.exif)
+        check_fit(record.label, data, self.exif)
         return data
 
 
-def check_fit(objects: Objects, data: bytes, exif: Exif | None = None) -> list[Notice]:
-    """Raise BrokenSampleError unless the boxes fit the file as `exif` decodes it. None allows either way."""
+def check_fit(target: Target | None, data: bytes, exif: Exif | None = None) -> list[Notice]:
+    """Raise BrokenSampleError unless the labels fit the file as `exif` decodes it. None allows either way."""
+    if not isinstance(target, Objects | TargetFile):
+        return []
     try:
         image = open_image(data)
         stored, turn = (image.height, image.width), ignored_orientation(image, data)
     except BrokenSampleError:  # only its metadata may be odd
         stored, turn = decoded_size(data, "ignore"), 1
     upright = (stored[1], stored[0]) if turn >= _FIRST_SIDEWAYS_ORIENTATION else stored
+    if isinstance(target, Objects):
+        return _boxes_fit(target, stored, upright, turn, exif)
+    _require_shape(target, {"ignore": stored, "apply": upright}, exif)
+    return []
+
+
+def _require_shape(target: TargetFile, sizes: dict[Exif, Size], exif: Exif | None) -> None:
+    """Refuse a mask of another size, or a target of other proportions. `sizes` are the picture's."""
+    if isinstance(target, Mask):
+        height, width = read_mask(target).shape
+        fitting = [way for way, size in sizes.items() if size == (height, width)]
+    else:
+        height, width, _ = read_picture(target, 1, upright=exif == "apply").shape
+        # Either may have lost a pixel to rounding.
+        fitting = [
+            way for way, (h, w) in sizes.items() if abs(h * width - w * height) <= max(h, w, height, width)
+        ]
+    if not fitting or exif not in (None, *fitting):
+        rows, columns = sizes[exif or "ignore"]
+        cause = f"is {columns:,} x {rows:,}, and {printable(target.name)} is {width:,} x {height:,}"
+        raise BrokenSampleError("wrong-size", cause + (f": pass --exif {fitting[0]}" if fitting else ""))
+
+
+def _boxes_fit(objects: Objects, stored: Size, upright: Size, turn: int, exif: Exif | None) -> list[Notice]:
     size = objects.size or (upright if exif == "apply" else stored)
     if size not in (stored, upright):
         sizes = f"{stored[1]:,} x {stored[0]:,}, and its labels say {size[1]:,} x {size[0]:,}"

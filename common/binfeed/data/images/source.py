@@ -8,12 +8,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
-from binfeed.batches.format import has_boxes
+from binfeed.batches.format import has_boxes, is_placed
 from binfeed.batches.producer import Producer
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements
 from binfeed.core.execution.resources import gc_paused
 from binfeed.core.extras import import_cv2
+from binfeed.core.sample import TargetFile
 from binfeed.data.images.checker import ImageChecker
 from binfeed.data.images.decode import decoder_versions
 from binfeed.data.images.file import Store
@@ -68,12 +69,19 @@ class ImageFiles(Source):
         return label_files(self.files, self.options.labelling, split=self.label_split)
 
     def default_recipe(self) -> str:
-        return "yolo" if self.options.labelling.labels and has_boxes(self.dataset.records) else "resnet50"
+        if self.options.labelling.labels and is_placed(records := self.dataset.records):
+            return "yolo" if has_boxes(records) else "plain"
+        return "resnet50"
+
+    def usual_batch_size(self) -> int:
+        records = self.dataset.records if self.options.labelling.labels else ()
+        is_dense = any(isinstance(record.label, TargetFile) for record in records)
+        return 1 if is_dense else self.default_batch_size  # one sample's map can take 160 MB
 
     def production(self, spec: OutputSpec) -> Production:
         assert spec.recipe is not None
         inspect = loss_check(scales_16_bit=spec.recipe.library == "opencv")
-        store = FittingPictures(self.store, spec.recipe.exif) if has_boxes(spec.records) else self.store
+        store = FittingPictures(self.store, spec.recipe.exif) if is_placed(spec.records) else self.store
         producer = image_producer(store, spec.recipe, spec.tuned, inspect)
         return recipe_production(spec.recipe, producer, self.spot_paths())
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from binfeed.batches.class_names import ClassNames, is_wnid
 from binfeed.core.doubts import doubt, unsettled
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.names import visible
 from binfeed.core.progress import note
 from binfeed.core.text import printable, reason_table, some_names
 from binfeed.core.unpickling import UnreadablePickleError, load_plain_data
 from binfeed.data.labels.dataset import MAX_CLASSES
-from binfeed.data.labels.listing import Labelling
+from binfeed.data.labels.listing import BINARY, CITYSCAPES, Labelling
 from binfeed.data.labels.table import (
     DELIMITERS,
     Row,
@@ -75,6 +75,9 @@ class Numbering:
     @classmethod
     def of(cls, labelling: Labelling) -> "Numbering":
         given = labelling.class_map
+        if given in (CITYSCAPES, BINARY) or labelling.ignore_index is not None:
+            flag = f"--class-map {given}" if labelling.ignore_index is None else "--ignore-index"
+            raise UsageError(f"{flag} is for masks. Give their folder as --labels, or leave it out.")
         class_map = str(given) if given in ("auto", "folders") else read_class_map(Path(given))
         return cls(class_map, labelling.label_offset, labelling.model_classes)
 

@@ -16,6 +16,7 @@ from binfeed.core.text import counted, printable, shell_word, some_names
 from binfeed.data.labels.dataset import BAD_ENTRY, Fault
 from binfeed.data.labels.listing import Labelling
 from binfeed.data.labels.table import Table, is_number, title_key, whole_number
+from binfeed.data.labels.tree import IMAGE_SUFFIXES
 
 _NAME_TITLE = re.compile(
     r"(frames?(?=..))?(image|img|video|clip|file|rel|relative|full)*(path|name|file|id|dir|directory|folder)?s?"
@@ -38,7 +39,9 @@ _OTHER_TITLE = re.compile(
     r"|(image|img|file)?(width|height|size|bytes|format)|md5(sum)?|sha\d*|hash|checksum|date|time|timestamp"
     r"|pred|predicted|prediction|score|confidence"
 )
+_TARGET_TITLE = re.compile(r"mask|label|target|truth|seg|ann|^(gt|hr)")
 _BOX_NUMBERS = 4
+_CELLS_LOOKED_AT = 100
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 # One image for each of ImageNet's classes, in order, looks just like row numbers.
 _MOST_CLASSES_IN_A_ROW = 1001
@@ -78,6 +81,7 @@ def entries_of(
         title, _, value = word.partition("=")
         conditions.setdefault(_find_column(path, table, "--where", title), []).append(value)
     in_order = bool(counts or several_labels)
+    labelling = labelling if in_order else _with_pair_columns(table, labelling)
     if labelling.file_column:
         name = _find_column(path, table, "--file-column", labelling.file_column)
     elif in_order:
@@ -128,6 +132,25 @@ def entries_of(
             "for each. Leave --labels out to go without labels."
         )
     return entries
+
+
+def names_pictures(cells: Sequence[str]) -> bool:
+    """Whether most of a column's first cells are the names of image files."""
+    some = cells[:_CELLS_LOOKED_AT]
+    return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in some) > len(some)
+
+
+def _with_pair_columns(table: Table, labelling: Labelling) -> Labelling:
+    """Choose the columns in a list of pairs: the pictures, and then their masks or targets."""
+    files = [c for c in range(table.width) if names_pictures(table.column(c))]
+    others = [c for c in range(table.width) if c not in files and not _is_split(table, c)]
+    if len(files) != 2 or labelling.file_column or labelling.label_column:
+        return labelling
+    titled = [c for c in files if _TARGET_TITLE.search(_title(table, c))]
+    if others and len(titled) != 1:
+        return labelling
+    picture, target = files[::-1] if titled == files[:1] else files
+    return replace(labelling, file_column=str(picture + 1), label_column=str(target + 1))
 
 
 def may_matter(title: str, position: int | None, labelling: Labelling) -> bool:

@@ -9,12 +9,14 @@ from pathlib import Path
 from binfeed.batches.format import Record
 from binfeed.core.doubts import left_out
 from binfeed.core.errors import MISSING
+from binfeed.core.sample import Target
 from binfeed.core.text import counted, some_names
+from binfeed.data.labels import targets
 from binfeed.data.labels.boxes.annotations import NO_PICTURE, Annotations
 from binfeed.data.labels.boxes.formats import read_boxes, reader_for
 from binfeed.data.labels.boxes.nearby import point_to_boxes
 from binfeed.data.labels.classes import Numbering
-from binfeed.data.labels.columns import Entries
+from binfeed.data.labels.columns import Entries, names_pictures
 from binfeed.data.labels.dataset import BAD_ENTRY, Dataset, Fault, RecordCollector, stat_record
 from binfeed.data.labels.folders import (
     class_folders,
@@ -24,6 +26,7 @@ from binfeed.data.labels.folders import (
 )
 from binfeed.data.labels.index import index_labels
 from binfeed.data.labels.listing import Labelling
+from binfeed.data.labels.mask_doubts import doubt_masks
 from binfeed.data.labels.match import SourceMatcher
 from binfeed.data.labels.read import read_entries
 from binfeed.data.labels.text import NumberedLines, read_list_text
@@ -40,9 +43,13 @@ def label_files(
     """
     if labelling.labels and (read := reader_for(labelling.labels)):
         return _with_boxes(tree, labelling, read_boxes(read, tree, labelling, split))
-    numbering = Numbering.of(labelling)
+    if labelling.labels and os.path.isdir(labelling.labels):
+        return _with_targets(labelling, targets.from_folder(tree, labelling))
     if labelling.labels is None and own is None:
+        numbering = Numbering.of(labelling)
         labelling.refuse_columns()
+        if numbering.is_auto:
+            doubt_masks(tree)
         point_to_boxes(tree, may_be_classes=not numbering.is_auto)
         dataset = label_by_folders(tree, numbering)
         if dataset.class_names and not tree.in_shards:
@@ -51,6 +58,9 @@ def label_files(
     path, known = labelling.labels or tree.root, {image.source: image for image in tree.files}
     matcher = SourceMatcher(tree.root, known)
     entries = own or _read_list(path, matcher, labelling)
+    if labelling.labels and entries.labels and names_pictures(entries.labels):
+        return _with_targets(labelling, targets.from_list(tree, labelling, entries))
+    numbering = Numbering.of(labelling)
     sources, files = _find_files(entries.names, matcher, known)
     del matcher  # its indices are as large as the list
     if entries.labels is None:
@@ -76,18 +86,35 @@ def label_files(
 
 
 def _with_boxes(tree: FileTree, labelling: Labelling, found: Annotations) -> Dataset:
-    """Give the pictures their boxes. They keep the tree's order, in which packed ones are read fastest."""
+    entries = [(place, name, objects is not NO_PICTURE, objects) for place, name, objects in found.entries]
+    return replace(_in_tree_order(tree, labelling, entries, found.class_names), class_ids=found.class_ids)
+
+
+def _with_targets(labelling: Labelling, found: targets.Targets) -> Dataset:
+    return _in_tree_order(found.tree, labelling, found.entries, found.class_names)
+
+
+def _in_tree_order(
+    tree: FileTree,
+    labelling: Labelling,
+    entries: Sequence[tuple[int | str, str, bool, Target | Fault]],
+    class_names: tuple[str, ...],
+) -> Dataset:
+    """Label the pictures, which keep the order in which packed ones are read fastest.
+
+    Args:
+        entries: Where each is written, its picture's name, whether that may exist, and its label.
+    """
     known = {image.source: image for image in tree.files}
-    names = (entry.name for entry in found.entries)
-    sources, files = _find_files(names, SourceMatcher(tree.root, known), known)
+    sources, files = _find_files((name for _, name, _, _ in entries), SourceMatcher(tree.root, known), known)
     listed = RecordCollector()
-    for entry, source, file in zip(found.entries, sources, files, strict=True):
-        listed.add(entry.place, source, NO_PICTURE if entry.objects is NO_PICTURE else file, entry.objects)
+    for (place, _, has_picture, label), source, file in zip(entries, sources, files, strict=True):
+        listed.add(place, source, file if has_picture else NO_PICTURE, label)
     places = {source: place for place, source in enumerate(known)}
     listed.records.sort(key=lambda record: places.get(record.source, len(places)))
     if not tree.in_shards:
         require_one_split((record.source for record in listed.records), ())
-    return replace(_dataset_of(tree, labelling, listed, found.class_names), class_ids=found.class_ids)
+    return _dataset_of(tree, labelling, listed, class_names)
 
 
 def _dataset_of(

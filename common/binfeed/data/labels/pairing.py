@@ -3,7 +3,7 @@
 import os
 import posixpath
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from binfeed.core.text import printable, some_names
 from binfeed.data.labels.folders import SPLIT, split_rank
 from binfeed.data.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
 
-_TWIN_FOLDERS = {"images", "labels", "jpegimages", "annotations"}
+_TWIN_FOLDERS = {"images", "labels", "jpegimages", "annotations", "masks", "leftimg8bit", "gtfine"}
 
 
 class Pair(NamedTuple):
@@ -30,12 +30,17 @@ def name_of(path: str) -> str:
 
 
 def pair_files(tree: FileTree, folder: Path, suffix: str) -> list[Pair]:
-    """Pair the files in `folder` with the tree's pictures.
+    """Pair the files of this suffix in `folder` with the tree's pictures."""
+    files = {name_of(file.source): folder / file.source for file in walk_files(folder, (suffix,)).files}
+    return pair_named(tree, folder, files)
+
+
+def pair_named(tree: FileTree, folder: Path, files: Mapping[str, Path]) -> list[Pair]:
+    """Pair some files in `folder`, given by their names, with the tree's pictures.
 
     Either may be the wider, as a dataset's root is beside labels/val. Only that part of it is taken whose
     names fit the other. Where several do, it is the one whose path ends most like the other's.
     """
-    files = {name_of(file.source): folder / file.source for file in walk_files(folder, (suffix,)).files}
     pictures = {
         source: name_of(posixpath.basename(source) if tree.in_shards else source)
         for source, *_ in tree.files

@@ -1,26 +1,37 @@
 """A batch set as a source, for checking only: each file's size and checksum, as after a copy."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from binfeed.batches.format import (
     BATCH_SUFFIXES,
     GEOMETRY,
     METADATA,
     SAMPLES,
+    TARGETS,
     BatchFile,
     Record,
     Settings,
     Skipped,
 )
-from binfeed.batches.manifest import REPAIR, Manifest, check_geometries, check_samples, content_fault
+from binfeed.batches.manifest import (
+    REPAIR,
+    Manifest,
+    check_geometries,
+    check_samples,
+    content_fault,
+    read_sample_lines,
+)
 from binfeed.batches.reader import finished_manifest, is_batch_set
 from binfeed.core.checked_json import DamagedFileError
-from binfeed.core.errors import BinfeedError
+from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.progress import note
+from binfeed.core.sample import TargetFile
+from binfeed.core.target_files import target_bytes
 from binfeed.core.text import shell_word
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.tree import has_images
@@ -75,9 +86,19 @@ class BatchSetSource(Source):
             except DamagedFileError:
                 kind = "damaged" if (self.path / file).exists() else "missing"
                 faults.append(Skipped(file.as_posix(), kind, f"{kind}: it holds {content}"))
+        faults = faults or list(self._faulty_targets())
         settings = contents.settings
         records = [Record(file.name, None, settings.file_bytes(file), 0) for file in contents.files]
         return Dataset(self.path, records, settings.class_names, {}, settings.demo, faults=faults)
+
+    def _faulty_targets(self) -> Iterator[Skipped]:
+        for record, _ in read_sample_lines(self.path, self._manifest):
+            try:
+                if isinstance(record.label, TargetFile):
+                    target_bytes(record.label)
+            except BrokenSampleError as error:
+                name = (TARGETS / cast(TargetFile, record.label).checksum).as_posix()
+                yield Skipped(name, error.kind, f"for {record.source}, {error.reason}")
 
     def checks(self) -> Checks:
         contents, entries = self._manifest.contents, list(self.path.iterdir())

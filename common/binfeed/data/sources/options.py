@@ -11,7 +11,15 @@ from binfeed.data.labels.listing import BY_FOLDERS, Labelling
 Split = Literal["train", "test"]
 LabelKind = Literal["fine", "coarse"]
 
-LABEL_FLAGS = ("--labels", "--class-map", "--label-offset", "--file-column", "--label-column", "--where")
+LABEL_FLAGS = (
+    "--labels",
+    "--class-map",
+    "--label-offset",
+    "--ignore-index",
+    "--file-column",
+    "--label-column",
+    "--where",
+)
 CONFIG_FLAGS = ("--config", "--cfg-options", "--phase")
 CHECKED_PHASE = "train"
 """Which of a config's datasets verify-dataset checks by default, as mmpretrain's own script does."""
@@ -51,6 +59,8 @@ class SourceOptions:
         values = {name: getattr(part, name) for part in (self.labelling, self) for name in given_flags(part)}
         if self.labelling.model_classes:
             values["model_classes"] = list(self.labelling.model_classes)
+        if self.labelling.labels and self.labelling.task in ("segmentation", "image"):
+            values["task"] = self.labelling.task
         return {
             name: {"path": str(each)} if isinstance(each, Path) else each for name, each in values.items()
         }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
 
-from binfeed.batches.format import Record, has_boxes
+from binfeed.batches.format import Record, is_placed
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.subset import Subset
 from binfeed.core.doubts import doubt
@@ -133,9 +133,9 @@ def _choose(dataset: Dataset, pool: Sequence[Record], subset: Subset) -> set[str
         return set()  # the plan says why there is nothing to write
     sizes = Counter(record.class_label for record in pool)
     if subset.per_class is not None:
-        if has_boxes(pool):
+        if is_placed(pool):
             raise UsageError(
-                "--per-class needs one class for each sample, and these have boxes. Use --limit."
+                "--per-class needs one class for each sample, and these have boxes or masks. Use --limit."
             )
         if sizes.keys() == {None}:
             raise BinfeedError(f"--per-class needs labels, and {dataset.root} has none. Use --limit.")

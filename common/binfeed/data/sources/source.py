@@ -152,6 +152,10 @@ class Source(ABC):
         """Name the recipe to use if none is given, or give None where the source decides every step."""
         return None
 
+    def usual_batch_size(self) -> int:
+        """Give the batch size to use if none is given."""
+        return self.default_batch_size
+
     @cached_property
     def dataset(self) -> Dataset:
         """The samples, listed on first use. What that accepted or left out is then in `caveats`."""

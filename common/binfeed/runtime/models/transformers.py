@@ -203,6 +203,8 @@ def _task(architecture: str) -> str | None:
         return "classification"
     if architecture.endswith("ForSemanticSegmentation"):
         return "segmentation"
+    if architecture.endswith("ForImageSuperResolution"):
+        return "image"
     if "For" in architecture:
         return None if architecture.endswith(_DETECTOR) else "tensor"  # --decoder may yet make it a detector
     return "embedding" if architecture.endswith(("Model", "ModelWithProjection")) else None

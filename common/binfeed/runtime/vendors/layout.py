@@ -13,6 +13,7 @@ from binfeed.batches.class_names import IMAGENET_CLASSES
 from binfeed.batches.reader import BatchSet
 from binfeed.core.boxes import Objects
 from binfeed.core.errors import BinfeedError
+from binfeed.core.sample import TargetFile
 from binfeed.core.text import counted
 from binfeed.runtime.vendors.formats import BadOutputError, FaultKind, Values
 from binfeed.runtime.vendors.matching import FoundOutput, Span
@@ -50,7 +51,7 @@ class OutputHints:
         self.shape, self.classes = output.shape, output.classes
         self.highest_label = 0 if batch_set.labels is None else int(batch_set.labels.max())
         self.most_views = batch_set.sample_shape[0] if batch_set.is_video else 1
-        has_classes = not any(isinstance(target, Objects) for target in batch_set.targets)
+        has_classes = not any(isinstance(target, Objects | TargetFile) for target in batch_set.targets)
         self._set_classes = len(batch_set.class_names) if has_classes else 0
 
     @property

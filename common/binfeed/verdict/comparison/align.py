@@ -15,8 +15,9 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.text import counted, reason_table, some_names
 from binfeed.verdict.run import OutputInfo, Run
 from binfeed.verdict.run_folder import StoredRun, outputs_name
-from binfeed.verdict.tasks import CLASSIFICATION, classification, segmentation
+from binfeed.verdict.tasks import CLASSIFICATION, classification, image
 from binfeed.verdict.tasks.choose import stated_task, task_named, task_of_labels
+from binfeed.verdict.tasks.segmentation import task as segmentation
 from binfeed.verdict.tasks.task import Task
 
 
@@ -76,9 +77,14 @@ def width(stored: StoredRun) -> int:
 
 
 def pair_runs(
-    reference: StoredRun, run: StoredRun, task: str | None = None, *, by_agreement: bool = False
+    reference: StoredRun,
+    run: StoredRun,
+    task: str | None = None,
+    *,
+    by_agreement: bool = False,
+    by_psnr: bool = False,
 ) -> Pairing:
-    """Line two runs up. `task` is what --task names, and `by_agreement` tells of --min-agreement."""
+    """Line two runs up. `task` is what --task names. The others tell of --min-agreement and --min-psnr."""
     for stored in (reference, run):
         _require_comparable(stored)
     names = str(reference.folder), str(run.folder)
@@ -90,7 +96,7 @@ def pair_runs(
             "Bench both with the same weights."
         )
     _require_like_targets(reference, run, order)
-    chosen = _task(reference, run, task, by_agreement)
+    chosen = _task(reference, run, task, by_agreement, by_psnr)
     for side in (reference, run):
         own = _own_task(side.run)
         if chosen.figure_kinds and side.labels is not None and own not in (None, chosen.name):
@@ -130,7 +136,9 @@ def _require_like_targets(reference: StoredRun, run: StoredRun, order: NDArray[n
             raise BinfeedError(f"The runs give different labels to {some_names(differing)}. {way_out}")
 
 
-def _task(reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool) -> Task[Any]:
+def _task(
+    reference: StoredRun, run: StoredRun, named: str | None, by_agreement: bool, by_psnr: bool
+) -> Task[Any]:
     """Find the task: the one named, else the one that either run states, else by the labels or the gate."""
     stated = [own for side in (reference, run) if (own := _own_task(side.run))]
     if named is None and len(set(stated)) > 1:
@@ -154,7 +162,9 @@ def _task(reference: StoredRun, run: StoredRun, named: str | None, by_agreement:
         return classification.TASK
     if by_agreement and segmentation.is_no_picture(example, reference.channels_last):
         return segmentation.TASK
-    return task_of_labels(reference.labels, example)
+    if by_psnr and image.TASK.reads(example):
+        return image.TASK
+    return task_of_labels([sample.target for sample in reference.samples], example)
 
 
 def _own_task(run: Run) -> str | None:

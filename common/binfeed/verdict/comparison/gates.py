@@ -30,13 +30,14 @@ class Gates:
     min_agreement: float | None = option("--min-agreement", None)
     max_error: float | None = option("--max-error", None)
     min_cosine: float | None = option("--min-cosine", None)
+    min_psnr: float | None = option("--min-psnr", None)
     max_slowdown: float | None = option("--max-slowdown", None)
     max_latency_ms: float | None = option("--max-latency", None)
 
     @property
     def replace_default(self) -> bool:
         """Whether any takes the place of the task's own gate."""
-        return {self.max_drop, self.min_agreement, self.max_error, self.min_cosine} != {None}
+        return {self.max_drop, self.min_agreement, self.max_error, self.min_cosine, self.min_psnr} != {None}
 
     @property
     def are_named(self) -> bool:
@@ -61,7 +62,7 @@ def max_drop(limit: float, row: Row, pairing: Pairing) -> Outcome:
                 f"{task.name}"
             )
     finding = {"PASS": "ruled out", "FAIL": "established"}.get(outcome, "neither ruled out nor established")
-    return outcome, f"a {kind.title} drop of more than {kind.limit_text(limit)} is {finding}"
+    return outcome, f"{kind.article} {kind.title} drop of more than {kind.limit_text(limit)} is {finding}"
 
 
 def min_agreement(percent: float, main: OutputComparison) -> Outcome:
@@ -77,6 +78,18 @@ def min_agreement(percent: float, main: OutputComparison) -> Outcome:
     if high < percent / 100:
         return "FAIL", f"{measured}, which is less than {percent:g}%"
     return "INCONCLUSIVE", f"{measured}, so more samples are needed to rule out less than {percent:g}%"
+
+
+def min_psnr(limit: float, main: OutputComparison) -> Outcome:
+    if (lowest := main.psnr) is None:
+        return "INCONCLUSIVE", (
+            "the main outputs are not known to be pictures of one size and of a known range. Make both runs "
+            "with --task image and --output-range LOW,HIGH if they are, and otherwise give --max-error"
+        )
+    return "FAIL" if lowest.value < limit else "PASS", (
+        f"the lowest PSNR against the reference is {lowest.value:.2f} dB, for {printable(lowest.source)}, "
+        f"and the limit {limit:g}"
+    )
 
 
 def equal_to_rounding(
@@ -134,7 +147,7 @@ def _unseen(outputs: Sequence[OutputComparison], most_error: float, gates: Gates
         yield (
             "INCONCLUSIVE",
             (
-                f"the runs hold {outputs[0].name}, and no raw outputs of one shape to measure. Give "
+                "the runs hold predictions, and no raw outputs of one shape to measure. Give "
                 "--min-agreement, or repeat both with --task tensor"
             ),
         )

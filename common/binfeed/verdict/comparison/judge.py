@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.decoding import NO_DECODING
-from binfeed.core.sample import Sample
+from binfeed.core.sample import Sample, TargetFile
 from binfeed.verdict.comparison.align import Pairing
 from binfeed.verdict.comparison.distance import measure_distance
 from binfeed.verdict.comparison.result import OutputComparison, Role, Row
-from binfeed.verdict.run import Run
+from binfeed.verdict.run_folder import StoredRun
 from binfeed.verdict.tasks import tensor
 from binfeed.verdict.tasks.figures import PairedDifference
 from binfeed.verdict.tasks.task import Findings, OutputPair, ScoredSide, Stats, of_rows
@@ -48,18 +48,22 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
             after,
             pairing.order,
             pairing.distinct,
-            channels_last=reference.channels_last,
         )
         role: Role = "main" if info.metric != tensor.TASK.name and reference.run.decoding else "other"
         if ours:
             findings = tensor.TASK.explain(pair)
         else:
-            role = "predictions" if reference.run.decoding else "main"
-            pair = _with_sides(_with_classes(pair, pairing), pairing)
+            is_reduced = info.reduced or run.run.outputs[theirs].reduced
+            role = "predictions" if reference.run.decoding or is_reduced else "main"
+            pair = _with_sides(_with_classes(pair, pairing), pairing, (reference_size, batch_size))
             findings, figure = pairing.task.explain(pair), _paired_figure(pair, pairing)
         all_findings.append(findings)
         found = OutputComparison(
-            name=info.name, role=role, agreement=findings.agreement, shares=dict(findings.shares)
+            name=info.name,
+            role=role,
+            agreement=findings.agreement,
+            psnr=findings.psnr,
+            shares=dict(findings.shares),
         )
         if role == "predictions":  # whose places mean nothing
             compared.append(replace(found, is_equal=findings.is_equal))
@@ -93,21 +97,34 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
     return Judged(row, main, errors if main.sample_errors is None else main.sample_errors)
 
 
-def _with_sides(pair: OutputPair, pairing: Pairing) -> OutputPair:
+def _with_sides(pair: OutputPair, pairing: Pairing, batch_sizes: tuple[int, int]) -> OutputPair:
     """Score both main outputs, if they have figures to compare."""
     task, reference, run = pairing.task, pairing.reference, pairing.run
     before = after = None
     if pairing.no_figure_reason is None and task.reads(pair.reference[0]) and task.reads(pair.run[0]):
-        before = task.score(pair.reference, reference.samples, pair.label_offset)
-        after = task.score(pair.run, run.samples, pair.label_offset + pair.column_shift - pairing.label_shift)
-        after = of_rows(after, pair.order)
+        if not issubclass(task.target_type, TargetFile):
+            before = task.score(pair.reference, reference.samples, pair.label_offset)
+            offset = pair.label_offset + pair.column_shift - pairing.label_shift
+            after = task.score(pair.run, run.samples, offset)
+        elif reference.run.task == run.run.task == task.name:
+            before, after = reference.stats.get(batch_sizes[0]), run.stats.get(batch_sizes[1])
+        after = after and of_rows(after, pair.order)
 
-    def side(record: Run, samples: Sequence[Sample], stats: Stats | None) -> ScoredSide:
-        size = record.batch_set.picture_size or (0, 0)
-        return ScoredSide(samples, stats, task.is_labelled(samples), record.decoding or NO_DECODING, size)
+    def side(stored: StoredRun, samples: Sequence[Sample], stats: Stats | None) -> ScoredSide:
+        record = stored.run
+        return ScoredSide(
+            samples=samples,
+            stats=stats,
+            is_labelled=task.is_labelled(samples),
+            decoding=record.decoding or NO_DECODING,
+            picture_size=record.batch_set.picture_size or (0, 0),
+            channels_last=stored.channels_last,
+            recipe=record.batch_set.parsed_recipe,
+            output_range=record.output_range,
+        )
 
     in_order = [run.samples[row] for row in pair.order.tolist()]
-    sides = side(reference.run, reference.samples, before), side(run.run, in_order, after)
+    sides = side(reference, reference.samples, before), side(run, in_order, after)
     return replace(pair, sides=sides, class_names=reference.run.class_names or run.run.class_names)
 
 

@@ -15,7 +15,7 @@ from binfeed.verdict.tasks import TASKS
 from binfeed.verdict.tasks.choose import task_named
 from binfeed.verdict.tasks.figures import PairedDifference
 from binfeed.verdict.tasks.statistics import Agreement, Verdict
-from binfeed.verdict.tasks.task import ClassLoss
+from binfeed.verdict.tasks.task import ClassLoss, LowestPsnr
 
 MAX_DROP = "--max-drop"
 RECORD = "comparison.json"
@@ -78,6 +78,7 @@ class OutputComparison:
     is_equal: bool = False
     difference: OutputDifference | None = None
     agreement: Agreement | None = None
+    psnr: LowestPsnr | None = None
     shares: dict[str, float] = field(default_factory=dict)
     fault: str | None = None
     holds_class_numbers: bool = False

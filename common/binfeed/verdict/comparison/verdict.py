@@ -52,7 +52,7 @@ def _named(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     """Apply the gates that were named. Those on distance judge every output, and the others the main one."""
     yield from _checks(gates, pairing, row)
     if gates.max_error is None and gates.min_cosine is None:
-        yield from _other_outputs(row)
+        yield from _other_outputs(pairing, row)
 
 
 def _default(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
@@ -68,7 +68,7 @@ def _default(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
         yield _EQUAL, ROUNDING, equal
     else:
         yield from _checks(own, pairing, replace(row, each_output=main))
-    yield from _other_outputs(row)
+    yield from _other_outputs(pairing, row)
 
 
 def _checks(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
@@ -76,16 +76,18 @@ def _checks(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
         yield MAX_DROP, limit, gate.max_drop(limit, row, pairing)
     if (limit := gates.min_agreement) is not None:
         yield "--min-agreement", limit, gate.min_agreement(limit, row.each_output[0])
+    if (limit := gates.min_psnr) is not None:
+        yield "--min-psnr", limit, gate.min_psnr(limit, row.each_output[0])
     if (limit := gates.max_error) is not None:
         yield "--max-error", limit, gate.max_error(limit, row.each_output, gates)
     if (limit := gates.min_cosine) is not None:
         yield "--min-cosine", limit, gate.min_cosine(limit, row.each_output, gates)
 
 
-def _other_outputs(row: Row) -> Iterator[_Check]:
+def _other_outputs(pairing: Pairing, row: Row) -> Iterator[_Check]:
     if others := [each for each in row.each_output[1:] if each.role == "other"]:
         outcome = gate.equal_to_rounding(others, _FOR_OTHER_OUTPUTS)
-        if row.each_output[0].role == "predictions":
+        if pairing.task.decodes:
             outcome = gate.equal_to_rounding(others, _BESIDE_PREDICTIONS, _BESIDE_PREDICTIONS)
         yield "The check of the other outputs", ROUNDING, outcome
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.decoding import DETECTION, Decoding
 from binfeed.core.errors import BinfeedError
-from binfeed.core.sample import Target
+from binfeed.core.sample import Target, class_labels
 from binfeed.core.text import tensor_type
 from binfeed.verdict.tasks import TASKS, classification, tensor
 from binfeed.verdict.tasks.task import Task, are_all
@@ -25,9 +25,7 @@ def decoding_task(
 ) -> Task[Any] | None:
     """Find the task if it is one that decodes: `named`, by --decoder, the model's `own`, or by labels."""
     name = named or (DETECTION if decoding.decoder else own)
-    if name is None and targets:
-        name = next((each for each in TASKS if are_all(targets, task_named(each).target_type)), None)
-    task = task_named(name)
+    task = _with_target_type(targets) if name is None and targets else task_named(name)
     return task if task.decodes else None
 
 
@@ -44,7 +42,13 @@ def stated_task(named: str | None, own: str | None, sample_output: NDArray[Any])
     return None
 
 
-def task_of_labels(labels: NDArray[Any] | None, sample_output: NDArray[Any]) -> Task[Any]:
-    """Find the task of a model that says nothing of itself. Labels that are classes make it a classifier."""
-    is_classifier = labels is not None and classification.can_score(sample_output, labels)
-    return classification.TASK if is_classifier else tensor.TASK
+def task_of_labels(targets: Sequence[Target | None], sample_output: NDArray[Any]) -> Task[Any]:
+    """Find the task of a model that says nothing of itself, by the kind of its labels."""
+    if (labels := class_labels(targets)) is not None:
+        return classification.TASK if classification.can_score(sample_output, labels) else tensor.TASK
+    task = _with_target_type(targets)
+    return task if not task.decodes and task.reads(sample_output) else tensor.TASK
+
+
+def _with_target_type(targets: Sequence[Target | None]) -> Task[Any]:
+    return next((task for task in map(task_named, TASKS) if are_all(targets, task.target_type)), tensor.TASK)

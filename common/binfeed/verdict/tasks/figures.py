@@ -41,6 +41,8 @@ class FigureKind(NamedTuple):
     shown: Literal["always", "report", "sentence"] = "always"
     legend: str = ""
     fewest_scores: int = 0
+    decimals: int = 2
+    article: str = "a"
 
     @property
     def scale(self) -> int:
@@ -52,7 +54,7 @@ class FigureKind(NamedTuple):
         return "points" if self.unit == "%" else self.unit
 
     def text(self, value: float) -> str:
-        return f"{value:.2%}" if self.unit == "%" else f"{value:.2f} {self.unit}".rstrip()
+        return f"{value:.2%}" if self.unit == "%" else f"{value:.{self.decimals}f} {self.unit}".rstrip()
 
     def limit_text(self, limit: float) -> str:
         return "1 point" if (limit, self.unit) == (1, "%") else f"{limit:g} {self.difference_unit}".rstrip()

@@ -66,23 +66,30 @@ def mean_interval(values: NDArray[Any]) -> tuple[float, float] | None:
     return mean - reach, mean + reach
 
 
-def jackknife_error(value: float, without_each: NDArray[Any]) -> tuple[float, float]:
-    """Give a figure's bias and half its 95% interval, from its values without each group of the samples."""
+def jackknife_error(value: float, without_each: NDArray[Any], tests: int = 1) -> tuple[float, float]:
+    """Give a figure's bias and half its 95% interval, from its values without each group of the samples.
+
+    The interval has Bonferroni's correction for `tests`.
+    """
     from scipy.special import stdtrit
 
     others = len(without_each) - 1
     deviation = math.sqrt(others * without_each.var())
-    return others * (float(without_each.mean()) - value), float(stdtrit(others, 0.975)) * deviation
+    return others * (float(without_each.mean()) - value), float(
+        stdtrit(others, 1 - _ONE_SIDE / tests)
+    ) * deviation
 
 
-def unseen_loss(weights: NDArray[Any]) -> float:
+def unseen_loss(weights: NDArray[Any], missing_alike: float) -> float:
     """Give how much of a figure may be lost on samples of a kind that the set has missed.
 
     Resampling cannot see that. `weights` are each sample's part of the figure. Where they are equal, this is
-    Wilson's bound for no failure. In a mean over classes, one sample may carry a whole rare class, and two
-    more like it may be missing.
+    Wilson's bound for no failure. In a mean over classes, one sample may carry a whole rare class, and
+    `missing_alike` more like it may be missing.
     """
-    return max(float(weights.sum()) * wilson_interval(0, len(weights))[1], 2 * float(weights.max()))
+    return max(
+        float(weights.sum()) * wilson_interval(0, len(weights))[1], missing_alike * float(weights.max())
+    )
 
 
 def tango_interval(pairs: Pairs) -> tuple[float, float]:

@@ -13,9 +13,10 @@ from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.doubts import Caveat, DoubtError, doubt
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import Draft
-from binfeed.core.sample import Geometry, Sample, Target
+from binfeed.core.sample import Sample, Target
 from binfeed.core.sections import Captioned, Section
 from binfeed.core.text import counted, some_names
+from binfeed.recipes.recipe import Recipe
 from binfeed.verdict.tasks.figures import (
     ClassAccuracy,
     Figure,
@@ -34,6 +35,8 @@ CALIBRATION_OVERLAP = "calibration-overlap"
 DOUBTFUL_LABELS = "doubtful-labels"
 ONE_CLASS = "the reference predicts only one class, as a port that ignores its input could"
 
+_MOST_RAW_BYTES = 256_000_000
+
 
 def of_rows(stats: Stats, rows: NDArray[Any]) -> Stats:
     return {name: each[rows] for name, each in stats.items()}
@@ -50,6 +53,7 @@ class Scoring:
     `task` is the one that was named, and `model_task` the one that the model gives itself. `model_classes`
     are the model's own names for its scores, and `calibrated_on` the set's samples that calibrated it.
     A `label_remedy` replaces the usual advice on doubtful labels. `input_kinds` are what --input feeds it.
+    `keeps_outputs` stores even large ones, for a gate on their distance.
     """
 
     batch_set: BatchSet
@@ -66,6 +70,11 @@ class Scoring:
     input_kinds: Collection[str] = ()
     model_name: str = "the model"
     decoder_flag: str = "--decoder"
+    keeps_outputs: bool = False
+
+    def can_keep(self, sample_bytes: int) -> bool:
+        """Whether to store raw outputs of this size, where predictions could stand in for them."""
+        return self.keeps_outputs or sample_bytes * self.batch_set.sample_count <= _MOST_RAW_BYTES
 
     def of_another_output(self) -> "Scoring":
         """Drop the model's own task, for an output chosen by name. Any output of an embedder is features."""
@@ -82,6 +91,7 @@ class Scorer:
         doubts: Those that withhold the figures. `caveats` are those that were accepted.
         label_fault: A mistake in the labels that `review` has found.
         omitted: The names of figures that mean nothing on this set.
+        reduced: One sample's array, where less than the output is stored.
     """
 
     target_type: ClassVar[type] = int
@@ -89,6 +99,7 @@ class Scorer:
     label_fault: str | None = None
     class_names: Sequence[str] = ()
     omitted: Collection[str] = ()
+    reduced: NDArray[Any] | None = None
 
     def __init__(self, scoring: Scoring, no_accuracy_reason: str | None = None) -> None:
         self.scoring, self.labels = scoring, scoring.batch_set.labels
@@ -132,6 +143,18 @@ class Scorer:
     def fit_labels(self) -> None:
         """Number the labels as the model does, before any long pass. Withhold the figures if that fails."""
 
+    def to_store(self, rows: NDArray[Any], first: int) -> NDArray[Any]:
+        """See the main output for the samples from row `first` on, and give what is stored of it."""
+        return rows
+
+    def as_given(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """Give what follows from the outputs alone, given what is stored of them."""
+        return stored
+
+    def pass_stats(self) -> Stats | None:
+        """Give the stats that `to_store` has gathered, which a run keeps since it lacks the labels."""
+        return None
+
     def review(self, outputs: Mapping[int, NDArray[Any]]) -> None:
         """Remark on what the outputs at all batch sizes show, and withhold figures that are in doubt."""
 
@@ -174,10 +197,6 @@ class Decoder(Scorer, ABC):
     def finish(self, stored: NDArray[Any], draft: Draft) -> None:
         """Amend one batch size's `stored` predictions in place, and write any further file of the run."""
 
-    def as_given(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """Give the part of the predictions that follows from the outputs alone."""
-        return stored
-
 
 class ScoredSide(NamedTuple):
     """One of two runs, in the reference's order. It has `stats` where the two have figures to compare."""
@@ -187,6 +206,9 @@ class ScoredSide(NamedTuple):
     is_labelled: bool
     decoding: Decoding
     picture_size: tuple[int, int]
+    channels_last: bool
+    recipe: Recipe | None
+    output_range: tuple[float, float] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,8 +217,8 @@ class OutputPair:
 
     The reference's column c is the run's c + `column_shift`, and stands for the label c - `label_offset`.
     `labels` are the reference's, where there is an accuracy to judge, and `is_labelled` tells whether the
-    samples have any. `distinct` marks the first of the samples that have one tensor. `channels_last` is the
-    layout of the reference's input. The main output has both runs' `sides`, and any `class_names` of theirs.
+    samples have any. `distinct` marks the first of the samples that have one tensor.
+    The main output has both runs' `sides`, and any `class_names` of theirs.
     """
 
     sources: Sequence[str]
@@ -208,7 +230,6 @@ class OutputPair:
     is_labelled: bool = False
     label_offset: int = 0
     column_shift: int = 0
-    channels_last: bool = False
     sides: Sequence[ScoredSide] = ()
     class_names: Sequence[str] = ()
 
@@ -253,6 +274,15 @@ class LostClass(NamedTuple):
     evidence: str
 
 
+@dataclass(frozen=True)
+class LowestPsnr:
+    """The PSNR in dB between two runs' pictures for the sample `source`, and the `mean` of all samples'."""
+
+    value: float
+    source: str
+    mean: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     """What a task found in a pair of outputs.
@@ -264,7 +294,7 @@ class Findings:
         class_axis: The axis of [samples, ...] that a softmax would run along.
         is_equal: Whether decoded predictions differ by no more than float32's rounding explains.
         sample_errors: How badly each sample fares, where the outputs' distance does not tell.
-        draw: Shows a sample, given its row, its tensor as a picture and its geometry, `drawn_side` high.
+        draw: Shows a sample, given its row, its tensor as a picture and its set's entry, at `drawn_side`.
         lost_classes: Gives those that have lost more than a fraction, where it can tell.
         blind_spot: Why the task's own gate would prove nothing here.
         sections: Gives the task's own parts of the report, given a function that names a class.
@@ -273,13 +303,14 @@ class Findings:
     changes: Sequence[Change] = ()
     against_reference: PairedDifference | None = None
     agreement: Agreement | None = None
+    psnr: LowestPsnr | None = None
     class_losses: Sequence[ClassLoss] = ()
     shares: Mapping[str, float] = field(default_factory=dict)
     cautions: Sequence[str] = ()
     class_axis: int | None = None
     is_equal: bool = False
     sample_errors: NDArray[np.float64] | None = None
-    draw: Callable[[int, NDArray[np.uint8], Geometry | None], Captioned] | None = None
+    draw: Callable[[int, NDArray[np.uint8], Sample], Captioned] | None = None
     drawn_side: int | None = None
     lost_classes: Callable[[float], Sequence[LostClass]] | None = None
     blind_spot: str | None = None

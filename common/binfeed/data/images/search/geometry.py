@@ -253,13 +253,18 @@ def _crops(base: ImageRecipe, is_turned: bool) -> list[ImageRecipe]:
     shares = {resized: _crop_for(side, resized) for resized in sides} | {int(side / base.crop): base.crop}
     exif = {"exif": get_args(Exif) if is_turned else [base.exif]}
     crops = {
-        "crop_mode": [mode for mode in get_args(CropMode) if mode != "letterbox"],
+        "crop_mode": [mode for mode in get_args(CropMode) if mode not in ("letterbox", "keep")],
         "crop": shares.values(),
     }
     letterboxes = {"pad_position": get_args(PadPosition), "resize_rounding": get_args(ResizeRounding)}
     unpadded = replace(base, crop_mode="center", resize_rounding="floor", pad_value=None, pad_position=None)
     padded = base if base.crop_mode == "letterbox" else replace(base, **LETTERBOX)
-    return [*_variants(unpadded, crops | exif), *_variants(padded, letterboxes | exif)]
+    kept = replace(unpadded, crop_mode="keep", crop=1.0)
+    return [
+        *_variants(unpadded, crops | exif),
+        *_variants(padded, letterboxes | exif),
+        *_variants(kept, exif),
+    ]
 
 
 def _crop_for(side: int, resized: int) -> float:

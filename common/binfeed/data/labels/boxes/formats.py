@@ -1,6 +1,7 @@
 """The table of the formats of boxes, and the numbering of their classes by --class-map and --label-offset."""
 
 import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ from binfeed.data.labels.classes import Classes, Numbering
 from binfeed.data.labels.dataset import MAX_CLASSES, Fault, LabelRange
 from binfeed.data.labels.index import by_own_classes, sorted_classes
 from binfeed.data.labels.listing import Labelling
-from binfeed.data.labels.tree import FileTree, walk_files
+from binfeed.data.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
 
 Reader = Callable[[Path, FileTree, str | None], Annotations]
 """Reads the labels at a path, for a tree of pictures and --split."""
@@ -35,15 +36,21 @@ _GLANCE_BYTES = 1 << 16
 
 
 def reader_for(labels: Path) -> Reader | None:
-    """Give the reader of what --labels names, or None for a list."""
+    """Give the reader of what --labels names, or None for a list or a folder of pictures."""
     if os.path.isdir(labels):
         with silence():  # the reader lists it again
-            files = walk_files(labels, tuple(FOLDER_FORMATS)).files
-        for suffix, _ in Counter(file.source[file.source.rindex(".") :] for file in files).most_common(1):
-            return FOLDER_FORMATS[suffix.lower()]
+            files = walk_files(labels, (*FOLDER_FORMATS, *IMAGE_SUFFIXES)).files
+        names = [posixpath.splitext(posixpath.basename(file.source)) for file in files]
+        texts = [(stem, suffix.lower()) for stem, suffix in names if suffix.lower() in FOLDER_FORMATS]
+        pictures = {stem for stem, suffix in names if suffix.lower() not in FOLDER_FORMATS}
+        if len(pictures) > len(texts) and pictures.isdisjoint(stem for stem, _ in texts):
+            return None
+        for suffix, _ in Counter(suffix for _, suffix in texts).most_common(1):
+            return FOLDER_FORMATS[suffix]
         raise BinfeedError(
-            f"The folder {printable(labels)} has neither YOLO's .txt files nor VOC's .xml files. Give "
-            "--labels a folder of those, or a file: a list, COCO's JSON or YOLO's data.yaml."
+            f"The folder {printable(labels)} has neither YOLO's .txt files nor VOC's .xml files, and no "
+            "masks or pictures. Give --labels a folder of those, or a file: a list, COCO's JSON or YOLO's "
+            "data.yaml."
         )
     reader = FILE_FORMATS.get(labels.suffix.lower())
     return None if reader is read_coco and _is_json_lines(labels) else reader

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from binfeed.verdict.tasks.detection.boxes import Floats
 from binfeed.verdict.tasks.detection.matching import AREAS, THRESHOLDS
+from binfeed.verdict.tasks.jackknife import MOST_GROUPS
 from binfeed.verdict.tasks.task import Stats
 
 _RECALLS = np.linspace(0, 1, 101)
-_MOST_GROUPS = 50
 
 
 def average_precisions(stats: Stats) -> Floats:
@@ -31,7 +31,7 @@ def mean_ap(precisions: Floats) -> float | None:
 
 def jackknife(stats: Stats) -> Floats:
     """Give each class's AP, [1 + groups, classes]: of all the pictures, then without each group of them."""
-    group_count = min(len(stats["order"]), _MOST_GROUPS)
+    group_count = min(len(stats["order"]), MOST_GROUPS)
     return np.asarray(_without_each_group(stats, _ranked(stats), 0, group_count).mean(axis=2))
 
 
@@ -50,7 +50,6 @@ def _without_each_group(
     stats: Stats, ranked: Sequence[tuple[NDArray[np.intp], NDArray[np.intp]]], area: int, group_count: int
 ) -> Floats:
     """Give [1 + group_count, classes, THRESHOLDS]. The first leaves out no picture."""
-    # Neighbours stay together, so that the frames of one video do not pass for independent pictures.
     groups = 1 + stats["order"].argsort().argsort() * group_count // len(stats["order"])
     truths = stats["truths"][..., area]
     left_out = np.zeros((2 + group_count, truths.shape[1]), np.int64)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from binfeed.core.boxes import Colour, draw_boxes
-from binfeed.core.sample import Geometry
+from binfeed.core.sample import Sample
 from binfeed.core.sections import Captioned
 from binfeed.core.text import counted, printable
 from binfeed.verdict.tasks.detection.agreement import Partners, box_agreement, partners
@@ -110,11 +110,11 @@ def _draw(
     paired: Sequence[Partners],
     row: int,
     picture: NDArray[np.uint8],
-    geometry: Geometry | None,
+    sample: Sample,
 ) -> Captioned:
     """Draw one picture with its labels and with each side's confident boxes."""
     height, width = picture.shape[:2]
-    place, zoom = geometry or whole_tensor((height, width)), _DRAWN_SIDE / max(height, width)
+    place, zoom = sample.geometry or whole_tensor((height, width)), _DRAWN_SIDE / max(height, width)
     small = np.asarray(
         Image.fromarray(picture).resize((max(1, round(width * zoom)), max(1, round(height * zoom))))
     )

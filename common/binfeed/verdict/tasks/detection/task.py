@@ -13,7 +13,7 @@ from binfeed.verdict.tasks.detection.average_precision import mean_ap, precision
 from binfeed.verdict.tasks.detection.box_decoder import BoxDecoder
 from binfeed.verdict.tasks.detection.boxes import COLUMNS, Detections
 from binfeed.verdict.tasks.detection.explain import explain
-from binfeed.verdict.tasks.detection.interval import MAP, Jackknife, map_difference
+from binfeed.verdict.tasks.detection.interval import MAP, map_difference, map_jackknife
 from binfeed.verdict.tasks.detection.matching import match
 from binfeed.verdict.tasks.figures import Figure, FigureKind, PairedDifference
 from binfeed.verdict.tasks.task import Findings, OutputPair, Scoring, Stats, Task, of_rows
@@ -54,7 +54,7 @@ class Detection(Task[list[Detections]]):
             "map75": mean_ap(precisions[:, 5]),
         }
         values |= {f"map_{size}": mean_ap(by_area[size]) for size in _SIZES}
-        jackknife = Jackknife.of(of_rows(stats, distinct))
+        jackknife = map_jackknife(of_rows(stats, distinct))
         intervals = {"map": jackknife.interval} if jackknife else {}
         return {
             name: Figure(value, intervals.get(name)) for name, value in values.items() if value is not None
