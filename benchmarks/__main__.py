@@ -17,6 +17,7 @@ _BENCHMARKS = (
     "harness",
     "images",
     "letterbox",
+    "maps",
     "openvino",
     "packed",
     "rebatch",

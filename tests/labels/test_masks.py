@@ -120,6 +120,13 @@ def test_a_root_that_holds_both_needs_labels(preprocess):
     assert_classes(preprocess("data", "--labels", "data/masks"))
 
 
+def test_a_subset_is_chosen_from_the_pictures_that_have_masks(preprocess):
+    write_dataset(draw_masks(12))
+    for number in range(8):
+        Path(f"data/masks/{number}.png").unlink()
+    assert preprocess(*FOLDERS, "--on-error", "skip", "--limit", 3).sample_count == 3
+
+
 def test_masks_beside_their_pictures_are_doubted(preprocess):
     write_dataset(MASKS)
     for number in range(4):
@@ -164,7 +171,7 @@ def test_a_set_keeps_its_masks(preprocess, run):
     assert "2.png  has another mask" in preprocess(ok=False)
     Image.fromarray(MASKS[2]).save("data/masks/2.png")
     for shard in (0, 1):
-        run("preprocess-images", *FOLDERS, "--size", 64, "-o", "sharded", "--shard", f"{shard + 1}/2")
+        run("preprocess-images", *FOLDERS, "--size", 64, "-o", "sharded", "--shard", f"{shard}/2")
     assert open_batches("sharded").identity == first.identity
     shutil.rmtree("data")
     run("rebatch", "set", "--batch-size", 3, "-o", "other")

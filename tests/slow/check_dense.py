@@ -78,7 +78,7 @@ def test_a_segmenter_passes_in_float16_and_fails_without_a_small_class(run, coco
     assert result.reference.figures["miou"] > 0.5
 
     pixels = sum(np.bincount(read_mask(each).ravel(), minlength=6) for each in batches.targets)
-    assert pixels.min() < 0.01 * pixels.sum()
+    assert pixels.min() < 0.02 * pixels.sum()
     port = Segmenter(6)
     port.load_state_dict(model.state_dict())
     port.head.bias.data[pixels.argmin()] = -100

@@ -97,7 +97,9 @@ def _broken(target: TargetFile, kind: str, cause: str) -> BrokenSampleError:
 
 def coloured(classes: NDArray[Any]) -> NDArray[np.uint8]:
     """Draw a map of classes in RGB, with IGNORED pixels in white."""
-    return np.where(classes[..., None] == IGNORED, np.uint8(255), _COLOURS[classes.astype(np.uint8)])
+    colours = _COLOURS.take(classes.astype(np.uint8), axis=0)
+    colours[classes == IGNORED] = 255
+    return colours
 
 
 def draw_target(target: TargetFile, geometry: Geometry, size: tuple[int, int]) -> NDArray[np.uint8]:

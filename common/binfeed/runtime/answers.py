@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,10 @@ class OutputPlan:
     example: NDArray[Any]
     averaging: Averaging | None = None
     any_length: bool = False
+
+    def without_values(self) -> "OutputPlan":
+        """Keep only the example's shape and type, since its values hold a whole batch's memory."""
+        return replace(self, example=np.broadcast_to(np.zeros((), self.example.dtype), self.example.shape))
 
 
 class _Answer(NamedTuple):
@@ -103,9 +107,8 @@ def sample_outputs(
             views = (_rows_of(answer, unaveraged, any_type=True) for answer in answers)
             for video in regroup(views, feed.rows_a_sample):
                 yield {plan.name: average_views(video[None], 1, method)}
-        else:
-            for answer in answers:
-                yield {plan.name: _rows_of(answer, plan) for plan in plans}
+        else:  # a loop's variable would hold one answer's memory while the next is made
+            yield from map(lambda answer: {plan.name: _rows_of(answer, plan) for plan in plans}, answers)  # noqa: C417
 
 
 def _answers(
@@ -125,8 +128,7 @@ def _answers(
         return named_inputs(session, data, batch_set, range(done - real_rows, done))
 
     with closing(session.run_each(map(padded, batches))) as answers:
-        for outputs in answers:
-            yield _Answer(outputs, *waiting.popleft())
+        yield from map(lambda outputs: _Answer(outputs, *waiting.popleft()), answers)  # noqa: C417
 
 
 def _rows_of(answer: _Answer, plan: OutputPlan, *, any_type: bool = False) -> NDArray[Any]:

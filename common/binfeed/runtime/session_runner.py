@@ -119,6 +119,7 @@ class SessionRunner(Runner):
             else:
                 self._plans = plan_outputs(answer, rows, self.model, feed, self.remarks)
         examples = {plan.name: plan.example for plan in self._plans}
+        self._plans = [plan.without_values() for plan in self._plans]
         self.caveats += [*session.caveats, *caveats]
         self.took_another_output = bool(session.output_choice and not session.output_choice.has_first)
         self.unstored_outputs = [

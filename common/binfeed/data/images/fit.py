@@ -6,7 +6,7 @@ from PIL import Image
 
 from binfeed.batches.format import Record
 from binfeed.core.boxes import Box, Objects
-from binfeed.core.errors import BrokenSampleError
+from binfeed.core.errors import MISSING, BrokenSampleError
 from binfeed.core.sample import Mask, Target, TargetFile
 from binfeed.core.target_files import read_mask, read_picture
 from binfeed.core.text import printable
@@ -31,6 +31,8 @@ class FittingPictures:
 
     def read(self, record: Record) -> bytes:
         data = read_source(self.store, record)
+        if record.label is None:
+            raise BrokenSampleError(MISSING, "has no mask or target")
         check_fit(record.label, data, self.exif)
         return data
 

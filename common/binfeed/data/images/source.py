@@ -81,7 +81,9 @@ class ImageFiles(Source):
     def production(self, spec: OutputSpec) -> Production:
         assert spec.recipe is not None
         inspect = loss_check(scales_16_bit=spec.recipe.library == "opencv")
-        store = FittingPictures(self.store, spec.recipe.exif) if is_placed(spec.records) else self.store
+        store = (
+            FittingPictures(self.store, spec.recipe.exif) if is_placed(self.dataset.records) else self.store
+        )
         producer = image_producer(store, spec.recipe, spec.tuned, inspect)
         return recipe_production(spec.recipe, producer, self.spot_paths())
 

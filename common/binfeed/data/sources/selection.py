@@ -72,7 +72,8 @@ def select_samples(
     )
     if options.subset is None:
         return records, options
-    pool = [record for record in dataset.records if record.source not in options.exclude]
+    unusable = {*options.exclude, *(fault.source for fault in dataset.faults)}
+    pool = [record for record in dataset.records if record.source not in unusable]
     chosen = _choose(dataset, pool, options.subset)
     if len(chosen) == len(pool):
         return records, replace(options, subset=None)

@@ -39,6 +39,12 @@ class TorchvisionModel(TorchModel):
     description = "a torchvision model"
 
     def build(self) -> Any:
+        module = self._with_weights()
+        if hasattr(module, "aux_classifier"):  # a segmenter's second head is only for training
+            module.aux_classifier = None
+        return module
+
+    def _with_weights(self) -> Any:
         if self.untrained:
             return self._create()
         if self.options.checkpoint is None:

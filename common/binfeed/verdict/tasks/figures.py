@@ -1,6 +1,7 @@
 """A task's figures, such as an accuracy, and how far one differs between two runs on the same samples."""
 
 import math
+from bisect import bisect_left
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -68,6 +69,7 @@ class PairedDifference:
         difference: The run's figure less the reference's, over the distinct samples.
         interval: That difference's 95% interval.
         samples: How many are distinct.
+        unseen: What has widened the interval, for samples of a kind that the set has missed.
         verdict: Set once it is `judged`.
         samples_to_settle: How many in all would settle an INCONCLUSIVE verdict, if a practical number would.
     """
@@ -78,6 +80,7 @@ class PairedDifference:
     difference: float
     interval: tuple[float, float]
     samples: int
+    unseen: float = 0.0
     verdict: Verdict | None = None
     samples_to_settle: int | None = None
 
@@ -105,18 +108,28 @@ class PairedDifference:
         is_open = self.verdict_at(margin) == "INCONCLUSIVE"
         return replace(self, verdict=verdict, samples_to_settle=self.needed(margin) if is_open else None)
 
+    def widened(self, unseen: float) -> Self:
+        reach = math.hypot(self.interval[1] - self.difference, unseen)
+        return replace(self, interval=(self.difference - reach, self.difference + reach), unseen=unseen)
+
     def needed(self, margin: float) -> int | None:
-        """Estimate the samples that settle it, since an interval shrinks with the root of their number."""
-        gap, reach = abs(self.difference + margin), (self.interval[1] - self.interval[0]) / 2
-        if self.samples * reach**2 >= gap**2 * (self.samples + MOST_PRACTICAL_SAMPLES):
-            return None
-        return math.floor(self.samples * (reach / gap) ** 2) + 1
+        """Estimate the fewest samples that settle it."""
+        counts = range(self.samples, self.samples + MOST_PRACTICAL_SAMPLES)
+        place = bisect_left(
+            counts, True, key=lambda n: self.expected_at(n).verdict_at(margin) != "INCONCLUSIVE"
+        )
+        return counts[place] if place < len(counts) else None
 
     def expected_at(self, samples: int) -> Self:
-        """Give what that many samples would show, under the `premise`."""
-        shrinking = math.sqrt(self.samples / samples)
-        low, high = (self.difference + (end - self.difference) * shrinking for end in self.interval)
-        return replace(self, interval=(low, high), samples=samples)
+        """Give what that many samples would show, under the `premise`.
+
+        An interval shrinks with the root of their number, and what is `unseen` with the number itself.
+        """
+        seen = math.sqrt(
+            max(0, (self.interval[1] - self.difference) ** 2 - self.unseen**2) * self.samples / samples
+        )
+        narrow = replace(self, interval=(self.difference - seen, self.difference + seen), samples=samples)
+        return narrow.widened(self.unseen * self.samples / samples)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "kind"}

@@ -24,6 +24,7 @@ PSNR = FigureKind("psnr", "PSNR", "dB", legend="PSNR and SSIM are the means of e
 _HIGHEST_PSNR = 100.0  # for equal pictures, since JSON has no infinity
 _CHANCE_PSNR = 10.0
 _UNSEEN_LOSS_DB = 2.0  # of each picture of a kind that the set has missed
+_SKEW = 1.45  # (2 z^2 + 1) / 6, from Cornish and Fisher's expansion
 _SSIM_WINDOW = 7
 _NARROWEST_SPAN, _OVERSHOOT, _MOST_BEYOND = 0.6, 0.25, 0.01
 _NAME_THE_RANGE = "Give the values of black and white as --output-range LOW,HIGH"
@@ -207,10 +208,11 @@ class ImageToImage(Task[NDArray[Any]]):
     ) -> PairedDifference | None:
         if (paired := mean_difference(PSNR, reference["psnr"], run["psnr"], distinct)) is None:
             return None
-        unseen = _UNSEEN_LOSS_DB * wilson_interval(0, paired.samples)[1]
-        reach = math.hypot(paired.interval[1] - paired.difference, unseen)
-        widened = replace(paired, interval=(paired.difference - reach, paired.difference + reach))
-        return _PsnrDifference(**vars(widened))
+        # Student's interval is too short where a few pictures make most of the difference.
+        worst = float(abs((run["psnr"] - reference["psnr"])[distinct] - paired.difference).max())
+        low, high = np.add(paired.interval, np.array([-_SKEW, _SKEW]) * worst / paired.samples).tolist()
+        skewed = replace(_PsnrDifference(**vars(paired)), interval=(low, high))
+        return skewed.widened(_UNSEEN_LOSS_DB * wilson_interval(0, paired.samples)[1])
 
     def is_near_chance(self, value: float, sample_shape: Any) -> bool:
         return value < _CHANCE_PSNR

@@ -50,7 +50,6 @@ class JackknifeDifference(PairedDifference):
     def of(cls, kind: FigureKind, reference: Jackknife, run: Jackknife) -> Self:
         difference = run.value - reference.value
         _, reach = jackknife_error(difference, run.without_each - reference.without_each)
-        reach = math.hypot(reach, reference.unseen)
         return cls(
             kind=kind,
             reference=reference.value,
@@ -58,7 +57,7 @@ class JackknifeDifference(PairedDifference):
             difference=difference,
             interval=(difference - reach, difference + reach),
             samples=reference.samples,
-        )
+        ).widened(reference.unseen)
 
     @property
     def method(self) -> str:

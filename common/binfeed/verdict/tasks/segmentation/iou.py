@@ -23,7 +23,7 @@ MIOU = FigureKind(
     legend="mIoU is the mean over the classes that the masks have, at the masks' own size. Its interval is a "
     "jackknife's over the pictures.",
 )
-MISSING_ALIKE = 1
+_MISSING_ALIKE = 0.5  # fewer than for mAP, since a class's pixels are seldom lost all at once
 
 _COUNTS = ("both", "labelled", "predicted")
 _CLASSES_SHOWN = 10
@@ -49,7 +49,7 @@ def _without_each_group(stats: Stats) -> _Floats:
 
 
 def miou_jackknife(stats: Stats) -> Jackknife | None:
-    return Jackknife.of(_without_each_group(stats), stats["labelled"], MISSING_ALIKE)
+    return Jackknife.of(_without_each_group(stats), stats["labelled"], _MISSING_ALIKE)
 
 
 def lost_classes(reference: Stats, run: Stats, margin: float) -> list[LostClass]:
