@@ -230,13 +230,14 @@ def test_a_bad_data_yaml_is_refused(text, message):
         ("more", "set/labels/val", "2 of 3 pictures .*--accept unlabelled-pictures"),
         ("nested", "set/labels/val", "1 of 3 pictures .*--accept unlabelled-pictures"),
         ("other", "set/data.yaml", "No picture in other has the name .*--split"),
-        ("set", "copy", "neither YOLO's"),
+        ("set", "empty", "neither YOLO's"),
     ],
 )
 def test_labels_that_may_be_for_other_pictures(data, labels, message):
     two_splits()
     pictures = "copy/1 more/1 more/8 more/9 nested/1 nested/2 nested/more/8 other/7"
     write_files({f"{name}.jpg": None for name in pictures.split()} | {"set/data.yaml": "val: images/val"})
+    Path("empty").mkdir()
     with pytest.raises(BinfeedError, match=message):
         listed(data, labels)
 

@@ -77,7 +77,11 @@ def test_values_become_classes(preprocess, values, flags, class_map):
 
 @pytest.mark.parametrize(
     ("class_map", "message"),
-    [("5 0\n5 1\n", "gives the value 5 two classes"), ("5 0\n6\n", "has no two numbers in line 2")],
+    [
+        ("5 0\n5 1\n", "gives the value 5 two classes"),
+        ("5 0\n6\n", "has no two numbers in line 2"),
+        ("name,id,trainId\na,1,2\nb,2,1\n", "nor gives the masks' values a class"),
+    ],
 )
 def test_a_faulty_class_map_is_refused(preprocess, class_map, message):
     write_dataset(MASKS)
@@ -180,3 +184,46 @@ def test_a_set_keeps_its_masks(preprocess, run):
     classes = json.loads(run("inspect-batches", "other", "--png", "sheet.png", "--json").stdout)["classes"]
     assert [each["samples"] for each in classes] == [4] * 4
     assert Image.open("sheet.png").width > 400
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\nmasks/0.png,images/0.png", "Give --file-column and --label-column"),
+        ("input,target\nimages/0.png,images/0.png", "is its own target"),
+    ],
+)
+def test_a_list_that_leaves_the_target_open_is_refused(preprocess, text, message):
+    write_dataset(MASKS)
+    Path("list.csv").write_text(text)
+    assert message in preprocess("data", "--labels", "list.csv", ok=False)
+
+
+def test_a_list_of_classes_may_name_masks_too(preprocess):
+    write_dataset(MASKS)
+    Path("list.csv").write_text(
+        "filename,label,mask_path\n" + "".join(f"{n}.png,{n % 2},m{n}.png\n" for n in range(4))
+    )
+    assert preprocess("data/images", "--labels", "list.csv").targets == (0, 1, 0, 1)
+
+
+def test_a_class_may_be_called_mask(preprocess):
+    for name in ("face/0", "face/1", "mask/0", "mask/1"):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)).save(
+            f"data/{name}.png"
+        )
+    assert preprocess("data").targets == (0, 0, 1, 1)
+
+
+def test_names_with_endings_and_vocs_splits(preprocess):
+    write_dataset(MASKS)
+    for number in range(4):
+        shutil.move(f"data/masks/{number}.png", f"data/masks/{number}_mask.png")
+        shutil.move(f"data/images/{number}.png", f"data/images/{number}x2.png")
+    assert_classes(preprocess())
+    Path("data/ImageSets/Segmentation").mkdir(parents=True)
+    for split, text in (("train", "0\n2\n"), ("val", "1\n3\n")):
+        Path(f"data/ImageSets/Segmentation/{split}.txt").write_text(text)
+    assert "--split val" in preprocess(ok=False)
+    assert_classes(preprocess(*FOLDERS, "--split", "val", out="val"), CLASSES[1::2])

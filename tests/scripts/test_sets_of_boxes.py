@@ -78,7 +78,7 @@ def test_a_set_is_repaired_and_tells_of_changed_boxes(preprocess):
 
 
 def test_subsets(preprocess):
-    assert "these have boxes. Use --limit" in preprocess("--per-class", 1, ok=False)
+    assert "these have boxes or masks. Use --limit" in preprocess("--per-class", 1, ok=False)
     preprocess("--limit", 2)
     assert open_batches("set").sample_count == 2
 

@@ -168,7 +168,7 @@ def test_a_command_gets_the_extra_that_it_comes_to_need():
     )
     Path("my env").symlink_to(sys.prefix)
     result = make("preprocess-volo", "VENV=my env", "ARGS=--ray local", ok=False)
-    assert Path("asked").read_text().splitlines() == ["my env core", "my env demo", "my env ray"]
+    assert Path("asked").read_text().splitlines() == ["my env core", "my env ray"]
     assert "'my env/bin/binfeed' sample-data -o out/sample-data\n" in result.stderr
     assert "Error: The [ray] extra could not be installed" in result.stderr
 

@@ -105,3 +105,14 @@ def test_a_range_for_another_task_is_refused():
     write_pairs(4)
     with pytest.raises(binfeed.BinfeedError, match="is for a model that gives pictures"):
         binfeed.bench(model=upscaler, output_range=(0, 1), **OPTIONS | {"labels": None})
+
+
+@pytest.mark.parametrize("options", [{}, {"resize_library": "opencv"}, {"layout": "nhwc"}])
+def test_padding_does_not_bleed_into_the_figure(options):
+    write_pairs(12)
+
+    def model(batch):
+        return upscaler(batch.transpose(0, 3, 1, 2) if "layout" in options else batch)
+
+    unpadded = binfeed.bench(model=upscaler, **OPTIONS).figures
+    assert binfeed.bench(model=model, **OPTIONS | options | {"size": 40}).figures == pytest.approx(unpadded)

@@ -172,3 +172,8 @@ def test_a_devices_files(dataset, run, monkeypatch, is_large):
         segmenter(batch.data).tofile(f"result/test_{index}_0.bin")
     run("score", "result", "--batches", folder, "--shape", "4,16,16", "-o", "run")
     assert read_run(Path("run")).run.results[0].figures["miou"].value == expected
+
+
+def test_class_numbers_that_are_not_the_masks_give_no_figure():
+    options = write_dataset(MASKS, lambda mask: Image.fromarray((mask == 1) * np.uint8(128))) | RECIPE
+    assert not binfeed.bench(model=lambda batch: np.int32(segmenter(batch).argmax(1) == 1), **options).figures

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from binfeed.batches.class_names import readable_name
 from binfeed.batches.format import Contents
-from binfeed.batches.manifest import read_manifest
+from binfeed.batches.manifest import REPAIR, read_manifest
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
 from binfeed.core.boxes import Objects, draw_boxes
+from binfeed.core.errors import BinfeedError, BrokenSampleError
 from binfeed.core.progress import progress
 from binfeed.core.sample import Mask, Sample, Target, TargetFile
 from binfeed.core.target_files import IGNORED, draw_target, read_mask
@@ -150,7 +151,10 @@ def inspect_batches(path: Path, *, png: Path | None = None, everything: bool = F
 
 
 def _classes_in(mask: Mask) -> list[int]:
-    labels = read_mask(mask)
+    try:
+        labels = read_mask(mask)
+    except BrokenSampleError as error:
+        raise BinfeedError(f"The set is damaged: {error.reason}. {REPAIR}") from error
     return list(map(int, np.flatnonzero(np.bincount(labels[labels != IGNORED]))))
 
 

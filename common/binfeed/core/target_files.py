@@ -9,7 +9,7 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from binfeed.core.errors import BrokenSampleError, describe_os_error, first_line
+from binfeed.core.errors import BrokenSampleError, first_line
 from binfeed.core.sample import Geometry, Mask, TargetFile
 from binfeed.core.text import printable
 
@@ -17,8 +17,8 @@ IGNORED = -1
 """The class of a mask's pixels that do not count."""
 MOST_CLASSES = 4096
 
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-_IF_A_PICTURE = "; if it is a picture to aim at, pass --task image"
+TARGET_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+IF_A_PICTURE = "; if it is a picture to aim at, pass --task image"
 _HUE_STEP = 0.618  # the golden ratio keeps the colours of neighbouring classes apart
 _COLOURS = np.array(
     [colorsys.hsv_to_rgb(n * _HUE_STEP % 1, 0.7, 255 if n else 40) for n in range(256)], np.uint8
@@ -34,7 +34,7 @@ def target_bytes(target: TargetFile) -> bytes:
     try:
         data = target.path.read_bytes()
     except OSError as error:
-        raise _broken(target, "unreadable", f"cannot be read: {describe_os_error(error)}") from error
+        raise _broken(target, "unreadable", f"cannot be read: {error.strerror}") from error
     if checksum_of(data) != target.checksum:
         raise _broken(target, "changed", "has changed since it was listed")
     return data
@@ -43,27 +43,32 @@ def target_bytes(target: TargetFile) -> bytes:
 def open_target(target: TargetFile) -> Image.Image:
     stream = io.BytesIO(target_bytes(target))
     try:
-        image = Image.open(stream, formats=_FORMATS)
+        image = Image.open(stream, formats=TARGET_FORMATS)
         image.load()
     except UnidentifiedImageError as error:
-        raise _broken(target, "damaged", f"is not one of {', '.join(_FORMATS)}") from error
+        raise _broken(target, "damaged", f"is not one of {', '.join(TARGET_FORMATS)}") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise _broken(target, "damaged", f"cannot be decoded: {first_line(error)}") from error
     return image
+
+
+def is_photo(image: Image.Image) -> bool:
+    """Whether it has more colours than a palette could hold. A grey one never does."""
+    return image.mode.startswith("RGB") and not image.getcolors(256)
 
 
 def read_mask(mask: Mask) -> NDArray[np.int16]:
     """Give each pixel's class, or IGNORED. A palette's indices count, and never its colours."""
     image = open_target(mask)
     if image.format in ("JPEG", "MPO"):
-        raise _broken(mask, "not-a-mask", f"is a JPEG, which blurs classes into others{_IF_A_PICTURE}")
+        raise _broken(mask, "not-a-mask", f"is a JPEG, which blurs classes into others{IF_A_PICTURE}")
     values = np.asarray(image)
     if values.ndim == 3:
         if image.mode.startswith("RGB") and np.ptp(values[..., :3], axis=2).any():
-            raise _broken(mask, "not-a-mask", f"has colours in place of class numbers{_IF_A_PICTURE}")
+            raise _broken(mask, "not-a-mask", f"has colours in place of class numbers{IF_A_PICTURE}")
         values = values[..., 0]
     if values.dtype.kind == "f" or not 0 <= values.min() <= values.max() < 1 << 16:
-        raise _broken(mask, "not-a-mask", f"holds other values than whole numbers to 65,535{_IF_A_PICTURE}")
+        raise _broken(mask, "not-a-mask", f"holds other values than whole numbers to 65,535{IF_A_PICTURE}")
     table = np.arange(int(values.max()) + 1)
     if mask.classes:
         classes = dict(mask.classes)

@@ -25,6 +25,7 @@ def apply_recipe(
     else:
         crop = resize_and_crop(pixels, placement, cast(Interpolation, recipe.interpolation))
     tensor.store(crop, tensor.picture_area(row, placement))
+    tensor.finish(row, placement)
 
 
 def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

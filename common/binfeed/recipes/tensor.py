@@ -20,7 +20,7 @@ class TensorFormat:
     """A recipe's normalisation, channel order, layout and padding. Normalising is a lookup in a table."""
 
     def __init__(self, recipe: ImageRecipe) -> None:
-        self._layout = recipe.layout
+        self._layout, self._repeats_edges = recipe.layout, recipe.crop_mode == "keep"
         self.colours = np.array([2, 1, 0] if recipe.channel_order == "bgr" else [0, 1, 2])
         """For each output channel, the RGB channel that it comes from."""
         self.table = np.ascontiguousarray(_normalised_levels(recipe)[self.colours])
@@ -44,6 +44,16 @@ class TensorFormat:
         for margin in (planes[:, :top], planes[:, bottom:], planes[..., :left], planes[..., right:]):
             margin[...] = self._padding[:, None, None]
         return planes[:, top:bottom, left:right]
+
+    def finish(self, row: NDArray[Any], placement: Placement) -> None:
+        """Pad a picture that was not resized with its own edges, since black would bleed into an output."""
+        if self._repeats_edges:
+            planes = row if self._layout == "nchw" else row.transpose(2, 0, 1)
+            down, across = (
+                np.arange(side).clip(axis.offset, axis.offset + axis.kept - 1)
+                for axis, side in zip(placement, planes.shape[1:], strict=True)
+            )
+            planes[...] = planes.take(down, 1).take(across, 2)
 
     def store(self, pixels: NDArray[np.uint8], area: NDArray[Any]) -> None:
         """Normalise RGB `pixels` [height, width, 3] into `area` [3, height, width]."""

@@ -300,5 +300,5 @@ def test_large_raw_outputs_are_not_stored(scenes, monkeypatch):
         return [(each.name, each.metric) for each in read_run(Path("run")).run.outputs]
 
     assert stored() == [("detections", "detection"), ("out", "detection"), ("depth", "tensor")]
-    monkeypatch.setattr("binfeed.verdict.scoring._MOST_RAW_BYTES", 1000)
+    monkeypatch.setattr("binfeed.verdict.tasks.task._MOST_RAW_BYTES", 1000)
     assert stored() == [("detections", "detection"), ("depth", "tensor")]

@@ -193,7 +193,7 @@ def test_boxes_in_another_form_fail_with_the_decoder_to_use(scenes):
 
 
 def test_a_gate_on_distance_keeps_the_raw_outputs(scenes, monkeypatch):
-    monkeypatch.setattr("binfeed.verdict.scoring._MOST_RAW_BYTES", 0)
+    monkeypatch.setattr("binfeed.verdict.tasks.task._MOST_RAW_BYTES", 0)
     result = validated(scenes, lambda rows: {"out": yolov8(rows)["out"] * np.float32(1.001)}, max_error=0.002)
     assert (result.verdict, result.error) == ("PASS", pytest.approx(0.001, rel=0.01))
 

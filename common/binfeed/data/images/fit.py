@@ -8,7 +8,7 @@ from binfeed.batches.format import Record
 from binfeed.core.boxes import Box, Objects
 from binfeed.core.errors import MISSING, BrokenSampleError
 from binfeed.core.sample import Mask, Target, TargetFile
-from binfeed.core.target_files import read_mask, read_picture
+from binfeed.core.target_files import IF_A_PICTURE, read_mask, read_picture
 from binfeed.core.text import printable
 from binfeed.data.images.decode import decoded_size, open_image, orientation
 from binfeed.data.images.file import Store, read_source
@@ -66,8 +66,12 @@ def _require_shape(target: TargetFile, sizes: dict[Exif, Size], exif: Exif | Non
         ]
     if not fitting or exif not in (None, *fitting):
         rows, columns = sizes[exif or "ignore"]
-        cause = f"is {columns:,} x {rows:,}, and {printable(target.name)} is {width:,} x {height:,}"
-        raise BrokenSampleError("wrong-size", cause + (f": pass --exif {fitting[0]}" if fitting else ""))
+        cause = f"is {columns:,} x {rows:,}, and its label {printable(target.name)} {width:,} x {height:,}"
+        if fitting:
+            cause += f": pass --exif {fitting[0]}"
+        elif rows * width == columns * height:
+            cause += IF_A_PICTURE
+        raise BrokenSampleError("wrong-size", cause)
 
 
 def _boxes_fit(objects: Objects, stored: Size, upright: Size, turn: int, exif: Exif | None) -> list[Notice]:

@@ -86,6 +86,7 @@ class OpenCvProducer(ImageProducer):
             resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
             crop = resized[rows.first :, columns.first :][: rows.kept, : columns.kept]
             self._normalise(crop, self._tensor.picture_area(row, placement))
+            self._tensor.finish(row, placement)
         return geometry
 
     def _normalise(self, bgr: NDArray[np.uint8], area: NDArray[Any]) -> None:

@@ -102,6 +102,7 @@ class ImageProducer:
             resizer.store(
                 to_resize(self._recipe, pixels), placement, self._tensor.picture_area(row, placement)
             )
+            self._tensor.finish(row, placement)
         else:
             apply_recipe(self._recipe, self._tensor, pixels, placement, row)
         return geometry_of(self._recipe, placement, height, width)

@@ -22,6 +22,7 @@ from binfeed.data.images.fit import FittingPictures
 from binfeed.data.images.loss import Inspect, loss_check
 from binfeed.data.images.opencv import OpenCvProducer
 from binfeed.data.images.producer import ImageProducer
+from binfeed.data.labels import targets
 from binfeed.data.labels.boxes.formats import names_splits
 from binfeed.data.labels.dataset import Dataset
 from binfeed.data.labels.listed import label_files
@@ -55,7 +56,7 @@ class ImageFiles(Source):
     def label_split(self) -> str | None:
         """--split, if the labels say which pictures are in it."""
         labels, split = self.options.labelling.labels, self.options.split
-        return split if split and labels and names_splits(labels) else None
+        return split if split and labels and (names_splits(labels) or targets.names_splits(labels)) else None
 
     def is_honoured(self, flag: str) -> bool:
         return super().is_honoured(flag) or (flag == "--split" and self.label_split is not None)

@@ -39,7 +39,7 @@ _OTHER_TITLE = re.compile(
     r"|(image|img|file)?(width|height|size|bytes|format)|md5(sum)?|sha\d*|hash|checksum|date|time|timestamp"
     r"|pred|predicted|prediction|score|confidence"
 )
-_TARGET_TITLE = re.compile(r"mask|label|target|truth|seg|ann|^(gt|hr)")
+_TARGET_TITLE = re.compile(r"mask|label|target|truth|seg|ann|clean|sharp|^(gt|hr|high)")
 _BOX_NUMBERS = 4
 _CELLS_LOOKED_AT = 100
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -81,7 +81,7 @@ def entries_of(
         title, _, value = word.partition("=")
         conditions.setdefault(_find_column(path, table, "--where", title), []).append(value)
     in_order = bool(counts or several_labels)
-    labelling = labelling if in_order else _with_pair_columns(table, labelling)
+    labelling = labelling if in_order else _with_pair_columns(path, table, labelling)
     if labelling.file_column:
         name = _find_column(path, table, "--file-column", labelling.file_column)
     elif in_order:
@@ -140,16 +140,22 @@ def names_pictures(cells: Sequence[str]) -> bool:
     return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in some) > len(some)
 
 
-def _with_pair_columns(table: Table, labelling: Labelling) -> Labelling:
-    """Choose the columns in a list of pairs: the pictures, and then their masks or targets."""
+def _with_pair_columns(path: Path, table: Table, labelling: Labelling) -> Labelling:
+    """Choose the columns in a list of pairs: the pictures, and their masks or targets."""
     files = [c for c in range(table.width) if names_pictures(table.column(c))]
     others = [c for c in range(table.width) if c not in files and not _is_split(table, c)]
-    if len(files) != 2 or labelling.file_column or labelling.label_column:
-        return labelling
     titled = [c for c in files if _TARGET_TITLE.search(_title(table, c))]
-    if others and len(titled) != 1:
+    has_classes = any(_LABEL_TITLE.fullmatch(_title(table, c)) for c in others) or (others and not titled)
+    if len(files) != 2 or labelling.file_column or labelling.label_column or has_classes:
         return labelling
+    if table.header and len(titled) != 1:
+        raise BinfeedError(
+            f"{printable(path)} has two columns of files, and either may hold the labels: "
+            f"{_described(table, files)}. Give --file-column and --label-column."
+        )
     picture, target = files[::-1] if titled == files[:1] else files
+    if not titled:
+        note(f"In {printable(path)}, a line's first file is the picture, and its second the mask or target.")
     return replace(labelling, file_column=str(picture + 1), label_column=str(target + 1))
 
 

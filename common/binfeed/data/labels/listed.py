@@ -44,7 +44,7 @@ def label_files(
     if labelling.labels and (read := reader_for(labelling.labels)):
         return _with_boxes(tree, labelling, read_boxes(read, tree, labelling, split))
     if labelling.labels and os.path.isdir(labelling.labels):
-        return _with_targets(labelling, targets.from_folder(tree, labelling))
+        return _with_targets(labelling, targets.from_folder(tree, labelling, split))
     if labelling.labels is None and own is None:
         numbering = Numbering.of(labelling)
         labelling.refuse_columns()

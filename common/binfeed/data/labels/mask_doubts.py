@@ -2,16 +2,23 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image
 
 from binfeed.core.doubts import unsettled
+from binfeed.core.target_files import TARGET_FORMATS, is_photo
 from binfeed.core.text import printable, shell_word
+from binfeed.data.labels.pairing import ENDING
 from binfeed.data.labels.tree import FileTree
 
 _TARGET_FOLDER = re.compile(
-    r"(^|[\W_])(masks?|labels?|ann(otation)?s?|seg\w*|gt\w*|hr|targets?)$", re.IGNORECASE
+    r"(^|[\W_])(masks?|labels?|ann(otation)?s?|segs?|segmentation\w*|gt(fine|coarse)?|hr|targets?)$",
+    re.IGNORECASE,
 )
-_ENDING = re.compile(r"[_.-](mask|label|seg|segmentation|gt|gtFine_\w+|leftImg8bit)$", re.IGNORECASE)
+_OF_PICTURES = ("gt", "hr", "target", "targets")
 _IF_SAMPLES = "If all are samples, pass --class-map folders."
 
 
@@ -23,11 +30,14 @@ def doubt_masks(tree: FileTree) -> None:
     folders: dict[str, list[str]] = defaultdict(list)
     for source in sources:
         folder, name = posixpath.split(source)
-        folders[folder].append(_ENDING.sub("", posixpath.splitext(name)[0]))
+        folders[folder].append(ENDING.sub("", posixpath.splitext(name)[0]))
     holders = {folder: _holder(folder) for folder in folders}
     pictures = {name for folder, names in folders.items() if not holders[folder] for name in names}
     for folder, names in folders.items():
-        if (holder := holders[folder]) and 2 * len(pictures.intersection(names)) > len(names):
+        if (holder := holders[folder]) and 2 * len(pictures.intersection(names)) > len(set(names)):
+            first = next(source for source in sources if posixpath.dirname(source) == folder)
+            if not holder.lower().endswith(_OF_PICTURES) and _is_photo(tree.root / first):
+                continue  # of people with masks, say
             way_out = f"Pass --labels {shell_word(tree.root / holder)}"
             if tree.archive:
                 way_out = "Unpack that folder, and pass it as --labels"
@@ -36,7 +46,8 @@ def doubt_masks(tree: FileTree) -> None:
                 f"targets. {way_out}, or give only the folder of pictures. {_IF_SAMPLES}"
             )
             return
-    if 3 * sum(len(names) - len(set(names)) for names in folders.values()) > len(sources):
+    pairs = sum(count == 2 for names in folders.values() for count in Counter(names).values())
+    if pairs > max(2, len(sources) / 3):
         unsettled(
             f"The pictures in {printable(tree.root)} come in pairs of one name, as with their masks. Give "
             f"--labels a list with a picture and its mask on each line. {_IF_SAMPLES}"
@@ -47,3 +58,9 @@ def _holder(folder: str) -> str:
     """Give the path up to its first folder that is named as labels are, or ""."""
     parts = folder.split("/")
     return next(("/".join(parts[:n]) for n, part in enumerate(parts, 1) if _TARGET_FOLDER.search(part)), "")
+
+
+def _is_photo(path: Path) -> bool:
+    with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return is_photo(Image.open(path, formats=TARGET_FORMATS))
+    return False

@@ -9,7 +9,8 @@ from binfeed.core.names import visible
 from binfeed.core.sample import Mask, TargetFile
 from binfeed.core.text import printable
 from binfeed.data.labels.classes import read_class_map
-from binfeed.data.labels.listing import BINARY, CITYSCAPES, Labelling
+from binfeed.data.labels.listing import BINARY, Labelling
+from binfeed.data.labels.table import is_number
 from binfeed.data.labels.text import read_lines
 
 _USUAL_IGNORE_INDEX = 255
@@ -34,10 +35,10 @@ _CITYSCAPES = {
     32: "motorcycle",
     33: "bicycle",
 }
-_BUILT_IN = {CITYSCAPES: _CITYSCAPES, BINARY: {0: "background", 255: "object"}}
 _SEPARATOR = r"""["']?[\s,;:|]+["']?"""
 _PAIR = re.compile(
-    rf"""["']?(\d{{1,5}}){_SEPARATOR}(-1|\d{{1,4}})(?:{_SEPARATOR}(.*?))?["'\s,;]*""", re.ASCII
+    rf"""["']?(\d{{1,5}})(?:\.0+)?{_SEPARATOR}(-1|\d{{1,4}})(?:\.0+)?(?:{_SEPARATOR}(.*?))?["'\s,;]*""",
+    re.ASCII,
 )
 
 
@@ -70,13 +71,16 @@ def _class_map(given: str | Path) -> tuple[dict[int, int], tuple[str, ...]]:
         return {}, ()
     if given == "folders":
         raise UsageError("--class-map folders would have no effect, since the labels are masks.")
+    if given == BINARY:
+        return {0: 0, 1: 1, 255: 1}, ("background", "object")
     if isinstance(given, str):
-        return {value: label for label, value in enumerate(_BUILT_IN[given])}, (*_BUILT_IN[given].values(),)
+        return {value: label for label, value in enumerate(_CITYSCAPES)}, tuple(_CITYSCAPES.values())
     lines = [] if given.suffix.lower() in (".pkl", ".json") else read_lines(given)
     rows = {number: _PAIR.fullmatch(visible(line)) for number, line in lines}
     if not any(rows.values()):
         own = read_class_map(given)
-        if own.first_id or all(map(str.isdecimal, own.names)):
+        has_pairs = any(sum(map(is_number, re.split(_SEPARATOR, line))) > 1 for _, line in lines)
+        if has_pairs or own.first_id or len(own.names) < 2 or all(map(str.isdecimal, own.names)):
             raise _not_pairs(given, "neither names the classes from 0 nor gives the masks' values a class")
         return {}, own.names
     classes, names = dict[int, int](), dict[int, str]()

@@ -2,18 +2,27 @@
 
 import os
 import posixpath
+import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from binfeed.core.doubts import doubt
 from binfeed.core.errors import BinfeedError
+from binfeed.core.names import visible
 from binfeed.core.text import printable, some_names
 from binfeed.data.labels.folders import SPLIT, split_rank
+from binfeed.data.labels.text import read_lines
 from binfeed.data.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
 
-_TWIN_FOLDERS = {"images", "labels", "jpegimages", "annotations", "masks", "leftimg8bit", "gtfine"}
+ENDING = re.compile(
+    r"([_.-](mask|label|seg|segmentation|gt|lr|hr|gt(Fine|Coarse)_\w+|leftImg8bit)|_?x[2348])$", re.IGNORECASE
+)
+"""What datasets add to the name of a picture, or of its mask or target."""
+
+_SPLITS = ("val", "test", "train", "trainval")
+_TWIN_FOLDERS = {"images", "labels", "jpegimages", "annotations", "leftimg8bit", "gtfine"}
 
 
 class Pair(NamedTuple):
@@ -35,14 +44,16 @@ def pair_files(tree: FileTree, folder: Path, suffix: str) -> list[Pair]:
     return pair_named(tree, folder, files)
 
 
-def pair_named(tree: FileTree, folder: Path, files: Mapping[str, Path]) -> list[Pair]:
+def pair_named(
+    tree: FileTree, folder: Path, files: Mapping[str, Path], name_of_picture: Callable[[str], str] = name_of
+) -> list[Pair]:
     """Pair some files in `folder`, given by their names, with the tree's pictures.
 
     Either may be the wider, as a dataset's root is beside labels/val. Only that part of it is taken whose
     names fit the other. Where several do, it is the one whose path ends most like the other's.
     """
     pictures = {
-        source: name_of(posixpath.basename(source) if tree.in_shards else source)
+        source: name_of_picture(posixpath.basename(source) if tree.in_shards else source)
         for source, *_ in tree.files
         if source.lower().endswith(IMAGE_SUFFIXES)  # a parquet row's number is no name
     }
@@ -51,7 +62,7 @@ def pair_named(tree: FileTree, folder: Path, files: Mapping[str, Path]) -> list[
     parts |= {("", head) for name in files for head, rest in _cuts(name) if rest in names}
     if not parts:
         return [Pair(name, None, file) for name, file in files.items()]
-    ends = {part: [_backwards(tree.root / part[0]), _backwards(folder / part[1])] for part in parts}
+    ends = {part: [_backwards(tree.root / part[0]), _backwards(folder / part[1], "masks")] for part in parts}
     likeness = {part: len(os.path.commonprefix(paths)) for part, paths in ends.items()}  # noqa: RUF071
     highest = max(likeness.values())
     best = sorted(part for part in parts if likeness[part] == highest)
@@ -73,6 +84,22 @@ def pair_named(tree: FileTree, folder: Path, files: Mapping[str, Path]) -> list[
     return pairs + [Pair(name, None, files[name]) for name in lone]
 
 
+def in_split(lists: Path, pairs: Sequence[Pair], split: str | None) -> list[Pair]:
+    """Choose the pairs that the split's list in the folder `lists` names, or else all that have a file."""
+    splits = [name for name in _SPLITS if os.path.isfile(lists / f"{name}.txt")]
+    if split is None:
+        if len({name[:5] for name in splits}) > 1:
+            finding = f"The samples are of several splits: {some_names(splits, 4)}."
+            doubt("mixed-splits", finding, f"Choose one, as with --split {splits[0]}")
+        return [pair for pair in pairs if pair.file]
+    if not os.path.isfile(path := lists / f"{split}.txt"):
+        way_out = f"Give --split one of {some_names(splits, 4)}" if splits else "Leave --split out"
+        raise BinfeedError(f"There is no {printable(os.path.normpath(path))}. {way_out}.")
+    by_name = {pair.name: pair for pair in pairs}
+    names = (name_of(f"{visible(line)}.xml") for _, line in read_lines(path))
+    return [by_name.get(name, Pair(name, None, None)) for name in names]
+
+
 def require_pairs(path: Path, tree: FileTree, pairs: list[Pair], way_out: str = "") -> None:
     """Refuse labels of which none is for a picture."""
     if not any(pair.source and pair.file for pair in pairs):
@@ -89,10 +116,10 @@ def _cuts(name: str) -> Iterator[tuple[str, str]]:
     return ((name[:start], name[start:]) for start in starts)
 
 
-def _backwards(folder: Path) -> list[str]:
+def _backwards(folder: Path, *more_twins: str) -> list[str]:
     """List a path's names from its end, with "" for those in which pictures and their labels differ."""
     names = reversed(Path(os.path.abspath(folder)).parts)
-    return ["" if name.lower() in _TWIN_FOLDERS else name for name in names]
+    return ["" if name.lower() in (*_TWIN_FOLDERS, *more_twins) else name for name in names]
 
 
 def _require_same_split(pictures: list[str], labels: list[str]) -> None:

@@ -1,7 +1,6 @@
 """Gives pictures their masks or target pictures: from a folder, by name, or from a list of pairs."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,20 +12,18 @@ from binfeed.core.errors import MISSING, BinfeedError, BrokenSampleError, UsageE
 from binfeed.core.flags import flag_words
 from binfeed.core.progress import note
 from binfeed.core.sample import TargetFile
-from binfeed.core.target_files import checksum_of, open_target
+from binfeed.core.target_files import checksum_of, is_photo, open_target
 from binfeed.core.text import byte_size, printable, some_names
 from binfeed.data.labels.columns import Entries
 from binfeed.data.labels.dataset import BAD_ENTRY, Fault
 from binfeed.data.labels.listing import CITYSCAPES, Labelling
 from binfeed.data.labels.masks import MaskNumbering
-from binfeed.data.labels.pairing import name_of, pair_named, require_pairs
+from binfeed.data.labels.pairing import ENDING, in_split, name_of, pair_named, require_pairs
 from binfeed.data.labels.tree import IMAGE_SUFFIXES, FileTree, walk_files
 
 _LARGEST_FILE = 1_000_000_000
 _FILES_LOOKED_AT = 9
-_MOST_MASK_COLOURS = 256
-_CITYSCAPES_MASK = re.compile(r"_gt(Fine|Coarse)_labelIds$")
-_CITYSCAPES_PICTURE = "_leftImg8bit"
+_IMAGE_SETS = "../ImageSets/Segmentation"
 
 
 class Paired(NamedTuple):
@@ -46,28 +43,41 @@ class Targets(NamedTuple):
     tree: FileTree
 
 
-def from_folder(tree: FileTree, labelling: Labelling) -> Targets:
-    """Pair each picture with the file of its name in --labels."""
+def names_splits(folder: Path) -> bool:
+    """Whether lists say which of the masks are in each split, as in VOC."""
+    return os.path.isdir(folder / _IMAGE_SETS)
+
+
+def from_folder(tree: FileTree, labelling: Labelling, split: str | None) -> Targets:
+    """Pair each picture with the file of its name in --labels. Either may have an ENDING."""
     folder = labelling.labels
     assert folder is not None
     labelling.refuse_columns(f"{printable(folder)} is a folder")
     sources = [file.source for file in walk_files(folder, IMAGE_SUFFIXES).files]
     tree = _without(tree, [folder / source for source in sources])
+    if tree.archive:  # which may hold the folder that was unpacked
+        tree = replace(tree, files=[each for each in tree.files if folder.name not in each.source.split("/")])
     if not tree.files:
         raise BinfeedError(
             f"Every picture in {printable(tree.root)} lies in --labels. Give --labels only the folder of "
             "masks or targets, or a list with a picture and its own on each line."
         )
-    if of_cityscapes := [each for each in sources if _CITYSCAPES_MASK.search(name_of(each))]:
+    if of_cityscapes := [each for each in sources if name_of(each).endswith("_labelIds")]:
         sources = of_cityscapes  # and not the colours and instances beside them
         if labelling.class_map == "auto":
             note("The masks hold Cityscapes' ids, which become its 19 classes.")
             labelling = replace(labelling, class_map=CITYSCAPES)
-    names = [_CITYSCAPES_MASK.sub(_CITYSCAPES_PICTURE, name_of(source)) for source in sources]
-    if twins := [name for name, count in Counter(names).items() if count > 1]:
-        raise BinfeedError(f"{printable(folder)} has several files named {some_names(twins)}. Keep one.")
-    pairs = pair_named(tree, folder, {name: folder / each for name, each in zip(names, sources, strict=True)})
+    for name_of_file in (name_of, lambda path: ENDING.sub("", name_of(path))):
+        names = list(map(name_of_file, sources))
+        if twins := [name for name, count in Counter(names).items() if count > 1]:
+            raise BinfeedError(f"{printable(folder)} has several files named {some_names(twins)}. Keep one.")
+        files = {name: folder / each for name, each in zip(names, sources, strict=True)}
+        pairs = pair_named(tree, folder, files, name_of_file)
+        if any(source and file for _, source, file in pairs):
+            break
     require_pairs(folder, tree, pairs, ", or a list with a picture and its mask or target on each line")
+    if names_splits(folder):
+        pairs = in_split(folder / _IMAGE_SETS, pairs, split)
     entries = []
     for name, source, file in pairs:
         target: TargetFile | Fault = Fault(MISSING, "has no file of this name")
@@ -86,6 +96,8 @@ def from_list(tree: FileTree, labelling: Labelling, listed: Entries) -> Targets:
         places = [Path(base, name.lstrip("/")) for base in (labelling.labels.parent, tree.root)]
         path = next(filter(os.path.isfile, [Path(name), *places] if name[:1] == "/" else places), None)
         target = _listed(name, path) if path else Fault(MISSING, f"there is no {printable(name) or 'target'}")
+        if path == places[1] and name == picture.replace("\\", "/"):
+            target = Fault(BAD_ENTRY, "is its own target; write the target's folder too")
         entries.append(Paired(line, picture, True, listed.faults.get(line, target)))
     files = [each.target.path for each in entries if isinstance(each.target, TargetFile)]
     return _numbered(entries, _without(tree, files, but=listed.names), labelling)
@@ -126,10 +138,8 @@ def _numbered(entries: list[Paired], tree: FileTree, labelling: Labelling) -> Ta
 
 
 def _are_photos(files: Sequence[TargetFile]) -> bool:
-    """Whether most have more colours than a palette could hold. Grey ones never do."""
     votes = []
     for file in files[:: max(1, len(files) // _FILES_LOOKED_AT)]:
         with suppress(BrokenSampleError):
-            image = open_target(file)
-            votes.append(image.mode.startswith("RGB") and not image.getcolors(_MOST_MASK_COLOURS))
+            votes.append(is_photo(open_target(file)))
     return 2 * sum(votes) > len(votes)

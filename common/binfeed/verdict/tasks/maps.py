@@ -120,8 +120,13 @@ def strip(
     if isinstance(sample.target, TargetFile) and sample.geometry:
         shown["truth"] = draw_target(sample.target, sample.geometry, (height, width))
     shown |= frames
-    size = [max(1, round(side * DRAWN_SIDE / max(height, width))) for side in (width, height)]
+    down, across = picture_area(sample.geometry, (height, width), (height, width))
+    sides = across.stop - across.start, down.stop - down.start
+    wide, high = (max(1, round(side * DRAWN_SIDE / max(sides))) for side in sides)
     small = [
-        Image.fromarray(each).resize((size[0], size[1]), Image.Resampling.BOX) for each in shown.values()
+        Image.fromarray(each[picture_area(sample.geometry, (height, width), each.shape[:2])]).resize(
+            (wide, high), Image.Resampling.BOX
+        )
+        for each in shown.values()
     ]
     return Captioned(np.array(small, np.uint8), [headline, printable(sample.source), ", ".join(shown)])

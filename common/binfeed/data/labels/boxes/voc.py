@@ -1,15 +1,10 @@
 """Reads a folder of VOC's XML. A file labels the picture of its own name, whatever its <filename> says."""
 
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from binfeed.core.boxes import Box, Objects
-from binfeed.core.doubts import doubt
-from binfeed.core.errors import BinfeedError
 from binfeed.core.names import decode, visible
-from binfeed.core.text import printable, some_names
 from binfeed.data.labels.boxes.annotations import (
     NO_PICTURE,
     Annotations,
@@ -19,20 +14,19 @@ from binfeed.data.labels.boxes.annotations import (
     with_boxes,
 )
 from binfeed.data.labels.dataset import BAD_ENTRY, Fault
-from binfeed.data.labels.pairing import Pair, name_of, pair_files, require_pairs
-from binfeed.data.labels.text import read_lines, read_list_bytes
+from binfeed.data.labels.pairing import in_split, pair_files, require_pairs
+from binfeed.data.labels.text import read_list_bytes
 from binfeed.data.labels.tree import FileTree
 
 IMAGE_SETS = "../ImageSets/Main"
 """Where the list of each split lies, from the folder of XML."""
 
-_SPLITS = ("val", "test", "train", "trainval")
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
 def read_voc(folder: Path, tree: FileTree, split: str | None) -> Annotations:
     require_pairs(folder, tree, pairs := pair_files(tree, folder, ".xml"))
-    chosen = _in_split(folder, pairs, split)
+    chosen = in_split(folder / IMAGE_SETS, pairs, split)
     # Every split's names count, so that one which lacks a class shifts no label.
     labels: dict[str, int] = {}
     pictures, is_unicode = {}, True
@@ -49,23 +43,6 @@ def read_voc(folder: Path, tree: FileTree, split: str | None) -> Annotations:
         for name, source, _ in chosen
     ]
     return Annotations(entries, tuple(labels), is_sorted=True, is_unicode=is_unicode)
-
-
-def _in_split(folder: Path, pairs: Sequence[Pair], split: str | None) -> list[Pair]:
-    """Choose the pairs that the split's list names, or else all that have a file."""
-    lists = folder / IMAGE_SETS
-    splits = [name for name in _SPLITS if os.path.isfile(lists / f"{name}.txt")]
-    if split is None:
-        if len({name[:5] for name in splits}) > 1:
-            finding = f"The samples are of several splits: {some_names(splits, 4)}."
-            doubt("mixed-splits", finding, f"Choose one, as with --split {splits[0]}")
-        return [pair for pair in pairs if pair.file]
-    if not os.path.isfile(path := lists / f"{split}.txt"):
-        way_out = f"Give --split one of {some_names(splits, 4)}" if splits else "Leave --split out"
-        raise BinfeedError(f"There is no {printable(os.path.normpath(path))}. {way_out}.")
-    by_name = {pair.name: pair for pair in pairs}
-    names = (name_of(f"{visible(line)}.xml") for _, line in read_lines(path))
-    return [by_name.get(name, Pair(name, None, None)) for name in names]
 
 
 def _objects(text: str, labels: dict[str, int]) -> Objects | Fault:

@@ -13,11 +13,15 @@ from binfeed.core.sections import Captioned
 from binfeed.core.target_files import coloured
 from binfeed.verdict.tasks.maps import DRAWN_SIDE, is_map, picture_area, planes_of, strip
 from binfeed.verdict.tasks.segmentation import iou
-from binfeed.verdict.tasks.segmentation.class_maps import Classes, classes_at
+from binfeed.verdict.tasks.segmentation.class_maps import Classes, classes_at, holds_numbers
 from binfeed.verdict.tasks.statistics import lost_in_most, mean_agreement
 from binfeed.verdict.tasks.task import ONE_CLASS, Findings, LostClass, OutputPair, of_rows
 
 _SAME_OUTPUT = "the reference gives every sample the same classes"
+_OTHER_RESIZING = (
+    "One side gives class numbers, which are resized to a mask by nearest, and the other scores, which are "
+    "resized bilinearly. That alone changes the mIoU."
+)
 _SAME_AND_OTHER = np.array([(40, 40, 40), (255, 70, 70)], np.uint8)
 
 
@@ -61,13 +65,14 @@ def explain(pair: OutputPair) -> Findings:
     )
     if reference.stats is None or run.stats is None:
         return findings
+    resizing = [_OTHER_RESIZING] if holds_numbers(ours) != holds_numbers(theirs) else []
     both = reference.stats, run.stats
     # A pixel weighs as much as it does in its class's IoU, so that a small class's loss is shown.
     more_wrong = ((both[0]["both"] - both[1]["both"]) / np.maximum(both[0]["labelled"].sum(0), 1)).sum(axis=1)
     return replace(
         findings,
         sample_errors=more_wrong.clip(0) if more_wrong.max() > 0 else findings.sample_errors,
-        cautions=list(iou.vanished(*both, pair.class_names)),
+        cautions=[*iou.vanished(*both, pair.class_names), *resizing],
         lost_classes=partial(
             iou.lost_classes, of_rows(both[0], pair.distinct), of_rows(both[1], pair.distinct)
         ),

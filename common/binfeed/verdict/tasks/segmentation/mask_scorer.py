@@ -15,7 +15,7 @@ from binfeed.verdict.tasks.maps import MapScorer
 from binfeed.verdict.tasks.segmentation.class_maps import classes_at, classes_of_mask, holds_numbers
 from binfeed.verdict.tasks.task import DOUBTFUL_LABELS, Scoring
 
-_FAR_BETTER = 0.1  # of mIoU, and twice as good
+_FAR_BETTER = 0.1, 0.2  # of mIoU: twice as good, within these gains
 _NEARLY_ALL = 0.9
 _GLIMPSE_VALUES = 1024
 _MAP_THEM = "Give --class-map a line for each value in the masks with its class, or --ignore-index"
@@ -25,6 +25,7 @@ class MaskScorer(MapScorer):
     """Where the scores are too large to keep, it stores each pixel's class, at the tensor's size at least."""
 
     target_type = Mask
+    _offset = 0
 
     def __init__(self, sample_output: NDArray[Any], scoring: Scoring) -> None:
         super().__init__(scoring)
@@ -58,7 +59,7 @@ class MaskScorer(MapScorer):
         return stored if self.reduced is None else np.array(self._glimpses)
 
     def measure(self, planes: NDArray[Any], target: Any, geometry: Geometry) -> Mapping[str, Any]:
-        truth = read_mask(target)
+        truth, self._offset = read_mask(target), target.offset
         classes, part = classes_of_mask(planes, geometry, self.size, truth.shape)
         height, width = int(truth.max()) + 2, min(int(classes.max(initial=0)), MOST_CLASSES) + 1
         cells = (truth[part] + 1).astype(np.intp) * width + np.minimum(classes, MOST_CLASSES)
@@ -89,7 +90,7 @@ class MaskScorer(MapScorer):
             finding = f"The masks have only the class {labels[0]}, beside any pixels that are ignored."
             way_out = "If 255 marks the object, pass --class-map binary"
             self.withhold(DOUBTFUL_LABELS, "the masks have only one class", finding, way_out)
-        elif better := _better_numbering(confusion, labels):
+        elif better := _better_numbering(confusion, labels, self._offset):
             premise, finding, way_out = better
             self.withhold(DOUBTFUL_LABELS, f"the predictions fit far better if {premise}", finding, way_out)
             self.label_fault = premise if self.no_accuracy_reason else None
@@ -100,7 +101,7 @@ class MaskScorer(MapScorer):
 
 
 def _better_numbering(
-    confusion: NDArray[np.float64], labels: NDArray[np.intp]
+    confusion: NDArray[np.float64], labels: NDArray[np.intp], offset: int
 ) -> tuple[str, str, str] | None:
     """Find a numbering of the masks that fits far better. Gives it in words, the evidence and the way out."""
     from scipy.optimize import linear_sum_assignment
@@ -108,11 +109,11 @@ def _better_numbering(
     ious = (confusion / np.maximum(confusion.sum(0) + confusion.sum(1)[:, None] - confusion, 1))[labels]
     rows, best = linear_sum_assignment(ious, maximize=True)
     as_given, at_best = ious[rows, labels].mean(), ious[rows, best].mean()
-    if at_best < max(2 * as_given, as_given + _FAR_BETTER):
+    if at_best - as_given < np.clip(as_given, *_FAR_BETTER):
         return None
     premise, way_out = "the masks' classes are in another order", _MAP_THEM
     for shift in (-1, 1):
         if np.average(best - labels == shift, weights=ious[rows, best]) > _NEARLY_ALL:
             premise = f"{shift:+} is added to the masks' classes"
-            way_out = f"If so, pass --label-offset {shift}, or add that to it"
+            way_out = f"If so, pass --label-offset {offset + shift}"
     return premise, f"mIoU is {as_given:.1%}, and would be about {at_best:.1%} if {premise}.", way_out
