@@ -3,7 +3,7 @@
 import errno
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,7 @@ from binfeed.batches.manifest import (
     REPAIR,
     WRONG_CHECKSUM,
     Manifest,
+    content_fault,
     read_geometries,
     read_manifest,
     read_sample_lines,
@@ -70,6 +71,7 @@ class BatchSet:
         self._manifest = manifest
         self._files = manifest.contents.files
         self._settings = settings = manifest.contents.settings
+        self._intact: set[int] = set()
         self.contents = manifest.contents
         self.path: Path = path
         self.batch_size: int = settings.batch_size
@@ -164,6 +166,13 @@ class BatchSet:
             raise IndexError(f"there is no batch {index} in a set of {counted(len(self), 'file')}")
         index %= len(self)
         return self._batch(self._rows_of(index), first=index * self.batch_size)
+
+    def require_intact(self, rows: Iterable[int]) -> None:
+        """Check the files that hold these samples, which indexing does not."""
+        for index in {row // self.batch_size for row in rows} - self._intact:
+            if fault := content_fault(self._folder, self._settings, self._files[index]):
+                raise BinfeedError(f"{self.path / self._files[index].name} is {fault}. {REPAIR}")
+            self._intact.add(index)
 
     def _rows_of(self, index: int) -> NDArray[Any]:
         file = self._files[index]

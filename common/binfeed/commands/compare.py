@@ -21,7 +21,7 @@ from binfeed.reports.comparison import comparison_summary
 from binfeed.reports.page import Port, write_page
 from binfeed.reports.publish import publish_comparison
 from binfeed.reports.run import class_title
-from binfeed.verdict.comparison.align import pair_runs
+from binfeed.verdict.comparison.align import Pairing, pair_runs
 from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.judge import judge
 from binfeed.verdict.comparison.result import COMPARISON_FOLDER, Comparison, Side
@@ -79,17 +79,16 @@ def compare_runs(
         return publish_comparison(draft, comparison, evidence) if draft else comparison
 
 
+def paired(reference: StoredRun, run: StoredRun, gates: Gates) -> Pairing:
+    by_agreement, by_psnr = gates.min_agreement is not None, gates.min_psnr is not None
+    return pair_runs(reference, run, gates.task, by_agreement=by_agreement, by_psnr=by_psnr)
+
+
 def judge_runs(
     reference: StoredRun, run: StoredRun, gates: Gates, batch_set: BatchSet | None = None
 ) -> tuple[Comparison, Evidence]:
     """Give the verdict on each batch size, and also the samples behind the figures."""
-    pairing = pair_runs(
-        reference,
-        run,
-        gates.task,
-        by_agreement=gates.min_agreement is not None,
-        by_psnr=gates.min_psnr is not None,
-    )
+    pairing = paired(reference, run, gates)
     before, after = (
         Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)
         for stored in (reference, run)
@@ -103,7 +102,7 @@ def judge_runs(
         return class_title(label, evidence.class_name(label) if is_a_label else "")
 
     rows, results = [], []
-    for row, findings, _ in judged.values():
+    for row, findings, *_ in judged.values():
         named = [replace(loss, name=evidence.class_name(loss.label)) for loss in row.class_losses]
         row = replace(row, class_losses=named)
         row, row_results = apply_gates(gates, pairing, row, findings, speed_ups, title)

@@ -21,6 +21,7 @@ from binfeed.runtime.compatibility import check_fit, require_tensor
 from binfeed.runtime.layers import Ranking, rank_layers, spread_samples
 from binfeed.runtime.models.calibration_samples import CALIBRATION_KEY, MISMATCH, SAMPLES_KEY, shared_samples
 from binfeed.runtime.models.fp16 import cached_fp16
+from binfeed.runtime.models.int8 import KEPT_KEY, METHOD_KEY, METHODS
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.model import Model, ModelOptions
 from binfeed.runtime.models.onnx import INT8_TARGET_KEY, OnnxFile, load_structure
@@ -106,8 +107,6 @@ def _doubt_unmatched(ranking: Ranking) -> list[Caveat]:
 
 def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
     """Find how the port was made, so that the advice changes nothing but the nodes in float."""
-    from binfeed.runtime.models.int8 import KEPT_KEY  # validate imports this module, and needs no quantiser
-
     with parsing(port.path, "Make it again."):
         kept = [*from_json(list[str], json.loads(port.metadata.get(KEPT_KEY, "[]"))), *options.keep_float]
     if not port.quantised_type:
@@ -121,7 +120,8 @@ def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
         words.append("--allow-mismatch")
     with accepting(name for name in accepted if name != MISMATCH):  # mending may take several rounds
         words += accept_flags()
-    return Remake(kept, words, has_own_calibration=calibration is not None)
+    method = ["--method", port.metadata[METHOD_KEY]] if port.metadata.get(METHOD_KEY) in METHODS else []
+    return Remake(kept, words, has_own_calibration=calibration is not None, method=method)
 
 
 def _calibration_set(port: OnnxFile) -> Path | None:

@@ -45,6 +45,7 @@ class Job:
         label_remedy: How to mend doubtful labels, where making a set again would not.
         decoder_flag: The option that names this runner's decoder.
         keeps_outputs: Whether outputs for which predictions could stand in are stored, however large.
+        is_trial: Whether only its outputs matter, so that it is neither timed nor drawn.
     """
 
     runner: Runner
@@ -57,6 +58,7 @@ class Job:
     decoding: Decoding = NO_DECODING
     decoder_flag: str = "--decoder"
     keeps_outputs: bool = False
+    is_trial: bool = False
 
 
 def evaluate(samples: BatchSet | PendingSet, task: str | None, jobs: Sequence[Job]) -> list[Run]:
@@ -171,7 +173,7 @@ class _Recorder:
         self._scorer.amend(size, self._draft)
         self._stored = [writer.finish() for writer in self._writers]
         self._scorer.add(size, self._stored)
-        speed = self.runner.speed(size, self._draft)
+        speed = None if self._job.is_trial else self.runner.speed(size, self._draft)
         self._results.append(
             Result(
                 batch_size=size,
@@ -219,7 +221,7 @@ class _Recorder:
             unstored_outputs=list(runner.unstored_outputs),
         )
         run = self._scorer.finish(run, first_copy)
-        publish_run(self._draft, run, self._scorer.samples, first_copy)
+        publish_run(self._draft, run, self._scorer.samples, first_copy, with_reports=not job.is_trial)
         return run
 
 

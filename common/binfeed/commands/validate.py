@@ -166,9 +166,8 @@ def _validate(
     comparison = compare_runs(
         *runs, options.gates, out=out / COMPARISON, made_by=_COMMAND, page=out / PAGE, batch_set=batch_set
     )
-    figure = comparison.worst.figure
-    if options.backend_options.calibration and figure and batch_set.is_stored and not run.calibrated_samples:
-        return comparison, f"To mend its {figure.kind.title}: {_quantize_command(port, options, run)}"
+    if options.backend_options.calibration and batch_set.is_stored and not run.calibrated_samples:
+        return comparison, f"To mend it: {_quantize_command(port, options, run)}"
     if options.backend_options.inputs or any(row.cautions for row in comparison.rows if run.decoding):
         return comparison, None  # compare-layers feeds one input, and a cause that is named needs no search
     return comparison, layers and f"To find the layers behind it: {layers}"
@@ -237,8 +236,9 @@ def _job(
             own, model_options=replace(side.options, recipe=recipe.name, recipe_changes=recipe.changes)
         )
     job = bench_job(runner, batch_set.path, own, folder, _COMMAND)
-    has_distance_gate = (options.gates.max_error, options.gates.min_cosine) != (None, None)
-    return replace(job, has_class_map=options.source_options.has_class_map, keeps_outputs=has_distance_gate)
+    return replace(
+        job, has_class_map=options.source_options.has_class_map, keeps_outputs=options.gates.need_raw_outputs
+    )
 
 
 def _quantize_command(port: Side, options: ValidateOptions, run: Run) -> str:
@@ -247,7 +247,7 @@ def _quantize_command(port: Side, options: ValidateOptions, run: Run) -> str:
     words: list[str | Path] = ["binfeed", "quantize", port.model.name, *port.options.flags()]
     words += [*flags["calibration"], *flags.get("keep_float", []), *flags.get("output_name", [])]
     words += ["--target", "tensorrt" if run.device.startswith("cuda") else "cpu"]
-    words += ["--batches", Path(run.batch_set.path), *flag_words(Gates(max_drop=options.gates.max_drop))]
+    words += ["--batches", Path(run.batch_set.path), *flag_words(options.gates)]
     words += flag_words(options.decoding)
     words += ["--allow-mismatch"] if options.allow_mismatch else []
     return shell_command([*words, *accept_flags(), "-o", options.out / "int8.onnx"])

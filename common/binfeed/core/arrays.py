@@ -14,6 +14,7 @@ from binfeed.core.text import counted, some_names
 _FLOAT32_STEPS = 8  # what a few operations in another order can leave
 _FLOAT16_TIES = 0.05  # the share of float16 values that such rounding may tip
 _CHUNK_VALUES = 1 << 17  # several float64 copies of a chunk stay in the processor's cache
+_DWARFED = 0.02  # of the largest value
 _OVERSHOOT = 0.01
 _SUM_TOLERANCE = 5e-3  # float16 outputs, and those printed as text, are rounded
 
@@ -102,6 +103,30 @@ class SingleValue(Enum):
         if self is SingleValue.NUMBER:
             return np.asarray(values, np.int64)
         return np.asarray(values > (0.5 if self is SingleValue.PROBABILITY else 0), np.int64)
+
+
+class ChannelSums:
+    """Running sums for each channel along `axis`, of some values and of their errors."""
+
+    def __init__(self, axis: int) -> None:
+        self._axis, self._sums = axis, np.zeros((3, 1))
+
+    def add(self, values: NDArray[Any], errors: NDArray[Any]) -> None:
+        others = tuple(np.delete(range(values.ndim), self._axis))
+        if self._sums.shape[1] in (1, values.shape[self._axis]):  # a list of boxes has any length
+            peaks, squares, wrong = self._sums
+            self._sums = np.array(
+                [
+                    np.maximum(peaks, np.abs(values).max(others)),
+                    squares + np.square(values).sum(others),
+                    wrong + np.square(errors).sum(others),
+                ]
+            )
+
+    def small_error(self) -> float | None:
+        """Give the relative error of the channels that others dwarf."""
+        _, squares, wrong = self._sums[:, self._sums[0] < _DWARFED * self._sums[0].max()].sum(axis=1)
+        return math.sqrt(wrong / squares) if squares else None
 
 
 def tolerance(expected: NDArray[Any]) -> float:

@@ -20,6 +20,7 @@ _MODULES = {
     "parquet": ("pyarrow",),
     "ray": ("ray",),
 }
+EXTRAS = frozenset(_MODULES)
 # `--backend auto` requires these only to see whether they work. Make's targets request them for a GPU.
 _INSTALLED_ONLY_ON_REQUEST = {"tensorrt"}
 _SWAP_OPENCV = "Run: pip install --force-reinstall --no-deps 'opencv-python-headless<5'"

@@ -83,7 +83,7 @@ class Evidence:
     def sections(self, comparison: Comparison) -> tuple[Comparison, list[Section]]:
         """Give the task's own sections and the pictures, and the comparison with a note if those are gone."""
         worst = comparison.worst
-        _, findings, errors = self.judged[worst.batch_size]
+        _, findings, errors, _ = self.judged[worst.batch_size]
         sections = list(findings.sections(lambda label: class_title(label, self.class_name(label))))
         try:
             if row := next((each for each in (worst, *comparison.rows) if each.changed), None):
@@ -116,7 +116,7 @@ class Evidence:
 
     def _worst_samples(self, batch_size: int) -> list[Captioned]:
         """Choose the samples whose outputs differ most, each with its task's pictures of the two."""
-        _, findings, errors = self.judged[batch_size]
+        _, findings, errors, _ = self.judged[batch_size]
         rows = [row for row in np.argsort(-errors, kind="stable")[:_STRIPS_DRAWN].tolist() if errors[row]]
         sources = self._pairing.reference.sources
         shown = []

@@ -8,6 +8,7 @@ from pathlib import Path
 from binfeed.core.doubts import Caveat
 from binfeed.core.text import counted, printable, shell_command, some_names
 from binfeed.runtime.layers import Layer, Ranking
+from binfeed.runtime.models.int8 import LAYER_TYPES
 
 _LISTED = 10
 _CHART_COLUMNS = 90
@@ -22,13 +23,14 @@ _MOST_SUGGESTED = 3
 class Remake:
     """How to make the port again. It has the nodes `kept` in float already.
 
-    `quantize` is the command for a quantised port, but for --keep-float. Unless it `has_own_calibration`,
-    that calibrates on the set that was compared.
+    `quantize` is the command for a quantised port, but for its `method` and --keep-float. Unless it
+    `has_own_calibration`, that calibrates on the set that was compared.
     """
 
     kept: Sequence[str]
     quantize: Sequence[str | Path] = ()
     has_own_calibration: bool = False
+    method: Sequence[str] = ()
 
 
 def keep_float_flags(nodes: Sequence[str]) -> list[str]:
@@ -64,9 +66,9 @@ def layers_summary(
             "overflow" if each.overflow else _percent(each.error),
             _percent(each.accumulated),
             each.op,
-            each.node,
+            f"{each.module} ({each.node})" if each.module else each.node,
         )
-        for each in ranking.layers[:_LISTED]
+        for each in ranking.layers[: _MOST_SUGGESTED if _is_spread(ranking) else _LISTED]
     ]
     width = max(len(row[2]) for row in rows)
     error = ranking.output_error
@@ -92,14 +94,15 @@ def layers_summary(
 
 def _nodes_to_keep(ranking: Ranking) -> list[str]:
     """Name the nodes to try in float: those around an overflow, else the few that add the most error."""
-    from binfeed.runtime.models.int8_graph import (
-        LAYER_TYPES,
-    )  # validate imports this module, and needs no quantiser
-
     if ranking.overflow:
         return ranking.beyond_float16
     worst = ranking.layers[0]
-    if worst.precision == "float" or ranking.altered_outputs or _is_only_rounding(ranking):
+    if (
+        worst.precision == "float"
+        or ranking.altered_outputs
+        or _is_only_rounding(ranking)
+        or _is_spread(ranking)
+    ):
         return []
     guilty = [each for each in ranking.layers[:_MOST_SUGGESTED] if each.error >= _AS_GUILTY * worst.error]
     # quantize refuses to keep every layer in float.
@@ -117,14 +120,21 @@ def _next_step(ranking: Ranking, remake: Remake, *, converted_here: bool) -> str
             "the last layer that it shares with the reference, and add most of the error."
         )
     if worst.precision == "quantised" and not (ranking.overflow or _is_only_rounding(ranking)):
+        if _is_spread(ranking):
+            return (
+                "The error is spread over all "
+                f"{counted(len(_quantised_errors(ranking)), 'quantised node')}, so keeping a few in float "
+                "will not mend it. Next: let quantize try its methods and mend the best.\n  "
+                f"{shell_command(remake.quantize)}"
+            )
         if not kept:
             return f"Next: run the model in float, since {printable(worst.node)} is its only layer in INT8."
         on_these = (
             "" if remake.has_own_calibration else "This calibrates on --batches, so judge on another set.\n"
         )
         return (
-            "Next: keep the worst in float, or give quantize --batches and --max-drop, and it will choose.\n"
-            f"{on_these}  {shell_command([*remake.quantize, *keeping])}"
+            "Next: keep the worst in float, or give quantize --batches and a gate, and it will choose.\n"
+            f"{on_these}  {shell_command([*remake.quantize, *remake.method, *keeping])}"
         )
     if kept and (converted_here or ranking.overflow):
         return f"Next: give bench, validate, export-model or build-engine\n  --precision fp16 {flags}"
@@ -144,6 +154,19 @@ def _next_step(ranking: Ranking, remake: Remake, *, converted_here: bool) -> str
         f"Next: look at the weights and attributes of {printable(worst.node)} in the port, which differ "
         "from the reference's by more than rounding, and make the port again."
     )
+
+
+def _quantised_errors(ranking: Ranking) -> list[float]:
+    return [each.error for each in ranking.layers if each.precision == "quantised"]
+
+
+def _is_spread(ranking: Ranking) -> bool:
+    """Whether INT8's few worst layers add under a third of all the squared errors."""
+    squares = [error**2 for error in _quantised_errors(ranking)]
+    is_int8s = ranking.layers[0].precision == "quantised" and not (
+        ranking.overflow or ranking.altered_outputs
+    )
+    return is_int8s and 3 * sum(squares[:_MOST_SUGGESTED]) < sum(squares)
 
 
 def _is_only_rounding(ranking: Ranking) -> bool:

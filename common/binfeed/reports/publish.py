@@ -20,8 +20,16 @@ from binfeed.verdict.run import Run
 from binfeed.verdict.run_folder import FIGURE, MARKDOWN, write_run
 
 
-def publish_run(draft: Draft, run: Run, samples: Sequence[Sample], first_copy: NDArray[np.int64]) -> None:
-    _write_reports(draft, run_sections(run))
+def publish_run(
+    draft: Draft,
+    run: Run,
+    samples: Sequence[Sample],
+    first_copy: NDArray[np.int64],
+    *,
+    with_reports: bool = True,
+) -> None:
+    if with_reports:
+        _write_reports(draft, run_sections(run))
     write_run(draft, run, samples, first_copy)
     draft.publish()
 

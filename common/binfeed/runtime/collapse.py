@@ -5,21 +5,21 @@ norm may be a constant: ResNet-18's logits are within 25% of float's when most p
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.errors import BinfeedError, first_line
+from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
 from binfeed.runtime.layers import FLOATS
 from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.graph import add_outputs, load_model, reads, tensor_types
-from binfeed.runtime.models.int8_graph import LAYER_TYPES
-from binfeed.runtime.models.onnx import INT8_TARGET_KEY, OnnxFile, cpu_session
+from binfeed.runtime.models.int8 import LAYER_TYPES
+from binfeed.runtime.models.onnx import INT8_TARGET_KEY, MODEL_KEY, OnnxFile, cpu_session
 from binfeed.runtime.views import filled, regroup
 
 # docs/int8.md has the measurements on either side of these.
@@ -28,10 +28,6 @@ _MOST_OF_SPREAD = 0.75  # the mean output, given for every sample, would score 1
 
 _REARRANGING = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _BRANCHING = {"If", "Loop", "Scan"}
-
-
-class CannotRunError(BinfeedError):
-    """ONNX Runtime cannot load or run the INT8 file. The message is only its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,11 +96,12 @@ def worst_damage(reference: OnnxFile, int8: OnnxFile, batches: Iterable[NDArray[
     outputs = _tensors_to_judge(model)
     sums = {name: _Sums() for name in outputs}
     rows, samples = input_spec.shape[0] or 1, 0
-    for_gpu = int8.metadata[INT8_TARGET_KEY] != "cpu"  # a CPU's integer kernels say nothing of a GPU's
+    target = int8.metadata[INT8_TARGET_KEY]
+    for_gpu = target != "cpu"  # a CPU's integer kernels say nothing of a GPU's
     add_outputs(model.graph, outputs)
     with _running_float(reference):
         float_session = cpu_session(model.SerializeToString(), as_written=True)
-    with _running_int8():
+    with _running_int8(reference, target):
         model = load_model(int8)
         add_outputs(model.graph, outputs)
         int8_session = cpu_session(model.SerializeToString(), as_written=for_gpu)
@@ -112,7 +109,7 @@ def worst_damage(reference: OnnxFile, int8: OnnxFile, batches: Iterable[NDArray[
         feed = {input_spec.name: filled(real, rows)}
         with _running_float(reference):
             results = [_results(float_session, feed)]
-        with _running_int8():
+        with _running_int8(reference, target):
             results.append(_results(int8_session, feed))
             if not samples:  # the very file too, since more outputs change how its nodes are fused
                 cpu_session(int8.path, as_written=for_gpu).run(None, feed)
@@ -135,14 +132,12 @@ def _running_float(file: OnnxFile) -> AbstractContextManager[None]:
     return failing_as(fault, "Export it again.", unless=(OSError,))
 
 
-@contextmanager
-def _running_int8() -> Iterator[None]:
-    try:
-        yield
-    except (BinfeedError, OSError, MemoryError):
-        raise
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise CannotRunError(first_line(error)) from error
+def _running_int8(reference: OnnxFile, target: str) -> AbstractContextManager[None]:
+    way_out = "Name the layers at that node with --keep-float, or export the model again."
+    if reference.uses_float16:
+        way_out = "The model is in float16. Quantise its float32 form."
+    name = reference.metadata.get(MODEL_KEY, reference.path)
+    return failing_as(f"{name} in INT8 for {target} does not run on ONNX Runtime", way_out, unless=(OSError,))
 
 
 def _results(session: Any, feed: dict[str, NDArray[Any]]) -> dict[str, Any]:

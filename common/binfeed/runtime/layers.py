@@ -13,13 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from binfeed.batches.manifest import REPAIR, content_fault
 from binfeed.batches.reader import BatchSet
+from binfeed.core.arrays import ChannelSums
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import printable
 from binfeed.runtime.models.fp16 import LARGEST_FLOAT16, MASK_VALUE
 from binfeed.runtime.models.fp16_emulation import Overflow, RoundingSession
-from binfeed.runtime.models.graph import load_model, producers_of, reads, tensor_types, with_outputs
+from binfeed.runtime.models.graph import (
+    load_model,
+    module_paths,
+    producers_of,
+    reads,
+    tensor_types,
+    with_outputs,
+)
+from binfeed.runtime.models.int8.layers import before_a_layer
 from binfeed.runtime.models.onnx import OnnxFile
 from binfeed.runtime.views import Feed, filled, regroup
 
@@ -42,10 +50,12 @@ class Layer:
     of the reference's result. It includes the Q/DQ or casts of the node's inputs and weights. A result that
     is not finite gets the largest error of all, and at least 1. `accumulated` is the same share with the port
     run whole, or None if that is not finite. `peak` is the largest magnitude in the reference's result, and
-    `overflow` the one in the port's, if that is too much for float16.
+    `overflow` the one in the port's, if that is too much for float16. `module` is its path in PyTorch, if the
+    export tells. In outputs that were joined, `error` is that of the small channels where that is larger.
     """
 
     node: str
+    module: str | None
     op: str
     error: float
     accumulated: float | None
@@ -82,6 +92,8 @@ class _Pair:
         self.port_nodes: set[str] = set()  # those between the port's paired tensors and this one
         self.port_reads: set[str] = set()
         self.precision: Precision = "float"
+        self.module: str | None = None
+        self.channels: dict[int, ChannelSums] | None = None  # by axis, where small ones may be decisive
         self.peak = 0.0
         self._squares = {"expected": 0.0, "alone": 0.0, "whole": 0.0}
 
@@ -96,14 +108,17 @@ class _Pair:
             self.add(expected[counts], alone[counts], whole[counts])
             return
         self.peak = max(self.peak, high, -low)
+        if self.channels is not None and expected.ndim > 1:
+            for axis in (1, -1):
+                self.channels.setdefault(axis, ChannelSums(axis)).add(expected, alone - expected)
         for name, values in zip(self._squares, (expected, alone - expected, whole - expected), strict=True):
             self._squares[name] += float(np.vdot(values, values))
 
     def error(self, run: Literal["alone", "whole"]) -> float | None:
-        squares = self._squares[run]
-        return (
-            math.sqrt(squares / (self._squares["expected"] or squares or 1)) if squares < math.inf else None
-        )
+        if not (squares := self._squares[run]) < math.inf:
+            return None
+        small = [each.small_error() or 0 for each in (self.channels or {}).values() if run == "alone"]
+        return max([math.sqrt(squares / (self._squares["expected"] or squares or 1)), *small])
 
 
 def spread_samples(batch_set: BatchSet, model: OnnxFile, count: int = SAMPLES) -> Iterator[NDArray[Any]]:
@@ -112,11 +127,9 @@ def spread_samples(batch_set: BatchSet, model: OnnxFile, count: int = SAMPLES) -
     A sample that is not finite is refused, and so is one from a damaged file.
     """
     single_views = Feed(batch_set, model.inputs[0].shape).splits_views
-    total, contents = batch_set.sample_count, batch_set.contents
+    total = batch_set.sample_count
     indices = np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist()
-    for file in dict.fromkeys(contents.files[index // batch_set.batch_size] for index in indices):
-        if fault := content_fault(batch_set.path, contents.settings, file):
-            raise BinfeedError(f"{batch_set.path / file.name} is {fault}. {REPAIR}")
+    batch_set.require_intact(indices)
     for index in indices:
         place, row = divmod(index, batch_set.batch_size)
         sample = batch_set[place].data[row]
@@ -138,6 +151,9 @@ def rank_layers(reference: OnnxFile, port: OnnxFile, batches: Iterable[NDArray[A
     nodes, port_types = _layer_nodes(model), tensor_types(ported)
     pairs = _pair_up(nodes, model.graph, ported.graph, port_types)
     _require_pairs(pairs, reference, port)
+    joined, modules = _joined_outputs(model.graph), module_paths(model.graph)
+    for pair in pairs:
+        pair.module, pair.channels = modules.get(pair.node), {} if pair.tensor in joined else None
     ends = _pair_outputs(model, ported, pairs)
     ours = list(dict.fromkeys(pair.tensor for pair in (*pairs, *ends)))
     theirs = list(dict.fromkeys(pair.port_tensor for pair in (*pairs, *ends)))
@@ -217,6 +233,15 @@ def _layer_nodes(model: Any) -> dict[str, Any]:
                 if types.get(name) in FLOATS and (node.op_type not in _CONVERSIONS or name in outputs):
                     nodes[name] = node
     return nodes
+
+
+def _joined_outputs(graph: Any) -> set[str]:
+    """Name the tensors from a Concat on that no layer reads, such as a detector's boxes beside its scores."""
+    joined, inner = set[str](), before_a_layer(graph)
+    for node in graph.node:
+        if node.op_type == "Concat" or joined.intersection(node.input):
+            joined.update(set(node.output) - inner)
+    return joined
 
 
 def _pair_up(nodes: Mapping[str, Any], graph: Any, port: Any, port_types: Mapping[str, int]) -> list[_Pair]:
@@ -330,6 +355,7 @@ def _ranked(pairs: Sequence[_Pair], overflows: Mapping[str, float]) -> list[Laye
         layers.append(
             Layer(
                 node=pair.node,
+                module=pair.module,
                 op=pair.op,
                 error=largest if error is None or reached else error,
                 accumulated=pair.error("whole"),

@@ -1,13 +1,14 @@
 """Opens a session on the backend that was asked for, or on the best one at hand."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Literal
 
 from binfeed.batches.reader import open_batches
-from binfeed.core.errors import UsageError
+from binfeed.core.errors import BinfeedError, UsageError
+from binfeed.core.extras import EXTRAS, has_extra
 from binfeed.core.flags import given_flags
 from binfeed.core.progress import note
 from binfeed.runtime.backends import BACKENDS, PYTHON_BACKENDS
@@ -51,6 +52,20 @@ def open_session(
     raise DeviceUnavailableError("\n".join(dict.fromkeys(passed_over)))
 
 
+def backends_at_hand(model: Model, device: str | None) -> list[tuple[Backend, Device]]:
+    """List the backends that can run the model here, each on its best device. It installs none."""
+    found = []
+    for backend in _able(model):
+        if backend.name not in EXTRAS or has_extra(backend.name):
+            with suppress(BinfeedError):
+                for _, on_device in backends_to_try(model, backend.name, device, DEFAULT_OPTIONS):
+                    with suppress(DeviceUnavailableError):
+                        backend.probe(on_device, DEFAULT_OPTIONS)
+                        found.append((backend, on_device))
+                        break
+    return found
+
+
 def first_usable(
     candidates: Sequence[tuple[Backend, Device]], options: BackendOptions
 ) -> tuple[Backend, list[str]]:
@@ -86,7 +101,7 @@ def _quantised(model: Model, device: Device, options: BackendOptions) -> tuple[M
     """Meet --precision int8, if it was given, with an ONNX file that the backend then runs as it is."""
     if options.calibration is None:
         return model, options
-    from binfeed.runtime.models.int8 import quantised_model
+    from binfeed.runtime.models.int8.quantiser import quantised_model
 
     target: Literal["cpu", "tensorrt"] = "cpu" if device.gpu is None else "tensorrt"
     quantised = quantised_model(model, open_batches(options.calibration), target, options.keep_float)

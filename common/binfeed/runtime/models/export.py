@@ -25,7 +25,13 @@ from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models import onnx as onnx_file
 from binfeed.runtime.models.model import TensorSpec
 from binfeed.runtime.models.module_model import ModuleModel, named_outputs
-from binfeed.runtime.models.onnx import LARGEST_FILE, cpu_session, import_onnxruntime, read_onnx_file
+from binfeed.runtime.models.onnx import (
+    LARGEST_FILE,
+    SCOPES_KEY,
+    cpu_session,
+    import_onnxruntime,
+    read_onnx_file,
+)
 from binfeed.runtime.models.torch_module import Adapted, OnPixels, build_module, module_keywords
 
 OPSET = 18
@@ -112,7 +118,8 @@ def trace(
     if pixels:
         _read_input_only_by_cast(model.graph)
     for node in model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this installation
+        for key in node.metadata_props.keys() - {SCOPES_KEY}:
+            del node.metadata_props[key]  # stack traces, with the paths of this installation
     model.metadata_props.update(metadata)
     return bytes(ir.serde.serialize_model(model).SerializeToString())
 

@@ -1,6 +1,7 @@
 """Reading and editing an ONNX graph. Every command that names a node names it as `load_model` does."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 from typing import Any
@@ -10,7 +11,7 @@ from onnx.inliner import inline_local_functions
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.text import some_names
-from binfeed.runtime.models.onnx import OnnxFile, cpu_session, subgraphs
+from binfeed.runtime.models.onnx import SCOPES_KEY, OnnxFile, cpu_session, subgraphs
 
 
 def load_model(file: OnnxFile) -> Any:
@@ -29,6 +30,20 @@ def load_model(file: OnnxFile) -> Any:
         names.add(node.name)
     sort_nodes(model.graph)
     return model
+
+
+def module_paths(graph: Any) -> dict[str, str]:
+    """Give the path of each node's PyTorch module, by the exporter's record or else by its weights' name."""
+    paths = {}
+    for node in graph.node:
+        # As ['', 'blocks', 'blocks.3', 'linear_2'], which ends with the operator's own name.
+        scopes = [
+            re.findall(r"'([^']*)'", each.value) for each in node.metadata_props if each.key == SCOPES_KEY
+        ]
+        named = [name.removesuffix(".weight") for name in node.input[1:2] if name.endswith(".weight")]
+        if path := next(filter(None, [*(scopes[0][-2:-1] if scopes else ()), *named]), None):
+            paths[node.name] = path.removeprefix("model.")  # binfeed's own wrapper
+    return paths
 
 
 def require_nodes(graph: Any, names: Iterable[str], model: object) -> None:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.arrays import are_probabilities, release_pages, row_chunks, softmax
+from binfeed.core.arrays import ChannelSums, are_probabilities, release_pages, row_chunks, softmax
 from binfeed.verdict.comparison.result import OutputDifference
 from binfeed.verdict.tasks.task import OutputPair
 
 _Rows = NDArray[np.float64]
 
 _HUGE_ERROR = 1e30  # for any difference from a reference of zeros, since JSON has no infinity
-_DWARFED = 0.02  # of the largest value
 _FAINTEST = 0.01  # of the largest value: a smaller channel still carries the rounding of the large ones
 _BEYOND = 0.01  # of the reference's range: how far it must pass the run's extreme to show clipping
 
@@ -53,7 +52,9 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
     errors, cosines = np.empty(len(pair.order)), np.empty(len(pair.order))
     lows, highs = np.full(2, np.inf), np.full(2, -np.inf)
     line = (*shape[1:-1], min(shape[-1], pair.run.shape[-1]))  # one sample's shape, without a background
-    channels = _Channels(shape[1:]) if len(shape) == 3 and not pair.column_shift else None
+    # A table's channels, such as a detector's, lie along its shorter side.
+    is_table = len(shape) == 3 and not pair.column_shift
+    channels = ChannelSums(1 if shape[1] <= shape[2] else 2) if is_table else None
     tops, bottoms, gaps = (np.full(math.prod(line), start) for start in (-np.inf, np.inf, 0))
     for rows, ours, theirs in chunks():
         apart, lengths = ours - theirs, _norms(ours)
@@ -64,7 +65,7 @@ def measure_distance(pair: OutputPair, class_axis: int | None) -> tuple[OutputDi
         lows = np.minimum(lows, (ours.min(), theirs.min()))
         highs = np.maximum(highs, (ours.max(), theirs.max()))
         if channels:
-            channels.add(ours, apart)
+            channels.add(ours.reshape(-1, *shape[1:]), apart.reshape(-1, *shape[1:]))
     margin = _BEYOND * (highs[0] - lows[0])
     clipped = 0
     if highs[0] > highs[1] + margin or lows[0] < lows[1] - margin:
@@ -100,26 +101,6 @@ def _channel_error(peaks: _Rows, gaps: _Rows) -> float:
         others = tuple(each for each in range(peaks.ndim) if each != axis)
         worst = max(worst, (gaps.max(others) / np.maximum(peaks.max(others), faintest)).max())
     return float(min(worst, _HUGE_ERROR))
-
-
-class _Channels:
-    """Sums for each channel of a table, such as a detector's. The channels lie along its shorter side."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape, self._others = shape, (0, 2) if shape[0] <= shape[1] else (0, 1)
-        self._peaks, self._squares, self._errors = np.zeros((3, min(shape)))
-
-    def add(self, ours: _Rows, apart: _Rows) -> None:
-        ours, apart = (each.reshape(-1, *self._shape) for each in (ours, apart))
-        self._peaks = np.maximum(self._peaks, np.abs(ours).max(self._others))
-        self._squares += np.square(ours).sum(self._others)
-        self._errors += np.square(apart).sum(self._others)
-
-    def small_error(self) -> float | None:
-        """Give the relative error of the channels that others dwarf."""
-        small = self._peaks < _DWARFED * self._peaks.max()
-        squares = self._squares[small].sum()
-        return float(np.sqrt(self._errors[small].sum() / squares)) if squares else None
 
 
 def _norms(rows: _Rows) -> _Rows:

@@ -40,6 +40,10 @@ class Gates:
         return {self.max_drop, self.min_agreement, self.max_error, self.min_cosine, self.min_psnr} != {None}
 
     @property
+    def need_raw_outputs(self) -> bool:
+        return (self.max_error, self.min_cosine) != (None, None)
+
+    @property
     def are_named(self) -> bool:
         return self != Gates(task=self.task)
 

@@ -19,11 +19,12 @@ from binfeed.verdict.tasks.task import Findings, OutputPair, ScoredSide, Stats, 
 
 
 class Judged(NamedTuple):
-    """A row, the findings on its main output, and each sample's largest error, or the task's own."""
+    """A row, its main output's `pair` and findings, and each sample's largest error, or the task's."""
 
     row: Row
     findings: Findings
     errors: NDArray[np.float64]
+    pair: OutputPair
 
 
 def judge(pairing: Pairing, batch_size: int) -> Judged:
@@ -56,6 +57,7 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
             is_reduced = info.reduced or run.run.outputs[theirs].reduced
             role = "predictions" if reference.run.decoding or is_reduced else "main"
             pair = _with_sides(_with_classes(pair, pairing), pairing, (reference_size, batch_size))
+            main_pair = pair
             findings, figure = pairing.task.explain(pair), _paired_figure(pair, pairing)
         all_findings.append(findings)
         found = OutputComparison(
@@ -94,7 +96,7 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
         class_losses=list(main.class_losses),
         cautions=[caution for findings in all_findings for caution in findings.cautions],
     )
-    return Judged(row, main, errors if main.sample_errors is None else main.sample_errors)
+    return Judged(row, main, errors if main.sample_errors is None else main.sample_errors, main_pair)
 
 
 def _with_sides(pair: OutputPair, pairing: Pairing, batch_sizes: tuple[int, int]) -> OutputPair:

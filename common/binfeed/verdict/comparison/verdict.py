@@ -48,6 +48,16 @@ def apply_gates(
     return row, [*results, *speed_gates(gates, pairing, row.batch_size, speeds)]
 
 
+def gates_in_force(gates: Gates, pairing: Pairing) -> Gates:
+    """Add the task's own gate, unless one that was named replaces it."""
+    task = pairing.task
+    if gates.replace_default:
+        return gates
+    if task.figure_kinds and task.is_labelled(pairing.reference.samples):
+        return replace(gates, max_drop=task.max_drop)
+    return replace(gates, **task.gate_without_figures)
+
+
 def _named(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     """Apply the gates that were named. Those on distance judge every output, and the others the main one."""
     yield from _checks(gates, pairing, row)
@@ -57,11 +67,7 @@ def _named(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
 
 def _default(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     """Apply the task's own gate to the main output. Without labels, an equal one needs no more."""
-    task = pairing.task
-    has_figures = task.figure_kinds and task.is_labelled(pairing.reference.samples)
-    own = (
-        replace(gates, max_drop=task.max_drop) if has_figures else replace(gates, **task.gate_without_figures)
-    )
+    own = gates_in_force(gates, pairing)
     main = row.each_output[:1]
     equal = gate.equal_to_rounding(main, _FOR_A_TENSOR)
     if not own.replace_default or (own.max_drop is None and equal[0] == "PASS"):

@@ -39,6 +39,7 @@ from binfeed.verdict.tasks.task import (
     ONE_CLASS,
     Change,
     ClassLoss,
+    Closeness,
     Findings,
     LostClass,
     OutputPair,
@@ -49,6 +50,7 @@ from binfeed.verdict.tasks.task import (
 )
 
 _MANY_TIES = 0.01
+_CLOSE_MOVE = 0.1
 _MANY_CHANGES = 0.05
 _FEWEST_CANCELLED = 3
 _MOST_CLASSES_IN_A_MATRIX = 10
@@ -87,6 +89,7 @@ class Classification(Task[_Predictions]):
             legend="Top-1 among the set's own classes alone is {}, as ImageNet-R and -A are scored.",
         ),
     )
+    close_agreement = 0.95
     gate_without_figures: ClassVar = {"min_agreement": 99.0}
 
     def reads(self, sample_output: NDArray[Any]) -> bool:
@@ -127,6 +130,16 @@ class Classification(Task[_Predictions]):
 
     def is_near_chance(self, value: float, sample_shape: Sequence[int]) -> bool:
         return is_near_chance(value, max(2, sample_shape[-1]))
+
+    def closeness(self, pair: OutputPair, findings: Findings) -> Closeness | None:
+        """Measure the probability that moves to other classes, since a count of few changes is too coarse."""
+        if pair.reference.shape[1] == 1 or pair.reference.dtype.kind != "f":
+            return super().closeness(pair, findings)
+        scores = (np.asarray(each, np.float64) for each in (pair.reference, pair.run[pair.order]))
+        ours, theirs = (each if are_probabilities(each) else softmax(each) for each in scores)
+        moved = float(np.abs(ours - theirs).sum(axis=1).mean() / 2)
+        changed = f"{len(findings.changes):,} of {counted(len(ours), 'prediction')} change"
+        return Closeness(moved, _CLOSE_MOVE, f"{moved:.1%} of the probability moves, and {changed}")
 
     def explain(self, pair: OutputPair) -> Findings:
         return _compare(pair)

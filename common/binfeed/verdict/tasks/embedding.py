@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.arrays import release_pages
-from binfeed.verdict.tasks.task import Findings, OutputPair, Task
+from binfeed.verdict.tasks.task import Closeness, Findings, OutputPair, Task
 
 _NEIGHBOURS = 10
+_CLOSE_COSINE = 0.992
 _FEWEST_KEPT = 0.5
 _MOST_QUERIES = 1000
 _GALLERY_CHUNK_ROWS, _GALLERY_CHUNK_VALUES = 1024, 1 << 21
@@ -62,6 +63,11 @@ class Embedding(Task[NDArray[Any]]):
 
     def reads(self, sample_output: NDArray[Any]) -> bool:
         return sample_output.size > 1
+
+    def closeness(self, pair: OutputPair, findings: Findings) -> Closeness:
+        ours, theirs = (_unit(each.reshape(len(each), -1)) for each in (pair.reference, pair.run[pair.order]))
+        cosine = float((ours * theirs).sum(axis=1).mean())
+        return Closeness(1 - cosine, 1 - _CLOSE_COSINE, f"the mean cosine is {cosine:.4f}")
 
     def explain(self, pair: OutputPair) -> Findings:
         shares = neighbours_kept(pair)

@@ -17,12 +17,21 @@ from binfeed.recipes.recipe import IMPORTED, ImageRecipe, Normalisation, Recipe
 from binfeed.verdict.tasks.figures import FigureKind, PairedDifference, mean_difference
 from binfeed.verdict.tasks.maps import DRAWN_SIDE, MapScorer, is_map, picture_area, planes_of, strip
 from binfeed.verdict.tasks.statistics import wilson_interval
-from binfeed.verdict.tasks.task import Findings, LowestPsnr, OutputPair, ScoredSide, Scoring, Stats, Task
+from binfeed.verdict.tasks.task import (
+    Closeness,
+    Findings,
+    LowestPsnr,
+    OutputPair,
+    ScoredSide,
+    Scoring,
+    Stats,
+    Task,
+)
 
 PSNR = FigureKind("psnr", "PSNR", "dB", legend="PSNR and SSIM are the means of each picture's own.")
 
 _HIGHEST_PSNR = 100.0  # for equal pictures, since JSON has no infinity
-_CHANCE_PSNR = 10.0
+_CHANCE_PSNR, _CLOSE_PSNR = 10.0, 40.0
 _UNSEEN_LOSS_DB = 2.0  # of each picture of a kind that the set has missed
 _SKEW = 1.45  # (2 z^2 + 1) / 6, from Cornish and Fisher's expansion
 _SSIM_WINDOW = 7
@@ -216,6 +225,13 @@ class ImageToImage(Task[NDArray[Any]]):
 
     def is_near_chance(self, value: float, sample_shape: Any) -> bool:
         return value < _CHANCE_PSNR
+
+    def closeness(self, pair: OutputPair, findings: Findings) -> Closeness | None:
+        if findings.psnr is None:
+            return None
+        return Closeness(
+            -findings.psnr.mean, -_CLOSE_PSNR, f"the mean PSNR against float is {findings.psnr.mean:.1f} dB"
+        )
 
     def explain(self, pair: OutputPair) -> Findings:
         return _compare(pair)

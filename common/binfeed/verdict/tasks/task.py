@@ -274,6 +274,14 @@ class LostClass(NamedTuple):
     evidence: str
 
 
+class Closeness(NamedTuple):
+    """How near a port is to its reference, without labels. It is close where `loss` is at most `limit`."""
+
+    loss: float
+    limit: float
+    text: str
+
+
 @dataclass(frozen=True)
 class LowestPsnr:
     """The PSNR in dB between two runs' pictures for the sample `source`, and the `mean` of all samples'."""
@@ -330,6 +338,7 @@ class Task(Generic[Prediction]):
         figure_kinds: Its figures. Gates act on the first.
         max_drop: The default for --max-drop, in that figure's points or unit.
         gate_without_figures: Fields of Gates. With none, only outputs equal to float32's rounding pass.
+        close_agreement: The share from which quantize takes a port to be close.
     """
 
     name: ClassVar[str]
@@ -338,6 +347,7 @@ class Task(Generic[Prediction]):
     figure_kinds: ClassVar[Sequence[FigureKind]] = ()
     max_drop: ClassVar[float] = 1.0
     gate_without_figures: ClassVar[Mapping[str, Any]] = {}
+    close_agreement: ClassVar[float | None] = None
 
     def decoder(self, examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> Decoder:
         """Find how to read a model's outputs, given one sample's."""
@@ -381,6 +391,13 @@ class Task(Generic[Prediction]):
     def is_near_chance(self, value: float, sample_shape: Sequence[int]) -> bool:
         """Whether a model with outputs of this shape may reach that first figure by guessing."""
         return False
+
+    def closeness(self, pair: OutputPair, findings: Findings) -> Closeness | None:
+        """Measure a port on few samples, as quantize does. None leaves that to the outputs' distance."""
+        if (agreement := findings.agreement) is None or self.close_agreement is None:
+            return None
+        text = f"{agreement.share:.1%} of the {agreement.unit} agree"
+        return Closeness(1 - agreement.share, 1 - self.close_agreement, text)
 
     def explain(self, pair: OutputPair) -> Findings:
         """Find what else tells two runs' outputs apart."""

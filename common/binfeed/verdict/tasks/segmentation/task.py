@@ -31,6 +31,7 @@ class Segmentation(Task[NDArray[Any]]):
     target_type = Mask
     figure_kinds = (MIOU, FigureKind("pixel_accuracy", "pixel accuracy"))
     gate_without_figures: ClassVar = {"min_agreement": 99.0}
+    close_agreement = 0.98
 
     def reads(self, sample_output: NDArray[Any]) -> bool:
         return is_map(sample_output)

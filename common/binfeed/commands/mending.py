@@ -1,0 +1,146 @@
+"""Chooses quantize's method, and the layers to keep in float, on calibration samples that it holds out."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from binfeed.batches.reader import BatchSet
+from binfeed.core.errors import BinfeedError
+from binfeed.core.progress import note
+from binfeed.core.text import counted, some_names
+from binfeed.runtime.collapse import Damage, worst_damage
+from binfeed.runtime.layers import rank_layers, spread_samples
+from binfeed.runtime.models.int8.quantiser import Quantiser
+from binfeed.runtime.models.onnx import read_onnx_file
+from binfeed.verdict.tasks.task import Closeness
+
+Kept = tuple[str, ...]
+
+_MOST_TO_PRUNE = 8  # each costs a pass over the held-out samples
+_CLOSE_OF_NORM, _CLOSE_OF_SPREAD = 0.1, 0.3
+
+
+class Assessment(NamedTuple):
+    """How near a file is to the float model by the task's measure, and whether it should pass any gates."""
+
+    closeness: Closeness
+    passes: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A method, and the nodes kept in float. It is `good` if it should pass and has not collapsed."""
+
+    method: str
+    kept: Kept
+    damage: Damage
+    closeness: Closeness
+    good: bool
+
+    @property
+    def badness(self) -> tuple[bool, bool, float]:
+        return not self.good, self.damage.collapsed, self.closeness.loss
+
+
+class Search:
+    """Writes and tries INT8 files at the hidden `path`. Without `assess`, the outputs' distance decides."""
+
+    def __init__(
+        self,
+        quantiser: Quantiser,
+        held_out: BatchSet,
+        path: Path,
+        assess: Callable[[Path], Assessment] | None,
+    ) -> None:
+        self._quantiser, self._held_out, self._path, self._assess = quantiser, held_out, path, assess
+        self._file = quantiser.file
+        self._trials: dict[tuple[str, Kept], Trial] = {}
+
+    def best_method(self, methods: list[str]) -> Trial:
+        """Try each with no further layer in float, but for any that keep its file from running."""
+        trials, faults = [], []
+        for method in methods:
+            try:
+                trials.append(self._first_trial(method))
+            except BinfeedError as error:
+                faults.append(error)
+                if len(methods) > 1:
+                    note(f"The method {method} is passed over. {error}")
+        if not trials:
+            raise faults[0]
+        return min(trials, key=lambda trial: trial.badness)
+
+    def mended(self, first: Trial, *, at_any_size: bool) -> Trial:
+        """Keep the fewest layers in float that make a good trial, or else those that come closest.
+
+        Unless it is `at_any_size`, only a collapse is worth a file that is much larger.
+        """
+        if first.good:
+            return first
+        ranked = self._most_damaging_first(first)
+
+        def tried(more: Kept) -> Trial:
+            return self._trial(first.method, (*first.kept, *more))
+
+        choice = ranked if at_any_size else self._quantiser.affordable(first.method, ranked)
+        kept = fewest_passing(choice, lambda more: tried(more).good)
+        if kept is None and tried(choice).damage.collapsed and not at_any_size:
+            kept = fewest_passing(ranked, lambda more: not tried(more).damage.collapsed)
+        if kept is not None:
+            return tried(kept)
+        own = [trial for trial in self._trials.values() if trial.method == first.method]
+        return min(own, key=lambda trial: trial.badness)
+
+    def _first_trial(self, method: str) -> Trial:
+        self._quantiser.calibrate(method)
+        try:
+            return self._trial(method, ())
+        except BinfeedError:
+            faulty = self._quantiser.layers_that_fail(method, self._path)
+            if not 0 < len(faulty) < len(self._quantiser.layers):
+                raise
+        note(f"With {method}, {some_names(faulty)} cannot run in INT8, and stay in float.")
+        return self._trial(method, faulty)
+
+    def _trial(self, method: str, kept: Kept) -> Trial:
+        if (method, kept) not in self._trials:
+            self._quantiser.write(self._path, method, kept)
+            samples = spread_samples(self._held_out, self._file)
+            damage = worst_damage(self._file, read_onnx_file(self._path), samples)
+            loss = max(damage.of_norm / _CLOSE_OF_NORM, damage.of_spread / _CLOSE_OF_SPREAD)
+            closeness, passes = Closeness(loss, 1, str(damage)), loss <= 1
+            if self._assess and loss < math.inf:
+                closeness, passes = self._assess(self._path)
+            floats = f", with {counted(len(kept), 'node')} in float" if kept else ""
+            note(f"By {method}{floats}, {closeness.text}.")
+            self._trials[method, kept] = Trial(
+                method, kept, damage, closeness, passes and not damage.collapsed
+            )
+        return self._trials[method, kept]
+
+    def _most_damaging_first(self, trial: Trial) -> Kept:
+        """Rank a trial's nodes. The least harmful layer is left out, to stay in INT8."""
+        layers = self._quantiser.write(self._path, trial.method, trial.kept)
+        samples = spread_samples(self._held_out, self._file)
+        ranking = rank_layers(self._file, read_onnx_file(self._path), samples)
+        nodes = [each.node for each in ranking.layers if each.precision == "quantised" or each.node in layers]
+        last = [node for node in nodes if node in layers][-1:]
+        return tuple(node for node in nodes if node not in last)
+
+
+def fewest_passing(ranked: Kept, passes: Callable[[Kept], bool]) -> Kept | None:
+    """Find the shortest start of `ranked` that passes, by doubling and halving, less any it can spare."""
+    failing, count = 0, 1
+    while not passes(ranked[:count]):
+        if count >= len(ranked):
+            return None
+        failing, count = count, min(2 * count, len(ranked))
+    count = bisect_left(range(count), True, failing + 1, key=lambda each: passes(ranked[:each]))
+    kept = ranked[:count]
+    for node in reversed(kept[:-1]) if count <= _MOST_TO_PRUNE else ():
+        if passes(fewer := tuple(each for each in kept if each != node)):
+            kept = fewer
+    return kept

@@ -1,0 +1,48 @@
+"""ONNX Runtime's dynamic quantisation: a CPU finds each MatMul's range anew for every batch."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from binfeed.runtime.models.int8 import Target
+from binfeed.runtime.models.int8.layers import Feed, Method, Quantise, is_transformer, layers
+from binfeed.runtime.models.onnx import import_onnxruntime
+
+import_onnxruntime()  # switches its telemetry off
+from onnxruntime.quantization import quantize_dynamic  # noqa: E402
+
+
+def _objection(model: Any, target: Target) -> str | None:
+    if target != "cpu":
+        return "TensorRT cannot run it"
+    if any(each.data_type == onnx.TensorProto.FLOAT16 for each in model.graph.initializer):
+        return "it takes only float32"
+    return None if is_transformer(model.graph) else "it is for models that are mostly MatMul layers"
+
+
+def _calibrate(model: Any, _feeds: Callable[[], Iterable[Feed]], _target: Target) -> Quantise:
+    def quantise(keep_float: Collection[str]) -> Any:
+        chosen = [node.name for node in layers(model.graph) if node.op_type == "MatMul"]
+        with tempfile.TemporaryDirectory() as folder:
+            quantize_dynamic(
+                copy.deepcopy(model),
+                path := Path(folder, "int8.onnx"),
+                op_types_to_quantize=["MatMul"],
+                per_channel=True,
+                reduce_range=True,  # sums of 7-bit weights cannot saturate on any CPU
+                nodes_to_exclude=[
+                    node.name
+                    for node in model.graph.node
+                    if node.name in keep_float or node.name not in chosen
+                ],
+            )
+            return onnx.load(path)
+
+    return quantise
+
+
+METHOD = Method(_calibrate, _objection)
