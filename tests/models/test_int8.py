@@ -14,7 +14,8 @@ from onnx.helper import make_node
 from binfeed.core.errors import BinfeedError
 from binfeed.runtime.backends.choose import open_session
 from binfeed.runtime.models.fp16 import cached_fp16
-from binfeed.runtime.models.int8 import KEPT_KEY, Calibrated
+from binfeed.runtime.models.int8 import KEPT_KEY
+from binfeed.runtime.models.int8.quantiser import Quantiser
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.onnx import cpu_session, import_onnxruntime, read_onnx_file
 from tests.support.models import write_graph
@@ -25,11 +26,12 @@ from tests.support.sets import write_arrays
 DATA = np.random.default_rng(0).standard_normal((21, *SHAPE), np.float32)
 OUT = Path("int8.onnx")
 each_target = pytest.mark.parametrize("target", ["tensorrt", "cpu"])
+each_static_method = pytest.mark.parametrize("method", ["percentile", "nncf"])
 
 
-def quantised(source, target, keep_float=(), data=DATA):
+def quantised(source, target, keep_float=(), data=DATA, method="percentile"):
     samples = write_arrays(Path(f"set{len(data)}"), data)
-    Calibrated(read_onnx_file(Path(source)), samples, keep_float).write(OUT, target)
+    Quantiser(read_onnx_file(Path(source)), samples, target, keep_float).write(OUT, method)
     onnx.checker.check_model(OUT, full_check=True)
     return onnx.load(OUT)
 
@@ -80,9 +82,10 @@ def test_the_cpu_target_runs_as_integers_with_one_accuracy(capsys):
 
 
 @each_target
-def test_a_kept_layer_reads_its_own_inputs_and_weights(target):
+@each_static_method
+def test_a_kept_layer_reads_its_own_inputs_and_weights(target, method):
     source = onnx.load(write_residual_net("m.onnx", metadata={"binfeed.model": "net"}))
-    model = quantised("m.onnx", target, ["b1", "a"])
+    model = quantised("m.onnx", target, ["b1", "a"], method=method)
     nodes = {node.name: node for node in model.graph.node}
     assert [nodes[node.name] == node for node in source.graph.node if node.name in ("a", "b1")] == [True] * 2
     assert all(
@@ -139,7 +142,7 @@ def test_memory_does_not_grow_with_the_samples():
     for repeats in (1, 1, 8):
         samples = write_arrays(Path(f"set{len(peaks)}"), np.tile(DATA, (repeats, 1, 1, 1)))
         tracemalloc.start()
-        Calibrated(file, samples)
+        Quantiser(file, samples, "cpu").calibrate("percentile")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     activations_of_the_extra_samples = 7 * len(DATA) * 12_000
@@ -158,3 +161,92 @@ def test_refusals(keep_float, data, cause):
     with pytest.raises(BinfeedError, match=cause):
         quantised(write_residual_net("m.onnx"), "cpu", keep_float, data)
     assert not OUT.exists()
+
+
+def test_nncfs_file_for_tensorrt_breaks_none_of_its_parsers_rules():
+    model = quantised(write_residual_net("m.onnx"), "tensorrt", method="nncf")
+    assert {fault.partition(": ")[2] for fault in tensorrt_faults(model)} <= {"not one skip input"}
+    assert 0 < error("m.onnx") < 0.06
+
+
+def weights(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32) / 3
+
+
+def write_net(nodes, width=4, **stored):
+    """Write a graph of (op, inputs, output, attributes) that begins with a convolution, as `map`."""
+    every = [("Conv", "input w", "map", {}), *nodes]
+    made = [make_node(op, ins.split(), [out], name=out, **more) for op, ins, out, more in every]
+    shapes = {"inputs": {"input": ("float32", ["n", *SHAPE])}, "outputs": {every[-1][2]: ("float32", None)}}
+    return write_graph("m.onnx", made, **shapes, weights={"w": weights(width, 3, 8, 8), **stored})
+
+
+ROWS = ("Flatten", "map", "rows", {})
+
+
+@each_target
+@each_static_method
+@pytest.mark.parametrize(
+    ("nodes", "stored"),
+    [
+        (
+            [ROWS, ("Gemm", "rows t", "a", {"transB": 1}), ("MatMul", "a t", "y", {})],
+            {"t": weights(4, 4) * np.float32([9, 1, 1, 0.1])},
+        ),
+        (
+            [ROWS, ("Gemm", "rows t b", "y", {"alpha": 0.5, "beta": 4.0})],
+            {"t": weights(4, 5), "b": weights(1, 5) * 9},
+        ),
+        (
+            [ROWS, ("Reshape", "t sides", "u", {}), ("MatMul", "rows u", "y", {})],
+            {"t": weights(4, 1, 5), "sides": np.array([4, 5])},
+        ),
+    ],
+    ids=["one weight in two directions", "factors and a row of biases", "a reshaped weight"],
+)
+def test_weights_in_other_forms(target, method, nodes, stored):
+    quantiser = Quantiser(
+        read_onnx_file(Path(write_net(nodes, **stored))), write_arrays(Path("set"), DATA), target
+    )
+    assert quantiser.write(OUT, method) == quantiser.weighted
+    assert 0 < error("m.onnx") < 0.1
+
+
+def test_a_transposed_convolution_in_groups_stays_in_float():
+    write_net([("ConvTranspose", "map t b", "y", {"group": 2})], t=weights(4, 3, 2, 2), b=weights(6))
+    quantiser = Quantiser(read_onnx_file(Path("m.onnx")), write_arrays(Path("set"), DATA), "cpu")
+    assert (quantiser.write(OUT, "percentile"), quantiser.weighted) == (["map"], ["map", "y"])
+    assert quantiser.multiplications == {"map": 4 * 3 * 8 * 8, "y": 4 * 3 * 2 * 2}
+
+
+@each_static_method
+def test_boxes_and_scores_never_share_a_scale(method):
+    write_net(
+        [("Conv", "map t", "y", {})],
+        t=weights(6, 4, 1, 1) * np.float32([640] * 4 + [1] * 2)[:, None, None, None],
+    )
+    Quantiser(read_onnx_file(Path("m.onnx")), write_arrays(Path("set"), DATA), "cpu").write(OUT, method)
+    [before], [after] = outputs("m.onnx"), outputs(OUT)
+    assert np.linalg.norm((after - before)[:, 4:]) < 0.1 * np.linalg.norm(before[:, 4:])
+
+
+@pytest.mark.parametrize("method", ["nncf", "dynamic"])
+def test_a_transformers_outlier_channel(method):
+    """SmoothQuant moves it into the weights, and either method gives a kept layer its own back."""
+    scales = np.float32([50, *[1] * 15])
+    nodes = [
+        ROWS,
+        ("Mul", "rows scales", "wide", {}),
+        ("MatMul", "wide t", "a", {}),
+        ("Add", "a b", "c", {}),
+        ("MatMul", "c u", "y", {}),
+    ]
+    write_net(
+        nodes, 16, scales=scales, t=weights(16, 256) / scales[:, None], b=weights(256), u=weights(256, 8)
+    )
+    quantiser = Quantiser(read_onnx_file(Path("m.onnx")), write_arrays(Path("set"), DATA), "cpu")
+    assert quantiser.methods(None) == ["percentile", "nncf", "dynamic"]
+    assert {"a", "y"} <= set(quantiser.write(OUT, method))
+    assert error("m.onnx") < (0.06 if method == "nncf" else 0.5)
+    assert quantiser.write(OUT, method, ["map", "a", "y"]) == []
+    assert error("m.onnx") < 1e-5

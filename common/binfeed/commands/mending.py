@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError
-from binfeed.core.progress import note
+from binfeed.core.progress import note, progress
 from binfeed.core.text import counted, some_names
-from binfeed.runtime.collapse import Damage, worst_damage
-from binfeed.runtime.layers import rank_layers, spread_samples
+from binfeed.runtime.collapse import Damage, squared_errors, worst_damage
+from binfeed.runtime.layers import spread_samples
 from binfeed.runtime.models.int8.quantiser import Quantiser
 from binfeed.runtime.models.onnx import read_onnx_file
 from binfeed.verdict.tasks.task import Closeness
@@ -20,6 +20,7 @@ from binfeed.verdict.tasks.task import Closeness
 Kept = tuple[str, ...]
 
 _MOST_TO_PRUNE = 8  # each costs a pass over the held-out samples
+_MOST_TO_RANK_ON, _MOST_MULTIPLICATIONS = 16, 3 * 10**12  # about a minute on two cores
 _CLOSE_OF_NORM, _CLOSE_OF_SPREAD = 0.1, 0.3
 
 
@@ -99,7 +100,7 @@ class Search:
         try:
             return self._trial(method, ())
         except BinfeedError:
-            faulty = self._quantiser.layers_that_fail(method, self._path)
+            faulty = self._quantiser.layers_that_fail(method)
             if not 0 < len(faulty) < len(self._quantiser.layers):
                 raise
         note(f"With {method}, {some_names(faulty)} cannot run in INT8, and stay in float.")
@@ -122,13 +123,18 @@ class Search:
         return self._trials[method, kept]
 
     def _most_damaging_first(self, trial: Trial) -> Kept:
-        """Rank a trial's nodes. The least harmful layer is left out, to stay in INT8."""
-        layers = self._quantiser.write(self._path, trial.method, trial.kept)
-        samples = spread_samples(self._held_out, self._file)
-        ranking = rank_layers(self._file, read_onnx_file(self._path), samples)
-        nodes = [each.node for each in ranking.layers if each.precision == "quantised" or each.node in layers]
-        last = [node for node in nodes if node in layers][-1:]
-        return tuple(node for node in nodes if node not in last)
+        """Rank layers by how far each alone moves the outputs, without the last, which is to stay in INT8."""
+        quantiser = self._quantiser
+        layers = quantiser.write(self._path, trial.method, trial.kept)
+        count = _MOST_MULTIPLICATIONS // (len(layers) * sum(quantiser.multiplications.values()))
+        samples = spread_samples(self._held_out, self._file, min(max(count, 2), _MOST_TO_RANK_ON))
+        models = (quantiser.with_only(trial.method, [layer]) for layer in layers)
+        errors = {}
+        with progress("Ranking", len(layers), "layers") as advance:
+            for layer, error in zip(layers, squared_errors(self._file, models, samples), strict=True):
+                errors[layer] = error
+                advance(1)
+        return tuple(sorted(layers, key=errors.__getitem__, reverse=True)[:-1])
 
 
 def fewest_passing(ranked: Kept, passes: Callable[[Kept], bool]) -> Kept | None:

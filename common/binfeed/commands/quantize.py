@@ -173,7 +173,8 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
         in_float=in_float,
         left_in_float=[each for each in quantiser.weighted if each not in (*layers, *in_float)],
         float_bytes=total_bytes(file.files),
-        arithmetic=quantiser.share_of_arithmetic(layers),
+        arithmetic=sum(map(quantiser.multiplications.__getitem__, layers))
+        / sum(quantiser.multiplications.values()),
         speed_ups=speeds,
         comparison=comparison,
     )

@@ -5,7 +5,7 @@ norm may be a constant: ResNet-18's logits are within 25% of float's when most p
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,8 @@ from binfeed.runtime.views import filled, regroup
 # docs/int8.md has the measurements on either side of these.
 _MOST_OF_NORM = 0.4
 _MOST_OF_SPREAD = 0.75  # the mean output, given for every sample, would score 1
+
+_MOST_KEPT_BYTES = 500_000_000
 
 _REARRANGING = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _BRANCHING = {"If", "Loop", "Scan"}
@@ -94,37 +96,63 @@ def worst_damage(reference: OnnxFile, int8: OnnxFile, batches: Iterable[NDArray[
     """Run both files on the CPU, and give the tensor that fares worst of those behind any output."""
     model, input_spec = load_model(reference), reference.inputs[0]
     outputs = _tensors_to_judge(model)
+    if not outputs:
+        raise BinfeedError(f"No output of {reference.path} depends on its input's values. Export it again.")
     sums = {name: _Sums() for name in outputs}
-    rows, samples = input_spec.shape[0] or 1, 0
-    target = int8.metadata[INT8_TARGET_KEY]
-    for_gpu = target != "cpu"  # a CPU's integer kernels say nothing of a GPU's
-    add_outputs(model.graph, outputs)
+    rows, samples, target = input_spec.shape[0] or 1, 0, int8.metadata[INT8_TARGET_KEY]
     with _running_float(reference):
-        float_session = cpu_session(model.SerializeToString(), as_written=True)
-    with _running_int8(reference, target):
-        model = load_model(int8)
-        add_outputs(model.graph, outputs)
-        int8_session = cpu_session(model.SerializeToString(), as_written=for_gpu)
+        float_session = _session(model, outputs, as_written=True)
+    with _running_int8(reference, target):  # a CPU's integer kernels say nothing of a GPU's
+        int8_session = _session(load_model(int8), outputs, as_written=target != "cpu")
     for real in regroup(batches, rows):
         feed = {input_spec.name: filled(real, rows)}
         with _running_float(reference):
-            results = [_results(float_session, feed)]
+            expected = _results(float_session, feed)
         with _running_int8(reference, target):
-            results.append(_results(int8_session, feed))
+            _add(sums, expected, _results(int8_session, feed), rows, len(real))
             if not samples:  # the very file too, since more outputs change how its nodes are fused
-                cpu_session(int8.path, as_written=for_gpu).run(None, feed)
+                cpu_session(int8.path, as_written=target != "cpu").run(None, feed)
         samples += len(real)
-        for name, tensor in sums.items():
-            expected, actual = (each[name] for each in results)
-            has_rows = expected.shape[:1] == actual.shape[:1] == (rows,)
-            for row in range(len(real)) if has_rows else [...]:
-                tensor.add(expected[row], actual[row])
     found = [
         Damage(output=outputs[name], tensor=name, samples=samples, **sums[name].shares()) for name in sums
     ]
-    if not found:
-        raise BinfeedError(f"No output of {reference.path} depends on its input's values. Export it again.")
     return max(found, key=lambda damage: (damage.collapsed, damage.of_spread))
+
+
+def squared_errors(
+    reference: OnnxFile, models: Iterable[Any], batches: Iterable[NDArray[Any]]
+) -> Iterator[float]:
+    """Yield each INT8 model's error in what the outputs are made from, in squared shares of its spread."""
+    model, input_spec = load_model(reference), reference.inputs[0]
+    outputs, rows, known = _tensors_to_judge(model), input_spec.shape[0] or 1, []
+    with _running_float(reference):
+        session = _session(model, outputs, as_written=True)
+        for real in regroup(batches, rows):
+            expected = _results(session, feed := {input_spec.name: filled(real, rows)})
+            known.append((feed, expected, len(real)))
+            if len(known) * sum(expected[name].nbytes for name in outputs) > _MOST_KEPT_BYTES:
+                break
+    for each in models:
+        sums = {name: _Sums() for name in outputs}
+        with _running_int8(reference, "one layer"):
+            session = _session(each, outputs, as_written=True)
+            for feed, expected, count in known:
+                _add(sums, expected, _results(session, feed), rows, count)
+        yield sum(tensor.shares()["of_spread"] ** 2 for tensor in sums.values())
+
+
+def _session(model: Any, outputs: Iterable[str], *, as_written: bool) -> Any:
+    add_outputs(model.graph, outputs)
+    return cpu_session(model.SerializeToString(), as_written=as_written)
+
+
+def _add(
+    sums: dict[str, _Sums], expected: dict[str, Any], actual: dict[str, Any], rows: int, real: int
+) -> None:
+    for name, tensor in sums.items():
+        has_rows = expected[name].shape[:1] == actual[name].shape[:1] == (rows,)
+        for row in range(real) if has_rows else [...]:
+            tensor.add(expected[name][row], actual[name][row])
 
 
 def _running_float(file: OnnxFile) -> AbstractContextManager[None]:

@@ -50,7 +50,7 @@ from binfeed.verdict.tasks.task import (
 )
 
 _MANY_TIES = 0.01
-_CLOSE_MOVE = 0.1
+_CLOSE_MOVE = 0.06  # of the probability: about as many predictions then change
 _MANY_CHANGES = 0.05
 _FEWEST_CANCELLED = 3
 _MOST_CLASSES_IN_A_MATRIX = 10

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -103,14 +104,19 @@ class Quantiser:
             draft.write_bytes(content)
         return graphs.in_int8(model.graph, self._model.graph)
 
-    def layers_that_fail(self, method: str, path: Path) -> tuple[str, ...]:
-        """Find, by halving, the layers with which a file at `path` cannot be written or run."""
+    def with_only(self, method: str, layers: Sequence[str]) -> Any:
+        """Give the model with just these layers in INT8."""
+        with self._explained("Name the layer at fault with --keep-float, or export the model again."):
+            return self._calibrated[method]([*self._keep_float, *(set(self.layers) - set(layers))])
+
+    def layers_that_fail(self, method: str) -> tuple[str, ...]:
+        """Find, by halving, the layers with which a model cannot be made or run."""
 
         def failing(some: list[str]) -> list[str]:
             try:
-                self.write(path, method, [name for name in self.layers if name not in some])
+                content = self.with_only(method, some).SerializeToString()
                 with self._explained(""):
-                    cpu_session(path, as_written=self._target != "cpu").run(None, self._first_feed)
+                    cpu_session(content, as_written=self._target != "cpu").run(None, self._first_feed)
             except BinfeedError:
                 half = len(some) // 2
                 return failing(some[:half]) + failing(some[half:]) if half else some
@@ -138,10 +144,10 @@ class Quantiser:
                 taken.append(name)
         return tuple(taken)
 
-    def share_of_arithmetic(self, layers: Sequence[str]) -> float:
-        """Give these layers' share of the multiplications in all convolutions and matrix products."""
-        counts = graphs.multiplications(self._model, self._first_feed)
-        return sum(counts[name] for name in layers) / max(1, sum(counts.values()))
+    @cached_property
+    def multiplications(self) -> dict[str, int]:
+        """Those of each convolution and matrix product, for the smallest batch."""
+        return graphs.multiplications(self._model, self._first_feed)
 
     @cached_property
     def _first_feed(self) -> Feed:

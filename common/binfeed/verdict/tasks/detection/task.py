@@ -32,7 +32,7 @@ class Detection(Task[list[Detections]]):
         *(FigureKind(f"map_{size}", f"mAP {size}", shown="report") for size in _SIZES),
     )
     gate_without_figures: ClassVar = {"min_agreement": 95.0}
-    close_agreement = 0.85
+    close_agreement = 0.9
 
     def decoder(self, examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> BoxDecoder:
         return BoxDecoder(examples, scoring)
