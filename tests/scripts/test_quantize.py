@@ -2,16 +2,17 @@
 
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
 import onnx
 import pytest
 
-from binfeed.commands.quantize import fewest_passing
+from binfeed.commands.mending import fewest_passing
 from binfeed.core.locks import locked
 from binfeed.recipes.recipe import ImageRecipe
-from binfeed.runtime.models import int8_graph
+from binfeed.runtime.models.int8 import percentile
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.onnx import MODEL_KEY, RECIPE_KEY, UNTRAINED_KEY, WEIGHTS_KEY, read_onnx_file
 from binfeed.verdict.run_folder import read_run
@@ -66,7 +67,7 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     result = quantize("--target", "cpu", *JUDGED)
     assert "Kept in float (1):\n  a2\n" in result.stdout
     assert result.stderr.count("Running the INT8 model on val") == 1
-    assert "With a2 in float, 0 of 40 calibration samples change: 0 lost and 0 gained" in result.stderr
+    assert "and 0 of 40 predictions change" in result.stdout
     assert "calibration-overlap" not in result.output
     assert json.loads(Path("int8-verdict/comparison/comparison.json").read_text())["verdict"] == "PASS"
     assert read_run(Path("int8-verdict/deployed")).run.model.sha256 == find_model("int8.onnx").sha256
@@ -77,22 +78,54 @@ def test_an_outlier_channel_is_mended_on_the_calibration_samples(quantize):
     assert not Path("int8-verdict/comparison/comparison.json").exists()
 
 
-def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run, bench):
-    assert "On 32 calibration samples, at worst, the output head.out differs" in quantize(*JUDGED).stdout
+def test_mending_needs_no_option(quantize):
     write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
-    before = snapshot(Path())
-    refused = quantize(ok=False)
-    assert (refused.exit_code, snapshot(Path())) == (1, before)
-    assert "has collapsed: on 32 calibration samples, the output head.out differs" in refused.stderr
+    printed = quantize("--target", "cpu").stdout
+    assert "Kept in float (1):\n  a2\n" in printed
+    assert re.search(r"The method is \w+\. On 10 held-out samples, [\d.]+% of the probability moves", printed)
+    assert "66% of the multiplications are in INT8" in printed
+    assert "On ONNX Runtime with this CPU it has" in printed
 
-    quantize("--accept", "collapse")
+
+def test_a_method_may_be_named(quantize):
+    result = quantize("--method", "nncf")
+    assert ("The method is nncf" in result.stdout, "percentile" in result.output) == (True, False)
+    assert "TensorRT cannot run it" in quantize("--method", "dynamic", ok=False).stderr
+
+
+@pytest.mark.parametrize("gate", [("--min-agreement", 90), ("--max-error", 0.5), ("--min-cosine", 0.9)])
+def test_any_gate_guides_the_search(quantize, gate):
+    write_residual_net("m.onnx", outlier=200, metadata=METADATA)
+    write_set("unlabelled", clear_samples("m.onnx", 100, seed=2)[0], None)
+    assert "\n  a2\n" in quantize("--batches", "unlabelled", *gate).stdout
+
+
+def test_a_layer_that_cannot_run_stays_in_float(quantize, monkeypatch):
+    def spoilt(model, histograms, keep_float, **options):
+        model = sound(model, histograms, keep_float, **options)
+        if "b1" not in keep_float:
+            next(node for node in model.graph.node if node.name == "b1").input[1] = "nothing"
+        return model
+
+    sound = percentile.quantised
+    monkeypatch.setattr(percentile, "quantised", spoilt)
+    assert "Kept in float (1):\n  b1\n" in quantize("--method", "percentile").stdout
+
+
+def test_a_collapse_replaces_nothing_and_each_way_out_works(quantize, run, bench):
+    quantize(*JUDGED)
+    write_residual_net("m.onnx", outlier=1000, metadata=METADATA)
+    only_the_outlier = [word for name in LAYERS if name != "a2" for word in ("--keep-float", name)]
+    before = snapshot(Path())
+    refused = quantize(*only_the_outlier, ok=False)
+    assert (refused.exit_code, snapshot(Path())) == (1, before)
+    assert "has collapsed: on 10 calibration samples, the output head.out differs" in refused.stderr
+
+    quantize(*only_the_outlier, "--accept", "collapse")
     bench("val", "--model", "int8.onnx", "-o", "run")
     [caveat] = read_run(Path("run")).run.caveats
     assert (caveat.name, caveat.text in refused.stderr) == ("collapse", True)
-    advice = last_command(run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val"))
-    assert "--accept collapse" in shlex.join(advice)
-    run(*advice)
-    assert "binfeed.caveats" not in read_onnx_file(Path("int8-mended.onnx")).metadata
+    assert "its only layer in INT8" in run("compare-layers", "m.onnx", "int8.onnx", "--batches", "val").stdout
 
 
 def test_an_untrained_model_has_nothing_to_collapse(quantize):
@@ -104,7 +137,6 @@ def test_unlabelled_calibration_samples_guide_the_search(quantize):
     write_residual_net("m.onnx", outlier=200, metadata=METADATA)
     write_set("unlabelled", clear_samples("m.onnx", 40, seed=1)[0], None)
     result = quantize("--calibration", "unlabelled", *JUDGED)
-    assert "Each counts as lost, since the samples have no labels" in result.stderr
     assert "Kept in float (1):\n  a2\n" in result.stdout
 
 
@@ -150,25 +182,27 @@ def test_the_search_mends_a_collapse_that_a_loose_gate_would_pass(quantize):
 def test_a_file_that_cannot_run_is_never_published(quantize, monkeypatch, words):
     def spoilt(*arguments, **options):
         model = sound(*arguments, **options)
-        next(node for node in model.graph.node if node.name == "b1").input[1] = "nothing"
+        next(node for node in model.graph.node if node.name == "b1").input[0] = "nothing"
         return model
 
     quantize()
-    before, sound = snapshot(Path()), int8_graph.quantised
-    monkeypatch.setattr(int8_graph, "quantised", spoilt)
-    assert "m.onnx in INT8 for tensorrt does not run" in quantize(*words, ok=False).stderr
-    assert snapshot(Path()) == before
+    before, sound = Path("int8.onnx").read_bytes(), percentile.quantised
+    monkeypatch.setattr(percentile, "quantised", spoilt)
+    assert (
+        "net in INT8 for tensorrt does not run" in quantize(*words, "--method", "percentile", ok=False).stderr
+    )
+    assert Path("int8.onnx").read_bytes() == before
 
 
 def test_the_file_and_its_verdict_are_held(quantize, monkeypatch):
     def meanwhile(*arguments):
-        monkeypatch.setattr(int8_graph, "collect_histograms", collect)
+        monkeypatch.setattr(percentile, "collect_histograms", collect)
         assert "Another run is writing to int8.onnx" in quantize(ok=False).stderr
         Path("int8.onnx").write_text("mine")
         return collect(*arguments)
 
-    collect = int8_graph.collect_histograms
-    monkeypatch.setattr(int8_graph, "collect_histograms", meanwhile)
+    collect = percentile.collect_histograms
+    monkeypatch.setattr(percentile, "collect_histograms", meanwhile)
     assert "is left alone" in quantize(ok=False).stderr
     assert Path("int8.onnx").read_text() == "mine"
     assert not list(Path().glob(".int8*"))
@@ -197,13 +231,13 @@ def test_the_file_records_a_recipe_that_flags_changed(quantize):
     assert find_model("int8.onnx").recipe == bgr
 
 
-def test_an_opset_that_cannot_be_converted_is_named(quantize):
+def test_mxnets_batch_norm_in_opset_7(quantize):
     model = onnx.load("m.onnx")
     model.opset_import[0].version = 7
     norm = ["head.out", *["head.b"] * 4]
     model.graph.node.append(onnx.helper.make_node("BatchNormalization", norm, ["normed"], spatial=0))
     onnx.save(model, "m.onnx")
-    assert "cannot convert the model from opset 7: Attribute spatial" in quantize(ok=False).stderr
+    assert "7 of 7 layers in INT8" in quantize().stdout
 
 
 def test_the_exit_code_is_the_verdicts(quantize):
@@ -235,9 +269,11 @@ def test_refusals_write_nothing(quantize):
     write_set("bgr", data, labels, ImageRecipe(name="other", size=(8, 8), channel_order="bgr"))
     write_set("small", data[:, :, :4].copy(), labels)
     for words, cause in {
-        ("--max-drop", 1): "Give a labelled set as --batches",
-        ("--output-name", "head.out"): "Give a labelled set as --batches",
-        ("--batches", "unlabelled"): "unlabelled has no labels",
+        ("--max-drop", 1): "Give another set as --batches",
+        ("--output-name", "head.out"): "Give another set as --batches",
+        ("--batches", "unlabelled"): "nothing says how far the outputs may differ",
+        ("--batches", "unlabelled", "--max-drop", 5): "the samples have no labels",
+        ("--batches", "val", "--min-psnr", 40): "not known to be pictures",
         ("--batches", "train", "--max-drop", 5): "shares 40 samples with train",
         ("--calibration", "bgr"): "channel order",
         ("--calibration", "small"): "shape",
@@ -246,8 +282,9 @@ def test_refusals_write_nothing(quantize):
         ("-o", "train/int8.onnx"): "lies in the batch set",
         ("-o", "."): "ends in .onnx",
     }.items():
-        assert cause in quantize(*words, ok=False).stderr
-    assert not list(Path().glob("int8*"))
+        refused = quantize(*words, ok=False).stderr
+        assert (cause in refused, "By percentile" in refused) == (True, False)
+    assert not Path("int8.onnx").exists()
     quantize()
     assert "quantised already" in quantize("-o", "twice.onnx", model="int8.onnx", ok=False).stderr
 

@@ -111,3 +111,28 @@ def test_a_model_with_nothing_in_common_is_refused():
     write_graph("other.onnx", [make_node("Flatten", ["x"], ["y"])], **tensors)
     with pytest.raises(BinfeedError, match="has no float tensor with the name and shape of one in"):
         rank(write_residual_net("m.onnx"), "other.onnx")
+
+
+def test_a_scale_that_wipes_out_scores_beside_boxes_comes_first():
+    def write(path, *last):
+        nodes = [
+            make_node("Conv", ["input", "head.weight"], ["raw"], name="conv"),
+            make_node("Sigmoid", ["raw"], ["scores"], name="sigmoid"),
+            make_node("Mul", ["scores", "side"], ["boxes"], name="boxes"),
+            make_node("Concat", ["boxes", "scores"], ["joined"], name="concat", axis=1),
+            *last,
+        ]
+        weights = {"head.weight": BATCH[:4, :, :1, :1] * np.float32(1.03 if len(last) > 1 else 1)}
+        weights |= {"side": np.float32([640]), "scale": np.array(2.5, np.float32)}
+        shapes = {"inputs": {"input": ("float32", ["n", 3, 8, 8])}, "outputs": {"y": ("float32", None)}}
+        return write_graph(path, nodes, weights=weights, **shapes)
+
+    rounding = (
+        make_node("QuantizeLinear", ["joined", "scale"], ["q"]),
+        make_node("DequantizeLinear", ["q", "scale"], ["y"]),
+    )
+    layers = rank(
+        write("m.onnx", make_node("Identity", ["joined"], ["y"], name="end")), write("q.onnx", *rounding)
+    ).layers
+    assert [(each.node, each.module) for each in layers[:2]] == [("end", None), ("conv", "head")]
+    assert layers[0].error == pytest.approx(1)

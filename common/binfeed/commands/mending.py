@@ -60,7 +60,16 @@ class Search:
         self._file = quantiser.file
         self._trials: dict[tuple[str, Kept], Trial] = {}
 
-    def best_method(self, methods: list[str]) -> Trial:
+    def best(self, methods: list[str], *, mends: bool, at_any_size: bool) -> Trial:
+        """Take the method that comes closest. If none is good, mend it and any that is nearly as close."""
+        first, *others = sorted(self._first_trials(methods), key=lambda trial: trial.badness)
+        if first.good or not mends:
+            return first
+        rivals = [each for each in others if abs(each.closeness.loss) <= 2 * abs(first.closeness.loss)]
+        mended = [self._mended(each, at_any_size=at_any_size) for each in (first, *rivals)]
+        return min(mended, key=lambda trial: (len(trial.kept) if trial.good else math.inf, trial.badness))
+
+    def _first_trials(self, methods: list[str]) -> list[Trial]:
         """Try each with no further layer in float, but for any that keep its file from running."""
         trials, faults = [], []
         for method in methods:
@@ -72,15 +81,13 @@ class Search:
                     note(f"The method {method} is passed over. {error}")
         if not trials:
             raise faults[0]
-        return min(trials, key=lambda trial: trial.badness)
+        return trials
 
-    def mended(self, first: Trial, *, at_any_size: bool) -> Trial:
+    def _mended(self, first: Trial, *, at_any_size: bool) -> Trial:
         """Keep the fewest layers in float that make a good trial, or else those that come closest.
 
         Unless it is `at_any_size`, only a collapse is worth a file that is much larger.
         """
-        if first.good:
-            return first
         ranked = self._most_damaging_first(first)
 
         def tried(more: Kept) -> Trial:

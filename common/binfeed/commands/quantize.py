@@ -37,10 +37,11 @@ from binfeed.runtime.models.model_file import total_bytes
 from binfeed.runtime.models.onnx import CAVEATS_KEY, INT8_TARGET_KEY, RECIPE_KEY, read_onnx_file
 from binfeed.runtime.race import speed_ups
 from binfeed.runtime.session_runner import SessionRunner
-from binfeed.verdict.comparison.forecast import should_pass, why_unjudgeable
+from binfeed.verdict.comparison.forecast import is_out_of_reach, should_pass, why_unjudgeable
 from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.judge import judge
 from binfeed.verdict.comparison.result import COMPARISON_FOLDER, Comparison
+from binfeed.verdict.comparison.verdict import gates_in_force
 from binfeed.verdict.run import Run
 from binfeed.verdict.run_folder import RUN_FOLDER, read_run
 from binfeed.verdict.tasks.choose import task_of_labels
@@ -135,15 +136,19 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
         fitted, held = _split(calibration.sample_count)
         quantiser = Quantiser(file, Selection(calibration, fitted), options.target, options.keep_float)
         methods, path = quantiser.methods(options.method), scratch / out.name
-        held_out = Selection(calibration, held, unlabelled=judging is None)
-        if judging:
-            _run_reference(model, judging, folder, options)
-        assess = _assessor(model, calibration, held_out, judging, scratch, options)
+        held_out = Selection(calibration, held, unlabelled=True)
+        if judging:  # a forecast of its verdict needs every sample that there is
+            gates = _run_reference(model, judging, folder, options)
+            assess = _assessor(
+                model, calibration, calibration, scratch, options, (gates, judging.sample_count)
+            )
+        else:
+            assess = _assessor(model, calibration, held_out, scratch, options)
         search = Search(quantiser, held_out, path, assess)
-        trial = search.best_method(methods)
-        if not model.untrained:  # which has no answers to lose
-            trial = search.mended(trial, at_any_size=judging is not None)
-            caveats += [_doubt_collapse(trial.damage)] if trial.damage.collapsed else []
+        # An untrained model has no answers to lose.
+        trial = search.best(methods, mends=not model.untrained, at_any_size=judging is not None)
+        if trial.damage.collapsed and not model.untrained:
+            caveats.append(_doubt_collapse(trial.damage))
         layers = quantiser.write(
             path, trial.method, trial.kept, _metadata(model, calibration, caveats, options)
         )
@@ -167,7 +172,7 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
     return Quantized(
         trial=trial,
         samples=calibration.sample_count,
-        held_out=len(held) if held != fitted else 0,
+        held_out=len(held) if held != fitted and not judging else 0,
         layers=len(quantiser.weighted),
         int8_layers=len(layers),
         in_float=in_float,
@@ -199,43 +204,57 @@ def _metadata(
     return metadata
 
 
-def _run_reference(model: Model, judging: BatchSet, folder: Path, options: QuantizeOptions) -> None:
-    """Run the float model on the samples that will judge, and refuse gates that could then say nothing."""
+def _run_reference(model: Model, judging: BatchSet, folder: Path, options: QuantizeOptions) -> Gates:
+    """Run the float model on the samples that will judge. Give the gates in force, if those can judge."""
     _COMPARISON_FOLDER.withdraw(folder / COMPARISON)  # so that a failure leaves no earlier PASS
     note(f"Running the float model on {judging.path}.")
     run = _run(model, judging, folder / REFERENCE, options, model_options=options.model_options)
     stored = read_run(folder / REFERENCE)
     pairing = paired(stored, stored, options.gates)
-    if cause := why_unjudgeable(options.gates, pairing, judge(pairing, run.results[0].batch_size)):
+    judged = judge(pairing, run.results[0].batch_size)
+    if cause := why_unjudgeable(options.gates, pairing, judged):
         raise BinfeedError(" ".join([f"{judging.path} could give no verdict: {cause}.", *run.doubts]))
+    gates, figure = gates_in_force(options.gates, pairing), judged.row.figure
+    if gates.max_drop is not None and figure and is_out_of_reach(figure, gates.max_drop):
+        note(
+            f"{counted(judging.sample_count, 'sample')} can hardly rule out a drop of {gates.max_drop:g} in "
+            f"{figure.kind.title}, even with none lost. Judge on more samples, or raise --max-drop."
+        )
+    return replace(gates, task=pairing.task.name)
 
 
 def _assessor(
     model: Model,
     calibration: BatchSet,
-    held_out: BatchSet,
-    judging: BatchSet | None,
+    samples: BatchSet,
     scratch: Path,
     options: QuantizeOptions,
+    verdict: tuple[Gates, int] | None = None,
 ) -> Callable[[Path], Assessment] | None:
-    """Give a function that holds a file against the float model, or None where no task or gate says how."""
-    file = model.onnx_file()
-    batch_size, gates = file.inputs[0].shape[0] or 1, options.gates
+    """Give a function that holds a file against the float model, or None where no task or gate says how.
+
+    Args:
+        samples: Those of the `calibration` set to run.
+        verdict: The gates that will judge the file, and on how many samples.
+    """
+    file, is_named = model.onnx_file(), options.gates.replace_default
+    batch_size, gates = file.inputs[0].shape[0] or 1, verdict[0] if verdict else options.gates
+    options = replace(options, gates=gates)
 
     def tried(path: Path, name: str) -> Path:
         # The set fits the model, whose recipe flags may have changed. A trial only guides the search.
         quick: dict[str, Any] = {"batch_sizes": (batch_size,), "allow_mismatch": True, "is_trial": True}
         with silence(), accepting([CALIBRATION_OVERLAP]):
-            _run(find_model(str(path)), held_out, scratch / name, options, **quick)
+            _run(find_model(str(path)), samples, scratch / name, options, **quick)
         return scratch / name
 
     try:
         reference = read_run(tried(file.path, REFERENCE))
     except BinfeedError:
-        if judging or gates.task or options.decoding != NO_DECODING:
+        if gates.task or options.decoding != NO_DECODING:
             raise
         return None  # a graph need not give a row for each sample to be quantised
-    if not (judging or reference.run.task_is_stated):
+    if not reference.run.task_is_stated:
         gates = replace(
             gates, task=task_of_labels(calibration.targets, reference.outputs[batch_size][0]).name
         )
@@ -249,9 +268,9 @@ def _assessor(
         if closeness is None:
             error = judged.row.outputs.worst_error if judged.row.outputs else 1.0
             closeness = Closeness(error, _CLOSE_ERROR, f"the largest relative error is {error:.3g}")
-        is_close = gates.replace_default or closeness.loss <= closeness.limit
-        holds = judging is None or should_pass(gates, pairing, judged, judging.sample_count)
-        return Assessment(closeness, is_close and holds)
+        holds = should_pass(gates, judged, verdict[1]) if verdict else None
+        is_close = closeness.loss <= closeness.limit
+        return Assessment(closeness, is_close if holds is None else holds and (is_named or is_close))
 
     return assess
 

@@ -5,6 +5,7 @@ from binfeed.verdict.comparison.align import Pairing
 from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.judge import Judged
 from binfeed.verdict.comparison.verdict import gates_in_force
+from binfeed.verdict.tasks.figures import PairedDifference
 
 
 def why_unjudgeable(gates: Gates, pairing: Pairing, judged: Judged) -> str | None:
@@ -24,14 +25,19 @@ def why_unjudgeable(gates: Gates, pairing: Pairing, judged: Judged) -> str | Non
     return None
 
 
-def should_pass(gates: Gates, pairing: Pairing, judged: Judged, samples: int) -> bool:
-    """Whether the gates on the outputs would pass, if that many `samples` were like these."""
-    own, row = gates_in_force(gates, pairing), judged.row
-    main = row.each_output[0]
-    if own.max_drop is not None and (figure := row.figure or judged.findings.against_reference):
+def is_out_of_reach(figure: PairedDifference, max_drop: float) -> bool:
+    """Whether a difference's interval is too wide to rule the drop out, even if nothing is lost."""
+    return figure.interval[1] - figure.difference > max_drop / figure.kind.scale
+
+
+def should_pass(own: Gates, judged: Judged, samples: int) -> bool | None:
+    """Whether the gates in force would pass, if that many `samples` were like these. None: unknown."""
+    row, main = judged.row, judged.row.each_output[0]
+    figure = row.figure or judged.findings.against_reference
+    if own.max_drop is not None and figure:
         margin, expected = own.max_drop / figure.kind.scale, figure.expected_at(samples)
-        is_too_wide = expected.interval[1] - expected.difference > margin  # for any port to pass
-        if figure.difference < -margin or not (is_too_wide or expected.verdict_at(margin) == "PASS"):
+        could_pass = is_out_of_reach(expected, own.max_drop) or expected.verdict_at(margin) == "PASS"
+        if figure.difference < -margin or not could_pass:
             return False
     if own.min_agreement is not None and main.agreement and main.agreement.share < own.min_agreement / 100:
         return False
@@ -40,4 +46,6 @@ def should_pass(gates: Gates, pairing: Pairing, judged: Judged, samples: int) ->
         own.max_error is not None and gate.max_error(own.max_error, row.each_output, own)[0],
         own.min_cosine is not None and gate.min_cosine(own.min_cosine, row.each_output, own)[0],
     ]
-    return "FAIL" not in outcomes
+    if "FAIL" in outcomes:
+        return False
+    return None if own.max_drop is not None and figure is None else True

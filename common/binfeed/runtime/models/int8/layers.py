@@ -220,10 +220,16 @@ def drop_unused(graph: Any) -> None:
 
 
 def state_axes(graph: Any) -> None:
-    """Write each Q and DQ node's axis. The default has changed, and TensorRT's parser has its own."""
+    """Write each Q and DQ node's axis, from the front. The default has changed, and TensorRT has its own."""
+    ranks = {each.name: len(each.dims) for each in graph.initializer}
     for node in graph.node:
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and attribute(node, "axis", None) is None:
-            node.attribute.append(helper.make_attribute("axis", 0))
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            axis, rank = (
+                attribute(node, "axis", 0),
+                ranks.setdefault(node.output[0], ranks.get(node.input[0], 0)),
+            )
+            others = [each for each in node.attribute if each.name != "axis"]
+            set_items(node.attribute, [*others, helper.make_attribute("axis", axis % rank if rank else axis)])
 
 
 def restore(graph: Any, original: Any, keep_float: Collection[str]) -> None:
