@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -248,3 +249,23 @@ def test_that_command_and_the_advice_after_it_keep_the_models_options(run):
 def test_a_pytorch_model_takes_the_recipe_of_a_set_of_another_shape(run, batch):
     said = run("compare-layers", "test_resnet", "--untrained", "--precision", "fp16", "--batches", "set")
     assert "is given the recipe of set" in said.stderr
+    assert re.search(r"layer\d\.0\.\w+ \(node_\w+\)", said.stdout)
+
+
+def test_an_error_that_is_spread_is_not_put_down_to_a_few_layers(run, batch):
+    turns = {
+        f"w{n}": np.linalg.qr(np.random.default_rng(n).normal(size=(8, 8)))[0].astype("f4") for n in range(16)
+    }
+    nodes = [
+        make_node("MatMul", [f"x{n - 1}" if n else "input", f"w{n}"], [f"x{n}"], name=f"turn{n}")
+        for n in range(16)
+    ]
+    shapes = {
+        "inputs": {"input": ("float32", ["n", 3, 8, 8])},
+        "outputs": {"x15": ("float32", ["n", 3, 8, 8])},
+    }
+    write_graph("turns.onnx", nodes, weights=turns, **shapes)
+    run("quantize", "turns.onnx", "--calibration", "set", "--method", "percentile", "-o", "q.onnx")
+    said = run("compare-layers", "turns.onnx", "q.onnx", "--batches", "set").stdout
+    assert "The error is spread over all 16 quantised nodes" in said
+    assert (said.count("MatMul"), "--keep-float" in said) == (3, False)
