@@ -84,12 +84,12 @@ def race(run, file, target, measure, *flags, **reading):
     return found
 
 
-def last_outputs(*results):
-    return (read_run(each.folder).every_output[1][-1] for each in results)
+def main_outputs(*results):
+    return (read_run(each.folder).every_output[1][0] for each in results)
 
 
 def changed(*results):
-    before, after = last_outputs(*results)
+    before, after = main_outputs(*results)
     return np.mean(before.argmax(1) != after.argmax(1))
 
 
@@ -112,7 +112,7 @@ def test_few_predictions_change(run, halves, model, target):
 def test_embeddings_keep_their_cosine(run, halves):
     def cosine(*results):
         before, after = (
-            each / np.linalg.norm(each, axis=1, keepdims=True) for each in last_outputs(*results)
+            each / np.linalg.norm(each, axis=1, keepdims=True) for each in main_outputs(*results)
         )
         return (before * after).sum(axis=1).mean()
 

@@ -60,7 +60,7 @@ def plan_sums(file: OnnxFile) -> Sums:
 
 
 def can_saturate(file: Metadata) -> bool:
-    """Whether an INT8 file may saturate here. binfeed's own for a CPU keep activations to 7 bits."""
+    """Whether an INT8 file may saturate here. binfeed's own for a CPU keep one factor to 7 bits."""
     return file.metadata.get(INT8_TARGET_KEY) != "cpu" and cpu_saturates()
 
 
