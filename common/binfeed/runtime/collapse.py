@@ -22,7 +22,7 @@ from binfeed.runtime.models.int8 import LAYER_TYPES
 from binfeed.runtime.models.onnx import INT8_TARGET_KEY, MODEL_KEY, OnnxFile, cpu_session
 from binfeed.runtime.views import filled, regroup
 
-# Of eight models, those that lost up to 3 points of top-1 were below both, and those that lost 5 or more above.
+# Of eight models, those that lost up to 3 points of top-1 were below both, and those that lost 5 were not.
 _MOST_OF_NORM = 0.4
 _MOST_OF_SPREAD = 0.75  # the mean output, given for every sample, would score 1
 
