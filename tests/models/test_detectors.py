@@ -16,7 +16,7 @@ from binfeed.core.progress import Remarks
 from binfeed.recipes.catalog import BY_NAME
 from binfeed.runtime.backends import openvino
 from binfeed.runtime.models import onnx as keys
-from binfeed.runtime.models.int8 import quantised_model
+from binfeed.runtime.models.int8.quantiser import quantised_model
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.model import ModelOptions
 from binfeed.runtime.models.reference import find_port, pair_with_reference

@@ -248,3 +248,69 @@ def test_a_transformers_outlier_channel(method):
     assert error("m.onnx") < (0.12 if method == "nncf" else 0.5)
     assert quantiser.write(OUT, method, ["map", "a", "y"]) == []
     assert error("m.onnx") < 1e-5
+
+
+@each_static_method
+@each_target
+def test_a_matrix_that_decodes_boxes_beside_scores_stays_in_float(method, target):
+    corners = np.eye(7, dtype=np.float32)
+    corners[:4, :4] = [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]
+    nodes = [
+        make_node("Flatten", ["input"], ["rows"]),
+        make_node("MatMul", ["rows", "for_boxes"], ["boxes"]),
+        make_node("MatMul", ["rows", "for_scores"], ["logits"]),
+        make_node("Sigmoid", ["logits"], ["scores"]),
+        make_node("Concat", ["boxes", "scores"], ["joined"], axis=1),
+        make_node("MatMul", ["joined", "corners"], ["output"]),
+    ]
+    width = DATA[0].size
+    stored = {"for_boxes": 600 * weights(width, 4), "for_scores": weights(width, 3) / 5, "corners": corners}
+    quantised(graph_of(nodes, stored, 7), target, method=method)
+    assert abs(outputs(OUT)[0] - outputs("m.onnx")[0])[:, 4:].max() < 0.05
+
+
+def graph_of(nodes, stored, width):
+    value = onnx.helper.make_tensor_value_info
+    ends = [value("input", 1, ["batch", *SHAPE])], [value("output", 1, ["batch", width])]
+    graph = onnx.helper.make_graph(
+        nodes, "g", *ends, [numpy_helper.from_array(v, k) for k, v in stored.items()]
+    )
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=8),
+        "m.onnx",
+    )
+    return "m.onnx"
+
+
+def test_the_dynamic_method_keeps_a_gemm_in_float():
+    nodes = [
+        make_node("Flatten", ["input"], ["rows"]),
+        make_node("MatMul", ["rows", "first"], ["hidden"], name="body"),
+        make_node("Gemm", ["hidden", "second"], ["output"], name="head"),
+    ]
+    file = read_onnx_file(
+        Path(graph_of(nodes, {"first": weights(DATA[0].size, 8), "second": weights(8, 3)}, 3))
+    )
+    quantiser = Quantiser(file, write_arrays(Path("set"), DATA), "cpu")
+    for kept, in_int8 in (([], ["body", "head"]), (["head"], ["body"])):
+        assert quantiser.write(OUT, "dynamic", kept) == in_int8
+        assert Counter(node.op_type for node in onnx.load(OUT).graph.node)["MatMulInteger"] == len(in_int8)
+
+
+def test_computed_weights_are_quantised_and_layers_in_a_branch_are_named():
+    result = [onnx.helper.make_tensor_value_info("inner", 1, None)]
+    branch = onnx.helper.make_graph([make_node("MatMul", ["hidden", "second"], ["inner"])], "b", [], result)
+    nodes = [
+        make_node("Flatten", ["input"], ["rows"]),
+        make_node("Mul", ["first", "gain"], ["scaled"]),
+        make_node("MatMul", ["rows", "scaled"], ["hidden"], name="body"),
+        make_node("If", ["always"], ["output"], name="choice", then_branch=branch, else_branch=branch),
+    ]
+    stored = {"first": weights(DATA[0].size, 8), "gain": weights(8), "second": weights(8, 3)}
+    file = read_onnx_file(Path(graph_of(nodes, stored | {"always": np.array(True)}, 3)))
+    quantiser = Quantiser(file, write_arrays(Path("set"), DATA), "cpu")
+    assert (quantiser.layers, quantiser.weighted, quantiser.uncounted) == (
+        ["body"],
+        ["body", "choice"],
+        ["choice"],
+    )

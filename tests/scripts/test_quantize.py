@@ -83,7 +83,7 @@ def test_mending_needs_no_option(quantize):
     printed = quantize("--target", "cpu").stdout
     assert "Kept in float (1):\n  a2\n" in printed
     assert re.search(r"The method is \w+\. On 10 held-out samples, [\d.]+% of the probability moves", printed)
-    assert "66% of the multiplications are in INT8" in printed
+    assert "65% of the multiplications are in INT8" in printed
     assert "On ONNX Runtime with this CPU it has" in printed
 
 

@@ -202,7 +202,7 @@ def test_int8_is_judged_on_other_samples_and_a_fail_gives_the_command_that_mends
     for path in Path("photos").rglob("*.jpg"):
         Image.open(path).rotate(180).save(path)
     result = validate(*int8, "--max-error", 1e-6, code=1)
-    mend = "binfeed quantize net.onnx --calibration typical --target cpu --batches out/validate/batches -o"
+    mend = "binfeed quantize net.onnx --calibration typical --target cpu --batches out/validate/batches --max-error"
     assert mend in result.stdout
 
 

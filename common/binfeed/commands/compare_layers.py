@@ -109,7 +109,7 @@ def _remake(reference: str, port: OnnxFile, options: LayersOptions) -> Remake:
     """Find how the port was made, so that the advice changes nothing but the nodes in float."""
     with parsing(port.path, "Make it again."):
         kept = [*from_json(list[str], json.loads(port.metadata.get(KEPT_KEY, "[]"))), *options.keep_float]
-    if not port.quantised_type:
+    if not (port.quantised_type or METHOD_KEY in port.metadata):
         return Remake(kept)
     calibration = _calibration_set(port)
     words: list[str | Path] = ["binfeed", "quantize", reference, *options.model_options.flags()]

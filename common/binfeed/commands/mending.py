@@ -22,6 +22,7 @@ Kept = tuple[str, ...]
 _MOST_TO_PRUNE = 8  # each costs a pass over the held-out samples
 _MOST_TO_RANK_ON, _MOST_MULTIPLICATIONS = 16, 3 * 10**12  # about a minute on two cores
 _CLOSE_OF_NORM, _CLOSE_OF_SPREAD = 0.1, 0.3
+_LEAST_GAIN = 0.05  # of the loss, for which layers stay in float although the file is still not close
 
 
 class Assessment(NamedTuple):
@@ -100,7 +101,10 @@ class Search:
         if kept is not None:
             return tried(kept)
         own = [trial for trial in self._trials.values() if trial.method == first.method]
-        return min(own, key=lambda trial: trial.badness)
+        best = min(own, key=lambda trial: trial.badness)
+        gain = first.closeness.loss - best.closeness.loss
+        is_worth_it = first.damage.collapsed or gain > _LEAST_GAIN * abs(first.closeness.loss)
+        return best if is_worth_it else first
 
     def _first_trial(self, method: str) -> Trial:
         self._quantiser.calibrate(method)

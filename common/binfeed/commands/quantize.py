@@ -81,7 +81,7 @@ class Quantized:
         trial: Its method, and how it fared on the `held_out` of the `samples`.
         layers: How many nodes have weights, of which `int8_layers` are quantised.
         in_float: The nodes that were named, and then those found. `left_in_float` are the method's own.
-        arithmetic: The share of the multiplications that is in INT8.
+        arithmetic: The share of the multiplications that is in INT8, but for those of `uncounted` nodes.
         speed_ups: Against the float model, on each backend at hand, for a CPU.
     """
 
@@ -94,6 +94,7 @@ class Quantized:
     left_in_float: list[str]
     float_bytes: int
     arithmetic: float
+    uncounted: list[str]
     speed_ups: dict[str, float]
     comparison: Comparison | None
 
@@ -180,6 +181,7 @@ def quantize(name: str, out: Path, options: QuantizeOptions) -> Quantized:
         float_bytes=total_bytes(file.files),
         arithmetic=sum(map(quantiser.multiplications.__getitem__, layers))
         / sum(quantiser.multiplications.values()),
+        uncounted=quantiser.uncounted,
         speed_ups=speeds,
         comparison=comparison,
     )

@@ -19,6 +19,7 @@ from binfeed.runtime.layers import FLOATS
 from binfeed.runtime.library_calls import failing_as
 from binfeed.runtime.models.graph import add_outputs, load_model, reads, tensor_types
 from binfeed.runtime.models.int8 import LAYER_TYPES
+from binfeed.runtime.models.int8.layers import ARITHMETIC
 from binfeed.runtime.models.onnx import INT8_TARGET_KEY, MODEL_KEY, OnnxFile, cpu_session
 from binfeed.runtime.views import filled, regroup
 
@@ -191,8 +192,9 @@ def _tensors_to_judge(model: Any) -> dict[str, str]:
         if is_chosen := chooses or follows_choice or node.op_type in _BRANCHING:
             chosen.update(node.output)
         sources = list(dict.fromkeys(part for name in read for part in parts[name]))
+        only_rescales = node.op_type in ARITHMETIC and len(read) == 1 and len(sources) > 1
         for name in node.output:
-            parts[name] = sources if is_chosen or node.op_type in _REARRANGING else [name]
+            parts[name] = sources if is_chosen or only_rescales or node.op_type in _REARRANGING else [name]
     judged: dict[str, str] = {}
     for output in (each.name for each in model.graph.output if each.name in parts):
         is_whole = len(parts[output]) == 1 and output not in chosen

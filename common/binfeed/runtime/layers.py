@@ -334,7 +334,7 @@ def _cut(model: Any, pairs: Sequence[_Pair], types: Mapping[str, int]) -> Any:
                     producers[name] for name in reads(node) if name in producers and name not in paired
                 ]
         pair.port_nodes = set(between)
-        if any(node.op_type.endswith("DequantizeLinear") for node in between.values()):
+        if any(node.op_type.endswith(("DequantizeLinear", "Integer")) for node in between.values()):
             pair.precision = "quantised"
         elif any(types.get(name) == TensorProto.FLOAT16 for n in between.values() for name in n.output):
             pair.precision = "float16"

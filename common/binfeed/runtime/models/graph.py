@@ -33,7 +33,7 @@ def load_model(file: OnnxFile) -> Any:
 
 
 def module_paths(graph: Any) -> dict[str, str]:
-    """Give the path of each node's PyTorch module, by the exporter's record or else by its weights' name."""
+    """Give the path of each node's PyTorch module, by the exporter's record or else by its names."""
     paths = {}
     for node in graph.node:
         # As ['', 'blocks', 'blocks.3', 'linear_2'], which ends with the operator's own name.
@@ -41,6 +41,7 @@ def module_paths(graph: Any) -> dict[str, str]:
             re.findall(r"'([^']*)'", each.value) for each in node.metadata_props if each.key == SCOPES_KEY
         ]
         named = [name.removesuffix(".weight") for name in node.input[1:2] if name.endswith(".weight")]
+        named += [".".join(node.name.split("/")[1:-1])] if node.name.startswith("/") else []  # TorchScript's
         if path := next(filter(None, [*(scopes[0][-2:-1] if scopes else ()), *named]), None):
             paths[node.name] = path.removeprefix("model.")  # binfeed's own wrapper
     return paths

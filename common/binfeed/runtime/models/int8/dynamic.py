@@ -26,7 +26,10 @@ def _objection(model: Any, target: Target) -> str | None:
 
 def _calibrate(model: Any, _feeds: Callable[[], Iterable[Feed]], _target: Target) -> Quantise:
     def quantise(keep_float: Collection[str]) -> Any:
-        chosen = [node.name for node in layers(model.graph) if node.op_type == "MatMul"]
+        chosen = {node.name for node in layers(model.graph)} - set(keep_float)
+        # It turns each Gemm into a MatMul of another name, before it reads what to leave out.
+        renamed = {f"{node.name}_MatMul": node.name for node in model.graph.node if node.op_type == "Gemm"}
+        names = [*renamed, *(node.name for node in model.graph.node)]
         with tempfile.TemporaryDirectory() as folder:
             quantize_dynamic(
                 copy.deepcopy(model),
@@ -34,13 +37,12 @@ def _calibrate(model: Any, _feeds: Callable[[], Iterable[Feed]], _target: Target
                 op_types_to_quantize=["MatMul"],
                 per_channel=True,
                 reduce_range=True,  # sums of 7-bit weights cannot saturate on any CPU
-                nodes_to_exclude=[
-                    node.name
-                    for node in model.graph.node
-                    if node.name in keep_float or node.name not in chosen
-                ],
+                nodes_to_exclude=[name for name in names if renamed.get(name, name) not in chosen],
             )
-            return onnx.load(path)
+            result = onnx.load(path)
+        for node in result.graph.node:
+            node.name = renamed.get(node.name, node.name)
+        return result
 
     return quantise
 

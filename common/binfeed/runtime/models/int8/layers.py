@@ -18,15 +18,28 @@ from onnx.reference import ReferenceEvaluator
 from binfeed.core.errors import BinfeedError, first_line
 from binfeed.runtime.models.graph import producers_of, reads, set_items, tensor_types, with_outputs
 from binfeed.runtime.models.int8 import LAYER_TYPES, Target
-from binfeed.runtime.models.onnx import cpu_session, opset_of
+from binfeed.runtime.models.onnx import cpu_session, opset_of, subgraphs
 
 Feed = Mapping[str, NDArray[Any]]
 Quantise = Callable[[Collection[str]], Any]
 """Gives a new model in INT8, but for the nodes that it is given."""
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
+ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
-_WEIGHT_STEPS = ("Constant", "Identity", "Transpose", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_WEIGHT_STEPS = (
+    "Constant",
+    "Identity",
+    "Transpose",
+    "Cast",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    *ARITHMETIC,
+)
+_UNCOUNTED = ("LSTM", "GRU", "RNN", "Einsum", "Attention", "DeformConv")
+_WIDEST_DECODING, _MOST_DECODING_VALUES = 256, 8
 _PER_CHANNEL_OPSET, _FLOAT16_SCALES_OPSET = 13, 19
 
 
@@ -122,18 +135,40 @@ def layers(graph: Any) -> list[Any]:
 
 
 def weighted_nodes(graph: Any) -> list[Any]:
-    """List the layers, and the nodes of their types whose weights have a form that is not quantised."""
-    weights = weights_of(graph)
+    """List the layers, and the nodes that do such work in a form that is not quantised."""
+    weights, others = weights_of(graph), uncounted_nodes(graph)
     return [
-        node for node in graph.node if node.op_type in LAYER_TYPES and weights.keys() & set(node.input[:2])
+        node
+        for node in graph.node
+        if node.op_type in CONVOLUTIONS
+        or (node.op_type in LAYER_TYPES and weights.keys() & set(node.input[:2]))
+        or node.name in others
     ]
+
+
+def uncounted_nodes(graph: Any) -> list[str]:
+    """Name the nodes with multiplications that `multiplications` cannot count, such as an If with a Conv."""
+
+    def holds_layers(node: Any) -> bool:
+        inner = (each for body in node.attribute for own in subgraphs(body.g) for each in own.node)
+        return any(each.op_type in (*LAYER_TYPES, *_UNCOUNTED) for each in inner)
+
+    return [node.name for node in graph.node if node.op_type in _UNCOUNTED or holds_layers(node)]
+
+
+def _decodes(weight: Any) -> bool:
+    """Whether a matrix was written by hand, as for xywh to corners. It may read boxes beside scores."""
+    if len(weight.dims) != 2 or not weight.dims[0] == weight.dims[1] <= _WIDEST_DECODING:
+        return False
+    values = numpy_helper.to_array(weight)
+    return 2 * np.count_nonzero(values) <= values.size and len(np.unique(values)) <= _MOST_DECODING_VALUES
 
 
 def _is_plain(node: Any, weights: Mapping[str, Any]) -> bool:
     weight, bias = weights.get(node.input[1]), "".join(node.input[2:])
     if node.input[0] in weights or weight is None or (bias and bias not in weights):
         return False
-    if weight.data_type not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
+    if weight.data_type not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16) or _decodes(weight):
         return False
     if node.op_type == "Gemm" and bias:
         width = weight.dims[0 if attribute(node, "transB", 0) else 1]

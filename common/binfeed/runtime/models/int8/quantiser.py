@@ -65,6 +65,7 @@ class Quantiser:
             self._model = graphs.prepared(model, float16=file.float_type == "float16")
         self.layers = [node.name for node in graphs.layers(self._model.graph)]
         self.weighted = [node.name for node in graphs.weighted_nodes(self._model.graph)]
+        self.uncounted = graphs.uncounted_nodes(self._model.graph)
         if not set(self.layers) - set(keep_float):
             cause = "--keep-float names every" if self.layers else "it has no"
             raise BinfeedError(
