@@ -8,7 +8,7 @@
 #: MODEL         An ONNX file, an engine or a PyTorch model. Default: CONFIG's, else the model of the set's recipe, else ResNet-50
 #: BACKEND       What runs the model, such as tensorrt or onnxruntime. Default: the best at hand
 #: BATCHES       A batch set to bench, validate, score, verify, inspect, rebatch or compare layers on. Default for bench: the newest VOLO set in OUT, unless MODEL, DATA or LABELS is given
-#: CALIBRATION   For quantize: the batch set to calibrate on
+#: CALIBRATION   For quantize and tune: the batch set to calibrate on
 #: CONFIG        An mmaction2 or mmpretrain config, as a file or by name: the data to verify or preprocess, or the model
 #: OUTPUTS       For score: what another tool wrote for BATCHES
 #: THEIRS        For import-batches and compare-inputs: a folder of raw or .npy tensors that were made elsewhere
@@ -31,7 +31,7 @@ place_variables := PYTHON VENV PREINSTALLED DOCKER DOCKER_%
 environment_variables := BINFEED_% CK_% ML_MODEL_% HF_% CUDA_DEVICE CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES NO_COLOR \
 	NVIDIA_TF32_OVERRIDE %_NUM_THREADS ORT_DISABLE_TELEMETRY HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy
 # Targets that can use a GPU. DOCKER=1 gives them the host's.
-gpu_targets := bench bench-ck build-engine doctor quantize validate test-gpu docker-shell
+gpu_targets := bench bench-ck build-engine doctor quantize tune validate test-gpu docker-shell
 
 targets_of = $(shell sed -n 's/^\([a-z-]*\): .*/\1/p' $(1))
 target_variables := $(filter-out $(place_variables),$(shell sed -n 's/^.: \([A-Z_]*\) .*/\1/p' Makefile))

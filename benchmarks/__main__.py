@@ -12,6 +12,7 @@ from binfeed.core.execution.resources import usable_cores
 
 _BENCHMARKS = (
     "cifar",
+    "cores",
     "detections",
     "growth",
     "harness",
@@ -22,6 +23,7 @@ _BENCHMARKS = (
     "packed",
     "rebatch",
     "stream",
+    "verdict",
     "verify",
     "video",
 )

@@ -24,7 +24,7 @@ _RECIPE = ("--recipe", "volo", "--class-map", "folders")
 
 
 def run(bench: Bench) -> None:
-    photos, model = photo_folder(bench, _PHOTOS), _free_model(bench.folder / "free.onnx")
+    photos, model = photo_folder(bench, _PHOTOS), free_model(bench.folder / "free.onnx")
     words = ("--model", model, *_RECIPE, "--backend", "onnxruntime", "--time-budget", 0, "-o", bench.out)
     alone = Contender(
         "preprocess-images",
@@ -69,7 +69,7 @@ def run(bench: Bench) -> None:
     shutil.rmtree(bench.out)
 
 
-def _free_model(path: Path) -> Path:
+def free_model(path: Path, side: int = 224) -> Path:
     """Write a model whose class scores are a sample's first values."""
     graph = helper.make_graph(
         [
@@ -77,7 +77,7 @@ def _free_model(path: Path) -> Path:
             helper.make_node("Slice", ["rows", "start", "end", "axis"], ["scores"]),
         ],
         "free",
-        [helper.make_tensor_value_info("input", TensorProto.FLOAT, ["batch", 3, 224, 224])],
+        [helper.make_tensor_value_info("input", TensorProto.FLOAT, ["batch", 3, side, side])],
         [helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["batch", _CLASSES])],
         [
             numpy_helper.from_array(np.array([value]), name)

@@ -67,5 +67,8 @@ compare-inputs: needs-core ## Check that THEIRS holds the tensors of BATCHES, or
 validate: needs-core ## Prove that MODEL on BACKEND is as accurate as in PyTorch, into OUT/validate
 	$(call run,DATA LABELS BATCHES CONFIG MODEL BACKEND BS OUT ARGS)
 
+tune: needs-core ## Find the fastest backend, precision and batch size with which MODEL passes, into OUT/tune
+	$(call run,DATA LABELS BATCHES CONFIG MODEL BACKEND BS CALIBRATION OUT ARGS)
+
 report: needs-core ## Write OUT/report.html on the reference run A, the run B, and any more in ARGS
 	$(call run,A B OUT ARGS)

@@ -48,8 +48,7 @@ def _private_cache(tmp_path_factory):
 def _one_thread_for_a_model():
     """Keep models off the other test processes' cores. A backend takes all, whatever OMP_NUM_THREADS is."""
     with pytest.MonkeyPatch.context() as patch:
-        for backend in ("onnxruntime", "torch"):
-            patch.setattr(f"binfeed.runtime.backends.{backend}.usable_cores", lambda: 1)
+        patch.setattr("binfeed.runtime.backends.session.usable_cores", lambda: 1)
         yield
 
 

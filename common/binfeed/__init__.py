@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from binfeed.core.errors import BinfeedError
 
 if TYPE_CHECKING:
-    from binfeed.api import bench, compare, validate
+    from binfeed.api import bench, compare, tune, validate
     from binfeed.batches.reader import BatchSet, open_batches
     from binfeed.commands.results import ComparisonResult, Figures, RunResult
+    from binfeed.commands.tune import TuneResult
 
 __all__ = [
     "BatchSet",
@@ -16,9 +17,11 @@ __all__ = [
     "ComparisonResult",
     "Figures",
     "RunResult",
+    "TuneResult",
     "bench",
     "compare",
     "open_batches",
+    "tune",
     "validate",
 ]
 

@@ -12,15 +12,17 @@ from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
 from binfeed.commands import bench as benching
 from binfeed.commands import compare as comparing
+from binfeed.commands import tune as tuning
 from binfeed.commands import validate as validating
 from binfeed.commands.results import ComparisonResult, RunResult
+from binfeed.commands.tune import TuneResult
 from binfeed.core.errors import BinfeedError, first_line, system_errors_explained
 from binfeed.core.options import Option, declared
 from binfeed.core.progress import captured_warnings, silence, warn, without_repeats
 from binfeed.core.text import printable_lines
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result", bound=RunResult | ComparisonResult)
+Result = TypeVar("Result", bound=RunResult | ComparisonResult | TuneResult)
 
 _SENTENCE_END = re.compile(r"(?<=\.\s)|(?<=\n)")
 # Such a sentence is about another command, and an indented line is a row of users' names.
@@ -122,4 +124,5 @@ def in_keywords(message: str, options: Mapping[str, Option], verbatim: Iterable[
 
 bench = _for_python(benching.bench)
 compare = _for_python(comparing.compare)
+tune = _for_python(tuning.tune)
 validate = _for_python(validating.validate)

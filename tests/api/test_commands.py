@@ -172,7 +172,7 @@ def test_a_fault_of_the_disk_is_raised_as_ours(batches, monkeypatch):
     def full(*_, **_options):
         raise OSError(28, "No space left on device", "run")
 
-    monkeypatch.setattr("binfeed.commands.evaluate.publish_run", full)
+    monkeypatch.setattr("binfeed.commands.recorder.publish_run", full)
     with pytest.raises(BinfeedError, match="No space left on device"):
         binfeed.bench(batches, "m.onnx", **QUICK)
 

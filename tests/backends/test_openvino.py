@@ -96,7 +96,7 @@ def test_compressed_weights_are_computed_in_float32(bench):
 
 
 def test_the_threads_are_those_that_openvino_took(bench, monkeypatch):
-    monkeypatch.setattr("binfeed.runtime.backends.openvino.usable_cores", lambda: 4096)
+    monkeypatch.setattr("binfeed.runtime.backends.session.usable_cores", lambda: 4096)
     monkeypatch.setattr("binfeed.runtime.backends.devices.usable_cores", lambda: 4096)
     with open_session(find_model("m.onnx"), backend="openvino") as session:
         assert 1 <= int(session.info.device_name.split()[-2].replace(",", "")) <= os.cpu_count()

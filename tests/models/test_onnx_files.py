@@ -33,7 +33,7 @@ def with_external_data(path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_a_file_without_metadata_runs(dtype, monkeypatch):
-    monkeypatch.setattr("binfeed.runtime.backends.onnxruntime.usable_cores", lambda: 3)
+    monkeypatch.setattr("binfeed.runtime.backends.session.usable_cores", lambda: 3)
     path = write_classifier(Path("my modèle.onnx"), dtype=dtype)
     model = find_model(str(path))
     assert (model.recipe, model.untrained) == (None, False)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from binfeed.commands import evaluate
+from binfeed.commands import recorder
 from binfeed.verdict.run_folder import read_run
 from tests.support.models import write_graph
 from tests.support.runs import figure_of
@@ -106,8 +106,8 @@ def test_an_opset_too_old_to_run_is_named(run, bench):
 
 def test_a_run_that_would_not_fit_is_refused_before_its_first_pass(bench, monkeypatch):
     room = type("Usage", (), {"free": 2 * DATA.nbytes - 1})
-    monkeypatch.setattr(evaluate.shutil, "disk_usage", lambda path: room)
-    monkeypatch.setattr(evaluate, "NpyWriter", None)
+    monkeypatch.setattr(recorder.shutil, "disk_usage", lambda path: room)
+    monkeypatch.setattr(recorder, "NpyWriter", None)
     said = bench(
         [make_node("Relu", ["x"], ["y"])], {"y": ("float32", ["n", 3])}, "--batch-size", "1,2", ok=False
     )

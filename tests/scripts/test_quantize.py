@@ -292,7 +292,7 @@ def test_refusals_write_nothing(quantize):
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_bench_quantises_for_its_device_once(quantize, bench, backend, monkeypatch):
     # On two threads, OpenVINO 2026.5 gives this net of 8 channels other INT8 outputs from call to call.
-    monkeypatch.setattr("binfeed.runtime.backends.openvino.usable_cores", lambda: 1)
+    monkeypatch.setattr("binfeed.runtime.backends.session.usable_cores", lambda: 1)
     monkeypatch.setenv("BINFEED_CACHE", str(Path("cache").absolute()))
     words = ("--model", "m.onnx", "--backend", backend, "--precision", "int8", "--calibration", "train")
     assert "Quantising for cpu" in bench("val", *words, "-o", "run").stderr

@@ -150,6 +150,6 @@ def test_outputs_that_would_not_fit_are_refused_before_they_are_copied(score, mo
     make_set()
     write_outputs("result", "set", MAPS, "npy plain")
     monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": MAPS.nbytes - 1}))
-    monkeypatch.setattr("binfeed.commands.evaluate.NpyWriter", None)
+    monkeypatch.setattr("binfeed.commands.recorder.NpyWriter", None)
     assert "Give -o a folder on another disk" in score(ok=False)
     assert not Path("run").exists()

@@ -117,7 +117,7 @@ def test_two_torch_sides_keep_their_threads_and_put_the_callers_back(photos, mon
             return batch[:, :, 0, 0]
 
     before = torch.get_num_threads()
-    monkeypatch.setattr("binfeed.runtime.backends.torch.usable_cores", lambda: before + 1)
+    monkeypatch.setattr("binfeed.runtime.backends.session.usable_cores", lambda: before + 1)
     options = {"recipe": "resnet18", "size": 8, "backend": "torch", "device": "cpu", "time_budget": 0}
     binfeed.validate(photos, Corner(), limit=3, stream=True, **options)
     assert (seen, torch.get_num_threads()) == ({before + 1}, before)

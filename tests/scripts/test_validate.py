@@ -114,7 +114,7 @@ def test_broken_files_stop_it_unless_they_are_skipped(validate):
     stopped = validate(code=1)
     assert "page.jpg" in stopped.stderr
     assert "--on-error skip" in stopped.stderr
-    assert [path.name for path in OUT.iterdir()] == ["brokenfiles.log"]
+    assert sorted(path.name for path in OUT.iterdir()) == ["batches", "brokenfiles.log"]  # to resume
     validate(*LENIENT, "--on-error", "skip")
     assert [(run.batch_set.samples, run.batch_set.skipped) for run in runs()] == [(6, 1)] * 2
 
@@ -202,7 +202,10 @@ def test_int8_is_judged_on_other_samples_and_a_fail_gives_the_command_that_mends
     for path in Path("photos").rglob("*.jpg"):
         Image.open(path).rotate(180).save(path)
     result = validate(*int8, "--max-error", 1e-6, code=1)
-    mend = "binfeed quantize net.onnx --calibration typical --target cpu --batches out/validate/batches --max-error"
+    mend = (
+        "binfeed quantize net.onnx --calibration typical --target cpu --batches out/validate/batches "
+        "--max-error"
+    )
     assert mend in result.stdout
 
 

@@ -120,8 +120,8 @@ def report(title, verdicts, reaches):
     return max(own["PASS"] for by_size in verdicts.values() for own in by_size) / DRAWS
 
 
-@pytest.mark.parametrize("class_count", [6, 19, 81])
-def test_wrong_passes_of_miou(run, coco, class_count):
+def segmenters(run, coco, class_count):
+    """Give a trained one's stats, and those of its damaged ports with their true drops."""
     batches, _, scores = trained(run, coco, class_count)
     masks = [read_mask(each)[::6, ::6] for each in batches.targets]
     reference = counts(scores, masks)
@@ -140,17 +140,23 @@ def test_wrong_passes_of_miou(run, coco, class_count):
         for name, order in orders.items():  # the fewest that can lose so much
             count = np.searchsorted(ious[order].cumsum(), 1.3 * points / 100 * len(ious)) + 1
             ports[f"{points} in {name}"] = damaged(scores, masks, order[:count], points)
+    return reference, ports
+
+
+@pytest.mark.parametrize("class_count", [6, 19, 81])
+def test_wrong_passes_of_miou(run, coco, class_count):
+    reference, ports = segmenters(run, coco, class_count)
     verdicts, reaches = {name: [Counter() for _ in SIZES] for name in ports}, []
     for place, size in enumerate(SIZES):
         unchanged = []
-        for rows in np.random.default_rng(size).integers(len(masks), size=(DRAWS, size)):
+        for rows in np.random.default_rng(size).integers(len(reference["both"]), size=(DRAWS, size)):
             ours = miou_jackknife(of_rows(reference, rows))
             unchanged.append(100 * ours.unseen)
             for name, (stats, drop) in ports.items():
                 paired = JackknifeDifference.of(MIOU, ours, miou_jackknife(of_rows(stats, rows)))
                 verdicts[name][place][paired.verdict_at(drop)] += 1
         reaches.append(round(float(np.median(unchanged)), 2))
-    assert report(f"{len(ious)} classes, mIoU {ious.mean():.1%}", verdicts, reaches) <= 0.05
+    assert report(f"{class_count} classes", verdicts, reaches) <= 0.05
 
 
 def upscaler(batch, mode="bilinear"):
@@ -177,12 +183,13 @@ def test_an_upscaler_fails_by_nearest(pairs):
         assert result.verdict == "FAIL"
 
 
-def test_wrong_passes_of_psnr(pairs):
+def upscalers(random):
+    """Give one's PSNRs on the `pairs`, and those of its damaged ports with their true drops."""
     small, whole = (
         np.float32([Image.open(file) for file in sorted(Path(folder).iterdir())]).transpose(0, 3, 1, 2) / 255
         for folder in ("lr", "hr")
     )
-    given, random = upscaler(small), np.random.default_rng(0)
+    given = upscaler(small)
     noise = random.normal(size=given.shape).astype(np.float32)
     reference = np.array(list(map(image.psnr, whole, given)))
     ports = {}
@@ -193,6 +200,11 @@ def test_wrong_passes_of_psnr(pairs):
                 strength *= 1.05
                 psnrs[rows] = list(map(image.psnr, whole[rows], given[rows] + strength * noise[rows]))
             ports[f"{limit} dB in one of {one_in}"] = psnrs, drop
+    return reference, ports
+
+
+def test_wrong_passes_of_psnr(pairs):
+    reference, ports = upscalers(random := np.random.default_rng(0))
     verdicts = {name: [Counter() for _ in SIZES] for name in ports}
 
     def paired(psnrs, rows):

@@ -90,8 +90,7 @@ def draws(reference, damaged_ports, size, count):
         yield Jackknife.of(ours, objects, MISSING_ALIKE), theirs
 
 
-@pytest.mark.parametrize("size", DRAWS)
-def test_wrong_passes(coco, yolox_nano, size):
+def detectors(coco, yolox_nano):
     options = {
         "model": yolox_nano,
         "recipe": "yolox",
@@ -104,7 +103,12 @@ def test_wrong_passes(coco, yolox_nano, size):
         binfeed.bench(coco / "json", labels=coco / "json/instances_train2017.json", **options),
         binfeed.bench(coco / "yolo", labels=coco / "yolo/data.yaml", **options),
     ]
-    reference, damaged_ports = ports(*population(runs))
+    return ports(*population(runs))
+
+
+@pytest.mark.parametrize("size", DRAWS)
+def test_wrong_passes(coco, yolox_nano, size):
+    reference, damaged_ports = detectors(coco, yolox_nano)
     verdicts, reaches = {name: [] for name in damaged_ports}, []
     for ours, theirs in draws(reference, damaged_ports, size, DRAWS[size]):
         reaches.append(JackknifeDifference.of(MAP, ours, ours).interval[1])

@@ -73,5 +73,5 @@ def running(runner, batch_set):
         examples = runner.examples(batch_set)
         yield (
             examples,
-            list(runner.outputs((batch.data for batch in batch_set.read()), runner.batch_sizes[0])),
+            list(runner.outputs((batch.data for batch in batch_set.read()), runner.batch_sizes[0], 0)),
         )

@@ -279,6 +279,7 @@ def test_the_dockerfile_and_the_pins_agree():
     defaults = dict(re.findall(r"^ARG (\w+)=(.*)", (CHECKOUT / "docker/Dockerfile").read_text(), re.M))
     pins = dict(re.findall(r"^([\w-]+)==(.*)", (CHECKOUT / "requirements.txt").read_text(), re.M))
     assert defaults["TENSORRT_VERSION"] == pins["tensorrt"]
+    assert wanted_packages(defaults["EXTRAS"].strip('"').split(), None)  # or it exits
     assert pins["onnxruntime-gpu"] == pins["onnxruntime"]
     assert defaults["DEVEL"] == defaults["BASE"].replace("-base-", "-devel-")
     assert "nvidia/cuda:${CUDA}-" in defaults["BASE"]

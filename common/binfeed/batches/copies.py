@@ -27,21 +27,28 @@ def first_copies(tensors: Sequence[object], labels: NDArray[np.int64] | None) ->
 
 
 def find_copies(batch_set: BatchSet) -> NDArray[np.int64]:
-    """Give `first_copies` of a stored set, reading whole only the samples whose middles are equal.
-
-    Where the set's batch files are gone, no copies are found.
-    """
-    middle = max(0, (math.prod(batch_set.sample_shape) - _GLANCE_VALUES) // 2)
+    """Give `first_copies` of a stored set. Where its batch files are gone, no copies are found."""
     try:
-        glances = (row.reshape(-1)[middle:][:_GLANCE_VALUES] for batch in batch_set for row in batch.data)
-        tensors = digests(glances)
-        counts = Counter(tensors)
-        for row in [row for row, glance in enumerate(tensors) if counts[glance] > 1]:
-            file, place = divmod(row, batch_set.batch_size)
-            [tensors[row]] = digests([batch_set[file].data[place]])
+        return first_copies(_telling_digests(batch_set), batch_set.labels)
     except BinfeedError:
         return np.arange(batch_set.sample_count)
-    return first_copies(tensors, batch_set.labels)
+
+
+def has_conflicting_copies(batch_set: BatchSet) -> bool:
+    """Whether a stored set has one tensor under two labels."""
+    tensors = _telling_digests(batch_set)
+    return bool(distinct(first_copies(tensors, batch_set.labels)).sum() > len(set(tensors)))
+
+
+def _telling_digests(batch_set: BatchSet) -> list[bytes]:
+    """Give digests that tell samples apart, reading whole only those whose middles are equal."""
+    middle = max(0, (math.prod(batch_set.sample_shape) - _GLANCE_VALUES) // 2)
+    tensors = digests(row.reshape(-1)[middle:][:_GLANCE_VALUES] for batch in batch_set for row in batch.data)
+    counts = Counter(tensors)
+    for row in [row for row, glance in enumerate(tensors) if counts[glance] > 1]:
+        file, place = divmod(row, batch_set.batch_size)
+        [tensors[row]] = digests([batch_set[file].data[place]])
+    return tensors
 
 
 def distinct(first_copy: NDArray[np.int64]) -> NDArray[np.bool_]:

@@ -27,6 +27,14 @@ class Selection(BatchSet):
     def _geometries(self) -> list[Geometry | None]:
         return [self._whole.geometry_at(row) for row in self._rows]
 
+    def first(self, count: int) -> "Selection":
+        return Selection(self._whole, self._rows[:count])
+
+    def portion(self, size: int, rows: range) -> Iterator[NDArray[Any]]:
+        """Yield the tensors of some consecutive rows, `size` at a time."""
+        own = self._rows[rows.start : rows.stop]
+        return (self._gathered(own[first : first + size]) for first in range(0, len(own), size))
+
     def __len__(self) -> int:
         return -(-self.sample_count // self.batch_size)
 
@@ -37,8 +45,7 @@ class Selection(BatchSet):
         return self._gathered(self._rows[index * self.batch_size :][: self.batch_size])
 
     def _regrouped(self, size: int, limit: int | None) -> Iterator[NDArray[Any]]:
-        rows = self._rows[:limit]
-        return (self._gathered(rows[first : first + size]) for first in range(0, len(rows), size))
+        return self.portion(size, range(self.sample_count)[:limit])
 
     def _gathered(self, rows: Sequence[int]) -> NDArray[Any]:
         self._whole.require_intact(rows)

@@ -5,7 +5,7 @@ import mmap
 import queue
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -21,10 +21,14 @@ from binfeed.batches.plan import Plan, fingerprint_of
 from binfeed.batches.producer import Producer
 from binfeed.batches.reader import BatchSet
 from binfeed.core.errors import BinfeedError, UnusableSamplesError, UsageError
+from binfeed.core.execution.pools import for_many_cores
 from binfeed.core.execution.processes import START_METHOD, thread_local_objects
 from binfeed.core.execution.resources import usable_cores, workers_that_fit
 from binfeed.core.execution.threads import UnitRunner, run_in_threads, stop_if_cancelled
 from binfeed.core.sample import Geometry
+
+FINGERPRINT = "fingerprint"
+"""The key in a streamed set's `origin` that is not one of its source's options."""
 
 _SPARE_SLOTS = 2
 _POLL_S = 0.005
@@ -48,7 +52,7 @@ class StreamedSet(BatchSet):
         if run is not run_in_threads and START_METHOD != "fork":
             raise UsageError("For this dataset --stream needs Linux. Leave it out, and a set is written.")
         super().__init__(path, Manifest(plan.contents, "", ""))
-        self.origin = origin
+        self.origin = origin | {FINGERPRINT: fingerprint_of(plan.records)}
         self._plan, self._producer, self._run = plan, producer, run
         self._listed = [(record.source, record.label) for record in plan.records]
         self._produced: dict[int, BatchFile] = {}
@@ -78,16 +82,33 @@ class StreamedSet(BatchSet):
         records = {record.source: record for record in self._plan.records}
         return fingerprint_of([records[source] for source in sources if source in records])
 
+    def reordered(self, rows: Sequence[int]) -> "StreamedSet":
+        """Give the stream of these rows: all of them, or as many as fill some files."""
+        plan = self._plan
+        contents = replace(plan.contents, files=plan.contents.files[: -(-len(rows) // self.batch_size)])
+        plan = replace(plan, contents=contents, records=[plan.records[row] for row in rows])
+        return StreamedSet(self.path, plan, self._producer, self._run, self.origin)
+
+    def first(self, count: int) -> "StreamedSet":
+        """Give the first files, which have been read, as a set of their own."""
+        part = self.reordered(range(count))
+        part._produced, part._kept = self._produced, self._kept
+        return part
+
     def _rows_of(self, index: int) -> Rows:
         [rows] = map(np.copy, self._produce(range(index, index + 1)))
         return rows
 
     def _regrouped(self, size: int, limit: int | None) -> Iterator[Rows]:
-        total = self.sample_count if limit is None else min(limit, self.sample_count)
-        stop = -(-total // self.batch_size)
+        rows = range(self.sample_count)[:limit]
         if limit is not None and not self._kept:
-            self._kept = list(map(np.copy, self._produce(range(stop))))
-        files = self._files_before(stop)
+            self._kept = list(map(np.copy, self._produce(range(-(-len(rows) // self.batch_size)))))
+        yield from self.portion(size, rows)
+
+    def portion(self, size: int, wanted: range) -> Iterator[Rows]:
+        """Yield the tensors of some rows that begin a file, `size` at a time. No later file is decoded."""
+        total = len(wanted)
+        files = self._files_in(range(wanted.start // self.batch_size, -(-wanted.stop // self.batch_size)))
         rows = np.empty(0)
         for first in range(0, total, size):
             data, filled = self._empty(min(size, total - first)), 0
@@ -98,9 +119,9 @@ class StreamedSet(BatchSet):
                 filled += len(taken)
             yield data
 
-    def _files_before(self, stop: int) -> Iterator[Rows]:
-        kept = self._kept[:stop]
-        produced = self._produce(range(len(kept), stop))
+    def _files_in(self, indices: range) -> Iterator[Rows]:
+        kept = self._kept[indices.start : indices.stop]
+        produced = self._produce(indices[len(kept) :])
         # Workers are forked while the reader waits, since a fork can hang a model that is running.
         yield from chain(kept, list(islice(produced, 1)), produced)
 
@@ -120,7 +141,7 @@ class StreamedSet(BatchSet):
 
         def serve() -> None:
             try:
-                self._run(ring.fill, tasks, workers=workers, collect=outcomes.put)
+                for_many_cores(self._run, workers)(ring.fill, tasks, workers=workers, collect=outcomes.put)
             except BaseException as error:
                 outcomes.put(error)
 

@@ -91,9 +91,7 @@ decoding_options = gathered_options("decoding", settings.decoding_of, groups.Dec
 keep_float_option = keyword_options(groups.BackendKeywords, "keep_float")
 allow_mismatch_option = keyword_options(groups.MeasureKeywords, "allow_mismatch")
 task_option = keyword_options(groups.GateKeywords, "task")
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print the comparison as JSON, not a summary."
-)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, not a summary.")
 
 
 def backend_options(*names: str, **changes: Mapping[str, Any]) -> Decorator:

@@ -17,7 +17,7 @@ _SECTIONS = {
     "Make batches": ("preprocess-*", "rebatch", "*-batches"),
     "Prepare a model": ("export-*", "quantize", "build-*"),
     "Measure": ("doctor", "bench*", "score"),
-    "Judge a port": ("compare*", "validate", "report"),
+    "Judge a port": ("compare*", "validate", "tune", "report"),
     "Other commands": ("*",),
 }
 _WHERE_TO_START = """\

@@ -291,14 +291,14 @@ def _compare_inputs(make: Make) -> None:
     make.run("compare-inputs", make["BATCHES"], make["THEIRS"], *options, *make.args)
 
 
-def _validate(make: Make) -> None:
+def _validate(make: Make, command: str = "validate") -> None:
     if make["CONFIG"] and not (make["BATCHES"] or make["DATA"]):
         raise BinfeedError("Give the config's data too: DATA as its root, or BATCHES.")
-    _request_backend(make, "validate", make["MODEL"])
+    _request_backend(make, command, make["MODEL"])
     source = [make["BATCHES"]] if make["BATCHES"] else make.labelled_images()
     models = ["--model", _model_or_default(make), *_option("--reference", make["MODEL"] and make.config())]
-    options = [*make.options("BACKEND", "BS"), *make.args]
-    make.run("validate", *source, *models, "-o", make.output("validate"), *options)
+    options = [*make.options("BACKEND", "BS", *(["CALIBRATION"] if command == "tune" else [])), *make.args]
+    make.run(command, *source, *models, "-o", make.output(command), *options)
 
 
 def _speed(make: Make) -> None:
@@ -329,6 +329,7 @@ _TARGETS: dict[str, Callable[[Make], object]] = {
     "score": _score,
     "speed": _speed,
     "subset-cifar": _subset_cifar,
+    "tune": lambda make: _validate(make, "tune"),
     "validate": _validate,
     "verify-dataset": _verify_dataset,
 }
@@ -346,13 +347,15 @@ def _request_backend(make: Make, command: str, model: str) -> None:
     from binfeed.runtime.models.engine import is_engine
 
     values = _parsed(command, [*make.options("BACKEND"), *make.args])
-    if values["backend"] == "tensorrt" or is_engine(Path(values["model"] or model)):
+    named = values["backend"] or "auto"
+    backends = {named} if isinstance(named, str) else set(named)  # tune takes a list
+    if "tensorrt" in backends or is_engine(Path(values["model"] or model)):
         request_extra("tensorrt")
     elif values["device"] == "cpu" or not gpu_names():
         return
-    elif values["backend"] == "auto":
+    elif "auto" in backends:
         request_extra("gpu-once")
-    elif values["backend"] == "onnxruntime":
+    elif "onnxruntime" in backends:
         try:
             request_extra("onnxruntime-gpu")
         except BinfeedError as error:

@@ -11,9 +11,10 @@ from typing import Any, Self, Unpack
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
 from binfeed.batches.subset import Subset
-from binfeed.commands.evaluate import Job, evaluate
+from binfeed.commands.evaluate import evaluate
 from binfeed.commands.inputs import AnyModel, SetMaker, choose_model, given_model, given_set, open_dataset
 from binfeed.commands.keywords import AnyPath, BenchKeywords
+from binfeed.commands.recorder import Job
 from binfeed.commands.results import RunResult, path_of, run_result
 from binfeed.commands.settings import (
     Values,
@@ -142,9 +143,8 @@ def bench_job(runner: SessionRunner, target: Path, options: BenchOptions, folder
     )
 
 
-def require_not_replaced(options: BenchOptions, own_set: Path) -> None:
+def require_not_replaced(calibration: Path | None, own_set: Path) -> None:
     """Refuse a --calibration set that lies where the command is about to write its own."""
-    calibration = options.backend_options.calibration
     if calibration and os.path.realpath(calibration) == os.path.realpath(own_set):
         raise BinfeedError(
             f"{calibration} is where this command puts the samples that it measures, so it cannot be "
@@ -167,7 +167,7 @@ def _own_set(data: SetMaker, model: Model, options: BenchOptions, parent: Path) 
         if options.stream:
             return data.stream(WriteOptions(subset=options.subset))
         way_out = "run that, then bench the set that it writes."
-        require_not_replaced(options, parent / name)
+        require_not_replaced(options.backend_options.calibration, parent / name)
         writing = WriteOptions(subset=options.subset, made_by="bench")
         return data.preprocess(parent / name, writing, way_out=way_out)
 

@@ -12,8 +12,9 @@ from time import perf_counter
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, is_batch_set, open_batches
 from binfeed.commands.ck_settings import read_settings
-from binfeed.commands.evaluate import Job, evaluate
+from binfeed.commands.evaluate import evaluate
 from binfeed.commands.inputs import SetMaker, choose_model, given_set
+from binfeed.commands.recorder import Job
 from binfeed.commands.sources import open_source
 from binfeed.core.doubts import Caveat, gathering_caveats, left_out
 from binfeed.core.errors import BinfeedError, UsageError

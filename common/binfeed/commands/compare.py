@@ -24,11 +24,13 @@ from binfeed.reports.run import class_title
 from binfeed.verdict.comparison.align import Pairing, pair_runs
 from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.judge import judge
+from binfeed.verdict.comparison.looks import share_of_risk
 from binfeed.verdict.comparison.result import COMPARISON_FOLDER, Comparison, Side
 from binfeed.verdict.comparison.verdict import apply_gates
 from binfeed.verdict.run import now, software_versions
 from binfeed.verdict.run_folder import StoredRun, read_run
 from binfeed.verdict.tasks import CLASSIFICATION
+from binfeed.verdict.tasks.statistics import spending
 
 _NO_GATES = Gates()
 
@@ -88,6 +90,13 @@ def judge_runs(
     reference: StoredRun, run: StoredRun, gates: Gates, batch_set: BatchSet | None = None
 ) -> tuple[Comparison, Evidence]:
     """Give the verdict on each batch size, and also the samples behind the figures."""
+    with spending(share_of_risk(reference.run, run.run)):
+        return _judge_runs(reference, run, gates, batch_set)
+
+
+def _judge_runs(
+    reference: StoredRun, run: StoredRun, gates: Gates, batch_set: BatchSet | None
+) -> tuple[Comparison, Evidence]:
     pairing = paired(reference, run, gates)
     before, after = (
         Side(path=str(stored.folder), checksums=stored.checksums, record=stored.run)

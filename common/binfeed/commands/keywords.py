@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -13,7 +13,7 @@ from binfeed.data.labels.listing import NAMED_CLASS_MAPS
 from binfeed.data.sources.options import LabelKind
 from binfeed.recipes import recipe as steps
 from binfeed.recipes.catalog import BY_NAME
-from binfeed.runtime.backends import BACKENDS, INPUT_KINDS
+from binfeed.runtime.backends import BACKENDS, INPUT_KINDS, PRECISIONS
 from binfeed.verdict.tasks import TASKS
 
 AnyPath = str | os.PathLike[str]
@@ -24,6 +24,7 @@ _LONGEST_BUDGET_S = 3_600
 _LONGEST_TIME_LIMIT_S = 1_000_000
 _LARGEST_LABEL_OFFSET = 100_000
 _LAST_DLA_CORE = 63
+_MOST_THREADS = 1_024
 
 
 def _limit(low: float, high: float, example: float) -> Parser:
@@ -37,6 +38,16 @@ def _one_or(count: int, kind: type, example: str) -> Parser:
     """Make a parser of `count` numbers, or of one that stands for all."""
     parse = numbers(kind, lambda found: len(found) in (1, count), f"one number or {count}, such as {example}")
     return lambda value: (parse(value) * count)[:count]
+
+
+def _some_of(names: Collection[str]) -> Parser:
+    def parse(value: object) -> tuple[str, ...]:
+        chosen = tuple(name.strip() for name in listed(value).lower().split(","))
+        if unknown := [name for name in chosen if name not in names]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(names)}.")
+        return chosen
+
+    return parse
 
 
 def _class_map(value: Any) -> str | Path:
@@ -293,17 +304,7 @@ class ModelKeywords(WeightsKeywords, RecipeKeywords, total=False):
     untrained: Annotated[bool, Option("Seeded random weights: good for speed, not for accuracy.")]
 
 
-class BackendKeywords(TypedDict, total=False):
-    """What runs the model"""
-
-    backend: Annotated[
-        str,
-        Option(
-            "What runs the model. One that you name never falls back.",
-            choices=("auto", *BACKENDS),
-            default="auto",
-        ),
-    ]
+class _SessionKeywords(TypedDict, total=False):
     device: Annotated[
         str,
         Option(
@@ -311,17 +312,12 @@ class BackendKeywords(TypedDict, total=False):
             shown_default="CUDA if it works, else the CPU",
         ),
     ]
-    precision: Annotated[
-        Literal["fp32", "fp16", "bf16", "int8"],
-        Option(
-            "What the model computes in. Its input and outputs keep their types.",
-            shown_default="as the model is",
-        ),
-    ]
     calibration: Annotated[AnyPath, Option("For int8: a few hundred other, typical samples.", "SET", path)]
-    keep_float: Annotated[
-        Sequence[str],
-        Option("A node to leave in float32, as compare-layers names it. May be repeated.", "NODE", many=True),
+    threads: Annotated[
+        int,
+        Option(
+            "How many a CPU backend uses.", "N", whole_number(1, _MOST_THREADS), shown_default="one a core"
+        ),
     ]
     tf32: Annotated[bool, Option("Let a GPU use TF32 for float32 arithmetic.", default=True)]
     output_name: Annotated[str, Option("Take this output alone.", "NAME", shown_default="every output")]
@@ -347,6 +343,30 @@ class BackendKeywords(TypedDict, total=False):
         ),
     ]
     cuda_graph: Annotated[bool, Option("TensorRT: launch each batch as a CUDA graph.", default=True)]
+
+
+class BackendKeywords(_SessionKeywords, total=False):
+    """What runs the model"""
+
+    backend: Annotated[
+        str,
+        Option(
+            "What runs the model. One that you name never falls back.",
+            choices=("auto", *BACKENDS),
+            default="auto",
+        ),
+    ]
+    precision: Annotated[
+        Literal["fp32", "fp16", "bf16", "int8"],
+        Option(
+            "What the model computes in. Its input and outputs keep their types.",
+            shown_default="as the model is",
+        ),
+    ]
+    keep_float: Annotated[
+        Sequence[str],
+        Option("A node to leave in float32, as compare-layers names it. May be repeated.", "NODE", many=True),
+    ]
 
 
 class MeasureKeywords(TypedDict, total=False):
@@ -529,16 +549,48 @@ class CompareKeywords(GateKeywords, CallKeywords, total=False):
     out: Annotated[AnyPath, Option("Write the report and the changed samples here.", "DIR", path, short="-o")]
 
 
-class ValidateKeywords(
-    GateKeywords, _RunKeywords, WeightsKeywords, RecipeKeywords, TwoDecoderKeywords, total=False
-):
+class _JudgingKeywords(GateKeywords, WeightsKeywords, RecipeKeywords, TwoDecoderKeywords, total=False):
+    stop_early: Annotated[
+        bool, Option("Take the samples in a random order, by --seed, and end once the verdict is certain.")
+    ]
+    on_error: Annotated[
+        Literal["stop", "skip"],
+        Option("Stop at broken samples, or leave them out and record them.", default="stop"),
+    ]
+
+
+class ValidateKeywords(_JudgingKeywords, _RunKeywords, total=False):
     out: Annotated[
         AnyPath,
         Option(
             "Gets the batches, both runs and the comparison.", "DIR", path, Path("out/validate"), short="-o"
         ),
     ]
-    on_error: Annotated[
-        Literal["stop", "skip"],
-        Option("Stop at broken samples, or leave them out and record them.", default="stop"),
+
+
+class TuneKeywords(
+    _JudgingKeywords,
+    _SessionKeywords,
+    MeasureKeywords,
+    DatasetKeywords,
+    SubsetKeywords,
+    CallKeywords,
+    total=False,
+):
+    backend: Annotated[
+        str | Sequence[str],
+        Option("Try only these.", "NAME[,NAME...]", _some_of(BACKENDS), shown_default="all that are at hand"),
+    ]
+    precision: Annotated[
+        str | Sequence[str],
+        Option(
+            f"Try only these, of {', '.join(PRECISIONS)}.",
+            "NAME[,NAME...]",
+            _some_of(PRECISIONS),
+            shown_default="all that the device computes in",
+        ),
+    ]
+    out: Annotated[
+        AnyPath,
+        Option("Gets the models, their runs and the page.", "DIR", path, Path("out/tune"), short="-o"),
     ]

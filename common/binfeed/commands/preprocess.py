@@ -22,9 +22,6 @@ from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.vendors.ck.layout import LISTS, ck_recipe, write_ck_set
 from binfeed.runtime.vendors.volo_labels import default_label_file, require_replaceable, write_label_file
 
-FINGERPRINT = "fingerprint"
-"""The key in a streamed set's `origin` that is not one of its source's options."""
-
 _DEFAULT_OPTIONS = WriteOptions()
 
 
@@ -130,11 +127,9 @@ def stream_set(source: Source, **choices: Any) -> StreamedSet:
     request = Request(
         plan.settings, plan.records, frozenset(plan.options.exclude), plan.file_name, source.unit
     )
-    streamed = StreamedSet(
+    return StreamedSet(
         source.path, make_plan(request), production.producer, production.run, source.options.to_json()
     )
-    streamed.origin[FINGERPRINT] = streamed.fingerprint(streamed.sources)
-    return streamed
 
 
 def _recipe_for(source: Source, recipe: ImageRecipe | None) -> ImageRecipe | None:

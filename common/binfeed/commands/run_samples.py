@@ -7,13 +7,16 @@ from pathlib import Path
 
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet, finished_manifest
-from binfeed.commands.preprocess import FINGERPRINT, stream_set
+from binfeed.batches.selection import Selection
+from binfeed.batches.stream import FINGERPRINT
+from binfeed.commands.preprocess import stream_set
 from binfeed.commands.sources import open_source
 from binfeed.core.doubts import accepting
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import silence
 from binfeed.data.sources.options import SourceOptions
 from binfeed.recipes.recipe import ImageRecipe
+from binfeed.verdict.comparison.looks import random_order
 from binfeed.verdict.run_folder import StoredRun
 
 
@@ -46,6 +49,8 @@ def _bases(stored: StoredRun) -> Iterator[Path]:
 def _stored_set(base: Path, stored: StoredRun) -> BatchSet | None:
     info = stored.run.batch_set
     batch_set = BatchSet(base / info.path, finished_manifest(base / info.path))
+    if (looks := stored.run.looks) and looks.counts[-1] == batch_set.sample_count:
+        batch_set = Selection(batch_set, random_order(looks)[: info.samples])
     is_same = batch_set.identity == info.identity and batch_set.sources  # which reads and checks them
     return batch_set if is_same else None
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from binfeed.batches.reader import BatchSet, finished_manifest
-from binfeed.commands.evaluate import Job, evaluate
+from binfeed.commands.evaluate import evaluate
+from binfeed.commands.recorder import Job
 from binfeed.core.decoding import NO_DECODING, Decoding
 from binfeed.core.errors import BinfeedError
 from binfeed.core.files import files_sha256

@@ -61,7 +61,7 @@ def subset_of(values: Values) -> Subset | None:
     limit, per_class, seed = values["limit"], values["per_class"], values["seed"]
     if limit is not None or per_class is not None:
         return Subset(limit=limit, per_class=per_class, seed=seed or 0)
-    if seed is not None:
+    if seed is not None and not values.get("stop_early"):
         raise UsageError("--seed chooses the samples of --limit or --per-class. Give one of them too.")
     return None
 

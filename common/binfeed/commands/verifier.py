@@ -6,8 +6,8 @@ from pathlib import Path
 from binfeed.commands.broken_list import BROKEN_FILES
 from binfeed.commands.verify_dataset import verify
 from binfeed.commands.verify_summary import verify_summary
-from binfeed.core.errors import BinfeedError
-from binfeed.core.text import counted
+from binfeed.core.errors import BinfeedError, UnusableSamplesError
+from binfeed.core.text import counted, printable
 from binfeed.data.sources.source import Source
 
 
@@ -20,16 +20,22 @@ class Verifier:
     """
 
     def __init__(self, out: Path) -> None:
-        self._out, self.summary = out, ""
+        self._out, self.summary, self._is_checked = out, "", False
         self.skipped: set[str] = set()
 
     def watch(self, source: Source, on_error: str | None) -> None:
         """Take the source to check. `on_error` is None where no sample can be left out."""
         self._source, self._on_error = source, on_error
 
+    def found_whole(self, count: int) -> None:
+        """Take it that so many samples are intact, since they have been decoded."""
+        checked = f"Checked {counted(count, self._source.unit)} in {printable(self._source.name)}"
+        self.summary = self.summary or f"{checked}: nothing is broken."
+
     def check(self) -> None:
-        if self.summary:
+        if self._is_checked:
             return
+        self._is_checked = True
         report = verify(self._source, out_path=self._out / BROKEN_FILES)
         self.summary = verify_summary(replace(report, ways_out=()) if self._on_error else report)
         broken = {finding.source for finding in report.broken}
@@ -39,5 +45,5 @@ class Verifier:
         if broken and self._on_error != "skip":
             way_out = "\nFix them, or pass --on-error skip to leave them out." if self._on_error else ""
             cause = f"the data has {counted(len(broken), 'broken file')}"
-            raise BinfeedError(f"Nothing was measured: {cause}.\n{self.summary}{way_out}")
+            raise UnusableSamplesError(f"Nothing was measured: {cause}.\n{self.summary}{way_out}")
         self.skipped = broken

@@ -43,9 +43,13 @@ class Port(NamedTuple):
 def write_page(path: Path, reference: StoredRun, ports: Sequence[Port], made_by: str) -> None:
     if ports:
         comparisons, shown = zip(*(port.evidence.sections(port.comparison) for port in ports), strict=True)
-        page = html(comparison_sections(comparisons, shown), made_by)
+        write_sections(path, comparison_sections(comparisons, shown), made_by)
     else:
-        page = html(run_sections(reference.run), made_by)
+        write_sections(path, run_sections(reference.run), made_by)
+
+
+def write_sections(path: Path, sections: Iterable[Section], made_by: str) -> None:
+    page = html(sections, made_by)
     _earlier_page(path, made_by)
     write_lines(path, [page])
 

@@ -115,7 +115,14 @@ def notes(pairing: Pairing, rows: Sequence[Row], speeds: Sequence[SpeedUp]) -> l
     return [
         *_output_notes(pairing, rows[0]),
         *_speed_notes(reference, run, speeds),
+        *_risk_notes(run),
     ]
+
+
+def _risk_notes(run: Run) -> Iterator[str]:
+    counts = {"planned looks": len(run.looks.counts) if run.looks else 1, "candidates": run.candidates}
+    if several := [f"all {count} {what}" for what, count in counts.items() if count > 1]:
+        yield f"Intervals are widened, so that 95% holds for {' and '.join(several)} together."
 
 
 def both_caveats(reference: Run, run: Run) -> list[str]:
@@ -132,6 +139,8 @@ def qualifiers(reference: Run, run: Run) -> list[str]:
     for side in (reference, run):
         if side.batch_set.demo:
             words.append("only a demonstration")
+        if side.looks and side.stopped_early:
+            words.append(f"from {side.batch_set.samples:,} of {side.looks.counts[-1]:,} samples")
         if side.mismatches:
             words.append("a mismatch allowed")
         words += [f"accepted {each.name}" for each in side.caveats if each.name != LEFT_OUT]

@@ -97,10 +97,10 @@ def named_inputs(session: Session, batch: NDArray[Any], batch_set: BatchSet, sam
 
 
 def sample_outputs(
-    session: Session, batches: Iterable[NDArray[Any]], feed: Feed, plans: Sequence[OutputPlan]
+    session: Session, batches: Iterable[NDArray[Any]], feed: Feed, plans: Sequence[OutputPlan], first: int = 0
 ) -> Generator[Arrays, None, None]:
-    """Run batches of `feed`'s rows, and yield the outputs of their samples as `plans` store them."""
-    with closing(_answers(session, batches, feed.batch_set)) as answers:
+    """Run batches of `feed`'s rows from `first` on, and yield the outputs as `plans` store them."""
+    with closing(_answers(session, batches, feed.batch_set, first)) as answers:
         if feed.splits_views:
             [plan] = plans
             method, unaveraged = plan.averaging and plan.averaging.method, OutputPlan(plan.name, plan.example)
@@ -112,10 +112,10 @@ def sample_outputs(
 
 
 def _answers(
-    session: Session, batches: Iterable[NDArray[Any]], batch_set: BatchSet
+    session: Session, batches: Iterable[NDArray[Any]], batch_set: BatchSet, first: int
 ) -> Generator[_Answer, None, None]:
     waiting: deque[tuple[int, int]] = deque()  # a backend may take a batch before it answers the last
-    done = 0
+    done = first
 
     def padded(data: NDArray[Any]) -> Arrays:
         nonlocal done

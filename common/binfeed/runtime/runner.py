@@ -42,7 +42,7 @@ class Runner(ABC):
     """
 
     info: BackendInfo
-    batch_sizes: Sequence[int]
+    batch_sizes: Sequence[int] = ()
     model_bytes: int | None = None
     timed_by: TimedBy = "binfeed"
     time_budget_s: float | None = None
@@ -68,12 +68,20 @@ class Runner(ABC):
         return batch_size
 
     @abstractmethod
-    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+    def outputs(
+        self, batches: Iterator[NDArray[Any]], batch_size: int, first: int
+    ) -> Generator[Arrays, None, None]:
         """Yield the next samples' rows of each output, until every sample has had its own.
 
         Args:
             batches: The set's tensors, [samples, ...] in any number at a time. They are read on demand.
+            first: The row at which they begin. A run that may stop early comes in several portions.
         """
+
+    @property
+    def reused_samples(self) -> int:
+        """How many samples have had their outputs from an earlier run."""
+        return 0
 
     def speed(self, batch_size: int, draft: Draft) -> Speed | None:
         """Give the speed at the batch size that has just been run. Any logs go into `draft`."""

@@ -14,16 +14,18 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words
 from binfeed.core.progress import Remarks, note
 from binfeed.core.publishing import Draft
+from binfeed.core.text import counted
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.answers import named_inputs, plan_for_decoder, plan_outputs, sample_outputs
 from binfeed.runtime.backends.choose import AUTO, backend_named, open_session
 from binfeed.runtime.backends.devices import DeviceUnavailableError
-from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions
+from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions, Session
 from binfeed.runtime.backends.timing import Speed, review_timings
 from binfeed.runtime.compatibility import check_fit, require_memory, require_tensor
 from binfeed.runtime.loadgen import LoadOptions, measure_under_load
 from binfeed.runtime.models.calibration_samples import fingerprints
 from binfeed.runtime.models.model import Model, TensorSpec
+from binfeed.runtime.remembered import RememberingSession
 from binfeed.runtime.runner import PendingSet, Runner
 from binfeed.runtime.views import Feed, filled, regroup
 
@@ -96,6 +98,7 @@ class SessionRunner(Runner):
         sample_shape, default_size = self._rows_for(session.input, samples)
         self.batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
         self.info, self.time_budget_s = session.info, options.time_budget_s
+        self.built_files = session.built_files
         self.input_kinds = {each.kind for each in session.further_inputs}
 
     def examples(self, batch_set: BatchSet) -> Arrays:
@@ -131,17 +134,29 @@ class SessionRunner(Runner):
     def samples_a_batch(self, batch_size: int) -> int:
         return max(1, batch_size // self._feed.rows_a_sample)
 
-    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+    def outputs(
+        self, batches: Iterator[NDArray[Any]], batch_size: int, first: int
+    ) -> Generator[Arrays, None, None]:
         def kept_for_timing(batch: NDArray[Any]) -> NDArray[Any]:
             most = min(_MOST_TIMING_BATCHES, _TIMING_BYTES // batch.nbytes) if len(batch) == batch_size else 0
-            if len(self._timing_batches) < max(1, most):
+            if not first and len(self._timing_batches) < max(1, most):
                 self._timing_batches.append(
                     self._inputs(batch, len(self._timing_batches) * batch_size, batch_size)
                 )
             return batch
 
         rows = regroup((batch.reshape(-1, *self._feed.row_shape) for batch in batches), batch_size)
-        return sample_outputs(self._session, map(kept_for_timing, rows), self._feed, self._plans)
+        return sample_outputs(self._answering(), map(kept_for_timing, rows), self._feed, self._plans, first)
+
+    def _answering(self) -> Session:
+        return self._session
+
+    def speed_alone(self) -> Speed:
+        """Time the first batch size on the set's first samples, with no pass over the rest."""
+        size, feed = self.batch_sizes[0], self._feed
+        batch = feed.first_rows(min(size, feed.batch_set.sample_count * feed.rows_a_sample))
+        speed = self._session.measure_speed([self._inputs(batch, 0, size)], self.options.time_budget_s)
+        return speed._replace(throughput=speed.throughput / feed.rows_a_sample)
 
     def speed(self, batch_size: int, draft: Draft) -> Speed:
         session, load, budget_s = self._session, self.options.load, self.options.time_budget_s
@@ -227,6 +242,7 @@ class ReferenceRunner(SessionRunner):
             output_name=port.options.backend_options.output_name,
             tf32=not model.reference.uses_gpu,
             inputs=port.options.backend_options.inputs,
+            threads=port.options.backend_options.threads if needs_speed else None,
             optional_inputs=True,
             renamed_output=True,
             any_length=port.options.backend_options.any_length,
@@ -240,6 +256,7 @@ class ReferenceRunner(SessionRunner):
         )
         super().__init__(model, source, options, Remarks())
         self._port, self._needs_speed, self._how = port, needs_speed, model.reference.description
+        self._remembering: RememberingSession | None = None
 
     def open(self, samples: BatchSet | PendingSet, stack: ExitStack) -> None:
         sizes = self._port.batch_sizes
@@ -267,3 +284,22 @@ class ReferenceRunner(SessionRunner):
             self.options, backend_options=replace(choices, output_name=output_name, inputs=inputs)
         )
         return examples
+
+    def _answering(self) -> Session:
+        if self._remembering is None and (identity := self.model.identity) is not None:
+            self._remembering = RememberingSession(
+                self._session, [identity, repr(self.options.backend_options)]
+            )
+        return self._remembering or self._session
+
+    @property
+    def reused_samples(self) -> int:
+        return self._remembering.reused_rows // self._feed.rows_a_sample if self._remembering else 0
+
+    def review(self, outputs: Arrays) -> None:
+        if self.reused_samples:
+            self.remarks.note(
+                f"The reference's outputs for {counted(self.reused_samples, 'sample')} are an earlier run's, "
+                "with the same weights, code, tensors and libraries. Its speed is measured anew."
+            )
+        super().review(outputs)

@@ -82,6 +82,14 @@ class Result:
     under_load: UnderLoad | None = None
 
 
+@dataclass(frozen=True)
+class Looks:
+    """After how many samples a run was to be judged, in the order that `seed` gives. The last is of all."""
+
+    counts: list[int]
+    seed: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One model on one batch set, at one or more batch sizes.
@@ -96,6 +104,7 @@ class Run:
     `conflicting_samples` have an earlier one's tensor under another label. `unstored_outputs` have no row of
     a fixed shape for each sample. The speed of an `emulated` precision is not that precision's.
     With `decoding`, the main output is the predictions that were decoded from the model's own.
+    A run with `looks` could stop at any of them, and one of several `candidates` shares their risk.
     """
 
     model: ModelInfo
@@ -130,6 +139,12 @@ class Run:
     emulated: bool = False
     decoding: Decoding | None = None
     output_range: tuple[float, float] | None = None
+    looks: Looks | None = None
+    candidates: int = 1
+
+    @property
+    def stopped_early(self) -> bool:
+        return self.looks is not None and self.batch_set.samples < self.looks.counts[-1]
 
 
 def set_info(batch_set: BatchSet) -> SetInfo:

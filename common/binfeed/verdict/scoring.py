@@ -1,6 +1,7 @@
 """From a model's stored outputs to the figures of a run, whoever ran the model."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 
 from binfeed.batches.class_names import background_columns
 from binfeed.batches.copies import distinct
+from binfeed.batches.reader import BatchSet
 from binfeed.core.arrays import non_finite_fault
 from binfeed.core.doubts import LEFT_OUT, UNREAD_OUTPUTS, Caveat, accepted, doubt
 from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.flags import flag_words
+from binfeed.core.progress import Remarks
 from binfeed.core.publishing import Draft
 from binfeed.core.sample import Sample
 from binfeed.core.text import counted, some_names
@@ -127,6 +130,13 @@ class RunScorer:
                 )
         return rows
 
+    def for_part(self, part: BatchSet, remarks: Remarks) -> "RunScorer":
+        """Copy the scorer, for the set's first samples alone, which are all that it has seen."""
+        replacements = {id(self._scoring.batch_set): part, id(self._scoring.remarks): remarks}
+        scorer = deepcopy(self, replacements)
+        scorer._main.keep_first(part.sample_count)
+        return scorer
+
     def amend(self, batch_size: int, draft: Draft) -> None:
         """Let a decoder finish the predictions of this pass, and store any stats that were gathered in it."""
         if self._decoder:
@@ -176,6 +186,12 @@ class RunScorer:
             unstored = []
         if skipped := list(batch_set.skipped):
             text = f"The set left out {counted(len(skipped), 'sample')}: {some_names(skipped)}."
+            caveats.append(Caveat(LEFT_OUT, text))
+        if run.looks and run.stopped_early:
+            text = (
+                f"It stopped early, so its figures are from {batch_set.sample_count:,} of the set's "
+                f"{run.looks.counts[-1]:,} samples, drawn at random with the seed {run.looks.seed}."
+            )
             caveats.append(Caveat(LEFT_OUT, text))
         if (copies := np.flatnonzero(~distinct(first_copy))).size and main.no_accuracy_reason is None:
             names = some_names([batch_set.sources[row] for row in copies.tolist()])

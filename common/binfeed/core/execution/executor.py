@@ -7,6 +7,7 @@ from typing import Self
 from binfeed.core.execution.cluster.connection import connected
 from binfeed.core.execution.cluster.dispatch import Cluster
 from binfeed.core.execution.cluster.node_requirements import NodeRequirements
+from binfeed.core.execution.pools import for_many_cores
 from binfeed.core.execution.resources import usable_cores, workers_that_fit
 from binfeed.core.execution.threads import Result, Unit, UnitRunner, run_in_threads
 from binfeed.core.progress import warn
@@ -68,4 +69,4 @@ class Executor:
                 f"There is memory for {counted(workers, 'worker')}, not {requested:,}: "
                 f"each may take {byte_size(worker_bytes)}."
             )
-        run(work, units, workers=workers, collect=collect)
+        for_many_cores(run, workers)(work, units, workers=workers, collect=collect)

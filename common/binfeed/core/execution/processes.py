@@ -90,9 +90,9 @@ class Processes:
         """Record a dead worker's sample as broken, unless its time ran out while the run was stopped."""
         code = worker.process.exitcode
         if worker.source is None:
-            raise BinfeedError(f"A worker process {_cause_of_death(code)}. Repeat the command.")
+            raise BinfeedError(f"A worker process {cause_of_death(code)}. Repeat the command.")
         if code != -signal.SIGALRM:
-            self._fatal[worker.source] = BrokenSampleError("crashed", f"its worker {_cause_of_death(code)}")
+            self._fatal[worker.source] = BrokenSampleError("crashed", f"its worker {cause_of_death(code)}")
         elif not was_suspended:
             reason = f"not decoded after {self._time_limit_s:g} s; if it is only long, raise --time-limit"
             self._fatal[worker.source] = BrokenSampleError("timed-out", reason)
@@ -123,17 +123,8 @@ class _Worker:
         self.source_began_at = 0.0
 
     def start(self) -> None:
-        # Until the worker ignores Ctrl-C, one would print its traceback.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            self.process.start()
-        except OSError as error:
-            raise BinfeedError(
-                f"Cannot start a worker process: {error.strerror}. Use fewer --workers."
-            ) from error
-        finally:
-            self._far_end.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        with self._far_end:
+            start_process(self.process)
 
     def send(self, unit: object) -> None:
         self.unit, self.is_busy = unit, True
@@ -169,13 +160,29 @@ class _Worker:
         self.pipe.close()
 
 
+def start_process(process: Any) -> None:
+    # Until the worker ignores Ctrl-C, one would print its traceback.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    # A child that collected our garbage, such as an ONNX Runtime session, would wait for threads it lacks.
+    gc.freeze()
+    try:
+        process.start()
+    except OSError as error:
+        raise BinfeedError(
+            f"Cannot start a worker process: {error.strerror}. Use fewer --workers."
+        ) from error
+    finally:
+        gc.unfreeze()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _poll(busy: Sequence[_Worker]) -> list[_Worker]:
     """Wait for workers that have a message or have died. A dead one's child may hold its pipe open."""
     ready = wait([worker.pipe for worker in busy], _POLL_S)
     return [worker for worker in busy if worker.pipe in ready or not worker.process.is_alive()]
 
 
-def _cause_of_death(exit_code: int | None) -> str:
+def cause_of_death(exit_code: int | None) -> str:
     if exit_code == -signal.SIGKILL:
         return "was killed, as happens when memory runs out; fewer --workers need less"
     if exit_code is not None and exit_code < 0:
@@ -188,7 +195,7 @@ def _serve(
 ) -> None:
     """Run a worker: answer each unit from `pipe` with its result or its error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends us
-    _die_with_parent()
+    die_with_parent()
     _silence_native_code()
     enable_timeout(time_limit_s, lambda source: pipe.send((_SOURCE, (source, time.monotonic()))), fatal)
     with suppress(EOFError, ConnectionError):
@@ -200,7 +207,7 @@ def _serve(
                 pipe.send((_FAILED, picklable_error(error)))
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
 

@@ -13,3 +13,6 @@ PYTHON_BACKENDS = {"function": "binfeed.runtime.backends.function"}
 
 INPUT_KINDS = ("size", "size-wh", "scale", "mask")
 """What --input can feed. further_inputs.py makes their values."""
+
+PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+"""What --precision takes, and how reports name it."""

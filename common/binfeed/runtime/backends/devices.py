@@ -36,10 +36,10 @@ class Device:
     def __str__(self) -> str:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
-    def hardware_name(self) -> str:
+    def hardware_name(self, threads: int | None = None) -> str:
         """Give the hardware's own name, or raise DeviceUnavailableError if it is not there."""
         if self.gpu is None:
-            return cpu_name(usable_cores())
+            return cpu_name(threads or usable_cores())
         names = gpu_names()
         if self.gpu >= len(names):
             raise DeviceUnavailableError(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from binfeed.core.errors import BinfeedError, first_line
-from binfeed.core.execution.resources import usable_cores
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.runtime.backends import onnxruntime_cuda as cuda
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
@@ -49,7 +48,9 @@ class OnnxRuntimeSession(Session):
         sums = plan_sums(file) if device.gpu is None else Sums()
         if sums.note:
             self.note(sums.note)
-        self._session = _open_session(file, device, tf32=options.tf32, wide_sums=sums.widen)
+        self._session = _open_session(
+            file, device, options.thread_count, tf32=options.tf32, wide_sums=sums.widen
+        )
         inputs = {each.name: each for each in self._session.get_inputs()}
         self.input, self.further_inputs = split_inputs(file.path, list(map(_spec, inputs.values())), options)
         _require_batch(file.path, inputs[self.input.name])
@@ -60,7 +61,10 @@ class OnnxRuntimeSession(Session):
             options,
         )
         precision = (file.precision or str(self.input.dtype)) + sums.remark
-        versions, hardware = {"onnxruntime": import_onnxruntime().__version__}, device.hardware_name()
+        versions, hardware = (
+            {"onnxruntime": import_onnxruntime().__version__},
+            device.hardware_name(options.threads),
+        )
         if device.gpu is not None:
             placed = cuda.placement(self._session, file, device, tf32=options.tf32)
             precision += f" ({', '.join(placed.on_precision)})" if placed.on_precision else ""
@@ -123,17 +127,17 @@ BACKEND = Backend(
     name="onnxruntime",
     title="ONNX Runtime",
     forms=frozenset({"onnx"}),
-    options=frozenset({"output_name", "inputs", "keep_float", "tf32"}),
+    options=frozenset({"output_name", "inputs", "keep_float", "threads", "tf32"}),
     precisions=("fp32", "fp16"),
     probe=_probe,
     open=_open,
 )
 
 
-def _open_session(file: OnnxFile, device: Device, *, tf32: bool, wide_sums: bool) -> Any:
+def _open_session(file: OnnxFile, device: Device, threads: int, *, tf32: bool, wide_sums: bool) -> Any:
     path, onnxruntime = file.path, import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
+    options.intra_op_num_threads = threads
     options.log_severity_level = cuda.ONLY_FATAL_LOGS
     if wide_sums:
         options.add_session_config_entry("session.x64quantprecision", "1")

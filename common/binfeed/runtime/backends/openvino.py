@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from binfeed.core.errors import BinfeedError, UsageError, first_line
-from binfeed.core.execution.resources import usable_cores
 from binfeed.core.extras import require_extra
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError, cpu_name
 from binfeed.runtime.backends.emulated_fp16 import with_real_float16
@@ -50,9 +49,9 @@ class OpenVinoDevice(Device):
     def __str__(self) -> str:
         return self.name.lower().replace(".", ":")
 
-    def hardware_name(self) -> str:
+    def hardware_name(self, threads: int | None = None) -> str:
         if self.name == "CPU":
-            return super().hardware_name()
+            return super().hardware_name(threads)
         try:
             return str(_core().get_property(self.name, "FULL_DEVICE_NAME"))
         except RuntimeError as error:
@@ -89,7 +88,7 @@ class OpenVinoSession(Session):
         narrow_type = file.narrow_type if file else ("int8" if is_quantised else None)
         sums = Sums()
         if device.name == "CPU":
-            self._config[_THREADS] = usable_cores()
+            self._config[_THREADS] = options.thread_count
         if device.name == "CPU" and narrow_type:
             sums = self._sums_of_ir(source) if isinstance(source, IrModel) else plan_sums(source)
         if sums.widen:
@@ -257,7 +256,7 @@ BACKEND = Backend(
     name="openvino",
     title="OpenVINO",
     forms=frozenset({"onnx", "ir"}),
-    options=frozenset({"output_name", "inputs"}),
+    options=frozenset({"output_name", "inputs", "threads"}),
     precisions=("fp32", "fp16"),
     probe=_probe,
     open=_open,

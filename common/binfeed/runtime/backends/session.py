@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.doubts import Caveat, left_out
 from binfeed.core.errors import BinfeedError, UsageError, first_line
+from binfeed.core.execution.resources import usable_cores
 from binfeed.core.flags import option
 from binfeed.core.progress import note, warn
 from binfeed.core.text import shell_word, some_names, tensor_type
@@ -46,6 +47,7 @@ class BackendOptions:
     plugins: Sequence[Path] = option("--plugin", ())
     dla_core: int | None = option("--dla-core", None)
     cuda_adapter: CudaAdapter = option("--cuda-adapter", "cuda-bindings")
+    threads: int | None = option("--threads", None)
     tf32: bool = option("--no-tf32", True)
     cuda_graph: bool = option("--no-cuda-graph", True)
 
@@ -56,6 +58,10 @@ class BackendOptions:
     row_per_view: bool = False
     any_length: bool = False
     optional_inputs: bool = False
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or usable_cores()
 
     @property
     def input_kinds(self) -> dict[str, str]:
@@ -100,6 +106,7 @@ class Session(ABC):
 
     model_name: str
     model_bytes: int | None = None  # of the file or the weights that were loaded
+    built_files: Sequence[Path] = ()  # in the cache, where the backend has compiled the model
     info: BackendInfo
     input: TensorSpec
     further_inputs: Sequence[FurtherInput] = ()

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError, first_line, library_fault
-from binfeed.core.execution.resources import usable_cores
 from binfeed.core.quiet import library_logs_hidden
+from binfeed.runtime.backends import PRECISIONS
 from binfeed.runtime.backends.detections import are_detections, other_keys, padded_detections
 from binfeed.runtime.backends.devices import Device, DeviceUnavailableError
 from binfeed.runtime.backends.gpu_state import driver_version
@@ -38,7 +38,6 @@ from binfeed.runtime.models.module_model import named_outputs
 from binfeed.runtime.models.saved_program import SavedProgram
 from binfeed.runtime.models.torch_model import TorchModel
 
-_FLOAT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _FAULTS = (RuntimeError, ImportError, AssertionError, ValueError)  # OpenMMLab raises all four
 
 
@@ -62,7 +61,7 @@ class TorchSession(Session):
         from binfeed.runtime.models.torch_module import OnPixels, build_module, module_keywords
 
         assert isinstance(model, TorchModel)
-        float_type = _FLOAT_TYPES[options.precision or "fp32"]
+        float_type = PRECISIONS[options.precision or "fp32"]
         uses_tf32 = float_type == "float32" and options.tf32 and device.has_tf32()
         emulated = float_type != "float32" and not device.has_arithmetic(float_type)
         precision = float_type + (" (TF32 allowed)" if uses_tf32 else " (emulated)" if emulated else "")
@@ -72,7 +71,7 @@ class TorchSession(Session):
         if emulated:
             self.warn(f"{device} has no {float_type} arithmetic, so its speed is that of an emulation.")
         self.info = BackendInfo(
-            BACKEND.name, str(device), device.hardware_name(), precision, versions, emulated
+            BACKEND.name, str(device), device.hardware_name(options.threads), precision, versions, emulated
         )
         self.model_name, self.input = model.name, model.input
         self._torch, self._device, self._options = torch, device, options
@@ -86,8 +85,10 @@ class TorchSession(Session):
         if any(hasattr(each, "_packed_params") for each in module.modules()):  # torch.ao's quantised layers
             self.info = replace(self.info, precision=f"int8 and {precision}")
         network = module.model if isinstance(module, OnPixels) else module  # pixels are normalised in float32
-        # Channels-last is what tensor cores read. Plain float32 gains nothing by it.
-        self._channels_last = (uses_tf32 or float_type != "float32") and len(model.sample_shape) == 3
+        # Channels-last is what tensor cores and a CPU's oneDNN read. Unknown code may rely on strides.
+        self._needs_tensor_cores = uses_tf32 or float_type != "float32"
+        is_known_on_cpu = device.gpu is None and not model.has_own_code
+        self._channels_last = (self._needs_tensor_cores or is_known_on_cpu) and len(model.sample_shape) == 3
         try:
             self._module = module.to(str(device))
             if is_program and str(device) != "cpu":
@@ -107,7 +108,7 @@ class TorchSession(Session):
         self.model_bytes = sum(tensor.nbytes for tensor in weights) or None  # a frozen program shows none
         stack.enter_context(network.register_forward_pre_hook(self._cast_input))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(usable_cores())
+        torch.set_num_threads(options.thread_count)
         # Batches may be mapped read-only, and no model writes to its input.
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -233,7 +234,10 @@ class TorchSession(Session):
             self._channels_last = False  # Tensor.view refuses such tensors, in some models
             self._lay_out_weights()
             returned = self._module(batch, **further)
-            self.warn(f"{self.model_name} fails with channels last, so it runs without, and may be slower.")
+            if self._needs_tensor_cores:
+                self.warn(
+                    f"{self.model_name} fails with channels last, so it runs without, and may be slower."
+                )
         left_out = {}
         if self._options.any_length and are_detections(returned):
             left_out, returned = other_keys(returned), padded_detections(returned, self._torch)
@@ -330,8 +334,8 @@ BACKEND = Backend(
     name="torch",
     title="PyTorch",
     forms=frozenset({"torch"}),
-    options=frozenset({"output_name", "inputs", "tf32"}),
-    precisions=tuple(_FLOAT_TYPES),
+    options=frozenset({"output_name", "inputs", "threads", "tf32"}),
+    precisions=("fp32", "fp16", "bf16"),
     probe=_probe,
     open=TorchSession,
     extra="timm",

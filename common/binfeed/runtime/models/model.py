@@ -119,6 +119,11 @@ class Model:
         return "onnx" in self.forms
 
     @property
+    def identity(self) -> object:
+        """All that decides its outputs, as JSON, or None where that cannot be known."""
+        return None
+
+    @property
     def short_name(self) -> str:
         """The name without any folder."""
         return Path(self.name).name

@@ -30,6 +30,10 @@ class OnnxModel(Model):
         # TensorRT narrows float64, so only the backend can tell what such an input takes.
         return only if only and only.shape and only.dtype.kind != "O" and only.dtype != "float64" else None
 
+    @property
+    def identity(self) -> object:
+        return self.sha256
+
     def onnx_file(self) -> OnnxFile:
         return self.file
 

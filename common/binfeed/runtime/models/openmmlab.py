@@ -115,6 +115,7 @@ def _find(name: str, options: ModelOptions) -> Model:
         sample_shape=shape,
         settings=settings,
         digest=digest,
+        has_own_code=bool(_custom_code(config)),
         **weights_fields(digest, options),
     )
 

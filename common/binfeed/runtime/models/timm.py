@@ -34,6 +34,7 @@ class TimmModel(TorchModel):
     """A timm model. One that is named by its repository has that in `folder`."""
 
     folder: Path | None
+    has_own_code: bool = False
 
     description = "a timm model"
 

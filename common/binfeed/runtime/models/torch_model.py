@@ -20,11 +20,20 @@ MODULE_OPTIONS = WEIGHTS_OPTIONS | {"model_kwargs"}
 
 @dataclass(frozen=True, kw_only=True)
 class TorchModel(ModuleModel):
-    """A torch module that is exported to ONNX, and cached, when a backend needs that."""
+    """A torch module that is exported to ONNX, and cached, when a backend needs that.
+
+    One that `has_own_code` may run the user's, which may depend on any file or variable.
+    """
+
+    has_own_code: bool = True
 
     forms = frozenset({"torch", "onnx"})
     reference = Reference("torch", "with PyTorch in float32", uses_gpu=True)
     is_original = True
+
+    @property
+    def identity(self) -> object:
+        return None if self.has_own_code else self._export_path().name
 
     def check_weights(self) -> None:
         if self.options.checkpoint:

@@ -35,6 +35,7 @@ class TorchvisionModel(TorchModel):
 
     architecture: str
     published: Any
+    has_own_code: bool = False
 
     description = "a torchvision model"
 

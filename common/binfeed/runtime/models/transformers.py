@@ -55,6 +55,7 @@ class TransformersModel(TorchModel):
 
     folder: Path
     config: Any
+    has_own_code: bool = False
 
     description = "a transformers model"
 

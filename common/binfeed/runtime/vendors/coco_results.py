@@ -108,7 +108,9 @@ class ResultsRunner(Runner):
     def examples(self, batch_set: BatchSet) -> Arrays:
         return {name: each[0] for name, each in _as_outputs(max(self._pictures, key=len)).items()}
 
-    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+    def outputs(
+        self, batches: Iterator[NDArray[Any]], batch_size: int, first: int
+    ) -> Generator[Arrays, None, None]:
         yield from map(_as_outputs, self._pictures)
 
     def flags(self) -> list[str]:

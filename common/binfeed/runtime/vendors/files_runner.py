@@ -71,7 +71,9 @@ class FilesRunner(Runner):
         self.caveats += caveats
         return examples
 
-    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+    def outputs(
+        self, batches: Iterator[NDArray[Any]], batch_size: int, first: int
+    ) -> Generator[Arrays, None, None]:
         faults = list(self._found.faults)
 
         def rows_of(reader: _OutputReader) -> Iterator[NDArray[Any]]:

@@ -27,7 +27,7 @@ Role = Literal["predictions", "main", "other"]
 """An output is a decoder's predictions, one that the task reads, or another."""
 
 _BEST_FIRST = ("PASS", "INCONCLUSIVE", "FAIL")
-_EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
+EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +176,7 @@ class Comparison:
 
     @property
     def exit_code(self) -> int:
-        return _EXIT_CODES[self.verdict]
+        return EXIT_CODES[self.verdict]
 
     def to_json(self) -> dict[str, Any]:
         is_open = self.verdict == "INCONCLUSIVE"
@@ -198,7 +198,7 @@ class Comparison:
 
 def worst_exit_code(comparisons: Iterable[Comparison]) -> int:
     verdicts = (comparison.verdict for comparison in comparisons)
-    return _EXIT_CODES[max(verdicts, key=_BEST_FIRST.index)]
+    return EXIT_CODES[max(verdicts, key=_BEST_FIRST.index)]
 
 
 def _rank(gate: GateResult) -> int:

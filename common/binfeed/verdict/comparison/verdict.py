@@ -15,6 +15,7 @@ from binfeed.verdict.tasks.task import Findings
 DEFAULT_MAX_CLASS_DROP = 50.0
 FEWEST_SAMPLES = 30
 
+_MIN_AGREEMENT = "--min-agreement"
 _EQUAL = "float32's rounding"
 _FOR_A_TENSOR = "Say what it means with --task, or give --max-error or --min-cosine"
 _FOR_OTHER_OUTPUTS = (
@@ -41,6 +42,8 @@ def apply_gates(
         checks += [(MAX_DROP, pairing.task.max_drop, outcome)] if outcome[0] == "FAIL" else []
     checks += _class_drop(gates, pairing, findings, class_title)
     results = [GateResult(name, limit, row.batch_size, *outcome) for name, limit, outcome in checks]
+    if pairing.run.run.stopped_early or pairing.reference.run.stopped_early:
+        results = [_so_far(each) for each in results]
     if obstacle := _obstacle(gates, pairing, row, findings):
         results[0] = _without_pass(results[0], obstacle)
     if row.figure and (drop := next((each for each in results if each.gate == MAX_DROP), None)):
@@ -70,7 +73,8 @@ def _default(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     own = gates_in_force(gates, pairing)
     main = row.each_output[:1]
     equal = gate.equal_to_rounding(main, _FOR_A_TENSOR)
-    if not own.replace_default or (own.max_drop is None and equal[0] == "PASS"):
+    needs_an_interval = own.min_agreement is not None and pairing.run.run.stopped_early
+    if not own.replace_default or (own.max_drop is None and equal[0] == "PASS" and not needs_an_interval):
         yield _EQUAL, ROUNDING, equal
     else:
         yield from _checks(own, pairing, replace(row, each_output=main))
@@ -81,7 +85,7 @@ def _checks(gates: Gates, pairing: Pairing, row: Row) -> Iterator[_Check]:
     if (limit := gates.max_drop) is not None:
         yield MAX_DROP, limit, gate.max_drop(limit, row, pairing)
     if (limit := gates.min_agreement) is not None:
-        yield "--min-agreement", limit, gate.min_agreement(limit, row.each_output[0])
+        yield _MIN_AGREEMENT, limit, gate.min_agreement(limit, row.each_output[0])
     if (limit := gates.min_psnr) is not None:
         yield "--min-psnr", limit, gate.min_psnr(limit, row.each_output[0])
     if (limit := gates.max_error) is not None:
@@ -137,6 +141,13 @@ def _obstacle(gates: Gates, pairing: Pairing, row: Row, findings: Findings) -> s
     if findings.blind_spot and gate.equal_to_rounding(row.each_output[:1], "")[0] != "PASS":
         return f"{findings.blind_spot}. Judge on more varied samples, or give --max-error"
     return None
+
+
+def _so_far(result: GateResult) -> GateResult:
+    """Withdraw an early PASS that no interval backs, since the next sample could break it."""
+    if result.verdict != "PASS" or result.gate in (MAX_DROP, _MIN_AGREEMENT):
+        return result
+    return _without_pass(result, f"so far {result.finding}, but this gate needs every sample")
 
 
 def _without_pass(result: GateResult, obstacle: str) -> GateResult:

@@ -54,6 +54,11 @@ class ClassScorer(Scorer):
         if not self._is_part_of_imagenet():
             self.omitted = {AMONG_CLASSES}
 
+    def keep_first(self, count: int) -> None:
+        if self.labels is not None and set(self.labels[:count].tolist()) != set(self.labels.tolist()):
+            self.omitted = {AMONG_CLASSES}  # these samples' classes are a matter of chance
+        super().keep_first(count)
+
     def _follow_own_names(self, width: int) -> None:
         """Number the labels by the model's own names for its classes."""
         assert self.labels is not None

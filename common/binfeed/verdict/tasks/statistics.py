@@ -5,6 +5,8 @@ A difference is the run's figure minus the reference's. For shares, it and a mar
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
@@ -17,9 +19,23 @@ Verdict = Literal["PASS", "INCONCLUSIVE", "FAIL"]
 MOST_PRACTICAL_SAMPLES = 1_000_000
 FEWEST_FOR_A_MEAN = 10
 
-_ONE_SIDE = 0.025
-_Z = NormalDist().inv_cdf(1 - _ONE_SIDE)
 _HALVINGS = 64
+_ONE_SIDE = 0.025
+_risk = ContextVar("risk", default=_ONE_SIDE)
+
+
+@contextmanager
+def spending(share: float) -> Iterator[None]:
+    """Let each interval and test take this share of its usual risk, so that 95% holds for several at once."""
+    token = _risk.set(_ONE_SIDE * share)
+    try:
+        yield
+    finally:
+        _risk.reset(token)
+
+
+def _z() -> float:
+    return NormalDist().inv_cdf(1 - _risk.get())
 
 
 class Pairs(NamedTuple):
@@ -61,7 +77,7 @@ def mean_interval(values: NDArray[Any]) -> tuple[float, float] | None:
         return None
     mean, reach = (
         float(values.mean()),
-        float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / math.sqrt(count),
+        float(stdtrit(count - 1, 1 - _risk.get()) * values.std(ddof=1)) / math.sqrt(count),
     )
     return mean - reach, mean + reach
 
@@ -76,7 +92,7 @@ def jackknife_error(value: float, without_each: NDArray[Any], tests: int = 1) ->
     others = len(without_each) - 1
     deviation = math.sqrt(others * without_each.var())
     return others * (float(without_each.mean()) - value), float(
-        stdtrit(others, 1 - _ONE_SIDE / tests)
+        stdtrit(others, 1 - _risk.get() / tests)
     ) * deviation
 
 
@@ -116,7 +132,7 @@ def establishes_drop(pairs: Pairs, margin: float, tests: int) -> bool:
 
 def exceeds_chance(successes: int, trials: int, chance: float, tests: int) -> bool:
     """Whether the exact binomial test rules `chance` out, with Bonferroni's correction for `tests`."""
-    return successes > trials * chance and luck(successes, trials, chance) <= _ONE_SIDE / tests
+    return successes > trials * chance and luck(successes, trials, chance) <= _risk.get() / tests
 
 
 def luck(successes: int, trials: int, chance: float) -> float:
@@ -133,7 +149,7 @@ def samples_to_settle(pairs: Pairs, margin: float) -> int | None:
     nears the margin, and is None beyond MOST_PRACTICAL_SAMPLES more.
     """
     gap_squared = (pairs.difference + margin) ** 2
-    spread = _Z**2 * _variance(pairs, -margin)
+    spread = _z() ** 2 * _variance(pairs, -margin)
     if spread >= gap_squared * (pairs.samples + MOST_PRACTICAL_SAMPLES):
         return None
     return math.floor(spread / gap_squared) + 1
@@ -141,10 +157,10 @@ def samples_to_settle(pairs: Pairs, margin: float) -> int | None:
 
 def _limit(pairs: Pairs, end: float) -> float:
     """Find one end of the interval by bisection, without dividing, since the variance can be 0."""
-    kept, rejected = pairs.difference, end
+    kept, rejected, z = pairs.difference, end, _z()
     for _ in range(_HALVINGS):
         middle = (kept + rejected) / 2
-        if pairs.samples * (pairs.difference - middle) ** 2 <= _Z**2 * _variance(pairs, middle):
+        if pairs.samples * (pairs.difference - middle) ** 2 <= z**2 * _variance(pairs, middle):
             kept = middle
         else:
             rejected = middle
@@ -163,9 +179,10 @@ def _variance(pairs: Pairs, difference: float) -> float:
 
 def wilson_interval(successes: float, count: float) -> tuple[float, float]:
     """Give Wilson's 95% score interval for a proportion."""
-    centre = successes + _Z**2 / 2
-    reach = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4)
-    low, high = ((centre + sign * reach) / (count + _Z**2) for sign in (-1, 1))
+    z = _z()
+    centre = successes + z**2 / 2
+    reach = z * math.sqrt(successes * (count - successes) / count + z**2 / 4)
+    low, high = ((centre + sign * reach) / (count + z**2) for sign in (-1, 1))
     return low if successes else 0.0, high if successes < count else 1.0
 
 

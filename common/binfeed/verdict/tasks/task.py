@@ -143,6 +143,10 @@ class Scorer:
     def fit_labels(self) -> None:
         """Number the labels as the model does, before any long pass. Withhold the figures if that fails."""
 
+    def keep_first(self, count: int) -> None:
+        """Forget the later samples, which a run that stops early never sees."""
+        self.labels = None if self.labels is None else self.labels[:count]
+
     def to_store(self, rows: NDArray[Any], first: int) -> NDArray[Any]:
         """See the main output for the samples from row `first` on, and give what is stored of it."""
         return rows

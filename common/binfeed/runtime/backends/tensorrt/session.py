@@ -25,7 +25,7 @@ from binfeed.runtime.backends.tensorrt.library import (
 )
 from binfeed.runtime.backends.tensorrt.pipeline import DEPTH, Pipeline
 from binfeed.runtime.backends.timing import Speed, Trace, time_on_gpu
-from binfeed.runtime.models.engine import EngineModel, read_sidecar
+from binfeed.runtime.models.engine import EngineModel, read_sidecar, sidecar_of
 from binfeed.runtime.models.model import Model
 
 
@@ -37,7 +37,7 @@ class TensorRTSession(Session):
             path, metadata = model.files[0], model.metadata
         else:
             path = cached_engine(model.onnx_file(), device, options)
-            metadata = read_sidecar(path)
+            metadata, self.built_files = read_sidecar(path), [path, sidecar_of(path)]
         self.model_name, self._is_prebuilt = model.name, isinstance(model, EngineModel)
         self._has_header = isinstance(model, EngineModel) and model.has_header
         self.model_bytes = path.stat().st_size

@@ -50,5 +50,7 @@ class ScoresRunner(Runner):
     def examples(self, batch_set: BatchSet) -> Arrays:
         return {"scores": self._scores[0]}
 
-    def outputs(self, batches: Iterator[NDArray[Any]], batch_size: int) -> Generator[Arrays, None, None]:
+    def outputs(
+        self, batches: Iterator[NDArray[Any]], batch_size: int, first: int
+    ) -> Generator[Arrays, None, None]:
         yield from ({"scores": row[None]} for row in self._scores)
