@@ -72,6 +72,7 @@ def select_samples(
     )
     if options.subset is None:
         return records, options
+    # The next in rank replaces an excluded sample, but not one that proves broken: none is decoded yet.
     unusable = {*options.exclude, *(fault.source for fault in dataset.faults)}
     pool = [record for record in dataset.records if record.source not in unusable]
     chosen = _choose(dataset, pool, options.subset)

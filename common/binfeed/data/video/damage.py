@@ -1,4 +1,7 @@
-"""Finds damage in a video file, or a folder of frames, that decoders pass over in silence."""
+"""Finds damage in a video file, or a folder of frames, that decoders pass over in silence.
+
+They read half an AVI without an error, so each file's packets are first held against its container.
+"""
 
 import os
 import struct

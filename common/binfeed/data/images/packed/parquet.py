@@ -65,6 +65,7 @@ def _column_values(
     """Yield a row group's values of one column, which has these `leaves`, in bounded memory.
 
     Any value may be as large as its whole chunk, since every row can name the same entry of a dictionary.
+    Reading pictures takes about three times those of the row group, or of its first 1,024 rows.
     """
     stored, row_bytes = parquet.metadata.row_group(group), 1
     for chunk in map(stored.column, leaves):

@@ -103,7 +103,7 @@ def quantised(model: Any, histograms: Any, keep_float: Collection[str], *, for_g
         extra_options={
             "OpTypesToExcludeOutputQuantization": LAYER_TYPES,
             "ActivationSymmetric": for_gpu,
-            "AddQDQPairToWeight": for_gpu,
+            "AddQDQPairToWeight": for_gpu,  # weights stay floats, for TensorRT to convert
             "QuantizeBias": not for_gpu,
         },
     )

@@ -112,6 +112,7 @@ def _yolox(outputs: Outputs, size: Size) -> Layout | None:
     def read(cells: Array, table: Array) -> Candidates:
         centres, sides = table[:, :2] + cells[:, :2], np.exp(np.minimum(table[:, 2:4], _LARGEST_EXPONENT))
         boxes, classes = np.hstack([centres, sides]) * cells[:, 2:], table[:, 5:]
+        # As in YOLOX's own code, a box gets its best class alone.
         return Candidates(boxes, table[:, 4] * classes.max(axis=1), classes.argmax(axis=1))
 
     for name, table in _tables(outputs).items():
