@@ -76,3 +76,18 @@ def test_the_cache_keeps_to_its_bound(monkeypatch):
         write_guesser("model.onnx", 0.01, seed)
         reference_run()
         assert 0 < sum(each.stat().st_size for each in Path("cache/outputs").rglob("*.npz")) <= 60_000
+
+
+def test_a_slow_reference_is_timed_for_a_second_unless_a_gate_needs_its_speed(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("binfeed.runtime.backends.timing.perf_counter", lambda: clock[0])
+
+    def slow(batch):
+        clock[0] += 0.6
+        return batch
+
+    write_samples("few", 40)
+    for gates, calls in (({}, 2), ({"max_slowdown": 2}, 5)):
+        result = binfeed.validate("few", slow, reference=slow, time_budget=0, batch_size=6, **gates)
+        [row] = read_run(result.reference.folder).run.results
+        assert (row.latency_ms.calls, row.throughput) == (calls, pytest.approx(10))

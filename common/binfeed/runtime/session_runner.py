@@ -20,7 +20,7 @@ from binfeed.runtime.answers import named_inputs, plan_for_decoder, plan_outputs
 from binfeed.runtime.backends.choose import AUTO, backend_named, open_session
 from binfeed.runtime.backends.devices import DeviceUnavailableError
 from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions, Session
-from binfeed.runtime.backends.timing import Speed, review_timings
+from binfeed.runtime.backends.timing import Speed, review_timings, time_if_slow
 from binfeed.runtime.compatibility import check_fit, require_memory, require_tensor
 from binfeed.runtime.loadgen import LoadOptions, measure_under_load
 from binfeed.runtime.models.calibration_samples import fingerprints
@@ -160,7 +160,7 @@ class SessionRunner(Runner):
 
     def speed(self, batch_size: int, draft: Draft) -> Speed:
         session, load, budget_s = self._session, self.options.load, self.options.time_budget_s
-        speed = session.measure_speed(self._timing_batches, budget_s)
+        speed = self._measure(batch_size)
         self._timing_batches.clear()
         speed = speed._replace(throughput=speed.throughput / self._feed.rows_a_sample)
         if load.scenario:
@@ -172,6 +172,9 @@ class SessionRunner(Runner):
             speed = speed._replace(under_load=found)
         self._speeds[batch_size] = speed
         return speed
+
+    def _measure(self, batch_size: int) -> Speed:
+        return self._session.measure_speed(self._timing_batches, self.options.time_budget_s)
 
     def review(self, outputs: Arrays) -> None:
         review_timings(self._speeds, self.options.time_budget_s, self.remarks)
@@ -291,6 +294,13 @@ class ReferenceRunner(SessionRunner):
                 self._session, [identity, repr(self.options.backend_options)]
             )
         return self._remembering or self._session
+
+    def _measure(self, batch_size: int) -> Speed:
+        if not (self._needs_speed or self.info.device.startswith("cuda")):
+            run = self._session.for_timing().run
+            if speed := time_if_slow(run, self._timing_batches, batch_size, _REFERENCE_BUDGET_S):
+                return speed
+        return super()._measure(batch_size)
 
     @property
     def reused_samples(self) -> int:

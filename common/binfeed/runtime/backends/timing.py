@@ -67,6 +67,19 @@ def time_calls(call: Callable[[Batch], object], batches: Sequence[Batch], budget
         return _call_for(call, batches, budget_s, least_calls=calls_needed(50))
 
 
+def time_if_slow(
+    call: Callable[[Batch], object], batches: Sequence[Batch], batch_size: int, budget_s: float
+) -> Speed | None:
+    """Time a model that is warm for `budget_s` alone, if the calls for a median would take longer."""
+    with gc_paused():
+        [first] = _call_for(call, batches, 0, least_calls=1)
+        if first * calls_needed(50) <= budget_s:
+            return None
+        rest = _call_for(call, batches, budget_s - first, least_calls=1) if first < budget_s else ()
+    latency = summarise([first, *rest])
+    return Speed(batch_size * 1000 / latency.mean, latency)
+
+
 def time_on_gpu(
     trace: Callable[[], Generator[Trace, None, None]],
     batch_size: int,
