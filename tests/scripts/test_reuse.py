@@ -91,3 +91,21 @@ def test_a_slow_reference_is_timed_for_a_second_unless_a_gate_needs_its_speed(mo
         result = binfeed.validate("few", slow, reference=slow, time_budget=0, batch_size=6, **gates)
         [row] = read_run(result.reference.folder).run.results
         assert (row.latency_ms.calls, row.throughput) == (calls, pytest.approx(10))
+
+
+def test_no_flipped_bit_is_recalled():
+    path, scores = Path("kept.npz"), np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.savez(path, np.array(["scores"]), scores)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        if recalled := remembered._recalled(path):
+            np.testing.assert_array_equal(recalled["scores"], scores)
+    path.write_bytes(whole)
+    assert remembered._recalled(path)
+
+
+def test_a_cache_that_cannot_be_made_only_costs_time(monkeypatch):
+    monkeypatch.setenv("BINFEED_CACHE", "model.onnx/cache")
+    write_guesser("other.onnx", 0.01)
+    assert binfeed.validate("set", "other.onnx", reference="model.onnx", time_budget=0)

@@ -8,21 +8,27 @@ import pytest
 from PIL import Image
 
 import binfeed
+from binfeed.core.boxes import Box, Objects
+from binfeed.core.sample import Sample
 from binfeed.data.images.producer import ImageProducer
 from binfeed.verdict.comparison.looks import plan_looks, random_order, share_of_look
 from binfeed.verdict.run_folder import read_run
 from binfeed.verdict.tasks import task
+from binfeed.verdict.tasks.choose import task_named
 from tests.support import masks
 from tests.support.guessers import write_guesser, write_samples
 from tests.support.models import write_classifier
 from tests.support.packed import photo, write_archive, write_parquet
 from tests.support.scenes import make_scenes
+from tests.support.sets import write_arrays
 from tests.verdict import test_image
 from tests.verdict.detection.test_decoders import yolov8, yolov8_in_shares
 
 
 def validate(port="port.onnx", source="set", reference="model.onnx", **options):
-    return binfeed.validate(source, port, reference=reference, stop_early=True, time_budget=0, **options)
+    return binfeed.validate(
+        source, port, reference=reference, stop_early=True, **{"time_budget": 0, "batch_size": 10} | options
+    )
 
 
 @pytest.fixture
@@ -54,7 +60,7 @@ def test_a_ruined_port_fails_at_the_first_look_on_samples_of_every_class():
 
 @pytest.mark.usefixtures("_models")
 def test_a_faithful_port_passes_early_and_compare_gives_the_same_interval():
-    result = validate(batch_size=(16, 7))
+    result = validate(batch_size=(7, 16))
     assert (result.verdict, result.run.samples) == ("PASS", 1440)
     assert "its figures are from 1,440 of the set's 4,000 samples" in Path(
         "out/validate/report.html"
@@ -74,7 +80,7 @@ def test_the_outputs_are_those_of_a_whole_run_and_the_seed_chooses_them():
     assert parts[0].sources != parts[1].sources
     for part in parts:
         rows = list(map(int, part.sources))
-        np.testing.assert_allclose(part.outputs[250], whole.outputs[250][rows], rtol=1e-5)
+        np.testing.assert_allclose(part.outputs[10], whole.outputs[250][rows], rtol=1e-5)
         assert part.labels.tolist() == whole.labels[rows].tolist()
 
 
@@ -104,7 +110,7 @@ def test_a_dataset_is_streamed_and_no_other_picture_is_decoded(monkeypatch):
     monkeypatch.setattr(
         ImageProducer, "fill", lambda *given: (decoded.update([given[1].source]), fill(*given))[1]
     )
-    steps = {"recipe": "resnet50", "size": 8, "task": "classification"}
+    steps = {"recipe": "resnet50", "size": 8, "task": "classification", "batch_size": 16}
     result = validate("model.onnx", "photos", min_agreement=80, **steps)
     assert (result.verdict, result.run.samples) == ("PASS", 96)
     assert decoded == Counter(read_run(result.run.folder).sources)
@@ -155,9 +161,54 @@ def test_packed_pictures_give_the_outputs_of_a_whole_run(name):
     else:
         write_archive(name, pictures)
     write_classifier(Path("model.onnx"))
-    steps = {"recipe": "resnet50", "size": 8, "task": "classification"}
+    steps = {"recipe": "resnet50", "size": 8, "task": "classification", "batch_size": 16}
     part = read_run(validate("model.onnx", name, min_agreement=80, **steps).run.folder)
     whole = read_run(binfeed.bench(name, "model.onnx", time_budget=0, **steps).folder)
     rows = [whole.sources.index(source) for source in part.sources]
     assert len(rows) == 96
     np.testing.assert_allclose(part.outputs[16], whole.outputs[16][rows], rtol=1e-5)
+
+
+def test_a_mean_does_not_pass_on_the_first_few_samples():
+    test_image.write_pairs(130)
+    options = test_image.OPTIONS | {"model": test_image.upscaler, "reference": test_image.upscaler}
+    result = binfeed.validate(stop_early=True, max_drop=1, **options)
+    assert (result.verdict, result.run.samples) == ("PASS", 130)
+    options = masks.write_dataset(masks.draw_masks(130)) | masks.RECIPE | {"labels": None}
+    result = validate(masks.segmenter, reference=masks.segmenter, task="segmentation", **options)
+    assert (result.verdict, result.run.samples) == ("PASS", 130)
+
+
+@pytest.mark.usefixtures("_models")
+def test_a_look_waits_for_a_whole_batch():
+    def wrong_in_later_rows(batch):
+        return np.where(np.arange(len(batch))[:, None] < 96, batch, -batch)
+
+    result = validate(wrong_in_later_rows, max_drop=5, batch_size=256)
+    assert (result.verdict, result.run.samples) == ("FAIL", 256)
+
+
+def test_it_goes_on_while_a_class_seems_lost():
+    labels = np.r_[np.arange(5980) % 9, [9] * 20]
+    data = np.float32(np.random.default_rng(0).random((6000, 10)) + 2 * np.eye(10)[labels])
+    write_arrays(Path("set"), data, labels, batch_size=250, layout="nc")
+    result = validate(lambda batch: batch * (np.arange(10) < 9), reference=np.copy)
+    assert (result.verdict, "class 9 has lost more than 50 points" in str(result)) == ("FAIL", True)
+
+
+def test_it_goes_on_while_a_class_of_the_masks_is_unseen():
+    drawn = masks.draw_masks(130)
+    rare = random_order(plan_looks(130, 16, 0))[-1]
+    for number, mask in enumerate(drawn):
+        mask[(mask == masks.SMALL_CLASS) & (number != rare)] = 0
+    options = masks.write_dataset(drawn) | masks.RECIPE | {"reference": masks.segmenter, "batch_size": 16}
+    assert validate(masks.segmenter, max_drop=50, **options).run.samples == 130
+    assert validate(masks.segmenter, max_drop=50, seed=1, **options).run.samples == 96
+
+
+def test_it_goes_on_while_a_class_of_the_boxes_is_unseen():
+    def boxes(*labels):
+        return Objects(tuple(Box(label, 0, 0, 1, 1) for label in labels))
+
+    part, lacks = [Sample("a.jpg", boxes(0, 1))], task_named("detection").lacks_a_class
+    assert (lacks(part, {}, [boxes(0), boxes(1)]), lacks(part, {}, [boxes(0, 1), boxes(2)])) == (False, True)

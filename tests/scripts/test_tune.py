@@ -75,6 +75,7 @@ def test_a_faster_candidate_that_fails_is_passed_over(monkeypatch):
     ruin_openvino(monkeypatch)
     assert list(verdicts(tune()).values()) == ["FAIL", "FAIL", "PASS", None]
     assert tune(backend="openvino").exit_code == 1
+    assert not list(Path("out/tune/candidates").glob("onnxruntime*/**/comparison.json"))
 
 
 def test_one_that_cannot_run_is_listed_with_its_cause(monkeypatch):
@@ -101,7 +102,8 @@ def test_a_bound_on_latency_leaves_slow_batches_unjudged():
 def test_int8_is_quantised_into_the_folder_and_can_stop_early():
     write_samples("typical", 40, seed=1)
     result = tune(calibration="typical", precision="fp32,int8", max_drop=5, stop_early=True)
-    assert (result.winner.model, result.winner.precision) == ("out/tune/models/model-int8-cpu.onnx", "int8")
+    assert result.winner.precision == "int8"
+    assert Path(result.winner.model).match("out/tune/models/model-int8-cpu-*.onnx")
     assert "It stopped early" in str(result)
 
 
@@ -136,6 +138,8 @@ def test_refusals():
         tune(precision="int8")
     with pytest.raises(binfeed.BinfeedError, match="'cuda' is not one of"):
         tune(backend="openvino,cuda")
+    with pytest.raises(binfeed.BinfeedError, match="`dla_core` applies to none"):
+        tune(backend="openvino", dla_core=1)
     Path("out/tune").mkdir(parents=True, exist_ok=True)
     Path("out/tune/tune.json").write_text("{}")
     with pytest.raises(binfeed.BinfeedError, match="a record of tune's"):

@@ -1,38 +1,40 @@
 """How often a port whose true drop is exactly the limit passes, with and without looks. `-s` prints it."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from binfeed.verdict.comparison.looks import plan_looks, share_of_look
+from binfeed.verdict.comparison.looks import EARLIEST_MEAN, plan_looks, share_of_look
 from binfeed.verdict.tasks import image
 from binfeed.verdict.tasks.classification import Top1
 from binfeed.verdict.tasks.detection.average_precision import jackknife
 from binfeed.verdict.tasks.detection.interval import MAP, MISSING_ALIKE
 from binfeed.verdict.tasks.jackknife import Jackknife, JackknifeDifference
-from binfeed.verdict.tasks.statistics import spending
+from binfeed.verdict.tasks.statistics import interval_verdict, mean_agreement, spending
 from binfeed.verdict.tasks.task import of_rows
 from tests.slow.check_dense import MIOU, miou_jackknife, pairs, segmenters, upscalers  # noqa: F401
 from tests.slow.check_map_interval import detectors
 
 
-def stopped(paired, rows, drop):
+def stopped(paired, rows, drop, earliest=0):
     """Give the first verdict that is certain, and its number of samples. `paired` takes rows."""
     looks = plan_looks(len(rows), 16, 0)
     for count in looks.counts:
         with spending(share_of_look(looks, count)):
-            if (verdict := paired(rows[:count]).verdict_at(drop)) != "INCONCLUSIVE":
-                break
+            verdict = paired(rows[:count]).verdict_at(drop)
+        if verdict == "FAIL" or (verdict == "PASS" and count >= earliest):
+            break
     return verdict, count
 
 
-def hold(name, paired, drop, population, size, draws):
+def hold(name, paired, drop, population, size, draws, earliest=0):
     without = early = 0
     for seed in range(draws):
         rows = np.random.default_rng(seed).integers(population, size=size)
         without += paired(rows).verdict_at(drop) == "PASS"
-        early += stopped(paired, rows, drop)[0] == "PASS"
+        early += stopped(paired, rows, drop, earliest)[0] == "PASS"
     print(
         f"\nWRONG PASS {name}, {size} samples: {without / draws:.2%}, and stopping early {early / draws:.2%}"
     )
@@ -93,4 +95,15 @@ def test_psnr(pairs):  # noqa: F811
         return image.TASK.difference({"psnr": reference[rows]}, {"psnr": psnrs[rows]}, rows >= 0)
 
     for name, (psnrs, drop) in ports.items():
-        hold(f"PSNR, {name}", partial(paired, psnrs), drop, len(reference), 2_000, 2_000)
+        hold(f"PSNR, {name}", partial(paired, psnrs), drop, len(reference), 2_000, 2_000, EARLIEST_MEAN)
+
+
+@pytest.mark.parametrize("one_in", [10, 100])
+def test_agreement_of_pixels(one_in):
+    shares = np.where(np.arange(1_000) % one_in, 1, 1 - one_in / 100)
+
+    def paired(rows):
+        interval = np.subtract(mean_agreement(shares[rows]).interval, 1)
+        return SimpleNamespace(verdict_at=partial(interval_verdict, interval))
+
+    hold(f"pixels, lost in one of {one_in}", paired, 0.01, len(shares), 10_000, 4_000, EARLIEST_MEAN)

@@ -11,20 +11,21 @@ from binfeed.batches.reader import BatchSet
 from binfeed.batches.stream import StreamedSet
 from binfeed.commands.quantize import QuantizeOptions, quantize
 from binfeed.commands.recorder import machine_info
-from binfeed.commands.sides import PAGE, Sides, ValidateOptions
+from binfeed.commands.sides import COMPARISON, PAGE, Sides, ValidateOptions
 from binfeed.commands.verifier import Verifier
 from binfeed.core.errors import BinfeedError, UnusableSamplesError
 from binfeed.core.files import files_sha256, replacing
 from binfeed.core.progress import Remarks, note, silence
 from binfeed.core.text import counted
+from binfeed.reports.page import withdraw_page
 from binfeed.runtime.backends import PRECISIONS
 from binfeed.runtime.models.int8 import Target
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.model import ModelOptions
 from binfeed.runtime.models.reference import Side
-from binfeed.runtime.ways import Way
+from binfeed.runtime.ways import Way, is_float32
 from binfeed.verdict.comparison.gates import Gates
-from binfeed.verdict.comparison.result import MAX_DROP
+from binfeed.verdict.comparison.result import COMPARISON_FOLDER, MAX_DROP
 from binfeed.verdict.run import software_versions
 from binfeed.verdict.tuning import Candidate, Tuning
 
@@ -70,6 +71,10 @@ class Search:
         options, gates = self._options, self._options.gates
         if self._earlier:
             note(f"Resuming an interrupted search, with {counted(len(self._earlier), 'candidate')} timed.")
+        else:
+            for folder in (options.out / CANDIDATES).glob("*/"):  # so that no earlier PASS is left
+                COMPARISON_FOLDER.of(options.made_by).withdraw(folder / COMPARISON)
+                withdraw_page(folder / PAGE, options.made_by)
         reference_run = None
         if options.order_seed is None and gates.max_slowdown is None:  # or each candidate needs its own
             alone = self._sides(self._port, replace(options, batch_sizes=()))
@@ -99,13 +104,16 @@ class Search:
             limit = next((gate.limit for gate in comparison.gates if gate.gate == MAX_DROP), None)
             remarks = [
                 f"Hardware: {comparison.run.record.device_name}.",
-                "The chance of a wrong winner is at most 2.5% over all "
-                f"{counted(len(entrants), 'candidate')}.",
                 *comparison.caveats,
             ]
             if comparison.verdict == "PASS":
                 built = self._copied(sides.deployed.built_files)
-                remarks[:0] = [*([f"Its engine: {built}"] if built else []), f"Its page: {own.out / PAGE}"]
+                remarks[:0] = [
+                    *([f"Its engine: {built}"] if built else []),
+                    f"Its page: {own.out / PAGE}",
+                    f"The chance of a wrong winner among {counted(len(entrants), 'candidate')} is at most "
+                    "2.5%.",
+                ]
                 break
         self._tuning = replace(self._tuning, is_finished=True)
         self._tuning.write(options.out)
@@ -126,10 +134,11 @@ class Search:
         """Yield the way at each batch size, unless it turns out not to compute in its precision."""
         spec, most_ms = self._port.model.input, self._options.gates.max_latency_ms
         fixed = spec.shape[:1] if spec and spec.shape[0] else ()
+        form = way.precision if is_float32(self._port.model) else "as-it-is"
         for size in dict.fromkeys(self._options.batch_sizes or fixed or way.usual_batch_sizes):
             assert size is not None
             candidate = Candidate(
-                name=f"{way.backend.name}-{way.precision}-bs{size}",
+                name=f"{way.backend.name}-{form}-bs{size}",
                 backend=way.backend.name,
                 device=str(way.device),
                 precision=PRECISIONS[way.precision],
@@ -206,7 +215,7 @@ class Search:
     def _int8(self, target: Target) -> Side:
         assert self._calibration is not None
         source, options = self._exported().model, self._options
-        path = options.out / MODELS / f"{Path(source.name).stem}-int8-{target}.onnx"
+        path = options.out / MODELS / f"{Path(source.name).stem}-int8-{target}-{self._tuning.key[:8]}.onnx"
         made = {each.model_sha256 for each in self._earlier.values() if each.model == str(path)}
         if not (path.is_file() and files_sha256([path]) in made):
             note(f"Quantising for {target}.")

@@ -16,16 +16,16 @@ from binfeed.commands.recorder import Job, Recorder
 from binfeed.core.execution.reading import read_ahead, shared
 from binfeed.core.progress import progress, silence
 from binfeed.core.publishing import drafting
-from binfeed.runtime.runner import PendingSet
-from binfeed.verdict.comparison.looks import random_order
+from binfeed.runtime.runner import PendingSet, Runner
+from binfeed.verdict.comparison.looks import plan_looks, random_order
 from binfeed.verdict.run import Looks, Run
 from binfeed.verdict.run_folder import RUN_FOLDER, StoredRun
 
 
 class Stop(NamedTuple):
-    """Ends the runs at the first of the `looks` at which `is_certain`, given them as they are by then."""
+    """Ends the runs at the first look at which `is_certain`, given them so far. `seed` draws the order."""
 
-    looks: Looks
+    seed: int
     is_certain: Callable[[Sequence[StoredRun]], bool]
 
 
@@ -39,10 +39,7 @@ def evaluate(
         stop: With this, the samples go in a random order, and only as many as it takes.
     """
     if stop:
-        assert isinstance(samples, BatchSet)
-        rows = random_order(stop.looks)
-        shuffled = samples.reordered(rows) if isinstance(samples, StreamedSet) else Selection(samples, rows)
-        return _evaluate_together(shuffled, task, [replace(job, looks=stop.looks) for job in jobs], stop)
+        return _evaluate_together(samples, task, jobs, stop)
     # A stream is decoded once for all. Reading a stored set again is cheap, and spares a model's memory.
     groups = [[job] for job in jobs] if isinstance(samples, PendingSet) or samples.is_stored else [jobs]
     return [run for group in groups for run in _evaluate_together(samples, task, group)]
@@ -56,11 +53,19 @@ def _evaluate_together(
         for job in jobs:
             job.runner.open(samples, stack)
         batch_set = samples if isinstance(samples, BatchSet) else samples.make()
+        if stop:
+            looks = plan_looks(batch_set.sample_count, _whole_batches(batch_set, jobs[0].runner), stop.seed)
+            jobs, rows = [replace(job, looks=looks) for job in jobs], random_order(looks)
+            batch_set = (
+                batch_set.reordered(rows)
+                if isinstance(batch_set, StreamedSet)
+                else Selection(batch_set, rows)
+            )
         recorders = [Recorder(job, draft, batch_set, task) for job, draft in zip(jobs, drafts, strict=True)]
         tensors: list[bytes] = []
         if stop:
             assert isinstance(batch_set, Selection | StreamedSet)
-            batch_set = _run_until_certain(batch_set, recorders, tensors, stop)
+            batch_set = _run_until_certain(batch_set, recorders, tensors, looks, stop)
         while unfinished := [each for each in recorders if each.sizes_left]:
             batches = (batch.data for batch in batch_set.read(unfinished[0].samples_a_batch))
             _run_rows(batches, range(batch_set.sample_count), unfinished, tensors)
@@ -69,11 +74,21 @@ def _evaluate_together(
         return [each.publish(tensors) for each in recorders]
 
 
+def _whole_batches(batch_set: BatchSet, port: Runner) -> int:
+    """Give the samples that fill the port's largest batch, since a fault may lie in its last rows."""
+    unit = 1 if batch_set.is_stored else batch_set.batch_size  # a stream is decoded a file at a time
+    return -(-max(port.batch_sizes) // unit) * unit
+
+
 def _run_until_certain(
-    shuffled: Selection | StreamedSet, recorders: Sequence[Recorder], tensors: list[bytes], stop: Stop
+    shuffled: Selection | StreamedSet,
+    recorders: Sequence[Recorder],
+    tensors: list[bytes],
+    looks: Looks,
+    stop: Stop,
 ) -> BatchSet:
     """Make the first pass, from look to look, and give the samples that it took."""
-    for start, end in pairwise([0, *stop.looks.counts]):
+    for start, end in pairwise([0, *looks.counts]):
         rows = range(start, end)
         _run_rows(shuffled.portion(recorders[0].samples_a_batch, rows), rows, recorders, tensors)
         part = shuffled.first(end)

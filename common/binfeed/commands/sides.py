@@ -25,8 +25,8 @@ from binfeed.runtime.models.model import Model
 from binfeed.runtime.models.reference import Side, pair_with_reference
 from binfeed.runtime.session_runner import ReferenceRunner, SessionRunner
 from binfeed.verdict.comparison.gates import Gates
-from binfeed.verdict.comparison.looks import plan_looks
 from binfeed.verdict.comparison.result import Comparison
+from binfeed.verdict.comparison.verdict import may_have_lost_a_class
 from binfeed.verdict.run_folder import StoredRun
 from binfeed.verdict.tasks.choose import task_named
 
@@ -181,11 +181,14 @@ class Sides:
 
         def is_certain(runs: Sequence[StoredRun]) -> bool:
             port, reference = runs
-            return judge_runs(reference, port, untimed, batch_set)[0].verdict != "INCONCLUSIVE"
+            comparison, *_ = judge_runs(reference, port, untimed, batch_set)
+            if comparison.verdict != "PASS":
+                return comparison.verdict == "FAIL"
+            stats = next(iter(port.stats.values()), {})
+            is_unseen = task_named(comparison.task).lacks_a_class(port.samples, stats, batch_set.targets)
+            return not (is_unseen or may_have_lost_a_class(comparison))
 
-        # A stream is decoded a file at a time.
-        step = 1 if batch_set.is_stored else batch_set.batch_size
-        return Stop(plan_looks(batch_set.sample_count, step, seed), is_certain)
+        return Stop(seed, is_certain)
 
 
 def _with_decoders(

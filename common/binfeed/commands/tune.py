@@ -26,7 +26,7 @@ from binfeed.runtime.backends import PRECISIONS
 from binfeed.runtime.backends.choose import AUTO
 from binfeed.runtime.models.model import Model
 from binfeed.runtime.models.reference import Side, find_port
-from binfeed.runtime.ways import Way, is_float32, ways_to_run
+from binfeed.runtime.ways import Way, is_float32, require_taken, ways_to_run
 from binfeed.verdict.tuning import Candidate, Tuning, withdraw_tuning
 
 _COMMAND = "tune"
@@ -87,6 +87,7 @@ def tune(
         interrupted, verifier = withdraw_tuning(out), Verifier(out)
         port, settings = _find_port(named, settings)
         ways = _ways(port.model, values)
+        require_taken(settings.backend_options, ways)
         calibration = values["calibration"] and open_batches(values["calibration"])
         require_not_replaced(values["calibration"], out / BATCHES)
         port, baseline, data = open_sides(target, port, settings, Remarks())

@@ -1,6 +1,5 @@
 """Keeps a reference's outputs in the cache, so that a second port need not wait for them."""
 
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,8 +64,10 @@ def _digest(inputs: Arrays) -> str:
 
 
 def _recalled(path: Path) -> Arrays | None:
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
-        names, *arrays = np.load(file).values()
+    with suppress(Exception), path.open("rb") as file, np.load(file) as stored:  # damage raises many kinds
+        if stored.zip.testzip():  # NumPy may stop short of a checksum
+            return None
+        names, *arrays = stored.values()
         path.touch()
         return dict(zip(names.tolist(), arrays, strict=True))
     return None

@@ -290,9 +290,10 @@ class ReferenceRunner(SessionRunner):
 
     def _answering(self) -> Session:
         if self._remembering is None and (identity := self.model.identity) is not None:
-            self._remembering = RememberingSession(
-                self._session, [identity, repr(self.options.backend_options)]
-            )
+            with suppress(BinfeedError):  # a cache that cannot be written only costs time
+                self._remembering = RememberingSession(
+                    self._session, [identity, repr(self.options.backend_options)]
+                )
         return self._remembering or self._session
 
     def _measure(self, batch_size: int) -> Speed:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from binfeed.core.errors import UsageError
 from binfeed.core.flags import given_flags
 from binfeed.runtime.backends import PRECISIONS
 from binfeed.runtime.backends.choose import backends_at_hand, backends_to_try, first_usable
@@ -13,6 +14,7 @@ from binfeed.runtime.models.model import Model
 
 AS_IT_IS = "fp32"
 
+_FOR_ALL = {"output_name", "inputs"}
 _CPU_SIZES, _GPU_SIZES = (1, 8, 32), (1, 8, 32, 128)
 
 
@@ -29,7 +31,7 @@ class Way(NamedTuple):
 
     def options(self, given: BackendOptions) -> BackendOptions:
         """Add the precision, unless the model's file has it, and drop what only other backends take."""
-        others = given_flags(given).keys() - self.backend.options - {"output_name", "inputs"}
+        others = given_flags(given).keys() - self.backend.options - _FOR_ALL
         own = replace(given, **{name: getattr(DEFAULT_OPTIONS, name) for name in others})
         return replace(own, precision=None if self.precision in (AS_IT_IS, "int8") else self.precision)
 
@@ -47,6 +49,12 @@ def is_float32(model: Model) -> bool:
         return model.is_original
     file = model.onnx_file()
     return not (file.narrow_type or file.uses_float16 or file.weight_type == "int8")
+
+
+def require_taken(given: BackendOptions, ways: Sequence[Way]) -> None:
+    for name, (flag, *_) in given_flags(given).items():
+        if name not in _FOR_ALL and not any(name in way.backend.options for way in ways):
+            raise UsageError(f"{flag} applies to none of the backends that are tried. Leave it out.")
 
 
 def ways_to_run(model: Model, device: str | None, backends: Sequence[str]) -> Iterator[Way]:

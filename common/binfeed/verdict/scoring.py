@@ -190,7 +190,8 @@ class RunScorer:
         if run.looks and run.stopped_early:
             text = (
                 f"It stopped early, so its figures are from {batch_set.sample_count:,} of the set's "
-                f"{run.looks.counts[-1]:,} samples, drawn at random with the seed {run.looks.seed}."
+                f"{run.looks.counts[-1]:,} samples, drawn at random with the seed {run.looks.seed}. "
+                "The others were not run or verified, and the loss of a small class may not show."
             )
             caveats.append(Caveat(LEFT_OUT, text))
         if (copies := np.flatnonzero(~distinct(first_copy))).size and main.no_accuracy_reason is None:

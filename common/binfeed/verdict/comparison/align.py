@@ -245,8 +245,8 @@ def _order(reference: StoredRun, run: StoredRun, names: tuple[str, str]) -> NDAr
         if (alone := [source for source in own if source not in other])
     ]
     way_out = (
-        "Make both batch sets from the same samples: --tail drop, --on-error skip, --exclude, --limit and "
-        "--per-class each leave some out."
+        "Make both batch sets from the same samples: --tail drop, --on-error skip, --exclude, --limit, "
+        "--per-class and --stop-early each leave some out."
         if places[0].keys() & places[1].keys()
         else "Samples are paired by their path within the dataset, so make both batch sets from one folder."
     )

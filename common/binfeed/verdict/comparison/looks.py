@@ -7,6 +7,9 @@ import numpy as np
 
 from binfeed.verdict.run import Looks, Run
 
+EARLIEST_MEAN = 1_440
+"""The samples that a mean needs to pass early. Student's interval cannot see a rare, large loss in fewer."""
+
 _FIRST_LOOK = 90  # and so the fifth is at 1,440, where a faithful port passes 1 point
 _LAST_EARLY_SHARE = 0.75  # of the samples: a later look would save little
 _KEPT_FOR_THE_END = 0.5  # of the risk

@@ -8,7 +8,8 @@ from binfeed.core.text import some_names
 from binfeed.verdict.comparison import gates as gate
 from binfeed.verdict.comparison.align import Pairing
 from binfeed.verdict.comparison.gates import ROUNDING, Gates, Outcome
-from binfeed.verdict.comparison.result import MAX_DROP, GateResult, Row, SpeedUp
+from binfeed.verdict.comparison.looks import EARLIEST_MEAN
+from binfeed.verdict.comparison.result import MAX_DROP, Comparison, GateResult, Row, SpeedUp
 from binfeed.verdict.comparison.speed_gates import speed_gates
 from binfeed.verdict.tasks.task import Findings
 
@@ -43,7 +44,7 @@ def apply_gates(
     checks += _class_drop(gates, pairing, findings, class_title)
     results = [GateResult(name, limit, row.batch_size, *outcome) for name, limit, outcome in checks]
     if pairing.run.run.stopped_early or pairing.reference.run.stopped_early:
-        results = [_so_far(each) for each in results]
+        results = [_so_far(each, pairing) for each in results]
     if obstacle := _obstacle(gates, pairing, row, findings):
         results[0] = _without_pass(results[0], obstacle)
     if row.figure and (drop := next((each for each in results if each.gate == MAX_DROP), None)):
@@ -143,11 +144,24 @@ def _obstacle(gates: Gates, pairing: Pairing, row: Row, findings: Findings) -> s
     return None
 
 
-def _so_far(result: GateResult) -> GateResult:
+def may_have_lost_a_class(comparison: Comparison) -> bool:
+    """Whether a class has lost beyond the default limit so far, in more than a single sample."""
+    losses = (each for row in comparison.rows for each in row.class_losses)
+    return any(
+        each.reference_right - each.run_right > max(1, each.samples * DEFAULT_MAX_CLASS_DROP / 100)
+        for each in losses
+    )
+
+
+def _so_far(result: GateResult, pairing: Pairing) -> GateResult:
     """Withdraw an early PASS that no interval backs, since the next sample could break it."""
-    if result.verdict != "PASS" or result.gate in (MAX_DROP, _MIN_AGREEMENT):
+    if result.verdict != "PASS":
         return result
-    return _without_pass(result, f"so far {result.finding}, but this gate needs every sample")
+    if result.gate not in (MAX_DROP, _MIN_AGREEMENT):
+        return _without_pass(result, f"so far {result.finding}, but this gate needs every sample")
+    if result.gate in pairing.task.gates_on_a_mean and pairing.run.run.batch_set.samples < EARLIEST_MEAN:
+        return _without_pass(result, f"so far {result.finding}, but a rare failure may be yet to come")
+    return result
 
 
 def _without_pass(result: GateResult, obstacle: str) -> GateResult:

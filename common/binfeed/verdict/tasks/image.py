@@ -204,6 +204,7 @@ class ImageToImage(Task[NDArray[Any]]):
     figure_kinds = (PSNR, FigureKind("ssim", "SSIM", "", decimals=4))
     max_drop = 0.1
     gate_without_figures: ClassVar = {"min_psnr": 40.0}
+    gates_on_a_mean = ("--max-drop",)
 
     def reads(self, sample_output: NDArray[Any]) -> bool:
         sides = sample_output.squeeze().shape

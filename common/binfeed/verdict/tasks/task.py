@@ -342,6 +342,7 @@ class Task(Generic[Prediction]):
         figure_kinds: Its figures. Gates act on the first.
         max_drop: The default for --max-drop, in that figure's points or unit.
         gate_without_figures: Fields of Gates. With none, only outputs equal to float32's rounding pass.
+        gates_on_a_mean: The flags whose interval is Student's, which needs many samples to pass early.
         close_agreement: The share from which quantize takes a port to be close.
     """
 
@@ -351,6 +352,7 @@ class Task(Generic[Prediction]):
     figure_kinds: ClassVar[Sequence[FigureKind]] = ()
     max_drop: ClassVar[float] = 1.0
     gate_without_figures: ClassVar[Mapping[str, Any]] = {}
+    gates_on_a_mean: ClassVar[Sequence[str]] = ()
     close_agreement: ClassVar[float | None] = None
 
     def decoder(self, examples: Mapping[str, NDArray[Any]], scoring: Scoring) -> Decoder:
@@ -394,6 +396,10 @@ class Task(Generic[Prediction]):
 
     def is_near_chance(self, value: float, sample_shape: Sequence[int]) -> bool:
         """Whether a model with outputs of this shape may reach that first figure by guessing."""
+        return False
+
+    def lacks_a_class(self, part: Sequence[Sample], stats: Stats, whole: Sequence[Target | None]) -> bool:
+        """Whether a mean over classes may gain one from the `whole` set. `stats` are the stored ones."""
         return False
 
     def closeness(self, pair: OutputPair, findings: Findings) -> Closeness | None:

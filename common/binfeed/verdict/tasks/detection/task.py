@@ -1,6 +1,6 @@
 """The task for detectors: COCO's mAP, and the confident boxes that a port keeps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from binfeed.core.boxes import Objects
 from binfeed.core.decoding import DETECTION
-from binfeed.core.sample import Sample
+from binfeed.core.sample import Sample, Target
 from binfeed.verdict.tasks.detection.average_precision import mean_ap, precisions_by_area
 from binfeed.verdict.tasks.detection.box_decoder import BoxDecoder
 from binfeed.verdict.tasks.detection.boxes import COLUMNS, Detections
@@ -66,8 +66,18 @@ class Detection(Task[list[Detections]]):
     ) -> PairedDifference | None:
         return map_difference(reference, run, distinct)
 
+    def lacks_a_class(self, part: Sequence[Sample], stats: Stats, whole: Sequence[Target | None]) -> bool:
+        return _class_count(sample.target for sample in part) < _class_count(whole)
+
     def explain(self, pair: OutputPair) -> Findings:
         return explain(pair)
+
+
+def _class_count(targets: Iterable[Target | None]) -> int:
+    """Count them, since a run may have renumbered them."""
+    return len(
+        {box.label for each in targets if isinstance(each, Objects) for box in each.boxes if not box.crowd}
+    )
 
 
 TASK = Detection()

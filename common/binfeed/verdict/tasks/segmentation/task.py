@@ -1,12 +1,14 @@
 """The task for segmenters: mIoU against masks, and the pixels whose class a port keeps."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from binfeed.core.sample import Mask
+from binfeed.core.sample import Mask, Sample, Target
+from binfeed.core.target_files import read_mask
 from binfeed.verdict.tasks.figures import Figure, FigureKind, PairedDifference
 from binfeed.verdict.tasks.jackknife import JackknifeDifference
 from binfeed.verdict.tasks.maps import is_map
@@ -31,6 +33,7 @@ class Segmentation(Task[NDArray[Any]]):
     target_type = Mask
     figure_kinds = (MIOU, FigureKind("pixel_accuracy", "pixel accuracy"))
     gate_without_figures: ClassVar = {"min_agreement": 99.0}
+    gates_on_a_mean = ("--min-agreement",)
     close_agreement = 0.98
 
     def reads(self, sample_output: NDArray[Any]) -> bool:
@@ -55,6 +58,12 @@ class Segmentation(Task[NDArray[Any]]):
         return replace(
             JackknifeDifference.of(MIOU, before, after), reference=_miou(reference), run=_miou(run)
         )
+
+    def lacks_a_class(self, part: Sequence[Sample], stats: Stats, whole: Sequence[Target | None]) -> bool:
+        if not stats:
+            return False
+        seen = [-1, *np.flatnonzero(stats["labelled"].any(axis=0))]
+        return any(not np.isin(read_mask(each), seen).all() for each in whole if isinstance(each, Mask))
 
     def explain(self, pair: OutputPair) -> Findings:
         return explain(pair)
