@@ -18,6 +18,7 @@ _BENCHMARKS = (
     "harness",
     "images",
     "letterbox",
+    "litert",
     "maps",
     "openvino",
     "packed",

@@ -28,33 +28,39 @@ class _Figures(NamedTuple):
 
 
 def run(bench: Bench) -> None:
+    model = bench.folder / "resnet18.onnx"
+    run_once(
+        bench, Contender("export-model", binfeed("export_model", "resnet18", "--untrained", "-o", model))
+    )
+    against_bare_loop(bench, model, "onnxruntime", "a bare ONNX Runtime loop: ResNet-18", "nchw")
+
+
+def against_bare_loop(bench: Bench, model: Path, backend: str, rival: str, layout: str) -> None:
     """The figures are taken within each process, so starting it is in none and needs no untimed round."""
-    model, batches = bench.folder / "resnet18.onnx", bench.folder / "resnet18-set"
-    photos = photo_folder(bench, _PHOTOS)
-    for script, *arguments in (
-        ("export_model", "resnet18", "--untrained", "-o", model),
-        ("preprocess_images", photos, "-o", batches, "--recipe", "resnet18", "--batch-size", 16),
-    ):
-        run_once(bench, Contender(script, binfeed(str(script), *arguments)))
+    photos, batches = photo_folder(bench, _PHOTOS), bench.folder / f"{layout}-set"
+    steps = ("--recipe", "resnet18", "--layout", layout, "--batch-size", 16)
+    run_once(
+        bench, Contender("preprocess-images", binfeed("preprocess_images", photos, "-o", batches, *steps))
+    )
     rows = []
     for size in _BATCH_SIZES:
         bare, ours = [], []
         for _ in range(_ROUNDS_EACH * bench.rounds):
-            bare.append(_bare_loop(bench, model, batches, size))
-            ours.append(_bench(bench, model, batches, size))
+            bare.append(_bare_loop(bench, model, backend, batches, size))
+            ours.append(_bench(bench, model, backend, batches, size))
             if not np.array_equal(bare[-1].first_output, ours[-1].first_output):
                 raise click.ClickException(f"bench did not give the loop's outputs at batch size {size}.")
         latencies = ([each.median_ms for each in side] for side in (bare, ours))
         rates = ([each.samples_per_s for each in side] for side in (bare, ours))
         rows.append((f"batch {size}, median latency", _ratio("ms", *latencies)))
         rows.append((f"batch {size}, accuracy pass", _ratio("samples/s", *rates)))
-    title = f"bench against a bare ONNX Runtime loop: ResNet-18 on the CPU, {_PHOTOS} photos"
+    title = f"bench against {rival} on the CPU, {_PHOTOS} photos"
     title += f", {_ROUNDS_EACH * bench.rounds} rounds"
     click.echo(f"\n{title}\n{reason_table(rows)}\n  The same outputs as the loop, on the first batch.")
 
 
-def _bare_loop(bench: Bench, model: Path, batches: Path, size: int) -> _Figures:
-    command = baseline("onnxruntime_loop", model, batches, bench.out, size, _PHOTOS, bench.workers)
+def _bare_loop(bench: Bench, model: Path, backend: str, batches: Path, size: int) -> _Figures:
+    command = baseline(f"{backend}_loop", model, batches, bench.out, size, _PHOTOS, bench.workers)
     run_once(bench, Contender("the bare loop", command))
     with np.load(bench.out / "loop.npz") as saved:
         seconds, first_output = saved["seconds"], saved["first_output"]
@@ -62,9 +68,9 @@ def _bare_loop(bench: Bench, model: Path, batches: Path, size: int) -> _Figures:
     return _Figures(float(np.median(seconds)) * 1000, _PHOTOS / seconds.sum(), first_output)
 
 
-def _bench(bench: Bench, model: Path, batches: Path, size: int) -> _Figures:
+def _bench(bench: Bench, model: Path, backend: str, batches: Path, size: int) -> _Figures:
     command = binfeed("bench", batches, "--model", model, "-o", bench.out, "--batch-size", size)
-    command += ["--backend", "onnxruntime", "--device", "cpu", "--time-budget", _TIME_BUDGET_S]
+    command += ["--backend", backend, "--device", "cpu", "--time-budget", _TIME_BUDGET_S]
     run_once(bench, Contender("bench", command))
     stored = read_run(bench.out)
     [result], first_output = stored.run.results, np.array(stored.outputs[size][:size])

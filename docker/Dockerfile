@@ -44,7 +44,7 @@ ARG GPU
 ARG PIP_INDEX_URL
 ARG PIP_EXTRA_INDEX_URL
 ARG TENSORRT_VERSION=11.4.0.106
-ARG EXTRAS="timm transformers openmmlab opencv openvino ray loadgen parquet lint test"
+ARG EXTRAS="timm transformers openmmlab opencv openvino litert ray loadgen parquet lint test"
 COPY --from=devel /tmp/built /tmp/built
 COPY pyproject.toml requirements.txt ./
 COPY tools/cuda_packages.py tools/image_packages.py tools/

@@ -1,6 +1,6 @@
 # Targets for working on binfeed itself.
 
-test_needs := needs-timm needs-transformers needs-openmmlab needs-opencv needs-openvino needs-parquet needs-ray needs-loadgen needs-test
+test_needs := needs-timm needs-transformers needs-openmmlab needs-opencv needs-openvino needs-litert needs-parquet needs-ray needs-loadgen needs-test
 fetch_contracts := $(if $(filter 1,$(PREINSTALLED)),:,$(python) -m tools.fetch_contracts)
 in_parallel = $(python) -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
 
@@ -34,5 +34,5 @@ lint: needs-lint ## Check style, types and the direction of imports
 	$(python) -m mypy
 	$(bin)lint-imports
 
-speed: needs-timm needs-openmmlab needs-openvino needs-parquet needs-test ## Race binfeed against its baselines, on DATA
+speed: needs-timm needs-openmmlab needs-openvino needs-litert needs-parquet needs-test ## Race binfeed against its baselines, on DATA
 	$(call run,DATA BINFEED_TEST_DATA OUT ARGS)

@@ -59,6 +59,12 @@ from binfeed.core.decoding import Decoding
     metavar="NAME|FILE",
     help="For the report. A file's hash is recorded, and an ONNX file's task and classes count.",
 )
+@click.option(
+    "--times",
+    type=PATH,
+    metavar="FILE",
+    help="The device's own milliseconds for a file's batch, one call's on each line.",
+)
 @click.option("--device", metavar="NAME", help="For the report, such as 'Ascend 310P3'.")
 @click.option("--precision", metavar="NAME", help="For the report, such as fp16.")
 @accept_option

@@ -140,6 +140,8 @@ def test_refusals():
         tune(backend="openvino,cuda")
     with pytest.raises(binfeed.BinfeedError, match="`dla_core` applies to none"):
         tune(backend="openvino", dla_core=1)
+    with pytest.raises(binfeed.BinfeedError, match="so no INT8 candidate could pass"):
+        tune(calibration="set", precision="int8")
     Path("out/tune").mkdir(parents=True, exist_ok=True)
     Path("out/tune/tune.json").write_text("{}")
     with pytest.raises(binfeed.BinfeedError, match="a record of tune's"):

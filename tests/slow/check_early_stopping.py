@@ -38,7 +38,7 @@ def hold(name, paired, drop, population, size, draws, earliest=0):
     print(
         f"\nWRONG PASS {name}, {size} samples: {without / draws:.2%}, and stopping early {early / draws:.2%}"
     )
-    assert early <= max(without, 0.025 * draws)
+    assert early <= max(without + without**0.5, 0.025 * draws)  # the root is a count's own noise
 
 
 def top1(lost, gained):

@@ -29,7 +29,7 @@ TORCH_MODELS = (
     "a timm name, torchvision:NAME, hf:REPO or its folder, FILE.py:NAME, a .pt2 or TorchScript file, or an "
     "OpenMMLab config"
 )
-ANY_MODEL = f"An ONNX file, a TensorRT engine, an OpenVINO IR file, {TORCH_MODELS}."
+ANY_MODEL = f"An ONNX or TFLite file, a TensorRT engine, an OpenVINO IR file, {TORCH_MODELS}."
 
 
 def keyword_options(keywords: type, *names: str, **changes: Mapping[str, Any]) -> Decorator:

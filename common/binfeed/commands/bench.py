@@ -19,6 +19,7 @@ from binfeed.commands.results import RunResult, path_of, run_result
 from binfeed.commands.settings import (
     Values,
     backend_options_of,
+    command_of,
     decoding_of,
     model_options_of,
     source_options_of,
@@ -38,6 +39,8 @@ from binfeed.runtime.loadgen import LoadOptions
 from binfeed.runtime.models.model import Model, ModelOptions
 from binfeed.runtime.runner import PendingSet
 from binfeed.runtime.session_runner import RunOptions, SessionRunner
+from binfeed.runtime.vendors.command import Command
+from binfeed.runtime.vendors.command_runner import CommandRunner
 from binfeed.verdict.run_folder import REPORT, load_record
 from binfeed.verdict.tasks.choose import decoding_task
 
@@ -54,11 +57,15 @@ class BenchOptions(RunOptions):
     source_options: SourceOptions = NO_OPTIONS
     subset: Subset | None = None
     stream: bool = False
+    command: Command | None = None
 
     @classmethod
     def of(cls, values: Values, **more: Any) -> Self:
         """Gather the values of bench's or validate's options, with `more` fields."""
+        if command := command_of(values):
+            values = {**values, "device": None, "precision": None}
         return cls(
+            command=command,
             model_options=model_options_of(values),
             task=values["task"],
             decoding=decoding_of(values),
@@ -97,7 +104,7 @@ def bench(
     """
     values = read_options(BenchKeywords, options)
     with accepting(values["accept"]):
-        named = None if model is None else given_model(model, values)
+        named = None if model is None and values["run"] is None else given_model(model or "", values)
         settings = BenchOptions.of(values, load=from_keywords(LoadOptions, values))
         return _bench(path_of(source), named, settings, values["out"], values["work_dir"])
 
@@ -113,14 +120,22 @@ def _bench(
     folder = out or _default_folder(work_dir / "runs", target, model, options)
     require_outside(target, folder, "-o" if out else "--work-dir")
     samples = _own_set(data, model, options, work_dir / "batches") if isinstance(data, SetMaker) else data
-    job = bench_job(
-        SessionRunner(model, target, options.for_model(model), Remarks()), target, options, folder, "bench"
-    )
+    job = bench_job(runner_for(model, target, options, folder, Remarks()), target, options, folder, "bench")
     [run] = evaluate(samples, options.task, [job])
     return run_result(run, folder)
 
 
-def bench_job(runner: SessionRunner, target: Path, options: BenchOptions, folder: Path, made_by: str) -> Job:
+def runner_for(
+    model: Model, target: Path, options: BenchOptions, folder: Path, remarks: Remarks
+) -> SessionRunner | CommandRunner:
+    if options.command:
+        return CommandRunner(model, target, options.for_model(model), options.command, folder, remarks)
+    return SessionRunner(model, target, options.for_model(model), remarks)
+
+
+def bench_job(
+    runner: SessionRunner | CommandRunner, target: Path, options: BenchOptions, folder: Path, made_by: str
+) -> Job:
     """Describe a run that `binfeed bench` would repeat on `target`, given these model and dataset options."""
     model = runner.model
     untrained = model.untrained and model.is_original  # a file says so itself
@@ -185,6 +200,7 @@ def _default_folder(parent: Path, target: Path, model: Model, options: BenchOpti
         "untrained" if model.untrained else None,
         None if options.backend == AUTO else options.backend,
         options.device,
+        (options.command.device or "command") if options.command else None,
         choices.precision,
         f"keep{len(choices.keep_float)}" if choices.keep_float else None,
         None if choices.tf32 else "no-tf32",
@@ -209,6 +225,7 @@ def _inputs_key(target: Path, model: Model, options: BenchOptions) -> str:
     paths = target, checkpoint, file if os.path.exists(file) else None, calibration
     others = replace(options.model_options, checkpoint=None, cfg_options=(), untrained=False).flags()
     words = [*(os.path.abspath(path) for path in paths if path), *options.model_options.cfg_options, *others]
+    words += flag_words(options.command) if options.command else []
     of_a_detector = [*flag_words(options.decoding), *options.backend_options.inputs]
     read_as = replace(options, stream=False).dataset_flags()  # streamed or not, it is the same run
     return _short_hash([*words, *sorted(options.backend_options.keep_float), *read_as, *of_a_detector])

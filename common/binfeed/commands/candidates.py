@@ -23,6 +23,7 @@ from binfeed.runtime.models.int8 import Target
 from binfeed.runtime.models.kinds import find_model
 from binfeed.runtime.models.model import ModelOptions
 from binfeed.runtime.models.reference import Side
+from binfeed.runtime.session_runner import SessionRunner
 from binfeed.runtime.ways import Way, is_float32
 from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.result import COMPARISON_FOLDER, MAX_DROP
@@ -177,6 +178,7 @@ class Search:
             return earlier
         note(f"Timing {candidate.name}.")
         runner = self._sides(side, options).deployed
+        assert isinstance(runner, SessionRunner)
         with ExitStack() as stack, silence():
             runner.open(self._batch_set, stack)
             if not way.is_real(runner.info):

@@ -18,6 +18,7 @@ from binfeed.core.text import shell_command, some_names
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.reports.layers import Remake, keep_float_flags
 from binfeed.runtime.compatibility import check_fit, require_tensor
+from binfeed.runtime.conversion import plan_conversion
 from binfeed.runtime.layers import Ranking, rank_layers, spread_samples
 from binfeed.runtime.models.calibration_samples import CALIBRATION_KEY, MISMATCH, SAMPLES_KEY, shared_samples
 from binfeed.runtime.models.fp16 import cached_fp16
@@ -161,11 +162,13 @@ def compare_layers_command(
 ) -> str | None:
     """Word the command that looks into a FAIL of `port` at `precision`, or give None if none could.
 
-    It reads a stored set, and cannot see into an engine, a Python caller's object, or a quantised model that
-    has no file of its own.
+    It reads a stored set as it is, and cannot see into an engine, a Python caller's object, or a quantised
+    model that has no file of its own.
     """
     models = list(dict.fromkeys([reference.name, port.name]))
     if not batch_set.is_stored or any(each.is_live or not each.has_onnx for each in (reference, port)):
+        return None
+    if any(each.input and plan_conversion(batch_set, each, each.input) for each in (reference, port)):
         return None
     if precision not in (None, "fp32", "fp16") or (len(models) == 1 and precision != "fp16"):
         return None

@@ -114,6 +114,8 @@ def _driver() -> Driver:
 
 def _checks(backend: Backend, scratch: Path) -> Iterator[Check]:
     model = _TinyModel(name="doctor", sample_shape=_BATCH.shape[1:], folder=scratch)
+    if not backend.forms & model.forms:
+        return
     try:
         with working_on(backend.name):
             devices = [device for _, device in backends_to_try(model, backend.name, None, DEFAULT_OPTIONS)]

@@ -18,6 +18,7 @@ from binfeed.core.text import counted
 from binfeed.data.sources.options import SourceOptions
 from binfeed.data.sources.source import Source
 from binfeed.recipes.recipe import ConfigRecipe, ImageRecipe, recipe_title
+from binfeed.runtime.models.device_file import device_model
 from binfeed.runtime.models.hub import WeightsUnavailableError
 from binfeed.runtime.models.kinds import find_model, is_published
 from binfeed.runtime.models.live import BatchFunction, live_model
@@ -110,6 +111,8 @@ def open_dataset(target: Path, options: SourceOptions, model: Model, model_optio
 
 def given_model(given: AnyModel, values: dict[str, Any]) -> str | Model:
     """Give a model's name, or a model of a Python object. A function takes the device out of `values`."""
+    if values.get("run") is not None:
+        return device_model(given)
     if isinstance(given, str | os.PathLike):
         return os.fspath(given)
     model = live_model(given, values.get("device"))

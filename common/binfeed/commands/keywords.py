@@ -293,7 +293,7 @@ class RecipeKeywords(TypedDict, total=False):
         tuple[float, int] | AnyPath,
         Option(
             "Write int8: the normalised value / SCALE + ZERO_POINT, or as a model quantises its input.",
-            "SCALE,ZERO_POINT|FILE.onnx",
+            "SCALE,ZERO_POINT|FILE",
             listed,
         ),
     ]
@@ -367,6 +367,31 @@ class BackendKeywords(_SessionKeywords, total=False):
         Sequence[str],
         Option("A node to leave in float32, as compare-layers names it. May be repeated.", "NODE", many=True),
     ]
+
+
+class CommandKeywords(TypedDict, total=False):
+    """A device that a command reaches"""
+
+    run: Annotated[
+        str,
+        Option(
+            "Runs the model's file on the batch files in {inputs}, and leaves what score reads in "
+            "{outputs}, as in './board.sh {model} {inputs} {outputs}'. --device and --precision are then "
+            "only for the report.",
+            "COMMAND",
+        ),
+    ]
+    run_portion: Annotated[
+        int,
+        Option(
+            "The most inputs and outputs for one call, beyond one batch.", "MB", whole_number(0), default=128
+        ),
+    ]
+    run_time_limit: Annotated[float, Option("For one call.", "SECONDS", _TIME_LIMIT, default=600.0)]
+    output_dtype: Annotated[Settings, Option("As score's --dtype.", "[NAME=]TYPE", many=True)]
+    output_shape: Annotated[Settings, Option("As score's --shape.", "[NAME=]SIDES", many=True)]
+    dequantize: Annotated[Settings, Option("As score's.", "[NAME=]SCALE,ZERO_POINT", many=True)]
+    classes: Annotated[int, Option("As score's.", "N", whole_number(2))]
 
 
 class MeasureKeywords(TypedDict, total=False):
@@ -520,7 +545,13 @@ class CallKeywords(TypedDict, total=False):
 
 
 class _RunKeywords(
-    BackendKeywords, MeasureKeywords, DatasetKeywords, SubsetKeywords, CallKeywords, total=False
+    BackendKeywords,
+    CommandKeywords,
+    MeasureKeywords,
+    DatasetKeywords,
+    SubsetKeywords,
+    CallKeywords,
+    total=False,
 ):
     pass
 

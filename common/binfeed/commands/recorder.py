@@ -90,7 +90,7 @@ class Recorder:
             keeps_outputs=job.keeps_outputs,
             input_kinds=runner.input_kinds,
             model_classes=() if job.has_class_map else model.class_names,
-            calibrated_on=shared_samples(runner.calibrated_on, batch_set),
+            calibrated_on=shared_samples(runner.calibrated_on, batch_set, runner.as_fed),
         )
         if runner.took_another_output:
             scoring = scoring.of_another_output()

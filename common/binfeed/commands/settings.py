@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from binfeed.batches.subset import Subset
 from binfeed.core.decoding import Decoding
 from binfeed.core.errors import UsageError
-from binfeed.core.flags import from_keywords
+from binfeed.core.flags import flag_words, from_keywords
 from binfeed.core.progress import note
 from binfeed.data.labels.listing import Labelling
 from binfeed.data.sources.options import SourceOptions
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from binfeed.data.sources.source import Source
     from binfeed.runtime.backends.session import BackendOptions
     from binfeed.runtime.models.model import ModelOptions
+    from binfeed.runtime.vendors.command import Command
     from binfeed.verdict.comparison.gates import Gates
 
 Values = Mapping[str, Any]
@@ -36,6 +37,23 @@ def backend_options_of(values: Values) -> "BackendOptions":
     from binfeed.runtime.backends.session import BackendOptions
 
     return from_keywords(BackendOptions, values)
+
+
+def command_of(values: Values) -> "Command | None":
+    """Give --run, and refuse what goes only with it or only without."""
+    from binfeed.runtime.vendors.command import Command
+
+    if values.get("run") is None:
+        if flags := flag_words(
+            from_keywords(Command, {**values, "run": "", "device": None, "precision": None})
+        ):
+            raise UsageError(f"{flags[0]} is for the command of --run. Give that, or leave it out.")
+        return None
+    flags = flag_words(backend_options_of({**values, "precision": None, "output_name": None}))
+    flags += ["--backend"] if values["backend"] != "auto" else []
+    if flags := flags or (["--scenario"] if values.get("scenario") else []):
+        raise UsageError(f"{flags[0]} is for a backend here, and --run takes its place. Leave one out.")
+    return from_keywords(Command, values)
 
 
 def model_options_of(values: Values) -> "ModelOptions":

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from binfeed.batches.copies import has_conflicting_copies
 from binfeed.batches.options import WriteOptions
 from binfeed.batches.reader import BatchSet
-from binfeed.commands.bench import BenchOptions, bench_job, require_not_replaced
+from binfeed.commands.bench import BenchOptions, bench_job, require_not_replaced, runner_for
 from binfeed.commands.broken_list import BROKEN_FILES, withdraw_list
 from binfeed.commands.compare import compare_runs, judge_runs
 from binfeed.commands.evaluate import Stop, evaluate
@@ -24,6 +24,7 @@ from binfeed.data.sources.source import Source
 from binfeed.runtime.models.model import Model
 from binfeed.runtime.models.reference import Side, pair_with_reference
 from binfeed.runtime.session_runner import ReferenceRunner, SessionRunner
+from binfeed.runtime.vendors.command_runner import CommandRunner
 from binfeed.verdict.comparison.gates import Gates
 from binfeed.verdict.comparison.result import Comparison
 from binfeed.verdict.comparison.verdict import may_have_lost_a_class
@@ -125,9 +126,11 @@ class Sides:
     ) -> None:
         self._port, self._reference = port, reference
         self.options, self._of_reference = _with_decoders(options, port.model, reference.model)
-        self.deployed = SessionRunner(port.model, target, self.options.for_model(port.model), remarks)
+        self.deployed = runner_for(port.model, target, self.options, options.out / DEPLOYED, remarks)
         needs_speed = options.gates.max_slowdown is not None
-        self._baseline = ReferenceRunner(reference.model, target, self.deployed, needs_speed=needs_speed)
+        self._baseline = ReferenceRunner(
+            reference.model, target, self.deployed, self.deployed.options, needs_speed=needs_speed
+        )
 
     def check(self, data: BatchSet | SetMaker) -> None:
         """Refuse whatever either side would, before any sample is read."""
@@ -202,11 +205,15 @@ def _with_decoders(
     if named is None and port.decoder is None:
         named = of_reference or (reference.decoder if may_decode else None)
     ours, theirs = (replace(options.decoding, decoder=each) for each in (named, of_reference))
-    return replace(options, decoding=ours), replace(options, decoding=theirs)
+    return replace(options, decoding=ours), replace(options, decoding=theirs, command=None)
 
 
 def _job(
-    runner: SessionRunner, side: Side, batch_set: BatchSet, folder: Path, options: ValidateOptions
+    runner: SessionRunner | CommandRunner,
+    side: Side,
+    batch_set: BatchSet,
+    folder: Path,
+    options: ValidateOptions,
 ) -> Job:
     """Describe one side's run, which bench would repeat on the set, or else by streaming it again."""
     own = replace(options, model_options=side.options, stream=not batch_set.is_stored)

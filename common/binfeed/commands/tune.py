@@ -13,7 +13,7 @@ from binfeed.commands.results import path_of
 from binfeed.commands.sides import BATCHES, PAGE, REFERENCE, ValidateOptions, checked_set, open_sides
 from binfeed.commands.verifier import Verifier
 from binfeed.core.doubts import accepting
-from binfeed.core.errors import UsageError
+from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.locks import holding
 from binfeed.core.options import read_options
 from binfeed.core.ownership import require_outside
@@ -24,6 +24,7 @@ from binfeed.reports.terminal import terminal_text
 from binfeed.reports.tuning import tuning_sections
 from binfeed.runtime.backends import PRECISIONS
 from binfeed.runtime.backends.choose import AUTO
+from binfeed.runtime.models.calibration_samples import fingerprints, shared_samples
 from binfeed.runtime.models.model import Model
 from binfeed.runtime.models.reference import Side, find_port
 from binfeed.runtime.ways import Way, is_float32, require_taken, ways_to_run
@@ -92,6 +93,11 @@ def tune(
         require_not_replaced(values["calibration"], out / BATCHES)
         port, baseline, data = open_sides(target, port, settings, Remarks())
         batch_set = checked_set(data, settings, verifier)
+        if calibration and (shared := shared_samples(fingerprints(calibration), batch_set)):
+            raise BinfeedError(
+                f"{calibration.path} has {len(shared):,} of the samples that are to be judged, so no INT8 "
+                "candidate could pass. Give --calibration others."
+            )
         search = Search(port, baseline, batch_set, calibration, settings, verifier, interrupted)
         tuning, remarks, limit = search.run(ways)
         sections = tuning_sections(tuning, f"{port.model.short_name} on {target}", remarks, limit)

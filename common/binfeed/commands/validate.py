@@ -86,9 +86,10 @@ def _validate(
     for name in (*([] if is_batch_set(target) else [BATCHES]), REFERENCE, DEPLOYED, COMPARISON):
         require_outside(target, out / name, "-o")
     port = find_port(model, options.reference, options.model_options)
-    backend = _port_backend(port.model, options, remarks)
+    if not options.command:
+        options = replace(options, backend=_port_backend(port.model, options, remarks).name)
     port, reference, data = open_sides(target, port, options, remarks)
-    sides = Sides(target, port, reference, replace(options, backend=backend.name), remarks)
+    sides = Sides(target, port, reference, options, remarks)
     sides.check(data)
     for name in (REFERENCE, DEPLOYED):
         with drafting(RUN_FOLDER.of(_COMMAND), out / name):
@@ -104,7 +105,7 @@ def _validate(
         keep_float=options.backend_options.keep_float,
         allow_mismatch=options.allow_mismatch,
     )
-    note(f"Running {port.model.name} with {backend.name}.")
+    note(f"Running {port.model.name} with {'the command' if options.command else options.backend}.")
     try:
         comparison = sides.judge(batch_set, verifier)
     except Float16OverflowError as error:
@@ -114,6 +115,8 @@ def _validate(
     run = comparison.run.record
     if options.backend_options.calibration and batch_set.is_stored and not run.calibrated_samples:
         return comparison, f"To mend it: {_quantize_command(port, options, run)}"
+    if options.command:
+        return comparison, None  # compare-layers cannot see into a device
     if options.backend_options.inputs or any(row.cautions for row in comparison.rows if run.decoding):
         return comparison, None  # compare-layers feeds one input, and a cause that is named needs no search
     return comparison, layers and f"To find the layers behind it: {layers}"

@@ -15,6 +15,7 @@ _MODULES = {
     "transformers": ("torch", "torchvision", "timm", "onnxscript", "transformers"),
     "opencv": ("cv2",),
     "openvino": ("openvino",),
+    "litert": ("ai_edge_litert",),
     "tensorrt": ("tensorrt", "cuda.bindings"),
     "loadgen": ("mlperf_loadgen",),
     "parquet": ("pyarrow",),

@@ -43,7 +43,9 @@ class Quantisation:
         real: NDArray[Any] = (integers.astype("float32") - self.zero_point) * self.scale
         return real
 
-    def to_int8(self, real: "NDArray[Any]") -> "NDArray[Any]":
+    def to_integers(self, real: "NDArray[Any]", dtype: Any) -> "NDArray[Any]":
         """Round halves to even and saturate, as ONNX's QuantizeLinear does."""
+        import numpy as np
+
         rounded: NDArray[Any] = (real.astype("float32") / self.scale).round() + self.zero_point
-        return rounded.clip(-128, 127).astype("int8")
+        return rounded.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)

@@ -69,7 +69,8 @@ def _normalised_levels(recipe: ImageRecipe) -> NDArray[Any]:
     mean, std = (np.array(values, number)[:, None] for values in (recipe.mean, recipe.std))
     with np.errstate(all="ignore"):
         levels = (np.arange(256, dtype=number) / number(recipe.scale) - mean) / std
-        stored = recipe.quantisation.to_int8(levels) if recipe.quantisation else levels.astype(recipe.dtype)
+        quantisation = recipe.quantisation
+        stored = quantisation.to_integers(levels, "int8") if quantisation else levels.astype(recipe.dtype)
     if not np.isfinite(stored).all():
         raise UsageError(f"With this scale, mean and std, pixels overflow {recipe.dtype}. Check the three.")
     return stored

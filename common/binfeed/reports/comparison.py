@@ -108,7 +108,8 @@ def _cautions(comparison: Comparison) -> list[str]:
             )
             lines.append(
                 f"The output {output.name} looks clipped: {counted(apart.clipped, 'value')} stop at the "
-                f"ends of its range, {own}, where the reference's runs from {theirs}."
+                f"ends of its range, {own}, where the reference's runs from {theirs}. "
+                "A quantised output does that if its scale was chosen for other values."
             )
     return [*lines, *row.cautions]
 

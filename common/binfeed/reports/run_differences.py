@@ -21,6 +21,7 @@ _RUNTIMES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "tensorrt": "TensorRT",
+    "litert": "LiteRT",
 }
 
 

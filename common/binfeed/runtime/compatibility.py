@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from binfeed.batches.reader import BatchSet
@@ -10,9 +10,8 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.execution.resources import total_memory
 from binfeed.core.text import byte_size, shell_word, tensor_type
 from binfeed.recipes.recipe import IMPORTED, ConfigRecipe, ImageRecipe, Normalisation, Recipe
-from binfeed.runtime.models.input_quantisation import input_quantisation
+from binfeed.runtime.conversion import Conversion, plan_conversion, quantisation_of
 from binfeed.runtime.models.model import Model, TensorSpec
-from binfeed.runtime.models.onnx_model import OnnxModel
 from binfeed.runtime.views import Feed
 
 _BATCHES_IN_MEMORY = 4
@@ -24,17 +23,30 @@ class Fit:
 
     mismatches: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    conversion: Conversion | None = None
 
 
-def check_fit(batch_set: BatchSet, model: Model, input_spec: TensorSpec, *, allow_mismatch: bool) -> Fit:
-    """Raise BinfeedError if the set does not fit the model, whose input is `input_spec`."""
-    require_tensor(batch_set.path, batch_set, model, input_spec)
-    actual, expected = batch_set.parsed_recipe, model.recipe
-    if isinstance(actual, ImageRecipe) and actual.quantisation and isinstance(model, OnnxModel):
-        own = input_quantisation(model.file.path)
+def check_fit(
+    batch_set: BatchSet, model: Model, input_spec: TensorSpec, *, allow_mismatch: bool, converts: bool = False
+) -> Fit:
+    """Raise BinfeedError if the set does not fit the model, even where the caller `converts` its form."""
+    conversion = require_tensor(batch_set.path, batch_set, model, input_spec, converts=converts)
+    actual = conversion.taken if conversion else batch_set.parsed_recipe
+    if isinstance(actual, ImageRecipe) and actual.quantisation:
+        own = quantisation_of(model, input_spec)
         if own not in (None, actual.quantisation):
             fault = _both("scale and zero point", str(actual.quantisation), str(own))
             raise _misfit(batch_set.path, model, [fault], f"Preprocess again with --quantize {own}.")
+    fit = _fit_of_recipes(batch_set, actual, model, allow_mismatch=allow_mismatch)
+    return (
+        replace(fit, notes=[conversion.describe(model), *fit.notes], conversion=conversion)
+        if conversion
+        else fit
+    )
+
+
+def _fit_of_recipes(batch_set: BatchSet, actual: Recipe | None, model: Model, *, allow_mismatch: bool) -> Fit:
+    expected = model.recipe
     if actual is None or actual.name == IMPORTED or expected is None:
         lacking = f"{model.name} stores no" if expected is None else f"{batch_set.path} has no image"
         return Fit(notes=[f"{lacking} recipe, so normalisation and channel order cannot be checked."])
@@ -43,7 +55,7 @@ def check_fit(batch_set: BatchSet, model: Model, input_spec: TensorSpec, *, allo
         orders = (str(recipe.channel_order).upper() for recipe in (actual, expected))
         mismatches.append(_both("channel order", *orders))
     if not same_normalisation(actual.normalisation, expected, turned=is_turned):
-        if batch_set.dtype != "uint8":
+        if actual.dtype != "uint8":
             is_alike = isinstance(actual, ImageRecipe) == isinstance(expected, ImageRecipe)
             recipes = actual, expected
             texts = (each.normalisation_text if is_alike else str(each.normalisation) for each in recipes)
@@ -82,15 +94,27 @@ def geometry_notes(actual: Recipe, expected: Recipe) -> list[str]:
     ]
 
 
-def require_tensor(path: Path, tensors: BatchSet | ImageRecipe, model: Model, input_spec: TensorSpec) -> None:
-    """Check the shape and type alone, of the set at `path` or of the recipe that would make it."""
+def require_tensor(
+    path: Path,
+    tensors: BatchSet | ImageRecipe,
+    model: Model,
+    input_spec: TensorSpec,
+    *,
+    converts: bool = False,
+) -> Conversion | None:
+    """Check the shape and type alone, of the set at `path` or of the recipe that would make it.
+
+    A caller that `converts` gets any conversion that makes them fit.
+    """
+    if converts and (conversion := plan_conversion(tensors, model, input_spec)):
+        return conversion
     row_shape = tensors.sample_shape
     if isinstance(tensors, BatchSet):
         row_shape = Feed(tensors, input_spec.shape).row_shape
     fits = {"shape": input_spec.takes_samples(row_shape), "type": input_spec.dtype == tensors.dtype}
     faults = [name for name in fits if not fits[name]]
     if not faults:
-        return
+        return None
     has = tensor_type(tensors.dtype, ("N", *tensors.sample_shape))
     expects = tensor_type(input_spec.dtype, ("N", *(side or "any" for side in input_spec.shape[1:])))
     recipe = tensors.parsed_recipe if isinstance(tensors, BatchSet) else tensors

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -44,6 +45,7 @@ class Runner(ABC):
     info: BackendInfo
     batch_sizes: Sequence[int] = ()
     model_bytes: int | None = None
+    built_files: Sequence[Path] = ()
     timed_by: TimedBy = "binfeed"
     time_budget_s: float | None = None
     took_another_output = False
@@ -63,6 +65,10 @@ class Runner(ABC):
     @abstractmethod
     def examples(self, batch_set: BatchSet) -> Arrays:
         """Give one sample's outputs by name, which show their shapes and types before any long pass."""
+
+    def as_fed(self, samples: NDArray[Any]) -> NDArray[Any]:
+        """Give the set's tensors in the form in which the model gets them."""
+        return samples
 
     def samples_a_batch(self, batch_size: int) -> int:
         return batch_size

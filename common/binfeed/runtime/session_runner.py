@@ -22,6 +22,7 @@ from binfeed.runtime.backends.devices import DeviceUnavailableError
 from binfeed.runtime.backends.session import DEFAULT_OPTIONS, Arrays, BackendOptions, Session
 from binfeed.runtime.backends.timing import Speed, review_timings, time_if_slow
 from binfeed.runtime.compatibility import check_fit, require_memory, require_tensor
+from binfeed.runtime.conversion import plan_conversion
 from binfeed.runtime.loadgen import LoadOptions, measure_under_load
 from binfeed.runtime.models.calibration_samples import fingerprints
 from binfeed.runtime.models.model import Model, TensorSpec
@@ -65,7 +66,9 @@ class SessionRunner(Runner):
         if (path := self.options.backend_options.calibration) is not None:
             calibration = open_batches(path)
             if self.model.input:
-                self._require_fit(calibration, self.model.input)
+                check_fit(
+                    calibration, self.model, self.model.input, allow_mismatch=self.options.allow_mismatch
+                )
             self.calibrated_on = fingerprints(calibration)
 
     def rehearse(self, tensors: BatchSet | ImageRecipe | None) -> None:
@@ -77,9 +80,9 @@ class SessionRunner(Runner):
             return
         choices = options.backend_options
         with open_session(model, backend=options.backend, device=options.device, options=choices) as session:
-            require_tensor(self._source, tensors, model, session.input)
+            require_tensor(self._source, tensors, model, session.input, converts=True)
             if isinstance(tensors, ImageRecipe):
-                session.batch_sizes(options.batch_sizes, 1, tensors.sample_shape)
+                session.batch_sizes(options.batch_sizes, 1, self._sample_shape(tensors, session.input))
 
     def open(self, samples: BatchSet | PendingSet, stack: ExitStack) -> None:
         tensors, options = samples if isinstance(samples, BatchSet) else samples.recipe, self.options
@@ -94,7 +97,7 @@ class SessionRunner(Runner):
         self._session = session = stack.enter_context(
             open_session(self.model, backend=options.backend, device=options.device, options=planned)
         )
-        require_tensor(self._source, tensors, self.model, session.input)
+        require_tensor(self._source, tensors, self.model, session.input, converts=True)
         sample_shape, default_size = self._rows_for(session.input, samples)
         self.batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
         self.info, self.time_budget_s = session.info, options.time_budget_s
@@ -103,11 +106,13 @@ class SessionRunner(Runner):
 
     def examples(self, batch_set: BatchSet) -> Arrays:
         session = self._session
-        fit = check_fit(batch_set, self.model, session.input, allow_mismatch=self.options.allow_mismatch)
+        fit = check_fit(
+            batch_set, self.model, session.input, allow_mismatch=self.options.allow_mismatch, converts=True
+        )
         self.mismatches = fit.mismatches
         for line in fit.notes:
             self.remarks.note(line)
-        self._feed = feed = Feed(batch_set, session.input.shape)
+        self._feed = feed = Feed(batch_set, session.input.shape, fit.conversion)
         require_memory(feed, max(self.batch_sizes))
         if feed.splits_views:
             self.remarks.note(
@@ -131,6 +136,9 @@ class SessionRunner(Runner):
         ]
         return examples
 
+    def as_fed(self, samples: NDArray[Any]) -> NDArray[Any]:
+        return self._feed.rows(samples)
+
     def samples_a_batch(self, batch_size: int) -> int:
         return max(1, batch_size // self._feed.rows_a_sample)
 
@@ -145,7 +153,7 @@ class SessionRunner(Runner):
                 )
             return batch
 
-        rows = regroup((batch.reshape(-1, *self._feed.row_shape) for batch in batches), batch_size)
+        rows = regroup(map(self.as_fed, batches), batch_size)
         return sample_outputs(self._answering(), map(kept_for_timing, rows), self._feed, self._plans, first)
 
     def _answering(self) -> Session:
@@ -194,9 +202,11 @@ class SessionRunner(Runner):
 
     def _require_fit(self, tensors: BatchSet | ImageRecipe, input_spec: TensorSpec) -> None:
         if isinstance(tensors, BatchSet):
-            check_fit(tensors, self.model, input_spec, allow_mismatch=self.options.allow_mismatch)
+            check_fit(
+                tensors, self.model, input_spec, allow_mismatch=self.options.allow_mismatch, converts=True
+            )
         else:
-            require_tensor(self._source, tensors, self.model, input_spec)
+            require_tensor(self._source, tensors, self.model, input_spec, converts=True)
 
     def _rows_for(
         self, input_spec: TensorSpec | None, samples: BatchSet | PendingSet
@@ -204,9 +214,17 @@ class SessionRunner(Runner):
         """Give the shape of a batch's row, and the default batch size, which a scenario may set."""
         samples_a_query = self.options.load.samples_a_query
         if isinstance(samples, PendingSet):
-            return samples.recipe.sample_shape, samples_a_query or samples.batch_size
-        feed = Feed(samples, input_spec.shape if input_spec else ())
+            return self._sample_shape(samples.recipe, input_spec), samples_a_query or samples.batch_size
+        feed = (
+            Feed(samples, input_spec.shape, plan_conversion(samples, self.model, input_spec))
+            if input_spec
+            else Feed(samples, ())
+        )
         return feed.row_shape, (samples_a_query or samples.batch_size) * feed.rows_a_sample
+
+    def _sample_shape(self, recipe: ImageRecipe, input_spec: TensorSpec | None) -> tuple[int, ...]:
+        conversion = plan_conversion(recipe, self.model, input_spec) if input_spec else None
+        return (conversion.taken if conversion else recipe).sample_shape
 
     def _inputs(self, batch: NDArray[Any], first: int, rows: int) -> Arrays:
         """Give the inputs for the samples from `first` on, which are repeated to fill `rows`."""
@@ -236,26 +254,28 @@ class ReferenceRunner(SessionRunner):
     Unless a gate `needs_speed`, that is only for information, and is measured briefly at one batch size.
     """
 
-    def __init__(self, model: Model, source: Path, port: SessionRunner, *, needs_speed: bool) -> None:
+    def __init__(
+        self, model: Model, source: Path, port: Runner, of_port: RunOptions, *, needs_speed: bool
+    ) -> None:
         assert model.reference is not None
-        device, budget_s = port.options.device, port.options.time_budget_s
+        device, budget_s = of_port.device, of_port.time_budget_s
         # Another runtime's device, such as OpenVINO's npu, is none of the reference's.
         uses_gpu = model.reference.uses_gpu and (device is None or device.startswith("cuda"))
         plain = BackendOptions(
-            output_name=port.options.backend_options.output_name,
+            output_name=of_port.backend_options.output_name,
             tf32=not model.reference.uses_gpu,
-            inputs=port.options.backend_options.inputs,
-            threads=port.options.backend_options.threads if needs_speed else None,
+            inputs=of_port.backend_options.inputs,
+            threads=of_port.backend_options.threads if needs_speed else None,
             optional_inputs=True,
             renamed_output=True,
-            any_length=port.options.backend_options.any_length,
+            any_length=of_port.backend_options.any_length,
         )
         options = RunOptions(
             backend=model.reference.backend,
             device=device if uses_gpu else "cpu",
             backend_options=plain,
             time_budget_s=budget_s if needs_speed else min(budget_s, _REFERENCE_BUDGET_S),
-            allow_mismatch=port.options.allow_mismatch,
+            allow_mismatch=of_port.allow_mismatch,
         )
         super().__init__(model, source, options, Remarks())
         self._port, self._needs_speed, self._how = port, needs_speed, model.reference.description

@@ -13,6 +13,7 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, tensor_type
 from binfeed.recipes.recipe import Recipe, VideoRecipe
+from binfeed.runtime.conversion import Conversion
 
 _FRAME_SET_AXES = 4  # frames, channels, height, width
 
@@ -118,12 +119,18 @@ def filled(batch: NDArray[Any], rows: int) -> NDArray[Any]:
 class Feed:
     """A set as the rows of a model's batches. Each view of a video is one, if the input lacks their axis."""
 
-    def __init__(self, batch_set: BatchSet, input_shape: tuple[int | None, ...]) -> None:
-        self.batch_set, shape = batch_set, batch_set.sample_shape
+    def __init__(
+        self, batch_set: BatchSet, input_shape: tuple[int | None, ...], conversion: Conversion | None = None
+    ) -> None:
+        self.batch_set, self._conversion = batch_set, conversion
+        shape = conversion.taken.sample_shape if conversion else batch_set.sample_shape
         self.splits_views = batch_set.is_video and len(input_shape) == len(shape)
         self.rows_a_sample, self.row_shape = (shape[0], shape[1:]) if self.splits_views else (1, shape)
 
     def first_rows(self, count: int) -> NDArray[Any]:
         """Read at most `count` rows. A stream decodes no more than those."""
         samples = -(-count // self.rows_a_sample)
-        return next(self.batch_set.read(samples, limit=samples)).data.reshape(-1, *self.row_shape)[:count]
+        return self.rows(next(self.batch_set.read(samples, limit=samples)).data)[:count]
+
+    def rows(self, samples: NDArray[Any]) -> NDArray[Any]:
+        return self._conversion(samples) if self._conversion else samples.reshape(-1, *self.row_shape)

@@ -5,6 +5,7 @@ BACKENDS = {
     "onnxruntime": "binfeed.runtime.backends.onnxruntime",
     "torch": "binfeed.runtime.backends.torch",
     "openvino": "binfeed.runtime.backends.openvino",
+    "litert": "binfeed.runtime.backends.litert",
 }
 """The module that holds each one's `BACKEND`, the best first. They are named so that --help loads none."""
 

@@ -1,11 +1,12 @@
 """Records the samples that a model was calibrated on, and knows them again in a set that measures it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
@@ -24,8 +25,12 @@ def fingerprints(batch_set: BatchSet) -> list[str]:
     return [f"{_name_hash(name)}:{_hash(row)}" for name, row in zip(batch_set.sources, samples, strict=True)]
 
 
-def shared_samples(calibrated_on: Iterable[str], batch_set: BatchSet) -> list[str]:
-    """List the set's samples that have these fingerprints. Only those named alike are read.
+def shared_samples(
+    calibrated_on: Iterable[str],
+    batch_set: BatchSet,
+    as_fed: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray,
+) -> list[str]:
+    """List the set's samples that have these fingerprints `as_fed`. Only those named alike are read.
 
     Where the set's batch files are gone, the name must do.
     """
@@ -36,7 +41,7 @@ def shared_samples(calibrated_on: Iterable[str], batch_set: BatchSet) -> list[st
         if (name := _name_hash(source)) in names:
             file, row = divmod(index, batch_set.batch_size)
             with suppress(BinfeedError):
-                if f"{name}:{_hash(batch_at(file).data[row])}" not in known:
+                if f"{name}:{_hash(as_fed(batch_at(file).data[row : row + 1]))}" not in known:
                     continue
             shared.append(source)
     return shared

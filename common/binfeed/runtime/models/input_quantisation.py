@@ -4,6 +4,8 @@ from pathlib import Path
 
 from binfeed.core.errors import BinfeedError
 from binfeed.recipes.quantisation import Quantisation
+from binfeed.runtime.models import tflite
+from binfeed.runtime.models.model import ModelOptions
 from binfeed.runtime.models.onnx import load_structure, read_onnx_file
 
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul")
@@ -36,10 +38,15 @@ def input_quantisation(path: Path) -> Quantisation | None:
 
 
 def given_quantisation(text: str) -> Quantisation:
-    """Read --quantize: SCALE,ZERO_POINT or an ONNX file."""
-    if not (text.endswith(".onnx") or Path(text).is_file()):
+    """Read --quantize: SCALE,ZERO_POINT or an ONNX or TFLite file."""
+    if not (text.endswith((".onnx", tflite.SUFFIX)) or Path(text).is_file()):
         return Quantisation.parse(text)
-    if (found := input_quantisation(Path(text))) is None:
+    if tflite.KIND.claims(text):
+        spec = tflite.KIND.find(text, ModelOptions()).input
+        found = spec.quantisation if spec and spec.dtype == "int8" else None
+    else:
+        found = input_quantisation(Path(text))
+    if found is None:
         raise BinfeedError(
             f"{text} does not begin by quantising its input to int8 with one scale and zero point. "
             "Give --quantize the two numbers that the device's converter reports, such as 0.0187,-14."

@@ -12,6 +12,7 @@ from binfeed.runtime.models import (
     openvino_ir,
     own_code,
     saved_program,
+    tflite,
     timm,
     torchvision,
     transformers,
@@ -28,6 +29,7 @@ KINDS: list[Kind] = [
         saved_program,
         openvino_ir,
         engine,
+        tflite,
         timm,
         onnx_model,
     )
@@ -45,7 +47,7 @@ def kind_of(name: str) -> Kind:
 
 def is_converted(name: str) -> bool:
     """Whether a name means a file that was made for deployment, and not a PyTorch model."""
-    return kind_of(name) in (onnx_model.KIND, engine.KIND, openvino_ir.KIND)
+    return kind_of(name) in (onnx_model.KIND, engine.KIND, openvino_ir.KIND, tflite.KIND)
 
 
 def is_published(name: str) -> bool:
@@ -61,7 +63,7 @@ def find_model(model: str | Model, options: ModelOptions = _NO_OPTIONS) -> Model
         raise UsageError("--checkpoint-key chooses among the weights in a file. Give that as --checkpoint.")
     if isinstance(model, str):
         name, kind = model, kind_of(model)
-    else:  # a live one, which takes a recipe and nothing else
+    else:  # a live one or a device's file, which takes a recipe and nothing else
         name, kind = model.name, Kind(model.description, lambda _: True, lambda *_: model)
     for field, (flag, *_) in given_flags(options).items():
         if field not in kind.options:

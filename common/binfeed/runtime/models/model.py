@@ -16,8 +16,8 @@ from binfeed.runtime.models.model_file import Origin, unchanged
 from binfeed.runtime.models.model_file import TensorSpec as TensorSpec
 from binfeed.runtime.models.onnx import OnnxFile
 
-Form = Literal["torch", "onnx", "engine", "ir", "function"]
-"""What a backend can be given: a torch module, an ONNX file, an engine, OpenVINO's IR or a function."""
+Form = Literal["torch", "onnx", "engine", "ir", "tflite", "function"]
+"""What a backend can be given: a torch module, a file of one of these kinds, or a function."""
 
 DEFAULT_MODEL = "resnet50.a1_in1k"
 NAME_A_RECIPE = (

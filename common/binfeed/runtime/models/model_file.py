@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from binfeed.core.errors import BinfeedError, describe_os_error, require_file
 from binfeed.core.files import files_sha256
 from binfeed.core.text import tensor_type
+from binfeed.recipes.quantisation import Quantisation
 
 LOAD_A_PICKLE = "For a whole pickled module, write a function that loads it, and name that as FILE.py:NAME"
 
@@ -26,6 +27,7 @@ class TensorSpec:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
+    quantisation: Quantisation | None = None
 
     def __str__(self) -> str:
         return tensor_type(self.dtype, ("N" if size is None else size for size in self.shape))

@@ -220,7 +220,8 @@ def read_onnx_file(path: Path) -> OnnxFile:
     if not start.startswith(FIRST_BYTE):
         raise BinfeedError(
             f"{path} is not an ONNX file (it begins {start[:8]!r}). For PyTorch weights, name the model "
-            f"that they are of, and pass the file as --checkpoint. {LOAD_A_PICKLE}."
+            f"that they are of, and pass the file as --checkpoint. {LOAD_A_PICKLE}. A device's own "
+            "file needs --run."
         )
     from google.protobuf.message import DecodeError
 

@@ -73,7 +73,7 @@ def _find_reference(
     reference = find_model(name, options)
     if reference.reference is None:
         raise UsageError(
-            f"The reference runs in PyTorch or ONNX Runtime, and {reference.name} is "
+            f"The reference runs in PyTorch, ONNX Runtime or LiteRT, and {reference.name} is "
             f"{reference.description}. To compare two such files, bench both and compare the runs."
         )
     if not reference.is_original:

@@ -18,6 +18,9 @@ from binfeed.runtime.vendors.plain import NPY, RAW, TEXT, read_text
 
 AIS_BENCH = "ais_bench"
 
+_MSAME_FOLDER = re.compile("20[0-9]{4,6}(_[0-9]+)+")
+_AIS_FOLDER = re.compile("20[0-9]{2}(_[0-9]{2}){2}-[0-9]{2}(_[0-9]{2}){2}")
+
 
 @dataclass(frozen=True)
 class _Summary:
@@ -30,13 +33,16 @@ class _Summary:
     throughput: float
 
 
+def _summary(folder: Path) -> Path:
+    return Path(f"{os.path.abspath(folder)}_summary.json")
+
+
 def _read_summary(folder: Path, samples_a_file: int, remarks: Remarks) -> Timings | None:
     """Read the timings in the summary that ais_bench leaves beside its folder of outputs.
 
     ais_bench joins files to fill the model's batch, whose size shows only in the throughput that it states.
     """
-    path = Path(f"{os.path.abspath(folder)}_summary.json")
-    if not path.is_file():
+    if not (path := _summary(folder)).is_file():
         return None
     try:
         summary = from_json(_Summary, json.loads(read_text(path)))
@@ -74,7 +80,8 @@ _MSAME = [
         file_type=file_type,
         find_files=files_named("(?P<input>.+)_output_(?P<output>[0-9]+)"),
         example="{}_output_0",
-        run_folder=re.compile("20[0-9]{4,6}(_[0-9]+)+"),
+        is_proven=lambda folder: bool(_MSAME_FOLDER.fullmatch(folder.resolve().name)),
+        run_folder=_MSAME_FOLDER,
     )
     for file_type in (TEXT, RAW, NPY)
 ]
@@ -85,7 +92,10 @@ _AIS_BENCH = [
         find_files=files_named("(?P<input>.+)_(?P<output>[0-9]+)"),
         example="{}_0",
         read_timings=_read_summary,
-        run_folder=re.compile("20[0-9]{2}(_[0-9]{2}){2}-[0-9]{2}(_[0-9]{2}){2}"),
+        is_proven=lambda folder: (
+            bool(_AIS_FOLDER.fullmatch(folder.resolve().name)) or _summary(folder).is_file()
+        ),
+        run_folder=_AIS_FOLDER,
     )
     for file_type in (RAW, TEXT, NPY)
 ]

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from binfeed.core.errors import BinfeedError
 from binfeed.core.progress import Remarks
+from binfeed.core.speed import TimedBy
+from binfeed.runtime.backends.timing import Speed, summarise
 
 
 class FaultKind(Enum):
@@ -66,10 +68,24 @@ class Timings(NamedTuple):
     includes_copies: bool  # to and from the device, as bench's times do
     elapsed_ms: float | None = None  # for all the calls, where they overlap or leave gaps
 
+    @classmethod
+    def pooled(cls, parts: Sequence["Timings"]) -> "Timings":
+        calls = np.concatenate([each.call_ms for each in parts])
+        return parts[0]._replace(call_ms=calls, elapsed_ms=sum(each.busy_ms for each in parts))
+
     @property
-    def throughput(self) -> float:
-        """Samples a second."""
-        return 1000 * self.batch_size * len(self.call_ms) / (self.elapsed_ms or float(self.call_ms.sum()))
+    def busy_ms(self) -> float:
+        return self.elapsed_ms or float(self.call_ms.sum())
+
+    @property
+    def speed(self) -> Speed:
+        return Speed(
+            1000 * self.batch_size * len(self.call_ms) / self.busy_ms, summarise(self.call_ms / 1000)
+        )
+
+    @property
+    def timed_by(self) -> TimedBy:
+        return "tool" if self.includes_copies else "tool, compute only"
 
 
 def milliseconds(times: ArrayLike) -> NDArray[np.float64]:
@@ -99,6 +115,8 @@ class FileType:
     """One way to store values in a file, which several tools may share."""
 
     suffix: str
+    name: str = "files"
+    """The run's backend, where the files prove no tool."""
     read: Callable[[Path, str | None], Values]
     """Takes a file that is not empty, and which of its `output_names` to read. Raises BadOutputError."""
     raw: bool = False
@@ -115,7 +133,7 @@ FindFiles = Callable[[Path, Sequence[str]], Iterable[OutputFile]]
 
 @dataclass(frozen=True, kw_only=True)
 class VendorFormat:
-    """The files of one type that one tool writes. `tool` becomes the run's backend."""
+    """The files of one type that one tool writes. `tool` is the run's backend, if it `is_proven`."""
 
     tool: str
     file_type: FileType
@@ -123,6 +141,8 @@ class VendorFormat:
     """Takes a folder, and the names of its files that have the type's suffix. It may look in subfolders."""
     example: str
     """An output's name without its suffix, with {} for the input's name."""
+    is_proven: Callable[[Path], bool] = lambda folder: True
+    """Whether the folder of outputs shows that the tool wrote them, where any script might use such names."""
     read_timings: Callable[[Path, int, Remarks], Timings | None] | None = None
     """Takes the folder of outputs, and the number of samples that one file answers."""
     timings_name: re.Pattern[str] | None = None

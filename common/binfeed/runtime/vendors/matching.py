@@ -28,9 +28,11 @@ from binfeed.runtime.vendors.formats import (
     VendorFormat,
 )
 from binfeed.runtime.vendors.freshness import doubt_old
+from binfeed.runtime.vendors.plain import TIMES
 from binfeed.runtime.vendors.table import all_formats
 
 RAW_TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
+GIVE_THE_FOLDER = "Give the folder that the tool wrote, and as --batches the set that it read."
 
 _NUMBERS = re.compile(r"[0-9]+(_[0-9]+)*")
 
@@ -49,6 +51,7 @@ class ReadOptions:
     dequantize: tuple[str, ...] = option("--dequantize", ())
     classes: int | None = option("--classes", None)
     output_name: str | None = option("--output-name", None)
+    times: Path | None = option("--times", None)
 
 
 class Span(NamedTuple):
@@ -95,7 +98,7 @@ class FoundOutputs:
     """What a tool wrote for a set. `source` is the file or the one run's folder that was found.
 
     `batch_size` is the set's, or 1 where each sample has a file. `faults` are the missing and extra files,
-    which are reported with those of reading.
+    which are reported with those of reading. `times` is a plain list of milliseconds among the outputs.
     """
 
     source: Path
@@ -103,6 +106,7 @@ class FoundOutputs:
     batch_size: int
     outputs: list[FoundOutput]
     faults: list[Fault]
+    times: Path | None = None
 
 
 def find_outputs(path: Path, batch_set: BatchSet, options: ReadOptions, remarks: Remarks) -> FoundOutputs:
@@ -110,6 +114,7 @@ def find_outputs(path: Path, batch_set: BatchSet, options: ReadOptions, remarks:
     set_folder, contents = batch_set.path.resolve(), batch_set.contents
     own_names = {*(file.name for file in contents.files), *own_listings(batch_set.path)}
     set_files = {set_folder / name for name in own_names}
+    set_files |= {options.times.resolve()} if options.times else set()
     if path.is_dir():
         indexes = [_index_batches(batch_set), index_samples(batch_set)]
         folder = _run_folder(path, indexes, set_files, remarks)
@@ -121,6 +126,14 @@ def find_outputs(path: Path, batch_set: BatchSet, options: ReadOptions, remarks:
     if contents.settings.made_by != IMPORTER and not {span.name for span in spans} & set(batch_set.sources):
         doubt_old({name: each.folder / name for each in found.outputs for _, name in each.files}, batch_set)
     return found
+
+
+def find_for_batches(
+    path: Path, spans: Sequence[Span], options: ReadOptions, remarks: Remarks
+) -> FoundOutputs:
+    """Find the outputs for some batch files that are no set."""
+    indexes = [_NameIndex("batch", spans, ([span.name] for span in spans))]
+    return _find_in_folder(_run_folder(path, indexes, (), remarks), indexes, (), options, remarks)
 
 
 def _chosen_outputs(
@@ -364,7 +377,8 @@ def _find_in_folder(
         outputs.append(_described(name, folder, file_type, paired, options, files[0].dtype))
         faults += unpaired
     others = {*names, *(file.name for file in best.claimed)}.difference(best.names())
-    others = {name for name in others if not (timings and timings.fullmatch(name))}
+    times = folder / TIMES if TIMES in others else None
+    others = {name for name in others - {TIMES} if not (timings and timings.fullmatch(name))}
     extra = _like_the_outputs(folder, others, best)
     faults += [
         Fault(name, FaultKind.EXTRA, f"the set has no {best.name_index.unit} of that name") for name in extra
@@ -376,7 +390,7 @@ def _find_in_folder(
             "The outputs are named after the samples, not after the set's files. The set gives the labels, "
             "and its recipe may not be how the model's inputs were made."
         )
-    return FoundOutputs(folder, best.format, best.name_index.spans[0].padded_rows, outputs, faults)
+    return FoundOutputs(folder, best.format, best.name_index.spans[0].padded_rows, outputs, faults, times)
 
 
 def _pair(match: _Match, files: Sequence[OutputFile]) -> tuple[list[tuple[Span, str]], list[Fault]]:
@@ -423,7 +437,7 @@ def _nothing_found(folder: Path, names: Sequence[str], first_batch: Span) -> Bin
     *examples, last_example = by_tool.values()
     whole_set_suffixes = _whole_set_suffixes()
     arrays = [name for name in names if _suffix(name) in whole_set_suffixes]
-    way_out = "Give the folder that the tool wrote, and as --batches the set that it read."
+    way_out = GIVE_THE_FOLDER
     if len(arrays) == 1:
         way_out = f"If one array holds the whole set's outputs, give it: {shell_word(folder / arrays[0])}."
     return BinfeedError(

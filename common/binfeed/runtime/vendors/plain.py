@@ -9,16 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
+from binfeed.core.errors import BinfeedError, first_line, require_file
 from binfeed.core.names import decode_text
+from binfeed.core.progress import Remarks
 from binfeed.core.text import byte_size, counted
 from binfeed.runtime.vendors.formats import (
     BadOutputError,
     FaultKind,
     FileType,
+    Timings,
     Values,
     VendorFormat,
     files_named,
+    milliseconds,
 )
+
+TIMES = "times.txt"
 
 _LARGEST_TEXT_BYTES = 1 << 29
 _BEGINNING_BYTES = 1024
@@ -32,6 +38,23 @@ def read_text(path: Path) -> str:
     if (size := path.stat().st_size) > _LARGEST_TEXT_BYTES:
         raise BadOutputError(f"{byte_size(size)} of text, and the limit is {byte_size(_LARGEST_TEXT_BYTES)}")
     return decode_text(path.read_bytes())
+
+
+def read_times(path: Path, samples_a_call: int, remarks: Remarks) -> Timings:
+    """Read a plain list of milliseconds, a call's on each line."""
+    way_out = "Write one call's milliseconds on each line, such as 12.5."
+    require_file(path, "The list of times", way_out)
+    try:
+        lines = _lines(read_text(path))
+        if bad := [(number, line) for number, line in lines if not _is_number(line)]:
+            raise ValueError(f"line {bad[0][0]:,} has {bad[0][1][:30]!r}")
+        call_ms = milliseconds([float(line) for _, line in lines])
+    except (OSError, ValueError, BadOutputError) as error:
+        raise BinfeedError(f"{path} cannot be used: {first_line(error)}. {way_out}") from error
+    remarks.note(
+        f"The timings are the device's own, from {path.name}, for {counted(samples_a_call, 'sample')} a call."
+    )
+    return Timings(call_ms, samples_a_call, includes_copies=True)
 
 
 def _read_raw(path: Path, _output_name: str | None) -> Values:
@@ -113,11 +136,17 @@ def _is_number(word: str) -> bool:
     return True
 
 
-NPY = FileType(suffix=".npy", read=_read_npy, may_hold_whole_set=True)
-TEXT = FileType(suffix=".txt", read=_read_rows, holds_values=_begins_with_numbers)
-RAW = FileType(suffix=".bin", read=_read_raw, raw=True)
+NPY = FileType(name="npy", suffix=".npy", read=_read_npy, may_hold_whole_set=True)
+TEXT = FileType(name="text", suffix=".txt", read=_read_rows, holds_values=_begins_with_numbers)
+RAW = FileType(name="raw", suffix=".bin", read=_read_raw, raw=True)
 
 FORMATS = tuple(
-    VendorFormat(tool=tool, file_type=file_type, find_files=files_named("(?P<input>.+)"), example="{}")
-    for tool, file_type in (("npy", NPY), ("text", TEXT), ("raw", RAW))
+    VendorFormat(
+        tool=each.name,
+        file_type=each,
+        find_files=files_named("(?P<input>.+)"),
+        example="{}",
+        is_proven=lambda folder: False,
+    )
+    for each in (NPY, TEXT, RAW)
 )

@@ -101,7 +101,10 @@ FORMATS = (
     VendorFormat(
         tool="trtexec",
         file_type=FileType(
-            suffix=".json", read=_read_export, output_names=lambda path: list(_read_outputs(path))
+            name="json",
+            suffix=".json",
+            read=_read_export,
+            output_names=lambda path: list(_read_outputs(path)),
         ),
         find_files=files_named("(?P<input>.+)"),
         example="{}",
