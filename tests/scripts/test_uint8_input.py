@@ -108,16 +108,43 @@ def test_a_folder_gets_a_set_of_each_type(run, made):
     ]
 
 
-@pytest.mark.parametrize("command", ["bench", "validate"])
 @pytest.mark.parametrize(("held", "taken"), [("uint8", "float32"), ("float32", "uint8")])
-def test_a_mix_up_is_refused_before_anything_is_built(run, made, one_fake_gpu, command, held, taken):
-    weights = ["--checkpoint", made / "w.pth"] * (command == "validate")
-    words = (command, made / held, "--model", made / f"{taken}.onnx", *weights, "--allow-mismatch")
+def test_a_mix_up_is_refused_before_anything_is_built(run, made, one_fake_gpu, held, taken):
+    words = ("bench", made / held, "--model", made / f"{taken}.onnx", "--allow-mismatch")
     message = run(*words, ok=False).stderr
     assert f"the set has {held}[N,3,160,160], and the model expects {taken}[N,3,160,160]" in message
     assert f"with --dtype {taken}, or export the model with --input {held}." in message
     assert "Building" not in message
     assert not builder.workshop.builds
+
+
+@pytest.mark.parametrize(("held", "taken"), [("uint8", "float32"), ("float32", "uint8")])
+def test_validate_converts_and_its_command_repeats_that(run, made, held, taken):
+    model = ("--model", made / f"{taken}.onnx", "--checkpoint", made / "w.pth")
+    run("validate", made / held, *model, "--max-error", 0.001, *QUICK)
+    port = read_run(Path("out/validate/deployed"))
+    run(*shlex.split(port.run.command)[1:], "-o", "again")
+    for found in (port.outputs[2], read_run(Path("again")).outputs[2]):
+        np.testing.assert_array_equal(found, outputs(run, made / taken, made / f"{taken}.onnx"))
+
+
+def test_calibration_samples_are_known_in_another_form(run, made):
+    run(
+        "quantize",
+        made / "float32.onnx",
+        "--calibration",
+        made / "float32",
+        "--target",
+        "cpu",
+        "--method",
+        "percentile",
+        "--accept",
+        "collapse",
+        "-o",
+        "int8.onnx",
+    )
+    outputs(run, made / "uint8", "int8.onnx", "--convert")
+    assert read_run(Path("run")).run.calibrated_samples == 3
 
 
 def test_a_mean_that_the_model_does_not_apply_is_noted(run, made):

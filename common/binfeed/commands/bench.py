@@ -82,10 +82,11 @@ class BenchOptions(RunOptions):
         )
 
     def for_model(self, model: Model) -> Self:
-        """Let the model's outputs have any length, if they go to a decoder."""
+        """Let the model's outputs have any length if they go to a decoder, and its kind have its input."""
         choices = self.backend_options
         decodes = decoding_task(self.task, None if choices.output_name else model.task, self.decoding)
-        return replace(self, backend_options=replace(choices, any_length=decodes is not None))
+        choices = replace(choices, any_length=decodes is not None)
+        return replace(self, backend_options=choices, converts=self.converts or model.always_converts)
 
     def dataset_flags(self) -> list[str]:
         """Give the words that say how to read a dataset."""
@@ -105,7 +106,9 @@ def bench(
     values = read_options(BenchKeywords, options)
     with accepting(values["accept"]):
         named = None if model is None and values["run"] is None else given_model(model or "", values)
-        settings = BenchOptions.of(values, load=from_keywords(LoadOptions, values))
+        settings = BenchOptions.of(
+            values, load=from_keywords(LoadOptions, values), converts=values["convert"]
+        )
         return _bench(path_of(source), named, settings, values["out"], values["work_dir"])
 
 

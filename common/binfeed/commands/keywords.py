@@ -562,6 +562,10 @@ class BenchKeywords(_RunKeywords, ModelKeywords, DecoderKeywords, total=False):
     ]
     work_dir: Annotated[AnyPath, Option("Where runs and a dataset's batches go.", "DIR", path, Path("out"))]
     task: _Task
+    convert: Annotated[
+        bool,
+        Option("Give the model the set's values in its own layout and type, as a TFLite file always gets."),
+    ]
     scenario: Annotated[
         Literal["single-stream", "multi-stream", "server", "offline"],
         Option("Measure under load too, with MLCommons' LoadGen."),

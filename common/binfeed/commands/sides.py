@@ -57,6 +57,7 @@ class ValidateOptions(BenchOptions):
             values,
             reference_decoder=values["reference_decoder"],
             on_error=values["on_error"],
+            converts=True,
             gates=gates_of(values),
             out=values["out"],
             order_seed=(values["seed"] or 0) if values["stop_early"] else None,

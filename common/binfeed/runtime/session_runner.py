@@ -37,7 +37,10 @@ _REFERENCE_BUDGET_S = 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """How to run and time a model. With no `batch_sizes` it takes the set's."""
+    """How to run and time a model. With no `batch_sizes` it takes the set's.
+
+    It `converts` a set that has the model's values in another layout or type, or else refuses it.
+    """
 
     backend: str = AUTO
     device: str | None = None
@@ -45,6 +48,7 @@ class RunOptions:
     batch_sizes: tuple[int, ...] = ()
     time_budget_s: float
     allow_mismatch: bool = False
+    converts: bool = False
     load: LoadOptions = field(default_factory=LoadOptions)
 
 
@@ -80,7 +84,7 @@ class SessionRunner(Runner):
             return
         choices = options.backend_options
         with open_session(model, backend=options.backend, device=options.device, options=choices) as session:
-            require_tensor(self._source, tensors, model, session.input, converts=True)
+            require_tensor(self._source, tensors, model, session.input, converts=self.options.converts)
             if isinstance(tensors, ImageRecipe):
                 session.batch_sizes(options.batch_sizes, 1, self._sample_shape(tensors, session.input))
 
@@ -97,7 +101,7 @@ class SessionRunner(Runner):
         self._session = session = stack.enter_context(
             open_session(self.model, backend=options.backend, device=options.device, options=planned)
         )
-        require_tensor(self._source, tensors, self.model, session.input, converts=True)
+        require_tensor(self._source, tensors, self.model, session.input, converts=self.options.converts)
         sample_shape, default_size = self._rows_for(session.input, samples)
         self.batch_sizes = session.batch_sizes(options.batch_sizes, default_size, sample_shape)
         self.info, self.time_budget_s = session.info, options.time_budget_s
@@ -107,7 +111,11 @@ class SessionRunner(Runner):
     def examples(self, batch_set: BatchSet) -> Arrays:
         session = self._session
         fit = check_fit(
-            batch_set, self.model, session.input, allow_mismatch=self.options.allow_mismatch, converts=True
+            batch_set,
+            self.model,
+            session.input,
+            allow_mismatch=self.options.allow_mismatch,
+            converts=self.options.converts,
         )
         self.mismatches = fit.mismatches
         for line in fit.notes:
@@ -198,15 +206,20 @@ class SessionRunner(Runner):
             *flag_words(options.load),
             *("--time-budget", f"{options.time_budget_s:g}"),
             *(["--allow-mismatch"] if options.allow_mismatch else []),
+            *(["--convert"] if self._feed.conversion else []),
         ]
 
     def _require_fit(self, tensors: BatchSet | ImageRecipe, input_spec: TensorSpec) -> None:
         if isinstance(tensors, BatchSet):
             check_fit(
-                tensors, self.model, input_spec, allow_mismatch=self.options.allow_mismatch, converts=True
+                tensors,
+                self.model,
+                input_spec,
+                allow_mismatch=self.options.allow_mismatch,
+                converts=self.options.converts,
             )
         else:
-            require_tensor(self._source, tensors, self.model, input_spec, converts=True)
+            require_tensor(self._source, tensors, self.model, input_spec, converts=self.options.converts)
 
     def _rows_for(
         self, input_spec: TensorSpec | None, samples: BatchSet | PendingSet
@@ -276,6 +289,7 @@ class ReferenceRunner(SessionRunner):
             backend_options=plain,
             time_budget_s=budget_s if needs_speed else min(budget_s, _REFERENCE_BUDGET_S),
             allow_mismatch=of_port.allow_mismatch,
+            converts=True,
         )
         super().__init__(model, source, options, Remarks())
         self._port, self._needs_speed, self._how = port, needs_speed, model.reference.description

@@ -122,7 +122,7 @@ class Feed:
     def __init__(
         self, batch_set: BatchSet, input_shape: tuple[int | None, ...], conversion: Conversion | None = None
     ) -> None:
-        self.batch_set, self._conversion = batch_set, conversion
+        self.batch_set, self.conversion = batch_set, conversion
         shape = conversion.taken.sample_shape if conversion else batch_set.sample_shape
         self.splits_views = batch_set.is_video and len(input_shape) == len(shape)
         self.rows_a_sample, self.row_shape = (shape[0], shape[1:]) if self.splits_views else (1, shape)
@@ -133,4 +133,4 @@ class Feed:
         return self.rows(next(self.batch_set.read(samples, limit=samples)).data)[:count]
 
     def rows(self, samples: NDArray[Any]) -> NDArray[Any]:
-        return self._conversion(samples) if self._conversion else samples.reshape(-1, *self.row_shape)
+        return self.conversion(samples) if self.conversion else samples.reshape(-1, *self.row_shape)

@@ -111,6 +111,7 @@ class Model:
     reference: ClassVar[Reference | None] = None  # None for a kind that is only ever a port
     is_original: ClassVar[bool] = False  # the trained model itself, from which ports are exported
     is_live: ClassVar[bool] = False  # a Python caller's object, which `name` does not find again
+    always_converts: ClassVar[bool] = False  # since its kind's inputs are seldom in a recipe's form
     drives_its_device: ClassVar[bool] = False  # so that --device is only a name for reports
 
     @property

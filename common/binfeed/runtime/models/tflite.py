@@ -40,6 +40,7 @@ class TfliteModel(Model):
 
     forms = frozenset({"tflite"})
     description = "a TFLite file"
+    always_converts = True
     reference = Reference("litert", "with LiteRT on the CPU")
 
     @property

@@ -92,7 +92,7 @@ class CommandRunner(Runner):
         """Refuse a set, or the recipe that will make one, as far as the model's file tells what it takes."""
         if tensors is None or (spec := self.model.input) is None:
             return
-        require_tensor(self._source, tensors, self.model, spec, converts=True)
+        require_tensor(self._source, tensors, self.model, spec, converts=self.options.converts)
         if spec.shape[0] and set(self.options.batch_sizes) - {spec.shape[0]}:
             raise UsageError(
                 f"{self.model.name} has a fixed batch size of {spec.shape[0]}. Leave --batch-size out."
@@ -123,7 +123,11 @@ class CommandRunner(Runner):
         self._feed = feed = Feed(batch_set, ())
         if spec := self.model.input:
             fit = check_fit(
-                batch_set, self.model, spec, allow_mismatch=self.options.allow_mismatch, converts=True
+                batch_set,
+                self.model,
+                spec,
+                allow_mismatch=self.options.allow_mismatch,
+                converts=self.options.converts,
             )
             self._feed = feed = Feed(batch_set, (), fit.conversion)
             self.mismatches = fit.mismatches
@@ -277,4 +281,5 @@ class CommandRunner(Runner):
             *("--batch-size", ",".join(map(str, self.batch_sizes))),
             *flag_words(self.options.backend_options),
             *(["--allow-mismatch"] if self.options.allow_mismatch else []),
+            *(["--convert"] if self._feed.conversion else []),
         ]
