@@ -49,6 +49,26 @@ def test_real_photos(photos, name):
         assert_exact(path, name)
 
 
+@pytest.mark.parametrize("size", [(24, 24), (20, 32), (32, 20)])
+def test_the_blob_mode_has_the_bytes_of_blob_from_image(size):
+    plain = {"size": size, "scale": 1.0, "mean": (123.0, 117.0, 104.0), "std": (1.0,) * 3}
+    recipe = find_recipe("resnet50").with_changes({"crop_mode": "blob", **plain})
+    producer, chance = image_producer(Path(), recipe, None), np.random.default_rng(0)
+    row = np.empty(recipe.sample_shape, np.float32)
+    # At 80 and 48 pixels, many a longer side ends on half a pixel.
+    halves = [(short, long) for short in (80, 48) for long in range(80, 120)]
+    for sides in [size, (1, 9), *halves, *chance.integers(2, 150, (200, 2))]:
+        pixels = chance.integers(0, 256, (*sides, 3), np.uint8)
+        producer.store(pixels, row)
+        blob = cv2.dnn.blobFromImage(pixels, 1, size[::-1], recipe.mean, crop=True)
+        assert row.tobytes() == blob.tobytes(), sides
+
+
+def test_the_blob_mode_refuses_steps_that_blob_from_image_lacks():
+    with pytest.raises(UsageError, match="Leave --resize-library out"):
+        find_recipe("resnet50").with_changes({"crop_mode": "blob", "library": "pillow"})
+
+
 def test_every_kind_of_png(pngsuite):
     paths = sorted(pngsuite.glob("*.png"))
     assert paths

@@ -12,7 +12,7 @@ from PIL import Image
 import binfeed
 from binfeed.recipes.recipe import ImageRecipe
 from tests.support.letterbox import letterboxed
-from tests.support.preprocessors import tensor_of, write_tensors
+from tests.support.preprocessors import MEAN, STD, tensor_of, through_nv12, write_tensors
 
 SIZE, SHORT = 24, 27
 SIDES = [(49, 80), (61, 43), (57, 57), (40, 71), (90, 55), (47, 66), (52, 75), (70, 49), (45, 59), (58, 83)]
@@ -285,3 +285,126 @@ def test_a_padded_set_is_told_only_what_differs(run, made, own, change, named):
     assert titles(found["differences"]) == named
     run("preprocess-images", made / "data", "-o", "again", *found["flags"])
     assert binfeed.open_batches("again").identity == binfeed.open_batches("theirs").identity
+
+
+@pytest.mark.parametrize(
+    ("how", "turn", "named"),
+    [
+        ({"bgr": True}, lambda chw: chw.swapaxes(1, 2), {"height and width", "channel order"}),
+        ({"short": 32}, lambda chw: chw[:, ::-1], {"rows", "crop share"}),
+        ({"nhwc": True, "dtype": "uint8"}, lambda hwc: hwc[:, ::-1], {"columns", "layout", "type"}),
+        ({}, lambda chw: np.rot90(chw, axes=(1, 2)), {"height and width", "rows"}),
+    ],
+)
+def test_a_turn_is_named_and_the_flags_reproduce_the_rest(run, made, compare, theirs, how, turn, named):
+    found = compare([turn(tensor) for tensor in theirs(**how)])
+    assert (found["same"], found["exact"], titles(found["differences"])) == (False, True, named)
+    assert list(found["turn"].values()) == [each in named for each in ("height and width", "rows", "columns")]
+    run("preprocess-images", made / "data", "-o", "again", *found["flags"])
+    np.testing.assert_array_equal(next(binfeed.open_batches("again").read(10)).data, theirs(**how))
+
+
+def test_a_turn_is_found_in_another_order(compare, theirs):
+    found = compare([tensor[:, ::-1] for tensor in reversed(theirs())])
+    assert titles(found["differences"]) == {"rows", "order of the samples"}
+
+
+@pytest.mark.parametrize("files", ["batches.bin", "pictures.npy"])
+def test_swapped_sides_of_two_lengths_are_no_other_size(run, made, files):
+    run("preprocess-images", made / "data", "-o", "set", "--size", "20,32")
+    ours = binfeed.open_batches("set")
+    write_tensors("theirs", next(ours.read(10)).data[:, ::-1].swapaxes(2, 3).copy(), ours.sources, files)
+    said = run("compare-inputs", "set", "theirs", "--data", made / "data", ok=False).stdout
+    assert "height and width: theirs are swapped" in said
+    assert "size: theirs" not in said
+    assert "No option changes the height and width. Apart from that, this reproduces each" in said
+
+
+def test_symmetric_pictures_are_not_called_mirrored(run):
+    Path("data").mkdir()
+    for number, half in enumerate(np.random.default_rng(0).integers(0, 256, (4, 6, 3, 3), np.uint8)):
+        Image.fromarray(np.hstack([half, half[:, ::-1]])).resize((48, 48)).save(f"data/{number}.png")
+    run("preprocess-images", "data", "-o", "set", "--size", SIZE, "--crop", 1)
+    write_tensors("theirs", [tensor_of(f"data/{n}.png", size=SIZE, short=32) for n in range(4)], ())
+    found = json.loads(run("compare-inputs", "set", "theirs", "--data", "data", "--json", ok=False).stdout)
+    assert titles(found["differences"]) == {"crop share"}
+
+
+def test_blob_from_image_is_reproduced(run, made, compare):
+    pictures = [cv2.imread(str(made / "data" / name)) for name in binfeed.open_batches(made / "set").sources]
+    tensors = cv2.dnn.blobFromImages(pictures, 1, (SIZE, SIZE), (104, 117, 123), crop=True)
+    found = compare(list(tensors))
+    named = {"crop mode", "channel order", "EXIF orientation", "scale", "mean", "deviation (std)"}
+    assert (found["identical"], titles(found["differences"])) == (True, named)
+    run("preprocess-images", made / "data", "-o", "again", *found["flags"])
+    np.testing.assert_array_equal(next(binfeed.open_batches("again").read(10)).data, tensors)
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "how", "expected", "others"),
+    [
+        ("limited", "full", {}, "limited", set()),
+        ("full", "limited", {"bgr": True}, "stretched", {"channel order"}),
+        ("limited", "full", {"dtype": "uint8", "short": 32}, "limited", {"type", "crop share"}),
+    ],
+)
+def test_a_colour_range_after_nv12_is_offered_and_no_mean_or_std(
+    compare, theirs, written, read, how, expected, others
+):
+    found = compare(theirs(decoded=lambda rgb: through_nv12(rgb, written, read), **how))
+    assert (found["exact"], found["differences"], found["colour_range"]) == (False, [], expected)
+    assert titles(found["unproven"]) - {"resize filter", "resize library"} == {"colour range", *others}
+
+
+def test_a_colour_range_is_told_by_brightness_where_the_chroma_is_coarse(compare, theirs):
+    pictures = [through_nv12(each, "full", "limited") for each in theirs(dtype="uint8", nhwc=True)]
+    found = compare([each.transpose(2, 0, 1) / np.float32(255) for each in pictures])
+    assert (found["colour_range"], found["recipe"]["mean"]) == ("stretched", [0, 0, 0])
+
+
+def test_a_colour_range_that_reproduces_the_tensors_is_a_fact(compare, theirs):
+    found = compare(theirs(decoded=lambda rgb: cv2.convertScaleAbs(rgb, alpha=219 / 255, beta=16)))
+    assert titles(found["differences"]) == {"colour range"}
+
+
+def test_a_colour_range_that_was_never_rounded_is_no_mean_or_std(compare, theirs):
+    mean, std = (np.float32(each)[:, None, None] for each in (MEAN, STD))
+    found = compare([((each * 219 + 16) / 255 - mean) / std for each in theirs(normalise="0 to 1")])
+    assert titles(found["differences"] + found["unproven"]) == {"colour range"}
+
+
+@pytest.mark.parametrize(
+    ("normalise", "decoded"), [("clip", None), ("right", lambda rgb: through_nv12(rgb, "limited", "limited"))]
+)
+def test_the_right_colour_range_is_not_blamed(compare, theirs, normalise, decoded):
+    assert compare(theirs(normalise=normalise, decoded=decoded, bgr=True))["colour_range"] is None
+
+
+def test_differences_come_with_their_errors_and_the_largest_first(compare, theirs):
+    mistakes = {"channel order": {"bgr": True}, "resize filter": {"filter": "bilinear"}}
+    tensors = [tensor[:, ::-1] for tensor in theirs(bgr=True, filter="bilinear", normalise="no std")]
+    errors = (found := compare(tensors))["difference_errors"]
+    assert [each.partition(":")[0] for each in found["differences"]] == list(errors)
+    assert list(errors.values()) == sorted(errors.values(), reverse=True)
+    for title, how in mistakes.items():
+        gaps = np.subtract(theirs(**how), theirs()) * 255 * np.array(STD)[:, None, None]
+        assert errors[title] == pytest.approx(np.sqrt(np.square(gaps).mean()), rel=0.2)
+    assert f"RGB (an error of {errors['channel order']:.2f} grey levels)" in compare(tensors, as_json=False)
+
+
+@pytest.mark.parametrize(("normalise", "is_left"), [("0 to 1", False), ("gamma", True)])
+def test_the_picture_shows_what_the_nearest_recipe_leaves(compare, theirs, monkeypatch, normalise, is_left):
+    drawn = []
+    monkeypatch.setattr(
+        "binfeed.reports.contact_sheet.draw", lambda pictures, *_, **__: drawn.extend(pictures)
+    )
+    compare([tensor[:, ::-1] for tensor in theirs(normalise=normalise)])
+    _, _, difference, left = drawn[0]
+    assert (difference.any(), left.any()) == (True, is_left)
+
+
+def test_steps_that_need_another_share_an_error_with_it(run, made):
+    run("preprocess-images", made / "data", "-o", "set", "--size", SIZE, "--crop-mode", "blob")
+    said = run("compare-inputs", "set", made / "set", "--data", made / "data", ok=False).stdout
+    (line,) = (each for each in said.splitlines() if each.startswith("  resize library"))
+    assert "together with" in line

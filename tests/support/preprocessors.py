@@ -40,6 +40,19 @@ SIZES = {
 OFFSETS = {"round": lambda n: round(n / 2), "floor": lambda n: n // 2, "ceil": lambda n: (n + 1) // 2}
 
 
+def through_nv12(rgb, written, read):
+    """Write RGB pixels as YUV 4:2:0 in one range, limited or full, and read them as if in another."""
+    gains = {"full": (255, 255, 255), "limited": (219, 224, 224)}
+    zeros = {"full": (0, 128, 128), "limited": (16, 128, 128)}
+    yuv = (cv2.cvtColor(rgb.astype("f4") / 255, cv2.COLOR_RGB2YCrCb) - (0, 0.5, 0.5)) * gains[written]
+    height, width = rgb.shape[:2]
+    chroma = cv2.resize(yuv[..., 1:], (-(-width // 2), -(-height // 2)), interpolation=cv2.INTER_AREA)
+    yuv[..., 1:] = chroma.repeat(2, 0).repeat(2, 1)[:height, :width]
+    stored = (yuv + zeros[written]).round().clip(0, 255)
+    shares = ((stored - zeros[read]) / gains[read] + (0, 0.5, 0.5)).astype("f4")
+    return (cv2.cvtColor(shares, cv2.COLOR_YCrCb2RGB) * 255).round().clip(0, 255).astype("u1")
+
+
 def pixels_of(
     path,
     *,
@@ -52,8 +65,12 @@ def pixels_of(
     sizing="floor",
     offset="round",
     exif=False,
+    decoded=None,
 ):
-    """RGB [size, size, 3]. `tool` is pillow, opencv, torchvision (on Pillow's images) or tensors."""
+    """RGB [size, size, 3]. `tool` is pillow, opencv, torchvision (on Pillow's images) or tensors.
+
+    `decoded` changes the RGB pixels before they are resized.
+    """
     if tool == "opencv":
         flags = cv2.IMREAD_COLOR | (0 if exif else cv2.IMREAD_IGNORE_ORIENTATION)
         picture = cv2.cvtColor(cv2.imread(str(path), flags), cv2.COLOR_BGR2RGB)
@@ -62,6 +79,8 @@ def pixels_of(
         with Image.open(path) as opened:
             picture = (ImageOps.exif_transpose(opened) if exif else opened).convert("RGB")
         sides = picture.size[::-1]
+    if decoded:
+        picture = decoded(picture) if tool == "opencv" else Image.fromarray(decoded(np.asarray(picture)))
     if crop_first:
         side = int(min(sides) * size / short)
         top, left = (OFFSETS[offset](each - side) for each in sides)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from binfeed.batches.format import Record
 from binfeed.batches.reader import BatchSet, open_batches, require_outside_sets
+from binfeed.commands.input_errors import step_errors
 from binfeed.commands.sources import open_source
 from binfeed.core.arrays import agree
 from binfeed.core.errors import BinfeedError, BrokenSampleError
@@ -18,24 +19,28 @@ from binfeed.core.extras import has_extra, import_cv2
 from binfeed.core.ownership import require_outside
 from binfeed.core.progress import note
 from binfeed.core.text import counted, reason_table, some_names, tensor_type
+from binfeed.data.images.search.colour_range import ColourRange, find_colour_range, in_range
 from binfeed.data.images.search.geometry import Picture, Probe, find_geometry, least_rough_error
 from binfeed.data.images.search.padding import find_padding
-from binfeed.data.images.search.values import find_values
+from binfeed.data.images.search.values import find_values, grey_levels
 from binfeed.data.images.source import ImageFiles, image_producer
 from binfeed.recipes.quantisation import Quantisation
-from binfeed.recipes.recipe import Dtype, ImageRecipe, Layout, Library
+from binfeed.recipes.recipe import Dtype, ImageRecipe, Library
 from binfeed.reports import contact_sheet
-from binfeed.reports.inputs import InputComparison, LeftOver, draw_inputs, grey_levels
+from binfeed.reports.input_pictures import Pair, draw_inputs
+from binfeed.reports.inputs import InputComparison, LeftOver
 from binfeed.reports.pictures import spread
 from binfeed.runtime.vendors.tensor_files import LARGEST_INPUT, Row, TensorFiles, list_tensor_files
 from binfeed.runtime.vendors.tensor_match import Agreement, as_planes, match_tensors, readings, thumbnail
+from binfeed.runtime.vendors.tensor_turns import TURNS, UPRIGHT, Turn
 
-_PROBES = 6
+_PROBES, _TURNED_PROBES = 6, 4
 _ROUNDS = 5
 _READINGS_TRIED = 4
 _LOOK_ALIKES = 4
 # Shares of a tensor's deviation that a picture's best crop leaves unexplained.
 _SURELY_ITS_PICTURE, _PERHAPS_ITS_PICTURE, _NEARLY_EXACT = 0.35, 0.8, 0.1
+_CLEARLY_BETTER = 0.8  # of the upright error, since a symmetric picture fits its mirror image too
 
 
 def compare_inputs(batches: Path, theirs: Path, data: Path, png: Path) -> InputComparison:
@@ -69,7 +74,7 @@ def compare_inputs(batches: Path, theirs: Path, data: Path, png: Path) -> InputC
         untried = "Other recipes are tried only for image files that were preprocessed without --config."
         return replace(found, untried=[untried])
     search = _Search(batch_set, base, source, stored)
-    found = search.explain(as_ours, found)
+    found = search.with_errors(search.explain(as_ours, found))
     try:
         require_outside_sets(png, "--png")
         require_outside(data, png, "--png")
@@ -120,6 +125,7 @@ class _Search:
             self._libraries.append("opencv")
         except BinfeedError as error:
             self._untried.append(str(error))
+        self._picture = lru_cache(2 * _PROBES)(lambda sample: Picture(source.store, self._records[sample]))
         self._probes: dict[Row, tuple[int, Probe]] = {}
 
     def explain(self, as_ours: TensorFiles, found: InputComparison | None) -> InputComparison:
@@ -131,8 +137,8 @@ class _Search:
         places = {row: sample for sample, row in paired.items()}
         best = found if found and found.agreement.samples else None
         for _ in range(_ROUNDS):
-            recipe = self._fit(start)
-            tensor_of = self._producing(recipe)
+            recipe, colour_range = self._fit(start)
+            tensor_of = self._producing(recipe, colour_range)
             agreement = Agreement(tensors, places, {}, extra, identical=False)
             if any(agree(tensors.read(row), tensor_of(sample)) for row, (sample, _) in self._probes.items()):
                 agreement = match_tensors(tensors, self._set, tensor_of)
@@ -144,6 +150,7 @@ class _Search:
                     are_the_sets=False,
                     base=self._base,
                     recipe=recipe,
+                    colour_range=colour_range,
                     untried=self._untried,
                 )
             fresh = [row for row in agreement.unexplained if row not in self._probes]
@@ -156,15 +163,16 @@ class _Search:
             unlike = (
                 "They look like none of the set's pictures, whatever their type and layout are taken to be."
             )
-            return replace(found or replace(best, recipe=start), untried=[unlike])
+            return replace(found or replace(best, recipe=start, colour_range=None), untried=[unlike])
         return best if best.exact else replace(best, left_over=self._left_over(best))
 
     def _choose_reading(self, as_ours: TensorFiles) -> tuple[TensorFiles, ImageRecipe]:
-        """Find the files' type and shape, as a recipe to start from, and take the first probes."""
+        """Find the files' type, shape and turn, as a recipe to start from, and take the first probes."""
         base, tried = self._base, []
-        for tensors, layout in readings(as_ours.folder, as_ours.files, self._set, base)[:_READINGS_TRIED]:
-            start = _start(base, tensors, layout)
+        for tensors in readings(as_ours.folder, as_ours.files, self._set, base)[:_READINGS_TRIED]:
             places = {row: sample for sample, row in tensors.paired(self._set)[0].items()}
+            tensors = replace(tensors, turn=self._choose_turn(tensors, places))
+            start = _start(base, tensors)
             if probes := self._identify(tensors, start, places, list(places), _PROBES):
                 errors = [
                     least_rough_error(probe, start, _SURELY_ITS_PICTURE) for _, probe in probes.values()
@@ -182,6 +190,26 @@ class _Search:
             )
         _, tensors, start, self._probes = min(tried, key=lambda each: each[0])
         return tensors, start
+
+    def _choose_turn(self, tensors: TensorFiles, places: Mapping[Row, int]) -> Turn:
+        """Find the turn by which some tensors are most like their own pictures, or their look-alikes."""
+        rows = list(places)
+        errors = dict.fromkeys(TURNS, 0.0)
+        for row in (rows[index] for index in spread(len(rows), _TURNED_PROBES)):
+            if not (abs((stored := tensors.read(row)).astype(np.float64)) < LARGEST_INPUT).all():
+                continue
+            for turn in TURNS:
+                planes = as_planes(turn.undo(stored, tensors.layout), tensors.layout)
+                start = _start(self._base, replace(tensors, turn=turn))
+                error = self._probe(places[row], planes, start, _NEARLY_EXACT)[0]
+                if turn == UPRIGHT and error < _NEARLY_EXACT:
+                    break  # such a row speaks for no turn
+                alike = int(np.argmax(self._thumbnails @ thumbnail(planes)))
+                if alike != places[row]:
+                    error = min(error, self._probe(alike, planes, start, _NEARLY_EXACT)[0])
+                errors[turn] += error
+        best = min(TURNS, key=errors.__getitem__)
+        return best if errors[best] < _CLEARLY_BETTER * errors[UPRIGHT] else UPRIGHT
 
     def _identify(
         self,
@@ -208,23 +236,26 @@ class _Search:
         likely = [each for each in found if each[1] < _PERHAPS_ITS_PICTURE]
         return {row: (sample, probe) for row, _, sample, probe in likely or found}
 
-    def _probe(self, sample: int, planes: NDArray[Any], start: ImageRecipe) -> tuple[float, int, Probe]:
+    def _probe(
+        self, sample: int, planes: NDArray[Any], start: ImageRecipe, enough: float = _SURELY_ITS_PICTURE
+    ) -> tuple[float, int, Probe]:
         try:
-            probe = Probe(Picture(self._source.store, self._records[sample]), planes)
+            probe = Probe(self._picture(sample), planes)
         except BrokenSampleError as error:
             raise self._broken(self._records[sample], error) from error
-        return least_rough_error(probe, start, _SURELY_ITS_PICTURE), sample, probe
+        return least_rough_error(probe, start, enough), sample, probe
 
     @cached_property
     def _thumbnails(self) -> NDArray[np.float32]:
         samples = range(self._set.sample_count)
         return np.stack([thumbnail(as_planes(self._stored(sample), self._base.layout)) for sample in samples])
 
-    def _fit(self, start: ImageRecipe) -> ImageRecipe:
+    def _fit(self, start: ImageRecipe) -> tuple[ImageRecipe, ColourRange | None]:
         probes = [probe for _, probe in self._probes.values()]
         recipe = find_values(probes, find_geometry(probes, start, self._libraries))
+        recipe, colour_range = find_colour_range(probes, recipe, start)
         recipe = find_padding(probes, recipe, start)
-        tensor_of = self._producing(recipe)
+        tensor_of = self._producing(recipe, colour_range)
         # Its pixels are within a level or two of Pillow's, and it takes seconds to import.
         is_near_miss = any(
             probe.error(recipe) < _NEARLY_EXACT
@@ -234,16 +265,22 @@ class _Search:
         if "torchvision" not in self._libraries and is_near_miss and has_extra("timm"):
             self._libraries.append("torchvision")
             return self._fit(start)
-        return recipe
+        return recipe, colour_range
 
-    def _producing(self, recipe: ImageRecipe) -> Callable[[int], NDArray[Any]]:
+    def _producing(
+        self, recipe: ImageRecipe, colour_range: ColourRange | None
+    ) -> Callable[[int], NDArray[Any]]:
         producer = image_producer(self._source.store, recipe, None)
         producer.prepare(self._set.sample_count)
+        levels = in_range(np.arange(256), colour_range).round().astype(np.uint8)
 
         def tensor_of(sample: int) -> NDArray[Any]:
             tensor = np.empty(recipe.sample_shape, recipe.dtype)
             try:
-                producer.fill(self._records[sample], tensor)
+                if colour_range:
+                    producer.store(levels[self._picture(sample).pixels[recipe.exif]], tensor)
+                else:
+                    producer.fill(self._records[sample], tensor)
             except BrokenSampleError as error:
                 raise self._broken(self._records[sample], error) from error
             return tensor
@@ -261,39 +298,58 @@ class _Search:
         probed = [row for row in self._probes if row in rows][-_PROBES:]
         return {row: known[row] for row in probed or [rows[index] for index in spread(len(rows), _PROBES)]}
 
-    def _left_over(self, found: InputComparison) -> LeftOver | None:
-        recipe = found.recipe or self._base
-        tensor_of, gaps = self._producing(recipe), []
-        for row, sample in self._shown(found.agreement).items():
-            tensors = (found.agreement.tensors.read(row), tensor_of(sample))
+    def _gaps(self, found: InputComparison, shown: Mapping[Row, int]) -> dict[Row, NDArray[np.float64]]:
+        """Give the grey levels [channels, height, width] by which the shown rows miss what was found."""
+        recipe, gaps = found.recipe or self._base, {}
+        tensor_of = self._producing(recipe, found.colour_range)
+        for row, sample in shown.items():
+            tensors = (found.agreement.tensors.read(row), tensor_of(found.agreement.samples.get(row, sample)))
             theirs, ours = (grey_levels(as_planes(tensor, recipe.layout), recipe) for tensor in tensors)
-            if (abs(theirs) < LARGEST_INPUT**2).all():
-                gaps.append(abs(theirs - ours))
+            gaps[row] = abs(theirs - ours)
+        return gaps
+
+    def _left_over(self, found: InputComparison) -> LeftOver | None:
+        shown = self._shown(found.agreement)
+        gaps = [gap for gap in self._gaps(found, shown).values() if (gap < LARGEST_INPUT**2).all()]
         return (
             LeftOver(float(np.sqrt(np.square(gaps).mean())), float(np.max(gaps)), len(gaps)) if gaps else None
         )
 
-    def pairs_to_draw(self, found: InputComparison) -> list[tuple[str, NDArray[Any], NDArray[Any]]]:
-        """Give a name, our planes and theirs for some rows. If only the order differs, ours go by place."""
+    def with_errors(self, found: InputComparison) -> InputComparison:
+        """Add the error that each differing step causes in the probes' pictures."""
+        samples = [sample for sample, _ in self._probes.values()][:_PROBES]
+
+        def make(recipe: ImageRecipe, colour_range: ColourRange | None) -> list[NDArray[Any]]:
+            return list(map(self._producing(recipe, colour_range), samples))
+
+        return replace(found, errors=step_errors(found, make))
+
+    def pairs_to_draw(self, found: InputComparison) -> list[Pair]:
+        """Pair some rows with the set's tensors. If only the order differs, ours go by place."""
         assert found.recipe
         agreement = found.agreement
         shown = self._shown(agreement)
         if found.exact and not found.step_differences:
             moved = [row for row, sample in agreement.places.items() if agreement.samples[row] != sample]
             shown = {row: agreement.places[row] for row in moved[:_PROBES]} or shown
+        gaps = self._gaps(found, shown)
         return [
-            (
+            Pair(
                 f"{self._set.sources[sample]} and {agreement.tensors.title(row)}",
                 as_planes(self._stored(sample), self._base.layout),
-                as_planes(agreement.tensors.read(row), found.recipe.layout),
+                as_planes(agreement.tensors.read_as_stored(row), found.recipe.layout),
+                gaps[row],
             )
             for row, sample in shown.items()
         ]
 
 
-def _start(base: ImageRecipe, tensors: TensorFiles, layout: Layout) -> ImageRecipe:
-    """Give the set's recipe with the files' type and shape."""
+def _start(base: ImageRecipe, tensors: TensorFiles) -> ImageRecipe:
+    """Give the set's recipe with the files' type and shape, once their turn is undone."""
+    layout = tensors.layout
     channels, *size = tensors.shape if layout == "nchw" else (tensors.shape[2], *tensors.shape[:2])
+    if tensors.turn.transposed:
+        size.reverse()
     dtype = tensors.dtype.name if tensors.dtype.name in get_args(Dtype) else "float32"
     changes: dict[str, Any] = {"dtype": dtype, "layout": layout, "size": tuple(size)}
     changes["quantisation"] = (base.quantisation or Quantisation(1, 0)) if dtype == "int8" else None

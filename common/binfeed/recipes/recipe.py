@@ -13,8 +13,10 @@ from binfeed.core.options import flag_of, listed
 from binfeed.recipes.quantisation import Quantisation
 
 TimmCropMode = Literal["center", "squash", "border"]
-CropMode = Literal[TimmCropMode, "first", "letterbox", "keep"]
-"""timm's; one that crops and then resizes, as much firmware does; a letterbox; and one that never resizes."""
+CropMode = Literal[TimmCropMode, "first", "letterbox", "keep", "blob"]
+"""timm's; one that crops and then resizes, as much firmware does; a letterbox; one that never resizes; and
+that of OpenCV's blobFromImage with crop=True, which resizes by one exact factor and not to a size.
+"""
 PadPosition = Literal["center", "top-left"]
 CropRounding = Literal["round", "floor", "ceil"]
 ResizeRounding = Literal["floor", "round", "ceil", "factor"]
@@ -62,6 +64,14 @@ LETTERBOX: Mapping[str, Any] = {
     "pad_position": "center",
 }
 """The steps of a letterbox, unless others are chosen."""
+BLOB: Mapping[str, Any] = {
+    "crop": 1.0,
+    "crop_rounding": "floor",
+    "resize_rounding": "floor",
+    "library": "opencv",
+    "interpolation": "bilinear",
+}
+"""The steps that blobFromImage leaves no choice in."""
 _ROUNDING_MODES = ("center", "letterbox")
 _KEYWORDS = {"library": "resize_library", "quantisation": "quantize"}
 _NOT_GEOMETRY = ("Init", "Decode", "Normalize", "Collect", "ToTensor", "Inputs", "FormatShape")
@@ -224,6 +234,13 @@ class ImageRecipe(Recipe):
             raise UsageError("--resize-rounding is for --crop-mode center or letterbox. Leave it out.")
         if self.crop_mode == "keep" and self.crop != 1:
             raise UsageError("--crop-mode keep resizes nothing. Leave --crop out, or change --crop-mode.")
+        if self.crop_mode == "blob" and (
+            others := [flag_of(step_keyword(step)) for step in BLOB if getattr(self, step) != BLOB[step]]
+        ):
+            raise UsageError(
+                f"--crop-mode blob resizes and crops as OpenCV's blobFromImage does. Leave {others[0]} out, "
+                "or change --crop-mode."
+            )
         if self.crop_mode != "letterbox":
             if self.pad_value or self.pad_position:
                 flag = "--pad-value" if self.pad_value else "--pad-position"
@@ -361,6 +378,8 @@ def steps_of_mode(crop_mode: str) -> Mapping[str, Any]:
     if crop_mode == "letterbox":
         return LETTERBOX
     unpadded = {"crop_mode": crop_mode, "pad_value": None, "pad_position": None}
+    if crop_mode == "blob":
+        return {**unpadded, **BLOB}
     if crop_mode == "keep":
         return unpadded | {"crop": 1.0, "resize_rounding": "floor"}
     return unpadded if crop_mode in _ROUNDING_MODES else unpadded | {"resize_rounding": "floor"}

@@ -1,21 +1,17 @@
-"""What compare-inputs found, in words, as JSON and as a picture."""
+"""What compare-inputs found, in words and as JSON."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet
 from binfeed.core.doubts import accept_flags
 from binfeed.core.text import counted, printable, shell_command, some_names
+from binfeed.data.images.search.colour_range import ColourRange
 from binfeed.recipes.catalog import BY_NAME
-from binfeed.recipes.recipe import ImageRecipe, steps_of_mode
-from binfeed.reports import contact_sheet
-from binfeed.reports.pictures import NOT_FINITE_COLOUR
+from binfeed.recipes.recipe import BLOB, ImageRecipe, steps_of_mode
 from binfeed.runtime.vendors.tensor_match import Agreement
 
 _STEPS = {
@@ -36,6 +32,17 @@ _STEPS = {
     "interpolation": "resize filter",
     "exif": "EXIF orientation",
 }
+_TURNS = {
+    "transposed": "height and width: theirs are swapped, so each picture is transposed",
+    "rows_reversed": "rows: theirs are reversed, bottom to top",
+    "columns_reversed": "columns: theirs are reversed, right to left",
+}
+_RANGES = {
+    "limited": "colour range: theirs has black at 16 and white at 235, as when YUV of the limited range is "
+    "converted as full range",
+    "stretched": "colour range: theirs has 16 as black and 235 as white, as when YUV of the full range is "
+    "converted as limited range",
+}
 _OTHER_PICTURES = (
     "pictures: theirs are what the set's recipe makes of --data, and the set is not, so its pictures or its "
     "libraries were others"
@@ -50,12 +57,20 @@ class LeftOver(NamedTuple):
     samples: int
 
 
+class StepError(NamedTuple):
+    """The error in grey levels (root mean square) that a step causes, with any `others` that it needs."""
+
+    rms: float
+    others: Sequence[str] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class InputComparison:
     """Someone's tensors against a set's. `agreement` is with `recipe`, the best fit, or else with the set.
 
     `base` is the set's own recipe. Both are None where it is not a list of image steps that can be searched.
-    `are_the_sets` tells that the agreement is with the set's stored tensors.
+    `are_the_sets` tells that the agreement is with the set's stored tensors. No recipe holds a
+    `colour_range`, which comes before it, or the tensors' turn, which comes after. `errors` are by step.
     """
 
     batch_set: BatchSet
@@ -64,6 +79,8 @@ class InputComparison:
     are_the_sets: bool
     base: ImageRecipe | None
     recipe: ImageRecipe | None
+    colour_range: ColourRange | None = None
+    errors: Mapping[str, StepError] = field(default_factory=dict)
     left_over: LeftOver | None = None
     png: Path | None = None
     untried: Sequence[str] = ()
@@ -88,21 +105,29 @@ class InputComparison:
 
     @property
     def step_differences(self) -> list[str]:
+        return list(self.steps.values())
+
+    @property
+    def steps(self) -> dict[str, str]:
+        """A sentence for each step that differs, the one that causes the largest error first."""
         if not (self.recipe and self.base):
-            return []
-        dtype = self.agreement.tensors.dtype
-        found = []
+            return {}
+        dtype, turn = self.agreement.tensors.dtype, self.agreement.tensors.turn
+        found = {step: text for step, text in _TURNS.items() if getattr(turn, step)}
+        if self.colour_range:
+            found["colour_range"] = _RANGES[self.colour_range]
         if dtype != self.base.dtype:
-            found.append(f"type: theirs is {dtype}, and the set's is {self.base.dtype}")
+            found["dtype"] = f"type: theirs is {dtype}, and the set's is {self.base.dtype}"
         # What a crop mode rules out is no mistake of its own.
-        moot = steps_of_mode(self.recipe.crop_mode).keys() & {"crop", "resize_rounding"}
+        moot = steps_of_mode(self.recipe.crop_mode).keys() & BLOB.keys()
         for step, title in _STEPS.items():
             theirs, ours = getattr(self.recipe, step), getattr(self.base, step)
             if theirs != ours and theirs is not None and step not in moot:
                 turned = ", in reverse" if step in ("mean", "std") and theirs == ours[::-1] else ""
                 values = _value(self.recipe, step), _value(self.base, step)
-                found.append(f"{title}: theirs is {values[0]}, and the set's is {values[1]}{turned}")
-        return found
+                found[step] = f"{title}: theirs is {values[0]}, and the set's is {values[1]}{turned}"
+        ranked = sorted(found, key=lambda step: -self.errors.get(step, StepError(0)).rms)
+        return {step: found[step] for step in ranked}
 
     @property
     def as_named(self) -> ImageRecipe | None:
@@ -129,7 +154,14 @@ class InputComparison:
             else named.to_json(),
             "differences": self.differences,
             "unproven": [] if self.exact else self.step_differences,
+            "difference_errors": {
+                _title(text): self.errors[step].rms
+                for step, text in self.steps.items()
+                if step in self.errors
+            },
             "flags": self.flags,
+            "colour_range": self.colour_range,
+            "turn": self.agreement.tensors.turn._asdict(),
             "tensors": len(self.agreement.places),
             "unexplained": list(map(self.agreement.tensors.title, self.agreement.unexplained)),
             "error": self.left_over and self.left_over._asdict(),
@@ -137,10 +169,16 @@ class InputComparison:
         }
 
 
+def _title(difference: str) -> str:
+    return difference.partition(":")[0]
+
+
 def _value(recipe: ImageRecipe, step: str) -> str:
     value = getattr(recipe, step)
     if step == "crop":
         return f"{value:g} (resized to {int(min(recipe.size) / value)})"
+    if value == "blob":
+        return "blob (OpenCV's blobFromImage with crop=True)"
     if step in ("layout", "channel_order"):
         return str(value).upper()
     numbers = value if isinstance(value, tuple) else (value,)
@@ -169,6 +207,28 @@ def _sample_differences(agreement: Agreement, sources: Sequence[str]) -> Iterato
         yield f"extra tensors: the set has no sample for {len(strangers):,} ({some_names(strangers)})"
 
 
+def _with_errors(found: InputComparison, differences: Sequence[str]) -> Iterator[str]:
+    """Give a line for each difference, with the error that it causes where that is known."""
+    steps = found.steps
+    errors = {steps[step]: error for step, error in found.errors.items()}
+    for difference in differences:
+        line = f"  {printable(difference)}"
+        if error := errors.get(difference):
+            others = ", ".join(_title(steps[step]) for step in error.others)
+            line += (
+                f" (an error of {error.rms:,.2f} grey levels{f', together with {others}' if others else ''})"
+            )
+        yield line
+
+
+def _this_makes(found: InputComparison, verb: str) -> str:
+    """Begin the sentence before a command, which cannot make a turn or a colour range."""
+    titles = [_title(text) for step, text in found.steps.items() if step in (*_TURNS, "colour_range")]
+    if not titles:
+        return f"This {verb}"
+    return f"No option changes the {' or the '.join(titles)}. Apart from that, this {verb}"
+
+
 def inputs_summary(found: InputComparison) -> str:
     agreement, count = found.agreement, len(found.agreement.places)
     closely = "bit for bit" if agreement.identical else "to within float32's rounding"
@@ -181,13 +241,14 @@ def inputs_summary(found: InputComparison) -> str:
         ["binfeed", "preprocess-images", found.data, "-o", "NEW_SET", *found.flags, *subset, *accept_flags()]
     )
     if found.exact:
-        lines += [f"  {printable(difference)}" for difference in found.differences]
+        lines += _with_errors(found, found.differences)
         if found.step_differences:
             narrowed = (
                 ", in float32" if found.recipe and agreement.tensors.dtype != found.recipe.dtype else ""
             )
             lines += [
-                f"This reproduces each of their {counted(count, 'tensor')}, {closely}{narrowed}:",
+                f"{_this_makes(found, 'reproduces')} each of their {counted(count, 'tensor')}, "
+                f"{closely}{narrowed}:",
                 command,
             ]
     else:
@@ -199,50 +260,11 @@ def inputs_summary(found: InputComparison) -> str:
                 f"The nearest leaves an error of {left.rms:.3g} grey levels (root mean square) and at most "
                 f"{left.largest:.3g} in {left.samples:,} of those. "
                 + ("It is no proven cause:" if found.step_differences else "It is the set's own recipe."),
-                *(f"  {difference}" for difference in found.step_differences),
+                *_with_errors(found, found.step_differences),
             ]
             if found.step_differences:
-                lines.append(command)
+                lines += [f"{_this_makes(found, 'makes')} the nearest:", command]
         lines += found.untried
     if found.png:
         lines.append(f"Pictures: {printable(found.png)}")
     return "\n".join(lines)
-
-
-def grey_levels(planes: NDArray[Any], recipe: ImageRecipe) -> NDArray[np.float64]:
-    """Undo a recipe's normalisation of [channels, height, width], and leave the channels in their order."""
-    with np.errstate(all="ignore"):
-        values = (recipe.quantisation.to_real(planes) if recipe.quantisation else planes).astype(np.float64)
-        mean, std = np.array(recipe.normalisation.for_channels(len(planes)))[..., None, None]
-        return values if recipe.dtype == "uint8" else values * std + mean
-
-
-def draw_inputs(
-    found: InputComparison, pairs: Sequence[tuple[str, NDArray[Any], NDArray[Any]]], path: Path
-) -> None:
-    """Draw each of `pairs`: a name, our planes and theirs. Theirs look as they would to the set's model."""
-    assert found.base
-    assert found.recipe
-    is_alike = all(recipe.dtype.startswith("float") for recipe in (found.base, found.recipe))
-    read_as = found.base if is_alike or found.base.dtype == found.recipe.dtype else found.recipe
-    pictures, captions = [], []
-    for name, our_planes, their_planes in pairs:
-        ours, theirs = grey_levels(our_planes, found.base), grey_levels(their_planes, read_as)
-        rows, columns = (
-            np.arange(side) * theirs.shape[axis] // side for axis, side in enumerate(ours.shape[1:], 1)
-        )
-        theirs = theirs[:, rows][:, :, columns]
-        difference = abs(theirs - ours)
-        largest = float(difference[np.isfinite(difference)].max(initial=0))
-        frames = [ours, theirs, difference * (255 / max(largest, 1))]
-        shown = np.stack([np.broadcast_to(each, (3, *ours.shape[1:])) for each in frames]).transpose(
-            0, 2, 3, 1
-        )
-        shown = shown[..., :: -1 if found.base.channel_order == "bgr" else 1]
-        shown[~np.isfinite(shown).all(axis=-1)] = NOT_FINITE_COLOUR
-        pictures.append(shown.round().clip(0, 255).astype(np.uint8))
-        captions.append(
-            f"{printable(name)}\nthe set's | theirs | difference, up to {largest:.3g} grey levels"
-        )
-    title = f"{found.agreement.tensors.folder} against {found.batch_set.path}, as its model would see them"
-    contact_sheet.draw(pictures, captions, path, title=title)

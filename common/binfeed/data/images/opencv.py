@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import nullcontext
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -19,7 +20,7 @@ from binfeed.data.images.file import Store, read_source
 from binfeed.data.images.loss import Inspect
 from binfeed.data.images.producer import ImageProducer
 from binfeed.recipes.apply import to_resize
-from binfeed.recipes.placement import Placement, geometry_of, require_resizable
+from binfeed.recipes.placement import KEPT_SIZES, Axis, Placement, geometry_of, require_resizable
 from binfeed.recipes.recipe import ImageRecipe
 from binfeed.recipes.tensor import noise
 
@@ -48,6 +49,8 @@ class OpenCvProducer(ImageProducer):
         self._filter = getattr(cv2, OPENCV_FILTERS[recipe.interpolation])
         colours = cv2.IMREAD_GRAYSCALE if recipe.channels == 1 else cv2.IMREAD_COLOR
         self._flags = colours | (cv2.IMREAD_IGNORE_ORIENTATION if recipe.exif == "ignore" else 0)
+        if recipe.crop_mode == "blob":
+            self._place = lru_cache(KEPT_SIZES)(partial(_blob_placement, recipe))
         self._one_huge_at_a_time = threading.Lock()
         self._uses_simplejpeg = False
         self._tiny_jpeg = cv2.imencode(".jpg", noise(2, 3, 1))[1].tobytes()
@@ -83,7 +86,11 @@ class OpenCvProducer(ImageProducer):
         geometry = geometry_of(self._recipe, placement, *bgr.shape[:2])
         bgr, (rows, columns) = to_resize(self._recipe, bgr), placement
         with self._one_huge_at_a_time if rows.resized * columns.resized > _HUGE_PIXELS else nullcontext():
-            resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
+            if self._recipe.crop_mode == "blob":  # given a size, OpenCV would work out a factor for each side
+                factor = _blob_factor(self._recipe, *bgr.shape[:2])
+                resized = self._cv2.resize(bgr, None, fx=factor, fy=factor, interpolation=self._filter)
+            else:
+                resized = self._cv2.resize(bgr, (columns.resized, rows.resized), interpolation=self._filter)
             crop = resized[rows.first :, columns.first :][: rows.kept, : columns.kept]
             self._normalise(crop, self._tensor.picture_area(row, placement))
             self._tensor.finish(row, placement)
@@ -138,3 +145,17 @@ class OpenCvProducer(ImageProducer):
         if bgr is None:
             raise BrokenSampleError("unreadable", "OpenCV cannot read it: convert it to PNG or JPEG")
         return np.asarray(bgr)
+
+
+def _blob_factor(recipe: ImageRecipe, height: int, width: int) -> float:
+    """Give the factor by which blobFromImage resizes both sides, which it works out in float32."""
+    return float(np.float32(max(recipe.size[0] / height, recipe.size[1] / width)))
+
+
+def _blob_placement(recipe: ImageRecipe, height: int, width: int) -> Placement:
+    """Do as `place` does, but let the factor's own rounding decide a side that ends on half a pixel."""
+    factor, axes = _blob_factor(recipe, height, width), []
+    for source, output in zip((height, width), recipe.size, strict=True):
+        resized = round(source * factor)
+        axes.append(Axis(source, resized, first=(resized - output) // 2, kept=output, offset=0))
+    return Placement(*axes)

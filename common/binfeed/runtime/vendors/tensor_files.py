@@ -17,9 +17,11 @@ from binfeed.core.errors import BinfeedError
 from binfeed.core.names import natural_key
 from binfeed.core.progress import note
 from binfeed.core.text import counted, some_names, tensor_type
+from binfeed.recipes.recipe import Layout
 from binfeed.runtime.vendors.formats import BadOutputError
 from binfeed.runtime.vendors.matching import index_samples
 from binfeed.runtime.vendors.plain import NPY
+from binfeed.runtime.vendors.tensor_turns import UPRIGHT, Turn
 
 SUFFIXES = (".bin", ".raw", ".npy", ".rgb8", ".rgbf32")
 LARGEST_INPUT = 1e6
@@ -106,12 +108,17 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorFiles:
-    """A folder's files, read as samples of one type and shape. Raw files are little-endian."""
+    """A folder's files, read as samples of one type and shape. Raw files are little-endian.
+
+    `read` undoes `turn`, for which it must know the `layout`.
+    """
 
     folder: Path
     files: Sequence[TensorFile]
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    layout: Layout = "nchw"
+    turn: Turn = UPRIGHT
 
     @cached_property
     def counts(self) -> list[int]:
@@ -148,6 +155,9 @@ class TensorFiles:
         return row.file.name if is_alone else f"{row.file.name}[{row.number}]"
 
     def read(self, row: Row) -> NDArray[Any]:
+        return self.turn.undo(self.read_as_stored(row), self.layout)
+
+    def read_as_stored(self, row: Row) -> NDArray[Any]:
         path, values = self.folder / row.file.name, math.prod(self.shape)
         status = path.stat()
         if (status.st_size, status.st_mtime_ns) != (row.file.size, row.file.mtime_ns):

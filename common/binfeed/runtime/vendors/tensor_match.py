@@ -93,7 +93,7 @@ def as_planes(tensor: NDArray[Any], layout: str) -> NDArray[Any]:
 
 def readings(
     folder: Path, files: Sequence[TensorFile], batch_set: BatchSet, recipe: ImageRecipe
-) -> list[tuple[TensorFiles, Layout]]:
+) -> list[TensorFiles]:
     """List the types and shapes that all the files divide into, the likeliest first.
 
     Those are the set's own, if that gives a tensor for each sample, and then those most like pictures.
@@ -104,19 +104,19 @@ def readings(
     for dtype, layout in product(types, layouts):
         for channels, size in dict.fromkeys(_picture_shapes(files, dtype, layout, batch_set, recipe)):
             tensors = TensorFiles(
-                folder, files, dtype, (channels, *size) if layout == "nchw" else (*size, channels)
+                folder, files, dtype, (channels, *size) if layout == "nchw" else (*size, channels), layout
             )
             if all(tensors.counts) and max(size) <= MAX_SIZE:
                 spare = len(tensors.rows) - batch_set.sample_count
-                has_our_size = (channels, size) == (recipe.channels, recipe.size)
+                has_our_size = channels == recipe.channels and recipe.size in (size, size[::-1])
                 has_our_count = 0 <= spare < tensors.counts[-1]
                 oddities = [has_our_size, has_our_count].count(False)
                 rows = tensors.rows[: batch_set.sample_count]
                 shown = (as_planes(tensors.read(row), layout) for row in rows[:: max(1, len(rows) // 3)])
                 if (roughness := float(np.median(list(map(_roughness, shown))))) < math.inf:
                     is_expected = dtype == recipe.dtype and not oddities
-                    ranked.append(((not is_expected, roughness * _ODDITY_PENALTY**oddities), tensors, layout))
-    return [(tensors, layout) for _, tensors, layout in sorted(ranked, key=lambda each: each[0])]
+                    ranked.append(((not is_expected, roughness * _ODDITY_PENALTY**oddities), tensors))
+    return [tensors for _, tensors in sorted(ranked, key=lambda each: each[0])]
 
 
 def _picture_shapes(

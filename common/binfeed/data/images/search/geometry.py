@@ -31,6 +31,7 @@ from binfeed.recipes.recipe import (
     Library,
     PadPosition,
     ResizeRounding,
+    steps_of_mode,
 )
 
 _STEPS = (
@@ -126,7 +127,9 @@ class Probe:
         """Give the share of the tensor's deviation that no line through the recipe's pixels explains."""
         if (view := self.view(recipe)) is None:
             return 1.0
-        if (key := (view, recipe.library, recipe.interpolation)) not in self._errors:
+        if (
+            key := (view, recipe.library, recipe.interpolation, recipe.crop_mode == "blob")
+        ) not in self._errors:
             levels = np.empty(self.planes.shape, np.uint8)
             try:
                 producer = image_producer(self.picture.store, pixels_recipe(recipe), tuned=False)
@@ -211,7 +214,7 @@ def _changes(recipe: ImageRecipe, base: ImageRecipe) -> int:
 
 
 def _likely_placings(probes: Sequence[Probe], base: ImageRecipe) -> Iterator[ImageRecipe]:
-    """Yield `base`, and then the best crops and their neighbours with each rounding, the likeliest first."""
+    """Yield `base`, the best crops and their neighbours with each rounding, and last blobFromImage's."""
 
     def ranked(recipes: Iterable[ImageRecipe]) -> list[ImageRecipe]:
         by_views: dict[tuple[Any, ...], ImageRecipe] = {}
@@ -236,6 +239,7 @@ def _likely_placings(probes: Sequence[Probe], base: ImageRecipe) -> Iterator[Ima
     ]
     roundings = {"crop_rounding": get_args(CropRounding), "resize_rounding": get_args(ResizeRounding)}
     yield from ranked(each for recipe in near for each in _variants(recipe, roundings))[:_PLACINGS_TRIED]
+    yield from _variants(replace(base, **steps_of_mode("blob")), {"exif": get_args(Exif)})
 
 
 def _variants(recipe: ImageRecipe, choices: Mapping[str, Iterable[Any]]) -> Iterator[ImageRecipe]:
@@ -253,7 +257,7 @@ def _crops(base: ImageRecipe, is_turned: bool) -> list[ImageRecipe]:
     shares = {resized: _crop_for(side, resized) for resized in sides} | {int(side / base.crop): base.crop}
     exif = {"exif": get_args(Exif) if is_turned else [base.exif]}
     crops = {
-        "crop_mode": [mode for mode in get_args(CropMode) if mode not in ("letterbox", "keep")],
+        "crop_mode": [mode for mode in get_args(CropMode) if mode not in ("letterbox", "keep", "blob")],
         "crop": shares.values(),
     }
     letterboxes = {"pad_position": get_args(PadPosition), "resize_rounding": get_args(ResizeRounding)}

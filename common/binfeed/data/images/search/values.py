@@ -64,7 +64,7 @@ def find_values(probes: Sequence[Probe], recipe: ImageRecipe) -> ImageRecipe:
 
     Of numbers that fit alike, it takes the recipe's own, or else the shortest, as a person would write them.
     """
-    pixels, values = _pixels_and_values(probes, recipe)
+    pixels, values = pixels_and_values(probes, recipe)
     orders = {"grey": values} if recipe.channels == 1 else {"rgb": values, "bgr": values[::-1]}
     levels = {order: _Levels(pixels, in_rgb) for order, in_rgb in orders.items()}
     candidates = [
@@ -84,7 +84,15 @@ def find_values(probes: Sequence[Probe], recipe: ImageRecipe) -> ImageRecipe:
     return next(fitted for error, fitted in fits if error <= enough)
 
 
-def _pixels_and_values(probes: Sequence[Probe], recipe: ImageRecipe) -> tuple[NDArray[Any], NDArray[Any]]:
+def grey_levels(planes: NDArray[Any], recipe: ImageRecipe) -> NDArray[np.float64]:
+    """Undo a recipe's normalisation of [channels, height, width], and leave the channels in their order."""
+    with np.errstate(all="ignore"):
+        values = (recipe.quantisation.to_real(planes) if recipe.quantisation else planes).astype(np.float64)
+        mean, std = np.array(recipe.normalisation.for_channels(len(planes)))[..., None, None]
+        return values if recipe.dtype == "uint8" else values * std + mean
+
+
+def pixels_and_values(probes: Sequence[Probe], recipe: ImageRecipe) -> tuple[NDArray[Any], NDArray[Any]]:
     """Give our pixels and their values, each [channel, point], of the probes that the geometry fits."""
     errors = [probe.error(recipe) for probe in probes]
     usual = sorted(errors)[(len(errors) - 1) // 2]
