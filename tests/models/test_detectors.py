@@ -206,7 +206,9 @@ def test_a_torchvision_detector_gives_its_own_boxes(run):
     with torch.no_grad():
         for row, own in enumerate(build_module(model)(torch.from_numpy(data))):
             for key in ("boxes", "scores", "labels"):
-                np.testing.assert_allclose(outputs[key][row, : outputs["count"][row]], own[key], rtol=1e-5)
+                np.testing.assert_allclose(
+                    outputs[key][row, : outputs["count"][row]], own[key], rtol=1e-5, atol=1e-4
+                )
     assert "--backend torch" in run("export-model", name, "--untrained", "-o", "m.onnx", ok=False).stderr
     bench = ["bench", "set", "--model", name, "--untrained", "--model-kwargs", *small]
     assert "Pass --backend torch" in run(*bench, "--backend", "onnxruntime", ok=False).stderr

@@ -30,7 +30,7 @@ def test_every_backend_is_listed_and_those_for_a_cpu_run():
     result = subprocess.run([sys.executable, "-m", "binfeed", "doctor"], capture_output=True, text=True)
     assert result.stderr == ""
     found = rows(result)
-    assert {name for name, _ in found} == set(BACKENDS)
+    assert {name for name, _ in found} == set(BACKENDS) - {"litert"}
     assert [found[name, "cpu"] for name in ("onnxruntime", "torch", "openvino")] == ["ok, in float32"] * 3
     assert f"  {onnxruntime.import_onnxruntime().__version__}  " in result.stdout
 

@@ -168,7 +168,10 @@ def compare_layers_command(
     models = list(dict.fromkeys([reference.name, port.name]))
     if not batch_set.is_stored or any(each.is_live or not each.has_onnx for each in (reference, port)):
         return None
-    if any(each.input and plan_conversion(batch_set, each, each.input) for each in (reference, port)):
+    if any(
+        each.files and each.input and plan_conversion(batch_set, each, each.input)
+        for each in (reference, port)
+    ):
         return None
     if precision not in (None, "fp32", "fp16") or (len(models) == 1 and precision != "fp16"):
         return None

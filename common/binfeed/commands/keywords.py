@@ -250,7 +250,10 @@ class RecipeKeywords(TypedDict, total=False):
     ]
     crop_mode: Annotated[
         steps.CropMode,
-        Option("How the picture is fitted, as in timm. first crops, then resizes. letterbox pads it."),
+        Option(
+            "How the picture is fitted, as in timm. first crops, then resizes. letterbox pads it. blob is "
+            "OpenCV's blobFromImage with crop=True."
+        ),
     ]
     pad_value: Annotated[
         int | Sequence[int],
