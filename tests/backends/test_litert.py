@@ -99,10 +99,48 @@ def test_a_set_may_be_quantised_as_the_file_is_and_no_other_way(run):
     )
     run("preprocess-images", *words, "--quantize", port, "-o", "own")
     run("preprocess-images", *words, "--quantize", "0.03,0", "-o", "other")
-    result = binfeed.validate("own", port, reference="float.onnx", max_error=0.5, time_budget=0)
+    options = {"reference": "float.onnx", "max_error": 0.5, "time_budget": 0}
+    with pytest.raises(binfeed.BinfeedError, match="would not cover that loss"):
+        binfeed.validate("own", port, **options)
+    result = binfeed.validate("own", port, accept="quantised-inputs", **options)
     np.testing.assert_array_equal(outputs(result.run), outputs(binfeed.bench("flat", port, **STEPS)))
     np.testing.assert_allclose(outputs(result.run), outputs(result.reference), atol=0.016)
     assert "again with --quantize 0.021,-14" in run("bench", "other", "--model", port, ok=False).stderr
+
+
+def test_flags_for_the_ports_form_leave_the_reference_its_own_values():
+    port = write_tflite("port.tflite", "int8")
+    plain, flagged = (
+        binfeed.validate("flat", port, reference="float.onnx", out=name, **STEPS | form)
+        for name, form in (("a", {}), ("b", {"quantize": port, "layout": "nhwc"}))
+    )
+    np.testing.assert_array_equal(outputs(plain.reference), outputs(flagged.reference))
+
+
+@pytest.mark.parametrize("suffix", [".bin", ".npy"])
+def test_a_devices_outputs_are_read_by_the_files_own_type_and_scale(run, suffix):
+    port = write_tflite("port.tflite", "uint8")
+    run("preprocess-images", "flat", "--recipe", "resnet50", "--size", 8, "--batch-size", 11, "-o", "set")
+    expected = outputs(binfeed.bench("set", port, time_budget=0))
+    Path("result").mkdir()
+    integers = np.uint8((expected / 0.03).round() + 131)
+    np.save("result/test_0.npy", integers) if suffix == ".npy" else integers.tofile("result/test_0.bin")
+    run("score", "result", "--batches", "set", "--model", port, "-o", "run")
+    np.testing.assert_array_equal(read_run(Path("run")).outputs[11], expected)
+
+
+def test_maps_are_compared_whichever_way_their_channels_lie():
+    def last(batch):
+        return batch.transpose(0, 2, 3, 1)
+
+    class_folders(Path("many"), {"a": 30})
+    assert binfeed.validate("many/a", last, reference=np.copy, **STEPS).verdict == "PASS"
+    assert (
+        binfeed.validate(
+            "many/a", lambda batch: last(batch[:, ::-1]), reference=np.copy, max_error=0.01, **STEPS
+        ).verdict
+        == "FAIL"
+    )
 
 
 def test_a_float_file_can_be_the_reference():

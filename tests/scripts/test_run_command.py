@@ -2,7 +2,10 @@
 
 import json
 import shlex
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -72,8 +75,8 @@ def test_portions_are_bounded_by_inputs_and_outputs():
     assert calls() == [1, 50, 50, 20]
 
 
-@pytest.mark.parametrize("is_changed", [False, True])
-def test_a_failure_shows_the_commands_output_and_a_repeat_resumes(is_changed):
+@pytest.mark.parametrize("change", [None, "model", "device", "answers"])
+def test_a_failure_shows_the_commands_output_and_a_repeat_resumes(change, monkeypatch):
     Path("unplugged").touch()
     with pytest.raises(
         binfeed.BinfeedError, match=r"(?s)exit code 1.*npu: device lost.*resume after 500 samples"
@@ -81,16 +84,74 @@ def test_a_failure_shows_the_commands_output_and_a_repeat_resumes(is_changed):
         bench(run_portion=0)
     assert not Path("run").exists()
     Path("unplugged").unlink()
-    if is_changed:
+    is_changed = change is not None
+    if change == "model":
         write_model(np.eye(10))
-    assert bench(run_portion=0).top1 == 1
+    monkeypatch.setenv("GAIN", "2" if change == "answers" else "1")
+    device = "another" if change == "device" else None
+    assert bench(run_portion=0, device=device).top1 == 1
     assert len(calls()) == 4 + (6 if is_changed else 4)
     assert (
         any("500 samples are from an interrupted" in each for each in read_run(Path("run")).run.notes)
         != is_changed
     )
-    bench(run_portion=0)
+    bench(run_portion=0, device=device)
     assert len(calls()) == 4 + (6 if is_changed else 4) + 6
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("total", "1 time for 5 files"), ("each", "a line for each sample")]
+)
+def test_times_that_are_not_each_files_are_refused(fault, message):
+    with pytest.raises(binfeed.BinfeedError, match=message):
+        bench(fault)
+
+
+@pytest.mark.parametrize("sizes", [250, 100, (100, 1001)])
+def test_an_output_that_was_left_in_place_is_doubted_at_any_batch_size(sizes):
+    with pytest.raises(binfeed.BinfeedError, match="batch 2 as batch 1"):
+        bench("last", batch_size=sizes)
+
+
+def test_a_closed_terminal_stops_the_command():
+    words = [
+        "bench",
+        "set",
+        "--model",
+        MODEL,
+        "--run",
+        "sh -c 'echo $$ > pid; exec sleep 60' {inputs} {outputs}",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "binfeed", *words],
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (Path("pid").exists() and Path("pid").read_text()):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGHUP)
+    assert not Path("/proc", Path("pid").read_text().strip()).exists()
+
+
+def test_the_devices_form_is_its_own_and_the_reference_keeps_a_float_set():
+    class_folders(Path("photos"), {"a": 3})
+    copy = ["sh", "-c", 'cp "$0"/* "$1"', "{inputs}", "{outputs}"]
+    form = {"layout": "nhwc", "quantize": (1 / 255, -128), "output_dtype": "int8", "output_shape": "4,4,3"}
+    result = binfeed.validate(
+        "photos/a",
+        MODEL,
+        reference=np.copy,
+        run=copy,
+        recipe="resnet50",
+        size=4,
+        time_budget=0,
+        dequantize=f"{1 / 255},-128",
+        max_error=0.1,
+        **form,
+    )
+    given, taken = (read_run(side.folder).outputs[16] for side in (result.reference, result.run))
+    assert (result.verdict, given.min() < 0) == ("FAIL", True)
+    np.testing.assert_allclose(taken, given.clip(0, 1).transpose(0, 2, 3, 1), atol=0.002)
+    assert "--layout nhwc --quantize" in read_run(result.run.folder).run.command
 
 
 def test_a_time_limit():

@@ -1,5 +1,6 @@
 """A device's tool, for --run: board.py MODEL INPUTS OUTPUTS [FAULT]. MODEL is a matrix, as in .npy."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 model, inputs, outputs = map(Path, sys.argv[1:4])
 fault, weights, calls = "".join(sys.argv[4:]), np.load(model), Path("calls.txt")
+weights = weights * float(os.environ.get("GAIN", 1))
 files = sorted(inputs.iterdir())
 with calls.open("a") as log:
     print(len(files), file=log)
@@ -21,6 +23,9 @@ if fault == "stale" and Path("kept").exists():
     Path("kept").rename(outputs)
     sys.exit()
 for file in files:
+    if fault == "last" and files[2:] and file == files[2]:
+        np.save(outputs / f"{file.stem}_0.npy", np.load(outputs / f"{files[1].stem}_0.npy"))
+        continue
     scores = (np.load(file) if file.suffix == ".npy" else np.fromfile(file, "<f4")).reshape(
         -1, len(weights)
     ) @ weights
@@ -31,5 +36,5 @@ for file in files:
     if fault == "stale":
         Path("kept").mkdir(exist_ok=True)
         np.save(f"kept/{file.stem}_0.npy", scores)
-if fault == "timed":
-    (outputs / "times.txt").write_text("# ms\n" + "2.5\n" * len(files))
+if lines := {"timed": len(files), "total": 1, "each": len(files) * len(scores)}.get(fault):
+    (outputs / "times.txt").write_text("# ms\n" + "2.5\n" * lines)

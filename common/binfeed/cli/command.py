@@ -25,7 +25,7 @@ _MOST_IN_ONE_LIST = 16
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which unwinds as Ctrl-C does, so that no draft is left."""
+    """SIGTERM or SIGHUP, which unwinds as Ctrl-C does, so that no draft is left."""
 
 
 class _PipeThatMayClose(io.FileIO):
@@ -113,6 +113,8 @@ def _sigterm_unwinds() -> Iterator[None]:
             stack.callback(
                 signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, unwind) or signal.SIG_DFL
             )
+            if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # and not under nohup
+                stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, unwind))
         yield
 
 

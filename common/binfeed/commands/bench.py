@@ -17,6 +17,7 @@ from binfeed.commands.keywords import AnyPath, BenchKeywords
 from binfeed.commands.recorder import Job
 from binfeed.commands.results import RunResult, path_of, run_result
 from binfeed.commands.settings import (
+    WITHOUT_A_DEVICE,
     Values,
     backend_options_of,
     command_of,
@@ -63,7 +64,7 @@ class BenchOptions(RunOptions):
     def of(cls, values: Values, **more: Any) -> Self:
         """Gather the values of bench's or validate's options, with `more` fields."""
         if command := command_of(values):
-            values = {**values, "device": None, "precision": None}
+            values = {**values, **WITHOUT_A_DEVICE}
         return cls(
             command=command,
             model_options=model_options_of(values),

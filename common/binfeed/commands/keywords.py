@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
@@ -48,6 +49,10 @@ def _some_of(names: Collection[str]) -> Parser:
         return chosen
 
     return parse
+
+
+def _command_line(value: Any) -> str:
+    return shlex.join(map(text, value)) if isinstance(value, list | tuple) else text(value)
 
 
 def _class_map(value: Any) -> str | Path:
@@ -380,8 +385,9 @@ class CommandKeywords(TypedDict, total=False):
         Option(
             "Runs the model's file on the batch files in {inputs}, and leaves what score reads in "
             "{outputs}, as in './board.sh {model} {inputs} {outputs}'. --device and --precision are then "
-            "only for the report.",
+            "only for the report, and --layout, --dtype and --quantize are the device's alone.",
             "COMMAND",
+            _command_line,
         ),
     ]
     run_portion: Annotated[

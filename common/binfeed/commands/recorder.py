@@ -179,6 +179,8 @@ class Recorder:
 
     def end_pass(self) -> None:
         size, runner = self.sizes_left.pop(0), self.runner
+        if not self._job.is_trial:
+            runner.review_pass(self._scorer.as_given(self._stored), size)
         self._scorer.amend(size, self._draft)
         self._scorer.add(size, self._stored)
         speed = None if self._job.is_trial else runner.speed(size, self._draft)

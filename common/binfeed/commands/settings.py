@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Values = Mapping[str, Any]
 
+WITHOUT_A_DEVICE = dict.fromkeys(("layout", "dtype", "quantize", "device", "precision"))
+"""With --run these options describe the device, and neither the set nor the reference."""
+
 
 def gates_of(values: Values) -> "Gates":
     from binfeed.verdict.comparison.gates import Gates
@@ -44,9 +47,7 @@ def command_of(values: Values) -> "Command | None":
     from binfeed.runtime.vendors.command import Command
 
     if values.get("run") is None:
-        if flags := flag_words(
-            from_keywords(Command, {**values, "run": "", "device": None, "precision": None})
-        ):
+        if flags := flag_words(from_keywords(Command, {**values, **WITHOUT_A_DEVICE, "run": ""})):
             raise UsageError(f"{flags[0]} is for the command of --run. Give that, or leave it out.")
         return None
     flags = flag_words(backend_options_of({**values, "precision": None, "output_name": None}))

@@ -21,7 +21,8 @@ from binfeed.core.errors import BinfeedError, UnusableSamplesError
 from binfeed.core.progress import Remarks
 from binfeed.data.sources.options import NO_OPTIONS
 from binfeed.data.sources.source import Source
-from binfeed.runtime.models.model import Model
+from binfeed.runtime.models.kinds import is_published
+from binfeed.runtime.models.model import Model, ModelOptions
 from binfeed.runtime.models.reference import Side, pair_with_reference
 from binfeed.runtime.session_runner import ReferenceRunner, SessionRunner
 from binfeed.runtime.vendors.command_runner import CommandRunner
@@ -71,11 +72,24 @@ def open_sides(
     """Give the port, its reference, and their set or dataset. No sample is read."""
     skipping = ["--on-error skip"] if options.on_error == "skip" else []
     given = given_set(target, [*options.dataset_flags(), *skipping])
+    options = replace(options, model_options=_without_ports_form(port.model, options))
     port, reference = pair_with_reference(port, options.reference, options.model_options, remarks)
     if port.model.recipe and not given:
         reference = reference._replace(model=reference.model.for_input(port.model.recipe.dtype))
     data = given or open_dataset(target, options.source_options, reference.model, options.model_options)
     return port, reference, data
+
+
+def _without_ports_form(port: Model, options: ValidateOptions) -> ModelOptions:
+    """Drop the steps that are for the port alone, which gets its own form anyway."""
+    given, named = options.model_options, options.reference
+    steps = {"layout", "dtype", "quantisation"} if port.always_converts else set()
+    if port.recipe is None and isinstance(named, str) and is_published(named):  # which takes channels first
+        steps.add("layout")
+    return replace(
+        given,
+        recipe_changes={step: value for step, value in given.recipe_changes.items() if step not in steps},
+    )
 
 
 def checked_set(data: BatchSet | SetMaker, options: ValidateOptions, verifier: Verifier) -> BatchSet:

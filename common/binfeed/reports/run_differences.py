@@ -43,7 +43,7 @@ def _marks(side: Side, place: int) -> list[str]:
     run = side.record
     name = _RUNTIMES.get(run.backend, run.backend)
     if not run.precision.startswith("unknown"):
-        name += " " + run.precision.partition(" (")[0].replace("int8", "INT8")
+        name += " " + run.precision.partition(" (")[0].replace("uint8", "UINT8").replace("int8", "INT8")
     hardware, recipe = run.device_name or run.device, recipe_title(run.batch_set.recipe)
     model, folder = Path(run.model.name).name, Path(side.path).name
     return [name, run.device, run.precision, model, recipe, hardware, folder, side.path, f"run {place}"]
@@ -205,7 +205,7 @@ def _speed_notes(reference: Run, run: Run, speeds: Sequence[SpeedUp]) -> Iterato
 
 def _timing_method(run: Run) -> str:
     if run.timed_by != "binfeed":
-        return f"by {run.backend}'s own clock"
+        return f"by {'the device' if run.backend == 'command' else run.backend}'s own clock"
     if any(result.gpu and result.gpu.overlapped for result in run.results):
         return "with copies and compute overlapped"
     return "host to host, one call at a time"

@@ -93,6 +93,6 @@ def plan_conversion(tensors: BatchSet | ImageRecipe, model: Model, spec: TensorS
 
 def quantisation_of(model: Model, spec: TensorSpec) -> Quantisation | None:
     """Give the scale and zero point that the model applies to its input, if it states any."""
-    if isinstance(model, OnnxModel) and spec.dtype == "int8":
+    if isinstance(model, OnnxModel) and spec.dtype == "int8" and not spec.quantisation:
         return input_quantisation(model.file.path)
     return spec.quantisation

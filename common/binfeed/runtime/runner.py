@@ -89,6 +89,9 @@ class Runner(ABC):
         """How many samples have had their outputs from an earlier run."""
         return 0
 
+    def review_pass(self, outputs: Arrays, batch_size: int) -> None:  # noqa: B027
+        """Doubt the outputs at the batch size that has just been run."""
+
     def speed(self, batch_size: int, draft: Draft) -> Speed | None:
         """Give the speed at the batch size that has just been run. Any logs go into `draft`."""
         return None

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from binfeed.batches.reader import BatchSet, open_batches
-from binfeed.core.doubts import gathering_caveats
+from binfeed.core.doubts import doubt, gathering_caveats
 from binfeed.core.errors import BinfeedError
 from binfeed.core.flags import flag_words
 from binfeed.core.progress import Remarks, note
@@ -314,6 +314,17 @@ class ReferenceRunner(SessionRunner):
 
     def examples(self, batch_set: BatchSet) -> Arrays:
         examples, choices = super().examples(batch_set), self.options.backend_options
+        if (
+            conversion := self._feed.conversion
+        ) and conversion.given.quantisation != conversion.taken.quantisation:
+            with gathering_caveats() as caveats:
+                doubt(
+                    "quantised-inputs",
+                    "The set is quantised already, so the reference would get the port's rounded and clipped "
+                    "values, and the verdict would not cover that loss.",
+                    "Give float tensors, without --quantize",
+                )
+            self.caveats += caveats
         # The command that repeats the run names only what this model has.
         output_name = choices.output_name if choices.output_name in examples else None
         inputs = [f"{each.name}={each.kind}" for each in self._session.further_inputs]

@@ -140,6 +140,11 @@ class Model:
         return None
 
     @property
+    def only_output(self) -> TensorSpec | None:
+        """The output, where a device can only give the one that the file states."""
+        return None
+
+    @property
     def config_name(self) -> str | None:
         """The config that lists and preprocesses this model's own dataset, if there is one."""
         return None

@@ -3,7 +3,7 @@
 import struct
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +49,11 @@ class TfliteModel(Model):
         return only if only.shape and not others else None
 
     @property
+    def only_output(self) -> TensorSpec | None:
+        only, *others = self.outputs.values()
+        return None if others or only.dtype.kind not in "fiu" else only
+
+    @property
     def identity(self) -> object:
         return self.sha256
 
@@ -75,7 +80,12 @@ class _Graph:
     def ends(self, side: str) -> dict[int, TensorSpec]:
         """Describe the `inputs` or `outputs`. A signature has the names that they had before conversion."""
         named = {each.tensorIndex: each.name for each in getattr(self._signature, side, None) or ()}
-        return {int(index): self._spec(index, named.get(index)) for index in getattr(self._graph, side)}
+        specs = {int(index): self._spec(index, named.get(index)) for index in getattr(self._graph, side)}
+        uses = Counter(spec.name for spec in specs.values())
+        return {
+            index: replace(spec, name=f"{spec.name}#{index}") if uses[spec.name] > 1 else spec
+            for index, spec in specs.items()
+        }
 
     def _spec(self, index: int, name: bytes | None) -> TensorSpec:
         tensor, kind = self._graph.tensors[index], self._types[index]

@@ -16,6 +16,7 @@ from binfeed.core.files import files_sha256
 from binfeed.core.flags import flag_words, option
 from binfeed.core.names import decode_text
 from binfeed.core.text import printable, shell_word
+from binfeed.recipes.recipe import Layout
 
 _PLACE = re.compile(r"\{(model|inputs|outputs)\}")
 _EXAMPLE = "--run './board.sh {model} {inputs} {outputs}'"
@@ -26,11 +27,18 @@ _SHOWN_BYTES, _SHOWN_LINES = 4000, 20
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """--run, and what goes with it. `device` and `precision` are only for the report."""
+    """--run, and what goes with it.
+
+    `layout`, `input_dtype` and `quantize` are the form of the device's input. `device` and `precision` are
+    only for the report.
+    """
 
     line: str = option("--run", "")
     portion_mb: int = option("--run-portion", 128)
     time_limit_s: float = option("--run-time-limit", 600.0)
+    layout: Layout | None = option("--layout", None)
+    input_dtype: str | None = option("--dtype", None)
+    quantize: str | None = option("--quantize", None)
     dtype: tuple[str, ...] = option("--output-dtype", ())
     shape: tuple[str, ...] = option("--output-shape", ())
     dequantize: tuple[str, ...] = option("--dequantize", ())
@@ -59,8 +67,10 @@ class Command:
 
     @property
     def identity(self) -> object:
-        """The words, and the contents of those that are files, such as the script."""
-        return self.words, files_sha256([Path(word) for word in self.words if os.path.isfile(word)])
+        """The options but the time limit, and the contents of the program and of words that are files."""
+        paths = shutil.which(self.words[0]) or "", *self.words[1:]
+        files = [Path(path) for path in paths if os.path.isfile(path)]
+        return flag_words(replace(self, time_limit_s=0)), files_sha256(files)
 
     def flags(self) -> list[str]:
         """Give the words for a report, without those of the line that may be hosts or passwords."""
@@ -110,4 +120,4 @@ def end_of_output(log: Path) -> str:
         file.seek(max(0, log.stat().st_size - _SHOWN_BYTES))
         if lines := [line for line in decode_text(file.read()).splitlines() if line.strip()]:
             return "\n  ".join(["The end of its output:", *map(printable, lines[-_SHOWN_LINES:])])
-    return "It printed nothing."
+    return ""

@@ -16,8 +16,6 @@ from numpy.typing import NDArray
 
 from binfeed.batches.copies import digests
 from binfeed.batches.reader import BatchSet
-from binfeed.batches.selection import Selection
-from binfeed.batches.stream import StreamedSet
 from binfeed.core.cache import cache_path
 from binfeed.core.doubts import gathering_caveats
 from binfeed.core.errors import BinfeedError, UsageError
@@ -31,13 +29,14 @@ from binfeed.recipes.recipe import ImageRecipe
 from binfeed.runtime.backends.session import Arrays, BackendInfo
 from binfeed.runtime.backends.timing import Speed
 from binfeed.runtime.compatibility import check_fit, require_memory, require_tensor
-from binfeed.runtime.models.model import Model
+from binfeed.runtime.models.input_quantisation import given_quantisation
+from binfeed.runtime.models.model import Model, TensorSpec
 from binfeed.runtime.models.model_file import total_bytes
 from binfeed.runtime.runner import PendingSet, Runner
 from binfeed.runtime.session_runner import RunOptions
 from binfeed.runtime.vendors.command import Command, end_of_output
 from binfeed.runtime.vendors.formats import Timings
-from binfeed.runtime.vendors.freshness import doubt_unwritten
+from binfeed.runtime.vendors.freshness import Sent, doubt_unwritten
 from binfeed.runtime.vendors.matching import (
     GIVE_THE_FOLDER,
     FoundOutputs,
@@ -45,9 +44,11 @@ from binfeed.runtime.vendors.matching import (
     Span,
     find_for_batches,
 )
+from binfeed.runtime.vendors.plain import TIMES
 from binfeed.runtime.vendors.reading import (
     CHECK_THE_SET,
     OutputReader,
+    as_the_model_states,
     proven_tool,
     read_outputs,
     read_timings,
@@ -83,20 +84,38 @@ class CommandRunner(Runner):
     ) -> None:
         super().__init__(model, remarks)
         command.check()
-        self.options, self._command, self._source, self._folder = options, command, source, folder
+        self._has_form = bool(command.layout or command.input_dtype or command.quantize)
+        self.options = replace(options, converts=options.converts or self._has_form)
+        self._command, self._source, self._folder = command, source, folder
+        self._inputs: list[bytes] = []
+        self._trial = b""
         self._readers: dict[str, OutputReader] = {}
         self._timings: list[Timings] = []
         self._resumed = self._kept_bytes = self._output_bytes = 0
 
     def rehearse(self, tensors: BatchSet | ImageRecipe | None) -> None:
         """Refuse a set, or the recipe that will make one, as far as the model's file tells what it takes."""
-        if tensors is None or (spec := self.model.input) is None:
+        if tensors is None or (spec := self._input(tensors)) is None:
             return
         require_tensor(self._source, tensors, self.model, spec, converts=self.options.converts)
         if spec.shape[0] and set(self.options.batch_sizes) - {spec.shape[0]}:
             raise UsageError(
                 f"{self.model.name} has a fixed batch size of {spec.shape[0]}. Leave --batch-size out."
             )
+
+    def _input(self, tensors: BatchSet | ImageRecipe) -> TensorSpec | None:
+        """Give what the device takes, as the options say, else as the model's file does."""
+        command = self._command
+        if not self._has_form:
+            return self.model.input
+        if (recipe := tensors.image_recipe if isinstance(tensors, BatchSet) else tensors) is None:
+            raise UsageError(
+                "--layout, --dtype and --quantize are for pictures with a recipe. Leave them out."
+            )
+        quantisation = given_quantisation(command.quantize) if command.quantize else None
+        shape = replace(recipe, layout=command.layout or recipe.layout).sample_shape
+        dtype = np.dtype(command.input_dtype or ("int8" if quantisation else recipe.dtype))
+        return TensorSpec("input", dtype, (None, *shape), quantisation)
 
     def open(self, samples: BatchSet | PendingSet, stack: ExitStack) -> None:
         self.rehearse(samples if isinstance(samples, BatchSet) else samples.recipe)
@@ -121,7 +140,7 @@ class CommandRunner(Runner):
 
     def examples(self, batch_set: BatchSet) -> Arrays:
         self._feed = feed = Feed(batch_set, ())
-        if spec := self.model.input:
+        if spec := self._input(batch_set):
             fit = check_fit(
                 batch_set,
                 self.model,
@@ -138,6 +157,8 @@ class CommandRunner(Runner):
         first = feed.first_rows(min(size, batch_set.sample_count))
         outputs, *_ = self._answers([first], 0, size, is_trial=True)
         self._output_bytes = sum(each[0].nbytes for each in outputs.values())
+        # A device that answers otherwise now has changed in a way that the command does not show.
+        self._trial = b"".join(digests(outputs.values()))
         return {name: each[0] for name, each in outputs.items()}
 
     def as_fed(self, samples: NDArray[Any]) -> NDArray[Any]:
@@ -157,7 +178,10 @@ class CommandRunner(Runner):
         self, files: Sequence[NDArray[Any]], first: int, size: int, *, is_trial: bool = False
     ) -> list[Arrays]:
         """Give the outputs for these batches, whose first row is `first`."""
-        digest = xxhash.xxh3_128(b"".join([b"%d %d" % (first, size), *digests(chain(*files))])).hexdigest()
+        self._inputs[first:] = digests(chain(*files))
+        digest = xxhash.xxh3_128_hexdigest(
+            b"".join([b"%d %d" % (first, size), self._trial, *self._inputs[first:]])
+        )
         done = None if is_trial else next(self._kept.glob(f"{digest}-*/{_DONE}"), None)
         # The files are numbered from a random start, so that none that a device has kept can answer them.
         folder = done.parent if done else self._kept / f"{digest}-{10**9 + secrets.randbelow(10**9)}"
@@ -178,7 +202,7 @@ class CommandRunner(Runner):
             for theirs, ours in _IN_OUR_WORDS.items():
                 text = text.replace(theirs, ours)
             way_out = f"Repeat the command to resume after {counted(first, 'sample')}." if first else ""
-            error.args = (f"{text.rstrip()}\n{end_of_output(folder / 'log')}\n{way_out}".rstrip(),)
+            error.args = ("\n".join(filter(None, [text.rstrip(), end_of_output(folder / "log"), way_out])),)
             raise
         self._resumed += sum(map(len, files)) if done else 0
         self._kept_bytes += sum(each.nbytes for arrays in outputs for each in arrays.values())
@@ -213,8 +237,13 @@ class CommandRunner(Runner):
             remarks = self.remarks if is_trial else Remarks()
             if not is_trial:
                 stack.enter_context(silence())
-            found = self._find(folder, spans, remarks)
+            found = as_the_model_states(self._find(folder, spans, remarks), self.model)
             timings = read_timings(found, remarks)
+        if timings and found.times and len(timings.call_ms) < len(spans):
+            raise BinfeedError(
+                f"{TIMES} has {counted(len(timings.call_ms), 'time')} for {counted(len(spans), 'file')}. "
+                "Write each file's own milliseconds on a line."
+            )
         names = [output.name or "scores" for output in found.outputs]
         if is_trial:
             batch_set = self._feed.batch_set
@@ -247,6 +276,17 @@ class CommandRunner(Runner):
             return find_for_batches(folder, spans, replace(options, output_name=name), Remarks())
         return found
 
+    def review_pass(self, outputs: Arrays, batch_size: int) -> None:
+        is_quantised = next(iter(self._readers.values())).layout.dtype.kind != "f"
+        sent = Sent(self._feed.batch_set.sources, batch_size, self._inputs)
+        try:
+            with gathering_caveats() as caveats:
+                doubt_unwritten(list(outputs.values()), sent, is_quantised=is_quantised)
+        except BinfeedError:
+            shutil.rmtree(self._kept, ignore_errors=True)
+            raise
+        self.caveats += [each for each in caveats if each not in self.caveats]
+
     def speed(self, batch_size: int, draft: Draft) -> Speed | None:
         """Pool the device's own timings. The command's time includes the transfers, and is never one."""
         timings, self._timings = self._timings, []
@@ -266,14 +306,6 @@ class CommandRunner(Runner):
                 f"The outputs for {counted(self._resumed, 'sample')} are from an interrupted run of this "
                 "command."
             )
-        batch_set, main = self._feed.batch_set, next(iter(outputs))
-        if len(outputs[main]) < batch_set.sample_count:
-            assert isinstance(batch_set, Selection | StreamedSet)
-            batch_set = batch_set.first(len(outputs[main]))
-        is_quantised = next(iter(self._readers.values())).layout.dtype.kind != "f"
-        with gathering_caveats() as caveats:
-            doubt_unwritten(list(outputs.values()), batch_set, is_quantised=is_quantised)
-        self.caveats += caveats
 
     def flags(self) -> list[str]:
         return [
@@ -281,5 +313,5 @@ class CommandRunner(Runner):
             *("--batch-size", ",".join(map(str, self.batch_sizes))),
             *flag_words(self.options.backend_options),
             *(["--allow-mismatch"] if self.options.allow_mismatch else []),
-            *(["--convert"] if self._feed.conversion else []),
+            *(["--convert"] if self._feed.conversion and not self._has_form else []),
         ]

@@ -18,7 +18,13 @@ from binfeed.runtime.models.model import Model
 from binfeed.runtime.runner import Runner
 from binfeed.runtime.vendors.freshness import doubt_unwritten
 from binfeed.runtime.vendors.matching import ReadOptions, find_outputs
-from binfeed.runtime.vendors.reading import OutputReader, proven_tool, read_outputs, read_timings
+from binfeed.runtime.vendors.reading import (
+    OutputReader,
+    as_the_model_states,
+    proven_tool,
+    read_outputs,
+    read_timings,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +42,9 @@ class FilesRunner(Runner):
         super().__init__(model, Remarks())
         self._batch_set, self._options = batch_set, options
         with gathering_caveats() as caveats:
-            self._found = found = find_outputs(path, batch_set, options, self.remarks)
+            self._found = found = as_the_model_states(
+                find_outputs(path, batch_set, options, self.remarks), model
+            )
         self.caveats += caveats
         self._timings = timings = read_timings(found, self.remarks, options.times)
         self.source = found.source

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,14 @@ _TELLING_RUN = 8  # samples
 _TELLING_VALUES = 8  # with fewer, as in one-hot scores or empty boxes, other samples may give the same
 
 
+class Sent(NamedTuple):
+    """Samples that went to a device in batches of their own. `inputs` are their tensors' digests."""
+
+    sources: Sequence[str]
+    batch_size: int
+    inputs: Sequence[bytes]
+
+
 def doubt_old(files: Mapping[str, Path], batch_set: BatchSet) -> None:
     """Doubt output files, given by their names, that were written before the set was."""
     if not (created := read_created(batch_set.path, batch_set.identity)):
@@ -37,7 +45,9 @@ def doubt_old(files: Mapping[str, Path], batch_set: BatchSet) -> None:
         )
 
 
-def doubt_unwritten(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool) -> None:
+def doubt_unwritten(
+    outputs: Sequence[NDArray[Any]], batch_set: BatchSet | Sent, *, is_quantised: bool
+) -> None:
     """Doubt `outputs`, each [samples, ...], that are blank or repeat those of other inputs."""
     if blank := _blank_samples(outputs, batch_set, is_quantised=is_quantised):
         doubt(
@@ -55,7 +65,9 @@ def doubt_unwritten(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_
         )
 
 
-def _blank_samples(outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool) -> list[str]:
+def _blank_samples(
+    outputs: Sequence[NDArray[Any]], batch_set: BatchSet | Sent, *, is_quantised: bool
+) -> list[str]:
     """Name the samples whose values are all equal in each output, unless a model may well give that."""
     flats = [output.reshape(len(output), -1) for output in outputs]
     if all(flat.shape[1] == 1 for flat in flats):
@@ -76,16 +88,27 @@ def _is_flat(rows: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _repeated_batches(
-    outputs: Sequence[NDArray[Any]], batch_set: BatchSet, *, is_quantised: bool
+    outputs: Sequence[NDArray[Any]], batch_set: BatchSet | Sent, *, is_quantised: bool
 ) -> list[str]:
     """Name the batches that have an earlier one's outputs, and not its inputs."""
-    files, size = batch_set.contents.files, batch_set.batch_size
+    size, count = batch_set.batch_size, len(outputs[0])
+    lengths = [min(size, count - first) for first in range(0, count, size)]
+    names = [f"batch {number}" for number in range(len(lengths))]
+    if isinstance(batch_set, BatchSet):
+        names = [file.name for file in batch_set.contents.files]
 
     def values(index: int, rows: int) -> list[NDArray[Any]]:
         return [output[index * size :][:rows] for output in outputs]
 
     def have_other_inputs(earlier: int, later: int) -> bool:
-        if (rows := files[later].rows) == size:
+        rows = lengths[later]
+        if isinstance(batch_set, Sent):
+            return any(
+                batch_set.inputs[earlier * size + row] != batch_set.inputs[later * size + row]
+                for row in range(rows)
+            )
+        if rows == size:
+            files = batch_set.contents.files
             return files[earlier].checksum != files[later].checksum
         try:
             return not np.array_equal(batch_set[earlier].data[:rows], batch_set[later].data)
@@ -95,16 +118,16 @@ def _repeated_batches(
     first_with: dict[tuple[bytes, ...], int] = {}
     copies: Counter[int] = Counter()
     repeats = []
-    for index, file in enumerate(files):
-        if index and file.rows < size:  # a short batch is held against the beginning of the one before
-            first_with[tuple(digests(values(index - 1, file.rows)))] = index - 1
-        own = values(index, file.rows)
+    for index, rows in enumerate(lengths):
+        if index and rows < size:  # a short batch is held against the beginning of the one before
+            first_with[tuple(digests(values(index - 1, rows)))] = index - 1
+        own = values(index, rows)
         earlier = first_with.setdefault(tuple(digests(own)), index)
         if not have_other_inputs(earlier, index):
             continue
         copies[earlier] += 1
         are_fractions = not is_quantised and any((each % 1).any() for each in own)
         are_many = any(len(np.unique(each)) >= _TELLING_VALUES for each in own)
-        if are_many or (are_fractions and copies[earlier] >= max(_TELLING_RUN, len(files) // 2)):
-            repeats.append(f"{file.name} as {files[earlier].name}")
+        if are_many or (are_fractions and copies[earlier] >= max(_TELLING_RUN, len(lengths) // 2)):
+            repeats.append(f"{names[index]} as {names[earlier]}")
     return repeats

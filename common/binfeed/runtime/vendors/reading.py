@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from binfeed.core.errors import BinfeedError, UsageError
 from binfeed.core.progress import Remarks
 from binfeed.core.text import counted, reason_table, some_names
 from binfeed.runtime.backends.session import Arrays
+from binfeed.runtime.models.model import Model
 from binfeed.runtime.vendors.formats import BadOutputError, Fault, FaultKind, Timings
 from binfeed.runtime.vendors.layout import Layout, OutputHints, UnclearLayoutError, find_layout, sample_rows
 from binfeed.runtime.vendors.matching import FoundOutput, FoundOutputs, Span
@@ -52,12 +55,41 @@ def read_outputs(found: FoundOutputs, readers: Mapping[str, "OutputReader"]) -> 
 
 def read_timings(found: FoundOutputs, remarks: Remarks, times: Path | None = None) -> Timings | None:
     """Read the list `times`, else the tool's own timings, else a list that lies among the outputs."""
-    if times:
-        return read_times(times, found.batch_size, remarks)
     read, folder = found.format.read_timings, found.outputs[0].folder
-    if read and (timings := read(folder, found.batch_size, remarks)):
+    if read and not times and (timings := read(folder, found.batch_size, remarks)):
         return timings
-    return read_times(found.times, found.batch_size, remarks) if found.times else None
+    if (times := times or found.times) is None:
+        return None
+    timings, spans = (
+        read_times(times, found.batch_size, remarks),
+        [span for span, _ in found.outputs[0].files],
+    )
+    samples = sum(span.rows for span in spans), len(spans) * found.batch_size
+    if len(timings.call_ms) in samples and len(timings.call_ms) > len(spans):
+        raise BinfeedError(
+            f"{times} has a line for each sample, and a file holds {found.batch_size:,}. Write the "
+            "milliseconds for a whole file on each line, or run at batch size 1."
+        )
+    return timings
+
+
+def as_the_model_states(found: FoundOutputs, model: Model) -> FoundOutputs:
+    """Give a lone output the type, shape and scale that the model's file has, unless they were named."""
+    [output, *others], spec = found.outputs, model.only_output
+    if others or spec is None or not output.files:
+        return found
+    dtype = output.dtype
+    if output.file_type.raw:
+        sides = tuple(filter(None, spec.shape[1:]))
+        is_fixed = len(sides) == len(spec.shape) - 1 > 0 and not output.classes
+        dtype = dtype or spec.dtype.name
+        output = replace(output, dtype=dtype, shape=output.shape or (sides if is_fixed else None))
+    elif output.file_type is NPY:
+        with suppress(BadOutputError):  # which is reported when it is read
+            dtype = output.read(output.files[0][1]).array.dtype.name
+    if dtype == spec.dtype.name:
+        output = replace(output, quantisation=output.quantisation or spec.quantisation)
+    return replace(found, outputs=[output])
 
 
 def proven_tool(found: FoundOutputs) -> str | None:

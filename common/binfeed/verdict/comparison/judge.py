@@ -43,6 +43,14 @@ def judge(pairing: Pairing, batch_size: int) -> Judged:
             # A raw file holds the values without their shape.
             info = info if before.ndim > 2 else run.run.outputs[theirs]
             before, after = (each.reshape(-1, *info.shape) for each in (before, after))
+        if (
+            before.ndim == after.ndim == 4
+            and before.shape != after.shape
+            and (ours or not pairing.task.figure_kinds)
+        ):
+            # A converter that takes channels last gives its maps so too.
+            turned = np.moveaxis(after, 3, 1), np.moveaxis(after, 1, 3)
+            after = next((each for each in turned if each.shape == before.shape), after)
         pair = OutputPair(
             reference.sources,
             before,
