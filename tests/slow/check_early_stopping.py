@@ -18,23 +18,31 @@ from tests.slow.check_dense import MIOU, miou_jackknife, pairs, segmenters, upsc
 from tests.slow.check_map_interval import detectors
 
 
-def stopped(paired, rows, drop, earliest=0):
+def always(rows, count):
+    return True
+
+
+def as_a_mean(rows, count):
+    return count >= EARLIEST_MEAN
+
+
+def stopped(paired, rows, drop, may_pass=always):
     """Give the first verdict that is certain, and its number of samples. `paired` takes rows."""
     looks = plan_looks(len(rows), 16, 0)
     for count in looks.counts:
         with spending(share_of_look(looks, count)):
             verdict = paired(rows[:count]).verdict_at(drop)
-        if verdict == "FAIL" or (verdict == "PASS" and count >= earliest):
+        if verdict == "FAIL" or (verdict == "PASS" and may_pass(rows, count)):
             break
     return verdict, count
 
 
-def hold(name, paired, drop, population, size, draws, earliest=0):
+def hold(name, paired, drop, population, size, draws, may_pass=always):
     without = early = 0
     for seed in range(draws):
         rows = np.random.default_rng(seed).integers(population, size=size)
         without += paired(rows).verdict_at(drop) == "PASS"
-        early += stopped(paired, rows, drop, earliest)[0] == "PASS"
+        early += stopped(paired, rows, drop, may_pass)[0] == "PASS"
     print(
         f"\nWRONG PASS {name}, {size} samples: {without / draws:.2%}, and stopping early {early / draws:.2%}"
     )
@@ -62,7 +70,8 @@ def test_when_a_faithful_port_passes(changed):
     assert {verdict for verdict, _ in ends} == {"PASS"}
 
 
-def test_map(coco, yolox_nano):
+@pytest.mark.parametrize("name", ["all classes", "the rarest"])
+def test_map(coco, yolox_nano, name):
     reference, ports = detectors(coco, yolox_nano)
 
     def paired(stats, rows):
@@ -71,9 +80,20 @@ def test_map(coco, yolox_nano):
             MAP, *(Jackknife.of(jackknife(each), each["truths"][..., 0], MISSING_ALIKE) for each in sides)
         )
 
-    for name in ("all classes", "the rarest"):
-        stats, drop, _ = ports[name, 2]
-        hold(f"mAP, 2 in {name}", partial(paired, stats), drop, len(reference["order"]), 1_000, 200)
+    def has_every_class(rows, count):
+        part, whole = (reference["truths"][each, :, 0].any(axis=0) for each in (rows[:count], rows))
+        return np.array_equal(part, whole)
+
+    stats, drop, _ = ports[name, 2]
+    hold(
+        f"mAP, 2 in {name}",
+        partial(paired, stats),
+        drop,
+        len(reference["order"]),
+        1_000,
+        200,
+        has_every_class,
+    )
 
 
 def test_miou(run, coco):
@@ -95,7 +115,7 @@ def test_psnr(pairs):  # noqa: F811
         return image.TASK.difference({"psnr": reference[rows]}, {"psnr": psnrs[rows]}, rows >= 0)
 
     for name, (psnrs, drop) in ports.items():
-        hold(f"PSNR, {name}", partial(paired, psnrs), drop, len(reference), 2_000, 2_000, EARLIEST_MEAN)
+        hold(f"PSNR, {name}", partial(paired, psnrs), drop, len(reference), 2_000, 2_000, as_a_mean)
 
 
 @pytest.mark.parametrize("one_in", [10, 100])
@@ -106,4 +126,4 @@ def test_agreement_of_pixels(one_in):
         interval = np.subtract(mean_agreement(shares[rows]).interval, 1)
         return SimpleNamespace(verdict_at=partial(interval_verdict, interval))
 
-    hold(f"pixels, lost in one of {one_in}", paired, 0.01, len(shares), 10_000, 4_000, EARLIEST_MEAN)
+    hold(f"pixels, lost in one of {one_in}", paired, 0.01, len(shares), 10_000, 4_000, as_a_mean)

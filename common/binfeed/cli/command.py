@@ -1,6 +1,8 @@
 """The click command class of every script: expected failures become a message and an exit code."""
 
+import atexit
 import functools
+import gc
 import io
 import os
 import signal
@@ -76,6 +78,7 @@ class Command(click.Command):
             formatter.write(f"  {self.example}\n")  # unwrapped, so that it can be pasted
 
     def invoke(self, ctx: click.Context) -> Any:
+        atexit.register(gc.freeze)  # or the last collection takes up to a second, for torch's objects
         try:
             with without_repeats(), _sigterm_unwinds(), system_errors_explained():
                 return super().invoke(ctx)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from binfeed.core.errors import BinfeedError, first_line, library_fault
+from binfeed.core.execution.resources import gc_paused
 from binfeed.core.quiet import library_logs_hidden
 from binfeed.runtime.backends import PRECISIONS
 from binfeed.runtime.backends.detections import are_detections, other_keys, padded_detections
@@ -55,6 +56,7 @@ class _InFlight(NamedTuple):
 class TorchSession(Session):
     """Runs a torch module. `stack` frees it, and puts torch's global settings back."""
 
+    @gc_paused()  # importing torch and a model's library makes very many objects
     def __init__(self, model: Model, device: Device, options: BackendOptions, stack: ExitStack) -> None:
         import torch
 
