@@ -54,7 +54,7 @@ def test_hub_weights_give_timm_s_own_outputs(run):
         reference = timm.create_model("resnet18.a1_in1k", checkpoint_path=model.weights.files[0]).eval()
         expected = reference(torch.from_numpy(BATCH)).numpy()
     assert not find_model("r.onnx").untrained
-    np.testing.assert_array_equal(logits(model, "torch"), expected)
+    np.testing.assert_allclose(logits(model, "torch"), expected, atol=1e-4)  # channels last rounds otherwise
     np.testing.assert_allclose(logits(find_model("r.onnx"), "onnxruntime"), expected, atol=1e-3)
 
 

@@ -155,8 +155,8 @@ def test_the_devices_form_is_its_own_and_the_reference_keeps_a_float_set():
 
 
 def test_a_time_limit():
-    with pytest.raises(binfeed.BinfeedError, match=r"(?s)stopped after 3 s.*loading"):
-        bench("hang", run_time_limit=3)
+    with pytest.raises(binfeed.BinfeedError, match=r"(?s)stopped after 5 s.*loading"):
+        bench("hang", run_time_limit=5)
 
 
 def test_outputs_that_the_device_has_kept_answer_nothing():

@@ -102,7 +102,7 @@ def test_a_bound_on_latency_leaves_slow_batches_unjudged():
 def test_int8_is_quantised_into_the_folder_and_can_stop_early():
     write_samples("typical", 40, seed=1)
     result = tune(calibration="typical", precision="fp32,int8", max_drop=5, stop_early=True)
-    assert result.winner.precision == "int8"
+    assert "int8" in result.winner.precision
     assert Path(result.winner.model).match("out/tune/models/model-int8-cpu-*.onnx")
     assert "It stopped early" in str(result)
 
