@@ -92,7 +92,7 @@ def test_tensorrt_gives_them_without_a_cuda_graph(gpu):
     runner = runner_of(model, batch_set, "tensorrt", 2, any_length=True, cuda_adapter=gpu.adapter)
     with running(runner, batch_set) as (_, answers):
         assert not runner.speed(2, None).gpu.cuda_graph
-        runner.review({})
+        runner.review()
     np.testing.assert_equal(answers, [batched(batch.data) for batch in batch_set.read(2)])
     assert not [each for each in runner.remarks.warnings if "CUDA graph" in each]
 

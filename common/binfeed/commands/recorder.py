@@ -179,11 +179,12 @@ class Recorder:
 
     def end_pass(self) -> None:
         size, runner = self.sizes_left.pop(0), self.runner
-        if not self._job.is_trial:
-            runner.review_pass(self._scorer.as_given(self._stored), size)
         self._scorer.amend(size, self._draft)
         self._scorer.add(size, self._stored)
-        speed = None if self._job.is_trial else runner.speed(size, self._draft)
+        speed = None
+        if not self._job.is_trial:
+            runner.review_pass(self._scorer.as_given(self._stored), size)
+            speed = runner.speed(size, self._draft)
         is_timed = runner.timed_by == "binfeed" and not runner.reused_samples
         self._results.append(
             Result(
@@ -197,7 +198,7 @@ class Recorder:
 
     def publish(self, tensors: Sequence[bytes]) -> Run:
         """Score and write the run. `tensors` are the samples' digests, if any runner has read them."""
-        self.runner.review(self._scorer.as_given(self._stored))
+        self.runner.review()
         return self._publish(tensors)
 
     def _publish(self, tensors: Sequence[bytes]) -> Run:

@@ -1,6 +1,7 @@
 """Gives a model a set's values in its own form, where only the layout or the input's type differs."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,18 @@ class Conversion:
     dtype: np.dtype[Any]
     quantisation: Quantisation | None = None
 
+    @cached_property
+    def _levels(self) -> NDArray[Any] | None:
+        """[channel, pixel value], where pixels are to be normalised."""
+        if self.given.dtype == "uint8" and self.taken.dtype != "uint8":
+            return TensorFormat(self.taken).table
+        return None
+
     def describe(self, model: Model) -> str:
         has = tensor_type(self.given.dtype, self.given.sample_shape)
         takes = tensor_type(self.dtype, self.taken.sample_shape)
         how = f", by the scale and zero point {self.quantisation}" if self.quantisation else ""
-        if self.given.dtype == "uint8" != self.taken.dtype:
+        if self._levels is not None:
             how = f", normalised with {self.taken.normalisation_text}{how}"
         return f"{model.name} gets the set's {has} as {takes}{how}. That is not timed."
 
@@ -41,10 +49,9 @@ class Conversion:
         planes = batch if given.layout == "nchw" else np.moveaxis(batch, 3, 1)
         if given.quantisation and not taken.quantisation:
             planes = given.quantisation.to_real(planes)
-        elif given.dtype == "uint8" != taken.dtype:
-            tables = TensorFormat(taken).table
+        elif (tables := self._levels) is not None:
             planes = np.stack([tables[each].take(planes[:, each]) for each in range(given.channels)], axis=1)
-        elif taken.dtype == "uint8" != given.dtype:
+        elif taken.dtype == "uint8" and given.dtype != "uint8":
             planes = self._pixels(planes)
         if self.quantisation:
             planes = self.quantisation.to_integers(planes, self.dtype)
@@ -67,10 +74,10 @@ def plan_conversion(tensors: BatchSet | ImageRecipe, model: Model, spec: TensorS
     """Find how pictures' tensors become the input `spec`. None where they are that already, or cannot be."""
     if (given := tensors.image_recipe if isinstance(tensors, BatchSet) else tensors) is None:
         return None
-    turned = replace(given, layout="nhwc" if given.layout == "nchw" else "nchw")
-    if (
-        taken := next((each for each in (given, turned) if spec.takes_samples(each.sample_shape)), None)
-    ) is None:
+    taken = given
+    if not spec.takes_samples(given.sample_shape):
+        taken = replace(given, layout="nhwc" if given.layout == "nchw" else "nchw")
+    if not spec.takes_samples(taken.sample_shape):
         return None
     quantisation = quantisation_of(model, spec) if spec.dtype.kind != "f" else None
     if spec.dtype == given.dtype and not (quantisation and given.dtype == "uint8"):

@@ -90,14 +90,14 @@ class Runner(ABC):
         return 0
 
     def review_pass(self, outputs: Arrays, batch_size: int) -> None:  # noqa: B027
-        """Doubt the outputs at the batch size that has just been run."""
+        """Doubt all the samples' `outputs`, the main one first, at the batch size that has just been run."""
 
     def speed(self, batch_size: int, draft: Draft) -> Speed | None:
         """Give the speed at the batch size that has just been run. Any logs go into `draft`."""
         return None
 
-    def review(self, outputs: Arrays) -> None:  # noqa: B027
-        """Remark on the finished run, or doubt it. `outputs` are all its samples', the main one first."""
+    def review(self) -> None:  # noqa: B027
+        """Remark on the finished run."""
 
     def flags(self) -> list[str]:
         """Give the words that repeat the choices which this runner has made."""

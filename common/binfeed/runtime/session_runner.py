@@ -192,7 +192,7 @@ class SessionRunner(Runner):
     def _measure(self, batch_size: int) -> Speed:
         return self._session.measure_speed(self._timing_batches, self.options.time_budget_s)
 
-    def review(self, outputs: Arrays) -> None:
+    def review(self) -> None:
         review_timings(self._speeds, self.options.time_budget_s, self.remarks)
         self.remarks.notes.extend(self._session.notes)  # shown already
         self.remarks.warnings.extend(self._session.warnings)
@@ -352,10 +352,10 @@ class ReferenceRunner(SessionRunner):
     def reused_samples(self) -> int:
         return self._remembering.reused_rows // self._feed.rows_a_sample if self._remembering else 0
 
-    def review(self, outputs: Arrays) -> None:
+    def review(self) -> None:
         if self.reused_samples:
             self.remarks.note(
                 f"The reference's outputs for {counted(self.reused_samples, 'sample')} are an earlier run's, "
                 "with the same weights, code, tensors and libraries. Its speed is measured anew."
             )
-        super().review(outputs)
+        super().review()

@@ -4,7 +4,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -233,10 +233,8 @@ class CommandRunner(Runner):
 
     def _read(self, folder: Path, spans: Sequence[Span], *, is_trial: bool) -> list[Arrays]:
         """Read a portion. The trial decides the outputs' types and shapes, and says what there is to say."""
-        with ExitStack() as stack:
-            remarks = self.remarks if is_trial else Remarks()
-            if not is_trial:
-                stack.enter_context(silence())
+        remarks = self.remarks if is_trial else Remarks()
+        with nullcontext() if is_trial else silence():
             found = as_the_model_states(self._find(folder, spans, remarks), self.model)
             timings = read_timings(found, remarks)
         if timings and found.times and len(timings.call_ms) < len(spans):
@@ -259,12 +257,12 @@ class CommandRunner(Runner):
         elif timings:
             self._timings.append(timings)
         with gathering_caveats() as caveats:
-            outputs = [
+            outputs: list[Arrays] = [
                 {name: np.array(rows) for name, rows in each.items()}
                 for each in read_outputs(found, self._readers)
             ]
         self.caveats += caveats
-        return list(outputs)
+        return outputs
 
     def _find(self, folder: Path, spans: Sequence[Span], remarks: Remarks) -> FoundOutputs:
         command, name = self._command, self.options.backend_options.output_name
@@ -299,7 +297,7 @@ class CommandRunner(Runner):
         self.timed_by = pooled.timed_by
         return pooled.speed
 
-    def review(self, outputs: Arrays) -> None:
+    def review(self) -> None:
         shutil.rmtree(self._kept, ignore_errors=True)
         if self._resumed:
             self.remarks.note(

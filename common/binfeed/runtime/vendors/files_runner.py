@@ -74,7 +74,7 @@ class FilesRunner(Runner):
     def speed(self, batch_size: int, draft: Draft) -> Speed | None:
         return self._timings.speed if self._timings else None
 
-    def review(self, outputs: Arrays) -> None:
+    def review_pass(self, outputs: Arrays, batch_size: int) -> None:
         is_quantised = self._readers[next(iter(outputs))].layout.dtype.kind != "f"
         with gathering_caveats() as caveats:
             doubt_unwritten(list(outputs.values()), self._batch_set, is_quantised=is_quantised)

@@ -60,10 +60,8 @@ def read_timings(found: FoundOutputs, remarks: Remarks, times: Path | None = Non
         return timings
     if (times := times or found.times) is None:
         return None
-    timings, spans = (
-        read_times(times, found.batch_size, remarks),
-        [span for span, _ in found.outputs[0].files],
-    )
+    timings = read_times(times, found.batch_size, remarks)
+    spans = [span for span, _ in found.outputs[0].files]
     samples = sum(span.rows for span in spans), len(spans) * found.batch_size
     if len(timings.call_ms) in samples and len(timings.call_ms) > len(spans):
         raise BinfeedError(
